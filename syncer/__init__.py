@@ -1,0 +1,1 @@
+"""Pick upstream LLVM pull requests into a fork, and validate them for its GPUs."""

@@ -1,0 +1,3 @@
+from syncer.cli.app import main
+
+main()

@@ -1,0 +1,50 @@
+"""The ways in which a command fails. Each has its own exit status and JSON code."""
+
+
+class SyncerError(Exception):
+    """A failure whose message is written for the user and says what to do next."""
+
+    status: int
+    code: str
+
+
+class CheckError(SyncerError):
+    """The verdict is no."""
+
+    status = 1
+    code = "failed"
+
+
+class UsageError(SyncerError):
+    """Bad usage, config or REF."""
+
+    status = 2
+    code = "usage"
+
+
+class ConflictError(SyncerError):
+    """A conflict is predicted, or still waits to be resolved."""
+
+    status = 3
+    code = "conflict"
+
+
+class RefusedError(SyncerError):
+    """Going on would be unsafe."""
+
+    status = 4
+    code = "refused"
+
+
+class ExternalError(SyncerError):
+    """git, GitHub or another outside program failed."""
+
+    status = 5
+    code = "external"
+
+
+class InterruptError(SyncerError):
+    """Ctrl-C, with the status that shells give it."""
+
+    status = 130
+    code = "interrupted"

@@ -1,0 +1,169 @@
+"""Running git through GitPython, with settings that the user's config cannot bend."""
+
+import logging
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from syncer.errors import ExternalError
+
+# Without this GitPython raises on import when git is missing, before we can say how to mend it.
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
+import git
+
+log = logging.getLogger(__name__)
+
+OLDEST_GIT = (2, 39)
+
+_SETTINGS = (
+    "color.ui=never",
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "i18n.commitEncoding=UTF-8",
+    "i18n.logOutputEncoding=UTF-8",
+    "submodule.recurse=false",
+)
+_ENVIRONMENT = {"GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+# Set inside hooks and aliases, these would point every command at the caller's repository.
+_CALLERS_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+)
+_METER = re.compile(r"(remote: )?(\w+ (objects|deltas):|Total \d+|Updating files:)")
+
+
+class GitError(ExternalError):
+    def __init__(self, command: str, stderr: str) -> None:
+        self.stderr = without_credentials(stderr.strip())
+        super().__init__(f"git {command} failed:\n{self.stderr}")
+
+
+class Finished(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: str
+
+
+class Git:
+    """git in one directory."""
+
+    def __init__(
+        self,
+        directory: Path,
+        env: Mapping[str, str] | None = None,
+        settings: Iterable[str] = (),
+    ) -> None:
+        for name in _CALLERS_VARIABLES:
+            os.environ.pop(name, None)
+        self._options = [word for item in (*_SETTINGS, *settings) for word in ("-c", item)]
+        self._git = git.Git(directory)
+        self._git.update_environment(**_ENVIRONMENT, **(env or {}))
+
+    def attempt(
+        self,
+        *args: str,
+        stdin: bytes | IO[bytes] = b"",
+        env: Mapping[str, str] | None = None,
+        shielded: bool = False,
+    ) -> Finished:
+        """Run git, whatever its exit status.
+
+        A `shielded` command runs to its end even if we are killed. It is for the short commands
+        that hold one of git's lock files in the user's repository.
+        """
+        source, data = (subprocess.PIPE, stdin) if isinstance(stdin, bytes) else (stdin, None)
+        running = self._start(args, istream=source, env=env, start_new_session=shielded)
+        try:
+            stdout, stderr = running.communicate(data)
+        except KeyboardInterrupt:
+            if shielded:
+                running.communicate()
+            raise
+        return Finished(running.returncode, stdout, stderr.decode(errors="replace"))
+
+    def run(self, *args: str, **options: Any) -> bytes:
+        finished = self.attempt(*args, **options)
+        if finished.status:
+            raise GitError(args[0], finished.stderr)
+        return finished.stdout
+
+    def text(self, *args: str, **options: Any) -> str:
+        return os.fsdecode(self.run(*args, **options)).removesuffix("\n")
+
+    def optional(self, *args: str) -> str | None:
+        """The answer to a question whose exit status 1 means "there is none"."""
+        finished = self.attempt(*args)
+        if finished.status not in (0, 1):
+            raise GitError(args[0], finished.stderr)
+        return None if finished.status else os.fsdecode(finished.stdout).removesuffix("\n")
+
+    def fetch(self, remote: str, wanted: Iterable[str], *options: str) -> None:
+        """Fetch refspecs or object ids in one request, logging git's progress meter."""
+        args = (
+            *("fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--no-prune"),
+            *("--recurse-submodules=no", "--stdin", *options, "--", remote),
+        )
+        with tempfile.TemporaryFile() as request:
+            request.write(lines(wanted))
+            request.seek(0)
+            running = self._start(args, istream=request, with_stdout=False)
+        complaints, rest = [], b""
+        while chunk := running.stderr.read1():
+            *whole, rest = re.split(rb"[\r\n]", rest + chunk)
+            for line in (raw.decode(errors="replace").strip() for raw in whole):
+                if _METER.match(line):
+                    log.info("%s", line, extra={"meter": True})
+                elif line:
+                    complaints.append(line)
+        if running.proc.wait():
+            raise GitError("fetch", "\n".join(complaints))
+
+    def object(self, name: str) -> tuple[str, bytes] | None:
+        """An object's id and content, through one long-lived `cat-file --batch`."""
+        with suppress(ValueError):
+            found, _, _, data = self._git.get_object_data(name)
+            return os.fsdecode(found), data
+        return None
+
+    def object_id(self, name: str) -> str | None:
+        with suppress(ValueError):
+            return os.fsdecode(self._git.get_object_header(name)[0])
+        return None
+
+    def close(self) -> None:
+        self._git.clear_cache()
+
+    def _start(self, args: tuple[str, ...], **options: Any) -> Any:
+        log.debug("git %s", without_credentials(shlex.join(args)))
+        try:
+            return self._git.execute(["git", *self._options, *args], as_process=True, **options)
+        except git.GitCommandNotFound as error:
+            raise ExternalError("git is not on PATH. Install git 2.39 or later.") from error
+
+
+def git_version() -> tuple[int, ...]:
+    words = Git(Path("/")).text("version")
+    return tuple(int(part) for part in re.findall(r"\d+", words)[:3])
+
+
+def lines(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\n" for item in items))
+
+
+def fields(output: bytes) -> list[str]:
+    """Split the output of a `-z` command."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]+@", "", text)

@@ -1,0 +1,244 @@
+"""git's three-way merge of one patch onto a tree, without a checkout.
+
+A merge takes the cheapest of three routes, which all give the tree that `git cherry-pick` gives:
+
+1. Where the tree holds just what the patch starts from, the new entry is spliced in.
+2. Files that both sides edited in place go to `git merge-tree` in trees of their own.
+3. If a rename on either side could matter, `git merge-tree` gets the whole trees.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from syncer.git.command import GitError, fields
+from syncer.git.draft import Draft
+from syncer.git.objects import (
+    EMPTY_TREE,
+    TREE_MODE,
+    Edits,
+    Entry,
+    FileChange,
+    ObjectId,
+    Patch,
+    blobs_of,
+    directories_of,
+    under,
+)
+from syncer.git.store import Store
+
+OURS, THEIRS = "fork", "upstream"
+"""The labels on conflict markers."""
+
+
+@dataclass(frozen=True)
+class Conflict:
+    path: str
+    kind: str
+    """git's word for it: `content`, `modify/delete`, `file location` and so on."""
+    base: Entry | None
+    ours: Entry | None
+    theirs: Entry | None
+
+    @property
+    def stages(self) -> dict[int, Entry]:
+        sides = enumerate((self.base, self.ours, self.theirs), start=1)
+        return {stage: entry for stage, entry in sides if entry}
+
+
+@dataclass(frozen=True)
+class Merge:
+    edits: Edits = field(default_factory=dict)
+    """What changes in the tree. A conflicted file holds its markers."""
+    conflicts: tuple[Conflict, ...] = ()
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.edits and not self.conflicts
+
+
+class Merger:
+    """Merges trees of upstream's shape as if they lay under `prefix` in the fork's `outer` tree.
+
+    Their true place matters to `.gitattributes`, to merge drivers and to git's messages.
+    """
+
+    def __init__(self, store: Store, prefix: str, outer: Draft, local_attributes: Path) -> None:
+        self._store = store
+        self._prefix = prefix
+        self._outer = outer
+        self._attributes: dict[str, Entry | None] = {}
+        if local_attributes.is_file():
+            shutil.copy(local_attributes, store.git_dir / "info/attributes")
+
+    def merge(self, patch: Patch, onto: Draft) -> Merge:
+        spliced: dict[str, Entry | None] = {}
+        contested: list[FileChange] = []
+        for change in patch.changes:
+            path, old, new = change
+            ours = onto.file(path)
+            if ours == old and _no_rename_can_reach(change, patch, onto):
+                spliced[path] = new
+            elif old and new and ours == new:
+                continue
+            elif all(side and side.is_regular_file for side in (old, ours, new)):
+                contested.append(change)
+            else:
+                return self._merge_whole_trees(patch, onto)
+        if not contested:
+            return Merge(spliced)
+        merged = self._merge_files(contested, patch, onto)
+        return Merge({**spliced, **merged.edits}, merged.conflicts)
+
+    def is_in(self, patch: Patch, tree: Draft) -> bool:
+        """Whether applying the patch would change nothing."""
+        if any(old and new and tree.file(path) == old for path, old, new in patch.changes):
+            return False
+        return self.merge(patch, tree).changes_nothing
+
+    def is_missing_from(self, patch: Patch, tree: Draft) -> bool:
+        """Whether reverting the patch would change nothing. After later edits, neither holds."""
+        if all(tree.file(path) == old for path, old, _ in patch.changes) and any(
+            old for _, old, _ in patch.changes
+        ):
+            return True
+        return self.is_in(patch.reversed(), tree)
+
+    def _merge_files(self, changes: list[FileChange], patch: Patch, onto: Draft) -> Merge:
+        base = {path: old for path, old, _ in changes}
+        ours = {path: onto.file(path) for path in base}
+        theirs = {path: new for path, _, new in changes}
+        self._store.need(blobs_of([*base.values(), *theirs.values()]), patch.source)
+        self._store.need(blobs_of(ours.values()), onto.source)
+        self._lay_out_attributes(base, onto)
+        tree, conflicts = self._merge_tree(
+            *(
+                Draft(self._store, EMPTY_TREE, patch.source).apply(side).write()
+                for side in (base, ours, theirs)
+            )
+        )
+        result = Draft(self._store, tree, patch.source)
+        return Merge({p: result.file(p) for p in base if result.file(p) != ours[p]}, conflicts)
+
+    def _merge_whole_trees(self, patch: Patch, onto: Draft) -> Merge:
+        store, ours = self._store, onto.write()
+        store.need(patch.blobs | self._blobs_of_vanished_directories(patch, onto), patch.source)
+        store.need(blobs_of([onto.file(path) for path in patch.paths]), onto.source)
+        self._lay_out_attributes(patch.paths, onto)
+        while True:
+            try:
+                tree, conflicts = self._merge_tree(patch.before, ours, patch.after)
+            except GitError:
+                if not self._fetch_rename_targets(patch, onto):
+                    raise
+                continue
+            edits = store.diff(ours, tree, patch.source).edits
+            # A rename can carry the change into a directory that has attributes of its own.
+            if not self._lay_out_attributes([*edits, *(c.path for c in conflicts)], onto):
+                return Merge(edits, conflicts)
+
+    def _blobs_of_vanished_directories(self, patch: Patch, onto: Draft) -> set[ObjectId]:
+        """What git reads to learn where a directory went when the patch adds a file to it."""
+        parents = {path.rpartition("/")[0] for path, old, _ in patch.changes if old is None}
+        return {
+            blob
+            for directory in parents
+            if directory and not onto.has_directory(directory)
+            for blob in self._store.blobs_under(self._store.tree_of(patch.before, directory))
+        }
+
+    def _fetch_rename_targets(self, patch: Patch, onto: Draft) -> bool:
+        """Fetch the files that only a blobless `onto` has. False if none was missing."""
+        drift = self._store.diff(patch.before, onto.write(), onto.source)
+        added = blobs_of([new for _, old, new in drift.changes if old is None])
+        missing = [blob for blob in added if not self._store.has(blob)]
+        self._store.need(missing, onto.source)
+        return any(self._store.has(blob) for blob in missing)
+
+    def _lay_out_attributes(self, paths: Iterable[str], onto: Draft) -> bool:
+        """Put the `.gitattributes` above `paths` where git reads them. True if any changed."""
+        outer = ["", *directories_of(self._prefix)] if self._prefix else []
+        inner = {"", *(directory for path in paths for directory in directories_of(path))}
+        changed = False
+        for tree, prefix, directories in ((self._outer, "", outer), (onto, self._prefix, inner)):
+            for directory in directories:
+                name = under(directory, ".gitattributes")
+                entry, place = tree.file(name), under(prefix, name)
+                if self._attributes.get(place) != entry:
+                    self._attributes[place], changed = entry, True
+                    self._store.need(blobs_of([entry]), tree.source)
+                    file = self._store.work_tree / place
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(
+                        self._store.read(entry.id) if entry and entry.is_regular_file else b""
+                    )
+        return changed
+
+    def _merge_tree(
+        self, base: ObjectId, ours: ObjectId, theirs: ObjectId
+    ) -> tuple[ObjectId, tuple[Conflict, ...]]:
+        # git 2.39 has no --merge-base, so three throwaway commits say what the base is.
+        parent = self._throwaway_commit(base, "")
+        for label, tree in ((OURS, ours), (THEIRS, theirs)):
+            commit = self._throwaway_commit(tree, f"parent {parent}\n")
+            (self._store.git_dir / "refs/heads" / label).write_text(commit + "\n")
+        finished = self._store.git.attempt("merge-tree", "--write-tree", "-z", OURS, THEIRS)
+        if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
+            raise GitError("merge-tree", finished.stderr)
+        output = iter(fields(finished.stdout))
+        tree = self._store.tree_of(ObjectId(next(output)), self._prefix)
+        return tree, self._conflicts(output) if finished.status else ()
+
+    def _throwaway_commit(self, tree: ObjectId, parent: str) -> ObjectId:
+        for name in reversed(self._prefix.split("/") if self._prefix else []):
+            entry = (TREE_MODE.encode(), bytes.fromhex(tree))
+            tree = self._store.write_listing({os.fsencode(name): entry})
+        nobody = "syncer <syncer@invalid> 0 +0000"
+        text = f"tree {tree}\n{parent}author {nobody}\ncommitter {nobody}\n\n"
+        return self._store.write("commit", text.encode())
+
+    def _conflicts(self, output: Iterator[str]) -> tuple[Conflict, ...]:
+        stages: dict[str, dict[str, Entry]] = {}
+        for row in iter(output.__next__, ""):
+            details, _, path = row.partition("\t")
+            mode, blob, stage = details.split()
+            stages.setdefault(path, {})[stage] = Entry(mode, ObjectId(blob))
+        kinds: dict[str, str] = {}
+        for count in output:
+            if not count.isdigit():  # git's advice about submodules follows the records
+                break
+            paths = [next(output) for _ in range(int(count))]
+            _, message = next(output), next(output)
+            if message.startswith("CONFLICT ("):
+                kind = message.removeprefix("CONFLICT (").partition(")")[0]
+                kinds.update(dict.fromkeys(paths, kind))
+        # A conflict about a whole directory leaves no file unmerged.
+        stages = stages or {path: {} for path in kinds}
+        return tuple(
+            Conflict(
+                path.removeprefix(f"{self._prefix}/"),
+                kinds.get(path, "content"),
+                *(sides.get(stage) for stage in "123"),
+            )
+            for path, sides in stages.items()
+        )
+
+
+def _no_rename_can_reach(change: FileChange, patch: Patch, onto: Draft) -> bool:
+    """Whether a change to a path that the tree has left alone is sure to apply as it is.
+
+    git pairs only deleted paths with added ones, and takes a directory for renamed only when it is
+    gone from one side.
+    """
+    path, old, new = change
+    if old and new:
+        return True
+    if old:
+        return path.rpartition("/")[0] not in patch.gone_directories
+    return not onto.has_directory(path) and all(
+        onto.has_directory(directory)
+        or (directory in patch.new_directories and onto.file(directory) is None)
+        for directory in directories_of(path)
+    )

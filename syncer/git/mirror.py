@@ -1,0 +1,131 @@
+"""A cache of one remote's history: shallow, and blobless where the server allows."""
+
+import hashlib
+import logging
+import re
+import shutil
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from syncer.errors import ExternalError
+from syncer.files import exclusive
+from syncer.git.command import Git, GitError, lines, without_credentials
+from syncer.git.log import read_commits, read_summaries
+from syncer.git.objects import Commit, ObjectId, Summary
+
+log = logging.getLogger(__name__)
+
+
+class FetchError(ExternalError):
+    """The remote could not be reached, or does not have what was asked for."""
+
+
+class Mirror:
+    def __init__(self, cache: Path, url: str, offline: bool) -> None:
+        self.name = without_credentials(url)
+        self.can_fetch = is_local(url) or not offline
+        label = re.sub(r"[^\w.-]+", "-", self.name)[-40:].strip("-.")
+        digest = hashlib.sha256(self.name.encode(errors="surrogateescape")).hexdigest()[:12]
+        self.path = cache / f"{label}-{digest}"
+        self._mutex = self.path.with_name(self.path.name + ".mutex")
+        self._in_flux = self.path / "fetch-in-progress"
+        place = {"GIT_DIR": str(self.path)}
+        self._git = Git(cache, place)
+        # The remote is known only to fetches, so that no other command can fetch lazily.
+        settings = [
+            f"remote.origin.url={url}",
+            "remote.origin.promisor=true",
+            "remote.origin.partialCloneFilter=blob:none",
+            "protocol.version=2",
+            "gc.autoDetach=false",
+            "maintenance.autoDetach=false",
+            "fetch.writeCommitGraph=false",
+        ]
+        if is_local(url):
+            settings.append("remote.origin.uploadpack=git -c uploadpack.allowFilter upload-pack")
+        self._fetcher = Git(cache, place, settings)
+        self._blob_fetcher = Git(cache, place, [*settings, "fetch.negotiationAlgorithm=noop"])
+        with exclusive(self._mutex, "the cache"):
+            if self._in_flux.exists() or not (self.path / "HEAD").exists():
+                self._start_afresh()
+
+    @property
+    def objects(self) -> Path:
+        return self.path / "objects"
+
+    def tip(self, ref: str) -> ObjectId | None:
+        found = self._git.optional("rev-parse", "--verify", "--quiet", ref)
+        return ObjectId(found) if found else None
+
+    def boundary(self) -> set[ObjectId]:
+        """The commits whose parents have not been fetched."""
+        shallow = self.path / "shallow"
+        return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
+
+    def summaries(self, tip: str) -> list[Summary]:
+        """History, oldest first. A merged branch's commits come just before their merge."""
+        return read_summaries(self._git, "--topo-order", "--reverse", tip)
+
+    def mentioning(self, tip: ObjectId, since: ObjectId, phrases: Iterable[str]) -> list[Commit]:
+        """The commits in `since..tip` whose message holds any phrase, newest first."""
+        greps = [f"--grep={phrase}" for phrase in phrases]
+        options = ("--topo-order", "--no-merges", "--fixed-strings", *greps)
+        return read_commits(self._git, *options, tip, f"^{since}")
+
+    def later_edits(self, tip: ObjectId, since: ObjectId, paths: Iterable[str]) -> list[ObjectId]:
+        """The descendants of `since` that touch any of `paths`, oldest first."""
+        request = lines([tip, f"^{since}", "--", *(p for p in paths if "\n" not in p)])
+        options = ("--stdin", "--topo-order", "--reverse", "--ancestry-path")
+        return list(map(ObjectId, self._git.text("rev-list", *options, stdin=request).split()))
+
+    def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
+        rows = self._git.text("cat-file", "--batch-check", stdin=lines(commits)).splitlines()
+        return [ObjectId(row.split()[0]) for row in rows if row.split()[1] != "commit"]
+
+    def fetch_history(self, refspec: str, *depth: str) -> None:
+        """Bring `refspec` up to date, or reach further back with a `depth` option."""
+        self._fetch(self._fetcher, [refspec], *depth)
+
+    def fetch_commits(self, commits: Iterable[ObjectId]) -> None:
+        """Make single commits available, without their history."""
+        # git would cut the history at a commit that is already here.
+        if missing := self.missing(commits):
+            refspecs = [f"+{commit}:refs/commits/{commit}" for commit in missing]
+            self._fetch(self._fetcher, refspecs, "--depth=1")
+
+    def fetch_blobs(self, blobs: Collection[ObjectId]) -> None:
+        log.info("Fetching %d file versions from %s", len(blobs), self.name)
+        self._fetch(self._blob_fetcher, blobs)
+
+    def _fetch(self, git: Git, wanted: Iterable[str], *depth: str) -> None:
+        if not self.can_fetch:
+            raise FetchError(
+                f"The cache lacks part of {self.name} that this needs. "
+                "Run the command once without --offline."
+            )
+        with exclusive(self._mutex, "the cache"):
+            # Only we write here, and we hold the mutex, so any lock file is a killed run's.
+            for stale in (*self.path.glob("*.lock"), *self.path.glob("ref*/**/*.lock")):
+                stale.unlink(missing_ok=True)
+            if depth:
+                # Killed between its pack and its `shallow` file, git leaves a broken history.
+                self._in_flux.touch()
+            try:
+                git.fetch("origin", wanted, "--filter=blob:none", *depth)
+            except GitError as error:
+                self._in_flux.unlink(missing_ok=True)
+                raise FetchError(f"Could not fetch from {self.name}:\n{error.stderr}") from error
+            self._in_flux.unlink(missing_ok=True)
+
+    def _start_afresh(self) -> None:
+        self.path.mkdir(exist_ok=True)
+        self._in_flux.touch()
+        for item in set(self.path.iterdir()) - {self._in_flux}:
+            shutil.rmtree(item) if item.is_dir() else item.unlink()
+        self._git.run("init", "--bare", "--quiet", "--template=", "--object-format=sha1")
+        self._in_flux.unlink()
+
+
+def is_local(url: str) -> bool:
+    """Whether git reaches `url` without a network. A colon before any slash makes it ssh."""
+    return url.startswith("file://") or not re.match(r"[^/]*:", url)

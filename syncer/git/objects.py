@@ -1,0 +1,122 @@
+"""The values that the rest of syncer knows git by."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, NewType, Protocol
+
+ObjectId = NewType("ObjectId", str)
+
+EMPTY_TREE = ObjectId("4b825dc642cb6eb9a060e54bf8d69288fbee4904")
+TREE_MODE = "40000"
+SUBMODULE_MODE = "160000"
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: ObjectId
+
+    @property
+    def is_tree(self) -> bool:
+        return self.mode == TREE_MODE
+
+    @property
+    def is_regular_file(self) -> bool:
+        return self.mode.startswith("100")
+
+
+Edits = Mapping[str, Entry | None]
+"""What each changed path becomes. None deletes it."""
+
+
+class Source(Protocol):
+    """A repository that may be partial, and that can fetch its own missing blobs."""
+
+    def fetch_blobs(self, blobs: Collection[ObjectId]) -> None: ...
+
+
+class FileChange(NamedTuple):
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The difference between two trees, with a rename seen as a delete and an add."""
+
+    before: ObjectId
+    after: ObjectId
+    changes: tuple[FileChange, ...]
+    new_directories: frozenset[str]
+    gone_directories: frozenset[str]
+    source: Source
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return frozenset(change.path for change in self.changes)
+
+    @property
+    def edits(self) -> Edits:
+        return {change.path: change.new for change in self.changes}
+
+    @property
+    def blobs(self) -> set[ObjectId]:
+        return blobs_of([side for _, old, new in self.changes for side in (old, new)])
+
+    def reversed(self) -> "Patch":
+        return Patch(
+            self.after,
+            self.before,
+            tuple(FileChange(path, new, old) for path, old, new in self.changes),
+            self.gone_directories,
+            self.new_directories,
+            self.source,
+        )
+
+
+@dataclass(frozen=True)
+class Author:
+    name: str
+    email: str
+    date: str
+    """In git's raw form: seconds, then the time zone."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: ObjectId
+    tree: ObjectId
+    parents: tuple[ObjectId, ...]
+    author: Author
+    committed: int
+    subject: str
+    message: str
+
+
+class Summary(NamedTuple):
+    """As much of a commit as is kept for all of a long history."""
+
+    id: ObjectId
+    parents: list[ObjectId]
+    committed: int
+    committer_email: str
+    subject: str
+
+
+def blobs_of(entries: Collection[Entry | None]) -> set[ObjectId]:
+    return {e.id for e in entries if e and e.mode not in (TREE_MODE, SUBMODULE_MODE)}
+
+
+def directories_of(path: str) -> Iterator[str]:
+    """The directories above `path`, from the nearest to the topmost, without the root."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def under(prefix: str, path: str) -> str:
+    return f"{prefix}/{path}" if prefix and path else prefix or path
+
+
+def short(commit: str) -> str:
+    return commit[:12]

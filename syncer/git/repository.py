@@ -1,0 +1,247 @@
+"""The user's repository. Nothing here touches a checkout, except to fast-forward it."""
+
+import logging
+import re
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from syncer.errors import ExternalError, RefusedError, UsageError
+from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
+from syncer.git.log import read_commits
+from syncer.git.mirror import FetchError, is_local
+from syncer.git.objects import Commit, ObjectId
+from syncer.git.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Checkout(NamedTuple):
+    path: Path
+    branch: str | None
+
+
+class Repository:
+    def __init__(self, inside: Path, offline: bool = False) -> None:
+        if not inside.is_dir():
+            raise UsageError(f"{inside} is not a directory. Pass -C with a path inside the fork.")
+        self.offline = offline
+        self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
+        found = Git(inside).attempt(
+            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
+        )
+        if found.status:
+            raise UsageError(
+                f"{inside} is not inside a git checkout. Run syncer in the fork, or pass -C DIR.\n"
+                + found.stderr.strip()
+            )
+        self.root, self.common_dir = map(Path, fields(found.stdout.replace(b"\n", b"\0")))
+        self.git = Git(self.root, self.env)
+
+    def leave_worktree(self) -> None:
+        """Work from the main checkout instead."""
+        self.root = self.checkouts()[0].path
+        self.git = Git(self.root, self.env)
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        rows = (row.partition("\n") for row in fields(self.git.run("config", "--list", "-z")))
+        return {key: value if separator else "true" for key, separator, value in rows}
+
+    def is_set(self, key: str) -> bool:
+        return self.settings.get(key, "").lower() not in ("", "false", "no", "off", "0")
+
+    @property
+    def remotes(self) -> dict[str, str]:
+        keys = (re.fullmatch(r"remote\.(.+)\.url", key) for key in self.settings)
+        return {key[1]: self.settings[key[0]] for key in keys if key}
+
+    @property
+    def home_remote(self) -> str | None:
+        """The remote that the fork was cloned from."""
+        promisors = [name for name in self.remotes if self.is_set(f"remote.{name}.promisor")]
+        return "origin" if "origin" in self.remotes else next(iter(promisors or self.remotes), None)
+
+    @property
+    def partial_filter(self) -> str | None:
+        return self.settings.get(f"remote.{self.home_remote}.partialclonefilter")
+
+    def check_supported(self) -> None:
+        if (version := git_version()) < OLDEST_GIT:
+            found = ".".join(map(str, version))
+            raise ExternalError(f"git {found} is too old. Install git 2.39 or later.")
+        if "tree:" in (self.partial_filter or ""):
+            raise UsageError(
+                "This is a treeless clone, and syncer compares trees. "
+                "Clone the fork with --filter=blob:none instead."
+            )
+
+    def expand_url(self, url: str) -> str:
+        """`url` after the user's `insteadOf` rules."""
+        return self.git.text("ls-remote", "--get-url", "--", url)
+
+    def resolve(self, revision: str, kind: str = "commit") -> ObjectId | None:
+        found = self.git.attempt(
+            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{{kind}}}"
+        )
+        name = found.stdout.decode().strip()
+        return ObjectId(name) if not found.status and name.isalnum() else None
+
+    def branch_tip(self, branch: str) -> ObjectId | None:
+        return self.resolve(f"refs/heads/{branch}")
+
+    def symbolic_ref(self, name: str) -> str | None:
+        return self.git.optional("symbolic-ref", "--quiet", name)
+
+    def is_ancestor(self, older: ObjectId, newer: ObjectId) -> bool:
+        return self.git.optional("merge-base", "--is-ancestor", older, newer) is not None
+
+    def merge_base(self, one: ObjectId, other: ObjectId) -> ObjectId | None:
+        found = self.git.optional("merge-base", one, other)
+        return ObjectId(found) if found else None
+
+    def commits(self, *args: str) -> list[Commit]:
+        return read_commits(self.git, *args)
+
+    def commit_ids(self, *args: str) -> list[ObjectId]:
+        return list(map(ObjectId, self.git.text("rev-list", *args).split()))
+
+    def directories(self, commit: ObjectId, path: str = "") -> list[str]:
+        return fields(self.git.run("ls-tree", "-dz", "--name-only", f"{commit}:{path}"))
+
+    def existing(self, commit: ObjectId, paths: Collection[str]) -> list[str]:
+        """Those of `paths` that a commit has."""
+        options = ("-z", "--name-only", "--full-tree")
+        return fields(self.git.run("ls-tree", *options, commit, "--", *paths)) if paths else []
+
+    def modified_files(self) -> list[str]:
+        """Tracked files that differ from HEAD. The index is not refreshed on disk."""
+        options = ("--porcelain", "-z", "--untracked-files=no", "--no-renames")
+        rows = fields(self.git.run("status", *options, env={"GIT_OPTIONAL_LOCKS": "0"}))
+        return [row[3:] for row in rows]
+
+    def tracked_files(self) -> list[str]:
+        return fields(self.git.run("ls-files", "-z"))
+
+    def committer(self) -> str:
+        found = self.git.attempt("var", "GIT_COMMITTER_IDENT")
+        if found.status:
+            raise UsageError(
+                "git does not know who is committing. Set `git config user.name` and `user.email`."
+            )
+        return found.stdout.decode(errors="surrogateescape").strip()
+
+    def checkouts(self) -> list[Checkout]:
+        """Every worktree, the main one first."""
+        found: list[Checkout] = []
+        for row in fields(self.git.run("worktree", "list", "--porcelain", "-z")):
+            key, _, value = row.partition(" ")
+            if key == "worktree":
+                found.append(Checkout(Path(value), None))
+            elif key == "branch":
+                found[-1] = Checkout(found[-1].path, value.removeprefix("refs/heads/"))
+        return found
+
+    def checkout_of(self, branch: str) -> Path | None:
+        return next(
+            (c.path for c in self.checkouts() if c.branch == branch and c.path.is_dir()), None
+        )
+
+    def check_branch_name(self, branch: str) -> None:
+        valid = not self.git.attempt("check-ref-format", f"refs/heads/{branch}").status
+        if not valid or branch.startswith("-") or branch in ("HEAD", "@"):
+            raise UsageError(f"'{branch}' is not a valid branch name. Choose another --branch.")
+        for other in self.git.text(
+            "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"
+        ).split():
+            if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):
+                raise UsageError(
+                    f"git cannot have a branch '{branch}' beside '{other}'. "
+                    "Choose another --branch."
+                )
+
+    def move_branch(
+        self, branch: str, old: ObjectId | None, new: ObjectId | None, reason: str
+    ) -> None:
+        """Move, make or delete a branch in one step, provided that it is still at `old`."""
+        if old == new:
+            return
+        self._refuse_if_being_rebased(branch)
+        ref, checkout = f"refs/heads/{branch}", self.checkout_of(branch)
+        if checkout is None:
+            change = (ref, new) if new else ("-d", ref)
+            moved = self.git.attempt("update-ref", "-m", reason, *change, old or "", shielded=True)
+        elif old and new and self.branch_tip(branch) == old:
+            forward = ("merge", "--ff-only", "--no-squash", "--no-autostash", "--no-stat")
+            forward_safely = (*forward, "--no-verify-signatures", "--no-overwrite-ignore")
+            how = forward_safely if self.is_ancestor(old, new) else ("reset", "--keep")
+            moved = Git(checkout, self.env, ["maintenance.auto=false"]).attempt(
+                *how, "--quiet", new, env={"GIT_REFLOG_ACTION": reason}, shielded=True
+            )
+            if moved.status:
+                raise RefusedError(
+                    f"{branch} is checked out in {checkout}, and git would not update it there. "
+                    "Commit or stash what is in the way, or switch to another branch, and run "
+                    f"the command again.\n{moved.stderr.strip()}"
+                )
+        else:
+            raise RefusedError(
+                f"{branch} is checked out in {checkout} and cannot be changed there now. "
+                "Switch to another branch and run the command again."
+            )
+        if moved.status and self.branch_tip(branch) != old:
+            raise RefusedError(f"Something else moved {branch} just now. Run the command again.")
+        if moved.status:
+            raise GitError("update-ref", moved.stderr)
+
+    def keep(self, ref: str, commit: ObjectId, reason: str) -> None:
+        """Point `ref` at a commit, leaving its earlier values in a reflog."""
+        self.git.run("update-ref", "--create-reflog", "-m", reason, ref, commit, shielded=True)
+
+    def copy_in(self, objects: Collection[ObjectId], store: Store) -> None:
+        """Take our own copy of objects, so that nothing here depends on the cache."""
+        if objects:
+            with store.pack(objects).open("rb") as pack:
+                self.git.run("index-pack", "--stdin", stdin=pack)
+
+    def boundary(self) -> list[ObjectId]:
+        """The commits at which a shallow clone's history is cut."""
+        shallow = self.common_dir / "shallow"
+        return list(map(ObjectId, shallow.read_text().split())) if shallow.exists() else []
+
+    def deepen(self, commits: int) -> bool:
+        """Fetch more history into a shallow clone. False if there was none to get."""
+        before = self.boundary()
+        if before:
+            log.info("The fork is a shallow clone: fetching %d more commits", commits)
+            advice = "This clone is too shallow to show its base. Run `git fetch --unshallow`."
+            self._fetch(self.git, before, advice, f"--deepen={commits}")
+        return before != self.boundary()
+
+    def fetch_blobs(self, blobs: Collection[ObjectId]) -> None:
+        if not self.partial_filter:
+            raise ExternalError(
+                f"The fork lacks the object {min(blobs)}. Check it with `git fsck`."
+            )
+        log.info("Fetching %d file versions from the fork's remote", len(blobs))
+        git = Git(self.root, self.env, ["fetch.negotiationAlgorithm=noop"])
+        advice = "This blobless clone lacks files that the merge needs."
+        self._fetch(git, blobs, advice, "--filter=blob:none")
+
+    def _fetch(self, git: Git, wanted: Collection[str], problem: str, *options: str) -> None:
+        remote = self.home_remote
+        if remote is None:
+            raise FetchError(f"{problem} It has no remote to fetch from.")
+        if self.offline and not is_local(self.expand_url(remote)):
+            raise FetchError(f"{problem} Without --offline, syncer fetches what it needs.")
+        try:
+            git.fetch(remote, wanted, "--no-auto-gc", *options)
+        except GitError as error:
+            raise FetchError(f"{problem} Fetching from {remote} failed:\n{error.stderr}") from error
+
+    def _refuse_if_being_rebased(self, branch: str) -> None:
+        for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
+            for note in self.common_dir.glob(pattern):
+                if note.read_text(errors="surrogateescape").strip() == f"refs/heads/{branch}":
+                    raise RefusedError(f"{branch} is being rebased. Finish or abort that first.")

@@ -1,0 +1,44 @@
+"""Making small repositories from scratch, for the demo."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from syncer.git.command import Git
+from syncer.git.objects import ObjectId
+
+
+class SampleRepository:
+    def __init__(self, path: Path, branch: str, owner: str) -> None:
+        path.mkdir()
+        self.path = path
+        self._git = Git(path, {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"})
+        self._git.run("init", "--quiet", "--template=", f"--initial-branch={branch}")
+        self._git.run("config", "user.name", owner)
+        self._git.run("config", "user.email", "demo@example.invalid")
+        self._git.run("config", "commit.gpgSign", "false")
+
+    def commit(self, message: str, files: Mapping[str, str]) -> ObjectId:
+        for name, text in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_text(text)
+        self._git.run("add", "--all")
+        self._git.run("commit", "--quiet", "--message", message)
+        return ObjectId(self._git.text("rev-parse", "HEAD"))
+
+    def take(self, other: "SampleRepository") -> None:
+        """Fast-forward to another repository's HEAD."""
+        self._git.run("pull", "--quiet", "--ff-only", str(other.path), "HEAD")
+
+    def add_subtree(self, other: "SampleRepository", prefix: str) -> None:
+        """What `git subtree add --squash` does. Some systems package that command separately."""
+        git = self._git
+        git.run("fetch", "--quiet", str(other.path), "HEAD")
+        split = git.text("rev-parse", "FETCH_HEAD")
+        message = (
+            f"Squashed '{prefix}/' content from commit {split[:7]}\n\n"
+            f"git-subtree-dir: {prefix}\ngit-subtree-split: {split}"
+        )
+        squash = git.text("commit-tree", "-m", message, "FETCH_HEAD^{tree}")
+        git.run("merge", "--strategy=ours", "--no-commit", "--allow-unrelated-histories", squash)
+        git.run("read-tree", f"--prefix={prefix}/", "-u", squash)
+        git.run("commit", "--quiet", "--message", f"Merge commit '{squash}' as '{prefix}'")

@@ -1,0 +1,161 @@
+"""A scratch repository that sees the objects of the fork and of the caches.
+
+Trial merges write only here. It has no remote, so git never fetches a missing object one at a
+time, or from the wrong side: `need` fetches them in a batch from the repository that has them.
+"""
+
+import io
+import os
+import re
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from gitdb import IStream, LooseObjectDB
+
+from syncer.errors import ExternalError, RefusedError
+from syncer.git.command import Git, fields, lines
+from syncer.git.log import read_commits
+from syncer.git.objects import (
+    EMPTY_TREE,
+    Commit,
+    Entry,
+    FileChange,
+    ObjectId,
+    Patch,
+    Source,
+    blobs_of,
+)
+
+Listing = dict[bytes, tuple[bytes, bytes]]
+"""One directory as git stores it: a name's mode and binary object id."""
+
+_TREE_ENTRY = re.compile(rb"0?([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
+_DIFF_RECORD = re.compile(rb"(\w{40} \w{40})\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
+_UNSAFE_PATH = re.compile(r"(^|/)(\.\.?|\.git)(/|$)", re.IGNORECASE)
+_CACHED_LISTINGS = 64
+
+
+class Store:
+    def __init__(self, directory: Path, lenders: Iterable[Path], settings: Iterable[str]) -> None:
+        self.work_tree = directory
+        self.git_dir = directory / ".git"
+        # Made by hand, so that no template or default format of the user's applies.
+        for folder in ("objects/info", "refs/heads", "info"):
+            (self.git_dir / folder).mkdir(parents=True)
+        (self.git_dir / "HEAD").write_text("ref: refs/heads/none\n")
+        (self.git_dir / "objects/info/alternates").write_bytes(lines(map(str, lenders)))
+        self.git = Git(directory, settings=settings)
+        self._loose = LooseObjectDB(str(self.git_dir / "objects"))
+        self._listings: OrderedDict[ObjectId, Listing] = OrderedDict()
+        self._present: set[ObjectId] = set()
+
+    def close(self) -> None:
+        self.git.close()
+
+    def has(self, name: ObjectId) -> bool:
+        if name not in self._present and self.git.object_id(name):
+            self._present.add(name)
+        return name in self._present
+
+    def need(self, blobs: Iterable[ObjectId], source: Source) -> None:
+        if missing := [blob for blob in blobs if not self.has(blob)]:
+            source.fetch_blobs(missing)
+
+    def read(self, name: ObjectId) -> bytes:
+        found = self.git.object(name)
+        if found is None:
+            raise ExternalError(
+                f"The git object {name} is missing. If the cache was deleted just now, run the "
+                "command again. Otherwise check the fork with `git fsck`."
+            )
+        return found[1]
+
+    def write(self, kind: str, data: bytes) -> ObjectId:
+        stored = self._loose.store(IStream(kind, len(data), io.BytesIO(data)))
+        return ObjectId(stored.binsha.hex())
+
+    def commits(self, ids: Iterable[ObjectId]) -> dict[ObjectId, Commit]:
+        """Commits with their true parents, also where a shallow cache hides them."""
+        return {c.id: c for c in read_commits(self.git, "--no-walk=unsorted", revisions=ids)}
+
+    def commit(self, commit: ObjectId) -> Commit:
+        return self.commits([commit])[commit]
+
+    def tree_of(self, commit: ObjectId, path: str = "") -> ObjectId:
+        """The directory `path` in a commit or tree, which is empty if there is none."""
+        found = self.git.object_id(f"{commit}:{path}/" if path else f"{commit}^{{tree}}")
+        return ObjectId(found or EMPTY_TREE)
+
+    def listing(self, tree: ObjectId) -> Listing:
+        """A directory's entries. The result is shared, so copy it before a change."""
+        if tree not in self._listings:
+            entries = _TREE_ENTRY.findall(self.read(tree))
+            self._listings[tree] = {name: (mode, raw) for mode, name, raw in entries}
+            if len(self._listings) > _CACHED_LISTINGS:
+                self._listings.popitem(last=False)
+        self._listings.move_to_end(tree)
+        return self._listings[tree]
+
+    def write_listing(self, listing: Listing) -> ObjectId:
+        names = sorted(listing, key=lambda n: n + b"/" if listing[n][0] == b"40000" else n)
+        data = b"".join([b"%b %b\0%b" % (listing[n][0], n, listing[n][1]) for n in names])
+        return self.write("tree", data)
+
+    def blobs_under(self, tree: ObjectId) -> set[ObjectId]:
+        rows = (row.split(maxsplit=3) for row in fields(self.git.run("ls-tree", "-rz", tree)))
+        return blobs_of([Entry(mode, ObjectId(blob)) for mode, _, blob, _ in rows])
+
+    def diff(self, before: ObjectId, after: ObjectId, source: Source) -> Patch:
+        return self.diffs([(before, after)], source)[0]
+
+    def diffs(self, pairs: Sequence[tuple[ObjectId, ObjectId]], source: Source) -> list[Patch]:
+        """Compare many pairs of trees in one process. This reads no blobs."""
+        output = self.git.run(
+            *("diff-tree", "--stdin", "-r", "-t", "-z", "--raw", "--no-renames"),
+            "--ignore-submodules=none",
+            stdin=lines(f"{before} {after}" for before, after in pairs),
+        )
+        groups: list[list[FileChange]] = []
+        for header, old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
+            if header:
+                groups.append([])
+            else:
+                change = FileChange(os.fsdecode(path), _entry(old_mode, old), _entry(new_mode, new))
+                groups[-1].append(change)
+        if len(groups) != len(pairs):
+            raise ExternalError("git could not read a tree. Check the fork with `git fsck`.")
+        return [_patch(*pair, group, source) for pair, group in zip(pairs, groups, strict=True)]
+
+    def pack(self, objects: Collection[ObjectId]) -> Path:
+        """Write a pack of exactly these objects, and return its path."""
+        stem = self.git_dir / "export"
+        name = self.git.text(
+            "pack-objects", "--window=0", "--compression=1", "-q", str(stem), stdin=lines(objects)
+        )
+        return stem.with_name(f"export-{name}.pack")
+
+
+def _entry(mode: bytes, name: bytes) -> Entry | None:
+    return Entry(mode.decode().lstrip("0"), ObjectId(name.decode())) if int(mode) else None
+
+
+def _patch(before: ObjectId, after: ObjectId, rows: list[FileChange], source: Source) -> Patch:
+    changes, new_directories, gone_directories = [], set(), set()
+    for row in rows:
+        if _UNSAFE_PATH.search(row.path):
+            raise RefusedError(f"A commit touches the path {row.path}, which git cannot check out.")
+        if not any(side.is_tree for side in (row.old, row.new) if side):
+            changes.append(row)
+        elif row.old is None:
+            new_directories.add(row.path)
+        elif row.new is None:
+            gone_directories.add(row.path)
+    return Patch(
+        before,
+        after,
+        tuple(changes),
+        frozenset(new_directories),
+        frozenset(gone_directories),
+        source,
+    )
