@@ -1,0 +1,1 @@
+"""The fork's layout, its base, and what it carries."""

@@ -1,0 +1,160 @@
+"""Finding the base: the upstream commit that the fork's copy was last synced to."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from syncer.errors import UsageError
+from syncer.fork.trailers import subtree_splits
+from syncer.fork.workspace import Workspace
+from syncer.git.draft import Draft
+from syncer.git.mirror import FetchError
+from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Source, short
+from syncer.git.repository import Repository
+from syncer.git.store import Store
+from syncer.upstream.history import DAY, History
+
+log = logging.getLogger(__name__)
+
+_FIRST_DEEPENING = 16
+_SYNC_GREP = ("--grep=git-subtree-split:", "--all-match")
+# How long before its sync a base is taken to lie, when the base commit itself cannot be had.
+_ASSUMED_LAG = 30 * DAY
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Base:
+    commit: ObjectId
+    found_by: Literal["subtree trailers", "merge base", "config"]
+    arrival: ObjectId
+    """The commit through which the fork took the base: a sync commit, or the base itself."""
+    tree: ObjectId
+    source: Source
+    time: int
+    is_fetched: bool = True
+    """False when its repository cannot be reached, so that only its content is known."""
+
+    def draft(self, store: Store) -> Draft:
+        return Draft(store, self.tree, self.source)
+
+
+def find_base(space: Workspace, tip: ObjectId) -> Base:
+    """Find the base of one of the fork's commits, and fetch upstream's history since then."""
+    fork = space.fork
+    if fork.config.fork.layout == "pin":
+        raise UsageError(
+            "The pin layout holds no copy of upstream to pick into. Pick in the LLVM fork that "
+            'the pin points at, with layout = "plain".'
+        )
+    if fork.prefix and space.store.tree_of(tip, fork.prefix) == EMPTY_TREE:
+        raise UsageError(
+            f"The fork has no directory {fork.prefix} at {short(tip)}. Correct fork.prefix in "
+            f"{fork.config_path}."
+        )
+    if fork.config.base.commit:
+        base = _configured_base(space, ObjectId(fork.config.base.commit))
+    elif fork.prefix:
+        base = _subtree_base(space, tip)
+    else:
+        base = _merge_base(space, tip)
+    space.upstream.update(since=base.time)
+    if space.upstream.mirror.can_fetch:
+        space.upstream.reach(base.time)
+    return base
+
+
+def last_sync(repo: Repository, tip: ObjectId, prefix: str) -> Commit | None:
+    """The newest commit with git-subtree's trailers for `prefix`."""
+
+    def syncs(*limits: str) -> list[Commit]:
+        found = repo.commits("--fixed-strings", f"--grep={prefix}", *_SYNC_GREP, *limits, tip)
+        return [commit for commit in found if prefix in subtree_splits(commit.message)]
+
+    # The first match ends the walk early, which matters in a history as long as LLVM's.
+    newest = syncs("--max-count=1") or syncs()
+    if not newest:
+        return None
+    # Dates order that walk, and they can tie.
+    rivals = syncs(f"--max-age={newest[0].committed}") or newest
+    best = rivals[0]
+    for rival in rivals[1:]:
+        if repo.is_ancestor(best.id, rival.id):
+            best = rival
+    return best
+
+
+def searching_deeper(repo: Repository, search: Callable[[], T | None]) -> T | None:
+    """Repeat a search of the fork's history, deepening a shallow clone until it succeeds."""
+    step = _FIRST_DEEPENING
+    while (found := search()) is None and repo.deepen(step):
+        step *= 2
+    return found
+
+
+def _configured_base(space: Workspace, commit: ObjectId) -> Base:
+    try:
+        return _fetched_base(space, commit, "config", commit)
+    except FetchError as error:
+        raise FetchError(f"Cannot get base.commit {short(commit)}. Check it. {error}") from None
+
+
+def _subtree_base(space: Workspace, tip: ObjectId) -> Base:
+    repo, prefix = space.fork.repo, space.fork.prefix
+    sync = searching_deeper(repo, lambda: last_sync(repo, tip, prefix))
+    if sync is None:
+        raise UsageError(
+            f"No commit has git-subtree's trailers for {prefix}, so history cannot tell the base. "
+            f'Add [base] with commit = "<the upstream SHA>" to {space.fork.config_path}.'
+        )
+    commit = subtree_splits(sync.message)[prefix]
+    try:
+        return _fetched_base(space, commit, "subtree trailers", sync.id)
+    except FetchError as error:
+        log.debug("%s", error)
+    # A squash commit's tree is upstream's own. The other shape has it under the prefix.
+    copy = space.store.tree_of(sync.id, prefix)
+    tree = sync.tree if copy == EMPTY_TREE else copy
+    return Base(
+        commit, "subtree trailers", sync.id, tree, repo, sync.committed - _ASSUMED_LAG, False
+    )
+
+
+def _fetched_base(
+    space: Workspace,
+    commit: ObjectId,
+    found_by: Literal["subtree trailers", "config"],
+    arrival: ObjectId,
+) -> Base:
+    mirror = space.base_mirror
+    mirror.fetch_commits([commit])
+    found = space.store.commit(commit)
+    return Base(commit, found_by, arrival, found.tree, mirror, found.committed)
+
+
+def _merge_base(space: Workspace, tip: ObjectId) -> Base:
+    repo, config = space.fork.repo, space.fork.config
+    branch = config.base.branch or config.upstream.branch
+    history = space.upstream
+    if space.base_mirror is not history.mirror or branch != config.upstream.branch:
+        history = History(space.base_mirror, f"refs/heads/{branch}")
+    history.update()
+    step = _FIRST_DEEPENING
+    while True:
+        oldest = min((commit.committed for commit in history.cut), default=None)
+        # Without a limit, each round would walk the whole of a fork that is as old as LLVM.
+        limit = [f"--max-age={max(0, oldest - _ASSUMED_LAG)}"] if oldest else []
+        ours = set(repo.commit_ids(*limit, tip))
+        shared = next((c for c in reversed(history.graph.commits) if c.id in ours), None)
+        if shared:
+            tree = space.store.tree_of(shared.id)
+            return Base(shared.id, "merge base", shared.id, tree, repo, shared.committed)
+        fork_is_cut_first = not ours.isdisjoint(repo.boundary())
+        if not ((fork_is_cut_first and repo.deepen(step)) or history.deepen()):
+            raise UsageError(
+                f"The fork shares no history with {branch} of {history.mirror.name}. If upstream "
+                'is vendored, set layout = "subtree" and its prefix. Otherwise set [base] commit.'
+            )
+        step *= 2

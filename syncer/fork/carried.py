@@ -1,0 +1,180 @@
+"""What does the fork carry? History nominates patches, and content decides."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from syncer.fork.base import Base
+from syncer.fork.trailers import picked_from, subtree_splits
+from syncer.fork.workspace import Workspace
+from syncer.git.draft import Draft
+from syncer.git.merge import Merger
+from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
+
+_BATCH = 200
+
+
+@dataclass(frozen=True, eq=False)
+class ForkPatch:
+    """A commit of the fork that edits its copy of upstream."""
+
+    commit: Commit
+    patch: Patch
+    follows_base: bool
+    """Whether it came after the last sync, which therefore cannot have dropped it."""
+
+    @property
+    def sources(self) -> list[ObjectId]:
+        """The upstream commits that it says it was picked from. Empty for a local edit."""
+        return picked_from(self.commit.message)
+
+
+@dataclass(frozen=True)
+class Carried:
+    patches: tuple[ForkPatch, ...]
+    """Oldest first."""
+    unexplained: frozenset[str]
+    """Paths that still differ from the base once every patch is taken off."""
+
+
+class Inventory:
+    """The patches in one commit of the fork. Each answer is worked out when first asked for."""
+
+    def __init__(self, space: Workspace, base: Base, tip: ObjectId, merger: Merger) -> None:
+        self._space = space
+        self._base = base
+        self._tip = tip
+        self._merger = merger
+        self._patches: dict[ObjectId, ForkPatch] = {}
+
+    def picks_of(self, upstream_commit: ObjectId) -> list[ForkPatch]:
+        """Every commit that says it is a pick of this one, carried or not, newest first."""
+        return [self._patch_at(index) for index in self._by_source.get(upstream_commit, [])]
+
+    def is_newer(self, one: ForkPatch, other: ForkPatch) -> bool:
+        return self._position[one.commit.id] < self._position[other.commit.id]
+
+    def tree_after(self, patch: ForkPatch) -> Draft:
+        return Draft(self._space.store, patch.patch.after, self._space.fork.repo)
+
+    def tree_before(self, patch: ForkPatch) -> Draft:
+        return Draft(self._space.store, patch.patch.before, self._space.fork.repo)
+
+    @cached_property
+    def differing(self) -> frozenset[str]:
+        """The paths at which the fork's copy differs from its base."""
+        space = self._space
+        return space.store.diff(
+            self._base.tree, space.copy_in(self._tip).write(), space.fork.repo
+        ).paths
+
+    @cached_property
+    def carried(self) -> Carried:
+        """Take patches off the fork's copy, newest first, until what is left is the base."""
+        base, tree = self._base.draft(self._space.store), self._space.copy_in(self._tip)
+        remaining, taken = set(self.differing), []
+        for index in range(len(self._candidates)):
+            if not remaining:
+                break
+            candidate = self._patch_at(index)
+            patch = candidate.patch
+            if remaining.isdisjoint(patch.paths) and not _may_have_moved(patch, tree, remaining):
+                continue
+            if not candidate.follows_base and self._merger.is_in(patch, base):
+                continue
+            undo = self._merger.merge(patch.reversed(), tree)
+            if undo.conflicts and candidate.follows_base:
+                # Only a hand-resolved merge has been at it since, so it is there in some form.
+                taken.append(candidate)
+            elif not undo.conflicts and not remaining.isdisjoint(undo.edits):
+                taken.append(candidate)
+                # What a sync absorbed of an older patch belongs to the base now.
+                edits = {
+                    path: entry
+                    for path, entry in undo.edits.items()
+                    if candidate.follows_base or path in remaining
+                }
+                tree.apply(edits)
+                remaining -= edits.keys()
+                remaining |= {path for path, entry in edits.items() if entry != base.file(path)}
+        return Carried(tuple(self._without_undone(taken[::-1])), frozenset(remaining))
+
+    def _without_undone(self, patches: list[ForkPatch]) -> list[ForkPatch]:
+        """Leave out each patch that a later one undid, and the later one if that is all it did."""
+        standing: list[ForkPatch] = []
+        for later in patches:
+            undone = [
+                earlier
+                for earlier in standing
+                if earlier.patch.paths <= later.patch.paths
+                and self._merger.is_missing_from(earlier.patch, self.tree_after(later))
+            ]
+            standing = [patch for patch in standing if patch not in undone]
+            redone = self.tree_after(later)
+            for earlier in undone:
+                redone.apply(self._merger.merge(earlier.patch, redone).edits)
+            if any(redone.file(path) != old for path, old, _ in later.patch.changes):
+                standing.append(later)
+        return standing
+
+    @cached_property
+    def _history(self) -> list[Commit]:
+        repo, prefix = self._space.fork.repo, self._space.fork.prefix
+        if prefix:
+            return repo.commits("--topo-order", "--remove-empty", self._tip, "--", prefix)
+        base = self._base
+        shared = base.found_by == "merge base" or repo.resolve(base.commit)
+        return repo.commits("--topo-order", self._tip, *([f"^{base.commit}"] if shared else []))
+
+    @cached_property
+    def _candidates(self) -> list[Commit]:
+        """Newest first. A sync is no patch, whatever its message lists."""
+        prefix = self._space.fork.prefix
+        return [
+            commit
+            for commit in self._history
+            if len(commit.parents) == 1 and prefix not in subtree_splits(commit.message)
+        ]
+
+    @cached_property
+    def _position(self) -> dict[ObjectId, int]:
+        return {commit.id: index for index, commit in enumerate(self._history)}
+
+    @cached_property
+    def _base_position(self) -> int:
+        arrival = self._base.arrival
+        arrivals = (c for c in self._history if c.id == arrival or arrival in c.parents[1:])
+        return next((self._position[commit.id] for commit in arrivals), len(self._history))
+
+    @cached_property
+    def _by_source(self) -> dict[ObjectId, list[int]]:
+        found = defaultdict(list)
+        for index, commit in enumerate(self._candidates):
+            for source in picked_from(commit.message):
+                found[source].append(index)
+        return found
+
+    def _patch_at(self, index: int) -> ForkPatch:
+        if self._candidates[index].id not in self._patches:
+            start = index - index % _BATCH
+            self._load(self._candidates[start : start + _BATCH])
+        return self._patches[self._candidates[index].id]
+
+    def _load(self, commits: list[Commit]) -> None:
+        store, fork = self._space.store, self._space.fork
+        pairs = []
+        for commit in commits:
+            before, after = (store.tree_of(c, fork.prefix) for c in (commit.parents[0], commit.id))
+            # Nor is the first import a patch, even if it has no trailers.
+            pairs.append((after if before == EMPTY_TREE else before, after))
+        for commit, patch in zip(commits, store.diffs(pairs, fork.repo), strict=True):
+            follows_base = self._position[commit.id] < self._base_position
+            self._patches[commit.id] = ForkPatch(commit, patch, follows_base)
+
+
+def _may_have_moved(patch: Patch, tree: Draft, remaining: set[str]) -> bool:
+    """Whether a sync could have carried the patch along to a file's new directory."""
+    gone = {
+        path.rpartition("/")[2] for path, _, new in patch.changes if new and not tree.file(path)
+    }
+    return bool(gone) and any(path.rpartition("/")[2] in gone for path in remaining)

@@ -1,0 +1,72 @@
+"""The fork as a command finds it: a repository and its config."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from syncer.config import FILE_NAME, Config, load_config
+from syncer.errors import UsageError
+from syncer.git.mirror import is_local
+from syncer.git.objects import ObjectId
+from syncer.git.repository import Repository
+
+
+@dataclass(frozen=True)
+class Fork:
+    repo: Repository
+    config: Config
+    config_path: Path
+
+    @classmethod
+    def open(cls, repo: Repository, config_path: Path | None = None) -> "Fork":
+        path = config_path or _find_config(repo)
+        return cls(repo, load_config(path), path.absolute())
+
+    @property
+    def prefix(self) -> str:
+        """Where the copy of upstream lies. Empty in the plain layout."""
+        return self.config.fork.prefix
+
+    @cached_property
+    def upstream_url(self) -> str:
+        return self._url(self.config.upstream.url, self.config.upstream.repo)
+
+    @cached_property
+    def base_url(self) -> str:
+        """Where the fork's copy comes from."""
+        base, upstream = self.config.base, self.config.upstream
+        if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
+            return self.upstream_url
+        return self._url(base.url, base.repo)
+
+    def commit(self, revision: str) -> ObjectId:
+        """A revision. A branch that was never checked out is taken from the fork's remote."""
+        repo = self.repo
+        found = (
+            repo.branch_tip(revision)
+            or repo.resolve(revision)
+            or repo.resolve(f"refs/remotes/{repo.home_remote}/{revision}")
+        )
+        if found:
+            return found
+        if revision == self.config.fork.branch:
+            raise UsageError(
+                f"The fork has no branch {revision}. Fetch it, or correct fork.branch in "
+                f"{self.config_path}."
+            )
+        raise UsageError(f"'{revision}' is not a branch or commit of the fork. Check its name.")
+
+    def _url(self, url: str | None, repo: str | None) -> str:
+        address = self.repo.expand_url(url or f"https://github.com/{repo}.git")
+        if is_local(address) and not address.startswith("file://"):
+            return str((self.config_path.parent / Path(address).expanduser()).resolve())
+        return address
+
+
+def _find_config(repo: Repository) -> Path:
+    if (repo.root / FILE_NAME).exists():
+        return repo.root / FILE_NAME
+    # A config that is not committed is missing from linked worktrees.
+    if (shared := repo.checkouts()[0].path / FILE_NAME).exists():
+        return shared
+    raise UsageError(f"There is no {FILE_NAME} in {repo.root}. Run `syncer init` to write one.")

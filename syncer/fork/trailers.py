@@ -1,0 +1,36 @@
+"""The lines in the fork's commit messages that say where content came from."""
+
+import re
+
+from syncer.git.objects import ObjectId
+
+PR = "Upstream-PR"
+HEAD = "Upstream-Head"
+DIFFERS = "Upstream-Differs"
+
+_PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)", re.MULTILINE)
+_SUBTREE = re.compile(
+    r"^git-subtree-dir: *(?:\./)?(.+?)/*\s*\n"
+    r"(?:git-subtree-mainline:.*\n)?"
+    r"git-subtree-split: *([0-9a-f]{40})",
+    re.MULTILINE,
+)
+
+
+def picked_from_line(commit: ObjectId) -> str:
+    return f"(cherry picked from commit {commit})"
+
+
+def picked_from(message: str) -> list[ObjectId]:
+    """The upstream commits that a message names. A squashed PR of picks names several."""
+    return list(map(ObjectId, _PICKED_FROM.findall(message)))
+
+
+def differences(message: str) -> list[str]:
+    """How a pick says that it differs from upstream's commit."""
+    return re.findall(rf"^{DIFFERS}: (.+)", message, re.MULTILINE)
+
+
+def subtree_splits(message: str) -> dict[str, ObjectId]:
+    """The upstream commit that git-subtree synced each prefix to."""
+    return {prefix: ObjectId(commit) for prefix, commit in _SUBTREE.findall(message)}

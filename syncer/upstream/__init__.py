@@ -1,0 +1,1 @@
+"""REFs, and the upstream history that they name."""

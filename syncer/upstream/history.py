@@ -1,0 +1,130 @@
+"""The part of a branch's history that the cache holds, which grows as questions need it."""
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+
+from syncer.errors import UsageError
+from syncer.git.mirror import FetchError, Mirror
+from syncer.git.objects import ObjectId, Summary
+
+log = logging.getLogger(__name__)
+
+FIRST_DEPTH = 256
+MAX_COMMITS = 250_000
+DAY = 86_400
+
+
+class Graph:
+    """Commits in upstream order."""
+
+    def __init__(self, commits: list[Summary]) -> None:
+        self.commits = commits
+        self.position = {commit.id: index for index, commit in enumerate(commits)}
+
+    def __contains__(self, commit: str) -> bool:
+        return commit in self.position
+
+    def __getitem__(self, commit: ObjectId) -> Summary:
+        return self.commits[self.position[commit]]
+
+    @cached_property
+    def mainline(self) -> list[Summary]:
+        """The first-parent chain, oldest first."""
+        chain = [self.commits[-1]]
+        while chain[-1].parents:
+            chain.append(self[chain[-1].parents[0]])
+        return chain[::-1]
+
+    def ancestors(self, start: ObjectId) -> set[ObjectId]:
+        """`start` and all that it descends from."""
+        seen, waiting = {start}, [start]
+        while waiting:
+            unseen = [parent for parent in self[waiting.pop()].parents if parent not in seen]
+            seen.update(unseen)
+            waiting += unseen
+        return seen
+
+    def between(self, old: ObjectId, new: ObjectId) -> list[Summary]:
+        """git's `old..new`."""
+        return [self[c] for c in self.ordered(self.ancestors(new) - self.ancestors(old))]
+
+    def ordered(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
+        return sorted(commits, key=self.position.__getitem__)
+
+    def starting_with(self, abbreviation: str) -> list[ObjectId]:
+        if abbreviation in self:
+            return [ObjectId(abbreviation)]
+        return [commit for commit in self.position if commit.startswith(abbreviation)]
+
+
+class History:
+    """`source` is a branch's full ref or a commit id."""
+
+    def __init__(self, mirror: Mirror, source: str) -> None:
+        self.mirror = mirror
+        self._ref = f"refs/history/{source.removeprefix('refs/')}"
+        self._source = source
+        self._graph: Graph | None = None
+        self._is_current = False
+
+    @property
+    def is_cached(self) -> bool:
+        return self.mirror.tip(self._ref) is not None
+
+    @property
+    def tip(self) -> ObjectId:
+        return self.graph.commits[-1].id
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None:
+            self._graph = Graph(self.mirror.summaries(self._ref))
+        return self._graph
+
+    @property
+    def cut(self) -> list[Summary]:
+        """The commits beyond which there is history that the cache lacks."""
+        return [self.graph[commit] for commit in self.mirror.boundary() if commit in self.graph]
+
+    def update(self, since: int | None = None) -> None:
+        """Fetch what is new. A cold cache starts at the time `since`, or with a few commits."""
+        if self._is_current:
+            return None
+        if self.is_cached:
+            if self.mirror.can_fetch and self._source.startswith("refs/"):
+                self._fetch()
+            return None
+        log.info("Fetching the recent history of %s", self.mirror.name)
+        if since is not None:
+            try:
+                return self._fetch(f"--shallow-since=@{since} +0000")
+            except FetchError as error:
+                # The server refuses a date that selects no commit.
+                log.debug("%s", error)
+        return self._fetch(f"--depth={FIRST_DEPTH}")
+
+    def deepen(self, commits: int | None = None) -> bool:
+        """Fetch older history, by default as much again. False when there is no more."""
+        before = {commit.id for commit in self.cut}
+        if not before:
+            return False
+        if len(self.graph.commits) > MAX_COMMITS:
+            raise UsageError(
+                f"Gave up after {MAX_COMMITS} commits of {self.mirror.name}. Check the REFs and "
+                "[upstream], and set [base] commit if the fork shares no history with upstream."
+            )
+        commits = commits or max(FIRST_DEPTH, len(self.graph.mainline))
+        log.info("Fetching %d older commits of %s", commits, self.mirror.name)
+        self._fetch(f"--deepen={commits}")
+        return before != {commit.id for commit in self.cut}
+
+    def reach(self, time: int) -> None:
+        """Hold every commit made after `time`."""
+        while any(commit.committed > time for commit in self.cut) and self.deepen():
+            pass
+
+    def _fetch(self, *depth: str) -> None:
+        self._graph = None
+        self.mirror.fetch_history(f"+{self._source}:{self._ref}", *depth)
+        self._is_current = True

@@ -1,0 +1,75 @@
+"""What commit subjects tell about PR numbers."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+
+from syncer.git.objects import ObjectId, Summary
+from syncer.upstream.history import Graph
+
+_GITHUB = "noreply@github.com"
+_MERGE = re.compile(r"Merge pull request #(\d{1,9}) ")
+_SQUASH = re.compile(r"\(#(\d{1,9})\)$")
+_REDO = re.compile(r"(\[[^\]]*\]\s*)*(revert|re-?apply|re-?land|re-?commit)", re.IGNORECASE)
+# PRs merge out of order, so one old number proves little about how old a history is.
+_SAMPLE = 200
+
+
+def is_revert_or_reland(subject: str) -> bool:
+    return _REDO.match(subject) is not None
+
+
+def claimed_number(commit: Summary) -> int | None:
+    subject = commit.subject
+    if subject.startswith("Merge pull request #") and (merge := _MERGE.match(subject)):
+        return int(merge[1])
+    squash = _SQUASH.search(subject) if subject.endswith(")") else None
+    if squash is None or (subject.count('"') % 2 and is_revert_or_reland(subject)):
+        return None
+    return int(squash[1])
+
+
+class PullIndex:
+    """PR numbers on the mainline. Those in merged branches may be another repository's."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._claims: dict[int, list[Summary]] = defaultdict(list)
+        for commit in graph.mainline:
+            if number := claimed_number(commit):
+                self._claims[number].append(commit)
+
+    def landings(self, number: int) -> list[Summary]:
+        """The commit that landed a PR, or several if history is ambiguous.
+
+        Reverts and relands copy the number from an earlier subject, so the oldest claim wins,
+        unless GitHub itself made the others.
+        """
+        claims = self._claims.get(number, [])
+        by_github = {
+            commit.subject: commit
+            for commit in reversed(claims)
+            if commit.committer_email == _GITHUB
+            and (commit is claims[0] or not is_revert_or_reland(commit.subject))
+        }
+        return list(by_github.values())[::-1] or claims[:1]
+
+    def number_of(self, commit: ObjectId) -> int | None:
+        """The PR that a commit landed in, or was merged in."""
+        landing = self._landing_of(commit)
+        number = claimed_number(landing)
+        return number if number and landing in self.landings(number) else None
+
+    def may_be_copied(self, commit: Summary) -> bool:
+        """Whether a claim could be quoting a commit that is older than the cache."""
+        return commit.committer_email != _GITHUB and is_revert_or_reland(commit.subject)
+
+    def may_predate_cache(self, number: int) -> bool:
+        """Whether the PR could have been opened before the oldest cached commit."""
+        oldest = self.graph.mainline[:_SAMPLE]
+        return len(oldest) < _SAMPLE or any((claimed_number(c) or 0) >= number for c in oldest)
+
+    def _landing_of(self, commit: ObjectId) -> Summary:
+        position = self.graph.position
+        index = bisect_left(self.graph.mainline, position[commit], key=lambda c: position[c.id])
+        return self.graph.mainline[index]

@@ -1,0 +1,88 @@
+"""REFs as people type and paste them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from syncer.errors import UsageError
+
+MAX_REFS = 2000
+
+_SHA = r"[0-9a-f]{4,40}"
+_REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
+_SITE = rf"(?:https?://[^/]+|(?:www\.)?github\.com)/{_REPO}"
+_TAIL = r"(?:\.patch|\.diff)?(?:[/?#].*)?"
+_PULL_FORMS = (
+    rf"{_REPO}?#(?P<number>\d{{1,9}})",
+    r"(?P<number>[1-9]\d{0,5})",
+    rf"{_SITE}/pull/(?P<number>\d{{1,9}}){_TAIL}",
+)
+# A link to one commit of a PR names that commit.
+_COMMIT_FORMS = (
+    rf"{_SITE}/(?:commit|pull/\d+/(?:commits|changes))/(?P<sha>{_SHA}){_TAIL}",
+    rf"(?:{_REPO}@)?(?P<sha>{_SHA})",
+)
+
+
+@dataclass(frozen=True)
+class PullRef:
+    number: int
+
+    def __str__(self) -> str:
+        return str(self.number)
+
+
+@dataclass(frozen=True)
+class CommitRef:
+    sha: str
+    """Perhaps abbreviated. Seven or more decimal digits may also be a PR's number."""
+
+    def __str__(self) -> str:
+        return self.sha[:12]
+
+
+@dataclass(frozen=True)
+class RangeRef:
+    """Each end is a SHA or the tracked branch, and may be followed by `^` or `~N`."""
+
+    start: str
+    end: str
+
+    def __str__(self) -> str:
+        return re.sub(r"([0-9a-f]{12})[0-9a-f]+", r"\1", f"{self.start}..{self.end}")
+
+
+Ref = PullRef | CommitRef | RangeRef
+
+
+def parse_refs(arguments: Iterable[str], repo: str) -> list[Ref]:
+    words = [word for argument in arguments for word in re.split(r"[,\s]+", argument) if word]
+    if not words:
+        raise UsageError("Name at least one PR or commit. In a shell, #123 needs quotes.")
+    if len(words) > MAX_REFS:
+        raise UsageError(
+            f"{len(words)} REFs are more than the limit of {MAX_REFS} in one call. "
+            "Split them over several calls with the same --branch."
+        )
+    return list(dict.fromkeys(_parse(word, repo) for word in words))
+
+
+def _parse(word: str, repo: str) -> Ref:
+    for form in (_COMMIT_FORMS[0], *_PULL_FORMS, _COMMIT_FORMS[1]):
+        if found := re.fullmatch(form, word, re.IGNORECASE | re.ASCII):
+            parts = found.groupdict()
+            if (parts.get("repo") or repo).lower() != repo.lower():
+                raise UsageError(
+                    f"{word} belongs to {parts['repo']}, but upstream is {repo}. "
+                    f"Name a PR or commit of {repo}."
+                )
+            if "sha" in parts:
+                return CommitRef(parts["sha"].lower())
+            if int(parts["number"]):
+                return PullRef(int(parts["number"]))
+    start, _, end = word.partition("..")
+    if start and end and not end.startswith(".") and "://" not in word:
+        return RangeRef(start, end)
+    raise UsageError(
+        f"'{word[:200]}' is not a REF. Write a PR's number or URL, a commit's SHA or URL, or A..B."
+    )

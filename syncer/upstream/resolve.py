@@ -1,0 +1,275 @@
+"""From REFs to upstream commits: by git where history can tell, and by GitHub where it cannot."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from syncer.errors import RefusedError, UsageError
+from syncer.git.mirror import FetchError, is_local
+from syncer.git.objects import ObjectId, Summary, short
+from syncer.git.store import Store
+from syncer.github.client import LISTED_COMMITS, GitHub, GitHubError, PullRequest
+from syncer.phrases import listing
+from syncer.upstream.history import History
+from syncer.upstream.pulls import PullIndex
+from syncer.upstream.refs import CommitRef, PullRef, RangeRef, Ref
+
+log = logging.getLogger(__name__)
+
+MAX_COMMITS = 10_000
+# How much history before the base is searched before GitHub is asked instead.
+_SHORT_SEARCH = 2000
+_RANGE_END = re.compile(r"(?P<name>.+?)(?P<steps>(?:\^|~\d{0,6})*)")
+
+
+@dataclass(frozen=True)
+class Target:
+    """One upstream commit to pick."""
+
+    commit: ObjectId
+    pr: int | None = None
+    unmerged: str | None = None
+    """Why it is not on the tracked branch, if it is not."""
+    head: ObjectId | None = None
+    """The head of its PR, while that is not on the tracked branch."""
+
+
+class Resolver:
+    def __init__(
+        self,
+        history: History,
+        branch: str,
+        store: Store,
+        github: GitHub | None,
+        base_time: int,
+    ) -> None:
+        self._history = history
+        self._branch = branch
+        self._store = store
+        self._github = github
+        self._base_time = base_time
+        self._index = PullIndex(history.graph)
+
+    def resolve(self, refs: Sequence[Ref]) -> list[Target]:
+        """Each commit once, in upstream order. Unmerged ones come last."""
+        found: dict[ObjectId, Target] = {}
+        for ref in refs:
+            for target in self._targets(ref):
+                if target.pr or target.commit not in found:
+                    found[target.commit] = target
+            if len(found) > MAX_COMMITS:
+                raise UsageError(
+                    f"The REFs name more than the limit of {MAX_COMMITS} commits. "
+                    "Pick a smaller range, or merge upstream instead."
+                )
+        position = self._history.graph.position
+        return sorted(found.values(), key=lambda t: position.get(t.commit, len(position)))
+
+    @property
+    def _pulls(self) -> PullIndex:
+        if self._index.graph is not self._history.graph:
+            self._index = PullIndex(self._history.graph)
+        return self._index
+
+    def _targets(self, ref: Ref) -> list[Target]:
+        match ref:
+            case PullRef(number):
+                return self._pull(number)
+            case RangeRef(start, end):
+                return self._range(self._range_end(start), self._range_end(end), ref)
+            case CommitRef(sha):
+                if sha.isdigit() and sha[0] != "0" and len(sha) < 10 and not self._search(sha):
+                    return self._pull(int(sha))
+                commit = self._commit(sha)
+                if commit in self._history.graph:
+                    return self._landed(commit)
+                return [Target(commit, unmerged=f"it is not on upstream's {self._branch}")]
+
+    def _pull(self, number: int) -> list[Target]:
+        landings = self._find_landings(number, thorough=self._github is None)
+        if len(landings) != 1 and self._github is not None:
+            try:
+                return self._ask_about(number, self._github)
+            except GitHubError as error:
+                if len(landings := self._find_landings(number, thorough=True)) != 1:
+                    raise GitHubError(
+                        f"Upstream's history does not show PR {number}, so only GitHub can tell. "
+                        f"{error} You can also name its commits by SHA."
+                    ) from None
+        if len(landings) > 1:
+            rivals = " and ".join(short(commit.id) for commit in landings)
+            raise UsageError(
+                f"{rivals} each claim to be PR {number}. Name the right one by its SHA, "
+                "or drop --offline so that GitHub can tell."
+            )
+        if not landings:
+            raise UsageError(
+                f"No commit on upstream's {self._branch} says that it is PR {number}. It may be "
+                "open, rebase-merged or retitled. Drop --offline so that GitHub can tell, or name "
+                "its commits by SHA."
+            )
+        return self._landed(landings[0].id, number)
+
+    def _find_landings(self, number: int, thorough: bool) -> list[Summary]:
+        while True:
+            landings = self._pulls.landings(number)
+            if landings and not self._pulls.may_be_copied(landings[0]):
+                return landings
+            if not self._pulls.may_predate_cache(number):
+                return landings
+            if not self._look_further(thorough):
+                unsure = self._history.cut and self._github and not thorough
+                return [] if unsure else landings
+
+    def _look_further(self, thorough: bool) -> bool:
+        before_base = sum(c.committed < self._base_time for c in self._history.graph.mainline)
+        if not self._history.mirror.can_fetch:
+            return False
+        if thorough:
+            return self._history.deepen(max(before_base, _SHORT_SEARCH))
+        return before_base < _SHORT_SEARCH and self._history.deepen(_SHORT_SEARCH)
+
+    def _ask_about(self, number: int, github: GitHub) -> list[Target]:
+        pull = github.pull_request(number)
+        if pull is None:
+            raise UsageError(f"{github.repo} has no PR {number}. Check the number.")
+        if pull.merge_commit is None:
+            state = "still open" if pull.state == "open" else "closed, and was not merged"
+            return self._unmerged(pull, github, f"PR {number} is {state}")
+        landing = ObjectId(pull.merge_commit)
+        if not self._is_on_branch(landing):
+            if pull.target == self._branch:
+                raise FetchError(
+                    f"PR {number} was merged as {short(landing)}, which is not on {self._branch} "
+                    f"of {self._history.mirror.name}. Bring that repository up to date."
+                )
+            why = f"PR {number} was merged into {pull.target}, not {self._branch}"
+            return self._unmerged(pull, github, why)
+        if pull.commit_count > 1 and len(self._store.commit(landing).parents) == 1:
+            return [Target(commit, number) for commit in self._rebased(pull, landing, github)]
+        return self._landed(landing, number)
+
+    def _rebased(self, pull: PullRequest, last: ObjectId, github: GitHub) -> list[ObjectId]:
+        """The commits that a squash or a rebase made. GitHub does not say which it was.
+
+        A rebase keeps each commit's author, date and message, and drops merges and empty commits.
+        """
+        graph, chain = self._history.graph, [last]
+        while len(chain) < pull.commit_count:
+            if graph[chain[-1]].parents:
+                chain.append(graph[chain[-1]].parents[0])
+            elif self._history.deepen(pull.commit_count):
+                graph = self._history.graph
+            else:
+                break
+        originals = github.commits_of(pull)
+        listed = {(c.author_email, c.authored, c.message.strip()) for c in originals}
+        commits = self._store.commits(chain)
+        matches = [
+            (c.author.email, int(c.author.date.split()[0]), c.message.strip()) in listed
+            for c in map(commits.__getitem__, chain)
+        ]
+        unlisted = pull.commit_count - len(originals)
+        if True not in matches[: unlisted + 1]:
+            return [last]
+        return chain[: [*matches, False].index(False, matches.index(True))][::-1]
+
+    def _unmerged(self, pull: PullRequest, github: GitHub, why: str) -> list[Target]:
+        if pull.commit_count > LISTED_COMMITS:
+            raise RefusedError(
+                f"{why}, and GitHub lists only {LISTED_COMMITS} of its {pull.commit_count} "
+                "commits. Pick it once it has landed."
+            )
+        ids = [ObjectId(commit.id) for commit in github.commits_of(pull)]
+        try:
+            self._history.mirror.fetch_commits(ids)
+        except FetchError as error:
+            raise RefusedError(f"{why}, and its commits cannot be fetched. {error}") from None
+        commits = self._store.commits(ids)
+        singles = [commit for commit in ids if len(commits[commit].parents) < 2]
+        if not singles:
+            raise RefusedError(f"{why}, and has no commits to pick.")
+        return [Target(commit, pull.number, why, ObjectId(pull.head)) for commit in singles]
+
+    def _landed(self, commit: ObjectId, number: int | None = None) -> list[Target]:
+        """The commit itself, or for a merge the commits that it brought."""
+        parents = self._store.commit(commit).parents if self._is_cut(commit) else None
+        if len(parents or self._history.graph[commit].parents) < 2:
+            return [Target(commit, number or self._pulls.number_of(commit))]
+        while self._is_cut(commit) and self._history.deepen():
+            pass
+        merged = self._range(self._history.graph[commit].parents[0], commit, short(commit))
+        return [Target(target.commit, number or target.pr) for target in merged]
+
+    def _range(self, start: ObjectId, end: ObjectId, name: object) -> list[Target]:
+        while True:
+            commits = self._history.graph.between(start, end)
+            # A range that runs into the cut may hold commits that `start` also descends from.
+            cut = {commit.id for commit in self._history.cut}
+            if not any(commit.id in cut for commit in commits) or not self._history.deepen():
+                break
+        if not commits:
+            raise UsageError(f"{name} holds no commits. A range is written OLDER..NEWER.")
+        if merges := [short(commit.id) for commit in commits[:-1] if len(commit.parents) > 1]:
+            log.warning(
+                "%s holds merge commits, which are not picked. Look at any edits made in them: %s",
+                name,
+                listing(merges),
+            )
+        return [Target(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2]
+
+    def _range_end(self, text: str) -> ObjectId:
+        parts = _RANGE_END.fullmatch(text)
+        name, steps = (parts["name"], parts["steps"]) if parts else (text, "")
+        if name == self._branch:
+            commit = self._history.tip
+        elif re.fullmatch(r"[0-9a-fA-F]{4,40}", name):
+            commit = self._commit(name.lower())
+        else:
+            raise UsageError(f"'{text}' cannot end a range. Write a SHA or {self._branch}.")
+        if commit not in self._history.graph:
+            raise UsageError(f"{name} is not on upstream's {self._branch}, so cannot end a range.")
+        for _ in range(sum(int(count or 1) for count in re.findall(r"[\^~](\d*)", steps))):
+            if not self._history.graph[commit].parents and not self._history.deepen():
+                raise UsageError(f"{text} lies before upstream's first commit.")
+            commit = next(iter(self._history.graph[commit].parents), commit)
+        return commit
+
+    def _commit(self, sha: str) -> ObjectId:
+        """A commit of upstream's, which is in the graph if it is on the tracked branch."""
+        found = self._history.graph.starting_with(sha) if len(sha) == 40 else self._search(sha)
+        if len(found) > 1:
+            raise UsageError(
+                f"{sha} is the start of {len(found)} upstream commits. Type more of it."
+            )
+        if found:
+            return found[0]
+        whole = sha if len(sha) == 40 else self._github and self._github.whole_sha(sha)
+        if not whole:
+            raise UsageError(f"Found no upstream commit {sha}. Check it, or give the whole SHA.")
+        commit = ObjectId(whole)
+        if not self._is_on_branch(commit) and self._history.mirror.missing([commit]):
+            raise UsageError(f"{self._history.mirror.name} has no commit {sha}. Check the SHA.")
+        return commit
+
+    def _search(self, abbreviation: str) -> list[ObjectId]:
+        while not (found := self._history.graph.starting_with(abbreviation)):
+            if not self._look_further(thorough=is_local(self._history.mirror.name)):
+                break
+        return found
+
+    def _is_on_branch(self, commit: ObjectId) -> bool:
+        if commit not in self._history.graph:
+            try:
+                self._history.mirror.fetch_commits([commit])
+            except FetchError as error:
+                if not self._history.mirror.can_fetch:
+                    raise
+                log.debug("%s", error)
+                return False
+            self._history.reach(self._store.commit(commit).committed - 1)
+        return commit in self._history.graph
+
+    def _is_cut(self, commit: ObjectId) -> bool:
+        return not self._history.graph[commit].parents and commit in self._history.mirror.boundary()
