@@ -1,0 +1,98 @@
+"""The `syncer` command.
+
+Each command imports what it needs when it runs, which keeps `--help` quick.
+"""
+
+import io
+import logging
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from syncer.cli import pick, setup, validate
+from syncer.cli.common import with_common_options
+from syncer.cli.terminal import show
+from syncer.errors import ExternalError, InterruptError, SyncerError, UsageError
+from syncer.report.page import Page
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+_COMMANDS: dict[str, Callable[..., Page]] = {
+    "init": setup.init,
+    "doctor": setup.doctor,
+    "demo": setup.demo,
+    "plan": pick.plan,
+    "pick": pick.pick,
+    "continue": pick.resume,
+    "skip": pick.skip,
+    "abort": pick.abort,
+    "validate": validate.validate,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(with_common_options(_command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"syncer {version('upstream-syncer')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Pick upstream LLVM pull requests into a fork, and validate them for its GPUs.
+
+    New here? Run `syncer demo`.
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status. Every failure becomes a message here."""
+    error: SyncerError
+    try:
+        command = typer.main.get_command(app)
+        with command.make_context("syncer", list(arguments) or ["--help"]) as context:
+            command.invoke(context)
+        return 0
+    except typer.Exit as done:
+        return done.exit_code
+    except SyncerError as raised:
+        error = raised
+    except typer.TyperException as raised:
+        error = UsageError(f"{raised.format_message()} See --help.")
+    except KeyboardInterrupt:
+        error = InterruptError("Interrupted. Nothing is lost: run the command again.")
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except OSError as raised:
+        error = ExternalError(f"{raised}. Mend that, and run the command again.")
+    except Exception as raised:
+        log.debug("%s", traceback.format_exc())
+        error = ExternalError(f"Unexpected {raised!r}. Please report it, with the output of -v.")
+    return show(Page({}, error=error), as_json="--json" in arguments)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # A cancelled job is cleaned up after as Ctrl-C is.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,65 @@
+"""The options that every command takes, and the way in which every command ends."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from syncer.cli.terminal import show, start_logging
+from syncer.report.page import Page
+
+if TYPE_CHECKING:
+    from syncer.fork.fork import Fork
+    from syncer.git.repository import Repository
+
+
+@dataclass(frozen=True)
+class Common:
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
+    offline: Annotated[bool, typer.Option("--offline", help="Touch no network.")] = False
+    config: Annotated[
+        Path | None, typer.Option("--config", metavar="FILE", help="Read this, not syncer.toml.")
+    ] = None
+    directory: Annotated[
+        Path | None, typer.Option("-C", metavar="DIR", help="Run as if started in DIR.")
+    ] = None
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Show each program that is run.")
+    ] = False
+
+    @property
+    def cwd(self) -> Path:
+        return (self.directory or Path()).absolute()
+
+    @property
+    def config_path(self) -> Path | None:
+        return self.cwd / self.config if self.config else None
+
+    def repository(self) -> "Repository":
+        from syncer.git.repository import Repository
+
+        return Repository(self.cwd, self.offline)
+
+    def fork(self) -> "Fork":
+        from syncer.pick.operations import open_fork
+
+        return open_fork(self.repository(), self.config_path)
+
+
+def with_common_options(command: Callable[..., Page]) -> Callable[..., None]:
+    """Give Typer the command's own options and `Common`'s, and print the page that it returns."""
+    shared = inspect.signature(Common).parameters
+
+    def run(**arguments: Any) -> None:
+        common = Common(**{name: arguments.pop(name) for name in shared})
+        start_logging(common.verbose)
+        raise typer.Exit(show(command(common, **arguments), common.as_json))
+
+    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
+    run.__doc__ = command.__doc__
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run

@@ -1,0 +1,109 @@
+"""`plan`, `pick`, `continue`, `skip` and `abort`."""
+
+from typing import Annotated
+
+import typer
+
+from syncer.cli.common import Common
+from syncer.report.page import Page
+
+Refs = Annotated[
+    list[str],
+    typer.Argument(metavar="REF...", help="PR numbers or URLs, commit SHAs or URLs, or A..B."),
+]
+Branch = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The branch to make or extend. Default: named by the REFs."),
+]
+Onto = Annotated[
+    str | None, typer.Option(metavar="REV", help="Where a new branch starts. Default: fork.branch.")
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(metavar="GLOB", help="Leave these upstream paths out. Repeatable."),
+]
+AllowOpen = Annotated[
+    bool, typer.Option("--allow-open", help="Take commits that are not on upstream's branch.")
+]
+Paused = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which pick, when several are paused.")
+]
+
+
+def plan(
+    common: Common,
+    refs: Refs,
+    branch: Branch = None,
+    onto: Onto = None,
+    exclude: Exclude = None,
+    allow_open: AllowOpen = False,
+) -> Page:
+    """Show what `pick` would do, and change nothing."""
+    from syncer.pick import operations
+    from syncer.report.picks import plan_page
+
+    fork = common.fork()
+    request = operations.Request(refs, branch, onto, exclude or (), allow_open)
+    return plan_page(fork, operations.plan(fork, request))
+
+
+def pick(
+    common: Common,
+    refs: Refs,
+    branch: Branch = None,
+    onto: Onto = None,
+    exclude: Exclude = None,
+    allow_open: AllowOpen = False,
+) -> Page:
+    """Pick upstream changes onto a branch, one commit for each."""
+    from syncer.pick import operations
+    from syncer.report.picks import outcome_page
+
+    fork = common.fork()
+    request = operations.Request(refs, branch, onto, exclude or (), allow_open)
+    return outcome_page(fork, operations.pick(fork, request))
+
+
+def resume(
+    common: Common,
+    branch: Paused = None,
+    regenerate: Annotated[
+        bool,
+        typer.Option(
+            "--regenerate",
+            help="Take upstream's side of conflicted tests, and run pick.regenerate.",
+        ),
+    ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Leave these paths out of the commits still to come."),
+    ] = None,
+) -> Page:
+    """Commit a resolved conflict, and pick the rest."""
+    from syncer.pick import operations
+    from syncer.report.picks import outcome_page
+
+    repo = common.repository()
+    return outcome_page(
+        *operations.resume(repo, common.config_path, branch, exclude or (), regenerate)
+    )
+
+
+def skip(common: Common, branch: Paused = None) -> Page:
+    """Leave out the commit that a pick paused at, and pick the rest."""
+    from syncer.pick import operations
+    from syncer.report.picks import outcome_page
+
+    return outcome_page(*operations.skip(common.repository(), common.config_path, branch))
+
+
+def abort(
+    common: Common,
+    branch: Paused = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep the picks made so far.")] = False,
+) -> Page:
+    """End a paused pick, and put its branch back."""
+    from syncer.pick import operations
+    from syncer.report.picks import aborted_page
+
+    return aborted_page(operations.abort(common.repository(), common.config_path, branch, keep))

@@ -1,0 +1,83 @@
+"""`init`, `doctor` and `demo`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from syncer.cli.common import Common
+from syncer.cli.terminal import write
+from syncer.errors import ExternalError
+from syncer.report.page import Page, line
+
+
+def init(
+    common: Common,
+    preset: Annotated[str, typer.Option(metavar="NAME", help="llvm or rocmlir.")] = "llvm",
+    upstream: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="Upstream, if it is not LLVM.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="A git URL or path to fetch upstream from.")
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="The same, for the base's repository.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+) -> Page:
+    """Look at the fork, and write its syncer.toml."""
+    from syncer.report.setup import init_page
+    from syncer.setup.init import Hints, initialise
+
+    hints = Hints(common.cwd, upstream, url, base_url)
+    return init_page(initialise(common.repository(), common.config_path, preset, hints, force))
+
+
+def doctor(common: Common) -> Page:
+    """Check the set-up, and say how to mend what is missing."""
+    from syncer.report.setup import doctor_page
+    from syncer.setup.doctor import examine
+
+    return doctor_page(examine(common.repository(), common.config_path))
+
+
+def demo(
+    common: Common,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A new folder. Default: a temporary one.")
+    ] = None,
+) -> Page:
+    """Show the whole job on a small made-up upstream and fork."""
+    import subprocess
+
+    from syncer.setup.demo import prepare_demo
+
+    made = prepare_demo(folder and common.cwd / folder)
+    llvm = made.toolchain
+    origin = "from pip (llvmlite)" if llvm.is_from_pip else f"installed at {llvm.path}"
+    aside = common.as_json
+    write(
+        [line(f"The demo is in {made.root}."), line(f"It uses LLVM {llvm.version}, {origin}.")],
+        aside,
+    )
+    for scene in made.scenes:
+        story = [line(f"# {text}", "quiet") for text in scene.story.splitlines()]
+        write([line(), *story, line(f"$ {shlex.join(scene.argv)}", "strong")], aside)
+        itself = (sys.executable, "-P", "-m") if scene.argv[0] == "syncer" else ()
+        status = subprocess.call(
+            [*itself, *scene.argv],
+            cwd=made.fork,
+            env={**os.environ, "XDG_CACHE_HOME": str(made.root / "cache")},
+            stdout=sys.stderr if aside else None,
+        )
+        if status:
+            raise ExternalError(f"The demo stopped, because that command exited with {status}.")
+    data: dict[str, object] = {
+        "directory": str(made.root),
+        "fork": str(made.fork),
+        "toolchain": {"path": str(llvm.path), "version": llvm.version},
+    }
+    return Page(data, [line(), line(f"Explore it: cd {shlex.quote(str(made.fork))}", "strong")])

@@ -1,0 +1,71 @@
+"""The only code that prints."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import typer
+
+from syncer.report.page import Line, Page, Span, Tone, inert, line, quoted_lines
+
+SCHEMA = 1
+
+_STYLES: dict[Tone, dict[str, Any]] = {
+    "good": {"fg": "green"},
+    "bad": {"fg": "red"},
+    "warning": {"fg": "yellow"},
+    "quiet": {"dim": True},
+    "strong": {"bold": True},
+}
+
+
+def show(page: Page, as_json: bool) -> int:
+    """Print a command's result, and return its exit status."""
+    error = page.error
+    if as_json:
+        failure = {"error": {"code": error.code, "message": str(error)}} if error else {}
+        typer.echo(json.dumps({"schema": SCHEMA, **page.data, **failure}, indent=2))
+    else:
+        write(page.lines)
+    if error:
+        first, *rest = quoted_lines(str(error))
+        gap = [line()] if page.lines and not as_json else []
+        write([*gap, [Span("syncer: ", "bad"), Span(first)], *map(line, rest)], err=True)
+    return error.status if error else 0
+
+
+def write(lines: Iterable[Line], err: bool = False) -> None:
+    if rows := ["".join(map(_styled, spans)) for spans in lines]:
+        typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _styled(span: Span) -> str:
+    text = inert(span.text)
+    return typer.style(text, **_STYLES[span.tone]) if span.tone in _STYLES else text
+
+
+class _Progress(logging.Handler):
+    """Logs to standard error. git's meter redraws one line on a terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if not getattr(record, "meter", False):
+            warning = record.levelno >= logging.WARNING
+            rows = quoted_lines(f"warning: {message}" if warning else f"- {message}")
+            write([line(row, "warning" if warning else "quiet") for row in rows], err=True)
+        elif sys.stderr.isatty():
+            width = shutil.get_terminal_size().columns - 3
+            end = "\r\x1b[K" if message.endswith("done.") or "Total" in message else "\r"
+            typer.echo(f"  {inert(message)[:width]}\x1b[K{end}", err=True, nl=False)
+        elif message.startswith("Receiving") and message.endswith("done."):
+            write([line(f"  {message}")], err=True)
+
+
+def start_logging(verbose: bool) -> None:
+    logger = logging.getLogger("syncer")
+    logger.handlers = [_Progress()]
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -1,0 +1,1 @@
+"""Plans, applying them, and picks that are paused at a conflict."""

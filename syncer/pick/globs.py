@@ -1,0 +1,25 @@
+"""Globs over upstream's paths, read as git reads a pathspec."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import translate
+
+
+class Globs:
+    """`*` also matches `/`, a directory stands for all below it, and `**/` may be empty."""
+
+    def __init__(self, globs: Iterable[str], prefix: str = "") -> None:
+        self._patterns = {glob: _compile(glob, prefix) for glob in globs}
+
+    def first_match(self, path: str) -> str | None:
+        return next((glob for glob, found in self._patterns.items() if found.match(path)), None)
+
+    def __contains__(self, path: str) -> bool:
+        return self.first_match(path) is not None
+
+
+def _compile(glob: str, prefix: str) -> re.Pattern[str]:
+    # Tab completion in the fork gives paths that start with the prefix.
+    path = glob.removeprefix("./").strip("/").removeprefix(f"{prefix}/")
+    forms = {path, path.removeprefix("**/").replace("/**/", "/")}
+    return re.compile("|".join(translate(form + below) for form in forms for below in ("", "/*")))

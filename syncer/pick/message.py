@@ -1,0 +1,45 @@
+"""A pick's commit message."""
+
+import re
+from collections.abc import Sequence
+
+from syncer.config import Config
+from syncer.fork import trailers
+from syncer.upstream.resolve import Target
+
+_LISTED_PATHS = 20
+
+_ISSUE = r"(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://\S+/(?:issues|pull)/\d"
+_CLOSING = re.compile(
+    rf"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?::\s*|\s+))(?={_ISSUE})", re.IGNORECASE
+)
+# In code, `#1` is an attribute group or an immediate, so code is matched first and left alone.
+_CODE_OR_NUMBER = re.compile(
+    r"^ *```.*?^ *```|`[^`\n]+`|(?:(?<![\w/&#])#|\bGH-)(?P<number>[1-9]\d*)\b",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def pick_message(
+    upstream_message: str, target: Target, config: Config, differences: Sequence[str]
+) -> str:
+    repo, prefix = config.upstream.repo, config.fork.subject_prefix
+    text = _CLOSING.sub(r"\1upstream ", upstream_message.lstrip("\r\n").rstrip())
+    text = _CODE_OR_NUMBER.sub(lambda m: f"{repo}#{m['number']}" if m["number"] else m[0], text)
+    if not text.lower().startswith(prefix.lower()):
+        text = f"{prefix} {text}".rstrip()
+    footer = [trailers.picked_from_line(target.commit)]
+    if target.pr:
+        footer.append(f"{trailers.PR}: {repo}#{target.pr}")
+    if target.head:
+        footer.append(f"{trailers.HEAD}: {target.head}")
+    footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
+    return "\n".join([text or "(no message)", "", *footer, ""])
+
+
+def describe(verb: str, paths: Sequence[str]) -> list[str]:
+    """Values for the trailer that says how a pick differs from upstream's commit."""
+    shown = [path if path.isprintable() else ascii(path) for path in paths[:_LISTED_PATHS]]
+    if len(paths) > len(shown):
+        shown.append(f"{len(paths) - len(shown)} more files")
+    return [f"{verb} {path}" for path in shown]

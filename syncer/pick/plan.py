@@ -1,0 +1,75 @@
+"""A plan: the frozen value that `plan` prints and `pick` carries out."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from syncer.git.merge import Conflict
+from syncer.git.objects import Author, Edits, ObjectId
+from syncer.upstream.resolve import Target
+
+APPLIES_CLEANLY = "applies cleanly"
+
+
+class Action(StrEnum):
+    PICK = "pick"
+    SKIP = "skip"
+    CONFLICT = "conflict"
+    REFUSE = "refuse"
+
+
+@dataclass(frozen=True)
+class Options:
+    exclude: tuple[str, ...] = ()
+    allow_open: bool = False
+
+
+@dataclass(frozen=True)
+class Original:
+    """An upstream commit, with all that its pick takes from it but the content."""
+
+    target: Target
+    subject: str
+    message: str
+    author: Author
+
+
+@dataclass(frozen=True)
+class Step:
+    original: Original
+    action: Action
+    reason: str = ""
+    edits: Edits = field(default_factory=dict)
+    conflicts: tuple[Conflict, ...] = ()
+    excluded: tuple[str, ...] = ()
+    """The globs that left something out."""
+    fork_commit: ObjectId | None = None
+
+    @property
+    def stops(self) -> bool:
+        return self.action in (Action.CONFLICT, Action.REFUSE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    branch: str
+    start: ObjectId
+    """The commit that the picks go on."""
+    branch_exists: bool
+    options: Options
+    steps: tuple[Step, ...]
+
+    def first(self, action: Action) -> Step | None:
+        return next((step for step in self.steps if step.action is action), None)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a command did. The steps that it committed have their `fork_commit`."""
+
+    plan: Plan
+    is_paused: bool = False
+    worktree: Path | None = None
+    """Where the conflict waits."""
+    replayed: tuple[str, ...] = ()
+    """The conflicted files that rerere has resolved."""

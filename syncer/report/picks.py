@@ -1,0 +1,161 @@
+"""Plans and picks."""
+
+import shlex
+from collections.abc import Sequence
+
+from syncer.errors import ConflictError, RefusedError, SyncerError
+from syncer.fork.fork import Fork
+from syncer.git.objects import short, under
+from syncer.phrases import count
+from syncer.pick.globs import Globs
+from syncer.pick.operations import Aborted
+from syncer.pick.plan import APPLIES_CLEANLY, Action, Outcome, Plan, Step
+from syncer.report.page import Line, Page, Span, Tone, line
+
+_TONES: dict[Action, Tone] = {
+    Action.PICK: "good",
+    Action.SKIP: "quiet",
+    Action.CONFLICT: "warning",
+    Action.REFUSE: "bad",
+}
+_LISTED_FILES = 30
+
+
+def plan_page(fork: Fork, plan: Plan) -> Page:
+    lines = [row for step in plan.steps for row in _step_lines(step, step.action)]
+    error: SyncerError | None = None
+    if refused := plan.first(Action.REFUSE):
+        error = RefusedError(f"{_name(refused)} would be refused: {refused.reason}.")
+    elif conflict := plan.first(Action.CONFLICT):
+        lines += [line(), *_conflict_lines(fork, conflict, ())]
+        error = ConflictError(
+            f"{_name(conflict)} would conflict. `syncer pick` pauses there for you to resolve it."
+        )
+    else:
+        picks = sum(step.action is Action.PICK for step in plan.steps)
+        summary = f"`syncer pick` would add {count(picks, 'commit')} to {plan.branch}."
+        lines += [line(), line(summary if picks else "There is nothing to pick.")]
+    return Page(_data(fork, plan), lines, error)
+
+
+def outcome_page(fork: Fork, outcome: Outcome) -> Page:
+    plan = outcome.plan
+    lines = [row for step in plan.steps for row in _step_lines(step, _past_tense(step))]
+    data = _data(fork, plan)
+    made = sum(step.fork_commit is not None for step in plan.steps)
+    stop = next((step for step in plan.steps if step.stops), None)
+    branch = shlex.quote(plan.branch)
+    if stop is None:
+        if made:
+            lines += [line(), line(f"Added {count(made, 'commit')} to {plan.branch}.", "strong")]
+            lines.append(line(f"Next: syncer validate {branch} --toolchain BUILD_DIR"))
+        else:
+            unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
+            lines += [line(), line(f"Nothing to pick{unmade}.")]
+        return Page(data, lines)
+    if not outcome.is_paused:
+        refused = plan.first(Action.REFUSE) or stop
+        message = f"Nothing was picked. {_name(refused)} is refused: {refused.reason}."
+        return Page(data, lines, RefusedError(message))
+    if outcome.worktree is None:
+        message = (
+            f"Paused, because {_name(stop)} is refused: {stop.reason} to `syncer continue`, "
+            "or run `syncer skip`."
+        )
+        return Page(data, lines, RefusedError(message))
+    lines += [line(), *_conflict_lines(fork, stop, outcome.replayed), line()]
+    lines += _next_steps(fork, stop, str(outcome.worktree), branch)
+    message = f"Paused at {_name(stop)}, which {stop.reason}."
+    return Page({**data, "worktree": str(outcome.worktree)}, lines, ConflictError(message))
+
+
+def aborted_page(aborted: Aborted) -> Page:
+    place = f"is at {short(aborted.tip)}" if aborted.tip else "is removed"
+    lines = [line(f"Aborted. {aborted.branch} {place}.")]
+    if aborted.dropped:
+        lines.append(line(f"The picks that it had end at {short(aborted.dropped)}."))
+    return Page({"branch": aborted.branch, "tip": aborted.tip, "dropped": aborted.dropped}, lines)
+
+
+def _data(fork: Fork, plan: Plan) -> dict[str, object]:
+    tests = _tests(fork)
+    steps = [
+        {
+            "commit": step.original.target.commit,
+            "fork_commit": step.fork_commit,
+            "pr": step.original.target.pr,
+            "subject": step.original.subject,
+            "action": step.action,
+            "reason": step.reason,
+            "conflicts": [
+                {"path": under(fork.prefix, c.path), "kind": c.kind, "test": c.path in tests}
+                for c in step.conflicts
+            ],
+        }
+        for step in plan.steps
+    ]
+    return {"branch": plan.branch, "steps": steps}
+
+
+def _step_lines(step: Step, word: str) -> list[Line]:
+    commit = short(step.original.target.commit)
+    made = f" -> {short(step.fork_commit)}" if step.fork_commit else ""
+    lines = [
+        [
+            Span(f"{word:9}", _TONES[step.action]),
+            Span(f"{commit}{made}  ", "quiet"),
+            Span(step.original.subject),
+        ]
+    ]
+    if step.reason != APPLIES_CLEANLY:
+        lines.append(line(f"{'':9}({step.reason})", "quiet"))
+    return lines
+
+
+def _past_tense(step: Step) -> str:
+    if step.action is Action.PICK:
+        return "picked" if step.fork_commit else "waiting"
+    return {Action.SKIP: "skipped", Action.REFUSE: "refused"}.get(step.action, step.action)
+
+
+def _conflict_lines(fork: Fork, step: Step, replayed: Sequence[str]) -> list[Line]:
+    tests = _tests(fork)
+    conflicts = sorted(step.conflicts, key=lambda conflict: conflict.path in tests)
+    lines = [line(f"Conflicts of {_name(step)}:", "strong")]
+    for conflict in conflicts[:_LISTED_FILES]:
+        note = "resolved by rerere: check it" if conflict.path in replayed else conflict.kind
+        lines.append(
+            [
+                Span(f"  {'test' if conflict.path in tests else 'source':8}", "warning"),
+                Span(under(fork.prefix, conflict.path)),
+                Span(f"  ({note})", "quiet"),
+            ]
+        )
+    if len(conflicts) > _LISTED_FILES:
+        lines.append(line(f"  and {len(conflicts) - _LISTED_FILES} more"))
+    return lines
+
+
+def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line]:
+    tests = _tests(fork)
+    commands = [("syncer continue", "once the files are resolved")]
+    if any(conflict.path in tests for conflict in step.conflicts):
+        commands.append(("syncer continue --regenerate", "take upstream's tests and regenerate"))
+    commands += [("syncer skip", "leave this commit out"), ("syncer abort", "undo the whole pick")]
+    commands = [(f"{command} --branch {branch}", why) for command, why in commands]
+    commands.append(("git sparse-checkout disable", "there, to get every file and build"))
+    width = max(len(command) for command, _ in commands)
+    return [
+        line("Resolve them in a worktree of their own:"),
+        line(f"  cd {shlex.quote(worktree)}", "strong"),
+        *([Span(f"  {command:{width}}"), Span(f"  # {why}", "quiet")] for command, why in commands),
+    ]
+
+
+def _tests(fork: Fork) -> Globs:
+    return Globs(fork.config.pick.tests, fork.prefix)
+
+
+def _name(step: Step) -> str:
+    target = step.original.target
+    return short(target.commit) + (f" (#{target.pr})" if target.pr else "")

@@ -1,0 +1,47 @@
+"""What `init` and `doctor` found."""
+
+from collections.abc import Sequence
+
+from syncer.errors import CheckError
+from syncer.git.objects import short
+from syncer.phrases import listing
+from syncer.report.page import Page, Span, Tone, line, quoted_lines
+from syncer.setup.doctor import Check, Health
+from syncer.setup.init import Initialised
+
+_TONES: dict[Health, Tone] = {"ok": "good", "warning": "warning", "problem": "bad"}
+
+
+def init_page(result: Initialised) -> Page:
+    fork, config = result.fork, result.fork.config
+    base = f"{short(result.base)}, {result.base_note}" if result.base else "not found"
+    lines = [
+        line(f"Wrote {fork.config_path}", "strong"),
+        line(f"  upstream  {config.upstream.repo}, branch {config.upstream.branch}"),
+        line(f"  layout    {config.fork.layout}" + (f" at {fork.prefix}" if fork.prefix else "")),
+        line(f"  branch    {config.fork.branch}"),
+        line(f"  base      {base}"),
+    ]
+    if not result.base:
+        lines += [line(text, "warning") for text in quoted_lines(result.base_note)]
+    data: dict[str, object] = {
+        "config": str(fork.config_path),
+        "layout": config.fork.layout,
+        "prefix": fork.prefix or None,
+        "branch": config.fork.branch,
+        "base": result.base,
+    }
+    return Page(data, [*lines, line("Next: `syncer doctor`, then `syncer plan PR...`")])
+
+
+def doctor_page(checks: Sequence[Check]) -> Page:
+    lines = []
+    for check in checks:
+        first, *rest = quoted_lines(check.message)
+        lines.append(
+            [Span(f"{check.health:9}", _TONES[check.health]), Span(f"{check.name:11}{first}")]
+        )
+        lines += [line(f"{'':18}{text}", "quiet") for text in rest]
+    problems = [check.name for check in checks if check.health == "problem"]
+    error = CheckError(f"Mend this before you pick: {listing(problems)}.") if problems else None
+    return Page({"checks": [vars(check) for check in checks]}, lines, error)

@@ -1,0 +1,1 @@
+"""Getting started: init, doctor and the demo's repositories."""

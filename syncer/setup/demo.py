@@ -1,0 +1,114 @@
+"""The demo's repositories and script.
+
+The story and the PR numbers are those of rocMLIR's PR 2082. The files and subjects are made up.
+"""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from syncer.config import SUPPORTED_GPUS
+from syncer.errors import UsageError
+from syncer.git.sample import SampleRepository
+from syncer.validate.toolchain import LLVMLITE, Toolchain, default_toolchain
+
+_FOLD = "llvm/lib/Target/AMDGPU/FoldCopies.cpp"
+_SPILL = "llvm/lib/Target/AMDGPU/Spill.cpp"
+_TESTS = "llvm/test/CodeGen/AMDGPU"
+_BUILD_FILE = "mlir/CMakeLists.txt"
+_PRS = ("161996", "164911", "162493")
+_BRANCH = "gfx950-fix"
+
+
+@dataclass(frozen=True)
+class Scene:
+    story: str
+    argv: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Demo:
+    root: Path
+    fork: Path
+    toolchain: Toolchain
+    scenes: tuple[Scene, ...]
+
+
+def prepare_demo(folder: Path | None) -> Demo:
+    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is not an empty folder. Name a new one, or none at all.")
+    toolchain = default_toolchain(SUPPORTED_GPUS)
+    root = (folder or Path(tempfile.mkdtemp(prefix="syncer-demo-"))).absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    return Demo(root, _make_repositories(root), toolchain, _scenes(toolchain))
+
+
+def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
+    remotes = ("--url", "../llvm-project", "--base-url", "../rocm-llvm-project")
+    pick = ("syncer", "pick", *_PRS, "--branch", _BRANCH)
+    llc = LLVMLITE if toolchain.is_from_pip else str(toolchain.path)
+    return (
+        Scene(
+            "A gfx950 convolution fails in rocMLIR's sweeps, and three LLVM PRs mend it.\n"
+            "First, syncer learns how the fork holds LLVM.",
+            ("syncer", "init", "--preset", "rocmlir", *remotes),
+        ),
+        Scene(
+            "The PRs are listed out of order. The plan sorts them, and writes nothing.",
+            ("syncer", "plan", *_PRS),
+        ),
+        Scene("Each upstream commit becomes one commit, and the checkout stays as it is.", pick),
+        Scene(
+            "Each pick names its source. Only LLVM's mlir/ changed, and not the fork's own.",
+            ("git", "--no-pager", "log", "--reverse", "--stat=100", f"develop..{_BRANCH}"),
+        ),
+        Scene("Running it again changes nothing.", pick),
+        Scene(
+            "Last, a convolution is compiled for every GPU. In a real fork you pass its own build.",
+            ("syncer", "validate", _BRANCH, "--toolchain", llc),
+        ),
+    )
+
+
+def _make_repositories(root: Path) -> Path:
+    upstream = SampleRepository(root / "llvm-project", "main", "Demo upstream")
+    build_file = "add_subdirectory(lib)\n"
+    upstream.commit(
+        "Start the project",
+        {
+            "llvm/CMakeLists.txt": "project(LLVM)\n",
+            _FOLD: _function("foldCopy", "return fold(Copy);"),
+            _SPILL: _function("spill", "return spillToScratch(Reg);"),
+            _BUILD_FILE: build_file,
+        },
+    )
+    staging = SampleRepository(root / "rocm-llvm-project", "amd-staging", "Demo staging")
+    staging.take(upstream)
+    staging.commit("Add the device libraries", {"amd/README.md": "Only in amd-staging.\n"})
+
+    fork = SampleRepository(root / "rocMLIR", "develop", "Demo maintainer")
+    fork.commit("Start rocMLIR", {_BUILD_FILE: build_file})
+    fork.add_subtree(staging, "external/llvm-project")
+
+    checked = "if (isAGPR(Copy))\n    return false;\n  return fold(Copy);"
+    upstream.commit(
+        "[AMDGPU] Do not fold copies into AGPRs (#161996)\n\nFixes #161000.",
+        {_FOLD: _function("foldCopy", checked), f"{_TESTS}/fold-agpr.ll": "; CHECK: v_accvgpr\n"},
+    )
+    upstream.commit("[clang] Reword a warning (#162100)", {"clang/Warnings.td": "reworded\n"})
+    upstream.commit(
+        "[AMDGPU] Spill to AGPRs before scratch (#162493)",
+        {
+            _SPILL: _function("spill", "return spillToAGPR(Reg) || spillToScratch(Reg);"),
+            _BUILD_FILE: build_file + "add_subdirectory(test)\n",
+        },
+    )
+    upstream.commit(
+        "[AMDGPU] Keep the copy live (#164911)\n\nFollows #161996.",
+        {_FOLD: _function("foldCopy", checked.replace("false", "keepLive(Copy)"))},
+    )
+    return fork.path
+
+
+def _function(name: str, body: str) -> str:
+    return f"bool {name}() {{\n  {body}\n}}\n"

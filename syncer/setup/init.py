@@ -1,0 +1,143 @@
+"""`init`: a preset, corrected by what the repository itself shows."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from syncer.config import FILE_NAME, parse_config, repo_name
+from syncer.errors import RefusedError, SyncerError, UsageError
+from syncer.files import write_atomically
+from syncer.fork.base import find_base, last_sync, searching_deeper
+from syncer.fork.fork import Fork
+from syncer.fork.trailers import subtree_splits
+from syncer.fork.workspace import open_workspace
+from syncer.git.mirror import is_local
+from syncer.git.objects import ObjectId, under
+from syncer.git.repository import Repository
+
+_LLVM_SIGN = "llvm/CMakeLists.txt"
+_ALIASES = {"plain": "llvm"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says, because the repository cannot."""
+
+    typed_in: Path
+    upstream: str | None = None
+    url: str | None = None
+    base_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Initialised:
+    fork: Fork
+    base: ObjectId | None
+    base_note: str
+
+
+def presets() -> dict[str, str]:
+    found = files("syncer").joinpath("presets").iterdir()
+    return {
+        item.name.removesuffix(".toml"): item.read_text(encoding="utf-8")
+        for item in sorted(found, key=lambda item: item.name)
+        if item.name.endswith(".toml")
+    }
+
+
+def initialise(
+    repo: Repository, path: Path | None, preset: str, hints: Hints, force: bool
+) -> Initialised:
+    path = (path or repo.root / FILE_NAME).absolute()
+    text = presets().get(_ALIASES.get(preset.lower(), preset.lower()))
+    if text is None:
+        raise UsageError(f"There is no preset '{preset}'. Choose from {', '.join(presets())}.")
+    if path.exists() and not force:
+        raise RefusedError(f"{path} exists already. Edit it, or pass --force to replace it.")
+    repo.check_supported()
+    document: Any = tomlkit.parse(text)
+    branch, tip = _main_branch(repo, document["fork"]["branch"])
+    prefix = _prefix(repo, tip, document["fork"].get("prefix"))
+    document["fork"]["branch"] = branch
+    document["fork"]["layout"] = "subtree" if prefix else "plain"
+    if prefix:
+        document["fork"]["prefix"] = prefix
+    else:
+        document["fork"].pop("prefix", None)
+    _fill_in_remotes(document, repo, hints, path.parent)
+    text = tomlkit.dumps(document)
+    fork = Fork(repo, parse_config(text, path), path)
+    write_atomically(path, text)
+    return Initialised(fork, *_base(fork, tip))
+
+
+def _main_branch(repo: Repository, usual: str) -> tuple[str, ObjectId]:
+    remote = f"refs/remotes/{repo.home_remote}/"
+    default = (repo.symbolic_ref(f"{remote}HEAD") or "").removeprefix(remote)
+    current = (repo.symbolic_ref("HEAD") or "").removeprefix("refs/heads/")
+    # A fork of LLVM often keeps upstream's `main` beside its own branch, so that comes late.
+    for name in (default, "" if usual == "main" else usual, current, "main", "master"):
+        if name and (tip := repo.branch_tip(name) or repo.resolve(remote + name)):
+            return name, tip
+    raise UsageError("Cannot tell the fork's main branch. Check it out, and run init again.")
+
+
+def _prefix(repo: Repository, tip: ObjectId, usual: str | None) -> str | None:
+    """Where the fork keeps its copy of upstream. None if the fork is itself that copy."""
+    if usual and repo.existing(tip, [usual]):
+        return usual
+    if repo.existing(tip, [_LLVM_SIGN]):
+        return None
+    tops = repo.directories(tip)
+    nested = [under(top, name) for top in tops for name in repo.directories(tip, top)]
+    if copies := repo.existing(tip, [under(folder, _LLVM_SIGN) for folder in (*tops, *nested)]):
+        return copies[0].removesuffix(f"/{_LLVM_SIGN}")
+
+    def subtrees() -> list[str] | None:
+        syncs = repo.commits("--fixed-strings", "--grep=git-subtree-dir:", tip)
+        named = {prefix for sync in syncs for prefix in subtree_splits(sync.message)}
+        return repo.existing(tip, named) or None
+
+    found = searching_deeper(repo, subtrees) or []
+    return min(found, key=lambda prefix: "llvm" not in prefix.lower(), default=None)
+
+
+def _fill_in_remotes(document: Any, repo: Repository, hints: Hints, home: Path) -> None:
+    def from_home(place: str) -> str:
+        is_relative = is_local(place) and not place.startswith(("file://", "/", "~"))
+        return os.path.relpath(hints.typed_in / place, home) if is_relative else place
+
+    upstream, remote = document["upstream"], repo.remotes.get("upstream")
+    if hints.upstream:
+        upstream["repo"] = hints.upstream
+    elif remote and not is_local(remote) and "base" not in document:
+        with suppress(ValueError):
+            upstream["repo"] = repo_name(remote)
+    if hints.url:
+        upstream["url"] = from_home(hints.url)
+    elif remote and is_local(remote):
+        upstream["url"] = remote
+    if hints.base_url:
+        document.setdefault("base", tomlkit.table())["url"] = from_home(hints.base_url)
+
+
+def _base(fork: Fork, tip: ObjectId) -> tuple[ObjectId | None, str]:
+    """The config is written by now, so a failure here is only reported."""
+    repo, prefix = fork.repo, fork.prefix
+    try:
+        # Trailers and a remote-tracking branch both tell without any download.
+        if prefix and (sync := searching_deeper(repo, lambda: last_sync(repo, tip, prefix))):
+            return subtree_splits(sync.message)[prefix], "from subtree trailers"
+        tracking = repo.resolve(f"refs/remotes/upstream/{fork.config.upstream.branch}")
+        if not prefix and tracking and (shared := repo.merge_base(tip, tracking)):
+            return shared, "from merge base"
+        with open_workspace(fork) as space:
+            base = find_base(space, tip)
+        return base.commit, f"from {base.found_by}"
+    except SyncerError as error:
+        return None, str(error)

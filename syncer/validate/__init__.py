@@ -1,0 +1,1 @@
+"""Toolchains, validators and verdicts."""

@@ -1,0 +1,39 @@
+"""As much of `llc` as validation uses, on the LLVM inside llvmlite.
+
+It runs as a child process, because LLVM reports a failure by aborting.
+"""
+
+import argparse
+from pathlib import Path
+
+
+def main() -> None:
+    from llvmlite import binding as llvm
+
+    version = ".".join(map(str, llvm.llvm_version_info))
+    parser = argparse.ArgumentParser(prog="llc")
+    parser.add_argument("--version", action="version", version=f"LLVM version {version}")
+    parser.add_argument("-mtriple", required=True)
+    parser.add_argument("-mcpu", required=True)
+    parser.add_argument("-filetype", choices=["obj"], required=True)
+    parser.add_argument("-verify-machineinstrs", action="store_true")
+    parser.add_argument("-O", type=int, default=2)
+    parser.add_argument("-o", type=Path, required=True)
+    parser.add_argument("input", type=Path)
+    options = parser.parse_args()
+
+    if options.verify_machineinstrs:
+        llvm.set_option("llc", "-verify-machineinstrs")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(options.mtriple).create_target_machine(
+        cpu=options.mcpu, opt=options.O, reloc="pic", codemodel="default"
+    )
+    module = llvm.parse_assembly(options.input.read_text())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    options.o.write_bytes(machine.emit_object(module))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Was this toolchain built from this commit? The answer is yes only on positive evidence.
+
+`llc` does not know its own revision. LLVM's build writes the source's HEAD to VCSRevision.h, but
+that says nothing of uncommitted edits, or of whether `llc` was linked afterwards.
+"""
+
+import re
+from pathlib import Path
+
+from syncer.config import FILE_NAME
+from syncer.errors import SyncerError
+from syncer.git.objects import ObjectId, short
+from syncer.git.repository import Repository
+from syncer.validate.results import Provenance
+from syncer.validate.toolchain import Toolchain
+
+_HEADER = "include/llvm/Support/VCSRevision.h"
+
+
+def provenance(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> Provenance:
+    if doubt := _doubt(toolchain, repo, commit):
+        return Provenance(None, doubt)
+    return Provenance(commit, "its build records this tree, and its source is unchanged since")
+
+
+def _doubt(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> str | None:
+    if toolchain.is_from_pip:
+        return "it comes from pip"
+    llc = toolchain.path.resolve()
+    header = llc.parent.parent / _HEADER
+    revision = _setting(header, r'#define LLVM_REVISION R?"\(?([0-9a-f]{40})')
+    caches = (folder / "CMakeCache.txt" for folder in llc.parents)
+    home = next(filter(None, (_setting(c, r"CMAKE_HOME_DIRECTORY:\w+=(.+)") for c in caches)), None)
+    if not revision or not home:
+        return "it is not in a build directory that records a revision"
+    tree = repo.resolve(commit, "tree")
+    try:
+        source = Repository(Path(home), offline=True)
+    except SyncerError:
+        return f"its source, {home}, is not a git checkout"
+    if source.resolve(revision, "tree") != tree:
+        return f"its build records {short(revision)}"
+    if source.resolve("HEAD", "tree") != tree:
+        return f"its source, {source.root}, has moved to another commit"
+    if edited := [path for path in source.modified_files() if path != FILE_NAME]:
+        return f"its source has uncommitted edits, such as {edited[0]}"
+    linked = llc.stat().st_mtime
+    inputs = [header, *(source.root / path for path in source.tracked_files() if path != FILE_NAME)]
+    if newer := next((file for file in inputs if _modified(file) > linked), None):
+        return f"{newer} is newer than llc"
+    return None
+
+
+def _setting(file: Path, pattern: str) -> str | None:
+    found = re.search(pattern, file.read_text(errors="replace")) if file.is_file() else None
+    return found[1] if found else None
+
+
+def _modified(file: Path) -> float:
+    try:
+        return file.lstat().st_mtime
+    except FileNotFoundError:  # left out of a sparse checkout
+        return 0
