@@ -77,6 +77,8 @@ class BaseAncestry:
                     self._history.mirror.name,
                 )
                 return False
+        elif commit.committed < self._base.time:
+            upstream.reach(commit.committed)
         if self._graph is not self._history.graph:
             self._graph = self._history.graph
             self._ancestors = self._graph.ancestors(self._base.commit)
@@ -88,14 +90,11 @@ class BaseAncestry:
         title = commit.subject.removesuffix(f"(#{pr})").strip()
         phrases = filter(None, [commit.id[:7], title, pr and f"#{pr}"])
         for later in mirror.mentioning(self._base.commit, commit.id, map(str, phrases)):
-            if (
-                "revert" in later.message.lower()
-                or is_revert_or_reland(later.subject)
-                or (later.subject.startswith(title))
-            ):
-                tree = Draft(self._space.store, later.tree, mirror)
-                if self._merger.is_missing_from(patch, tree):
-                    return True
-                if self._merger.is_in(patch, tree):
-                    return False
+            tree = Draft(self._space.store, later.tree, mirror)
+            says_revert = "revert" in later.message.lower()
+            if says_revert and self._merger.is_missing_from(patch, tree):
+                return True
+            may_reland = is_revert_or_reland(later.subject) or later.subject.startswith(title)
+            if (says_revert or may_reland) and self._merger.is_in(patch, tree):
+                return False
         return False

@@ -70,7 +70,7 @@ class Presence:
                     inventory.is_newer(newer, pick)
                     and not pick.patch.paths.isdisjoint(newer.patch.paths)
                     and self._has_no_trace(pick.patch, inventory.tree_after(newer))
-                    and not self._has_no_trace(pick.patch, inventory.tree_before(newer))
+                    and not self._merger.is_missing_from(pick.patch, inventory.tree_before(newer))
                 ):
                     return f"{_picked(pick)}, then replaced by {short(newer.commit.id)}"
         return None

@@ -24,7 +24,14 @@ class Worktree:
 
     @property
     def exists(self) -> bool:
-        return (self.path / ".git").is_file()
+        """False also when a kill came before its first checkout."""
+        link = self.path / ".git"
+        if not link.is_file():
+            return False
+        if not _linked_directory(link).exists():
+            # The fork has been moved, and this worktree with it.
+            self._repo.git.run("worktree", "repair", str(self.path), shielded=True)
+        return (_linked_directory(link) / "index").exists()
 
     def create(self, head: ObjectId) -> None:
         self.remove()
@@ -111,3 +118,7 @@ class Worktree:
 
     def _run(self, *args: str, stdin: bytes = b"") -> None:
         self._git.run(*args, stdin=stdin, shielded=True)
+
+
+def _linked_directory(link: Path) -> Path:
+    return link.parent / os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\n")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from syncer.errors import ConflictError, RefusedError
 from syncer.fork.workspace import Workspace
+from syncer.git.merge import Conflict
 from syncer.git.objects import Entry, ObjectId, Patch, blobs_of, short, under
 from syncer.git.worktree import Worktree
 from syncer.git.writer import NewCommit
@@ -55,9 +56,7 @@ class Desk:
             visible=map(self.place, [*conflicted, *others]),
             unmerged={self.place(c.path): c.stages for c in step.conflicts if c.stages},
         )
-        known = {
-            c.path: self._markers_in(c.ours) + self._markers_in(c.theirs) for c in step.conflicts
-        }
+        known = {c.path: self._markers_that_belong(c) for c in step.conflicts}
         marked = [p for p in conflicted if self._markers_in(step.edits.get(p)) - known[p]]
         self.worktree.rerere()
         return OpenConflict(
@@ -150,6 +149,11 @@ class Desk:
                 f"Still undecided: {listing(map(self.place, undecided))}. In {self.worktree.path}, "
                 "`git add` each to keep it or `git rm` it, then run `syncer continue` again."
             )
+
+    def _markers_that_belong(self, file: Conflict) -> Counter[str]:
+        """Some files, such as tests of a diagnostic, hold marker-like lines on purpose."""
+        base, ours, theirs = map(self._markers_in, (file.base, file.ours, file.theirs))
+        return ours | theirs | (ours + theirs - base)
 
     def _markers_in(self, entry: Entry | None) -> Counter[str]:
         if entry is None or not entry.is_regular_file:

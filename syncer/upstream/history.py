@@ -124,6 +124,17 @@ class History:
         while any(commit.committed > time for commit in self.cut) and self.deepen():
             pass
 
+    def between(self, old: ObjectId, new: ObjectId) -> list[Summary]:
+        """git's `old..new`, with as much history as it takes to be sure of that."""
+        while True:
+            graph = self.graph
+            commits = graph.between(old, new)
+            # A side branch can lead round a cut, to commits that `old` descends from too.
+            if any(len(commit.parents) != 1 for commit in commits):
+                self.reach(min(commit.committed for commit in commits) - 1)
+            if len(graph.commits) == len(self.graph.commits):
+                return commits
+
     def _fetch(self, *depth: str) -> None:
         self._graph = None
         self.mirror.fetch_history(f"+{self._source}:{self._ref}", *depth)

@@ -203,12 +203,7 @@ class Resolver:
         return [Target(target.commit, number or target.pr) for target in merged]
 
     def _range(self, start: ObjectId, end: ObjectId, name: object) -> list[Target]:
-        while True:
-            commits = self._history.graph.between(start, end)
-            # A range that runs into the cut may hold commits that `start` also descends from.
-            cut = {commit.id for commit in self._history.cut}
-            if not any(commit.id in cut for commit in commits) or not self._history.deepen():
-                break
+        commits = self._history.between(start, end)
         if not commits:
             raise UsageError(f"{name} holds no commits. A range is written OLDER..NEWER.")
         if merges := [short(commit.id) for commit in commits[:-1] if len(commit.parents) > 1]:
