@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.world import SYNCER, A, syncer
+
+COMMANDS = ["init", "doctor", "demo", "plan", "pick", "continue", "skip", "abort", "validate"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_takes_the_common_options(command):
+    words = syncer(command, "--help").out.replace(",", " ").split()
+
+    assert {"--json", "--offline", "--config", "-C", "-v"} <= set(words)
+
+
+def test_help_imports_nothing_heavy():
+    argv = [sys.executable, "-X", "importtime", *SYNCER[1:], "--help"]
+    log = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+    imported = {row.rpartition("|")[2].strip() for row in log.splitlines()}
+
+    assert "typer" in imported
+    assert imported.isdisjoint({"git", "github", "pydantic", "rich", "llvmlite"})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["pick"], "Missing argument"),
+        (["pick", "1", "--brnach", "x"], "--branch"),
+        (["pikc"], "pikc"),
+        (["pick", "nonsense"], "is not a REF"),
+        (["pick", "1", "--branch", "a..b"], "not a valid branch name"),
+        (["pick", "1", "--branch", ""], "not a valid branch name"),
+        (["pick", "1", "--branch", "develop/x"], "beside 'develop'"),
+        (["pick", "1", "--onto", "nowhere"], "'nowhere' is not a branch"),
+        (["pick", "1", "--config", "nothing.toml"], "Cannot read"),
+        (["validate", "--arch", "mi300"], "not a GPU name"),
+        (["validate", "--require", "more"], "--require"),
+        (["validate", "nowhere"], "'nowhere' is not a branch"),
+        (["continue"], "No pick is paused"),
+    ],
+)
+def test_bad_usage_is_one_json_object_and_status_2(world, arguments, cause):
+    ran = world.json(*arguments, status=2)
+
+    assert (ran.json["schema"], ran.json["error"]["code"]) == (1, "usage")
+    assert cause in ran.message
+    assert len(ran.err.splitlines()) == 1
+
+
+def test_outside_a_fork(tmp_path, bare_world):
+    assert "not inside a git checkout" in syncer("plan", 1, "-C", tmp_path / "home", status=2).err
+    assert "not a directory" in syncer("plan", 1, "-C", tmp_path / "nothing", status=2).err
+    assert "syncer init" in syncer("plan", 1, "-C", bare_world.upstream.path, status=2).err
+
+
+def test_without_git(tmp_path):
+    env = {**os.environ, "PATH": str(tmp_path)}
+
+    ran = subprocess.run([*SYNCER, "doctor"], env=env, capture_output=True, text=True)
+
+    assert (ran.returncode, ran.stderr) == (
+        5,
+        "syncer: git is not on PATH. Install git 2.39 or later.\n",
+    )
+
+
+def test_upstreams_text_stays_text(world):
+    title = "[/x] [bold] \x1b[31mred\x07 \u202e ##[error]"
+    world.land(1, {A: "new\n", "llvm/a\n::error::b": "new\n"}, title=title)
+    world.patch("Ours", {"llvm/a\n::error::b": "ours\n"})
+
+    ran = world.syncer("plan", 1, status=3)
+
+    assert r"[/x] [bold] \x1b[31mred\x07 \u202e #\x23[error] (#1)" in ran.out
+    assert not any(row.lstrip().startswith("::") for row in (ran.out + ran.err).splitlines())
+    assert world.plan(1, status=3).json["steps"][0]["subject"] == f"{title} (#1)"
+
+
+def test_a_terminal_that_is_not_utf8(world):
+    world.land(1, {"llvm/é": "new\n"}, title="Café")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    process = world.start("pick", 1, "--branch", "fix", env={**os.environ, **ascii_only})
+
+    assert (process.communicate(), process.returncode)[1] == 0
+    assert world.read("llvm/é") == "new\n"
+    assert "Café" in world.fork.message("fix")

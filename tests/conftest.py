@@ -1,0 +1,77 @@
+import os
+import socket
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.world import World
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """A home of its own, no token, and no way to another host."""
+    for name in list(os.environ):
+        if name.startswith(("GIT", "GH_", "XDG_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    home = tmp_path / "home"
+    (home / "tmp").mkdir(parents=True)
+    (home / ".gitconfig").write_text(
+        "[user]\nname = Tester\nemail = tester@example.invalid\n[maintenance]\nauto = false\n"
+    )
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for name, value in {
+            "HOME": home,
+            "TMPDIR": home / "tmp",
+            "XDG_CACHE_HOME": home / "cache",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ALLOW_PROTOCOL": "file:http",
+            "GIT_TERMINAL_PROMPT": "0",
+            "GITHUB_API_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}",
+        }.items():
+            monkeypatch.setenv(name, str(value))
+        yield
+
+
+@pytest.fixture
+def bare_world(tmp_path):
+    """Upstream alone, for a test that shapes it before the fork is made."""
+    return World(tmp_path)
+
+
+@pytest.fixture
+def world(bare_world):
+    return bare_world.vendor()
+
+
+@pytest.fixture(params=["subtree", "plain"])
+def any_world(request, bare_world):
+    return bare_world.vendor() if request.param == "subtree" else bare_world.clone()
+
+
+@pytest.fixture
+def github(bare_world, monkeypatch):
+    from tests.support.servers import FakeGitHub
+
+    server = FakeGitHub(bare_world.upstream)
+    monkeypatch.setenv("GITHUB_API_URL", server.url)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def git_server(tmp_path):
+    from tests.support.servers import GitServer
+
+    server = GitServer(tmp_path)
+    yield server
+    server.close()

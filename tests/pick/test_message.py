@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+
+from syncer.config import parse_config
+from syncer.pick.message import describe, pick_message
+from syncer.upstream.resolve import Target
+
+CONFIG = parse_config(
+    '[upstream]\nrepo = "o/n"\n[fork]\nbranch = "b"\nlayout = "plain"\nsubject_prefix = "[EXT]"',
+    Path(),
+)
+FOOTER = f"\n\n(cherry picked from commit {'a' * 40})\n"
+
+
+def body(text):
+    message = pick_message(f"Subject\n\n{text}\n", Target("a" * 40), CONFIG, [])
+    return message.removeprefix("[EXT] Subject\n\n").removesuffix(FOOTER)
+
+
+@pytest.mark.parametrize(
+    ("upstream", "fork"),
+    [
+        ("See #5, #6 (#7)", "See o/n#5, o/n#6 (o/n#7)"),
+        ("Fixes #5", "Fixes upstream o/n#5"),
+        ("closes: #5 and RESOLVED #6", "closes: upstream o/n#5 and RESOLVED upstream o/n#6"),
+        ("This fixes\n#5", "This fixes\nupstream o/n#5"),
+        ("Fix GH-5", "Fix upstream o/n#5"),
+        ("Fixes ROCm/rocMLIR#5", "Fixes upstream ROCm/rocMLIR#5"),
+        ("Fixes https://github.com/o/n/issues/5", "Fixes upstream https://github.com/o/n/issues/5"),
+        ("Prefixes #5", "Prefixes o/n#5"),
+        ("`fixes #5`", "`fixes upstream #5`"),
+    ],
+)
+def test_references_point_upstream_and_close_nothing(upstream, fork):
+    assert body(upstream) == fork
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#include <x>\n---\ndiff --git a/x b/x\n\n\n  indented  \n# heading",
+        "other/repo#5, &#38; and https://example.invalid/page#12",
+        "define void @f() #0, colour #1a2b3c",
+        "`add x0, x0, #16`\n```\nattributes #1 = { nounwind }\n```",
+        "Fixes a crash in 5 places",
+    ],
+)
+def test_other_text_is_kept_whole(text):
+    assert body(text) == text
+
+
+def test_the_subject_prefix_is_not_doubled():
+    assert pick_message("[ext] Done\n", Target("a" * 40), CONFIG, []) == "[ext] Done" + FOOTER
+
+
+def test_a_trailer_stays_on_one_line_and_a_long_list_is_cut():
+    assert describe("resolved", ["a\nb"]) == ["resolved 'a\\nb'"]
+    assert describe("resolved", list("x" * 25))[20:] == ["resolved 5 more files"]

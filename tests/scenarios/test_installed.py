@@ -1,0 +1,50 @@
+"""The demo, run from a wheel outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.support.repos import Repo
+from tests.support.world import PREFIX, SYNCER, syncer
+
+PROJECT = Path(__file__).parents[2]
+
+
+def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for folder in ("syncer", "config"):
+        shutil.copytree(PROJECT / folder, source / folder, symlinks=True)
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(PROJECT / file, source)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    [wheel] = (source / "dist").iterdir()
+    zipfile.ZipFile(wheel).extractall(site)
+    shutil.rmtree(source)
+    (Path.home() / ".gitconfig").unlink()
+
+    ran = subprocess.run(
+        [*SYNCER, "demo", "here", "--json"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+
+    assert ran.returncode == 0, ran.stderr
+    assert (site / "syncer/presets/rocmlir.toml").is_file()
+    assert "$ syncer pick 161996 164911 162493 --branch gfx950-fix" in ran.stderr
+    assert "Passed on 7 GPUs" in ran.stderr
+    fork = Repo(json.loads(ran.stdout)["fork"])
+    subjects = fork.git("log", "--reverse", "--format=%s", "develop..gfx950-fix").splitlines()
+    assert [subject[-7:-1] for subject in subjects] == ["161996", "162493", "164911"]
+    changed = fork.git("diff", "--name-only", "develop", "gfx950-fix").splitlines()
+    assert all(path.startswith(PREFIX) for path in changed)
+
+
+def test_the_demo_leaves_a_used_folder_alone(tmp_path):
+    assert "not an empty folder" in syncer("demo", tmp_path, status=2).err

@@ -1,0 +1,218 @@
+"""Servers on loopback: git's own HTTP back end, and a stand-in for GitHub's REST API."""
+
+import json
+import os
+import re
+import subprocess
+import threading
+import types
+import typing
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+from githubkit_schemas.v2022_11_28 import models
+from pydantic import BaseModel
+
+
+class _Server:
+    def __init__(self):
+        owner = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                status, headers, body = owner.answer(self)
+                self.send_response(status)
+                for name, value in {**headers, "Content-Length": len(body)}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(body)
+
+            do_POST = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.requests = []
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class GitServer(_Server):
+    """Serves the repositories below `root`. Their own config says what it supports."""
+
+    def __init__(self, root):
+        self._root = root
+        self.protocol_v2 = True
+        super().__init__()
+
+    def answer(self, request):
+        url = urlsplit(request.path)
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        self.requests.append(body)
+        env = {
+            **os.environ,
+            "GIT_PROJECT_ROOT": str(self._root),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", "") if self.protocol_v2 else "",
+            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "REQUEST_METHOD": request.command,
+            "PATH_INFO": url.path,
+            "QUERY_STRING": url.query,
+        }
+        reply = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True)
+        head, _, content = reply.stdout.partition(b"\r\n\r\n")
+        headers = dict(row.split(": ", 1) for row in head.decode().splitlines())
+        return int(headers.pop("Status", "200")[:3]), headers, content
+
+
+class FakeGitHub(_Server):
+    """PRs on a real repository. Each reply is checked against GitHub's OpenAPI description."""
+
+    REPO = "llvm/llvm-project"
+
+    def __init__(self, repo):
+        self.repo = repo
+        self.pulls = {}
+        self.outage = None
+        super().__init__()
+
+    def open(self, number, commits, base="main"):
+        """Open a PR of `commits`, each a message and its files, or a function that makes them."""
+        self.repo.git("switch", "-q", "--detach", base)
+        if callable(commits):
+            commits()
+        else:
+            for message, files in commits:
+                self.repo.commit(message, files)
+        head = self.repo.sha()
+        self.repo.git("update-ref", f"refs/pull/{number}/head", head)
+        self.repo.git("switch", "-q", "main")
+        listed = self.repo.commits(f"{base}..{head}")
+        # Until it is merged, GitHub puts a test merge in this field.
+        trial = self.repo.git("commit-tree", "-p", base, "-p", head, "-m", "x", f"{head}^{{tree}}")
+        self.pulls[number] = types.SimpleNamespace(
+            state="open", merged=False, base=base, head=head, commits=listed, merge_commit=trial
+        )
+        return listed
+
+    def merge(self, number, method, title=None):
+        """Merge as GitHub's button does, and return the commits that are new on the base."""
+        pull, repo = self.pulls[number], self.repo
+        github = {"GIT_COMMITTER_NAME": "GitHub", "GIT_COMMITTER_EMAIL": "noreply@github.com"}
+        repo.git("switch", "-q", pull.base)
+        before = repo.sha()
+        if method == "rebase":
+            repo.git("switch", "-q", "--detach", pull.head)
+            repo.git("rebase", "-q", "--force-rebase", "--no-keep-empty", pull.base, env=github)
+            repo.git("switch", "-q", "-C", pull.base)
+        elif method == "squash":
+            repo.git("merge", "-q", "--squash", pull.head)
+            repo.commit_index(title or f"A squashed PR (#{number})", env=github)
+        else:
+            subject = title or f"Merge pull request #{number} from someone/topic"
+            repo.git("merge", "-q", "--no-ff", "-m", subject, pull.head, env=github)
+        pull.state, pull.merged, pull.merge_commit = "closed", True, repo.sha()
+        repo.git("switch", "-q", "main")
+        return repo.git("rev-list", "--reverse", "--no-merges", f"{before}..{pull.base}").split()
+
+    def answer(self, request):
+        self.requests.append(types.SimpleNamespace(path=request.path, headers=request.headers))
+        url = urlsplit(request.path)
+        status, body, headers = self.outage or self._route(url, request.headers)
+        return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
+
+    def _route(self, url, headers):
+        path = url.path.removeprefix(f"/repos/{self.REPO}")
+        if not path:
+            return 200, _reply(models.FullRepository, {"default_branch": "main"}), {}
+        if found := re.fullmatch(r"/commits/(\w+)", path):
+            if not self.repo.has(f"{found[1]}^{{commit}}"):
+                return 422, {"message": f"No commit found for SHA: {found[1]}"}, {}
+            return 200, self._commits([found[1]])[0], {}
+        found = re.fullmatch(r"/pulls/(\d+)(/commits)?", path)
+        if not found or int(found[1]) not in self.pulls:
+            return 404, {"message": "Not Found"}, {}
+        number = int(found[1])
+        if found[2]:
+            return self._page(url, self.pulls[number].commits[:250])
+        body = self._pull(number)
+        if headers.get("X-GitHub-Api-Version") != "2022-11-28":
+            del body["merge_commit_sha"]
+        return 200, body, {}
+
+    def _pull(self, number):
+        pull = self.pulls[number]
+        facts = {
+            "url": f"{self.url}/repos/{self.REPO}/pulls/{number}",
+            "number": number,
+            "state": pull.state,
+            "merged": pull.merged,
+            "merge_commit_sha": pull.merge_commit,
+            "commits": len(pull.commits),
+            "head": {"sha": pull.head},
+            "base": {"ref": pull.base},
+        }
+        return _reply(models.PullRequest, facts)
+
+    def _page(self, url, commits):
+        query = {key: int(value[0]) for key, value in parse_qs(url.query).items()}
+        assert set(query) <= {"page", "per_page"}
+        size, page = min(query.get("per_page", 30), 100), query.get("page", 1)
+        more = f'<{self.url}{url.path}?per_page={size}&page={page + 1}>; rel="next"'
+        headers = {"Link": more} if page * size < len(commits) else {}
+        return 200, self._commits(commits[(page - 1) * size : page * size]), headers
+
+    def _commits(self, commits):
+        layout = "--format=%H%x01%ae%x01%ad%x01%B"
+        dates = "--date=format-local:%Y-%m-%dT%H:%M:%SZ"
+        log = self.repo.git(
+            "log", "--no-walk=unsorted", "-z", layout, dates, *commits, env={"TZ": "UTC"}
+        )
+        rows = (row.split("\x01") for row in log.split("\0") if row)
+        return [
+            _reply(
+                models.Commit,
+                {
+                    "sha": sha,
+                    "url": f"{self.url}/repos/{self.REPO}/commits/{sha}",
+                    "commit": {"author": {"email": email, "date": date}, "message": text.strip()},
+                },
+            )
+            for sha, email, date, text in rows
+        ]
+
+
+def _reply(model, facts):
+    body = _filled(model, facts)
+    model.model_validate(body)
+    return body
+
+
+def _filled(kind, facts=None):
+    """`facts`, which must be in the schema, and a blank for every other required field."""
+    options = typing.get_args(kind)
+    if typing.get_origin(kind) in (typing.Union, types.UnionType):
+        if facts is None and type(None) in options:
+            return None
+        return _filled(next(o for o in options if o is not type(None)), facts)
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        kind.model_rebuild()
+        fields, facts = {f.alias or name: f for name, f in kind.model_fields.items()}, facts or {}
+        assert set(facts) <= set(fields), f"not in {kind.__name__}: {set(facts) - set(fields)}"
+        return {
+            name: _filled(field.annotation, facts.get(name))
+            for name, field in fields.items()
+            if field.is_required() or name in facts
+        }
+    if facts is not None:
+        return facts
+    if typing.get_origin(kind) is typing.Literal:
+        return options[0]
+    return "2025-01-01T00:00:00Z" if kind is datetime else (typing.get_origin(kind) or kind)()
