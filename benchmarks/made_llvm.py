@@ -26,6 +26,8 @@ MERGED_EVERY = 5
 @dataclass
 class Made:
     base: str = ""
+    spliced: list[int] = field(default_factory=list)
+    """PRs whose files nobody else has touched since the base."""
     usual: list[int] = field(default_factory=list)
     """PRs of which one in five needs a content merge."""
     merged: list[int] = field(default_factory=list)
@@ -107,6 +109,7 @@ def _write_history(out: _Writer) -> Made:
     out.stream.write(b"reset refs/tags/base\nfrom refs/heads/main\n")
     made = Made()
     made.usual = [pull(n % MERGED_EVERY == MERGED_EVERY - 1) for n in range(PICKS)]
+    made.spliced = [pull(False) for _ in range(100)]
     made.merged = [pull(True) for _ in range(100)]
     contested = next(fresh_test)
     other_work(contested)

@@ -3,6 +3,7 @@
 python -m benchmarks.speed [FOLDER]    A folder keeps the made repositories for the next run.
 """
 
+import compileall
 import json
 import shutil
 import statistics
@@ -15,6 +16,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import syncer
 from benchmarks.made_llvm import Made, make_upstream
 from benchmarks.shell import PREFIX, SYNCER, git, isolate, vendor
 
@@ -117,7 +119,11 @@ class Bench:
         row("--help", f"{median(lambda: timed([*SYNCER, '--help'], self.folder)):.2f} s")
         for size in (1, 10, 1000):
             row(f"{size} picks", f"{self.pick(usual[:size]):.2f} s")
-        for name, prs in (("100 picks", usual[:100]), ("100 picks, all merged", self.made.merged)):
+        for name, prs in (
+            ("100 picks, no content merge", self.made.spliced),
+            ("100 picks, 20 content merges", usual[:100]),
+            ("100 picks, 100 content merges", self.made.merged),
+        ):
             ours = self.pick(prs)
             am, cherry_pick = self.with_git(prs)
             theirs = f"git am {am:.1f} s, git cherry-pick {cherry_pick:.1f} s"
@@ -129,7 +135,7 @@ class Bench:
 
 
 def row(name: str, figure: str) -> None:
-    print(f"{name:30}{figure}", flush=True)
+    print(f"{name:32}{figure}", flush=True)
 
 
 def main() -> None:
@@ -137,6 +143,8 @@ def main() -> None:
         folder = Path(sys.argv[1] if len(sys.argv) > 1 else scratch).absolute()
         folder.mkdir(exist_ok=True)
         isolate(folder)
+        # pip compiles an installed package, but not an editable one.
+        compileall.compile_dir(Path(syncer.__file__).parent, quiet=1)
         Bench(folder).run()
 
 

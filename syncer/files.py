@@ -1,9 +1,11 @@
 """File operations that stay safe when the process is killed."""
 
 import fcntl
+import hashlib
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -22,7 +24,18 @@ def exclusive(path: Path, subject: str) -> Iterator[None]:
         yield
 
 
-def write_atomically(path: Path, text: str) -> None:
-    unfinished = path.with_name(path.name + ".new")
-    unfinished.write_text(text, encoding="utf-8")
+def write_atomically(path: Path, data: bytes) -> None:
+    unfinished = path.with_name(f"{path.name}.{os.getpid()}.new")
+    unfinished.write_bytes(data)
     unfinished.replace(path)
+
+
+def remembered(path: Path, question: bytes, answer: Callable[[], bytes]) -> bytes:
+    """Keep the last answer in a file, for a question whose answer can never change."""
+    key = hashlib.sha256(question).digest()
+    with suppress(FileNotFoundError):
+        if (kept := path.read_bytes()).startswith(key):
+            return kept.removeprefix(key)
+    result = answer()
+    write_atomically(path, key + result)
+    return result

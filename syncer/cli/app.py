@@ -3,8 +3,10 @@
 Each command imports what it needs when it runs, which keeps `--help` quick.
 """
 
+import gc
 import io
 import logging
+import os
 import signal
 import sys
 import traceback
@@ -95,4 +97,10 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # A cancelled job is cleaned up after as Ctrl-C is.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    # Otherwise pydantic reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
+    # Most of a short run is imports, which make many objects and no garbage.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

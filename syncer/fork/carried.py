@@ -1,6 +1,7 @@
 """What does the fork carry? History nominates patches, and content decides."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,6 +47,8 @@ class Inventory:
         self._tip = tip
         self._merger = merger
         self._patches: dict[ObjectId, ForkPatch] = {}
+        # Nearly every answer needs this slow walk, which can run beside the caller's first merges.
+        self._listing = ThreadPoolExecutor(1).submit(self._list_history)
 
     def picks_of(self, upstream_commit: ObjectId) -> list[ForkPatch]:
         """Every commit that says it is a pick of this one, carried or not, newest first."""
@@ -117,8 +120,11 @@ class Inventory:
                 standing.append(later)
         return standing
 
-    @cached_property
+    @property
     def _history(self) -> list[Commit]:
+        return self._listing.result()
+
+    def _list_history(self) -> list[Commit]:
         repo, prefix = self._space.fork.repo, self._space.fork.prefix
         if prefix:
             return repo.commits("--topo-order", "--remove-empty", self._tip, "--", prefix)

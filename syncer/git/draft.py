@@ -1,12 +1,11 @@
 """A tree that is edited in memory."""
 
 import os
+from bisect import insort
+from collections.abc import Callable
 
-from syncer.git.objects import EMPTY_TREE, Edits, Entry, ObjectId, Source, directories_of
+from syncer.git.objects import EMPTY_TREE, TREE_MODE, Edits, Entry, ObjectId, Source, directories_of
 from syncer.git.store import Listing, Store
-
-_DIRECTORY = b"40000"
-_UNWRITTEN = (_DIRECTORY, bytes.fromhex(EMPTY_TREE))
 
 
 class Draft:
@@ -21,14 +20,12 @@ class Draft:
 
     def file(self, path: str) -> Entry | None:
         """The file, link or submodule at `path`."""
-        found = self._lookup(path)
-        if found is None or found[0] == _DIRECTORY:
-            return None
-        return Entry(found[0].decode(), ObjectId(found[1].hex()))
+        entry = self._entry(path)
+        return None if entry and entry.is_tree else entry
 
     def has_directory(self, path: str) -> bool:
-        found = self._lookup(path)
-        return found is not None and found[0] == _DIRECTORY
+        entry = self._entry(path)
+        return entry is not None and entry.is_tree
 
     def apply(self, edits: Edits) -> "Draft":
         # Deletes go first, so that a file can take a directory's place.
@@ -37,47 +34,59 @@ class Draft:
                 self._delete(path)
         for path, entry in edits.items():
             if entry is not None:
-                directory, name = _split(path)
-                self._open(directory)[name] = (entry.mode.encode(), bytes.fromhex(entry.id))
+                self._open(path.rpartition("/")[0])
+                self._put(path, entry)
         return self
 
-    def write(self) -> ObjectId:
+    def write(self, save: Callable[[str, bytes], ObjectId] | None = None) -> ObjectId:
+        """Write each edited directory to the store, or hand it to `save` with its path."""
         for directory in sorted(self._unwritten, key=len, reverse=True):
-            tree = self._store.write_listing(self._edited[directory])
+            data = b"".join(self._edited[directory].values())
+            tree = save(directory, data) if save else self._store.write("tree", data)
             if directory:
-                parent, name = _split(directory)
-                self._edited[parent][name] = (_DIRECTORY, bytes.fromhex(tree))
+                self._put(directory, Entry(TREE_MODE, tree))
             else:
                 self._tree = tree
         self._unwritten.clear()
         return self._tree
 
-    def _lookup(self, path: str) -> tuple[bytes, bytes] | None:
+    def _entry(self, path: str) -> Entry | None:
         directory, name = _split(path)
-        return self._listing(directory).get(name)
+        row = self._listing(directory).get(name)
+        if row is None:
+            return None
+        return Entry(row[: row.index(b" ")].decode().lstrip("0"), ObjectId(row[-20:].hex()))
 
     def _listing(self, directory: str) -> Listing:
         if directory in self._edited:
             return self._edited[directory]
-        if not directory:
-            return self._store.listing(self._tree)
-        found = self._lookup(directory)
-        if found is None or found[0] != _DIRECTORY:
-            return {}
-        return self._store.listing(ObjectId(found[1].hex()))
+        entry = self._entry(directory) if directory else Entry(TREE_MODE, self._tree)
+        return self._store.listing(entry.id) if entry and entry.is_tree else {}
 
-    def _open(self, directory: str) -> Listing:
-        """The listing of `directory` for editing, made if need be."""
+    def _open(self, directory: str) -> None:
+        """Make `directory` and those above it ready for editing, and create any that is missing."""
+        if directory in self._unwritten:
+            return
         if directory not in self._edited:
             self._edited[directory] = dict(self._listing(directory))
-        if directory:
-            parent, name = _split(directory)
-            self._open(parent)[name] = _UNWRITTEN
         self._unwritten.add(directory)
-        return self._edited[directory]
+        if directory:
+            self._open(directory.rpartition("/")[0])
+            self._put(directory, Entry(TREE_MODE, EMPTY_TREE))
+
+    def _put(self, path: str, entry: Entry) -> None:
+        directory, name = _split(path)
+        listing, row = self._edited[directory], tree_row(name, entry)
+        if name in listing and _order((name, listing[name])) == _order((name, row)):
+            listing[name] = row
+        else:
+            listing.pop(name, None)
+            rows = list(listing.items())
+            insort(rows, (name, row), key=_order)
+            self._edited[directory] = dict(rows)
 
     def _delete(self, path: str) -> None:
-        self._open(_split(path)[0])
+        self._open(path.rpartition("/")[0])
         for doomed in (path, *directories_of(path)):
             parent, name = _split(doomed)
             del self._edited[parent][name]
@@ -85,6 +94,16 @@ class Draft:
                 return
             del self._edited[parent]
             self._unwritten.discard(parent)
+
+
+def tree_row(name: bytes, entry: Entry) -> bytes:
+    return b"%b %b\0%b" % (entry.mode.encode(), name, bytes.fromhex(entry.id))
+
+
+def _order(item: tuple[bytes, bytes]) -> bytes:
+    """git sorts a directory as if its name ended in a slash."""
+    name, row = item
+    return name + b"/" if row.startswith((b"4", b"04")) else name
 
 
 def _split(path: str) -> tuple[str, bytes]:

@@ -20,27 +20,33 @@ def read_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> list[Co
             message,
         )
         for commit, tree, parents, name, email, date, committed, subject, message in _records(
-            git, layout, args, revisions
+            _list(git, layout, args, revisions)
         )
     ]
 
 
-def read_summaries(git: Git, *args: str) -> list[Summary]:
-    layout = ("%H", "%P", "%ct", "%ce", "%s")
+def list_summaries(git: Git, *args: str) -> bytes:
+    return _list(git, ("%H", "%P", "%ct", "%ce", "%s"), args, ())
+
+
+def parse_summaries(output: bytes) -> list[Summary]:
     return [
         Summary(ObjectId(commit), cast(list[ObjectId], parents.split()), int(date), email, subject)
-        for commit, parents, date, email, subject in _records(git, layout, args, ())
+        for commit, parents, date, email, subject in _records(output)
     ]
 
 
-def _records(
+def _list(
     git: Git, layout: tuple[str, ...], args: tuple[str, ...], revisions: Iterable[str]
-) -> Iterable[list[str]]:
-    output = git.run(
+) -> bytes:
+    return git.run(
         *("rev-list", "--stdin", "--no-commit-header", "--date=raw"),
         f"--format={'%x00'.join(layout)}%x00%x00%x01",
         *args,
         stdin=lines(revisions),
     )
+
+
+def _records(output: bytes) -> Iterable[list[str]]:
     records = output.decode(errors="surrogateescape").split("\0\0\x01\n")
     return (record.split("\0") for record in records[:-1])

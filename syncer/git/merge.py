@@ -9,12 +9,13 @@ A merge takes the cheapest of three routes, which all give the tree that `git ch
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from syncer.git.command import GitError, fields
-from syncer.git.draft import Draft
+from syncer.git.draft import Draft, tree_row
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -23,6 +24,7 @@ from syncer.git.objects import (
     FileChange,
     ObjectId,
     Patch,
+    Source,
     blobs_of,
     directories_of,
     under,
@@ -59,6 +61,15 @@ class Merge:
         return not self.edits and not self.conflicts
 
 
+class _Contest(NamedTuple):
+    """A file that both sides edited in place."""
+
+    path: str
+    base: Entry
+    ours: Entry
+    theirs: Entry
+
+
 class Merger:
     """Merges trees of upstream's shape as if they lay under `prefix` in the fork's `outer` tree.
 
@@ -70,27 +81,33 @@ class Merger:
         self._prefix = prefix
         self._outer = outer
         self._attributes: dict[str, Entry | None] = {}
+        self._merged_files: dict[_Contest, tuple[Entry | None, Conflict | None]] = {}
         if local_attributes.is_file():
             shutil.copy(local_attributes, store.git_dir / "info/attributes")
 
     def merge(self, patch: Patch, onto: Draft) -> Merge:
-        spliced: dict[str, Entry | None] = {}
-        contested: list[FileChange] = []
+        edits: dict[str, Entry | None] = {}
+        contests = []
         for change in patch.changes:
             path, old, new = change
             ours = onto.file(path)
             if ours == old and _no_rename_can_reach(change, patch, onto):
-                spliced[path] = new
-            elif old and new and ours == new:
-                continue
-            elif all(side and side.is_regular_file for side in (old, ours, new)):
-                contested.append(change)
-            else:
+                edits[path] = new
+            elif contest := _contest(change, ours):
+                contests.append(contest)
+            elif not (old and new and ours == new):
                 return self._merge_whole_trees(patch, onto)
-        if not contested:
-            return Merge(spliced)
-        merged = self._merge_files(contested, patch, onto)
-        return Merge({**spliced, **merged.edits}, merged.conflicts)
+        self._merge_files(contests, patch.source, onto)
+        results = {contest: self._merged_files[contest] for contest in contests}
+        edits |= {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
+        return Merge(edits, tuple(conflict for _, conflict in results.values() if conflict))
+
+    def prepare(self, patches: Sequence[Patch], onto: Draft) -> None:
+        """Merge ahead, in one process, the first edit that a series makes to each file."""
+        first = {change.path: change for patch in reversed(patches) for change in patch.changes}
+        contests = (_contest(change, onto.file(path)) for path, change in first.items())
+        if found := [contest for contest in contests if contest]:
+            self._merge_files(found, patches[0].source, onto)
 
     def is_in(self, patch: Patch, tree: Draft) -> bool:
         """Whether applying the patch would change nothing."""
@@ -106,21 +123,20 @@ class Merger:
             return True
         return self.is_in(patch.reversed(), tree)
 
-    def _merge_files(self, changes: list[FileChange], patch: Patch, onto: Draft) -> Merge:
-        base = {path: old for path, old, _ in changes}
-        ours = {path: onto.file(path) for path in base}
-        theirs = {path: new for path, _, new in changes}
-        self._store.need(blobs_of([*base.values(), *theirs.values()]), patch.source)
-        self._store.need(blobs_of(ours.values()), onto.source)
-        self._lay_out_attributes(base, onto)
+    def _merge_files(self, contests: list[_Contest], source: Source, onto: Draft) -> None:
+        if not contests:
+            return
+        self._lay_out_attributes([contest.path for contest in contests], onto)
+        if not (todo := [contest for contest in contests if contest not in self._merged_files]):
+            return
+        self._store.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
+        self._store.need({c.ours.id for c in todo}, onto.source)
+        sides = ({c.path: getattr(c, side) for c in todo} for side in ("base", "ours", "theirs"))
         tree, conflicts = self._merge_tree(
-            *(
-                Draft(self._store, EMPTY_TREE, patch.source).apply(side).write()
-                for side in (base, ours, theirs)
-            )
+            *(Draft(self._store, EMPTY_TREE, source).apply(side).write() for side in sides)
         )
-        result = Draft(self._store, tree, patch.source)
-        return Merge({p: result.file(p) for p in base if result.file(p) != ours[p]}, conflicts)
+        result, by_path = Draft(self._store, tree, source), {c.path: c for c in conflicts}
+        self._merged_files |= {c: (result.file(c.path), by_path.get(c.path)) for c in todo}
 
     def _merge_whole_trees(self, patch: Patch, onto: Draft) -> Merge:
         store, ours = self._store, onto.write()
@@ -153,9 +169,9 @@ class Merger:
         """Fetch the files that only a blobless `onto` has. False if none was missing."""
         drift = self._store.diff(patch.before, onto.write(), onto.source)
         added = blobs_of([new for _, old, new in drift.changes if old is None])
-        missing = [blob for blob in added if not self._store.has(blob)]
+        missing = self._store.missing(added)
         self._store.need(missing, onto.source)
-        return any(self._store.has(blob) for blob in missing)
+        return self._store.missing(missing) != missing
 
     def _lay_out_attributes(self, paths: Iterable[str], onto: Draft) -> bool:
         """Put the `.gitattributes` above `paths` where git reads them. True if any changed."""
@@ -174,6 +190,8 @@ class Merger:
                     file.write_bytes(
                         self._store.read(entry.id) if entry and entry.is_regular_file else b""
                     )
+        if changed:
+            self._merged_files.clear()
         return changed
 
     def _merge_tree(
@@ -193,8 +211,7 @@ class Merger:
 
     def _throwaway_commit(self, tree: ObjectId, parent: str) -> ObjectId:
         for name in reversed(self._prefix.split("/") if self._prefix else []):
-            entry = (TREE_MODE.encode(), bytes.fromhex(tree))
-            tree = self._store.write_listing({os.fsencode(name): entry})
+            tree = self._store.write("tree", tree_row(os.fsencode(name), Entry(TREE_MODE, tree)))
         nobody = "syncer <syncer@invalid> 0 +0000"
         text = f"tree {tree}\n{parent}author {nobody}\ncommitter {nobody}\n\n"
         return self._store.write("commit", text.encode())
@@ -224,6 +241,14 @@ class Merger:
             )
             for path, sides in stages.items()
         )
+
+
+def _contest(change: FileChange, ours: Entry | None) -> _Contest | None:
+    path, old, new = change
+    if not (old and ours and new) or ours in (old, new):
+        return None
+    regular = old.is_regular_file and ours.is_regular_file and new.is_regular_file
+    return _Contest(path, old, ours, new) if regular else None
 
 
 def _no_rename_can_reach(change: FileChange, patch: Patch, onto: Draft) -> bool:

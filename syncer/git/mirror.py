@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from syncer.errors import ExternalError
-from syncer.files import exclusive
+from syncer.files import exclusive, remembered
 from syncer.git.command import Git, GitError, lines, without_credentials
-from syncer.git.log import read_commits, read_summaries
+from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.objects import Commit, ObjectId, Summary
 
 log = logging.getLogger(__name__)
@@ -62,9 +62,15 @@ class Mirror:
         shallow = self.path / "shallow"
         return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
 
-    def summaries(self, tip: str) -> list[Summary]:
+    def summaries(self, ref: str) -> list[Summary]:
         """History, oldest first. A merged branch's commits come just before their merge."""
-        return read_summaries(self._git, "--topo-order", "--reverse", tip)
+        tip = self._git.text("rev-parse", "--verify", ref)
+        output = remembered(
+            self.path / "last-history",
+            lines([tip, *sorted(self.boundary())]),
+            lambda: list_summaries(self._git, "--topo-order", "--reverse", tip),
+        )
+        return parse_summaries(output)
 
     def mentioning(self, tip: ObjectId, since: ObjectId, phrases: Iterable[str]) -> list[Commit]:
         """The commits in `since..tip` whose message holds any phrase, newest first."""

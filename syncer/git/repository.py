@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
@@ -203,7 +203,10 @@ class Repository:
         """Take our own copy of objects, so that nothing here depends on the cache."""
         if objects:
             with store.pack(objects).open("rb") as pack:
-                self.git.run("index-pack", "--stdin", stdin=pack)
+                self.take_pack(pack)
+
+    def take_pack(self, pack: IO[bytes]) -> None:
+        self.git.run("index-pack", "--stdin", stdin=pack, shielded=True)
 
     def boundary(self) -> list[ObjectId]:
         """The commits at which a shallow clone's history is cut."""

@@ -14,7 +14,8 @@ from pathlib import Path
 from gitdb import IStream, LooseObjectDB
 
 from syncer.errors import ExternalError, RefusedError
-from syncer.git.command import Git, fields, lines
+from syncer.files import remembered
+from syncer.git.command import Git, GitError, fields, lines
 from syncer.git.log import read_commits
 from syncer.git.objects import (
     EMPTY_TREE,
@@ -27,13 +28,15 @@ from syncer.git.objects import (
     blobs_of,
 )
 
-Listing = dict[bytes, tuple[bytes, bytes]]
-"""One directory as git stores it: a name's mode and binary object id."""
+Listing = dict[bytes, bytes]
+"""One directory: each name's row of the tree object, in git's order."""
 
-_TREE_ENTRY = re.compile(rb"0?([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
+_TREE_ROW = re.compile(rb"([0-7]+ ([^\0]+)\0.{20})", re.DOTALL)
 _DIFF_RECORD = re.compile(rb"(\w{40} \w{40})\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
 _UNSAFE_PATH = re.compile(r"(^|/)(\.\.?|\.git)(/|$)", re.IGNORECASE)
-_CACHED_LISTINGS = 64
+_CACHED_LISTINGS = 256
+# Up to this many questions are quicker through the long-lived process than through a new one.
+_FEW = 50
 
 
 class Store:
@@ -53,13 +56,19 @@ class Store:
     def close(self) -> None:
         self.git.close()
 
-    def has(self, name: ObjectId) -> bool:
-        if name not in self._present and self.git.object_id(name):
-            self._present.add(name)
-        return name in self._present
+    def missing(self, names: Iterable[ObjectId]) -> list[ObjectId]:
+        unknown = sorted(set(names) - self._present)
+        if len(unknown) > _FEW:
+            found = self.git.text(
+                "cat-file", "--batch-check=%(objectname)", "--buffer", stdin=lines(unknown)
+            )
+            self._present.update(map(ObjectId, found.split("\n")))
+        else:
+            self._present.update(name for name in unknown if self.git.object_id(name))
+        return [name for name in unknown if name not in self._present]
 
     def need(self, blobs: Iterable[ObjectId], source: Source) -> None:
-        if missing := [blob for blob in blobs if not self.has(blob)]:
+        if missing := self.missing(blobs):
             source.fetch_blobs(missing)
 
     def read(self, name: ObjectId) -> bytes:
@@ -90,17 +99,11 @@ class Store:
     def listing(self, tree: ObjectId) -> Listing:
         """A directory's entries. The result is shared, so copy it before a change."""
         if tree not in self._listings:
-            entries = _TREE_ENTRY.findall(self.read(tree))
-            self._listings[tree] = {name: (mode, raw) for mode, name, raw in entries}
+            self._listings[tree] = {name: row for row, name in _TREE_ROW.findall(self.read(tree))}
             if len(self._listings) > _CACHED_LISTINGS:
                 self._listings.popitem(last=False)
         self._listings.move_to_end(tree)
         return self._listings[tree]
-
-    def write_listing(self, listing: Listing) -> ObjectId:
-        names = sorted(listing, key=lambda n: n + b"/" if listing[n][0] == b"40000" else n)
-        data = b"".join([b"%b %b\0%b" % (listing[n][0], n, listing[n][1]) for n in names])
-        return self.write("tree", data)
 
     def blobs_under(self, tree: ObjectId) -> set[ObjectId]:
         rows = (row.split(maxsplit=3) for row in fields(self.git.run("ls-tree", "-rz", tree)))
@@ -109,13 +112,21 @@ class Store:
     def diff(self, before: ObjectId, after: ObjectId, source: Source) -> Patch:
         return self.diffs([(before, after)], source)[0]
 
-    def diffs(self, pairs: Sequence[tuple[ObjectId, ObjectId]], source: Source) -> list[Patch]:
-        """Compare many pairs of trees in one process. This reads no blobs."""
-        output = self.git.run(
-            *("diff-tree", "--stdin", "-r", "-t", "-z", "--raw", "--no-renames"),
-            "--ignore-submodules=none",
-            stdin=lines(f"{before} {after}" for before, after in pairs),
-        )
+    def diffs(
+        self, pairs: Sequence[tuple[ObjectId, ObjectId]], source: Source, memo: Path | None = None
+    ) -> list[Patch]:
+        """Compare pairs of trees in one process, or recall that from `memo`. Reads no blobs."""
+        request = lines(f"{before} {after}" for before, after in pairs)
+        options = ("-r", "-t", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
+
+        def compare() -> bytes:
+            compared = self.git.attempt("diff-tree", "--stdin", *options, stdin=request)
+            # It exits with 0 after a tree that it cannot find.
+            if compared.status or "error: " in compared.stderr:
+                raise GitError("diff-tree", compared.stderr)
+            return compared.stdout
+
+        output = remembered(memo, request, compare) if memo else compare()
         groups: list[list[FileChange]] = []
         for header, old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
             if header:

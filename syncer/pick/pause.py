@@ -98,7 +98,7 @@ class Pauses:
     def save(self, pause: Pause) -> Pause:
         path = self._path(pause.branch)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, json.dumps(asdict(pause), indent=1) + "\n")
+        write_atomically(path, json.dumps(asdict(pause), indent=1).encode())
         return pause
 
     def drop(self, pause: Pause) -> None:

@@ -86,6 +86,7 @@ class _Planner:
         wholes = self._patches(commits)
         patches = [self._without_excluded(patch) for patch in wholes]
         self._prefetch(patches)
+        self._merger.prepare(patches, self._tree)
         steps = []
         for index, (target, commit) in enumerate(zip(targets, commits, strict=True)):
             original = Original(target, commit.subject, commit.message, commit.author)
@@ -158,7 +159,7 @@ class _Planner:
         mirror.fetch_commits(parents)
         trees = {parent: found.tree for parent, found in store.commits(parents).items()}
         pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
-        return store.diffs(pairs, mirror)
+        return store.diffs(pairs, mirror, memo=mirror.path / "last-diffs")
 
     def _without_excluded(self, patch: Patch) -> Patch:
         kept = {path: new for path, _, new in patch.changes if path not in self._exclude}

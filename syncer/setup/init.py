@@ -72,7 +72,7 @@ def initialise(
     _fill_in_remotes(document, repo, hints, path.parent)
     text = tomlkit.dumps(document)
     fork = Fork(repo, parse_config(text, path), path)
-    write_atomically(path, text)
+    write_atomically(path, text.encode())
     return Initialised(fork, *_base(fork, tip))
 
 
