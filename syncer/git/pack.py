@@ -37,7 +37,7 @@ class PackWriter:
         """Add a tree, as a delta against the version of that directory before it."""
         tree, base = _hash("tree", data), self._latest.get(directory)
         if tree not in self._written:
-            if base and base.depth < _LONGEST_CHAIN and len(data) <= _LONGEST_COPY:
+            if base and base.depth < _LONGEST_CHAIN and 0 < len(data) <= _LONGEST_COPY:
                 self._append(tree, _DELTA_TYPE, _delta(base.data, data), bytes.fromhex(base.id))
                 self._latest[directory] = _Version(tree, data, base.depth + 1)
             else:
