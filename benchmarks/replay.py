@@ -61,7 +61,8 @@ class Replay:
             return "wrong commits", result
         [step] = steps
         if step["action"] == "conflict":
-            self._syncer("abort")
+            if "error" in json.loads(aborted := self._syncer("abort")):
+                raise RuntimeError(aborted)
             return "conflict", _files(
                 [c["path"].removeprefix(f"{PREFIX}/") for c in step["conflicts"]]
             )

@@ -94,7 +94,11 @@ class Worktree:
         """A commit of the tracked files as they are on disk. The index stays as it is."""
         index = self._git_path("index")
         copy = {"GIT_INDEX_FILE": str(shutil.copy2(index, index.with_name("index-snapshot")))}
-        self.stage(self.unstaged() | self.unmerged(), copy)
+        changed = self.unstaged() | self.unmerged()
+        # Where a directory stands, as for a submodule, the disk holds nothing to take.
+        if folders := {path for path in changed if _is_directory(self.path / path)}:
+            self._git.run("reset", "--quiet", "HEAD", "--", *folders, env=copy, shielded=True)
+        self.stage(changed - folders, copy)
         tree = self._git.text("write-tree", "--missing-ok", env=copy, shielded=True)
         return ObjectId(self._git.text("commit-tree", "-p", "HEAD", "-m", message, tree))
 
@@ -122,3 +126,7 @@ class Worktree:
 
 def _linked_directory(link: Path) -> Path:
     return link.parent / os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\n")
+
+
+def _is_directory(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()

@@ -2,13 +2,14 @@
 
 import logging
 import re
+import shlex
 from collections import Counter
 from pathlib import Path
 
 from syncer.errors import ConflictError, RefusedError
 from syncer.fork.workspace import Workspace
 from syncer.git.merge import Conflict
-from syncer.git.objects import Entry, ObjectId, Patch, blobs_of, short, under
+from syncer.git.objects import SUBMODULE_MODE, Entry, ObjectId, Patch, blobs_of, short, under
 from syncer.git.worktree import Worktree
 from syncer.git.writer import NewCommit
 from syncer.phrases import listing
@@ -144,7 +145,15 @@ class Desk:
                 f"Conflict markers are still in {listing(map(self.place, marked))}. Resolve "
                 f"them in {self.worktree.path}, then run `syncer continue` again."
             )
-        if undecided := self.unresolved(conflict):
+        undecided = self.unresolved(conflict)
+        for file in conflict.files:
+            if file.path in undecided and file.theirs and file.theirs.mode == SUBMODULE_MODE:
+                entry = shlex.quote(f"{SUBMODULE_MODE},{file.theirs.id},{self.place(file.path)}")
+                raise ConflictError(
+                    f"The submodule {self.place(file.path)} is undecided. To take upstream's "
+                    f"commit, run `git update-index --cacheinfo {entry}` in {self.worktree.path}."
+                )
+        if undecided:
             raise ConflictError(
                 f"Still undecided: {listing(map(self.place, undecided))}. In {self.worktree.path}, "
                 "`git add` each to keep it or `git rm` it, then run `syncer continue` again."

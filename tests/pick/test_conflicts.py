@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.repos import Repo, numbered
+from tests.support.repos import Link, Repo, numbered
 from tests.support.world import FILES, TEST, A, B, C, syncer
 
 RESOLVED = numbered("a", l5="ours and theirs")
@@ -147,6 +147,40 @@ def test_a_conflict_over_a_files_place_can_be_resolved(world):
 
     assert world.read("flang/lib/g [1].cpp") == "new\n"
     assert world.pick(2).actions == ["skip"]
+
+
+@pytest.mark.parametrize("ending", ["continue", "skip", "abort"])
+def test_a_submodule_conflict_can_be_ended(bare_world, ending):
+    def point(digit, message):
+        bare_world.upstream.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},sub")
+        bare_world.upstream.commit_index(message)
+
+    point("1", "Add a submodule")
+    world = bare_world.vendor()
+    point("2", "Move it (#1)")
+    point("3", "Move it again (#2)")
+    desk = world.pick(2, status=3).worktree
+    command = world.json("continue", status=3).message.split("`")[1]
+    if ending == "continue":
+        desk.git(*command.split()[1:])
+
+    world.json(ending)
+
+    assert not desk.path.exists()
+    assert not world.fork.has("refs/syncer/discarded")
+    assert ending != "continue" or world.copy() == world.upstream.sha("HEAD^{tree}")
+
+
+@pytest.mark.parametrize("ours", [{A: None, f"{A}/inside": "x\n"}, {A: b"\0"}, {A: Link("b.cpp")}])
+def test_a_conflict_between_kinds_of_file_can_be_aborted(world, ours):
+    world.patch("Ours", ours)
+    world.land(1, {A: "theirs\n"})
+    desk = world.pick(1, status=3).worktree
+    assert "undecided" in world.json("continue", status=3).message
+
+    world.json("abort")
+
+    assert not desk.path.exists()
 
 
 def test_crlf_survives_a_conflict_with_autocrlf(bare_world):
