@@ -39,3 +39,8 @@ def remembered(path: Path, question: bytes, answer: Callable[[], bytes]) -> byte
     result = answer()
     write_atomically(path, key + result)
     return result
+
+
+def expand_home(path: str) -> str:
+    """Unlike pathlib's, this leaves the `~` of an unknown user as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111

@@ -7,13 +7,17 @@ from functools import cached_property
 from syncer.fork.base import Base
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
+from syncer.git.lines import undoes
 from syncer.git.merge import Merger
 from syncer.git.mirror import FetchError
-from syncer.git.objects import Commit, ObjectId, Patch, short
+from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
 from syncer.upstream.history import DAY, Graph, History
 from syncer.upstream.pulls import is_revert_or_reland
 
 log = logging.getLogger(__name__)
+
+# How far a base from another repository is taken to trail upstream, at most.
+_LONGEST_LAG = 365 * DAY
 
 
 class InBase(Enum):
@@ -36,7 +40,7 @@ class BaseAncestry:
         self._unreachable = False
 
     def judge(self, commit: Commit, patch: Patch, pr: int | None) -> InBase:
-        if not self._descends_from(commit):
+        if not self.descends_from(commit):
             return InBase.NEVER
         base = self._base.draft(self._space.store)
         if self._merger.is_in(patch, base):
@@ -46,10 +50,21 @@ class BaseAncestry:
         if not self._merger.is_missing_from(patch, base):
             return InBase.HELD
         # It is gone without a word. Upstream's state at the last merge shows who removed it.
-        upstream = self._space.upstream
-        merged = next(c for c in reversed(upstream.graph.commits) if c.id in self._ancestors)
-        then = Draft(self._space.store, self._space.store.tree_of(merged.id), upstream.mirror)
+        store = self._space.store
+        then = Draft(store, store.tree_of(self.last_merged), self._space.upstream.mirror)
         return InBase.SUPERSEDED if self._merger.is_missing_from(patch, then) else InBase.REVERTED
+
+    @cached_property
+    def last_merged(self) -> ObjectId:
+        """The newest commit of upstream's mainline that the base has, or else the oldest known."""
+        upstream = self._space.upstream
+        while True:
+            mainline = upstream.graph.mainline
+            if found := next(filter(self.descends_from, reversed(mainline)), None):
+                return found.id
+            too_far = mainline[0].committed < self._base.time - _LONGEST_LAG
+            if self._unreachable or too_far or not upstream.deepen():
+                return mainline[0].id
 
     @cached_property
     def _history(self) -> History:
@@ -57,7 +72,7 @@ class BaseAncestry:
             return self._space.upstream
         return History(self._space.base_mirror, self._base.commit)
 
-    def _descends_from(self, commit: Commit) -> bool:
+    def descends_from(self, commit: Commit | Summary) -> bool:
         upstream = self._space.upstream
         if self._unreachable or commit.id not in upstream.graph:
             return False
@@ -92,9 +107,18 @@ class BaseAncestry:
         for later in mirror.mentioning(self._base.commit, commit.id, map(str, phrases)):
             tree = Draft(self._space.store, later.tree, mirror)
             says_revert = "revert" in later.message.lower()
-            if says_revert and self._merger.is_missing_from(patch, tree):
+            if says_revert and (
+                self._merger.is_missing_from(patch, tree) or self._undoes(later, patch)
+            ):
                 return True
             may_reland = is_revert_or_reland(later.subject) or later.subject.startswith(title)
             if (says_revert or may_reland) and self._merger.is_in(patch, tree):
                 return False
         return False
+
+    def _undoes(self, later: Commit, patch: Patch) -> bool:
+        store = self._space.store
+        if not later.parents:
+            return False
+        change = store.diff(store.tree_of(later.parents[0]), later.tree, self._history.mirror)
+        return undoes(store, change, patch, later.message)

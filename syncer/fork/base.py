@@ -63,6 +63,10 @@ def find_base(space: Workspace, tip: ObjectId) -> Base:
     space.upstream.update(since=base.time)
     if space.upstream.mirror.can_fetch:
         space.upstream.reach(base.time)
+        # Dates can be out of order. The search is bounded, as a base may lie on another branch.
+        if base.is_fetched and space.base_mirror is space.upstream.mirror:
+            while base.commit not in space.upstream.graph and space.upstream.look_before(base.time):
+                pass
     return base
 
 

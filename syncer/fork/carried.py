@@ -9,6 +9,7 @@ from syncer.fork.base import Base
 from syncer.fork.trailers import picked_from, subtree_splits
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
+from syncer.git.lines import share_repeated, undoes
 from syncer.git.merge import Merger
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
 
@@ -54,8 +55,12 @@ class Inventory:
         """Every commit that says it is a pick of this one, carried or not, newest first."""
         return [self._patch_at(index) for index in self._by_source.get(upstream_commit, [])]
 
-    def is_newer(self, one: ForkPatch, other: ForkPatch) -> bool:
-        return self._position[one.commit.id] < self._position[other.commit.id]
+    @property
+    def has_picks(self) -> bool:
+        return bool(self._by_source)
+
+    def newer_than(self, patch: ForkPatch) -> list[ForkPatch]:
+        return [self._patch_at(index) for index in range(self._candidates.index(patch.commit))]
 
     def tree_after(self, patch: ForkPatch) -> Draft:
         return Draft(self._space.store, patch.patch.after, self._space.fork.repo)
@@ -104,21 +109,20 @@ class Inventory:
 
     def _without_undone(self, patches: list[ForkPatch]) -> list[ForkPatch]:
         """Leave out each patch that a later one undid, and the later one if that is all it did."""
-        standing: list[ForkPatch] = []
+        store, standing = self._space.store, list[ForkPatch]()
         for later in patches:
-            undone = [
-                earlier
-                for earlier in standing
-                if earlier.patch.paths <= later.patch.paths
-                and self._merger.is_missing_from(earlier.patch, self.tree_after(later))
-            ]
+            undone = [earlier for earlier in standing if self._is_undone_by(earlier, later)]
             standing = [patch for patch in standing if patch not in undone]
-            redone = self.tree_after(later)
-            for earlier in undone:
-                redone.apply(self._merger.merge(earlier.patch, redone).edits)
-            if any(redone.file(path) != old for path, old, _ in later.patch.changes):
+            its_share = sum(share_repeated(store, later.patch.reversed(), p.patch) for p in undone)
+            if its_share < 1:
                 standing.append(later)
         return standing
+
+    def _is_undone_by(self, earlier: ForkPatch, later: ForkPatch) -> bool:
+        return earlier.patch.paths <= later.patch.paths and (
+            self._merger.is_missing_from(earlier.patch, self.tree_after(later))
+            or undoes(self._space.store, later.patch, earlier.patch, later.commit.message)
+        )
 
     @property
     def _history(self) -> list[Commit]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from syncer.config import FILE_NAME, Config, load_config
 from syncer.errors import UsageError
+from syncer.files import expand_home
 from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
@@ -59,7 +60,7 @@ class Fork:
     def _url(self, url: str | None, repo: str | None) -> str:
         address = self.repo.expand_url(url or f"https://github.com/{repo}.git")
         if is_local(address) and not address.startswith("file://"):
-            return str((self.config_path.parent / Path(address).expanduser()).resolve())
+            return str((self.config_path.parent / expand_home(address)).resolve())
         return address
 
 

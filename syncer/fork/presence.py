@@ -1,6 +1,7 @@
 """Does the fork have an upstream commit, though applying it again would change something?"""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from syncer.fork.ancestry import BaseAncestry, InBase
@@ -9,6 +10,7 @@ from syncer.fork.carried import ForkPatch, Inventory
 from syncer.fork.trailers import differences
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
+from syncer.git.lines import undoes
 from syncer.git.merge import Merger
 from syncer.git.objects import Commit, FileChange, ObjectId, Patch, short
 from syncer.phrases import listing
@@ -17,96 +19,163 @@ from syncer.phrases import listing
 _LATER_VERSIONS = 8
 
 
+class Holding(Enum):
+    BASE = auto()
+    PICKED = auto()
+    PARTIAL = auto()
+    UNDONE = auto()
+    """The fork, or its base, took the commit and undid it."""
+    ABSENT = auto()
+
+
 class Finding(NamedTuple):
-    present: bool
+    holding: Holding
     reason: str = ""
+
+    @property
+    def present(self) -> bool:
+        return self.holding in (Holding.BASE, Holding.PICKED)
+
+
+class Wanted(NamedTuple):
+    """An upstream commit, and the part of it that is asked about."""
+
+    commit: Commit
+    patch: Patch
+    pr: int | None
+
+
+_IN_BASE = Finding(Holding.BASE, "already in the base")
 
 
 class Presence:
+    """Answers for one commit of the fork."""
+
     def __init__(self, space: Workspace, base: Base, tip: ObjectId, merger: Merger) -> None:
+        self.inventory = Inventory(space, base, tip, merger)
+        self.ancestry = BaseAncestry(space, base, merger)
         self._space = space
         self._merger = merger
         self._base = base.draft(space.store)
         self._tip = space.copy_in(tip)
-        self._inventory = Inventory(space, base, tip, merger)
-        self._ancestry = BaseAncestry(space, base, merger)
+        self._found: dict[tuple[ObjectId, ObjectId], Finding] = {}
 
-    def explain(self, commit: Commit, patch: Patch) -> str:
+    def of(self, wanted: Wanted) -> Finding:
+        in_tip = self._merger.is_in(wanted.patch, self._tip)
+        return self.explain(wanted) if in_tip else self.find(wanted)
+
+    def explain(self, wanted: Wanted) -> Finding:
         """Why a patch that changes nothing is there already."""
-        if self._merger.is_in(patch, self._base):
-            return "already in the base"
-        if picks := self._inventory.picks_of(commit.id):
+        if self._merger.is_in(wanted.patch, self._base):
+            return _IN_BASE
+        if picks := self.inventory.picks_of(wanted.commit.id):
             return _picked(picks[0])
-        return "the fork already has this content"
+        return Finding(Holding.PICKED, "the fork already has this content")
 
-    def find(self, commit: Commit, patch: Patch, pr: int | None) -> Finding:
+    def find(self, wanted: Wanted) -> Finding:
         """Look for a patch that later edits have built on, or that was picked with changes."""
-        picks = self._inventory.picks_of(commit.id)
-        for pick in picks:
-            # A trailer can lie, and a squash of several picks can be undone in part.
-            says_it_differs = len(pick.sources) == 1 and differences(pick.commit.message)
-            if pick in self._inventory.carried.patches and (
-                says_it_differs or not self._merger.is_missing_from(patch, self._tip)
-            ):
-                return Finding(True, _picked(pick))
-        in_base = self._ancestry.judge(commit, patch, pr)
+        key = (wanted.commit.id, wanted.patch.after)
+        if key not in self._found:
+            self._found[key] = self._by_trailer(wanted) or self._by_content(wanted)
+        return self._found[key]
+
+    def replaced_by(self, wanted: Wanted, later: Sequence[Wanted]) -> str | None:
+        """Say so if a commit is gone only because the pick of a `later` one took its place."""
+        inventory, patch = self.inventory, wanted.patch
+        own = inventory.picks_of(wanted.commit.id)
+        for index, other in enumerate(later if inventory.has_picks else ()):
+            if patch.paths.isdisjoint(other.patch.paths):
+                continue
+            for newer in inventory.picks_of(other.commit.id)[:1]:
+                before, after = inventory.tree_before(newer), inventory.tree_after(newer)
+                # A pick that was resolved by hand is never found by upstream's content.
+                took_its_place = (
+                    self._merger.is_in(patch, before) and not self._merger.is_in(patch, after)
+                ) or any(
+                    self._merger.is_in(pick.patch, before)
+                    and not self._merger.is_in(pick.patch, after)
+                    for pick in own[:1]
+                )
+                if took_its_place and (
+                    self.of(other).present or self.replaced_by(other, later[index + 1 :])
+                ):
+                    return f"the fork had it, and then {short(newer.commit.id)} replaced it"
+        return None
+
+    def _by_trailer(self, wanted: Wanted) -> Finding | None:
+        for pick in self.inventory.picks_of(wanted.commit.id):
+            if pick not in self.inventory.carried.patches:
+                continue
+            if len(pick.sources) == 1 and differences(pick.commit.message):
+                return _picked(pick)
+            # A trailer can lie, and a pick can be made or undone in part.
+            if self._merger.is_missing_from(wanted.patch, self._tip):
+                continue
+            if lacking := self._lacking(wanted.patch, pick):
+                partly = f"its pick {short(pick.commit.id)} is without {listing(lacking, 2)}"
+                return Finding(Holding.PARTIAL, partly)
+            return _picked(pick)
+        return None
+
+    def _lacking(self, patch: Patch, pick: ForkPatch) -> list[str]:
+        """The files that are as if the patch had never come, unless a later pick made them so."""
+        lacking = [path for path, old, _ in patch.changes if old and self._tip.file(path) == old]
+        if not lacking:
+            return []
+        later = (other for other in self.inventory.newer_than(pick) if other.sources)
+        changed_again = {path for other in later for path in other.patch.paths}
+        return [path for path in lacking if path not in changed_again]
+
+    def _by_content(self, wanted: Wanted) -> Finding:
+        in_base = self.ancestry.judge(*wanted)
         if in_base is InBase.SUPERSEDED:
-            return Finding(True, "in the base, where upstream has since removed what it added")
-        if found := self._in_carried_patches(commit, patch):
+            return Finding(
+                Holding.BASE, "in the base, where upstream has since removed what it added"
+            )
+        if found := self._in_carried_patches(wanted):
             if found.present or in_base is InBase.HELD:
                 return found
         elif in_base is InBase.HELD:
-            return Finding(True, "already in the base")
+            return _IN_BASE
         if in_base is InBase.REVERTED:
-            return Finding(False, "the base took it and reverted it")
-        return Finding(False, f"its pick {short(picks[0].commit.id)} was undone" if picks else "")
+            return Finding(Holding.UNDONE, "the base took it and reverted it")
+        if picks := self.inventory.picks_of(wanted.commit.id):
+            return Finding(Holding.UNDONE, f"its pick {short(picks[0].commit.id)} was undone")
+        return Finding(Holding.ABSENT)
 
-    def replaced_by(self, commit: ObjectId, later: Sequence[ObjectId]) -> str | None:
-        """Say so if a commit's pick is gone only because a pick of a `later` one undid it."""
-        inventory = self._inventory
-        for pick in inventory.picks_of(commit)[:1]:
-            for newer in (p for other in later for p in inventory.picks_of(other)[:1]):
-                if (
-                    inventory.is_newer(newer, pick)
-                    and not pick.patch.paths.isdisjoint(newer.patch.paths)
-                    and self._has_no_trace(pick.patch, inventory.tree_after(newer))
-                    and not self._merger.is_missing_from(pick.patch, inventory.tree_before(newer))
-                ):
-                    return f"{_picked(pick)}, then replaced by {short(newer.commit.id)}"
-        return None
-
-    def _has_no_trace(self, patch: Patch, tree: Draft) -> bool:
-        return self._equals_base(patch, tree) or self._merger.is_missing_from(patch, tree)
-
-    def _equals_base(self, patch: Patch, tree: Draft) -> bool:
-        return all(tree.file(path) == self._base.file(path) for path in patch.paths)
-
-    def _in_carried_patches(self, commit: Commit, patch: Patch) -> Finding | None:
+    def _in_carried_patches(self, wanted: Wanted) -> Finding | None:
         """What the fork's own edits to the patch's files show, if they show anything."""
-        if self._equals_base(patch, self._tip):
+        patch, store = wanted.patch, self._space.store
+        if all(self._tip.file(path) == self._base.file(path) for path in patch.paths):
             return None
         if self._merger.is_missing_from(patch, self._tip):
-            return Finding(False, "the fork undid it")
+            return Finding(Holding.UNDONE, "the fork undid it")
         # The newest state of these files that clearly has or lacks the patch decides.
-        for carried in reversed(self._inventory.carried.patches):
+        for carried in reversed(self.inventory.carried.patches):
             if not carried.patch.paths.isdisjoint(patch.paths):
-                tree, name = self._inventory.tree_after(carried), short(carried.commit.id)
+                tree, name = self.inventory.tree_after(carried), short(carried.commit.id)
                 if self._merger.is_in(patch, tree):
-                    return Finding(True, f"the fork has had this content since {name}")
-                if self._merger.is_missing_from(patch, tree):
-                    return Finding(False, f"the fork undid it in {name}")
-        if version := self._later_version(commit, patch):
-            return Finding(True, f"the fork has it together with the later {short(version)}")
+                    return Finding(Holding.PICKED, f"the fork has had this content since {name}")
+                if self._merger.is_missing_from(patch, tree) or undoes(
+                    store, carried.patch, patch, carried.commit.message
+                ):
+                    return Finding(Holding.UNDONE, f"the fork undid it in {name}")
+        if version := self._later_version(wanted.commit, patch):
+            together = f"the fork has it together with the later {short(version)}"
+            return Finding(Holding.PICKED, together)
         return None
 
     def _later_version(self, commit: Commit, patch: Patch) -> ObjectId | None:
         """A later upstream commit that the fork took along with this one, as a squash does."""
-        store, upstream = self._space.store, self._space.upstream
+        store, upstream, patches = self._space.store, self._space.upstream, self._space.patches
         if commit.id not in upstream.graph:
             return None
-        later = upstream.mirror.later_edits(upstream.tip, commit.id, patch.paths)
-        for version in later[:_LATER_VERSIONS]:
-            tree = Draft(store, store.tree_of(version), upstream.mirror)
+        later = upstream.mirror.later_edits(upstream.tip, commit.id, patch.paths)[:_LATER_VERSIONS]
+        patches.load(later)
+        for version in map(patches.commit, later):
+            if undoes(store, patches.patch(version.id), patch, version.message):
+                return None
+            tree = Draft(store, version.tree, upstream.mirror)
             changes = [FileChange(path, old, tree.file(path)) for path, old, _ in patch.changes]
             if any(old == new for _, old, new in changes):
                 continue
@@ -114,10 +183,11 @@ class Presence:
             after.apply({path: new for path, _, new in changes})
             together = store.diff(patch.before, after.write(), upstream.mirror)
             if self._merger.is_in(together, self._tip):
-                return version
+                return version.id
         return None
 
 
-def _picked(pick: ForkPatch) -> str:
+def _picked(pick: ForkPatch) -> Finding:
     how = differences(pick.commit.message)
-    return f"already picked as {short(pick.commit.id)}" + (f" ({listing(how, 2)})" if how else "")
+    note = f" ({listing(how, 2)})" if how else ""
+    return Finding(Holding.PICKED, f"already picked as {short(pick.commit.id)}{note}")

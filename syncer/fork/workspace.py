@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import platformdirs
@@ -16,6 +17,7 @@ from syncer.git.objects import ObjectId
 from syncer.git.store import Store
 from syncer.git.writer import CommitWriter
 from syncer.upstream.history import History
+from syncer.upstream.patches import Patches
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Workspace:
     upstream: History
     base_mirror: Mirror
     """The same as upstream's, unless [base] names another repository."""
+
+    @cached_property
+    def patches(self) -> Patches:
+        return Patches(self.store, self.upstream.mirror)
 
     def copy_in(self, commit: ObjectId) -> Draft:
         """The copy of upstream in one of the fork's commits."""
@@ -53,14 +59,8 @@ def open_workspace(fork: Fork) -> Iterator[Workspace]:
     mirrors = {url: Mirror(cache, url, repo.offline) for url in {fork.upstream_url, fork.base_url}}
     upstream = History(mirrors[fork.upstream_url], f"refs/heads/{fork.config.upstream.branch}")
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
-    # The fork's own merge drivers and rename limits apply, as they would to a cherry-pick.
-    settings = [
-        f"{key}={value}"
-        for key, value in repo.settings.items()
-        if key.startswith("merge.") or key == "diff.renamelimit"
-    ]
     with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-        store = Store(Path(scratch), lenders, settings)
+        store = Store(Path(scratch), lenders, repo.merge_settings)
         try:
             yield Workspace(fork, store, upstream, mirrors[fork.base_url])
         finally:

@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
+import os
 import re
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from syncer.errors import ExternalError
-from syncer.files import exclusive, remembered
+from syncer.files import exclusive, write_atomically
 from syncer.git.command import Git, GitError, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.objects import Commit, ObjectId, Summary
@@ -63,14 +64,54 @@ class Mirror:
         return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
 
     def summaries(self, ref: str) -> list[Summary]:
-        """History, oldest first. A merged branch's commits come just before their merge."""
+        """History, with each commit after its parents."""
         tip = self._git.text("rev-parse", "--verify", ref)
-        output = remembered(
-            self.path / "last-history",
-            lines([tip, *sorted(self.boundary())]),
-            lambda: list_summaries(self._git, "--topo-order", "--reverse", tip),
+        order = ("--topo-order", "--reverse")
+        return parse_summaries(
+            self.growing("history", tip, lambda span: list_summaries(self._git, *order, *span))
         )
-        return parse_summaries(output)
+
+    def growing(self, name: str, tip: str, compute: Callable[[Sequence[str]], bytes]) -> bytes:
+        """A cached digest of the history of `tip`, to which new commits only append.
+
+        `compute` is given the revisions to digest.
+        """
+        file = self.path / f"digest-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+        depth = hashlib.sha256(lines(sorted(self.boundary()))).hexdigest()
+        header, _, digest = (file.read_bytes() if file.exists() else b"").partition(b"\n")
+        old_depth, _, old_tip = header.decode().partition(" ")
+        if (old_depth, old_tip) == (depth, tip):
+            return digest
+        if old_depth == depth and self._is_on_mainline(old_tip, tip):
+            digest += compute([tip, f"^{old_tip}"])
+        else:
+            digest = compute([tip])
+        write_atomically(file, f"{depth} {tip}\n".encode() + digest)
+        return digest
+
+    def matching(self, revisions: Sequence[str], pattern: str) -> list[Commit]:
+        """The commits whose message matches an extended regular expression, in any case."""
+        return read_commits(self._git, "--no-merges", "-E", "-i", f"--grep={pattern}", *revisions)
+
+    def by_authors(self, revisions: Sequence[str], authors: Iterable[str]) -> list[ObjectId]:
+        """The commits whose `name <email>` holds any of these, in any case."""
+        options = ("--no-merges", "--fixed-strings", "-i", *(f"--author={a}" for a in authors))
+        return list(map(ObjectId, self._git.text("rev-list", *options, *revisions).split()))
+
+    def touching(
+        self,
+        revisions: Sequence[str],
+        paths: Iterable[str],
+        newest: int = -1,
+        wildcards: bool = False,
+    ) -> list[ObjectId]:
+        """The commits that touch any of `paths`, oldest first."""
+        found = self._git.text(
+            *("rev-list", "--stdin", "--no-merges", "--full-history", f"--max-count={newest}"),
+            stdin=lines([*revisions, "--", *(path for path in paths if "\n" not in path)]),
+            env={"GIT_LITERAL_PATHSPECS": "0"} if wildcards else None,
+        )
+        return list(map(ObjectId, found.split()))[::-1]
 
     def mentioning(self, tip: ObjectId, since: ObjectId, phrases: Iterable[str]) -> list[Commit]:
         """The commits in `since..tip` whose message holds any phrase, newest first."""
@@ -85,6 +126,8 @@ class Mirror:
         return list(map(ObjectId, self._git.text("rev-list", *options, stdin=request).split()))
 
     def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
+        if not (commits := list(commits)):
+            return []
         rows = self._git.text("cat-file", "--batch-check", stdin=lines(commits)).splitlines()
         return [ObjectId(row.split()[0]) for row in rows if row.split()[1] != "commit"]
 
@@ -122,6 +165,11 @@ class Mirror:
                 self._in_flux.unlink(missing_ok=True)
                 raise FetchError(f"Could not fetch from {self.name}:\n{error.stderr}") from error
             self._in_flux.unlink(missing_ok=True)
+
+    def _is_on_mainline(self, older: str, tip: str) -> bool:
+        walk = self._git.attempt("rev-list", "--first-parent", "--parents", tip, f"^{older}")
+        rows = walk.stdout.decode().splitlines()
+        return bool(rows) and rows[-1].split()[1:2] == [older]
 
     def _start_afresh(self) -> None:
         self.path.mkdir(exist_ok=True)

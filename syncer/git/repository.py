@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from syncer.git.objects import Commit, ObjectId
 from syncer.git.store import Store
 
 log = logging.getLogger(__name__)
+
+_RELATIVE_PATH = re.compile(r"(?<!\S)[\w.-]{1,200}[./][\w./-]{1,200}(?!\S)")
 
 
 class Checkout(NamedTuple):
@@ -66,6 +69,24 @@ class Repository:
     @property
     def partial_filter(self) -> str | None:
         return self.settings.get(f"remote.{self.home_remote}.partialclonefilter")
+
+    @property
+    def merge_settings(self) -> list[str]:
+        """What a cherry-pick here would obey, in a form that works from another directory."""
+
+        def absolute(word: re.Match[str]) -> str:
+            file = self.root / word[0]
+            return shlex.quote(str(file)) if file.is_file() else word[0]
+
+        found = []
+        for key, value in self.settings.items():
+            if key.startswith("merge.") and key.endswith(".driver"):
+                found.append(f"{key}={_RELATIVE_PATH.sub(absolute, value)}")
+            elif key == "core.attributesfile" and value:
+                found.append(f"{key}={value if value.startswith('~') else self.root / value}")
+            elif key.startswith("merge.") or key == "diff.renamelimit":
+                found.append(f"{key}={value}")
+        return found
 
     def check_supported(self) -> None:
         if (version := git_version()) < OLDEST_GIT:
@@ -150,7 +171,8 @@ class Repository:
 
     def check_branch_name(self, branch: str) -> None:
         valid = not self.git.attempt("check-ref-format", f"refs/heads/{branch}").status
-        if not valid or branch.startswith("-") or branch in ("HEAD", "@"):
+        ambiguous = ("-", "refs/", *(f"{remote}/" for remote in self.remotes))
+        if not valid or branch.startswith(ambiguous) or branch in ("HEAD", "@"):
             raise UsageError(f"'{branch}' is not a valid branch name. Choose another --branch.")
         for other in self.git.text(
             "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"
@@ -198,6 +220,9 @@ class Repository:
     def keep(self, ref: str, commit: ObjectId, reason: str) -> None:
         """Point `ref` at a commit, leaving its earlier values in a reflog."""
         self.git.run("update-ref", "--create-reflog", "-m", reason, ref, commit, shielded=True)
+
+    def forget(self, ref: str) -> None:
+        self.git.run("update-ref", "-d", ref, shielded=True)
 
     def copy_in(self, objects: Collection[ObjectId], store: Store) -> None:
         """Take our own copy of objects, so that nothing here depends on the cache."""

@@ -58,6 +58,12 @@ class Worktree:
             rows += [f"{e.mode} {e.id} {stage}\t{path}\0" for stage, e in stages.items()]
         self._run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
 
+    def in_the_way_of(self, content: ObjectId) -> list[Path]:
+        """The untracked files that checking out `content` would overwrite."""
+        options = ("--cached", "--diff-filter=D", "--name-only", "-z")
+        new = (self.path / path for path in fields(self._git.run("diff-index", *options, content)))
+        return [path for path in new if path.is_file()]
+
     def widen(self, paths: Iterable[str]) -> None:
         self._add_patterns(paths)
         if self._is_sparse():
@@ -76,9 +82,10 @@ class Worktree:
     def unstaged(self) -> set[str]:
         return set(fields(self._git.run("diff", "--name-only", "-z", "--ignore-submodules")))
 
-    def untracked(self) -> list[str]:
-        """Ignored files too: a build directory is worth keeping."""
-        options = ("-z", "--others", "--directory", "--no-empty-directory")
+    def untracked(self, ignored_too: bool) -> list[str]:
+        """A directory that holds nothing tracked is given whole, with a final slash."""
+        scope = () if ignored_too else ("--exclude-standard",)
+        options = ("-z", "--others", "--directory", "--no-empty-directory", *scope)
         return fields(self._git.run("ls-files", *options))
 
     def stage(self, paths: Iterable[str], env: Mapping[str, str] | None = None) -> None:

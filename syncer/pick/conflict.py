@@ -33,6 +33,8 @@ class Desk:
     def __init__(self, space: Workspace, path: Path) -> None:
         self.space = space
         self.worktree = Worktree(space.fork.repo, path)
+        # Keeps what the worktree was given safe from `git gc`.
+        self._shown_ref = f"refs/syncer/paused/{path.name}"
 
     def place(self, path: str) -> str:
         return under(self.space.fork.prefix, path)
@@ -48,7 +50,12 @@ class Desk:
         repo.copy_in(stages, store)
         draft = NewCommit(step.original.author, "A conflict, with its markers\n", step.edits)
         [content] = space.writer.write_unsigned(parent, [draft])
-        if not self.worktree.exists:
+        repo.keep(self._shown_ref, content, "syncer pick")
+        if self.worktree.exists:
+            for file in self.worktree.in_the_way_of(content):
+                aside = file.rename(file.with_name(f"{file.name}~{short(parent)}"))
+                log.warning("A pick brings a file where you had one. Yours is now %s.", aside)
+        else:
             self.worktree.create(parent)
         others = [path for path in step.edits if path not in conflicted][:_OTHER_FILES]
         self.worktree.show(
@@ -94,10 +101,13 @@ class Desk:
         self._check_resolved(conflict)
         worktree, store, fork = self.worktree, self.space.store, self.space.fork
         edited, ours = worktree.unstaged(), {self.place(c.path) for c in conflict.files}
-        if stray := sorted(edited - ours):
+        added = {
+            p for p in worktree.untracked(ignored_too=False) if _is_meant_for_pick(p, fork.prefix)
+        }
+        if stray := sorted((edited - ours) | added):
             raise ConflictError(
-                f"In {worktree.path}, these edits are not staged: {listing(stray)}. `git add` "
-                "those that belong in the pick, `git restore` the rest, and continue again."
+                f"In {worktree.path}, these are not staged: {listing(stray)}. `git add --sparse` "
+                "those that belong in the pick, restore or move the rest, and continue again."
             )
         worktree.stage(edited | worktree.unmerged())
         tree = worktree.write_tree()
@@ -127,8 +137,9 @@ class Desk:
             log.info("Your edits are kept as commit %s (%s).", short(snapshot), DISCARDED)
 
     def close(self) -> None:
+        self.space.fork.repo.forget(self._shown_ref)
         worktree = self.worktree
-        own = worktree.untracked() if worktree.exists else []
+        own = worktree.untracked(ignored_too=True) if worktree.exists else []
         if own := [path for path in own if "__pycache__" not in path]:
             log.warning(
                 "%s holds files that are in no commit (%s), so it stays. "
@@ -177,3 +188,8 @@ def _markers(content: bytes) -> Counter[str]:
 
 def _known(conflict: OpenConflict, path: str) -> Counter[str]:
     return Counter(conflict.known_markers.get(path, {}))
+
+
+def _is_meant_for_pick(untracked: str, prefix: str) -> bool:
+    """A new file beside tracked ones may be, unlike a build directory or an editor's backup."""
+    return untracked.startswith(prefix) and not re.search(r"(/|\.orig|\.sw.|~\w*)$", untracked)

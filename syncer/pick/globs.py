@@ -21,5 +21,6 @@ class Globs:
 def _compile(glob: str, prefix: str) -> re.Pattern[str]:
     # Tab completion in the fork gives paths that start with the prefix.
     path = glob.removeprefix("./").strip("/").removeprefix(f"{prefix}/")
+    path = "*" if path in (".", prefix) and glob else path
     forms = {path, path.removeprefix("**/").replace("/**/", "/")}
     return re.compile("|".join(translate(form + below) for form in forms for below in ("", "/*")))

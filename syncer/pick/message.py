@@ -13,6 +13,7 @@ _ISSUE = r"(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://\S+/(?:issues|pull)/\d"
 _CLOSING = re.compile(
     rf"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?::\s*|\s+))(?={_ISSUE})", re.IGNORECASE
 )
+_ENDS_IN_TRAILERS = re.compile(r"\n(?:\n[\w-]+: .+)+\Z")
 # In code, `#1` is an attribute group or an immediate, so code is matched first and left alone.
 _CODE_OR_NUMBER = re.compile(
     r"^ *```.*?^ *```|`[^`\n]+`|(?:(?<![\w/&#])#|\bGH-)(?P<number>[1-9]\d*)\b",
@@ -34,7 +35,9 @@ def pick_message(
     if target.head:
         footer.append(f"{trailers.HEAD}: {target.head}")
     footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
-    return "\n".join([text or "(no message)", "", *footer, ""])
+    # As with `git cherry-pick -x`, upstream's own trailers stay trailers.
+    gap = [] if _ENDS_IN_TRAILERS.search(text) else [""]
+    return "\n".join([text or "(no message)", *gap, *footer, ""])
 
 
 def describe(verb: str, paths: Sequence[str]) -> list[str]:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from syncer.fork.base import Base, find_base
-from syncer.fork.presence import Presence
+from syncer.fork.presence import Finding, Holding, Presence, Wanted
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
+from syncer.git.lines import undoes
 from syncer.git.merge import Conflict, Merge
-from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch, blobs_of, directories_of
+from syncer.git.objects import ObjectId, Patch, blobs_of, directories_of
 from syncer.github.client import GitHub
 from syncer.phrases import count, listing
 from syncer.pick.globs import Globs
@@ -41,7 +42,8 @@ def plan_refs(
     fork = space.fork
     fork.repo.check_branch_name(branch)
     tip = fork.repo.branch_tip(branch)
-    start = tip or fork.commit(onto or fork.config.fork.branch)
+    pushed = fork.repo.resolve(f"refs/remotes/{fork.repo.home_remote}/{branch}")
+    start = tip or (None if onto else pushed) or fork.commit(onto or fork.config.fork.branch)
     if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
         log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
     base = find_base(space, start)
@@ -74,6 +76,7 @@ class _Planner:
         self._options = options
         self._base = base.draft(space.store)
         self._tree = space.copy_in(start)
+        self._applied: list[Patch] = []
         self._merger = space.merger(start)
         self._presence = Presence(space, base, start, self._merger)
         self._exclude = Globs(options.exclude, space.fork.prefix)
@@ -81,32 +84,38 @@ class _Planner:
 
     def steps(self, targets: Sequence[Target]) -> tuple[Step, ...]:
         ids = [target.commit for target in targets]
-        found = self._space.store.commits(ids)
-        commits = [found[commit] for commit in ids]
-        wholes = self._patches(commits)
-        patches = [self._without_excluded(patch) for patch in wholes]
-        self._prefetch(patches)
-        self._merger.prepare(patches, self._tree)
+        known = self._space.patches
+        known.load(ids, "picks")
+        wanted = [
+            Wanted(known.commit(t.commit), self._without_excluded(known.patch(t.commit)), t.pr)
+            for t in targets
+        ]
+        self._prefetch([item.patch for item in wanted])
+        self._merger.prepare([item.patch for item in wanted], self._tree)
         steps = []
-        for index, (target, commit) in enumerate(zip(targets, commits, strict=True)):
-            original = Original(target, commit.subject, commit.message, commit.author)
-            globs = filter(None, map(self._exclude.first_match, wholes[index].paths))
+        for index, (target, item) in enumerate(zip(targets, wanted, strict=True)):
+            original = Original(
+                target, item.commit.subject, item.commit.message, item.commit.author
+            )
+            globs = filter(None, map(self._exclude.first_match, known.patch(target.commit).paths))
             step = Step(original, Action.SKIP, excluded=tuple(sorted(set(globs))))
-            steps.append(self._decide(step, commit, patches[index], ids[index + 1 :]))
+            steps.append(self._decide(step, item, wanted[index + 1 :]))
         return tuple(steps)
 
-    def _decide(self, step: Step, commit: Commit, patch: Patch, later: list[ObjectId]) -> Step:
-        target = step.original.target
+    def _decide(self, step: Step, wanted: Wanted, later: Sequence[Wanted]) -> Step:
+        target, patch = step.original.target, wanted.patch
         if not patch.changes:
             empty = "all of its paths are excluded" if step.excluded else "it is an empty commit"
             return replace(step, reason=empty)
         merge = self._merger.merge(patch, self._tree)
         if merge.changes_nothing:
-            return replace(step, reason=self._presence.explain(commit, patch))
-        finding = self._presence.find(commit, patch, target.pr)
+            return replace(step, reason=self._presence.explain(wanted).reason)
+        finding = self._presence.find(wanted)
+        if finding.present and self._was_just_undone(patch):
+            finding = Finding(Holding.UNDONE, "an earlier step undoes it")
         if finding.present:
             return replace(step, reason=finding.reason)
-        if replaced := self._presence.replaced_by(commit.id, later):
+        if replaced := self._presence.replaced_by(wanted, later):
             return replace(step, reason=replaced)
         if refusal := self._refusal(target, patch, merge):
             return replace(step, action=Action.REFUSE, reason=refusal)
@@ -120,6 +129,7 @@ class _Planner:
                 conflicts=merge.conflicts,
             )
         self._tree.apply(merge.edits)
+        self._applied.append(patch)
         left_out = step.excluded and f"without {listing(step.excluded)}"
         notes = "; ".join(note for note in (finding.reason, target.unmerged, left_out) if note)
         return replace(step, action=Action.PICK, reason=notes or APPLIES_CLEANLY, edits=merge.edits)
@@ -153,18 +163,27 @@ class _Planner:
         also = f", and in {count(len(tests), 'test')}" if tests else ""
         return f"conflicts in source: {listing(sources, 3)}{also}"
 
-    def _patches(self, commits: Sequence[Commit]) -> list[Patch]:
-        store, mirror = self._space.store, self._space.upstream.mirror
-        parents = [commit.parents[0] for commit in commits if commit.parents]
-        mirror.fetch_commits(parents)
-        trees = {parent: found.tree for parent, found in store.commits(parents).items()}
-        pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
-        return store.diffs(pairs, mirror, memo=mirror.path / "last-diffs")
+    def _was_just_undone(self, patch: Patch) -> bool:
+        """What the fork had at the start, a revert earlier in this plan may take away."""
+        touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
+        return bool(touching) and (
+            self._merger.is_missing_from(patch, self._tree)
+            or any(undoes(self._space.store, other, patch, "") for other in touching)
+        )
 
     def _without_excluded(self, patch: Patch) -> Patch:
         kept = {path: new for path, _, new in patch.changes if path not in self._exclude}
         if len(kept) == len(patch.changes):
             return patch
+        names = {
+            path.rpartition("/")[2]
+            for path, old, _ in patch.changes
+            if not old and path not in kept
+        }
+        if moved := [
+            path for path, new in kept.items() if not new and path.rpartition("/")[2] in names
+        ]:
+            log.warning("Moving %s to an excluded place amounts to deleting it.", listing(moved))
         store = self._space.store
         after = Draft(store, patch.before, patch.source).apply(kept).write()
         return store.diff(patch.before, after, patch.source)

@@ -12,15 +12,17 @@ log = logging.getLogger(__name__)
 
 FIRST_DEPTH = 256
 MAX_COMMITS = 250_000
+SHORT_SEARCH = 2000
 DAY = 86_400
 
 
 class Graph:
-    """Commits in upstream order."""
+    """Commits in the order of landing: a merged branch's come just before their merge."""
 
     def __init__(self, commits: list[Summary]) -> None:
-        self.commits = commits
-        self.position = {commit.id: index for index, commit in enumerate(commits)}
+        has_merges = any(len(commit.parents) > 1 for commit in commits)
+        self.commits = _in_order_of_landing(commits) if has_merges else commits
+        self.position = {commit.id: index for index, commit in enumerate(self.commits)}
 
     def __contains__(self, commit: str) -> bool:
         return commit in self.position
@@ -119,6 +121,13 @@ class History:
         self._fetch(f"--deepen={commits}")
         return before != {commit.id for commit in self.cut}
 
+    def look_before(self, time: int, thorough: bool = False) -> bool:
+        """Fetch more, unless it is a short search and that much before `time` is here already."""
+        older = sum(commit.committed < time for commit in self.graph.mainline)
+        if not self.mirror.can_fetch or (older >= SHORT_SEARCH and not thorough):
+            return False
+        return self.deepen(max(older, SHORT_SEARCH))
+
     def reach(self, time: int) -> None:
         """Hold every commit made after `time`."""
         while any(commit.committed > time for commit in self.cut) and self.deepen():
@@ -139,3 +148,15 @@ class History:
         self._graph = None
         self.mirror.fetch_history(f"+{self._source}:{self._ref}", *depth)
         self._is_current = True
+
+
+def _in_order_of_landing(commits: list[Summary]) -> list[Summary]:
+    """Depth first, with first parents first. git's own orders interleave a branch with main."""
+    unvisited = {commit.id: commit for commit in commits}
+    ordered, trail = [], [unvisited.pop(commits[-1].id)]
+    while trail:
+        if parent := next((p for p in trail[-1].parents if p in unvisited), None):
+            trail.append(unvisited.pop(parent))
+        else:
+            ordered.append(trail.pop())
+    return ordered

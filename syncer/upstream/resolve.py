@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from syncer.errors import RefusedError, UsageError
+from syncer.git.lines import has_own_edits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.git.store import Store
@@ -18,8 +19,6 @@ from syncer.upstream.refs import CommitRef, PullRef, RangeRef, Ref
 log = logging.getLogger(__name__)
 
 MAX_COMMITS = 10_000
-# How much history before the base is searched before GitHub is asked instead.
-_SHORT_SEARCH = 2000
 _RANGE_END = re.compile(r"(?P<name>.+?)(?P<steps>(?:\^|~\d{0,6})*)")
 
 
@@ -123,12 +122,7 @@ class Resolver:
                 return [] if unsure else landings
 
     def _look_further(self, thorough: bool) -> bool:
-        before_base = sum(c.committed < self._base_time for c in self._history.graph.mainline)
-        if not self._history.mirror.can_fetch:
-            return False
-        if thorough:
-            return self._history.deepen(max(before_base, _SHORT_SEARCH))
-        return before_base < _SHORT_SEARCH and self._history.deepen(_SHORT_SEARCH)
+        return self._history.look_before(self._base_time, thorough)
 
     def _ask_about(self, number: int, github: GitHub) -> list[Target]:
         pull = github.pull_request(number)
@@ -206,11 +200,12 @@ class Resolver:
         commits = self._history.between(start, end)
         if not commits:
             raise UsageError(f"{name} holds no commits. A range is written OLDER..NEWER.")
-        if merges := [short(commit.id) for commit in commits[:-1] if len(commit.parents) > 1]:
+        merges = [commit.id for commit in commits if len(commit.parents) > 1]
+        if edited := [m for m in merges if has_own_edits(self._store, m, self._history.mirror)]:
             log.warning(
-                "%s holds merge commits, which are not picked. Look at any edits made in them: %s",
-                name,
-                listing(merges),
+                "Merge commits are not picked, and these hold edits of their own. Make those "
+                "edits by hand: %s",
+                listing(map(short, edited)),
             )
         return [Target(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2]
 

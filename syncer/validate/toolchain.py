@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from syncer.errors import UsageError
+from syncer.files import expand_home
 from syncer.process import Processes
 
 LLVMLITE = "llvmlite"
@@ -35,7 +36,7 @@ class Toolchain:
 
 def named_toolchain(name: str, relative_to: Path) -> Toolchain:
     """A folder of LLVM's tools, a build root to search, `llc` itself, or the word llvmlite."""
-    place = relative_to / Path(name).expanduser()
+    place = relative_to / expand_home(name)
     if name == LLVMLITE and not place.exists():
         return pip_toolchain()
     if not place.exists():

@@ -198,3 +198,74 @@ def test_a_sync_that_lists_upstreams_subjects_is_no_pick(world):
         ("pick", "the base took it and reverted it"),
         ("skip", "already in the base"),
     ]
+
+
+NEIGHBOUR = numbered("a", l6="neighbour")
+BOTH = numbered("a", l5="fixed", l6="neighbour")
+
+
+def test_a_revert_of_a_pick_is_seen_beside_a_neighbouring_edit(world):
+    world.land(1, {A: FIX})
+    world.pick(1)
+    world.merge_picks()
+    world.patch("Ours", {A: BOTH})
+    world.patch("Take the fix out", {A: NEIGHBOUR})
+
+    assert world.plan(1, status=3).actions == ["conflict"]
+
+
+def test_a_revert_in_the_base_is_seen_beside_a_neighbouring_edit(bare_world, staging):
+    commit = bare_world.land(1, {A: FIX})
+    staging.merge_upstream()
+    staging.commit("Ours", {A: BOTH})
+    staging.commit(f"Take it out\n\nThis reverts commit {commit}.", {A: NEIGHBOUR})
+
+    assert bare_world.vendor(staging, staging.config).plan(1, status=3).actions == ["conflict"]
+
+
+def test_a_later_version_that_undoes_a_commit_does_not_hold_it(world):
+    world.land(1, {A: FIX}, title="One")
+    world.land(2, {A: BOTH}, title="Two")
+    world.land(3, {A: NEIGHBOUR}, title="Three")
+    world.patch("The neighbour, by hand", {A: NEIGHBOUR})
+
+    assert world.plan(1, status=3).actions == ["conflict"]
+
+
+def test_the_rest_of_a_half_undone_pick_is_picked(world):
+    world.land(1, {A: FIX, B: "two\n"})
+    world.pick(1)
+    world.merge_picks()
+    world.patch("Take half of it out", {A: FILES[A]})
+
+    assert world.pick(1).actions == ["pick"]
+    assert world.read(A) == FIX
+    assert world.pick(1).actions == ["skip"]
+
+
+def test_what_an_earlier_step_takes_away_is_put_back(world):
+    for number, text in enumerate([FIX, FILES[A], FIX], start=1):
+        world.land(number, {A: text})
+    world.pick(1)
+
+    assert world.pick(2, 3).actions == ["pick", "pick"]
+    assert world.read(A) == FIX
+
+
+def test_a_commit_in_the_base_and_its_undoing_settle_after_one_run(bare_world):
+    bare_world.land(1, {A: FIX})
+    world = bare_world.vendor()
+    world.land(2, {A: FILES[A]})
+
+    assert world.pick(1, 2).actions == ["skip", "pick"]
+    assert world.pick(1, 2).actions == ["skip", "skip"]
+
+
+def test_a_series_that_the_fork_reverted_whole_is_picked_again(world):
+    world.land(1, {A: FIX})
+    world.land(2, {A: REWRITE})
+    world.pick(1, 2)
+    world.merge_picks()
+    world.fork.git("revert", "--no-edit", "HEAD", "HEAD^")
+
+    assert world.pick(1, 2).actions == ["pick", "pick"]

@@ -401,3 +401,27 @@ def test_a_paused_pick_in_format_1_still_opens(clash):
 
     assert clash.json("continue").actions == ["pick", "pick"]
     assert clash.fork.message("fix^").startswith("[EXTERNAL] Stored (llvm/llvm-project#2)")
+
+
+@subtree_only
+def test_a_new_file_is_neither_left_out_nor_overwritten(clash):
+    new = clash.place("llvm/lib/new.h")
+    clash.patch("Ours too", {"mlir/x": "ours\n"})
+    clash.land(4, {"mlir/x": "theirs\n", "llvm/lib/new.h": "upstream's\n"})
+    desk = clash.pick(2, 4, status=3).worktree
+    desk.write({clash.place(A): RESOLVED, new: "mine\n"})
+
+    assert "git add --sparse" in clash.json("continue", status=3).message
+    clash.json("skip", status=3)
+
+    assert {file.read_text() for file in desk.path.glob(f"{new}*")} == {"mine\n", "upstream's\n"}
+
+
+@subtree_only
+def test_a_pause_survives_git_gc(clash):
+    clash.pick(2, status=3).worktree.write({clash.place(A): RESOLVED})
+    clash.fork.git("gc", "-q", "--prune=now")
+
+    clash.json("continue")
+
+    assert clash.fork.git("for-each-ref", "refs/syncer") == ""

@@ -23,7 +23,7 @@ def body(text):
     [
         ("See #5, #6 (#7)", "See o/n#5, o/n#6 (o/n#7)"),
         ("Fixes #5", "Fixes upstream o/n#5"),
-        ("closes: #5 and RESOLVED #6", "closes: upstream o/n#5 and RESOLVED upstream o/n#6"),
+        ("It closes: #5 and RESOLVED #6", "It closes: upstream o/n#5 and RESOLVED upstream o/n#6"),
         ("This fixes\n#5", "This fixes\nupstream o/n#5"),
         ("Fix GH-5", "Fix upstream o/n#5"),
         ("Fixes ROCm/rocMLIR#5", "Fixes upstream ROCm/rocMLIR#5"),
@@ -57,3 +57,9 @@ def test_the_subject_prefix_is_not_doubled():
 def test_a_trailer_stays_on_one_line_and_a_long_list_is_cut():
     assert describe("resolved", ["a\nb"]) == ["resolved 'a\\nb'"]
     assert describe("resolved", list("x" * 25))[20:] == ["resolved 5 more files"]
+
+
+def test_upstreams_trailers_stay_trailers():
+    text = "Subject\n\nBody.\n\nCo-authored-by: Tester <tester@example.invalid>"
+
+    assert pick_message(text, Target("a" * 40), CONFIG, []) == f"[EXT] {text}{FOOTER[1:]}"

@@ -399,3 +399,36 @@ def test_a_path_that_git_cannot_check_out_is_refused(world):
     upstream.git("update-ref", "HEAD", upstream.git("commit-tree", "-pHEAD", "-mBad (#1)", tree))
 
     assert "cannot check out" in world.pick(1, status=4).message
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("core.attributesFile", "tools/attributes"), ("merge.own.driver", "tools/driver %A %B")],
+)
+def test_merge_settings_may_name_files_in_the_fork(world, setting, value):
+    driver = Script('#!/bin/sh\ncp "$2" "$1"\n')
+    world.fork.commit("Tools", {"tools/attributes": "*.cpp merge=union\n", "tools/driver": driver})
+    if "driver" in setting:
+        world.fork.commit("Attributes", {".gitattributes": "*.cpp merge=own\n"})
+    world.fork.git("config", setting, value)
+    world.patch("Ours", {A: numbered("a", l5="ours")})
+    world.land(1, {A: numbered("a", l5="theirs")})
+
+    assert world.pick(1).actions == ["pick"]
+
+
+def test_a_branch_that_is_only_on_the_remote_is_extended(world):
+    world.land(1, {A: "one\n"})
+    world.land(2, {B: "two\n"})
+    world.pick(1)
+    world.use_clone_of_fork()
+
+    assert world.pick(1, 2).actions == ["skip", "pick"]
+    assert world.fork.sha("fix^") == world.fork.sha("origin/fix")
+    assert "not a valid" in world.json("pick", 2, "--branch", "origin/fix", status=2).message
+
+
+def test_excluding_where_a_file_moves_to_is_warned_of(world):
+    world.land(1, {A: None, "elsewhere/a.cpp": FILES[A]})
+
+    assert "amounts to deleting it" in world.plan(1, "--exclude", "elsewhere").err

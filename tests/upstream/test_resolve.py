@@ -183,3 +183,42 @@ def test_a_range_past_the_limit_is_refused(world, monkeypatch):
 
     assert len(world.plan("main~5..main", status=3).commits) == 5
     assert "limit of 5 commits" in world.plan("main~6..main", status=2).message
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_edits_made_in_a_merge_commit_are_warned_of(world, edited):
+    upstream = world.upstream
+    upstream.git("switch", "-qc", "side")
+    upstream.commit("On the side", {A: numbered("a", l1="side")})
+    upstream.git("switch", "-q", "main")
+    world.land(8, {A: numbered("a", l30="main")})
+    upstream.git("merge", "-q", "--no-ff", "--no-commit", "side")
+    upstream.commit("Merge pull request #7 from a/side", {B: "edited\n"} if edited else {})
+
+    assert ("edits of their own" in world.pick(7).err) is edited
+
+
+def test_a_pr_that_merged_main_is_still_ordered_by_its_landing(world):
+    upstream = world.upstream
+    upstream.git("switch", "-qc", "side")
+    first = upstream.commit("First", {A: "side\n"})
+    upstream.git("switch", "-q", "main")
+    earlier = world.land(8, {B: "main\n"})
+    upstream.git("switch", "-q", "side")
+    upstream.git("merge", "-q", "--no-edit", "main")
+    second = upstream.commit("Second", {C: "side\n"})
+    upstream.git("switch", "-q", "main")
+    upstream.git("merge", "-q", "--no-ff", "-m", "Merge pull request #7 from a/side", "side")
+
+    assert world.plan(7, 8).commits == [earlier, first, second]
+    assert world.plan(first).json["steps"][0]["pr"] == 7
+
+
+def test_dates_that_are_out_of_order_hide_nothing(world):
+    wanted = world.land(7, {A: "new\n"})
+    world.upstream.commit("From a slow clock", env={"GIT_COMMITTER_DATE": "1000000000 +0000"})
+    base_time = world.upstream.git("log", "-1", "--format=%cI", "HEAD~2")
+    world.upstream.commit("At the time of the base", env={"GIT_COMMITTER_DATE": base_time})
+    world.land(8, {B: "new\n"})
+
+    assert world.plan(wanted).actions == ["pick"]

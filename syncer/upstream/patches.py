@@ -1,0 +1,47 @@
+"""Upstream commits and their changes, each read once and in batches."""
+
+from collections.abc import Iterable
+
+from syncer.git.lines import share_repeated
+from syncer.git.mirror import Mirror
+from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
+from syncer.git.store import Store
+
+
+class Patches:
+    def __init__(self, store: Store, mirror: Mirror) -> None:
+        self._store = store
+        self._mirror = mirror
+        self._commits: dict[ObjectId, Commit] = {}
+        self._patches: dict[ObjectId, Patch] = {}
+
+    def load(self, ids: Iterable[ObjectId], purpose: str | None = None) -> None:
+        """The cache keeps the last batch of each `purpose` for the next run."""
+        wanted = [commit for commit in dict.fromkeys(ids) if commit not in self._patches]
+        if not wanted:
+            return
+        self._commits |= self._store.commits(wanted)
+        commits = [self._commits[commit] for commit in wanted]
+        parents = [commit.parents[0] for commit in commits if commit.parents]
+        self._mirror.fetch_commits(self._store.missing(parents))
+        trees = {parent: found.tree for parent, found in self._store.commits(parents).items()}
+        pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
+        memo = self._mirror.path / f"diffs-{purpose}" if purpose else None
+        self._patches |= zip(wanted, self._store.diffs(pairs, self._mirror, memo), strict=True)
+
+    def commit(self, commit: ObjectId) -> Commit:
+        self.load([commit])
+        return self._commits[commit]
+
+    def patch(self, commit: ObjectId) -> Patch:
+        self.load([commit])
+        return self._patches[commit]
+
+    def overlap(self, one: ObjectId, other: ObjectId) -> bool:
+        return not self.patch(one).paths.isdisjoint(self.patch(other).paths)
+
+    def share_undone(self, earlier: ObjectId, later: ObjectId) -> float:
+        return share_repeated(self._store, self.patch(earlier).reversed(), self.patch(later))
+
+    def share_redone(self, earlier: ObjectId, later: ObjectId) -> float:
+        return share_repeated(self._store, self.patch(earlier), self.patch(later))
