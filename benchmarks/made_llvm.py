@@ -3,6 +3,7 @@
 import random
 import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -35,7 +36,7 @@ class Made:
     conflicting: int = 0
 
 
-class _Writer:
+class Writer:
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream = stream
         self.random = random.Random(1)
@@ -54,9 +55,10 @@ class _Writer:
         self.texts[path][line] = self.line()
         return path
 
-    def commit(self, paths: list[str]) -> int:
+    def commit(self, paths: list[str], title: str = "", body: str = "") -> int:
         self.number += 1
-        message = f"[AMDGPU] Made change (#{self.number})\n\n{self.line()}"
+        title = title or f"[Made] {self.line().strip()}"
+        message = f"{title} (#{self.number})\n\n{body}\n{self.line()}"
         when = 1_700_000_000 + (self.number - 100_000) * 800
         head = f"commit refs/heads/main\ncommitter Made <made@example.invalid> {when} +0000\n"
         self.stream.write(f"{head}data {len(message)}\n{message}\n".encode())
@@ -66,29 +68,38 @@ class _Writer:
         return self.number
 
 
-def make_upstream(path: Path) -> Made:
+@contextmanager
+def writing(path: Path) -> Iterator[Writer]:
     path.mkdir()
     git(path, "init", "-q", "--bare", "-b", "main")
     with subprocess.Popen(
         ["git", "fast-import", "--quiet"], cwd=path, stdin=subprocess.PIPE
     ) as job:
         assert job.stdin
-        made = _write_history(_Writer(job.stdin))
+        yield Writer(job.stdin)
+
+
+def first_commit(out: Writer) -> tuple[list[str], list[str]]:
+    """Write all 170,000 files. Returns the tests in huge directories, and the sources."""
+    sizes = BIG_DIRECTORIES.items()
+    tests = [out.add(f"{folder}/case-{n}.ll", 30) for folder, size in sizes for n in range(size)]
+    sources = [out.add(f"llvm/lib/Part{n // 200}/File{n}.cpp", 400) for n in range(SOURCES)]
+    for n in range(FILES - len(out.texts)):
+        out.add(f"project{n // 12_000}/area{n // 400}/unit{n // 12}/file{n}.h", 10)
+    out.commit(list(out.texts))
+    return tests, sources
+
+
+def make_upstream(path: Path) -> Made:
+    with writing(path) as out:
+        made = _write_history(out)
     git(path, "repack", "-adq")
     made.base = git(path, "rev-parse", "base")
     return made
 
 
-def _write_history(out: _Writer) -> Made:
-    tests = [
-        out.add(f"{folder}/case-{n}.ll", 30)
-        for folder, size in BIG_DIRECTORIES.items()
-        for n in range(size)
-    ]
-    sources = [out.add(f"llvm/lib/Part{n // 200}/File{n}.cpp", 400) for n in range(SOURCES)]
-    for n in range(FILES - len(out.texts)):
-        out.add(f"project{n // 12_000}/area{n // 400}/unit{n // 12}/file{n}.h", 10)
-    out.commit(list(out.texts))
+def _write_history(out: Writer) -> Made:
+    tests, sources = first_commit(out)
     out.random.shuffle(tests)
     out.random.shuffle(sources)
     busy_tests, busy_sources = tests[4000:], sources[4000:]
@@ -118,7 +129,7 @@ def _write_history(out: _Writer) -> Made:
 
 
 def _change(
-    out: _Writer, source: str, sources: Iterator[str], tests: Iterator[str]
+    out: Writer, source: str, sources: Iterator[str], tests: Iterator[str]
 ) -> Iterator[str]:
     """One or two source files, a test in a huge directory, and sometimes a new test."""
     yield out.edit(source, 200)

@@ -5,16 +5,16 @@ alone on that base, and in a series that keeps a seeded two thirds of the clean 
 """
 
 import argparse
-import json
 import random
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.shell import PREFIX, SYNCER, git, isolate, vendor
+from benchmarks.shell import PREFIX, git, isolate, syncer, vendor
 
 Verdict = tuple[str, str | None]
 """`pick` with its tree, `skip`, or `conflict` with its files."""
@@ -33,9 +33,9 @@ def last_pulls(clone: Path, branch: str, wanted: int) -> list[tuple[int, str]]:
 
 
 class Replay:
-    def __init__(self, folder: Path, clone: Path, branch: str, base: str) -> None:
+    def __init__(self, folder: Path, clone: Path, branch: str, base: str, bound: int = 1) -> None:
         self.fork, self.reference, self.base = folder / "fork", folder / "reference", base
-        vendor(self.fork, clone, base, branch)
+        vendor(self.fork, clone, base, branch, f"[pick]\nmax_prerequisites = {bound}\n")
         git(folder, "clone", "-q", "--shared", "--no-checkout", clone, self.reference)
 
     def by_git(self, commit: str, onto: str) -> Verdict:
@@ -54,28 +54,37 @@ class Replay:
             else ("pick", tree)
         )
 
-    def by_syncer(self, number: int, commit: str, onto: str) -> Verdict:
-        result = self._syncer("pick", str(number), "--onto", onto)
-        steps = json.loads(result).get("steps", [])
-        if [step["commit"] for step in steps] != [commit]:
-            return "wrong commits", result
+    def git_can_pick(self, commits: list[str]) -> bool:
+        git(self.reference, "checkout", "-q", "--force", "--detach", self.base)
+        argv = ["git", "cherry-pick", "--keep-redundant-commits", *commits]
+        failed = subprocess.run(argv, cwd=self.reference, capture_output=True).returncode
+        git(self.reference, "cherry-pick", "--quit")
+        return not failed
+
+    def by_syncer(self, commit: str, number: int, onto: str) -> tuple[str, Verdict]:
+        """The commit that syncer took for a PR, which is a later one after a reland."""
+        flags = ("--onto", onto, "--branch", "trial", "--allow-reverted")
+        result = syncer(self.fork, "pick", str(number), *flags)
+        steps = result.get("steps", [])
+        if [step["instead_of"] or step["commit"] for step in steps] != [commit]:
+            return commit, ("wrong commits", str(result))
         [step] = steps
         if step["action"] == "conflict":
-            if "error" in json.loads(aborted := self._syncer("abort")):
+            if "error" in (aborted := syncer(self.fork, "abort")):
                 raise RuntimeError(aborted)
-            return "conflict", _files(
-                [c["path"].removeprefix(f"{PREFIX}/") for c in step["conflicts"]]
-            )
+            paths = [conflict["path"].removeprefix(f"{PREFIX}/") for conflict in step["conflicts"]]
+            return step["commit"], ("conflict", _files(paths))
         if step["action"] != "pick":
-            return step["action"], None
+            return step["commit"], (step["action"], None)
         git(self.fork, "branch", "--move", "--force", "trial", "picked")
-        return "pick", git(self.fork, "rev-parse", f"picked:{PREFIX}")
+        return step["commit"], ("pick", git(self.fork, "rev-parse", f"picked:{PREFIX}"))
 
     def run(self, pulls: list[tuple[int, str]], share_kept: float) -> Counter[str]:
         ours, theirs, dice = "develop", self.base, random.Random(1)
         tally: Counter[str] = Counter()
         for number, commit in pulls:
-            expected, actual = self.by_git(commit, theirs), self.by_syncer(number, commit, ours)
+            taken, actual = self.by_syncer(commit, number, ours)
+            expected = self.by_git(taken, theirs)
             if actual != expected:
                 print(f"PR {number}: git says {expected}, but syncer says {actual}", flush=True)
             tally[expected[0] if actual == expected else "disagree"] += 1
@@ -84,14 +93,38 @@ class Replay:
                 theirs = git(self.reference, "commit-tree", "-m", "kept", str(expected[1]))
         return tally
 
-    def _syncer(self, *args: str) -> str:
-        argv = [*SYNCER, *args, "--branch", "trial", "--json", "--offline"]
-        return subprocess.run(argv, cwd=self.fork, capture_output=True, text=True).stdout
-
 
 def _files(paths: list[str]) -> str:
     # A file that is in another's way gets its side's label, and the labels differ.
     return " ".join(sorted({path.split("~")[0] for path in paths}))
+
+
+def check_verdicts(replay: Replay, pulls: list[tuple[int, str]]) -> int:
+    disagreements = 0
+    for name, share_kept in (("alone", 0), ("in a series", 2 / 3)):
+        tally = replay.run(pulls, share_kept)
+        disagreements += tally["disagree"]
+        counts = (f"{tally[word]} {word}" for word in ("pick", "skip", "conflict", "disagree"))
+        print(f"{name}: {', '.join(counts)}", flush=True)
+    return disagreements
+
+
+def check_prerequisites(replay: Replay, pulls: list[tuple[int, str]]) -> int:
+    """For each commit that conflicts alone, see what --with-deps adds, and let git pick that."""
+    added, unresolved, disagreements = [], 0, 0
+    for number, commit in pulls:
+        result = syncer(replay.fork, "plan", commit, "--with-deps", "--allow-reverted")
+        if "error" in result:
+            unresolved += 1
+            print(f"PR {number}: {result.get('obstacles') or result['error']}", flush=True)
+        elif result["prerequisites"]:
+            added.append(len(result["prerequisites"]))
+            disagreements += not replay.git_can_pick([step["commit"] for step in result["steps"]])
+    print(f"{len(added) + unresolved} conflict alone, and --with-deps resolves {len(added)}")
+    if added:
+        print(f"it adds a median of {statistics.median(added)} commits, and at most {max(added)}")
+    print(f"git cherry-pick fails on {disagreements} of those series")
+    return disagreements
 
 
 def main() -> None:
@@ -99,6 +132,7 @@ def main() -> None:
     parser.add_argument("clone", type=Path, help="a local clone of any project")
     parser.add_argument("--branch", default="main")
     parser.add_argument("--prs", type=int, default=300, help="how many of the newest PRs")
+    parser.add_argument("--with-deps", action="store_true", help="measure prerequisites instead")
     options = parser.parse_args()
     clone = options.clone.absolute()
     with tempfile.TemporaryDirectory(prefix="syncer-replay-") as scratch:
@@ -108,13 +142,9 @@ def main() -> None:
             sys.exit(f"{options.branch} has no squash-merged PRs.")
         base = git(clone, "rev-parse", f"{pulls[0][1]}^")
         print(f"{len(pulls)} PRs, {base[:12]}..{pulls[-1][1][:12]}", flush=True)
-        replay, disagreements = Replay(Path(scratch), clone, options.branch, base), 0
-        for name, share_kept in (("alone", 0), ("in a series", 2 / 3)):
-            tally = replay.run(pulls, share_kept)
-            disagreements += tally["disagree"]
-            counts = (f"{tally[word]} {word}" for word in ("pick", "skip", "conflict", "disagree"))
-            print(f"{name}: {', '.join(counts)}", flush=True)
-    sys.exit(1 if disagreements else 0)
+        replay = Replay(Path(scratch), clone, options.branch, base, 300 if options.with_deps else 1)
+        check = check_prerequisites if options.with_deps else check_verdicts
+        sys.exit(1 if check(replay, pulls) else 0)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,15 @@
 """Running git and syncer apart from the user's own settings and cache."""
 
+import io
+import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import Any
+
+from syncer.cli.app import run
 
 PREFIX = "external/llvm-project"
 SYNCER = [str(Path(sys.executable).with_name("syncer"))]
@@ -31,7 +37,22 @@ def git(where: Path, *args: str | Path, stdin: str | None = None) -> str:
     return done.stdout.strip()
 
 
-def vendor(fork: Path, upstream: Path, base: str, branch: str) -> None:
+def syncer(fork: Path, *args: str) -> Any:
+    """A command's JSON. It runs in this process, which spares thousands of start-ups."""
+    out = io.StringIO()
+    with redirect_stdout(out), redirect_stderr(io.StringIO()):
+        run([*args, "--json", "--offline", "-C", str(fork)])
+    return json.loads(out.getvalue())
+
+
+def vendor(
+    fork: Path,
+    upstream: Path,
+    base: str,
+    branch: str,
+    extra: str = "",
+    repo: str = "llvm/llvm-project",
+) -> None:
     """Make a fork that holds `base` under a prefix, in git-subtree's single-parent shape."""
     fork.mkdir()
     git(fork, "init", "-q", "-b", "develop")
@@ -44,6 +65,6 @@ def vendor(fork: Path, upstream: Path, base: str, branch: str) -> None:
     (fork / ".git/shallow").unlink(missing_ok=True)
     (fork / ".git/FETCH_HEAD").unlink()
     (fork / "syncer.toml").write_text(
-        f'[upstream]\nrepo = "llvm/llvm-project"\nbranch = "{branch}"\nurl = "file://{upstream}"\n'
-        f'[fork]\nbranch = "develop"\nlayout = "subtree"\nprefix = "{PREFIX}"\n'
+        f'[upstream]\nrepo = "{repo}"\nbranch = "{branch}"\nurl = "file://{upstream}"\n'
+        f'[fork]\nbranch = "develop"\nlayout = "subtree"\nprefix = "{PREFIX}"\n{extra}'
     )

@@ -138,15 +138,15 @@ def row(name: str, figure: str) -> None:
     print(f"{name:32}{figure}", flush=True)
 
 
-def main() -> None:
+def in_a_folder(run: Callable[[Path], None]) -> None:
     with tempfile.TemporaryDirectory(prefix="syncer-bench-") as scratch:
         folder = Path(sys.argv[1] if len(sys.argv) > 1 else scratch).absolute()
         folder.mkdir(exist_ok=True)
         isolate(folder)
         # pip compiles an installed package, but not an editable one.
         compileall.compile_dir(Path(syncer.__file__).parent, quiet=1)
-        Bench(folder).run()
+        run(folder)
 
 
 if __name__ == "__main__":
-    main()
+    in_a_folder(lambda folder: Bench(folder).run())

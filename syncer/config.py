@@ -134,9 +134,32 @@ class TrackTable(_Table):
     workaround: str | None = None
 
 
+class DeclineTable(_Table):
+    ref: str
+    reason: str
+
+
+class WatchTable(_Table):
+    """A change matches if it fits each kind of test that is given, by any one of its values."""
+
+    name: str = ""
+    paths: tuple[str, ...] = ()
+    subjects: tuple[re.Pattern[str], ...] = ()
+    authors: tuple[str, ...] = ()
+    labels: tuple[Annotated[str, Field(pattern=r'^[^"]+$')], ...] = ()
+    wait_days: float = Field(0, ge=0, le=3650)
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not (self.paths or self.subjects or self.authors or self.labels):
+            raise ValueError("a rule needs paths, subjects, authors or labels")
+        return self
+
+
 class PickTable(_Table):
     tests: tuple[str, ...] = ("**/test", "**/tests", "**/unittests")
     regenerate: tuple[str, ...] = ()
+    max_prerequisites: int = Field(300, ge=1, le=5000)
 
 
 class ValidateTable(_Table):
@@ -150,6 +173,8 @@ class Config(_Table):
     fork: ForkTable
     base: BaseTable = Field(default_factory=BaseTable.model_construct)
     track: tuple[TrackTable, ...] = ()
+    decline: tuple[DeclineTable, ...] = ()
+    watch: tuple[WatchTable, ...] = ()
     pick: PickTable = Field(default_factory=PickTable.model_construct)
     validation: ValidateTable = Field(
         default_factory=ValidateTable.model_construct, alias="validate"
@@ -193,8 +218,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
             return f"`{key}` is missing. Add it, or see what `syncer init` would write."
         case "model_type":
             return f"`{key}` must be a table. Write [{key}], with its keys below."
-        case "tuple_type" if key == "track":
-            return "each tracked change needs its own [[track]], with double brackets."
+        case "tuple_type" if key in ("track", "decline", "watch"):
+            return f"each entry needs its own [[{key}]], with double brackets."
         case "tuple_type":
             return f'`{key}` must be a list, such as ["one", "two"].'
     complaint = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -15,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli import pick, setup, validate
+from syncer.cli import pick, setup, track, validate
 from syncer.cli.common import with_common_options
 from syncer.cli.terminal import show
 from syncer.errors import ExternalError, InterruptError, SyncerError, UsageError
@@ -34,6 +34,11 @@ _COMMANDS: dict[str, Callable[..., Page]] = {
     "init": setup.init,
     "doctor": setup.doctor,
     "demo": setup.demo,
+    "track": track.track,
+    "untrack": track.untrack,
+    "decline": track.decline,
+    "status": track.status,
+    "scan": track.scan,
     "plan": pick.plan,
     "pick": pick.pick,
     "continue": pick.resume,

@@ -25,6 +25,15 @@ Exclude = Annotated[
 AllowOpen = Annotated[
     bool, typer.Option("--allow-open", help="Take commits that are not on upstream's branch.")
 ]
+AllowReverted = Annotated[
+    bool, typer.Option("--allow-reverted", help="Take a change that upstream has reverted.")
+]
+WithDeps = Annotated[
+    bool, typer.Option("--with-deps", help="Also take the earlier commits that make it apply.")
+]
+WithFixes = Annotated[
+    bool, typer.Option("--with-fixes", help="Also take the later commits that follow it up.")
+]
 Paused = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which pick, when several are paused.")
 ]
@@ -36,14 +45,19 @@ def plan(
     branch: Branch = None,
     onto: Onto = None,
     exclude: Exclude = None,
+    with_deps: WithDeps = False,
+    with_fixes: WithFixes = False,
     allow_open: AllowOpen = False,
+    allow_reverted: AllowReverted = False,
 ) -> Page:
     """Show what `pick` would do, and change nothing."""
     from syncer.pick import operations
+    from syncer.pick.plan import Options
     from syncer.report.picks import plan_page
 
     fork = common.fork()
-    request = operations.Request(refs, branch, onto, exclude or (), allow_open)
+    options = Options(tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes)
+    request = operations.Request(refs, branch, onto, options)
     return plan_page(fork, operations.plan(fork, request))
 
 
@@ -53,14 +67,19 @@ def pick(
     branch: Branch = None,
     onto: Onto = None,
     exclude: Exclude = None,
+    with_deps: WithDeps = False,
+    with_fixes: WithFixes = False,
     allow_open: AllowOpen = False,
+    allow_reverted: AllowReverted = False,
 ) -> Page:
     """Pick upstream changes onto a branch, one commit for each."""
     from syncer.pick import operations
+    from syncer.pick.plan import Options
     from syncer.report.picks import outcome_page
 
     fork = common.fork()
-    request = operations.Request(refs, branch, onto, exclude or (), allow_open)
+    options = Options(tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes)
+    request = operations.Request(refs, branch, onto, options)
     return outcome_page(fork, operations.pick(fork, request))
 
 

@@ -59,6 +59,10 @@ class Inventory:
     def has_picks(self) -> bool:
         return bool(self._by_source)
 
+    def mentions(self, text: str) -> bool:
+        """A quick look at the messages, which often spares working out what is carried."""
+        return any(text in commit.message for commit in self._candidates)
+
     def newer_than(self, patch: ForkPatch) -> list[ForkPatch]:
         return [self._patch_at(index) for index in range(self._candidates.index(patch.commit))]
 

@@ -66,9 +66,10 @@ class Presence:
 
     def explain(self, wanted: Wanted) -> Finding:
         """Why a patch that changes nothing is there already."""
-        if self._merger.is_in(wanted.patch, self._base):
+        picks = self.inventory.picks_of(wanted.commit.id)
+        if not any(p.follows_base for p in picks) and self._merger.is_in(wanted.patch, self._base):
             return _IN_BASE
-        if picks := self.inventory.picks_of(wanted.commit.id):
+        if picks:
             return _picked(picks[0])
         return Finding(Holding.PICKED, "the fork already has this content")
 

@@ -31,6 +31,17 @@ def differences(message: str) -> list[str]:
     return re.findall(rf"^{DIFFERS}: (.+)", message, re.MULTILINE)
 
 
+def pulls(message: str, repo: str) -> list[int]:
+    found = re.findall(rf"^\s*{PR}: {re.escape(repo)}#(\d+)", message, re.MULTILINE | re.IGNORECASE)
+    return list(dict.fromkeys(map(int, found)))
+
+
+def head(message: str) -> ObjectId | None:
+    """The head of the unmerged PR that a pick was made from."""
+    found = re.findall(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    return ObjectId(found[-1]) if found else None
+
+
 def subtree_splits(message: str) -> dict[str, ObjectId]:
     """The upstream commit that git-subtree synced each prefix to."""
     return {prefix: ObjectId(commit) for prefix, commit in _SUBTREE.findall(message)}

@@ -18,6 +18,12 @@ class Draft:
         self._edited: dict[str, Listing] = {}
         self._unwritten: set[str] = set()
 
+    def copy(self) -> "Draft":
+        twin = Draft(self._store, self._tree, self.source)
+        twin._edited = {directory: dict(listing) for directory, listing in self._edited.items()}
+        twin._unwritten = set(self._unwritten)
+        return twin
+
     def file(self, path: str) -> Entry | None:
         """The file, link or submodule at `path`."""
         entry = self._entry(path)

@@ -10,7 +10,7 @@ A merge takes the cheapest of three routes, which all give the tree that `git ch
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,6 +108,32 @@ class Merger:
         contests = (_contest(change, onto.file(path)) for path, change in first.items())
         if found := [contest for contest in contests if contest]:
             self._merge_files(found, patches[0].source, onto)
+
+    def prepare_each(self, patches: Sequence[Patch], onto: Draft) -> None:
+        """Merge ahead for patches that will each be tried alone, and may share files."""
+        changes = (change for patch in patches for change in patch.changes)
+        found = filter(None, (_contest(change, onto.file(change.path)) for change in changes))
+        if not (contests := list(dict.fromkeys(found))):
+            return
+        paths = {contest.path for contest in contests}
+        self._lay_out_attributes(paths, onto)
+        special = self._store.git.run(
+            *("check-attr", "-z", "--stdin", "merge", "conflict-marker-size", "text", "eol"),
+            stdin=b"".join(os.fsencode(under(self._prefix, path)) + b"\0" for path in paths),
+        )
+        rows = fields(special)
+        bound = {
+            path
+            for path, value in zip(rows[::3], rows[2::3], strict=True)
+            if value != "unspecified"
+        }
+        # Where no attribute applies, a file's name does not matter, so its versions can coexist.
+        free = [contest for contest in contests if under(self._prefix, contest.path) not in bound]
+        renamed = [c._replace(path=f"syncer-{number}") for number, c in enumerate(free)]
+        self._merge_files(renamed, patches[0].source, onto)
+        for contest, stand_in in zip(free, renamed, strict=True):
+            entry, conflict = self._merged_files.pop(stand_in)
+            self._merged_files[contest] = (entry, conflict and replace(conflict, path=contest.path))
 
     def is_in(self, patch: Patch, tree: Draft) -> bool:
         """Whether applying the patch would change nothing."""

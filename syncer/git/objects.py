@@ -82,6 +82,9 @@ class Author:
     date: str
     """In git's raw form: seconds, then the time zone."""
 
+    def __str__(self) -> str:
+        return f"{self.name} <{self.email}> {self.date}"
+
 
 @dataclass(frozen=True)
 class Commit:

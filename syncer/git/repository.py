@@ -12,7 +12,7 @@ from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
 from syncer.git.log import read_commits
 from syncer.git.mirror import FetchError, is_local
-from syncer.git.objects import Commit, ObjectId
+from syncer.git.objects import Author, Commit, ObjectId
 from syncer.git.store import Store
 
 log = logging.getLogger(__name__)
@@ -145,13 +145,15 @@ class Repository:
     def tracked_files(self) -> list[str]:
         return fields(self.git.run("ls-files", "-z"))
 
-    def committer(self) -> str:
+    def identity(self) -> Author:
+        """The user, and the time now."""
         found = self.git.attempt("var", "GIT_COMMITTER_IDENT")
         if found.status:
             raise UsageError(
                 "git does not know who is committing. Set `git config user.name` and `user.email`."
             )
-        return found.stdout.decode(errors="surrogateescape").strip()
+        name, _, rest = found.stdout.decode(errors="surrogateescape").strip().partition(" <")
+        return Author(name, *rest.split("> ", 1))
 
     def checkouts(self) -> list[Checkout]:
         """Every worktree, the main one first."""

@@ -56,14 +56,13 @@ class CommitWriter:
     def _fill(
         self, pack: PackWriter, parent: ObjectId, commits: Sequence[NewCommit]
     ) -> list[ObjectId]:
-        committer, made = self._repo.committer(), []
+        committer, made = self._repo.identity(), []
         draft = Draft(self._store, self._store.tree_of(parent), self._repo)
         for commit in commits:
             draft.apply({under(self._prefix, path): new for path, new in commit.edits.items()})
-            who = commit.author
             text = (
                 f"tree {draft.write(pack.add_tree)}\nparent {parent}\n"
-                f"author {who.name} <{who.email}> {who.date}\ncommitter {committer}\n\n"
+                f"author {commit.author}\ncommitter {committer}\n\n"
             )
             parent = pack.add_commit(_encode(text + commit.message))
             made.append(parent)

@@ -13,7 +13,7 @@ from syncer.fork.workspace import Workspace
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.pick.conflict import Desk
-from syncer.pick.message import describe, pick_message
+from syncer.pick.message import describe, pick_message, undo_message
 from syncer.pick.pause import Pause, Pauses
 from syncer.pick.plan import Action, Original, Outcome, Plan, Step
 
@@ -77,6 +77,11 @@ def new_pick(
     excluded: Sequence[str],
     by_hand: Sequence[str] = (),
 ) -> NewCommit:
+    if original.target.undoes:
+        me = space.fork.repo.identity()
+        return NewCommit(
+            me, undo_message(original.message, original.target, space.fork.config), edits
+        )
     differences = [*describe("excluded", excluded), *by_hand]
     message = pick_message(original.message, original.target, space.fork.config, differences)
     return NewCommit(original.author, message, edits)

@@ -40,6 +40,15 @@ def pick_message(
     return "\n".join([text or "(no message)", *gap, *footer, ""])
 
 
+def undo_message(pick: str, target: Target, config: Config) -> str:
+    prefix = config.fork.subject_prefix
+    subject = pick.partition("\n")[0].removeprefix(prefix).strip()
+    return (
+        f'{prefix} Revert "{subject}"\n\nThis reverts commit {target.undoes}.\n\n'.lstrip()
+        + f"It was picked from an earlier head of {config.upstream.repo}#{target.pr}.\n"
+    )
+
+
 def describe(verb: str, paths: Sequence[str]) -> list[str]:
     """Values for the trailer that says how a pick differs from upstream's commit."""
     shown = [path if path.isprintable() else ascii(path) for path in paths[:_LISTED_PATHS]]

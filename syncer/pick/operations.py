@@ -18,7 +18,7 @@ from syncer.pick.conflict import DISCARDED, Desk
 from syncer.pick.message import describe
 from syncer.pick.pause import OpenConflict, Pause, Pauses
 from syncer.pick.plan import Action, Options, Outcome, Plan, Step
-from syncer.pick.planner import default_branch, plan_refs, plan_targets
+from syncer.pick.planning import default_branch, plan_refs, plan_rest
 from syncer.pick.regenerate import regenerate
 from syncer.upstream.refs import parse_refs
 
@@ -30,12 +30,7 @@ class Request:
     refs: Sequence[str]
     branch: str | None
     onto: str | None
-    exclude: Sequence[str]
-    allow_open: bool
-
-    @property
-    def options(self) -> Options:
-        return Options(tuple(self.exclude), self.allow_open)
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -198,11 +193,10 @@ def _commit_resolution(
 
 
 def _go_on(space: Workspace, pause: Pause, done: list[Step]) -> Outcome:
-    tip = space.fork.repo.branch_tip(pause.branch)
     # A run that was killed early has not made the branch yet.
-    start = tip or pause.tips[0]
-    steps = plan_targets(space, pause.remaining, start, pause.options)
-    outcome = carry_out(space, Plan(pause.branch, start, bool(tip), pause.options, steps), pause)
+    start = space.fork.repo.branch_tip(pause.branch) or pause.tips[0]
+    rest = plan_rest(space, pause.branch, start, pause.remaining, pause.options)
+    outcome = carry_out(space, rest, pause)
     return replace(outcome, plan=replace(outcome.plan, steps=(*done, *outcome.plan.steps)))
 
 

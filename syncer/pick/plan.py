@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from syncer.git.merge import Conflict
-from syncer.git.objects import Author, Edits, ObjectId
+from syncer.git.objects import Author, Edits, ObjectId, short
 from syncer.upstream.resolve import Target
 
 APPLIES_CLEANLY = "applies cleanly"
@@ -22,6 +22,9 @@ class Action(StrEnum):
 class Options:
     exclude: tuple[str, ...] = ()
     allow_open: bool = False
+    allow_reverted: bool = False
+    with_deps: bool = False
+    with_fixes: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,53 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Fix:
+    """A later upstream commit that says it fixes or follows another."""
+
+    commit: ObjectId
+    pr: int | None
+    subject: str
+    follows: ObjectId
+    partial_revert: bool
+
+    @property
+    def relation(self) -> str:
+        return f"{'partly reverts' if self.partial_revert else 'follows up'} {short(self.follows)}"
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    commit: ObjectId
+    pr: int | None
+    subject: str
+    needed_by: ObjectId
+    tests_only: bool
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why no set of earlier commits was found for a commit of the series."""
+
+    commit: ObjectId
+    at: ObjectId
+    """The commit that still conflicts: the same one, or one that it needs."""
+    paths: tuple[str, ...]
+    patches: tuple[ObjectId, ...]
+    """The fork's own commits that are in the way."""
+    bound_hit: bool
+
+
+@dataclass(frozen=True)
+class Needs:
+    prerequisites: tuple[Prerequisite, ...]
+    obstacles: tuple[Obstacle, ...]
+    test_globs: tuple[str, ...]
+    """Excluding these spares the prerequisites that are for tests only."""
+    bound: int
+    taken: bool = False
+
+
+@dataclass(frozen=True)
 class Plan:
     branch: str
     start: ObjectId
@@ -58,6 +108,10 @@ class Plan:
     branch_exists: bool
     options: Options
     steps: tuple[Step, ...]
+    fixes: tuple[Fix, ...] = ()
+    """The follow-ups that the steps leave out."""
+    needs: Needs | None = None
+    """Only if the named commits conflict."""
 
     def first(self, action: Action) -> Step | None:
         return next((step for step in self.steps if step.action is action), None)

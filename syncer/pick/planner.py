@@ -1,122 +1,82 @@
-"""Deciding what to do with each upstream commit. Nothing here writes to the fork."""
+"""Deciding what to do with each commit of a series."""
 
-import hashlib
 import logging
-import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from syncer.fork.base import Base, find_base
-from syncer.fork.presence import Finding, Holding, Presence, Wanted
-from syncer.fork.workspace import Workspace
+from syncer.fork.presence import Finding, Holding, Wanted
+from syncer.fork.survey import Survey
 from syncer.git.draft import Draft
 from syncer.git.lines import undoes
 from syncer.git.merge import Conflict, Merge
-from syncer.git.objects import ObjectId, Patch, blobs_of, directories_of
-from syncer.github.client import GitHub
+from syncer.git.objects import ObjectId, Patch, directories_of
+from syncer.globs import Globs
 from syncer.phrases import count, listing
-from syncer.pick.globs import Globs
-from syncer.pick.plan import APPLIES_CLEANLY, Action, Options, Original, Plan, Step
-from syncer.upstream.refs import Ref
-from syncer.upstream.resolve import Resolver, Target
+from syncer.pick.plan import APPLIES_CLEANLY, Action, Options, Original, Step
+from syncer.upstream.resolve import Target
 
 log = logging.getLogger(__name__)
 
-_LONGEST_NAME = 40
 
-
-def default_branch(refs: Sequence[Ref]) -> str:
-    """A name that depends on the REFs, but not on their order or spelling."""
-    names = sorted({re.sub(r"\W+", "-", str(ref).replace("..", "-to-")) for ref in refs})
-    name = "-".join(names)
-    if len(name) > _LONGEST_NAME:
-        digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:8]
-        name = f"{names[0][:_LONGEST_NAME]}-{digest}"
-    return f"syncer/pick-{name}"
-
-
-def plan_refs(
-    space: Workspace, refs: Sequence[Ref], branch: str, onto: str | None, options: Options
-) -> Plan:
-    fork = space.fork
-    fork.repo.check_branch_name(branch)
-    tip = fork.repo.branch_tip(branch)
-    pushed = fork.repo.resolve(f"refs/remotes/{fork.repo.home_remote}/{branch}")
-    start = tip or (None if onto else pushed) or fork.commit(onto or fork.config.fork.branch)
-    if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
-        log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
-    base = find_base(space, start)
-    upstream = fork.config.upstream
-    github = None if fork.repo.offline else GitHub(upstream.repo)
-    targets = Resolver(space.upstream, upstream.branch, space.store, github, base.time).resolve(
-        refs
-    )
-    steps = _Planner(space, base, start, options).steps(targets)
-    for glob in options.exclude:
-        if not any(glob in step.excluded for step in steps):
-            log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
-    return Plan(branch, start, tip is not None, options, steps)
-
-
-def plan_targets(
-    space: Workspace, targets: Sequence[Target], start: ObjectId, options: Options
-) -> tuple[Step, ...]:
-    """Plan commits that are already resolved, even if the cache has been deleted since."""
-    if not targets:
-        return ()
-    base = find_base(space, start)
-    space.upstream.mirror.fetch_commits(target.commit for target in targets)
-    return _Planner(space, base, start, options).steps(targets)
-
-
-class _Planner:
-    def __init__(self, space: Workspace, base: Base, start: ObjectId, options: Options) -> None:
-        self._space = space
+class Planner:
+    def __init__(self, survey: Survey, options: Options) -> None:
+        space = self._space = survey.space
+        self._survey = survey
         self._options = options
-        self._base = base.draft(space.store)
-        self._tree = space.copy_in(start)
-        self._applied: list[Patch] = []
-        self._merger = space.merger(start)
-        self._presence = Presence(space, base, start, self._merger)
+        self._base = survey.base.draft(space.store)
+        self._merger = survey.merger
+        self._presence = survey.presence
         self._exclude = Globs(options.exclude, space.fork.prefix)
         self._tests = Globs(space.fork.config.pick.tests, space.fork.prefix)
+        self._known: dict[ObjectId, tuple[Wanted, tuple[str, ...]]] = {}
+        self._start = space.copy_in(survey.tip)
+        self._applied: list[Patch] = []
+        self.tree = self._start
+        """The fork's copy, as far as the latest series has got."""
 
-    def steps(self, targets: Sequence[Target]) -> tuple[Step, ...]:
-        ids = [target.commit for target in targets]
-        known = self._space.patches
-        known.load(ids, "picks")
-        wanted = [
-            Wanted(known.commit(t.commit), self._without_excluded(known.patch(t.commit)), t.pr)
-            for t in targets
-        ]
-        self._prefetch([item.patch for item in wanted])
-        self._merger.prepare([item.patch for item in wanted], self._tree)
-        steps = []
-        for index, (target, item) in enumerate(zip(targets, wanted, strict=True)):
-            original = Original(
-                target, item.commit.subject, item.commit.message, item.commit.author
-            )
-            globs = filter(None, map(self._exclude.first_match, known.patch(target.commit).paths))
-            step = Step(original, Action.SKIP, excluded=tuple(sorted(set(globs))))
-            steps.append(self._decide(step, item, wanted[index + 1 :]))
-        return tuple(steps)
+    def steps(self, targets: Sequence[Target]) -> Iterator[Step]:
+        """Decide a series, a step at a time. Each call starts again from the fork's commit."""
+        self.tree, self._applied = self._start.copy(), []
+        if new := [target for target in targets if target.commit not in self._known]:
+            self._space.patches.load([t.commit for t in new if not t.undoes], "picks")
+            self._known |= {target.commit: self._wanted(target) for target in new}
+            self._survey.prefetch([self._known[t.commit][0].patch for t in new if not t.undoes])
+        wanted = [self._known[target.commit][0] for target in targets]
+        if new:
+            upstream = [w.patch for w, t in zip(wanted, targets, strict=True) if not t.undoes]
+            self._merger.prepare(upstream, self.tree)
+        for index, (target, (commit, _, _)) in enumerate(zip(targets, wanted, strict=True)):
+            subject = f'Revert "{commit.subject}"' if target.undoes else commit.subject
+            original = Original(target, subject, commit.message, commit.author)
+            step = Step(original, Action.SKIP, excluded=self._known[target.commit][1])
+            yield self._decide(step, wanted[index], wanted[index + 1 :])
+
+    def _wanted(self, target: Target) -> tuple[Wanted, tuple[str, ...]]:
+        """What to apply for a target, and the globs that leave something out of it."""
+        space = self._space
+        if target.undoes:
+            pick = space.store.commit(target.undoes)
+            trees = (space.store.tree_of(c, space.fork.prefix) for c in (pick.id, pick.parents[0]))
+            return Wanted(
+                pick, space.store.diff(next(trees), next(trees), space.fork.repo), None
+            ), ()
+        whole = space.patches.patch(target.commit)
+        globs = sorted(set(filter(None, map(self._exclude.first_match, whole.paths))))
+        commit = space.patches.commit(target.commit)
+        return Wanted(commit, self._without_excluded(whole), target.pr), tuple(globs)
 
     def _decide(self, step: Step, wanted: Wanted, later: Sequence[Wanted]) -> Step:
         target, patch = step.original.target, wanted.patch
+        if target.refusal:
+            return replace(step, action=Action.REFUSE, reason=target.refusal)
         if not patch.changes:
             empty = "all of its paths are excluded" if step.excluded else "it is an empty commit"
             return replace(step, reason=empty)
-        merge = self._merger.merge(patch, self._tree)
-        if merge.changes_nothing:
-            return replace(step, reason=self._presence.explain(wanted).reason)
-        finding = self._presence.find(wanted)
-        if finding.present and self._was_just_undone(patch):
-            finding = Finding(Holding.UNDONE, "an earlier step undoes it")
+        merge = self._merger.merge(patch, self.tree)
+        finding = self._finding(target, wanted, merge, later)
         if finding.present:
-            return replace(step, reason=finding.reason)
-        if replaced := self._presence.replaced_by(wanted, later):
-            return replace(step, reason=replaced)
+            return replace(step, reason="; ".join(filter(None, [finding.reason, target.note])))
         if refusal := self._refusal(target, patch, merge):
             return replace(step, action=Action.REFUSE, reason=refusal)
         if merge.conflicts:
@@ -128,11 +88,29 @@ class _Planner:
                 edits=merge.edits,
                 conflicts=merge.conflicts,
             )
-        self._tree.apply(merge.edits)
+        self.tree.apply(merge.edits)
         self._applied.append(patch)
         left_out = step.excluded and f"without {listing(step.excluded)}"
-        notes = "; ".join(note for note in (finding.reason, target.unmerged, left_out) if note)
+        notes = "; ".join(
+            note for note in (target.note or finding.reason, target.unmerged, left_out) if note
+        )
         return replace(step, action=Action.PICK, reason=notes or APPLIES_CLEANLY, edits=merge.edits)
+
+    def _finding(
+        self, target: Target, wanted: Wanted, merge: Merge, later: Sequence[Wanted]
+    ) -> Finding:
+        if target.skip:
+            return Finding(Holding.PICKED, target.skip)
+        if merge.changes_nothing:
+            return self._presence.explain(wanted)
+        if target.undoes:
+            return Finding(Holding.ABSENT)
+        finding = self._presence.find(wanted)
+        if finding.present:
+            undone = self._was_just_undone(wanted.patch)
+            return Finding(Holding.UNDONE, "an earlier step undoes it") if undone else finding
+        replaced = self._presence.replaced_by(wanted, later)
+        return Finding(Holding.PICKED, replaced) if replaced else finding
 
     def _refusal(self, target: Target, patch: Patch, merge: Merge) -> str | None:
         if target.unmerged and not self._options.allow_open:
@@ -150,7 +128,7 @@ class _Planner:
 
     def _fork_removed(self, directory: str, patch: Patch) -> bool:
         return (
-            not self._tree.has_directory(directory)
+            not self.tree.has_directory(directory)
             and directory not in patch.new_directories
             and self._base.has_directory(directory)
         )
@@ -167,7 +145,7 @@ class _Planner:
         """What the fork had at the start, a revert earlier in this plan may take away."""
         touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
         return bool(touching) and (
-            self._merger.is_missing_from(patch, self._tree)
+            self._merger.is_missing_from(patch, self.tree)
             or any(undoes(self._space.store, other, patch, "") for other in touching)
         )
 
@@ -187,11 +165,3 @@ class _Planner:
         store = self._space.store
         after = Draft(store, patch.before, patch.source).apply(kept).write()
         return store.diff(patch.before, after, patch.source)
-
-    def _prefetch(self, patches: Sequence[Patch]) -> None:
-        """One request to each side, instead of one for each merge."""
-        store, repo = self._space.store, self._space.fork.repo
-        store.need({blob for patch in patches for blob in patch.blobs}, self._space.upstream.mirror)
-        if repo.partial_filter:
-            paths = {path for patch in patches for path in patch.paths}
-            store.need(blobs_of([self._tree.file(path) for path in paths]), repo)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from syncer.errors import ConflictError, ExternalError, UsageError
 from syncer.git.merge import Conflict
+from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.pick.conflict import Desk
-from syncer.pick.globs import Globs
 from syncer.pick.pause import OpenConflict
 from syncer.process import Processes
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from syncer.errors import ConflictError, RefusedError, SyncerError
 from syncer.fork.fork import Fork
 from syncer.git.objects import short, under
+from syncer.globs import Globs
 from syncer.phrases import count
-from syncer.pick.globs import Globs
 from syncer.pick.operations import Aborted
 from syncer.pick.plan import APPLIES_CLEANLY, Action, Outcome, Plan, Step
+from syncer.report.advice import advice_data, advice_lines
 from syncer.report.page import Line, Page, Span, Tone, line
 
 _TONES: dict[Action, Tone] = {
@@ -23,6 +24,7 @@ _LISTED_FILES = 30
 
 def plan_page(fork: Fork, plan: Plan) -> Page:
     lines = [row for step in plan.steps for row in _step_lines(step, step.action)]
+    lines += advice_lines(plan, is_paused=False)
     error: SyncerError | None = None
     if refused := plan.first(Action.REFUSE):
         error = RefusedError(f"{_name(refused)} would be refused: {refused.reason}.")
@@ -41,6 +43,7 @@ def plan_page(fork: Fork, plan: Plan) -> Page:
 def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     plan = outcome.plan
     lines = [row for step in plan.steps for row in _step_lines(step, _past_tense(step))]
+    lines += advice_lines(plan, outcome.is_paused)
     data = _data(fork, plan)
     made = sum(step.fork_commit is not None for step in plan.steps)
     stop = next((step for step in plan.steps if step.stops), None)
@@ -87,6 +90,8 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
             "subject": step.original.subject,
             "action": step.action,
             "reason": step.reason,
+            "instead_of": step.original.target.instead_of,
+            "undoes": step.original.target.undoes,
             "conflicts": [
                 {"path": under(fork.prefix, c.path), "kind": c.kind, "test": c.path in tests}
                 for c in step.conflicts
@@ -94,7 +99,7 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
         }
         for step in plan.steps
     ]
-    return {"branch": plan.branch, "steps": steps}
+    return {"branch": plan.branch, "steps": steps, **advice_data(plan)}
 
 
 def _step_lines(step: Step, word: str) -> list[Line]:

@@ -35,7 +35,7 @@ def examine(repo: Repository, config: Path | None) -> list[Check]:
     """A problem stops picking. A warning stops only the part that it names."""
     checks = [
         _check("git", "problem", lambda: _git(repo)),
-        _check("committer", "problem", lambda: ("ok", repo.committer().rsplit(" ", 2)[0])),
+        _check("committer", "problem", lambda: ("ok", str(repo.identity()).rsplit(" ", 2)[0])),
     ]
     try:
         fork = open_fork(repo, config)
@@ -85,7 +85,7 @@ def _github(fork: Fork) -> Finding:
     if fork.repo.offline:
         return "ok", "not asked, because of --offline"
     repo = fork.config.upstream.repo
-    GitHub(repo).default_branch()
+    GitHub(repo, cache_directory()).default_branch()
     if token():
         return "ok", f"{repo} answers, with a token"
     return "ok", f"{repo} answers. Without GITHUB_TOKEN it allows 60 requests an hour"

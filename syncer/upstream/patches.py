@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from syncer.git.draft import Draft
 from syncer.git.lines import share_repeated
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
@@ -39,6 +40,12 @@ class Patches:
 
     def overlap(self, one: ObjectId, other: ObjectId) -> bool:
         return not self.patch(one).paths.isdisjoint(self.patch(other).paths)
+
+    def left_intact(self, earlier: ObjectId, later: ObjectId) -> list[str]:
+        """The files that, after `later`, are still just as `earlier` made them."""
+        changes = [c for c in self.patch(earlier).changes if c.path not in self.patch(later).paths]
+        tree = Draft(self._store, self.patch(later).after, self._mirror)
+        return [path for path, _, new in changes if tree.file(path) == new]
 
     def share_undone(self, earlier: ObjectId, later: ObjectId) -> float:
         return share_repeated(self._store, self.patch(earlier).reversed(), self.patch(later))

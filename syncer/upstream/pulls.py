@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
+from functools import lru_cache
 
 from syncer.git.objects import ObjectId, Summary
 from syncer.upstream.history import Graph
@@ -73,3 +74,8 @@ class PullIndex:
         position = self.graph.position
         index = bisect_left(self.graph.mainline, position[commit], key=lambda c: position[c.id])
         return self.graph.mainline[index]
+
+
+@lru_cache(maxsize=1)
+def pull_index(graph: Graph) -> PullIndex:
+    return PullIndex(graph)

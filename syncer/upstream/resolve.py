@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from syncer.errors import RefusedError, UsageError
 from syncer.git.lines import has_own_edits
@@ -13,7 +14,7 @@ from syncer.git.store import Store
 from syncer.github.client import LISTED_COMMITS, GitHub, GitHubError, PullRequest
 from syncer.phrases import listing
 from syncer.upstream.history import History
-from syncer.upstream.pulls import PullIndex
+from syncer.upstream.pulls import PullIndex, pull_index
 from syncer.upstream.refs import CommitRef, PullRef, RangeRef, Ref
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,23 @@ class Target:
     """Why it is not on the tracked branch, if it is not."""
     head: ObjectId | None = None
     """The head of its PR, while that is not on the tracked branch."""
+    note: str = ""
+    """Why it is picked, if it was not named."""
+    instead_of: ObjectId | None = None
+    """The named commit whose live version it leads to."""
+    refusal: str | None = None
+    skip: str | None = None
+    undoes: ObjectId | None = None
+    """The fork's pick of this commit, which is to be reverted."""
+
+
+class Unmerged(NamedTuple):
+    pull: PullRequest
+    why: str
+
+
+class UnresolvedError(UsageError):
+    """History cannot tell, and GitHub may not be asked."""
 
 
 class Resolver:
@@ -48,13 +66,16 @@ class Resolver:
         self._store = store
         self._github = github
         self._base_time = base_time
-        self._index = PullIndex(history.graph)
+        self.asked: dict[int, list[ObjectId]] = {}
+        """The commits of the landed PRs that only GitHub could find."""
 
     def resolve(self, refs: Sequence[Ref]) -> list[Target]:
         """Each commit once, in upstream order. Unmerged ones come last."""
         found: dict[ObjectId, Target] = {}
+        self.expect(refs, ration=False)
         for ref in refs:
-            for target in self._targets(ref):
+            answer = self.lookup(ref)
+            for target in self._unmerged(*answer) if isinstance(answer, Unmerged) else answer:
                 if target.pr or target.commit not in found:
                     found[target.commit] = target
             if len(found) > MAX_COMMITS:
@@ -65,13 +86,18 @@ class Resolver:
         position = self._history.graph.position
         return sorted(found.values(), key=lambda t: position.get(t.commit, len(position)))
 
+    def expect(self, refs: Sequence[Ref], ration: bool) -> None:
+        """Ask GitHub in a batch about the PRs that history does not show."""
+        if self._github:
+            numbers = [ref.number for ref in refs if isinstance(ref, PullRef)]
+            unclear = [n for n in numbers if len(self._find_landings(n, thorough=False)) != 1]
+            self._github.expect(unclear, ration)
+
     @property
     def _pulls(self) -> PullIndex:
-        if self._index.graph is not self._history.graph:
-            self._index = PullIndex(self._history.graph)
-        return self._index
+        return pull_index(self._history.graph)
 
-    def _targets(self, ref: Ref) -> list[Target]:
+    def lookup(self, ref: Ref) -> list[Target] | Unmerged:
         match ref:
             case PullRef(number):
                 return self._pull(number)
@@ -85,11 +111,14 @@ class Resolver:
                     return self._landed(commit)
                 return [Target(commit, unmerged=f"it is not on upstream's {self._branch}")]
 
-    def _pull(self, number: int) -> list[Target]:
+    def _pull(self, number: int) -> list[Target] | Unmerged:
         landings = self._find_landings(number, thorough=self._github is None)
         if len(landings) != 1 and self._github is not None:
             try:
-                return self._ask_about(number, self._github)
+                answer = self._ask_about(number, self._github)
+                if not isinstance(answer, Unmerged):
+                    self.asked[number] = [target.commit for target in answer]
+                return answer
             except GitHubError as error:
                 if len(landings := self._find_landings(number, thorough=True)) != 1:
                     raise GitHubError(
@@ -98,12 +127,12 @@ class Resolver:
                     ) from None
         if len(landings) > 1:
             rivals = " and ".join(short(commit.id) for commit in landings)
-            raise UsageError(
+            raise UnresolvedError(
                 f"{rivals} each claim to be PR {number}. Name the right one by its SHA, "
                 "or drop --offline so that GitHub can tell."
             )
         if not landings:
-            raise UsageError(
+            raise UnresolvedError(
                 f"No commit on upstream's {self._branch} says that it is PR {number}. It may be "
                 "open, rebase-merged or retitled. Drop --offline so that GitHub can tell, or name "
                 "its commits by SHA."
@@ -124,13 +153,13 @@ class Resolver:
     def _look_further(self, thorough: bool) -> bool:
         return self._history.look_before(self._base_time, thorough)
 
-    def _ask_about(self, number: int, github: GitHub) -> list[Target]:
+    def _ask_about(self, number: int, github: GitHub) -> list[Target] | Unmerged:
         pull = github.pull_request(number)
         if pull is None:
             raise UsageError(f"{github.repo} has no PR {number}. Check the number.")
         if pull.merge_commit is None:
             state = "still open" if pull.state == "open" else "closed, and was not merged"
-            return self._unmerged(pull, github, f"PR {number} is {state}")
+            return Unmerged(pull, f"PR {number} is {state}")
         landing = ObjectId(pull.merge_commit)
         if not self._is_on_branch(landing):
             if pull.target == self._branch:
@@ -139,7 +168,7 @@ class Resolver:
                     f"of {self._history.mirror.name}. Bring that repository up to date."
                 )
             why = f"PR {number} was merged into {pull.target}, not {self._branch}"
-            return self._unmerged(pull, github, why)
+            return Unmerged(pull, why)
         if pull.commit_count > 1 and len(self._store.commit(landing).parents) == 1:
             return [Target(commit, number) for commit in self._rebased(pull, landing, github)]
         return self._landed(landing, number)
@@ -169,13 +198,14 @@ class Resolver:
             return [last]
         return chain[: [*matches, False].index(False, matches.index(True))][::-1]
 
-    def _unmerged(self, pull: PullRequest, github: GitHub, why: str) -> list[Target]:
+    def _unmerged(self, pull: PullRequest, why: str) -> list[Target]:
+        assert self._github, "only GitHub can have said that a PR is unmerged"
         if pull.commit_count > LISTED_COMMITS:
             raise RefusedError(
                 f"{why}, and GitHub lists only {LISTED_COMMITS} of its {pull.commit_count} "
                 "commits. Pick it once it has landed."
             )
-        ids = [ObjectId(commit.id) for commit in github.commits_of(pull)]
+        ids = [ObjectId(commit.id) for commit in self._github.commits_of(pull)]
         try:
             self._history.mirror.fetch_commits(ids)
         except FetchError as error:

@@ -7,6 +7,7 @@ import pytest
 from tests.support.world import SYNCER, A, syncer
 
 COMMANDS = ["init", "doctor", "demo", "plan", "pick", "continue", "skip", "abort", "validate"]
+COMMANDS += ["track", "untrack", "decline", "status", "scan"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -86,7 +86,7 @@ def test_reverted_and_relanded_in_the_base(bare_world):
         bare_world.upstream.git("revert", "--no-edit", "HEAD")
     bare_world.land(2, {A: REWRITE})
 
-    assert verdict(bare_world.vendor(), 1) == [("skip", "already in the base")]
+    assert bare_world.vendor().plan(1).reasons[0].startswith("already in the base")
 
 
 @pytest.mark.parametrize("edited_since", [False, True])
@@ -194,7 +194,7 @@ def test_a_sync_that_lists_upstreams_subjects_is_no_pick(world):
     world.sync()
     assert "Change things (#1)" in world.fork.message("HEAD^2")
 
-    assert verdict(world, 1, 2) == [
+    assert verdict(world, 1, 2, "--allow-reverted") == [
         ("pick", "the base took it and reverted it"),
         ("skip", "already in the base"),
     ]

@@ -12,7 +12,23 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from githubkit_schemas.v2022_11_28 import models
+from graphql import build_schema, graphql_sync
 from pydantic import BaseModel
+
+# The part of GitHub's GraphQL schema that syncer uses.
+_SCHEMA = build_schema("""
+    type Query { repository(owner: String!, name: String!): Repository }
+    type Repository { pullRequest(number: Int!): PullRequest }
+    enum PullRequestState { OPEN CLOSED MERGED }
+    type PullRequest {
+        state: PullRequestState!  baseRefName: String!  headRefOid: String!  mergeCommit: Commit
+        commits(first: Int): PullRequestCommitConnection!
+    }
+    type PullRequestCommitConnection { totalCount: Int!  nodes: [PullRequestCommit] }
+    type PullRequestCommit { commit: Commit! }
+    type Commit { oid: String!  message: String!  authoredDate: String!  author: GitActor }
+    type GitActor { email: String }
+""")
 
 
 class _Server:
@@ -80,6 +96,7 @@ class FakeGitHub(_Server):
     def __init__(self, repo):
         self.repo = repo
         self.pulls = {}
+        self.labels = {}
         self.outage = None
         super().__init__()
 
@@ -125,10 +142,17 @@ class FakeGitHub(_Server):
     def answer(self, request):
         self.requests.append(types.SimpleNamespace(path=request.path, headers=request.headers))
         url = urlsplit(request.path)
-        status, body, headers = self.outage or self._route(url, request.headers)
+        sent = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        status, body, headers = self.outage or self._route(url, request.headers, sent)
         return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
 
-    def _route(self, url, headers):
+    def _route(self, url, headers, sent):
+        if url.path == "/graphql":
+            if "Authorization" not in headers:
+                return 401, {"message": "This endpoint requires you to be authenticated."}, {}
+            return 200, self._graphql(json.loads(sent)), {}
+        if url.path == "/search/issues":
+            return 200, self._search(parse_qs(url.query)["q"][0]), {}
         path = url.path.removeprefix(f"/repos/{self.REPO}")
         if not path:
             return 200, _reply(models.FullRepository, {"default_branch": "main"}), {}
@@ -146,6 +170,49 @@ class FakeGitHub(_Server):
         if headers.get("X-GitHub-Api-Version") != "2022-11-28":
             del body["merge_commit_sha"]
         return 200, body, {}
+
+    def _graphql(self, request):
+        def pull_request(_, number):
+            if number not in self.pulls:
+                raise LookupError(
+                    f"Could not resolve to a PullRequest with the number of {number}."
+                )
+            pull = self.pulls[number]
+            return {
+                "state": "MERGED" if pull.merged else pull.state.upper(),
+                "baseRefName": pull.base,
+                "headRefOid": pull.head,
+                "mergeCommit": {"oid": pull.merge_commit} if pull.merged else None,
+                "commits": lambda _, first: {
+                    "totalCount": len(pull.commits),
+                    "nodes": [
+                        {
+                            "commit": {
+                                "oid": item["sha"],
+                                "authoredDate": item["commit"]["author"]["date"],
+                                **item["commit"],
+                            }
+                        }
+                        for item in self._commits(pull.commits[:first])
+                    ],
+                },
+            }
+
+        def repository(_, owner, name):
+            return {"pullRequest": pull_request} if f"{owner}/{name}" == self.REPO else None
+
+        root, variables = {"repository": repository}, request["variables"]
+        return graphql_sync(_SCHEMA, request["query"], root, variable_values=variables).formatted
+
+    def _search(self, query):
+        wanted = set(re.findall(r'"([^"]+)"', query.partition("label:")[2]))
+        assert {f"repo:{self.REPO}", "is:pr", "is:merged"} <= set(query.split())
+        numbers = [number for number, labels in self.labels.items() if wanted & set(labels)]
+        items = [
+            _reply(models.IssueSearchResultItem, {"number": n, "url": f"{self.url}/issues/{n}"})
+            for n in numbers
+        ]
+        return {"total_count": len(items), "incomplete_results": False, "items": items}
 
     def _pull(self, number):
         pull = self.pulls[number]

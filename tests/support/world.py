@@ -162,6 +162,11 @@ class World:
     def plan(self, *args, status=0):
         return self.json("plan", *args, status=status)
 
+    def status(self, *refs):
+        """The one change that these REFs name."""
+        [change] = self.json("status", *refs).json["changes"]
+        return change
+
     def merge_picks(self):
         self.fork.git("merge", "-q", "--ff-only", "fix")
         self.fork.git("branch", "-d", "fix")

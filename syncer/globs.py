@@ -18,9 +18,14 @@ class Globs:
         return self.first_match(path) is not None
 
 
-def _compile(glob: str, prefix: str) -> re.Pattern[str]:
+def pathspecs(glob: str, prefix: str) -> list[str]:
+    """The plain wildcards that a glob stands for, which git reads as fnmatch does."""
     # Tab completion in the fork gives paths that start with the prefix.
     path = glob.removeprefix("./").strip("/").removeprefix(f"{prefix}/")
     path = "*" if path in (".", prefix) and glob else path
     forms = {path, path.removeprefix("**/").replace("/**/", "/")}
-    return re.compile("|".join(translate(form + below) for form in forms for below in ("", "/*")))
+    return sorted(form + below for form in forms for below in ("", "/*"))
+
+
+def _compile(glob: str, prefix: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, pathspecs(glob, prefix))))

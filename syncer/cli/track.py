@@ -1,0 +1,73 @@
+"""`track`, `untrack`, `decline`, `status` and `scan`."""
+
+from typing import Annotated
+
+import typer
+
+from syncer.cli.common import Common
+from syncer.cli.pick import Refs
+from syncer.report.page import Page
+
+Branch = Annotated[
+    str | None,
+    typer.Option(metavar="REV", help="The fork's commit to look at. Default: fork.branch."),
+]
+
+
+def track(
+    common: Common,
+    refs: Refs,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why the fork wants it.")
+    ] = None,
+    fixes: Annotated[
+        str | None, typer.Option(metavar="ISSUE", help="The fork's own issue that it fixes.")
+    ] = None,
+) -> Page:
+    """Add upstream changes to the list in syncer.toml."""
+    from syncer.report.tracking import edits_page
+    from syncer.track.lists import add
+
+    return edits_page(add(common.fork(), "track", refs, {"reason": reason, "fixes": fixes}))
+
+
+def untrack(common: Common, refs: Refs) -> Page:
+    """Take changes off the tracked list, or the declined one."""
+    from syncer.report.tracking import edits_page
+    from syncer.track.lists import remove
+
+    return edits_page(remove(common.fork(), refs))
+
+
+def decline(
+    common: Common,
+    refs: Refs,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the fork does not want it.")],
+) -> Page:
+    """Keep changes out of `scan` for good."""
+    from syncer.report.tracking import edits_page
+    from syncer.track.lists import add
+
+    return edits_page(add(common.fork(), "decline", refs, {"reason": reason}))
+
+
+def status(
+    common: Common,
+    refs: Annotated[
+        list[str] | None, typer.Argument(metavar="[REF...]", help="Default: the tracked changes.")
+    ] = None,
+    branch: Branch = None,
+) -> Page:
+    """Show what happened to changes upstream, and whether the fork has them."""
+    from syncer.report.tracking import status_page
+    from syncer.track import status
+
+    return status_page(status.status(common.fork(), refs or (), branch))
+
+
+def scan(common: Common, branch: Branch = None) -> Page:
+    """List the upstream changes that watch rules match and the fork lacks."""
+    from syncer.report.tracking import scan_page
+    from syncer.track import scan
+
+    return scan_page(scan.scan(common.fork(), branch))

@@ -1,0 +1,213 @@
+"""The earlier upstream commits that a series needs in order to apply.
+
+Line numbers nominate the commits that touched the same lines, and trial merges prove the set:
+with it the series is clean, and without any one member it conflicts. These are needs of the text
+only. A commit that applies cleanly may still need another in order to build.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from glob import escape
+
+from syncer.fork.survey import Survey
+from syncer.git.lines import Hunk, hunks
+from syncer.git.objects import ObjectId, blobs_of
+from syncer.globs import Globs
+from syncer.pick.plan import Action, Needs, Obstacle, Options, Prerequisite, Step
+from syncer.pick.planner import Planner
+from syncer.upstream.resolve import Target
+
+log = logging.getLogger(__name__)
+
+
+def find_prerequisites(survey: Survey, series: Sequence[Target], options: Options) -> Needs:
+    log.info("Looking for the commits that would make this apply")
+    return _Search(survey, series, options).run()
+
+
+def with_prerequisites(
+    survey: Survey, series: Sequence[Target], extra: Iterable[Target]
+) -> list[Target]:
+    """Merge commits into a series by upstream's order. An undo stays just before its PR."""
+    position = survey.space.upstream.graph.position
+    ranks, rank = {}, len(position)
+    for target in reversed(series):
+        rank = ranks[target] = rank if target.undoes else position.get(target.commit, len(position))
+    return sorted([*series, *extra], key=lambda t: ranks[t] if t in ranks else position[t.commit])
+
+
+class _Search:
+    def __init__(self, survey: Survey, series: Sequence[Target], options: Options) -> None:
+        self._survey = survey
+        self._space = survey.space
+        self._series = list(series)
+        self._options = replace(options, allow_open=True)
+        self._planner = Planner(survey, self._options)
+        self._bound = survey.space.fork.config.pick.max_prerequisites
+        self._tests = Globs(survey.space.fork.config.pick.tests, survey.space.fork.prefix)
+        self._needed_by: dict[ObjectId, ObjectId] = {}
+        """For each candidate, the commit of the series on whose account it was taken."""
+        self._edits: dict[str, list[ObjectId]] = {}
+        self._hunks: dict[str, dict[ObjectId, list[Hunk]]] = {}
+
+    def run(self) -> Needs:
+        obstacles = []
+        while step := self._conflict(self._needed_by):
+            commit = step.original.target.commit
+            root = self._needed_by.get(commit, commit)
+            more = self._unused(self._on_the_same_lines(step))
+            patches = () if more else self._in_the_way(step)
+            more = more or ([] if patches else self._unused(self._earlier_edits(step)))
+            bounded = len(self._needed_by) + len(more) > self._bound
+            if more and not bounded:
+                self._needed_by |= dict.fromkeys(more, root)
+                continue
+            paths = tuple(conflict.path for conflict in step.conflicts)
+            obstacles.append(Obstacle(root, commit, paths, patches, bounded))
+            # The rest of the series is searched as if this commit were skipped.
+            self._series = [target for target in self._series if target.commit != root]
+            self._needed_by = {c: by for c, by in self._needed_by.items() if by != root}
+        needed = self._pruned(list(self._needed_by))
+        tests_only, test_files = self._needed_for_tests_alone(needed)
+        found = []
+        for commit in self._space.upstream.graph.ordered(needed):
+            wanted = self._survey.wanted(commit)
+            by = self._needed_by[commit]
+            found.append(
+                Prerequisite(commit, wanted.pr, wanted.commit.subject, by, commit in tests_only)
+            )
+        return Needs(tuple(found), tuple(obstacles), test_files, self._bound)
+
+    def _trial(self, extra: Iterable[ObjectId], planner: Planner) -> Iterable[Step]:
+        series = with_prerequisites(self._survey, self._series, map(Target, extra))
+        return (step for step in planner.steps(series) if step.action is Action.CONFLICT)
+
+    def _conflict(self, extra: Iterable[ObjectId], planner: Planner | None = None) -> Step | None:
+        return next(iter(self._trial(extra, planner or self._planner)), None)
+
+    def _pruned(self, needed: list[ObjectId], planner: Planner | None = None) -> list[ObjectId]:
+        """Drop commits until the series conflicts without any one of those that are left."""
+        needed, size = self._space.upstream.graph.ordered(needed), None
+        if not self._conflict([], planner):
+            return []
+        while size != len(needed):
+            size = len(needed)
+            for commit in needed[::-1]:
+                rest = [other for other in needed if other != commit]
+                if not self._conflict(rest, planner):
+                    needed = rest
+        return needed
+
+    def _needed_for_tests_alone(
+        self, needed: list[ObjectId]
+    ) -> tuple[set[ObjectId], tuple[str, ...]]:
+        """The commits that excluding some tests would spare, and those tests."""
+        patches = map(self._space.patches.patch, needed)
+        if not any(path in self._tests for patch in patches for path in patch.paths):
+            return set(), ()
+        globs = (*self._options.exclude, *self._space.fork.config.pick.tests)
+        without_tests = Planner(self._survey, replace(self._options, exclude=globs))
+        if self._conflict(needed, without_tests):
+            return set(), ()
+        core, files = self._pruned(needed, without_tests), list[str]()
+        while len(core) < len(needed):
+            options = replace(self._options, exclude=(*self._options.exclude, *map(escape, files)))
+            step = self._conflict(core, Planner(self._survey, options))
+            if step is None:
+                return set(needed) - set(core), tuple(map(escape, files))
+            more = [path for path in self._paths(step) if path in self._tests and path not in files]
+            if not more:
+                break
+            files += more
+        return set(), ()
+
+    def _unused(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
+        used = {*self._needed_by, *(target.commit for target in self._series)}
+        return [commit for commit in dict.fromkeys(commits) if commit not in used]
+
+    def _paths(self, step: Step) -> list[str]:
+        """The conflicted files, under upstream's names too if a rename is involved."""
+        paths = {conflict.path for conflict in step.conflicts}
+        target = step.original.target
+        own = frozenset() if target.undoes else self._space.patches.patch(target.commit).paths
+        in_place = paths <= own and not any("rename" in c.kind for c in step.conflicts)
+        return sorted(paths if in_place else paths | own)
+
+    def _earlier_edits(self, step: Step, paths: Sequence[str] = ()) -> list[ObjectId]:
+        """The commits since the base, and before this one, that touch its conflicted files."""
+        paths = paths or self._paths(step)
+        upstream, patches = self._space.upstream, self._space.patches
+        if unknown := [path for path in paths if path not in self._edits]:
+            span = [upstream.tip, f"^{self._survey.presence.ancestry.last_merged}"]
+            commits = upstream.graph.ordered(upstream.mirror.touching(span, unknown))
+            patches.load(commits)
+            for path in unknown:
+                self._edits[path] = [c for c in commits if path in patches.patch(c).paths]
+        position = upstream.graph.position
+        end = position.get(step.original.target.commit, len(position))
+        return [commit for path in paths for commit in self._edits[path] if position[commit] < end]
+
+    def _on_the_same_lines(self, step: Step) -> list[ObjectId]:
+        """Trace the lines that a commit changes back through each conflicted file's history."""
+        commit, found = step.original.target.commit, []
+        self._earlier_edits(step)
+        for path in self._paths(step):
+            earlier = self._earlier_edits(step, [path])[-self._bound :]
+            if not earlier or commit not in self._edits[path]:
+                continue
+            known = self._hunks_of(path, [*earlier, commit])
+            spans = [(hunk.old_start, hunk.old_end) for hunk in known[commit]]
+            if not spans:  # a binary file, or a change of mode
+                found.append(earlier[-1])
+            for other in reversed(earlier):
+                if any(_meets(hunk, span) for hunk in known[other] for span in spans):
+                    found.append(other)
+                spans = [_before(span, known[other]) for span in spans]
+        return found
+
+    def _hunks_of(self, path: str, commits: list[ObjectId]) -> dict[ObjectId, list[Hunk]]:
+        known, store = self._hunks.setdefault(path, {}), self._space.store
+        if unknown := [commit for commit in commits if commit not in known]:
+            patches = [self._space.patches.patch(commit) for commit in unknown]
+            sides = [side for p in patches for c in p.changes if c.path == path for side in c[1:]]
+            store.need(blobs_of(sides), self._space.upstream.mirror)
+            known |= zip(unknown, hunks(store, patches, path), strict=True)
+        return known
+
+    def _in_the_way(self, step: Step) -> tuple[ObjectId, ...]:
+        """The fork's own patches without which the conflicted files would merge."""
+        paths, merger = {conflict.path for conflict in step.conflicts}, self._survey.merger
+        carried = self._survey.presence.inventory.carried.patches
+        suspects = [patch for patch in carried if not paths.isdisjoint(patch.patch.paths)]
+        if step.original.target.undoes:
+            return tuple(
+                p.commit.id for p in suspects if p.commit.id != step.original.target.undoes
+            )
+        wanted = self._space.patches.patch(step.original.target.commit)
+        for group in (*([suspect] for suspect in reversed(suspects)), suspects[::-1]):
+            tree = self._planner.tree.copy()
+            for patch in group:
+                if not (undo := merger.merge(patch.patch.reversed(), tree)).conflicts:
+                    tree.apply(undo.edits)
+            still = {conflict.path for conflict in merger.merge(wanted, tree).conflicts}
+            if group and not still >= paths:
+                return tuple(patch.commit.id for patch in group)
+        return ()
+
+
+def _meets(hunk: Hunk, span: tuple[int, int]) -> bool:
+    """git's merge conflicts over neighbouring lines too."""
+    return hunk.new_start <= span[1] and span[0] <= hunk.new_end
+
+
+def _before(span: tuple[int, int], edits: Sequence[Hunk]) -> tuple[int, int]:
+    """Where a span of lines was before these edits, widened by those that it overlaps."""
+    start, end = span
+    for hunk in edits:
+        if hunk.new_start <= span[0]:
+            inside = span[0] <= hunk.new_end
+            start = hunk.old_start if inside else span[0] - hunk.new_end + hunk.old_end
+        if hunk.new_start <= span[1]:
+            end = max(0, span[1] - hunk.new_end) + hunk.old_end
+    return start, end

@@ -1,0 +1,1 @@
+"""Following upstream: the tracked list, status, and watch rules."""

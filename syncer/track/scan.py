@@ -1,0 +1,178 @@
+"""`scan`: the changes since the base that watch rules match, and that the fork lacks."""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from syncer.config import WatchTable
+from syncer.errors import UsageError
+from syncer.fork.fork import Fork
+from syncer.fork.standing import standing
+from syncer.fork.survey import Survey
+from syncer.fork.workspace import open_workspace
+from syncer.git.objects import ObjectId, Summary
+from syncer.github.client import SEARCH_RESULTS, GitHubError
+from syncer.globs import pathspecs
+from syncer.pick.plan import Action, Options
+from syncer.pick.planner import Planner
+from syncer.track.changes import Change, landed_change
+from syncer.track.lists import listed_ref
+from syncer.upstream.chains import Chain
+from syncer.upstream.history import DAY
+from syncer.upstream.pulls import pull_index
+from syncer.upstream.refs import CommitRef, PullRef
+from syncer.upstream.resolve import Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Found:
+    change: Change
+    rules: list[str]
+    applies: bool | None
+    """Whether it picks cleanly alone. None if there is nothing to pick."""
+    waits_until: int | None
+
+    @property
+    def is_offered(self) -> bool:
+        return self.change.next is not None and self.waits_until is None
+
+
+@dataclass(frozen=True)
+class Scan:
+    base: ObjectId
+    found: list[Found]
+    declined: int
+    unchecked: list[str]
+    """The rules that could not be applied, because only GitHub knows labels."""
+
+
+def scan(fork: Fork, branch: str | None) -> Scan:
+    if not fork.config.watch:
+        raise UsageError(
+            f"{fork.config_path} has no watch rule. Add one, such as\n"
+            '[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]'
+        )
+    with open_workspace(fork) as space:
+        return _Scanner(Survey(space, fork.commit(branch or fork.config.fork.branch))).run()
+
+
+class _Scanner:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._fork = survey.space.fork
+        self._upstream = survey.space.upstream
+        self._since = survey.presence.ancestry.last_merged
+        self._planner = Planner(survey, Options())
+        self._declined = [
+            listed_ref(self._fork, "decline", e.ref) for e in self._fork.config.decline
+        ]
+
+    def run(self) -> Scan:
+        survey, graph = self._survey, self._upstream.graph
+        recent = [c for c in graph.between(self._since, self._upstream.tip) if len(c.parents) == 1]
+        matched: dict[ObjectId, list[tuple[str, WatchTable]]] = {}
+        unchecked = []
+        for number, rule in enumerate(self._fork.config.watch, start=1):
+            name = rule.name or f"rule {number}"
+            try:
+                for commit in self._matches(rule, recent):
+                    matched.setdefault(commit, []).append((name, rule))
+            except GitHubError as error:
+                log.warning("%s is left out, because it needs labels. %s", name, error)
+                unchecked.append(name)
+        chains = survey.follow(sorted(matched), "scan")
+        groups: dict[int | ObjectId, dict[Chain, list[tuple[str, WatchTable]]]] = {}
+        for commit in chains.citations.graph.ordered(matched):
+            for chain in chains.holding(commit):
+                key = chains.citations.pr(chain.commits[0]) or chain.commits[0]
+                group = groups.setdefault(key, self._whole_pull(key))
+                group.setdefault(chain, []).extend(matched[commit])
+        wanted = {key: group for key, group in groups.items() if not self._is_declined(key, group)}
+        landings = [chain.commits[0] for group in wanted.values() for chain in group]
+        survey.prepare(chains.surroundings(landings), "scan-chains")
+        found = filter(None, (self._judge(key, group) for key, group in wanted.items()))
+        return Scan(survey.base.commit, list(found), len(groups) - len(wanted), unchecked)
+
+    def _whole_pull(self, key: int | ObjectId) -> dict[Chain, list[tuple[str, WatchTable]]]:
+        chains = self._survey.chains
+        commits = chains.citations.commits_of(key) if isinstance(key, int) else []
+        return {chain: [] for commit in commits for chain in chains.holding(commit)}
+
+    def _matches(self, rule: WatchTable, recent: Sequence[Summary]) -> set[ObjectId]:
+        mirror, tip = self._upstream.mirror, self._upstream.tip
+        found = {
+            commit.id
+            for commit in recent
+            if not rule.subjects or any(pattern.search(commit.subject) for pattern in rule.subjects)
+        }
+        if rule.labels:
+            found &= self._labelled(rule.labels)
+        if rule.authors:
+            found &= set(mirror.by_authors([tip, f"^{self._since}"], rule.authors))
+        if rule.paths:
+            specs = [spec for glob in rule.paths for spec in pathspecs(glob, self._fork.prefix)]
+
+            def touching(span: Sequence[str]) -> bytes:
+                commits = mirror.touching([*span, f"^{self._since}"], specs, wildcards=True)
+                return "".join(f"{commit}\n" for commit in commits).encode()
+
+            found &= set(mirror.growing(f"{self._since} {specs}", tip, touching).decode().split())
+        return found
+
+    def _labelled(self, labels: Sequence[str]) -> set[ObjectId]:
+        github, graph = self._survey.github, self._upstream.graph
+        if github is None:
+            raise GitHubError("Drop --offline to ask GitHub.")
+        numbers = set(github.labelled(labels, graph[self._since].committed))
+        if len(numbers) >= SEARCH_RESULTS:
+            log.warning("GitHub lists only the newest %d PRs with these labels.", SEARCH_RESULTS)
+        index = pull_index(graph)
+        found = {commit.id for commit in graph.commits if index.number_of(commit.id) in numbers}
+        # Rebase merges and edited titles leave no number in history.
+        unseen = [PullRef(number) for number in sorted(numbers) if not index.landings(number)]
+        github.expect((ref.number for ref in unseen), ration=True)
+        for ref in unseen:
+            if isinstance(answer := self._survey.resolver.lookup(ref), list):
+                found.update(target.commit for target in answer)
+        return found
+
+    def _is_declined(self, key: int | ObjectId, chains: Iterable[Chain]) -> bool:
+        """By any version's PR or SHA, so that a reland of a declined change stays declined."""
+        citations = self._survey.chains.citations
+        commits = [commit for chain in chains for commit in chain.versions]
+        for ref in self._declined:
+            if isinstance(ref, PullRef) and ref.number in (key, *map(citations.pr, commits)):
+                return True
+            if isinstance(ref, CommitRef) and any(c.startswith(ref.sha) for c in commits):
+                return True
+        return False
+
+    def _judge(
+        self, key: int | ObjectId, group: dict[Chain, list[tuple[str, WatchTable]]]
+    ) -> Found | None:
+        pr = key if isinstance(key, int) else None
+        change = landed_change(self._survey, str(key)[:12], pr, list(group))
+        if change.fork in ("base", "picked"):
+            return None
+        rules = dict(rule for rules in group.values() for rule in rules)
+        ready = change.chain[-1].time + int(min(rule.wait_days for rule in rules.values()) * DAY)
+        # A revert of something that the fork holds is never kept waiting.
+        waits = (
+            ready if change.live and ready > time.time() and ready > change.chain[-1].time else None
+        )
+        return Found(
+            change, list(rules), self._applies(list(group)) if change.next else None, waits
+        )
+
+    def _applies(self, chains: Sequence[Chain]) -> bool:
+        commits: set[ObjectId] = set()
+        for chain in chains:
+            held = standing(self._survey, chain).held if len(chain.links) > 1 else None
+            commits.update(chain.after(held) if held else filter(None, [chain.live]))
+        series = list(map(Target, self._survey.chains.citations.graph.ordered(commits)))
+        return all(
+            step.action in (Action.PICK, Action.SKIP) for step in self._planner.steps(series)
+        )

@@ -1,0 +1,146 @@
+"""`status`: the tracked changes, and warnings about whatever else the fork carries."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from syncer.errors import UsageError
+from syncer.fork import trailers
+from syncer.fork.carried import ForkPatch
+from syncer.fork.fork import Fork
+from syncer.fork.standing import standing
+from syncer.fork.survey import Survey
+from syncer.fork.workspace import open_workspace
+from syncer.git.mirror import FetchError
+from syncer.git.objects import ObjectId, short
+from syncer.github.client import GitHubError
+from syncer.pick.series import missing_fixes
+from syncer.track.changes import Change, landed_change, unknown_change, unmerged_change
+from syncer.track.lists import listed_ref
+from syncer.upstream.chains import Chain
+from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
+from syncer.upstream.resolve import Target, Unmerged, UnresolvedError
+from syncer.upstream.wording import plain_title
+
+Answer = list[Target] | Unmerged | str
+"""A string says why nothing is known."""
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Upstream has moved on from a commit that the fork carries a pick of."""
+
+    fork_commit: ObjectId
+    commit: ObjectId
+    subject: str
+    kind: Literal["reverted", "relanded", "fixed"]
+    by: list[ObjectId]
+    next: str
+
+
+@dataclass(frozen=True)
+class Status:
+    branch: str
+    base: ObjectId
+    changes: list[Change]
+    alerts: list[Alert]
+
+
+def status(fork: Fork, words: Sequence[str], branch: str | None) -> Status:
+    tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.config.track}
+    refs = parse_refs(words, fork.config.upstream.repo) if words else list(tracked)
+    branch = branch or fork.config.fork.branch
+    with open_workspace(fork) as space:
+        survey = Survey(space, fork.commit(branch))
+        survey.resolver.expect(refs, ration=True)
+        answers = {ref: _lookup(survey, ref, tolerant=not words) for ref in refs}
+        commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
+        chains = survey.follow(commits, "status")
+        picks = _carried_picks(survey)
+        on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
+        chains.prepare(on_branch, "status-picks")
+        survey.prepare(chains.surroundings(on_branch), "status-chains")
+        changes = []
+        for ref, answer in answers.items():
+            for change in _changes(survey, ref, answer):
+                if ref in tracked and change.fork == "base" and not change.next:
+                    change = replace(change, next=f"syncer untrack {ref}")
+                changes.append(
+                    replace(change, reason=tracked[ref].reason if ref in tracked else None)
+                )
+        return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
+
+
+def _lookup(survey: Survey, ref: Ref, tolerant: bool) -> Answer:
+    try:
+        return survey.resolver.lookup(ref)
+    except (UnresolvedError, GitHubError, FetchError) as error:
+        return str(error)
+    except UsageError as error:
+        # One wrong entry in the list must not hide the state of the others.
+        if tolerant:
+            return str(error)
+        raise
+
+
+def _changes(survey: Survey, ref: Ref, answer: Answer) -> list[Change]:
+    pr = ref.number if isinstance(ref, PullRef) else None
+    if isinstance(answer, Unmerged):
+        return [unmerged_change(survey, str(ref), answer)]
+    if isinstance(answer, str) or not answer or answer[0].unmerged:
+        why = answer if isinstance(answer, str) else "it is not on upstream's branch"
+        return [unknown_change(survey, str(ref), pr, why)]
+    # A range holds many changes, and so can one revert.
+    groups: dict[int | ObjectId, dict[Chain, None]] = {}
+    for target in answer:
+        for chain in survey.chains.holding(target.commit):
+            landing = chain.commits[0]
+            own = target.pr if landing == target.commit else None
+            groups.setdefault(own or survey.chains.citations.pr(landing) or landing, {})[chain] = (
+                None
+            )
+    changes = []
+    for key, chains in groups.items():
+        name = str(key)[:12] if isinstance(ref, RangeRef) else str(ref)
+        changes.append(
+            landed_change(survey, name, key if isinstance(key, int) else None, list(chains))
+        )
+    return changes
+
+
+def _carried_picks(survey: Survey) -> dict[ObjectId, ForkPatch]:
+    """The upstream commits that the fork's patches come from, by trailer or else by subject."""
+    citations = survey.chains.citations
+    found: dict[ObjectId, ForkPatch] = {}
+    repo = survey.space.fork.config.upstream.repo
+    for patch in survey.presence.inventory.carried.patches:
+        sources, subject = patch.sources, patch.commit.subject
+        numbers = trailers.pulls(patch.commit.message, repo)
+        if not sources:
+            numbers += map(int, re.findall(r"#(\d{1,9})\b", subject))
+            sources = citations.titled(plain_title(subject))[-3:]
+        sources += (commit for number in numbers for commit in citations.commits_of(number))
+        found |= {source: patch for source in sources if source in citations.graph}
+    return found
+
+
+def _alerts(survey: Survey, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
+    alerts: dict[Chain, Alert] = {}
+    for commit, patch in picks.items():
+        for chain in survey.chains.holding(commit):
+            if commit not in chain.versions or chain in alerts:
+                continue
+            fixes = [fix.commit for fix in missing_fixes(survey, [commit])] if chain.live else []
+            if len(chain.links) == 1 and not fixes:
+                continue
+            # Only content shows that the patch really is this change.
+            found, last = standing(survey, chain), chain.commits[-1]
+            about = (patch.commit.id, commit, patch.commit.subject)
+            if found.held:
+                kind: Literal["relanded", "reverted"] = "relanded" if chain.live else "reverted"
+                alerts[chain] = Alert(*about, kind, [last], f"syncer pick {short(last)}")
+            elif fixes and found.state == "picked":
+                command = f"syncer pick {short(last)} --with-fixes"
+                alerts[chain] = Alert(*about, "fixed", fixes, command)
+    return list(alerts.values())

@@ -1,0 +1,246 @@
+"""A commit's landing, reverts and relands, and the commits that follow it up.
+
+Messages nominate, and content confirms wherever the wording leaves a doubt. A commit's role comes
+from what it does to the chain so far: one that reverts a revert is a reland.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from syncer.git.lines import NEARLY_ALL
+from syncer.git.objects import ObjectId
+from syncer.upstream.citations import Citation, Citations
+from syncer.upstream.history import History
+from syncer.upstream.patches import Patches
+
+Role = Literal["land", "revert", "reland"]
+
+# The share of a commit's changed lines that another must take back, or repeat.
+_HALF = 0.5
+_SOME = 0.3
+# How many earlier commits to its files a revert that names nothing is compared with.
+_RECENT_EDITS = 10
+
+
+class Link(NamedTuple):
+    commit: ObjectId
+    role: Role
+
+
+class FollowUp(NamedTuple):
+    commit: ObjectId
+    follows: ObjectId
+    is_partial_revert: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    links: tuple[Link, ...]
+    """In upstream order. After the landing, reverts and relands alternate."""
+    partial_reverts: tuple[ObjectId, ...] = ()
+
+    @property
+    def commits(self) -> list[ObjectId]:
+        return [link.commit for link in self.links]
+
+    @property
+    def versions(self) -> list[ObjectId]:
+        return self.commits[::2]
+
+    @property
+    def live(self) -> ObjectId | None:
+        return None if self.links[-1].role == "revert" else self.links[-1].commit
+
+    def after(self, commit: ObjectId) -> list[ObjectId]:
+        return self.commits[self.commits.index(commit) + 1 :]
+
+
+class Chains:
+    def __init__(self, history: History, citations: Citations, patches: Patches) -> None:
+        self.citations = citations
+        self._history = history
+        self._position = citations.graph.position
+        self._patches = patches
+        self._from: dict[ObjectId, Chain] = {}
+        self._holding: dict[ObjectId, list[Chain]] = {}
+
+    def prepare(self, commits: Iterable[ObjectId], purpose: str) -> None:
+        """Read in one batch the commits that the chains of these are likely to need."""
+        near, waiting = set(), list(commits)
+        while waiting:
+            if (commit := waiting.pop()) not in near:
+                near.add(commit)
+                cited = (*self.citations.of(commit), *self.citations.made_by(commit))
+                waiting += (end for c in cited if c.verb != "mentions" for end in c[:2])
+        self._patches.load(sorted(near), purpose)
+
+    def holding(self, commit: ObjectId) -> list[Chain]:
+        """The chains that a commit is in: one, unless it reverts or relands several."""
+        if commit not in self._position:
+            return [Chain((Link(commit, "land"),))]
+        # Oldest first, so that a long run of commits that cite each other needs no deep recursion.
+        unknown, waiting = {}, [commit]
+        while waiting:
+            if (other := waiting.pop()) not in self._holding and other not in unknown:
+                unknown[other] = self._earlier_suspects(other)
+                waiting += unknown[other]
+        for other in sorted(unknown, key=self._position.__getitem__):
+            earlier = (chain for suspect in unknown[other] for chain in self._holding[suspect])
+            found = list(dict.fromkeys(chain for chain in earlier if other in chain.commits))
+            self._holding[other] = found or [self._starting_at(other)]
+        return self._holding[commit]
+
+    def follow_ups(self, commits: Iterable[ObjectId]) -> list[FollowUp]:
+        """The live commits that say they fix or follow these, or such a fix, in upstream order."""
+        waiting = [chain for commit in commits for chain in self.holding(commit)]
+        seen = {commit for chain in waiting for commit in chain.commits}
+        found = []
+        while waiting:
+            chain = waiting.pop()
+            cited = (c for version in chain.versions for c in self.citations.of(version))
+            said = [citation.source for citation in cited if citation.verb == "follows"]
+            for commit in (*chain.partial_reverts, *said):
+                own = self.holding(commit)[0]
+                # A revert that says it mends the build is no fix to take.
+                if commit not in seen and commit in own.versions:
+                    seen.update(own.commits)
+                    if own.live:
+                        partial = commit in chain.partial_reverts
+                        found.append(FollowUp(own.live, chain.versions[-1], partial))
+                        waiting.append(own)
+        return sorted(found, key=lambda follow_up: self._position[follow_up.commit])
+
+    def surroundings(self, commits: Sequence[ObjectId]) -> set[ObjectId]:
+        """Every member of these commits' chains, and their follow-ups."""
+        members = {m for commit in commits for chain in self.holding(commit) for m in chain.commits}
+        return members | {follow_up.commit for follow_up in self.follow_ups(commits)}
+
+    def _earlier_suspects(self, commit: ObjectId) -> list[ObjectId]:
+        citations = self.citations
+        suspects = [c.target for c in citations.made_by(commit) if c.verb != "follows"]
+        suspects += (
+            other
+            for other in citations.namesakes(commit)
+            if self._position[other] < self._position[commit] and self._may_be_reverted(other)
+        )
+        if citations.is_adrift(commit) and (paths := self._patches.patch(commit).paths):
+            suspects += self._history.mirror.touching([commit], paths, _RECENT_EDITS + 1)[:-1]
+        return suspects
+
+    def _may_be_reverted(self, commit: ObjectId) -> bool:
+        cited = self.citations.of(commit)
+        return any(
+            c.verb == "reverts" or self.citations.stance(c.source) == "revert" for c in cited
+        )
+
+    def _starting_at(self, landing: ObjectId) -> Chain:
+        if landing in self._from:
+            return self._from[landing]
+        links, partial = [Link(landing, "land")], []
+        waiting, judged = self._later_suspects(links), set()
+        while waiting:
+            _, commit = heapq.heappop(waiting)
+            if commit in judged:
+                continue
+            judged.add(commit)
+            members = {link.commit: link.role for link in links}
+            cited = [c for c in self.citations.made_by(commit) if c.target in members]
+            role: Role | Literal["partial"] | None
+            if links[-1].role == "revert":
+                role = "reland" if self._relands(commit, cited, links) else None
+            else:
+                role = self._reverts(commit, cited, members, links[-1].commit)
+            if role == "partial":
+                partial.append(commit)
+            elif role:
+                links.append(Link(commit, role))
+                partial.clear()
+                waiting = sorted([*waiting, *self._later_suspects(links)])
+        self._from[landing] = Chain(tuple(links), tuple(partial))
+        return self._from[landing]
+
+    def _later_suspects(self, links: list[Link]) -> list[tuple[int, ObjectId]]:
+        newest = links[-1].commit
+        suspects = {citation.source for citation in self.citations.of(newest)}
+        if self.citations.adrift:
+            for path in self._patches.patch(newest).paths:
+                suspects.update(self._adrift_by_path.get(path, ()))
+        if links[-1].role == "revert":
+            suspects.update(self.citations.namesakes(links[0].commit))
+        ranked = ((self._position[commit], commit) for commit in suspects)
+        return sorted(item for item in ranked if item[0] > self._position[newest])
+
+    def _reverts(
+        self, commit: ObjectId, cited: list[Citation], members: dict[ObjectId, Role], live: ObjectId
+    ) -> Literal["revert", "partial"] | None:
+        stance = self.citations.stance(commit)
+        cited = [citation for citation in cited if members[citation.target] != "revert"]
+        verbs = {citation.verb for citation in cited}
+        if "partly reverts" in verbs or (stance == "partial" and verbs - {"mentions", None}):
+            return "partial"
+        if verbs == {"follows"} and stance != "revert":
+            return None
+        if "reverts" in verbs and stance == "revert":
+            if any(citation.of_several for citation in cited):
+                return "revert"
+            if self._patches.overlap(live, commit):
+                return "partial" if self._leaves_source_in_place(live, commit) else "revert"
+            return None if self._names_another_by_content(commit) else "revert"
+        if not self._patches.overlap(live, commit) or not (cited or self._covers(live, commit)):
+            return None
+        share = self._patches.share_undone(live, commit)
+        named = "reverts" in verbs or (None in verbs and stance != "reland")
+        if stance != "partial" and share >= (_HALF if named and stance == "revert" else NEARLY_ALL):
+            return "revert"
+        says_so = named or (stance in ("revert", "partial") and "mentions" in verbs)
+        return "partial" if share and says_so else None
+
+    def _covers(self, earlier: ObjectId, later: ObjectId) -> bool:
+        """Whether two commits share enough files to be worth fetching and comparing."""
+        paths = self._patches.patch(earlier).paths
+        return len(paths & self._patches.patch(later).paths) >= _HALF * len(paths)
+
+    def _leaves_source_in_place(self, live: ObjectId, revert: ObjectId) -> bool:
+        """Plain wording stands, unless much of the change is there still. Tests often stay."""
+        intact = self._patches.left_intact(live, revert)
+        return (
+            any("test" not in path.lower() for path in intact)
+            and self._patches.share_undone(live, revert) < NEARLY_ALL
+        )
+
+    def _names_another_by_content(self, commit: ObjectId) -> bool:
+        """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
+        titles = (c.target for c in self.citations.made_by(commit) if c.verb is None)
+        return any(self._patches.overlap(other, commit) for other in titles)
+
+    def _relands(self, commit: ObjectId, cited: list[Citation], links: list[Link]) -> bool:
+        version, revert = links[-2].commit, links[-1].commit
+        stance, verbs = self.citations.stance(commit), {citation.verb for citation in cited}
+        said_of_revert = any(c.verb == "reverts" and c.target == revert for c in cited)
+        said_of_version = any(c.verb == "relands" and c.target != revert for c in cited)
+        reverted = {c.target for c in self.citations.made_by(revert) if c.verb == "reverts"}
+        if said_of_revert and stance in ("revert", "reland") and len(reverted) < 2:
+            return True
+        if not self._patches.overlap(version, commit):
+            return stance == "reland" and (said_of_version or verbs >= {None, "mentions"})
+        same_title = commit in self.citations.namesakes(links[0].commit)
+        if not (cited or same_title or self._covers(version, commit)):
+            return False
+        if stance in ("revert", "partial") and not said_of_revert:
+            return self._patches.share_redone(version, commit) >= NEARLY_ALL
+        if said_of_version or (stance == "reland" and None in verbs):
+            return True
+        return self._patches.share_redone(version, commit) >= (_SOME if same_title else _HALF)
+
+    @cached_property
+    def _adrift_by_path(self) -> dict[str, list[ObjectId]]:
+        self._patches.load(self.citations.adrift, "adrift")
+        found = defaultdict(list)
+        for commit in self.citations.adrift:
+            for path in self._patches.patch(commit).paths:
+                found[path].append(commit)
+        return found

@@ -1,0 +1,165 @@
+"""Which upstream commits speak of which, by their messages alone."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from syncer.git.objects import ObjectId
+from syncer.upstream import wording
+from syncer.upstream.history import History
+from syncer.upstream.pulls import claimed_number, pull_index
+from syncer.upstream.wording import Pointer, Reading, Verb, plain_title
+
+# A title can be used again and again, and a revert means a recent use.
+_RECENT_USES = 3
+_SHORTEST_SHA = 7
+
+
+class Citation(NamedTuple):
+    source: ObjectId
+    target: ObjectId
+    verb: Verb | None
+    """None when the source only quotes the target's title."""
+    of_several: bool = False
+    """Whether it names a whole PR, of which the target is one commit."""
+
+
+class Citations:
+    """`pulls` gives the commits of the PRs whose numbers history does not show."""
+
+    def __init__(
+        self, history: History, repo: str, pulls: Mapping[int, Sequence[ObjectId]]
+    ) -> None:
+        self._history = history
+        self.graph = history.graph
+        self._index = pull_index(self.graph)
+        self._pulls = pulls
+        self._readings = _read_history(history, repo)
+        self._made: dict[ObjectId, list[Citation]] = {}
+        self._received: dict[ObjectId, list[Citation]] = defaultdict(list)
+        for source, reading in self._readings.items():
+            self._made[source] = self._resolve(source, reading)
+            for citation in self._made[source]:
+                self._received[citation.target].append(citation)
+
+    def stance(self, commit: ObjectId) -> wording.Stance:
+        return self._readings[commit].stance if commit in self._readings else ""
+
+    def made_by(self, commit: ObjectId) -> list[Citation]:
+        return self._made.get(commit, [])
+
+    def of(self, commit: ObjectId) -> list[Citation]:
+        return self._received.get(commit, [])
+
+    def pr(self, commit: ObjectId) -> int | None:
+        return (commit in self.graph and self._index.number_of(commit)) or self._asked.get(commit)
+
+    def commits_of(self, number: int) -> list[ObjectId]:
+        if number in self._pulls:
+            return [commit for commit in self._pulls[number] if commit in self.graph]
+        landings = self._index.landings(number)
+        return self._brought_by(landings[0].id) if len(landings) == 1 else []
+
+    def namesakes(self, commit: ObjectId) -> list[ObjectId]:
+        """Every commit with the same title, oldest first."""
+        return self.titled(self._title(commit))
+
+    def titled(self, title: str) -> list[ObjectId]:
+        return self._by_title.get(title, [])
+
+    def is_adrift(self, commit: ObjectId) -> bool:
+        """Whether its subject says revert or reland, but it names nothing that is to be found."""
+        return self.stance(commit) in ("revert", "reland") and all(
+            citation.verb in ("mentions", "follows") for citation in self._made[commit]
+        )
+
+    @cached_property
+    def adrift(self) -> list[ObjectId]:
+        return sorted(filter(self.is_adrift, self._readings))
+
+    def _resolve(self, source: ObjectId, reading: Reading) -> list[Citation]:
+        position = self.graph.position
+        found = []
+        for verb, name in reading.pointers:
+            targets = self.commits_of(int(name[1:])) if name[0] == "#" else self._with_sha(name)
+            found += [Citation(source, target, verb, len(targets) > 1) for target in targets]
+        if reading.title:
+            uses = (
+                self._cut_title(reading.title)
+                if reading.title[-1] == "…"
+                else self.titled(reading.title)
+            )
+            before = bisect_left(uses, position[source], key=position.__getitem__)
+            found += [
+                Citation(source, use, None) for use in uses[max(0, before - _RECENT_USES) : before]
+            ]
+        return [citation for citation in found if position[citation.target] < position[source]]
+
+    def _with_sha(self, abbreviation: str) -> list[ObjectId]:
+        similar = self._by_start.get(abbreviation[:_SHORTEST_SHA], [])
+        found = [commit for commit in similar if commit.startswith(abbreviation)]
+        return self._brought_by(found[0]) if len(found) == 1 else []
+
+    def _brought_by(self, commit: ObjectId) -> list[ObjectId]:
+        parents = self.graph[commit].parents
+        if len(parents) < 2:
+            return [commit]
+        merged = self.graph.commits[
+            self.graph.position[parents[0]] + 1 : self.graph.position[commit]
+        ]
+        return [other.id for other in merged if len(other.parents) == 1]
+
+    def _cut_title(self, title: str) -> list[ObjectId]:
+        start = title.removesuffix("…")
+        uses = [
+            c
+            for whole, commits in self._by_title.items()
+            if whole.startswith(start)
+            for c in commits
+        ]
+        return self.graph.ordered(uses) if start else []
+
+    def _title(self, commit: ObjectId) -> str:
+        reading = self._readings.get(commit)
+        return (reading and reading.title) or plain_title(self.graph[commit].subject)
+
+    @cached_property
+    def _asked(self) -> dict[ObjectId, int]:
+        return {commit: number for number, commits in self._pulls.items() for commit in commits}
+
+    @cached_property
+    def _by_title(self) -> dict[str, list[ObjectId]]:
+        found = defaultdict(list)
+        for commit in self.graph.commits:
+            if len(commit.parents) < 2:
+                found[self._title(commit.id)].append(commit.id)
+        return found
+
+    @cached_property
+    def _by_start(self) -> dict[str, list[ObjectId]]:
+        found = defaultdict(list)
+        for commit in self.graph.position:
+            found[commit[:_SHORTEST_SHA]].append(commit)
+        return found
+
+
+def _read_history(history: History, repo: str) -> dict[ObjectId, Reading]:
+    graph = history.graph
+
+    def read(revisions: Sequence[str]) -> bytes:
+        rows = []
+        for commit in history.mirror.matching(revisions, wording.KEYWORDS):
+            reading = wording.read(commit.message, repo)
+            own = f"#{claimed_number(graph[commit.id])}"
+            if reading.stance or any(pointer.target != own for pointer in reading.pointers):
+                rows.append(json.dumps([commit.id, *reading]) + ",")
+        return "".join(rows).encode()
+
+    rows = history.mirror.growing(f"readings-{wording.VERSION}-{repo}", history.tip, read)
+    return {
+        commit: Reading(stance, title, tuple(Pointer(*pointer) for pointer in pointers))
+        for commit, stance, title, pointers in json.loads(b"[%b]" % rows.rstrip(b","))
+    }

@@ -1,0 +1,147 @@
+"""What a commit message says about earlier commits. Whether it is true is for `chains` to judge."""
+
+import re
+from typing import Literal, NamedTuple
+
+VERSION = 1
+"""Readings are cached, so a change to the rules below needs a new number."""
+
+KEYWORDS = (
+    "re-?(vert|land|appl|commit|submit|introduc|do)|restor|original|back|undo|follow|fix"
+    "|after|broke|caused|introduced|regress"
+)
+"""A message without one of these says nothing, which lets git pass over most of them."""
+
+Verb = Literal["reverts", "relands", "partly reverts", "follows", "mentions"]
+Stance = Literal["revert", "reland", "partial", ""]
+
+
+class Pointer(NamedTuple):
+    verb: Verb
+    target: str
+    """A SHA, perhaps short, or `#N`."""
+
+
+class Reading(NamedTuple):
+    stance: Stance
+    """What the subject says that the commit is, once nested reverts have cancelled out."""
+    title: str
+    """The subject that it quotes, as `plain_title` gives it. A final `…` means that it was cut."""
+    pointers: tuple[Pointer, ...]
+
+
+_UNDO = r"(?:revert(?:s|ed|ing)?|back(?:s|ed|ing)? ?out|undo(?:es)?|roll(?:s|ed|ing)? ?back)"
+_REDO = (
+    r"(?:re-?(?:land|commit|submit)(?:s|t?ed|t?ing)?|re-?appl(?:y|ies|ied|ying)|redo"
+    r"|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)|(?:add|bring)s? back)"
+)
+_TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
+_LEAD = re.compile(
+    rf"""[\s"'“`]*{_TAGS}(?P<part>partial(?:ly)?\s+|partly\s+)?(?:\w+ly\s+)?"""
+    rf"(?:(?P<undo>{_UNDO})|{_REDO})\b(?P<of>\s+(?:parts?|some|half|most|one)\s+of)?[\s:]*",
+    re.IGNORECASE,
+)
+_ANY_VERB = re.compile(rf"\b(?:(?P<undo>{_UNDO})|{_REDO})\b", re.IGNORECASE)
+_OWN_TAGS = re.compile(r"^[\s\"'“`]*(?:\[[^\]]*\]\s*)*")
+_NUMBER = re.compile(r"\(#\d+\)")
+_CUT = re.compile(r"(?:…|\.\.\.)[\s\"]*(?:\(#\d+\))?$")
+_TARGET = re.compile(
+    r"https?://[^/\s]+/(?P<site>[\w.-]+/[\w.-]+)/"
+    r"(?:pull/(?P<pull>\d{1,9})|commit/(?P<commit>[0-9a-f]{7,40}))[^\s),]*(?<!\.)"
+    r"|https?://\S+"
+    r"|(?<![\w/&])(?P<repo>[\w.-]+/[\w.-]+)?(?:#|PR ?#?(?=\d))(?P<number>\d{1,9})\b"
+    r"|(?<![\w/#-])(?:(?P<home>[\w.-]+/[\w.-]+)@)?(?P<sha>[0-9a-f]{7,40})(?![\w-])"
+)
+
+# Each is matched against the end of the words that come before a pointer.
+_NOUN = (
+    r"(?:\W*\b(?:the|my|this|c\w?m+\w?i?t+s?|prs?|pull|requests?|changes?|patch(?:es)?|in|of|from)"
+    r"\b){0,4}\W*$"
+)
+_SOME = r"(?:parts?|some|half|most|portions?|one|a \w+) (?:of|from)"
+_CUES: tuple[tuple[Verb, str], ...] = (
+    ("mentions", r"(?:\bnot|n't|\bnever|\bwas|\bwere|\bbeen|\bgot|\bpr\w+ly)\s+rev\w+"),
+    ("mentions", r"\brev\w+ed\s+(?:in|by|with|as)"),
+    ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{_UNDO}"),
+    ("partly reverts", rf"\b{_UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
+    ("relands", rf"\b(?:{_REDO}|original(?:ly)?(?: landed| committed)?(?: as| was)?)"),
+    ("reverts", rf"\b{_UNDO}"),
+    (
+        "follows",
+        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|fix-?ups?)(?: \w+)??(?: (?:to|for|on|after))?",
+    ),
+    ("follows", r"\b(?:fix(?:es|ed)?|follows|amends?)"),
+    (
+        "follows",
+        r"\b(?:broken?|caused|introduced|regress\w+)\s+(?:by|in|from|after|with|since)",
+    ),
+    (
+        "follows",
+        r"\b(?:fix\w*|unbreak|repair|update|adapt|adjust|regenerate|port)\b(?:[^.]|\.\S){0,80}"
+        r"\b(?:after|following|(?<!like )(?<!as )(?:for|from|in))",
+    ),
+)
+_LIST_GOES_ON = re.compile(
+    r"""\s*(?:\(?"[^"]*"\)?|\([^)]*\))?[\s,;&*)-]*(?:and\s+)?(?:commit\s+|PR\s+)?\(?""",
+    re.IGNORECASE,
+)
+_LOOK_BACK = 120
+
+
+def plain_title(subject: str) -> str:
+    """A subject without what differs between its copies: tags, PR numbers, quotes and case."""
+    return " ".join(re.findall(r"\w+", _NUMBER.sub("", _OWN_TAGS.sub("", subject)).casefold()))
+
+
+def read(message: str, repo: str) -> Reading:
+    subject, _, body = message.replace("\r", "").strip().partition("\n")
+    body = body.strip()
+    if (cut := _CUT.search(subject)) and body.startswith(("…", "...")):
+        # GitHub moves the end of a long subject into the body.
+        rest, _, body = body.lstrip("….").partition("\n")
+        subject = subject[: cut.start()] + rest
+    stance, quoted = _stance(subject)
+    title = plain_title(_CUT.sub("", quoted)) + ("…" if _CUT.search(quoted) else "")
+    pointers = dict.fromkeys([*_pointers(subject, repo), *_pointers(body, repo)])
+    if stance == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
+        stance = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
+    if not stance and not any(p.verb in ("reverts", "relands") for p in pointers):
+        speaks_of_it = _ANY_VERB.search(body)
+        pointers = {p: None for p in pointers if p.verb != "mentions" or speaks_of_it}
+    return Reading(stance, title if stance else "", tuple(pointers))
+
+
+def _stance(subject: str) -> tuple[Stance, str]:
+    """The subject's stance, and the rest of it."""
+    undone, rest, partial = False, subject, False
+    while lead := _LEAD.match(rest):
+        partial |= rest is subject and bool(lead["undo"] and (lead["part"] or lead["of"]))
+        undone ^= bool(lead["undo"])
+        rest = rest[lead.end() :]
+    if rest is subject:
+        verb = _ANY_VERB.search(subject)
+        return ("" if verb is None else "revert" if verb["undo"] else "reland"), subject
+    if quoted := re.match(r'"(.+)"', rest):
+        rest = quoted[1]
+    return ("partial" if partial else "revert" if undone else "reland"), rest
+
+
+def _pointers(text: str, repo: str) -> list[Pointer]:
+    pointers: list[Pointer] = []
+    verb: Verb = "mentions"
+    end = 0
+    for found in _TARGET.finditer(text):
+        before = text[end : found.start()]
+        if not (end and "\n\n" not in before and _LIST_GOES_ON.fullmatch(before)):
+            words = " ".join(before.split())[-_LOOK_BACK:] + " "
+            verb = next(
+                (name for name, cue in _CUES if re.search(cue + _NOUN, words, re.I)), "mentions"
+            )
+        end = found.end()
+        number, sha = found["pull"] or found["number"], found["commit"] or found["sha"]
+        # A SHA means the same in any repository, and a PR number does not.
+        if sha:
+            pointers.append(Pointer(verb, sha))
+        elif number and (found["site"] or found["repo"] or repo).lower() == repo.lower():
+            pointers.append(Pointer(verb, f"#{int(number)}"))
+    return pointers

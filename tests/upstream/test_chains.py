@@ -1,0 +1,223 @@
+import pytest
+
+from tests.support.repos import numbered
+from tests.support.world import FILES, A, B, C
+
+TITLE = "[AMDGPU] Keep the copy live across the whole loop"
+FIX = {A: numbered("a", l5="fixed", l15="fixed too"), B: numbered("b", l5="fixed")}
+UNDO = {A: FILES[A], B: FILES[B]}
+SECOND = {A: numbered("a", l5="fixed", l15="fixed better"), B: numbered("b", l5="fixed")}
+SITE = "https://github.com/llvm/llvm-project"
+
+
+def say(world, template, files, **shas):
+    values = shas | {f"{n}7": s[:8] for n, s in shas.items()}
+    return world.upstream.commit(template.format(title=TITLE, site=SITE, **values), files)
+
+
+def chain(change):
+    return [(link["commit"], link["role"]) for link in change["chain"]]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        'Revert "{title} (#71785)"\n\nThis reverts commit {land}.',
+        "Back out the copy change\n\nThis reverts commit {land7}, as it broke a bot.",
+        "Unbreak the bots\n\nThis reverts commit {land7} because of a crash.",
+        "Unbreak the bots\n\nIt crashes, so this reverts commit\n{land}.",
+        "Revert it\n\nThis reverts commit {site}/commit/{land}.",
+        "Revert a change (#71800)\n\nReverts llvm/llvm-project#71785",
+        "Reverting #71785",
+        "Revert PR #71785 (#71800)",
+        "revert {site}/pull/71785",
+        "Revert it\n\nThis reverts comit {land}.",
+        "Revert {land7} to mend the build",
+        '[AMDGPU] Revert "{title}"',
+        'Revert "{title} (#71785)"',
+        'Revert "{title} (#71785)',
+        'Revert "[AMDGPU] Keep the copy live across the whole loop (#71… (#71800)\n\n…785)"',
+        'Revert "[AMDGPU] Keep the copy live acr…',
+        'Revert "{title}"\n\nThis reverts commit ' + "f" * 40 + ".",
+        "Revert the copy change\n\nThis reverts commit " + "f" * 40 + ".",
+        "Temporarily revert the copy change",
+    ],
+)
+def test_forms_of_a_revert(world, message):
+    land = world.land(71785, FIX, TITLE)
+    revert = say(world, message, UNDO, land=land)
+
+    change = world.status(71785)
+
+    assert chain(change) == [(land, "land"), (revert, "revert")]
+    assert (change["upstream"], change["live"], change["fork"]) == ("reverted", [], "absent")
+    assert world.status(revert)["chain"] == change["chain"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        'Reapply "{title}" (#71800)\n\nThis reverts commit {revert}.',
+        'Reapply "{title} (#71785)" (#71800)',
+        'Reland "{title}"',
+        "[AMDGPU] Re-land: Keep the copy live across the whole loop",
+        "Recommit {title} (#71785)",
+        "Reland #71785 with a fix",
+        'Revert "Revert "{title} (#71785)""',
+        'Revert "Revert "{title}""\n\nThis reverts commit {revert}.',
+        "Keep copies, take two\n\nThis restores commit {land}.\nPreviously reverted in {revert}.",
+        "Keep copies, take two\n\nOriginal commit {land7}.\nPrevously revertd in {revert7}.",
+        "Keep copies, take two\n\nReverts llvm/llvm-project#71800",
+        "{title} (#72000)",
+        "{title} (#71785)",
+    ],
+)
+def test_forms_of_a_reland(world, message):
+    land = world.land(71785, FIX, TITLE)
+    revert = say(world, 'Revert "{title}" (#71800)\n\nThis reverts commit {land}.', UNDO, land=land)
+    reland = say(world, message, SECOND, land=land, revert=revert)
+
+    change = world.status(reland)
+
+    assert chain(change) == [(land, "land"), (revert, "revert"), (reland, "reland")]
+    assert (change["pr"], change["upstream"], change["live"]) == (71785, "relanded", [reland])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Tidy up\n\nThis is similar to {land}.",
+        "Tidy up\n\nAfter {land7}, something else was reverted.",
+        "Tidy up\n\nThis does not revert commit {land}.",
+        "Revert an old change\n\nThis reverts commit r226758.",
+        "Revert a change\n\nReverts ROCm/rocMLIR#71785",
+        "Revert a change\n\nReverts https://github.com/ROCm/rocMLIR/pull/71785",
+        "Revert the other change\n\nIt clashed with #71785.",
+        "Tidy up\n\n* Try without it\n\nThis reverts commit {land}.\n\n* Put it back",
+        "{title} (#72000)",
+    ],
+)
+def test_what_is_no_revert(world, message):
+    land = world.land(71785, FIX, TITLE)
+    say(world, message, {A: FIX[A].replace("a line 25", "tidy")}, land=land)
+
+    change = world.status(71785)
+
+    assert (change["upstream"], chain(change)) == ("landed", [(land, "land")])
+    assert not any(fix["partial_revert"] for fix in change["follow_ups"])
+
+
+def test_a_title_that_only_looks_alike_is_no_revert(world):
+    world.land(1, {A: "one\n"}, "[X86] Fix a typo")
+    other = world.land(2, {B: "two\n"}, "[ARM] Fix a typo")
+    world.upstream.commit('Revert "[ARM] Fix a typo"', {B: FILES[B]})
+
+    assert [c["upstream"] for c in world.json("status", 1, other).json["changes"]] == [
+        "landed",
+        "reverted",
+    ]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Partially revert #71785",
+        "Revert part of {land7}",
+        "Mend B\n\nThis partially reverts commit {land}.",
+        'Revert "{title}"\n\nThis reverts commit {land}.',
+    ],
+)
+def test_a_partial_revert_is_a_flagged_follow_up(world, message):
+    land = world.land(71785, FIX, TITLE)
+    partial = say(world, message, {B: FILES[B]}, land=land)
+
+    change = world.status(71785)
+
+    assert (change["upstream"], change["live"]) == ("landed", [land])
+    assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_one_commit_reverts_nine_and_one_of_them_returns(world, joined):
+    lands = [world.land(n, {f"llvm/f{n}": f"{n}\n"}, f"Add file {n}") for n in range(1, 10)]
+    body = "".join(f"This reverts commit {land}.\n" for land in lands)
+    if joined:
+        body = f"This reverts commits {', '.join(lands[:-1])} and {lands[-1]}."
+    revert = world.upstream.commit(
+        f"Revert a stack\n\n{body}", {f"llvm/f{n}": None for n in range(1, 10)}
+    )
+    world.upstream.commit(
+        f'Reapply "Add file 3"\n\nThis reverts commit {revert}.', {"llvm/f3": "3\n"}
+    )
+
+    states = [change["upstream"] for change in world.json("status", revert).json["changes"]]
+
+    assert states == ["reverted"] * 2 + ["relanded"] + ["reverted"] * 6
+
+
+def test_any_depth_from_any_member(world):
+    commits = [world.land(1, FIX, TITLE)]
+    for _ in range(6):
+        world.upstream.git("revert", "--no-edit", "HEAD")
+        commits.append(world.upstream.sha())
+
+    changes = world.json("status", *commits).json["changes"]
+
+    roles = ["land", *["revert", "reland"] * 3]
+    assert [chain(change) for change in changes] == [list(zip(commits, roles, strict=True))] * 7
+
+
+def test_a_chain_that_began_before_the_base(bare_world):
+    land = bare_world.land(1, FIX, TITLE)
+    bare_world.upstream.git("revert", "--no-edit", "HEAD")
+    bare_world.upstream.pad(["Some work", "More work"])
+    world = bare_world.vendor()
+    world.land(2, SECOND, f'Reland "{TITLE}"')
+
+    change = world.status(2)
+
+    assert (change["chain"][0]["commit"], change["fork"]) == (land, "reverted")
+
+
+@pytest.mark.parametrize("method", ["merge", "rebase"])
+def test_a_pr_of_several_commits_is_reverted_whole(world, github, method):
+    github.open(7, [("First", {A: "one\n"}), ("Second", {A: "two\n", B: "two\n"})])
+    github.merge(7, method)
+    world.land(8, UNDO, 'Revert "The PR\'s own title"', "Reverts llvm/llvm-project#7")
+
+    change = world.status(7)
+
+    assert [role for _, role in chain(change)] == ["land", "land", "revert"]
+    assert change["upstream"] == "reverted"
+
+
+def test_a_revert_that_lands_after_the_cache_is_warm(world):
+    world.land(1, FIX, TITLE)
+    assert world.status(1)["upstream"] == "landed"
+    world.upstream.git("revert", "--no-edit", "HEAD")
+    assert world.status(1)["upstream"] == "reverted"
+    world.upstream.git("reset", "-q", "--hard", "HEAD^")
+    world.land(2, {C: "after a force push\n"})
+
+    assert world.status(1)["upstream"] == "landed"
+
+
+@pytest.mark.parametrize(
+    ("message", "follows"),
+    [
+        ("Fix build after #71785 (#71800)", True),
+        ("[AMDGPU] Update tests after {land7}", True),
+        ("Tidy\n\nFollow-up to {land}", True),
+        ("Tidy\n\nThis is a follow up for {site}/pull/71785.", True),
+        ("Tidy\n\nFixes: {land7} (the copy change)", True),
+        ("Mend a crash\n\nIt was introduced by #71785.", True),
+        ("Fix another crash, similar to #71785", False),
+        ("Fix another crash\n\nSee #71785.", False),
+        ("Fix build after ROCm/rocMLIR#71785", False),
+    ],
+)
+def test_forms_of_a_follow_up(world, message, follows):
+    land = world.land(71785, FIX, TITLE)
+    later = say(world, message, {C: "later\n"}, land=land)
+
+    assert [fix["commit"] for fix in world.plan(71785).json["follow_ups"]] == [later] * follows
