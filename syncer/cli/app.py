@@ -64,7 +64,7 @@ def _top(
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Pick upstream LLVM pull requests into a fork, and validate them for its GPUs.
+    """Track and pick upstream LLVM pull requests into a fork, and validate them for its GPUs.
 
     New here? Run `syncer demo`.
     """

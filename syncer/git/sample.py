@@ -1,6 +1,6 @@
 """Making small repositories from scratch, for the demo."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from syncer.git.command import Git
@@ -8,7 +8,8 @@ from syncer.git.objects import ObjectId
 
 
 class SampleRepository:
-    def __init__(self, path: Path, branch: str, owner: str) -> None:
+    def __init__(self, path: Path, branch: str, owner: str, clock: Iterator[int]) -> None:
+        self._clock = clock
         path.mkdir()
         self.path = path
         self._git = Git(path, {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"})
@@ -22,7 +23,9 @@ class SampleRepository:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_text(text)
         self._git.run("add", "--all")
-        self._git.run("commit", "--quiet", "--message", message)
+        when = f"@{next(self._clock)} +0000"
+        dates = {"GIT_AUTHOR_DATE": when, "GIT_COMMITTER_DATE": when}
+        self._git.run("commit", "--quiet", "--message", message, env=dates)
         return ObjectId(self._git.text("rev-parse", "HEAD"))
 
     def take(self, other: "SampleRepository") -> None:

@@ -52,7 +52,7 @@ def _needs_lines(needs: Needs, is_paused: bool) -> list[Line]:
     if found:
         lines.append(
             line(
-                "These are what the text needs in order to apply. Validation finds the rest.",
+                "Prerequisites are found from the text alone. Validation finds the rest.",
                 "quiet",
             )
         )

@@ -1,19 +1,24 @@
 """The demo's repositories and script.
 
-The story and the PR numbers are those of rocMLIR's PR 2082. The files and subjects are made up.
+The stories and the PR numbers are those of rocMLIR's PR 2082 and of LLVM's PR 71785. The files and
+subjects are made up.
 """
 
 import tempfile
+import time
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from syncer.config import SUPPORTED_GPUS
 from syncer.errors import UsageError
 from syncer.git.sample import SampleRepository
+from syncer.upstream.history import DAY
 from syncer.validate.toolchain import LLVMLITE, Toolchain, default_toolchain
 
 _FOLD = "llvm/lib/Target/AMDGPU/FoldCopies.cpp"
 _SPILL = "llvm/lib/Target/AMDGPU/Spill.cpp"
+_REDUCE = "llvm/lib/Target/AMDGPU/Reduce.cpp"
 _TESTS = "llvm/test/CodeGen/AMDGPU"
 _BUILD_FILE = "mlir/CMakeLists.txt"
 _PRS = ("161996", "164911", "162493")
@@ -64,14 +69,31 @@ def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
         ),
         Scene("Running it again changes nothing.", pick),
         Scene(
-            "Last, a convolution is compiled for every GPU. In a real fork you pass its own build.",
+            "A convolution is compiled for every GPU. In a real fork you pass its own build.",
             ("syncer", "validate", _BRANCH, "--toolchain", llc),
+        ),
+        Scene(
+            "Watch rules show what else has touched the AMDGPU back end.",
+            ("syncer", "scan", "--branch", _BRANCH),
+        ),
+        Scene(
+            "PR 71785 looks useful, so it is tracked.",
+            ("syncer", "track", "71785", "--reason", "faster reductions"),
+        ),
+        Scene(
+            "It was reverted twice, so the PR's own commit is the wrong one to pick.",
+            ("syncer", "status"),
+        ),
+        Scene(
+            "syncer takes the live version, with the commit that it needs and its follow-up.",
+            ("syncer", "pick", "71785", "--with-deps", "--with-fixes", "--branch", "reductions"),
         ),
     )
 
 
 def _make_repositories(root: Path) -> Path:
-    upstream = SampleRepository(root / "llvm-project", "main", "Demo upstream")
+    clock = count(int(time.time()) - 30 * DAY, DAY)
+    upstream = SampleRepository(root / "llvm-project", "main", "Demo upstream", clock)
     build_file = "add_subdirectory(lib)\n"
     upstream.commit(
         "Start the project",
@@ -82,11 +104,11 @@ def _make_repositories(root: Path) -> Path:
             _BUILD_FILE: build_file,
         },
     )
-    staging = SampleRepository(root / "rocm-llvm-project", "amd-staging", "Demo staging")
+    staging = SampleRepository(root / "rocm-llvm-project", "amd-staging", "Demo staging", clock)
     staging.take(upstream)
     staging.commit("Add the device libraries", {"amd/README.md": "Only in amd-staging.\n"})
 
-    fork = SampleRepository(root / "rocMLIR", "develop", "Demo maintainer")
+    fork = SampleRepository(root / "rocMLIR", "develop", "Demo maintainer", clock)
     fork.commit("Start rocMLIR", {_BUILD_FILE: build_file})
     fork.add_subtree(staging, "external/llvm-project")
 
@@ -107,7 +129,29 @@ def _make_repositories(root: Path) -> Path:
         "[AMDGPU] Keep the copy live (#164911)\n\nFollows #161996.",
         {_FOLD: _function("foldCopy", checked.replace("false", "keepLive(Copy)"))},
     )
+    _land_twice_reverted(upstream)
     return fork.path
+
+
+def _land_twice_reverted(upstream: SampleRepository) -> None:
+    def reduce(body: str) -> dict[str, str]:
+        return {_REDUCE: _function("reduce", body)}
+
+    title, plain = "[AMDGPU] Reduce across lanes with DPP", "return reduceInLDS(Value);"
+    upstream.commit("[AMDGPU] Move reductions to a file of their own (#71700)", reduce(plain))
+    commit = upstream.commit(f"{title} (#71785)", reduce("return reduceWithDPP(Value);"))
+    for verb, body in (
+        ("Revert", plain),
+        ("Reapply", "return reduceWithDPP(Value);"),
+        ("Revert", plain),
+    ):
+        message = f'{verb} "{title} (#71785)"\n\nThis reverts commit {commit}.'
+        reverted, commit = commit, upstream.commit(message, reduce(body))
+    upstream.commit(
+        f"[AMDGPU] Use DPP where it is safe\n\nThis restores commit {reverted}.",
+        reduce("return isUniform(Value) ? reduceWithDPP(Value) : reduceInLDS(Value);"),
+    )
+    upstream.commit("[AMDGPU] Fix a test after #71785", {f"{_TESTS}/reduce.ll": "; CHECK: dpp\n"})
 
 
 def _function(name: str, body: str) -> str:

@@ -42,6 +42,8 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
     fork = Repo(json.loads(ran.stdout)["fork"])
     subjects = fork.git("log", "--reverse", "--format=%s", "develop..gfx950-fix").splitlines()
     assert [subject[-7:-1] for subject in subjects] == ["161996", "162493", "164911"]
+    assert len(fork.commits("develop..reductions")) == 3
+    assert "isUniform" in fork.read("reductions", f"{PREFIX}/llvm/lib/Target/AMDGPU/Reduce.cpp")
     changed = fork.git("diff", "--name-only", "develop", "gfx950-fix").splitlines()
     assert all(path.startswith(PREFIX) for path in changed)
 
