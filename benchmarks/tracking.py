@@ -63,7 +63,7 @@ def run(folder: Path) -> None:
             numbers = write_year(out)
         watch = f'[[watch]]\npaths = ["{WATCHED}"]\n'
         vendor(fork, upstream, git(upstream, "rev-parse", "base"), "main", watch)
-        syncer(fork, "track", *map(str, numbers["watched"][:2800:14]))
+        syncer(fork, "track", *map(str, numbers["watched"][:2600:13]))
         syncer(
             fork,
             "pick",

@@ -8,9 +8,9 @@ from syncer.fork.base import Base
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
 from syncer.git.lines import undoes
-from syncer.git.merge import Merger
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
+from syncer.git.trials import Trials
 from syncer.upstream.history import DAY, Graph, History
 from syncer.upstream.pulls import is_revert_or_reland
 
@@ -31,10 +31,10 @@ class InBase(Enum):
 class BaseAncestry:
     """Ancestry alone proves nothing: a base such as amd-staging reverts some of what it merges."""
 
-    def __init__(self, space: Workspace, base: Base, merger: Merger) -> None:
+    def __init__(self, space: Workspace, base: Base, trials: Trials) -> None:
         self._space = space
         self._base = base
-        self._merger = merger
+        self._trials = trials
         self._graph: Graph | None = None
         self._ancestors: set[ObjectId] = set()
         self._unreachable = False
@@ -43,16 +43,16 @@ class BaseAncestry:
         if not self.descends_from(commit):
             return InBase.NEVER
         base = self._base.draft(self._space.store)
-        if self._merger.is_in(patch, base):
+        if self._trials.is_in(patch, base):
             return InBase.HELD
         if self._was_reverted(commit, patch, pr):
             return InBase.REVERTED
-        if not self._merger.is_missing_from(patch, base):
+        if not self._trials.is_missing_from(patch, base):
             return InBase.HELD
         # It is gone without a word. Upstream's state at the last merge shows who removed it.
         store = self._space.store
         then = Draft(store, store.tree_of(self.last_merged), self._space.upstream.mirror)
-        return InBase.SUPERSEDED if self._merger.is_missing_from(patch, then) else InBase.REVERTED
+        return InBase.SUPERSEDED if self._trials.is_missing_from(patch, then) else InBase.REVERTED
 
     @cached_property
     def last_merged(self) -> ObjectId:
@@ -108,11 +108,11 @@ class BaseAncestry:
             tree = Draft(self._space.store, later.tree, mirror)
             says_revert = "revert" in later.message.lower()
             if says_revert and (
-                self._merger.is_missing_from(patch, tree) or self._undoes(later, patch)
+                self._trials.is_missing_from(patch, tree) or self._undoes(later, patch)
             ):
                 return True
             may_reland = is_revert_or_reland(later.subject) or later.subject.startswith(title)
-            if (says_revert or may_reland) and self._merger.is_in(patch, tree):
+            if (says_revert or may_reland) and self._trials.is_in(patch, tree):
                 return False
         return False
 

@@ -10,8 +10,8 @@ from syncer.fork.trailers import picked_from, subtree_splits
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
 from syncer.git.lines import share_repeated, undoes
-from syncer.git.merge import Merger
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
+from syncer.git.trials import Trials
 
 _BATCH = 200
 
@@ -42,11 +42,11 @@ class Carried:
 class Inventory:
     """The patches in one commit of the fork. Each answer is worked out when first asked for."""
 
-    def __init__(self, space: Workspace, base: Base, tip: ObjectId, merger: Merger) -> None:
+    def __init__(self, space: Workspace, base: Base, tip: ObjectId, trials: Trials) -> None:
         self._space = space
         self._base = base
         self._tip = tip
-        self._merger = merger
+        self._trials = trials
         self._patches: dict[ObjectId, ForkPatch] = {}
         # Nearly every answer needs this slow walk, which can run beside the caller's first merges.
         self._listing = ThreadPoolExecutor(1).submit(self._list_history)
@@ -92,9 +92,9 @@ class Inventory:
             patch = candidate.patch
             if remaining.isdisjoint(patch.paths) and not _may_have_moved(patch, tree, remaining):
                 continue
-            if not candidate.follows_base and self._merger.is_in(patch, base):
+            if not candidate.follows_base and self._trials.is_in(patch, base):
                 continue
-            undo = self._merger.merge(patch.reversed(), tree)
+            undo = self._trials.merger.merge(patch.reversed(), tree)
             if undo.conflicts and candidate.follows_base:
                 # Only a hand-resolved merge has been at it since, so it is there in some form.
                 taken.append(candidate)
@@ -124,7 +124,7 @@ class Inventory:
 
     def _is_undone_by(self, earlier: ForkPatch, later: ForkPatch) -> bool:
         return earlier.patch.paths <= later.patch.paths and (
-            self._merger.is_missing_from(earlier.patch, self.tree_after(later))
+            self._trials.is_missing_from(earlier.patch, self.tree_after(later))
             or undoes(self._space.store, later.patch, earlier.patch, later.commit.message)
         )
 

@@ -11,8 +11,8 @@ from syncer.fork.trailers import differences
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
 from syncer.git.lines import undoes
-from syncer.git.merge import Merger
 from syncer.git.objects import Commit, FileChange, ObjectId, Patch, short
+from syncer.git.trials import Trials
 from syncer.phrases import listing
 
 # How many of upstream's later edits to a commit's files are compared with the fork's content.
@@ -51,23 +51,23 @@ _IN_BASE = Finding(Holding.BASE, "already in the base")
 class Presence:
     """Answers for one commit of the fork."""
 
-    def __init__(self, space: Workspace, base: Base, tip: ObjectId, merger: Merger) -> None:
-        self.inventory = Inventory(space, base, tip, merger)
-        self.ancestry = BaseAncestry(space, base, merger)
+    def __init__(self, space: Workspace, base: Base, tip: ObjectId, trials: Trials) -> None:
+        self.inventory = Inventory(space, base, tip, trials)
+        self.ancestry = BaseAncestry(space, base, trials)
         self._space = space
-        self._merger = merger
+        self._trials = trials
         self._base = base.draft(space.store)
         self._tip = space.copy_in(tip)
         self._found: dict[tuple[ObjectId, ObjectId], Finding] = {}
 
     def of(self, wanted: Wanted) -> Finding:
-        in_tip = self._merger.is_in(wanted.patch, self._tip)
+        in_tip = self._trials.is_in(wanted.patch, self._tip)
         return self.explain(wanted) if in_tip else self.find(wanted)
 
     def explain(self, wanted: Wanted) -> Finding:
         """Why a patch that changes nothing is there already."""
         picks = self.inventory.picks_of(wanted.commit.id)
-        if not any(p.follows_base for p in picks) and self._merger.is_in(wanted.patch, self._base):
+        if not any(p.follows_base for p in picks) and self._trials.is_in(wanted.patch, self._base):
             return _IN_BASE
         if picks:
             return _picked(picks[0])
@@ -91,10 +91,10 @@ class Presence:
                 before, after = inventory.tree_before(newer), inventory.tree_after(newer)
                 # A pick that was resolved by hand is never found by upstream's content.
                 took_its_place = (
-                    self._merger.is_in(patch, before) and not self._merger.is_in(patch, after)
+                    self._trials.is_in(patch, before) and not self._trials.is_in(patch, after)
                 ) or any(
-                    self._merger.is_in(pick.patch, before)
-                    and not self._merger.is_in(pick.patch, after)
+                    self._trials.is_in(pick.patch, before)
+                    and not self._trials.is_in(pick.patch, after)
                     for pick in own[:1]
                 )
                 if took_its_place and (
@@ -110,7 +110,7 @@ class Presence:
             if len(pick.sources) == 1 and differences(pick.commit.message):
                 return _picked(pick)
             # A trailer can lie, and a pick can be made or undone in part.
-            if self._merger.is_missing_from(wanted.patch, self._tip):
+            if self._trials.is_missing_from(wanted.patch, self._tip):
                 continue
             if lacking := self._lacking(wanted.patch, pick):
                 partly = f"its pick {short(pick.commit.id)} is without {listing(lacking, 2)}"
@@ -149,19 +149,21 @@ class Presence:
         patch, store = wanted.patch, self._space.store
         if all(self._tip.file(path) == self._base.file(path) for path in patch.paths):
             return None
-        if self._merger.is_missing_from(patch, self._tip):
+        if self._trials.is_missing_from(patch, self._tip):
             return Finding(Holding.UNDONE, "the fork undid it")
         # The newest state of these files that clearly has or lacks the patch decides.
         for carried in reversed(self.inventory.carried.patches):
             if not carried.patch.paths.isdisjoint(patch.paths):
                 tree, name = self.inventory.tree_after(carried), short(carried.commit.id)
-                if self._merger.is_in(patch, tree):
+                if self._trials.is_in(patch, tree):
                     return Finding(Holding.PICKED, f"the fork has had this content since {name}")
-                if self._merger.is_missing_from(patch, tree) or undoes(
+                if self._trials.is_missing_from(patch, tree) or undoes(
                     store, carried.patch, patch, carried.commit.message
                 ):
                     return Finding(Holding.UNDONE, f"the fork undid it in {name}")
-        if version := self._later_version(wanted.commit, patch):
+        squashes = (p for p in self.inventory.carried.patches if len(p.sources) != 1)
+        may_be_squashed = any(not patch.paths.isdisjoint(p.patch.paths) for p in squashes)
+        if may_be_squashed and (version := self._later_version(wanted.commit, patch)):
             together = f"the fork has it together with the later {short(version)}"
             return Finding(Holding.PICKED, together)
         return None
@@ -171,7 +173,10 @@ class Presence:
         store, upstream, patches = self._space.store, self._space.upstream, self._space.patches
         if commit.id not in upstream.graph:
             return None
-        later = upstream.mirror.later_edits(upstream.tip, commit.id, patch.paths)[:_LATER_VERSIONS]
+        edits = upstream.mirror.edits_since(upstream.tip, commit.id, sorted(patch.paths))
+        position = upstream.graph.position
+        later = upstream.graph.ordered(c for c in edits if position[c] > position[commit.id])
+        del later[_LATER_VERSIONS:]
         patches.load(later)
         for version in map(patches.commit, later):
             if undoes(store, patches.patch(version.id), patch, version.message):
@@ -183,7 +188,7 @@ class Presence:
             after = Draft(store, patch.before, upstream.mirror)
             after.apply({path: new for path, _, new in changes})
             together = store.diff(patch.before, after.write(), upstream.mirror)
-            if self._merger.is_in(together, self._tip):
+            if self._trials.is_in(together, self._tip):
                 return version.id
         return None
 

@@ -78,14 +78,13 @@ def _old_version(survey: Survey, chain: Chain, version: ObjectId) -> Finding:
     if (
         finding.holding is Holding.BASE
         and presence.ancestry.descends_from(survey.space.patches.commit(chain.after(version)[0]))
-        and not survey.merger.is_in(wanted.patch, survey.space.copy_in(survey.tip))
+        and not survey.trials.is_in(wanted.patch, survey.copy)
     ):
         return Finding(Holding.UNDONE, "the base took it and reverted it")
     return finding
 
 
 def _files_there(survey: Survey, commit: ObjectId) -> list[str]:
-    tree = survey.space.copy_in(survey.tip)
-    base = survey.base.draft(survey.space.store)
+    tree, base = survey.copy, survey.base_copy
     changes = survey.space.patches.patch(commit).changes
     return [path for path, _, new in changes if tree.file(path) == new != base.file(path)]

@@ -17,11 +17,14 @@ class Draft:
         self._tree = tree
         self._edited: dict[str, Listing] = {}
         self._unwritten: set[str] = set()
+        self._read: dict[str, Listing] = {}
+        self._added: dict[str, set[bytes]] = {}
 
     def copy(self) -> "Draft":
         twin = Draft(self._store, self._tree, self.source)
         twin._edited = {directory: dict(listing) for directory, listing in self._edited.items()}
         twin._unwritten = set(self._unwritten)
+        twin._added = {directory: set(names) for directory, names in self._added.items()}
         return twin
 
     def file(self, path: str) -> Entry | None:
@@ -47,6 +50,8 @@ class Draft:
     def write(self, save: Callable[[str, bytes], ObjectId] | None = None) -> ObjectId:
         """Write each edited directory to the store, or hand it to `save` with its path."""
         for directory in sorted(self._unwritten, key=len, reverse=True):
+            if directory in self._added:
+                self._sort(directory)
             data = b"".join(self._edited[directory].values())
             tree = save(directory, data) if save else self._store.write("tree", data)
             if directory:
@@ -66,8 +71,10 @@ class Draft:
     def _listing(self, directory: str) -> Listing:
         if directory in self._edited:
             return self._edited[directory]
-        entry = self._entry(directory) if directory else Entry(TREE_MODE, self._tree)
-        return self._store.listing(entry.id) if entry and entry.is_tree else {}
+        if directory not in self._read:
+            entry = self._entry(directory) if directory else Entry(TREE_MODE, self._tree)
+            self._read[directory] = self._store.listing(entry.id) if entry and entry.is_tree else {}
+        return self._read[directory]
 
     def _open(self, directory: str) -> None:
         """Make `directory` and those above it ready for editing, and create any that is missing."""
@@ -83,13 +90,19 @@ class Draft:
     def _put(self, path: str, entry: Entry) -> None:
         directory, name = _split(path)
         listing, row = self._edited[directory], tree_row(name, entry)
-        if name in listing and _order((name, listing[name])) == _order((name, row)):
-            listing[name] = row
-        else:
-            listing.pop(name, None)
-            rows = list(listing.items())
-            insort(rows, (name, row), key=_order)
-            self._edited[directory] = dict(rows)
+        if name not in listing or _order((name, listing[name])) != _order((name, row)):
+            self._added.setdefault(directory, set()).add(name)
+        listing[name] = row
+
+    def _sort(self, directory: str) -> None:
+        listing = self._edited[directory]
+        added = [
+            (name, listing.pop(name)) for name in self._added.pop(directory) if name in listing
+        ]
+        rows = list(listing.items())
+        for item in added:
+            insort(rows, item, key=_order)
+        self._edited[directory] = dict(rows)
 
     def _delete(self, path: str) -> None:
         self._open(path.rpartition("/")[0])
@@ -99,6 +112,7 @@ class Draft:
             if self._edited[parent] or not parent:
                 return
             del self._edited[parent]
+            self._read.pop(parent, None)
             self._unwritten.discard(parent)
 
 

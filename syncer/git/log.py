@@ -1,7 +1,7 @@
 """Reading commits. `rev-list` is plumbing, so no `log.*` setting changes what it prints."""
 
 from collections.abc import Iterable
-from typing import cast
+from typing import Any
 
 from syncer.git.command import Git, lines
 from syncer.git.objects import Author, Commit, ObjectId, Summary
@@ -30,9 +30,11 @@ def list_summaries(git: Git, *args: str) -> bytes:
 
 
 def parse_summaries(output: bytes) -> list[Summary]:
+    # A year of LLVM passes through here at every start, so the ids are not wrapped one by one.
+    records: Iterable[list[Any]] = _records(output)
     return [
-        Summary(ObjectId(commit), cast(list[ObjectId], parents.split()), int(date), email, subject)
-        for commit, parents, date, email, subject in _records(output)
+        Summary(commit, parents.split(), int(date), email, subject)
+        for commit, parents, date, email, subject in records
     ]
 
 

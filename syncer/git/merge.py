@@ -9,8 +9,8 @@ A merge takes the cheapest of three routes, which all give the tree that `git ch
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,13 +61,18 @@ class Merge:
         return not self.edits and not self.conflicts
 
 
-class _Contest(NamedTuple):
+class Contest(NamedTuple):
     """A file that both sides edited in place."""
 
     path: str
     base: Entry
     ours: Entry
     theirs: Entry
+
+
+class Split(NamedTuple):
+    spliced: dict[str, Entry | None]
+    contests: list[Contest]
 
 
 class Merger:
@@ -81,88 +86,72 @@ class Merger:
         self._prefix = prefix
         self._outer = outer
         self._attributes: dict[str, Entry | None] = {}
-        self._merged_files: dict[_Contest, tuple[Entry | None, Conflict | None]] = {}
+        self._merged_files: dict[Contest, tuple[Entry | None, Conflict | None]] = {}
         if local_attributes.is_file():
             shutil.copy(local_attributes, store.git_dir / "info/attributes")
 
     def merge(self, patch: Patch, onto: Draft) -> Merge:
-        edits: dict[str, Entry | None] = {}
-        contests = []
+        split = self.split(patch, onto)
+        if split is None:
+            return self._merge_whole_trees(patch, onto)
+        results = self.merge_files(split.contests, patch.source, onto)
+        merged = {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
+        conflicts = tuple(conflict for _, conflict in results.values() if conflict)
+        return Merge({**split.spliced, **merged}, conflicts)
+
+    def split(self, patch: Patch, onto: Draft) -> Split | None:
+        """Sort a patch's files into the first two routes. None if it must take the third."""
+        split = Split({}, [])
         for change in patch.changes:
             path, old, new = change
             ours = onto.file(path)
             if ours == old and _no_rename_can_reach(change, patch, onto):
-                edits[path] = new
-            elif contest := _contest(change, ours):
-                contests.append(contest)
+                split.spliced[path] = new
+            elif contest := contest_of(change, ours):
+                split.contests.append(contest)
             elif not (old and new and ours == new):
-                return self._merge_whole_trees(patch, onto)
-        self._merge_files(contests, patch.source, onto)
-        results = {contest: self._merged_files[contest] for contest in contests}
-        edits |= {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
-        return Merge(edits, tuple(conflict for _, conflict in results.values() if conflict))
+                return None
+        return split
 
     def prepare(self, patches: Sequence[Patch], onto: Draft) -> None:
         """Merge ahead, in one process, the first edit that a series makes to each file."""
         first = {change.path: change for patch in reversed(patches) for change in patch.changes}
-        contests = (_contest(change, onto.file(path)) for path, change in first.items())
+        contests = (contest_of(change, onto.file(path)) for path, change in first.items())
         if found := [contest for contest in contests if contest]:
-            self._merge_files(found, patches[0].source, onto)
+            self.merge_files(found, patches[0].source, onto)
 
-    def prepare_each(self, patches: Sequence[Patch], onto: Draft) -> None:
-        """Merge ahead for patches that will each be tried alone, and may share files."""
-        changes = (change for patch in patches for change in patch.changes)
-        found = filter(None, (_contest(change, onto.file(change.path)) for change in changes))
-        if not (contests := list(dict.fromkeys(found))):
-            return
-        paths = {contest.path for contest in contests}
+    def without_attributes(self, paths: Collection[str], onto: Draft) -> set[str]:
+        """Those of `paths` whose merge no attribute has a say in."""
         self._lay_out_attributes(paths, onto)
-        special = self._store.git.run(
-            *("check-attr", "-z", "--stdin", "merge", "conflict-marker-size", "text", "eol"),
-            stdin=b"".join(os.fsencode(under(self._prefix, path)) + b"\0" for path in paths),
+        places = {under(self._prefix, path): path for path in paths}
+        rows = fields(
+            self._store.git.run(
+                *("check-attr", "-z", "--stdin", "merge", "text", "eol", "filter"),
+                stdin=b"".join(os.fsencode(place) + b"\0" for place in places),
+            )
         )
-        rows = fields(special)
-        bound = {
-            path
-            for path, value in zip(rows[::3], rows[2::3], strict=True)
-            if value != "unspecified"
-        }
-        # Where no attribute applies, a file's name does not matter, so its versions can coexist.
-        free = [contest for contest in contests if under(self._prefix, contest.path) not in bound]
-        renamed = [c._replace(path=f"syncer-{number}") for number, c in enumerate(free)]
-        self._merge_files(renamed, patches[0].source, onto)
-        for contest, stand_in in zip(free, renamed, strict=True):
-            entry, conflict = self._merged_files.pop(stand_in)
-            self._merged_files[contest] = (entry, conflict and replace(conflict, path=contest.path))
+        values = zip(rows[::3], rows[2::3], strict=True)
+        return set(paths) - {places[place] for place, value in values if value != "unspecified"}
 
-    def is_in(self, patch: Patch, tree: Draft) -> bool:
-        """Whether applying the patch would change nothing."""
-        if any(old and new and tree.file(path) == old for path, old, new in patch.changes):
-            return False
-        return self.merge(patch, tree).changes_nothing
-
-    def is_missing_from(self, patch: Patch, tree: Draft) -> bool:
-        """Whether reverting the patch would change nothing. After later edits, neither holds."""
-        if all(tree.file(path) == old for path, old, _ in patch.changes) and any(
-            old for _, old, _ in patch.changes
-        ):
-            return True
-        return self.is_in(patch.reversed(), tree)
-
-    def _merge_files(self, contests: list[_Contest], source: Source, onto: Draft) -> None:
-        if not contests:
-            return
-        self._lay_out_attributes([contest.path for contest in contests], onto)
-        if not (todo := [contest for contest in contests if contest not in self._merged_files]):
-            return
-        self._store.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
-        self._store.need({c.ours.id for c in todo}, onto.source)
-        sides = ({c.path: getattr(c, side) for c in todo} for side in ("base", "ours", "theirs"))
-        tree, conflicts = self._merge_tree(
-            *(Draft(self._store, EMPTY_TREE, source).apply(side).write() for side in sides)
-        )
-        result, by_path = Draft(self._store, tree, source), {c.path: c for c in conflicts}
-        self._merged_files |= {c: (result.file(c.path), by_path.get(c.path)) for c in todo}
+    def merge_files(
+        self, contests: Sequence[Contest], source: Source, onto: Draft
+    ) -> dict[Contest, tuple[Entry | None, Conflict | None]]:
+        """Merge files in one process, or recall that. No two may have the same path."""
+        if contests:
+            self._lay_out_attributes([contest.path for contest in contests], onto)
+        if todo := [contest for contest in contests if contest not in self._merged_files]:
+            store = self._store
+            store.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
+            store.need({c.ours.id for c in todo}, onto.source)
+            sides = (
+                {c.path: getattr(c, side) for c in todo} for side in ("base", "ours", "theirs")
+            )
+            tree, conflicts = self._merge_tree(
+                *(Draft(store, EMPTY_TREE, source).apply(side).write() for side in sides)
+            )
+            result, by_path = Draft(store, tree, source), {c.path: c for c in conflicts}
+            self._merged_files |= {c: (result.file(c.path), by_path.get(c.path)) for c in todo}
+        return {contest: self._merged_files[contest] for contest in contests}
 
     def _merge_whole_trees(self, patch: Patch, onto: Draft) -> Merge:
         store, ours = self._store, onto.write()
@@ -269,12 +258,12 @@ class Merger:
         )
 
 
-def _contest(change: FileChange, ours: Entry | None) -> _Contest | None:
+def contest_of(change: FileChange, ours: Entry | None) -> Contest | None:
     path, old, new = change
     if not (old and ours and new) or ours in (old, new):
         return None
     regular = old.is_regular_file and ours.is_regular_file and new.is_regular_file
-    return _Contest(path, old, ours, new) if regular else None
+    return Contest(path, old, ours, new) if regular else None
 
 
 def _no_rename_can_reach(change: FileChange, patch: Patch, onto: Draft) -> bool:

@@ -119,11 +119,16 @@ class Mirror:
         options = ("--topo-order", "--no-merges", "--fixed-strings", *greps)
         return read_commits(self._git, *options, tip, f"^{since}")
 
-    def later_edits(self, tip: ObjectId, since: ObjectId, paths: Iterable[str]) -> list[ObjectId]:
-        """The descendants of `since` that touch any of `paths`, oldest first."""
-        request = lines([tip, f"^{since}", "--", *(p for p in paths if "\n" not in p)])
-        options = ("--stdin", "--topo-order", "--reverse", "--ancestry-path")
-        return list(map(ObjectId, self._git.text("rev-list", *options, stdin=request).split()))
+    def edits_since(
+        self, tip: ObjectId, since: ObjectId, paths: Sequence[str], wildcards: bool = False
+    ) -> list[ObjectId]:
+        """The commits in `since..tip` that touch any of `paths`. The answer is cached."""
+
+        def compute(span: Sequence[str]) -> bytes:
+            return lines(self.touching([*span, f"^{since}"], paths, wildcards=wildcards))
+
+        digest = self.growing(f"edits {since} {wildcards} {paths}", tip, compute)
+        return list(map(ObjectId, digest.decode().split()))
 
     def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         if not (commits := list(commits)):

@@ -26,6 +26,7 @@ class Planner:
         self._options = options
         self._base = survey.base.draft(space.store)
         self._merger = survey.merger
+        self._trials = survey.trials
         self._presence = survey.presence
         self._exclude = Globs(options.exclude, space.fork.prefix)
         self._tests = Globs(space.fork.config.pick.tests, space.fork.prefix)
@@ -145,7 +146,7 @@ class Planner:
         """What the fork had at the start, a revert earlier in this plan may take away."""
         touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
         return bool(touching) and (
-            self._merger.is_missing_from(patch, self.tree)
+            self._trials.is_missing_from(patch, self.tree)
             or any(undoes(self._space.store, other, patch, "") for other in touching)
         )
 

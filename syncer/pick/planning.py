@@ -13,7 +13,7 @@ from syncer.git.objects import ObjectId, short
 from syncer.pick.plan import Action, Needs, Options, Plan, Step
 from syncer.pick.planner import Planner
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
-from syncer.pick.series import select
+from syncer.pick.series import select, with_fixes
 from syncer.upstream.refs import Ref
 from syncer.upstream.resolve import Target
 
@@ -45,6 +45,14 @@ def plan_refs(
     survey = Survey(space, start)
     series, fixes = select(survey, refs, options)
     steps, needs = _steps(survey, series, options, options.with_deps)
+    # A prerequisite can have follow-ups, and those can have prerequisites.
+    while needs and needs.taken:
+        taken = [step.original.target for step in steps if not step.original.target.undoes]
+        wider, fixes = with_fixes(survey, taken, options)
+        if not (more := wider[len(taken) :]):
+            break
+        series = with_prerequisites(survey, series, more)
+        steps, needs = _steps(survey, series, options, take_needs=True)
     for glob in options.exclude:
         if not any(glob in step.excluded for step in steps):
             log.warning("--exclude '%s' leaves nothing out of these commits.", glob)

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from glob import escape
+from pathlib import Path
 
 from syncer.fork.survey import Survey
 from syncer.git.lines import Hunk, hunks
@@ -59,6 +60,7 @@ class _Search:
             more = self._unused(self._on_the_same_lines(step))
             patches = () if more else self._in_the_way(step)
             more = more or ([] if patches else self._unused(self._earlier_edits(step)))
+            more = more or ([] if patches else self._unused(self._under_former_names(step)))
             bounded = len(self._needed_by) + len(more) > self._bound
             if more and not bounded:
                 self._needed_by |= dict.fromkeys(more, root)
@@ -139,14 +141,29 @@ class _Search:
         paths = paths or self._paths(step)
         upstream, patches = self._space.upstream, self._space.patches
         if unknown := [path for path in paths if path not in self._edits]:
-            span = [upstream.tip, f"^{self._survey.presence.ancestry.last_merged}"]
-            commits = upstream.graph.ordered(upstream.mirror.touching(span, unknown))
+            since = self._survey.presence.ancestry.last_merged
+            commits = upstream.graph.ordered(
+                upstream.mirror.edits_since(upstream.tip, since, unknown)
+            )
             patches.load(commits)
             for path in unknown:
                 self._edits[path] = [c for c in commits if path in patches.patch(c).paths]
         position = upstream.graph.position
         end = position.get(step.original.target.commit, len(position))
         return [commit for path in paths for commit in self._edits[path] if position[commit] < end]
+
+    def _under_former_names(self, step: Step) -> list[ObjectId]:
+        """The edits to files that went just as a conflicted one appeared, and so on back."""
+        names, waiting = set(self._paths(step)), self._paths(step)
+        while waiting and len(names) < self._bound:
+            path = waiting.pop()
+            for patch in map(self._space.patches.patch, self._earlier_edits(step, [path])):
+                if any(change.path == path and not change.old for change in patch.changes):
+                    gone = {change.path for change in patch.changes if not change.new}
+                    alike = {other for other in gone if Path(other).name == Path(path).name}
+                    waiting += (alike or gone) - names
+                    names |= alike or gone
+        return self._earlier_edits(step, sorted(names))
 
     def _on_the_same_lines(self, step: Step) -> list[ObjectId]:
         """Trace the lines that a commit changes back through each conflicted file's history."""

@@ -1,5 +1,6 @@
 """From the commits that were named to those that should be picked."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from syncer.pick.plan import Fix, Options
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, Ref
 from syncer.upstream.resolve import Target
+
+log = logging.getLogger(__name__)
 
 
 def select(survey: Survey, refs: Sequence[Ref], options: Options) -> tuple[list[Target], list[Fix]]:
@@ -25,13 +28,33 @@ def select(survey: Survey, refs: Sequence[Ref], options: Options) -> tuple[list[
             for found in _members(survey, chain, target, commits, exact):
                 if found.refusal or found.commit not in chosen:
                     chosen[found.commit] = found
+    # A revert of several changes also takes out others that the fork holds. They come back too.
+    for commit in [commit for commit in chosen if commit not in commits]:
+        for chain in chains.holding(commit):
+            if commit not in chain.versions and standing(survey, chain).held:
+                if chain.live:
+                    chosen = {found.commit: found for found in _up_to_date(survey, chain)} | chosen
+                else:
+                    log.warning(
+                        "%s also reverts %s, which the fork holds.",
+                        *map(short, (commit, chain.commits[0])),
+                    )
+    series, fixes = with_fixes(survey, list(chosen.values()), options)
+    return _replacing_unmerged(survey, in_order(survey, series)), fixes
+
+
+def with_fixes(
+    survey: Survey, targets: Sequence[Target], options: Options
+) -> tuple[list[Target], list[Fix]]:
+    """The targets with their follow-ups if those are wanted, and the follow-ups left out."""
+    chosen = {target.commit: target for target in targets}
     fixes = missing_fixes(survey, [c for c in chosen if _is_version(survey, c)], chosen)
-    if options.with_fixes:
-        for fix in fixes:
-            for found in _up_to_date(survey, chains.holding(fix.commit)[0]):
-                chosen.setdefault(found.commit, replace(found, note=found.note or fix.relation))
-    series = _replacing_unmerged(survey, in_order(survey, list(chosen.values())))
-    return series, [] if options.with_fixes else fixes
+    if not options.with_fixes:
+        return list(targets), fixes
+    for fix in fixes:
+        for found in _up_to_date(survey, survey.chains.holding(fix.commit)[0]):
+            chosen.setdefault(found.commit, replace(found, note=found.note or fix.relation))
+    return list(chosen.values()), []
 
 
 def in_order(survey: Survey, targets: Sequence[Target]) -> list[Target]:

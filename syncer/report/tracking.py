@@ -53,7 +53,6 @@ def scan_page(scan: Scan) -> Page:
         {
             **_change_data(found.change),
             "rules": found.rules,
-            "applies": found.applies,
             "offered": found.is_offered,
             "waits_until": found.waits_until,
         }
@@ -76,8 +75,9 @@ def scan_page(scan: Scan) -> Page:
 
 
 def _change_data(change: Change) -> dict[str, object]:
-    data = {**asdict(change), "subject": change.subject}
-    data["follow_ups"] = data.pop("fixes")
+    data = {**vars(change), "subject": change.subject, "chain": list(map(vars, change.chain))}
+    data["follow_ups"] = list(map(vars, change.fixes))
+    del data["fixes"]
     return data
 
 
@@ -95,7 +95,12 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
     for fix in change.fixes:
         lacks = f"{short(fix.commit)}  {fix.subject}"
         lines.append([Span(f"  {'lacks':10}{lacks}"), Span(f"  ({fix.relation})", "quiet")])
-    return [*lines, line(f"  {'next':10}{change.next or 'nothing to do'}")]
+    idle = (
+        "ask again once the cause above is mended"
+        if change.upstream == "unknown"
+        else "nothing to do"
+    )
+    return [*lines, line(f"  {'next':10}{change.next or idle}")]
 
 
 def _timeline(change: Change) -> list[Line]:
@@ -131,12 +136,12 @@ def _found_line(found: Found) -> Line:
     change = found.change
     if found.waits_until:
         verdict = Span(f"waits to {_day(found.waits_until)[5:]}  ", "quiet")
-    elif found.applies is None:
+    elif change.applies is None:
         verdict = Span(f"{'-':16}", "quiet")
     else:
         verdict = (
             Span(f"{'applies':16}", "good")
-            if found.applies
+            if change.applies
             else Span(f"{'conflicts':16}", "warning")
         )
     return [

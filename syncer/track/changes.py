@@ -42,6 +42,8 @@ class Change:
     """The follow-ups that the fork lacks."""
     head: ObjectId | None = None
     reason: str | None = None
+    applies: bool | None = None
+    """Whether what the fork lacks picks cleanly by itself. None if there is nothing to pick."""
 
     @property
     def subject(self) -> str:
@@ -67,16 +69,41 @@ def landed_change(survey: Survey, ref: str, pr: int | None, chains: Sequence[Cha
     standings = [standing(survey, chain) for chain in chains]
     held = _stale_standing(survey, pr, chains) or _together(chains, standings)
     fixes = missing_fixes(survey, live)
-    # A REF that names a revert would pick that revert.
-    pick = f"syncer pick {events[0].pr or pr or short(events[0].commit)}"
-    command = None
+    command, steps = None, _updates(chains, standings)
+    applies = not steps or survey.applies(steps)
     if gone := [c for c, s in zip(chains, standings, strict=True) if s.held and not c.live]:
-        command = "syncer pick " + " ".join(dict.fromkeys(short(c.commits[-1]) for c in gone))
+        command = pick_command([short(chain.commits[-1]) for chain in gone], applies)
     elif live and (fixes or not held.is_current):
-        if not (pr and all(chain.live for chain in chains)):
-            pick = "syncer pick " + " ".join(map(short, live))
-        command = pick + " --with-fixes" * bool(fixes)
-    return Change(ref, pr, state, evidence, held.state, held.evidence, command, live, events, fixes)
+        # The REF itself may name a revert, which `pick` would take at its word.
+        names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
+        command = pick_command(names, applies) + " --with-fixes" * bool(fixes)
+    return Change(
+        ref,
+        pr,
+        state,
+        evidence,
+        held.state,
+        held.evidence,
+        command,
+        live,
+        events,
+        fixes,
+        applies=applies if steps else None,
+    )
+
+
+def _updates(chains: Sequence[Chain], standings: Sequence[Standing]) -> set[ObjectId]:
+    """The commits that would bring the fork to upstream's state."""
+    return {
+        commit
+        for chain, found in zip(chains, standings, strict=True)
+        if not found.is_current
+        for commit in (chain.after(found.held) if found.held else filter(None, [chain.live]))
+    }
+
+
+def pick_command(names: Sequence[str], applies: bool) -> str:
+    return "syncer pick " + " ".join(dict.fromkeys(names)) + " --with-deps" * (not applies)
 
 
 def unmerged_change(survey: Survey, ref: str, unmerged: Unmerged) -> Change:

@@ -1,13 +1,15 @@
-"""The tracked and the declined changes in syncer.toml, edited so that its comments stay."""
+"""The tracked and the declined changes in syncer.toml, edited so that the rest stays as it is."""
 
 import codecs
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import tomlkit
-from tomlkit.items import Table
+from tomlkit.items import Array
 
 from syncer.config import MAX_BYTES, parse_config
 from syncer.errors import UsageError
@@ -19,19 +21,17 @@ from syncer.upstream.refs import CommitRef, RangeRef, Ref, parse_refs
 ListName = Literal["track", "decline"]
 Edit = Literal["added", "updated", "unchanged", "removed", "not listed"]
 
-_GONE = "syncer-removes-this-entry"
-_EMPTIED = re.compile(
-    rf"^[ \t]*\[\[.*\n((?:[ \t]*(?:#.*)?\n)*?)[ \t]*{_GONE} = true\n?", re.MULTILINE
-)
+_LISTS: tuple[ListName, ...] = ("track", "decline")
+_FINAL_COMMENTS = re.compile(r"(?:^[ \t]*(?:#.*)?\n)*\Z", re.MULTILINE)
 
 
 def listed_ref(fork: Fork, name: ListName, text: str) -> Ref:
     try:
-        [ref] = _parsed(text, fork.config.upstream.repo)
+        [ref] = parse_refs([text], fork.config.upstream.repo)
     except (UsageError, ValueError) as error:
         cause = error if isinstance(error, UsageError) else "Give each REF an entry of its own."
         raise UsageError(f"{fork.config_path}: a [[{name}]] has ref '{text}'. {cause}") from None
-    return ref
+    return _checked(name, ref)
 
 
 def add(
@@ -40,33 +40,107 @@ def add(
     """List changes under `name`, and take them off the other list."""
     given = {key: value for key, value in fields.items() if value is not None}
 
-    def edit(document: Any, ref: Ref) -> Edit:
-        _drop(fork, document, "decline" if name == "track" else "track", ref)
-        for entry in _entries(fork, document, name, ref):
-            is_new = any(entry.get(key) != value for key, value in given.items())
-            entry.update(given)
+    def edit(file: _File, ref: Ref) -> Edit:
+        file.drop("decline" if name == "track" else "track", _checked(name, ref))
+        for entry in file.find(name, ref):
+            is_new = any(entry.table.get(key) != value for key, value in given.items())
+            entry.table.update(given)
             return "updated" if is_new else "unchanged"
-        document.setdefault(name, tomlkit.aot()).append({"ref": _spelling(ref), **given})
+        file.append(name, {"ref": _spelling(ref), **given})
         return "added"
 
     return _edit(fork, words, edit)
 
 
 def remove(fork: Fork, words: Sequence[str]) -> dict[str, Edit]:
-    def edit(document: Any, ref: Ref) -> Edit:
-        found = _drop(fork, document, "track", ref) | _drop(fork, document, "decline", ref)
-        return "removed" if found else "not listed"
+    def edit(file: _File, ref: Ref) -> Edit:
+        return "removed" if sum(file.drop(name, ref) for name in _LISTS) else "not listed"
 
     return _edit(fork, words, edit)
 
 
-def _edit(fork: Fork, words: Sequence[str], edit: Callable[[Any, Ref], Edit]) -> dict[str, Edit]:
+@dataclass(eq=False)
+class _Entry:
+    name: ListName
+    ref: Ref
+    table: Any
+    section: int
+
+
+class _File:
+    """One tomlkit document for each table, with the comments after it held apart.
+
+    Given the whole file, tomlkit would gather a list's entries in one place, and would delete the
+    comments above the next table along with an entry.
+    """
+
+    def __init__(self, fork: Fork, text: str) -> None:
+        self._fork = fork
+        self._sections: list[Any] = []
+        self._comments: list[str] = []
+        self._entries: list[_Entry] = []
+        for section in _sections(text if text.endswith("\n") else text + "\n"):
+            self._add_section(section)
+
+    def __str__(self) -> str:
+        pairs = zip(self._sections, self._comments, strict=True)
+        return "".join(tomlkit.dumps(section) + comments for section, comments in pairs)
+
+    def find(self, name: ListName, ref: Ref) -> list[_Entry]:
+        return [entry for entry in self._entries if entry.name == name and _same(entry.ref, ref)]
+
+    def append(self, name: ListName, fields: Mapping[str, str]) -> None:
+        if self._is_inline(name):
+            table = tomlkit.inline_table()
+            table.update(fields)
+            self._sections[0][name].append(table)
+        else:
+            self._add_section(f"\n[[{name}]]\n{tomlkit.dumps(fields)}")
+
+    def drop(self, name: ListName, ref: Ref) -> bool:
+        found = self.find(name, ref)
+        for entry in found:
+            self._entries.remove(entry)
+            if self._is_inline(name):
+                self._sections[0][name].remove(entry.table)
+            else:
+                self._sections[entry.section] = tomlkit.document()
+                above = entry.section - 1
+                self._comments[above] = re.sub(r"(?<!.)\n\Z", "", self._comments[above])
+        return bool(found)
+
+    def _is_inline(self, name: ListName) -> bool:
+        return isinstance(self._sections[0].get(name), Array)
+
+    def _add_section(self, text: str) -> None:
+        comments = _FINAL_COMMENTS.findall(text)[0]
+        section = tomlkit.parse(text.removesuffix(comments))
+        self._sections.append(section)
+        self._comments.append(comments)
+        for name in _LISTS:
+            for table in section.get(name, ()):
+                ref = listed_ref(self._fork, name, str(table["ref"]))
+                self._entries.append(_Entry(name, ref, table, len(self._sections) - 1))
+
+
+def _sections(text: str) -> Iterator[str]:
+    """Cut before each table's header. A `[` inside a long string or list is no header."""
+    start = 0
+    for header in re.finditer(r"^[ \t]*\[", text, re.MULTILINE):
+        with suppress(tomllib.TOMLDecodeError):
+            tomllib.loads(text[start : header.start()])
+            yield text[start : header.start()]
+            start = header.start()
+    yield text[start:]
+
+
+def _edit(fork: Fork, words: Sequence[str], edit: Callable[[_File, Ref], Edit]) -> dict[str, Edit]:
     refs, path = parse_refs(words, fork.config.upstream.repo), fork.config_path.resolve()
     with exclusive(Pauses(fork.repo).mutex, "this fork"):
         before = path.read_bytes()
-        document = tomlkit.parse(before.decode("utf-8-sig").replace("\r\n", "\n"))
-        results = {_spelling(ref): edit(document, ref) for ref in refs}
-        text = _EMPTIED.sub(lambda found: found[1].lstrip("\n"), tomlkit.dumps(document))
+        file = _File(fork, before.decode("utf-8-sig").replace("\r\n", "\n"))
+        results = {_spelling(ref): edit(file, ref) for ref in refs}
+        text = str(file)
         parse_config(text, path)
         after = text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode(errors="replace")
         if len(after) > MAX_BYTES:
@@ -76,23 +150,10 @@ def _edit(fork: Fork, words: Sequence[str], edit: Callable[[Any, Ref], Edit]) ->
     return results
 
 
-def _entries(fork: Fork, document: Any, name: ListName, ref: Ref) -> list[Any]:
-    entries = (entry for entry in document.get(name, ()) if _GONE not in entry)
-    return [entry for entry in entries if _same(ref, listed_ref(fork, name, str(entry["ref"])))]
-
-
-def _drop(fork: Fork, document: Any, name: ListName, ref: Ref) -> bool:
-    entries = _entries(fork, document, name, ref)
-    for entry in entries:
-        if isinstance(entry, Table):
-            # To tomlkit, the comments above the next table are the end of this one. So only the
-            # keys go here, and the header is taken out of the text.
-            for key in list(entry):
-                del entry[key]
-            entry[_GONE] = True
-        else:
-            document[name].remove(entry)
-    return bool(entries)
+def _checked(name: ListName, ref: Ref) -> Ref:
+    if name == "decline" and isinstance(ref, RangeRef):
+        raise UsageError(f"The range {ref} cannot be declined. Name its PRs or commits.")
+    return ref
 
 
 def _same(one: Ref, other: Ref) -> bool:
@@ -109,8 +170,3 @@ def _spelling(ref: Ref) -> str:
             return f"{start}..{end}"
     # Seven digits alone could be a SHA.
     return str(ref) if len(str(ref)) < 7 else f"#{ref}"
-
-
-@cache
-def _parsed(text: str, repo: str) -> list[Ref]:
-    return parse_refs([text], repo)

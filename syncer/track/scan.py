@@ -8,21 +8,17 @@ from dataclasses import dataclass
 from syncer.config import WatchTable
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
-from syncer.fork.standing import standing
 from syncer.fork.survey import Survey
 from syncer.fork.workspace import open_workspace
 from syncer.git.objects import ObjectId, Summary
 from syncer.github.client import SEARCH_RESULTS, GitHubError
 from syncer.globs import pathspecs
-from syncer.pick.plan import Action, Options
-from syncer.pick.planner import Planner
 from syncer.track.changes import Change, landed_change
 from syncer.track.lists import listed_ref
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY
 from syncer.upstream.pulls import pull_index
 from syncer.upstream.refs import CommitRef, PullRef
-from syncer.upstream.resolve import Target
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +27,6 @@ log = logging.getLogger(__name__)
 class Found:
     change: Change
     rules: list[str]
-    applies: bool | None
-    """Whether it picks cleanly alone. None if there is nothing to pick."""
     waits_until: int | None
 
     @property
@@ -65,7 +59,6 @@ class _Scanner:
         self._fork = survey.space.fork
         self._upstream = survey.space.upstream
         self._since = survey.presence.ancestry.last_merged
-        self._planner = Planner(survey, Options())
         self._declined = [
             listed_ref(self._fork, "decline", e.ref) for e in self._fork.config.decline
         ]
@@ -92,9 +85,9 @@ class _Scanner:
                 group.setdefault(chain, []).extend(matched[commit])
         wanted = {key: group for key, group in groups.items() if not self._is_declined(key, group)}
         landings = [chain.commits[0] for group in wanted.values() for chain in group]
-        survey.prepare(chains.surroundings(landings), "scan-chains")
-        found = filter(None, (self._judge(key, group) for key, group in wanted.items()))
-        return Scan(survey.base.commit, list(found), len(groups) - len(wanted), unchecked)
+        with survey.trying(chains.surroundings(landings), "scan"):
+            found = list(filter(None, (self._judge(key, group) for key, group in wanted.items())))
+        return Scan(survey.base.commit, found, len(groups) - len(wanted), unchecked)
 
     def _whole_pull(self, key: int | ObjectId) -> dict[Chain, list[tuple[str, WatchTable]]]:
         chains = self._survey.chains
@@ -114,12 +107,7 @@ class _Scanner:
             found &= set(mirror.by_authors([tip, f"^{self._since}"], rule.authors))
         if rule.paths:
             specs = [spec for glob in rule.paths for spec in pathspecs(glob, self._fork.prefix)]
-
-            def touching(span: Sequence[str]) -> bytes:
-                commits = mirror.touching([*span, f"^{self._since}"], specs, wildcards=True)
-                return "".join(f"{commit}\n" for commit in commits).encode()
-
-            found &= set(mirror.growing(f"{self._since} {specs}", tip, touching).decode().split())
+            found &= set(mirror.edits_since(tip, self._since, specs, wildcards=True))
         return found
 
     def _labelled(self, labels: Sequence[str]) -> set[ObjectId]:
@@ -163,16 +151,4 @@ class _Scanner:
         waits = (
             ready if change.live and ready > time.time() and ready > change.chain[-1].time else None
         )
-        return Found(
-            change, list(rules), self._applies(list(group)) if change.next else None, waits
-        )
-
-    def _applies(self, chains: Sequence[Chain]) -> bool:
-        commits: set[ObjectId] = set()
-        for chain in chains:
-            held = standing(self._survey, chain).held if len(chain.links) > 1 else None
-            commits.update(chain.after(held) if held else filter(None, [chain.live]))
-        series = list(map(Target, self._survey.chains.citations.graph.ordered(commits)))
-        return all(
-            step.action in (Action.PICK, Action.SKIP) for step in self._planner.steps(series)
-        )
+        return Found(change, list(rules), waits)

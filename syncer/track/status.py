@@ -1,10 +1,12 @@
 """`status`: the tracked changes, and warnings about whatever else the fork carries."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from syncer.config import TrackTable
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.carried import ForkPatch
@@ -16,7 +18,13 @@ from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.github.client import GitHubError
 from syncer.pick.series import missing_fixes
-from syncer.track.changes import Change, landed_change, unknown_change, unmerged_change
+from syncer.track.changes import (
+    Change,
+    landed_change,
+    pick_command,
+    unknown_change,
+    unmerged_change,
+)
 from syncer.track.lists import listed_ref
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
@@ -60,16 +68,20 @@ def status(fork: Fork, words: Sequence[str], branch: str | None) -> Status:
         picks = _carried_picks(survey)
         on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
         chains.prepare(on_branch, "status-picks")
-        survey.prepare(chains.surroundings(on_branch), "status-chains")
-        changes = []
-        for ref, answer in answers.items():
-            for change in _changes(survey, ref, answer):
-                if ref in tracked and change.fork == "base" and not change.next:
-                    change = replace(change, next=f"syncer untrack {ref}")
-                changes.append(
-                    replace(change, reason=tracked[ref].reason if ref in tracked else None)
-                )
-        return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
+        with survey.trying(chains.surroundings(on_branch), "status"):
+            changes = [
+                _as_tracked(change, tracked.get(ref))
+                for ref, answer in answers.items()
+                for change in _changes(survey, ref, answer)
+            ]
+            return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
+
+
+def _as_tracked(change: Change, entry: TrackTable | None) -> Change:
+    if entry is None:
+        return change
+    done = f"syncer untrack {shlex.quote(entry.ref)}" if change.fork == "base" else None
+    return replace(change, reason=entry.reason, next=change.next or done)
 
 
 def _lookup(survey: Survey, ref: Ref, tolerant: bool) -> Answer:
@@ -121,6 +133,15 @@ def _carried_picks(survey: Survey) -> dict[ObjectId, ForkPatch]:
             numbers += map(int, re.findall(r"#(\d{1,9})\b", subject))
             sources = citations.titled(plain_title(subject))[-3:]
         sources += (commit for number in numbers for commit in citations.commits_of(number))
+        if not sources and patch.patch.paths:
+            # Nothing in its message tells, so content must: it is held against each rival.
+            known = survey.space.patches
+            known.load(citations.spoken_of, "spoken-of")
+            sources = [
+                c
+                for c in citations.spoken_of
+                if not patch.patch.paths.isdisjoint(known.patch(c).paths)
+            ]
         found |= {source: patch for source in sources if source in citations.graph}
     return found
 
@@ -139,7 +160,12 @@ def _alerts(survey: Survey, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
             about = (patch.commit.id, commit, patch.commit.subject)
             if found.held:
                 kind: Literal["relanded", "reverted"] = "relanded" if chain.live else "reverted"
-                alerts[chain] = Alert(*about, kind, [last], f"syncer pick {short(last)}")
+                alerts[chain] = Alert(
+                    *about,
+                    kind,
+                    [last],
+                    pick_command([short(last)], survey.applies(chain.after(found.held))),
+                )
             elif fixes and found.state == "picked":
                 command = f"syncer pick {short(last)} --with-fixes"
                 alerts[chain] = Alert(*about, "fixed", fixes, command)

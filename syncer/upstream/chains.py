@@ -190,27 +190,33 @@ class Chains:
             if self._patches.overlap(live, commit):
                 return "partial" if self._leaves_source_in_place(live, commit) else "revert"
             return None if self._names_another_by_content(commit) else "revert"
-        if not self._patches.overlap(live, commit) or not (cited or self._covers(live, commit)):
+        worth_a_look = verbs - {"mentions"} or (cited and stance) or self._covers(live, commit)
+        if not (self._patches.overlap(live, commit) and worth_a_look):
+            return None
+        if not stance and "reverts" not in verbs and not self._only_undoes(live, commit):
             return None
         share = self._patches.share_undone(live, commit)
         named = "reverts" in verbs or (None in verbs and stance != "reland")
         if stance != "partial" and share >= (_HALF if named and stance == "revert" else NEARLY_ALL):
             return "revert"
         says_so = named or (stance in ("revert", "partial") and "mentions" in verbs)
-        return "partial" if share and says_so else None
+        mostly_undoes = share and says_so and self._patches.share_undone(commit, live) > _HALF
+        return "partial" if mostly_undoes else None
 
     def _covers(self, earlier: ObjectId, later: ObjectId) -> bool:
         """Whether two commits share enough files to be worth fetching and comparing."""
         paths = self._patches.patch(earlier).paths
         return len(paths & self._patches.patch(later).paths) >= _HALF * len(paths)
 
+    def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
+        """Tells taking a change back from replacing it, where the subject does not."""
+        says_so = "revert" in self._patches.commit(commit).message.lower()
+        return says_so or self._patches.share_undone(commit, live) >= NEARLY_ALL
+
     def _leaves_source_in_place(self, live: ObjectId, revert: ObjectId) -> bool:
         """Plain wording stands, unless much of the change is there still. Tests often stay."""
         intact = self._patches.left_intact(live, revert)
-        return (
-            any("test" not in path.lower() for path in intact)
-            and self._patches.share_undone(live, revert) < NEARLY_ALL
-        )
+        return bool(_sources(intact)) and self._patches.share_undone(live, revert) < NEARLY_ALL
 
     def _names_another_by_content(self, commit: ObjectId) -> bool:
         """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
@@ -227,6 +233,9 @@ class Chains:
             return True
         if not self._patches.overlap(version, commit):
             return stance == "reland" and (said_of_version or verbs >= {None, "mentions"})
+        sources = _sources(self._patches.patch(version).paths)
+        if sources and not _sources(self._patches.patch(commit).paths):
+            return False  # only its tests have come back
         same_title = commit in self.citations.namesakes(links[0].commit)
         if not (cited or same_title or self._covers(version, commit)):
             return False
@@ -244,3 +253,7 @@ class Chains:
             for path in self._patches.patch(commit).paths:
                 found[path].append(commit)
         return found
+
+
+def _sources(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if "test" not in path.lower()]

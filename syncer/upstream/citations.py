@@ -11,7 +11,7 @@ from syncer.git.objects import ObjectId
 from syncer.upstream import wording
 from syncer.upstream.history import History
 from syncer.upstream.pulls import claimed_number, pull_index
-from syncer.upstream.wording import Pointer, Reading, Verb, plain_title
+from syncer.upstream.wording import Pointer, Reading, Verb, plain_titles
 
 # A title can be used again and again, and a revert means a recent use.
 _RECENT_USES = 3
@@ -65,16 +65,22 @@ class Citations:
 
     def namesakes(self, commit: ObjectId) -> list[ObjectId]:
         """Every commit with the same title, oldest first."""
-        return self.titled(self._title(commit))
+        return self.titled(self._titles.get(commit, ""))
 
     def titled(self, title: str) -> list[ObjectId]:
         return self._by_title.get(title, [])
 
     def is_adrift(self, commit: ObjectId) -> bool:
         """Whether its subject says revert or reland, but it names nothing that is to be found."""
-        return self.stance(commit) in ("revert", "reland") and all(
+        return self.stance(commit) in ("revert", "reland", "hint") and all(
             citation.verb in ("mentions", "follows") for citation in self._made[commit]
         )
+
+    @cached_property
+    def spoken_of(self) -> list[ObjectId]:
+        """The commits that a later one may revert or follow up."""
+        cited = self._received.items()
+        return sorted(c for c, citations in cited if any(x.verb != "mentions" for x in citations))
 
     @cached_property
     def adrift(self) -> list[ObjectId]:
@@ -122,9 +128,14 @@ class Citations:
         ]
         return self.graph.ordered(uses) if start else []
 
-    def _title(self, commit: ObjectId) -> str:
-        reading = self._readings.get(commit)
-        return (reading and reading.title) or plain_title(self.graph[commit].subject)
+    @cached_property
+    def _titles(self) -> dict[ObjectId, str]:
+        commits = [commit for commit in self.graph.commits if len(commit.parents) < 2]
+        titles = plain_titles(commit.subject for commit in commits)
+        own = dict(zip((commit.id for commit in commits), titles, strict=True))
+        return own | {
+            commit: found.title for commit, found in self._readings.items() if found.title
+        }
 
     @cached_property
     def _asked(self) -> dict[ObjectId, int]:
@@ -133,9 +144,8 @@ class Citations:
     @cached_property
     def _by_title(self) -> dict[str, list[ObjectId]]:
         found = defaultdict(list)
-        for commit in self.graph.commits:
-            if len(commit.parents) < 2:
-                found[self._title(commit.id)].append(commit.id)
+        for commit, title in self._titles.items():
+            found[title].append(commit)
         return found
 
     @cached_property

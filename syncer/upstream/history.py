@@ -20,8 +20,8 @@ class Graph:
     """Commits in the order of landing: a merged branch's come just before their merge."""
 
     def __init__(self, commits: list[Summary]) -> None:
-        has_merges = any(len(commit.parents) > 1 for commit in commits)
-        self.commits = _in_order_of_landing(commits) if has_merges else commits
+        self._is_linear = all(len(commit.parents) < 2 for commit in commits)
+        self.commits = commits if self._is_linear else _in_order_of_landing(commits)
         self.position = {commit.id: index for index, commit in enumerate(self.commits)}
 
     def __contains__(self, commit: str) -> bool:
@@ -33,6 +33,8 @@ class Graph:
     @cached_property
     def mainline(self) -> list[Summary]:
         """The first-parent chain, oldest first."""
+        if self._is_linear:
+            return self.commits
         chain = [self.commits[-1]]
         while chain[-1].parents:
             chain.append(self[chain[-1].parents[0]])
@@ -40,6 +42,8 @@ class Graph:
 
     def ancestors(self, start: ObjectId) -> set[ObjectId]:
         """`start` and all that it descends from."""
+        if self._is_linear:
+            return {commit.id for commit in self.commits[: self.position[start] + 1]}
         seen, waiting = {start}, [start]
         while waiting:
             unseen = [parent for parent in self[waiting.pop()].parents if parent not in seen]

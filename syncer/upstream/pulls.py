@@ -10,7 +10,6 @@ from syncer.upstream.history import Graph
 
 _GITHUB = "noreply@github.com"
 _MERGE = re.compile(r"Merge pull request #(\d{1,9}) ")
-_SQUASH = re.compile(r"\(#(\d{1,9})\)$")
 _REDO = re.compile(r"(\[[^\]]*\]\s*)*(revert|re-?apply|re-?land|re-?commit)", re.IGNORECASE)
 # PRs merge out of order, so one old number proves little about how old a history is.
 _SAMPLE = 200
@@ -24,10 +23,11 @@ def claimed_number(commit: Summary) -> int | None:
     subject = commit.subject
     if subject.startswith("Merge pull request #") and (merge := _MERGE.match(subject)):
         return int(merge[1])
-    squash = _SQUASH.search(subject) if subject.endswith(")") else None
-    if squash is None or (subject.count('"') % 2 and is_revert_or_reland(subject)):
+    _, opened, number = subject.rpartition("(#")
+    if not (opened and number.endswith(")") and number[:-1].isdecimal() and len(number) <= 10):
         return None
-    return int(squash[1])
+    is_quoted = subject.count('"') % 2 and is_revert_or_reland(subject)
+    return None if is_quoted else int(number[:-1])
 
 
 class PullIndex:

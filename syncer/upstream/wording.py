@@ -1,6 +1,8 @@
 """What a commit message says about earlier commits. Whether it is true is for `chains` to judge."""
 
 import re
+import string
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 VERSION = 1
@@ -8,12 +10,13 @@ VERSION = 1
 
 KEYWORDS = (
     "re-?(vert|land|appl|commit|submit|introduc|do)|restor|original|back|undo|follow|fix"
-    "|after|broke|caused|introduced|regress"
+    "|after|broke|caused|introduced|regress|port |post-?commit|review|unbreak|repair|amend"
 )
 """A message without one of these says nothing, which lets git pass over most of them."""
 
 Verb = Literal["reverts", "relands", "partly reverts", "follows", "mentions"]
-Stance = Literal["revert", "reland", "partial", ""]
+Stance = Literal["revert", "reland", "partial", "hint", ""]
+"""A `hint` has such a verb, but not at its head: "Fix it without reverting", or "X; revert Y"."""
 
 
 class Pointer(NamedTuple):
@@ -41,8 +44,9 @@ _LEAD = re.compile(
     rf"(?:(?P<undo>{_UNDO})|{_REDO})\b(?P<of>\s+(?:parts?|some|half|most|one)\s+of)?[\s:]*",
     re.IGNORECASE,
 )
-_ANY_VERB = re.compile(rf"\b(?:(?P<undo>{_UNDO})|{_REDO})\b", re.IGNORECASE)
-_OWN_TAGS = re.compile(r"^[\s\"'“`]*(?:\[[^\]]*\]\s*)*")
+_ANY_VERB = re.compile(rf"\b(?:{_UNDO}|{_REDO})\b", re.IGNORECASE)
+_OWN_TAGS = re.compile(r"\n[ \"'“`]*(?:\[[^\]\n]*\] *)+")
+_PUNCTUATION = dict.fromkeys(map(ord, string.punctuation + "“”…"), " ")
 _NUMBER = re.compile(r"\(#\d+\)")
 _CUT = re.compile(r"(?:…|\.\.\.)[\s\"]*(?:\(#\d+\))?$")
 _TARGET = re.compile(
@@ -59,28 +63,41 @@ _NOUN = (
     r"\b){0,4}\W*$"
 )
 _SOME = r"(?:parts?|some|half|most|portions?|one|a \w+) (?:of|from)"
+# Only a sentence that opens with the verb declares anything. "No need to revert #1" does not.
+_OPENING = (
+    rf"(?:^|[.;:*,] |\b(?:so|and|also) ){_TAGS}"
+    r"(?:(?:this|it)(?: is an?| commit| patch| change| pr)? )?(?:(?:also|just|now|temporarily) )?"
+)
+_FAULT = r"(?:bug|crash|regression|failure|issue|problem|warning|error|leak|typo|breakage|it|this)"
 _CUES: tuple[tuple[Verb, str], ...] = (
-    ("mentions", r"(?:\bnot|n't|\bnever|\bwas|\bwere|\bbeen|\bgot|\bpr\w+ly)\s+rev\w+"),
     ("mentions", r"\brev\w+ed\s+(?:in|by|with|as)"),
+    (
+        "mentions",
+        r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)? to|like)\b[^.]{0,20}",
+    ),
     ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{_UNDO}"),
     ("partly reverts", rf"\b{_UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
-    ("relands", rf"\b(?:{_REDO}|original(?:ly)?(?: landed| committed)?(?: as| was)?)"),
-    ("reverts", rf"\b{_UNDO}"),
     (
-        "follows",
-        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|fix-?ups?)(?: \w+)??(?: (?:to|for|on|after))?",
+        "relands",
+        rf"{_OPENING}(?:{_REDO}|original(?:ly landed| commit| pr| patch| change)(?: was)?)",
     ),
-    ("follows", r"\b(?:fix(?:es|ed)?|follows|amends?)"),
+    ("reverts", rf"{_OPENING}{_UNDO}"),
     (
         "follows",
-        r"\b(?:broken?|caused|introduced|regress\w+)\s+(?:by|in|from|after|with|since)",
+        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?)(?: \w+)??(?: (?:to|for|on|after))?",
     ),
+    ("follows", rf"\b(?:fix(?:es|ed)?|follows|amends?)|{_OPENING}port"),
+    ("follows", r"\b(?:broken?|regress\w+)\s+(?:by|in|from|after|with|since)"),
+    ("follows", rf"\b{_FAULT}s?\b[^.]{{0,30}}\b(?:caused|introduced)\s+(?:by|in|with)"),
+    ("follows", r"\b(?:post-?commit|review)(?: \w+){0,2} (?:on|for|from|to)"),
     (
         "follows",
-        r"\b(?:fix\w*|unbreak|repair|update|adapt|adjust|regenerate|port)\b(?:[^.]|\.\S){0,80}"
-        r"\b(?:after|following|(?<!like )(?<!as )(?:for|from|in))",
+        r"\b(?:(?:build|hot)?fix\w*|unbreak|repair|update|adapt|adjust|regenerate)\b"
+        r"(?:[^.]|\.\S){0,80}\b(?:after|following|for|from|in)",
     ),
 )
+# Beside one of these, a bare mention is worth comparing by content.
+_TAKES_OUT = re.compile(r"\b(?:remov\w+|drop\w*|broke\w*|tak\w+ \w+ out)\b", re.IGNORECASE)
 _LIST_GOES_ON = re.compile(
     r"""\s*(?:\(?"[^"]*"\)?|\([^)]*\))?[\s,;&*)-]*(?:and\s+)?(?:commit\s+|PR\s+)?\(?""",
     re.IGNORECASE,
@@ -90,7 +107,13 @@ _LOOK_BACK = 120
 
 def plain_title(subject: str) -> str:
     """A subject without what differs between its copies: tags, PR numbers, quotes and case."""
-    return " ".join(re.findall(r"\w+", _NUMBER.sub("", _OWN_TAGS.sub("", subject)).casefold()))
+    return plain_titles([subject])[0]
+
+
+def plain_titles(subjects: Iterable[str]) -> list[str]:
+    """The same for a whole history, which is several times quicker as one text."""
+    text = _NUMBER.sub("", _OWN_TAGS.sub("\n", "\n" + "\n".join(subjects))).casefold()
+    return [" ".join(title.split()) for title in text.translate(_PUNCTUATION).split("\n")[1:]]
 
 
 def read(message: str, repo: str) -> Reading:
@@ -106,9 +129,9 @@ def read(message: str, repo: str) -> Reading:
     if stance == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
         stance = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
     if not stance and not any(p.verb in ("reverts", "relands") for p in pointers):
-        speaks_of_it = _ANY_VERB.search(body)
+        speaks_of_it = _ANY_VERB.search(body) or _TAKES_OUT.search(message)
         pointers = {p: None for p in pointers if p.verb != "mentions" or speaks_of_it}
-    return Reading(stance, title if stance else "", tuple(pointers))
+    return Reading(stance, title if stance not in ("", "hint") else "", tuple(pointers))
 
 
 def _stance(subject: str) -> tuple[Stance, str]:
@@ -119,8 +142,7 @@ def _stance(subject: str) -> tuple[Stance, str]:
         undone ^= bool(lead["undo"])
         rest = rest[lead.end() :]
     if rest is subject:
-        verb = _ANY_VERB.search(subject)
-        return ("" if verb is None else "revert" if verb["undo"] else "reland"), subject
+        return "hint" if _ANY_VERB.search(subject) else "", subject
     if quoted := re.match(r'"(.+)"', rest):
         rest = quoted[1]
     return ("partial" if partial else "revert" if undone else "reland"), rest
@@ -133,9 +155,12 @@ def _pointers(text: str, repo: str) -> list[Pointer]:
     for found in _TARGET.finditer(text):
         before = text[end : found.start()]
         if not (end and "\n\n" not in before and _LIST_GOES_ON.fullmatch(before)):
-            words = " ".join(before.split())[-_LOOK_BACK:] + " "
+            # A capital after a line break opens a sentence, whatever ended the line.
+            sentences = re.sub(r"\n\s*(?=[A-Z])", ". ", before)
+            words = "_ " * bool(end) + " ".join(sentences.split())[-_LOOK_BACK:] + " "
             verb = next(
-                (name for name, cue in _CUES if re.search(cue + _NOUN, words, re.I)), "mentions"
+                (name for name, cue in _CUES if re.search(f"(?:{cue}){_NOUN}", words, re.I)),
+                "mentions",
             )
         end = found.end()
         number, sha = found["pull"] or found["number"], found["commit"] or found["sha"]

@@ -1,6 +1,5 @@
-from syncer.fork.base import find_base
-from syncer.fork.carried import Inventory
 from syncer.fork.fork import Fork
+from syncer.fork.survey import Survey
 from syncer.fork.workspace import open_workspace
 from syncer.git.repository import Repository
 from tests.support.repos import numbered
@@ -12,7 +11,7 @@ FIX = numbered("a", l5="fixed")
 def carried(world):
     fork, tip = Fork.open(Repository(world.fork.path)), world.fork.sha()
     with open_workspace(fork) as space:
-        found = Inventory(space, find_base(space, tip), tip, space.merger(tip)).carried
+        found = Survey(space, tip).presence.inventory.carried
     return [patch.commit.id for patch in found.patches], set(found.unexplained)
 
 

@@ -131,3 +131,23 @@ def test_the_set_is_enough_and_minimal_by_gits_own_verdict(bare_world, seed):
     assert needs(series)
     for left_out in needs(series):
         assert not clean([commit for commit in series.commits if commit != left_out])
+
+
+def test_an_edit_from_before_a_rename(world):
+    needed = world.land(1, {A: numbered("a", l5="one")})
+    world.land(2, {A: None, "llvm/lib/moved.cpp": numbered("a", l5="one")})
+    world.land(3, {"llvm/lib/moved.cpp": numbered("a", l5="one", l6="three")})
+
+    assert needs(world.plan(3, status=3)) == [needed]
+
+
+def test_the_follow_ups_of_a_prerequisite(world):
+    world.land(1, {A: numbered("a", l5="one")})
+    world.land(2, {A: numbered("a", l5="two")})
+    world.land(3, {B: numbered("b", l5="three")})
+    fix = world.land(4, {B: numbered("b", l5="four")}, "Fix a crash after #1")
+
+    assert [item["commit"] for item in world.plan(2, "--with-deps").json["follow_ups"]] == [fix]
+    ran = world.pick(2, "--with-deps", "--with-fixes")
+
+    assert [step["pr"] for step in ran.json["steps"]] == [1, 2, 3, 4]

@@ -185,3 +185,17 @@ def test_an_open_pr_that_is_closed(picked_open, github):
     assert state(picked_open) == ("closed", "outdated")
     picked_open.fork.git(*picked_open.status(7)["next"].split()[1:], "--no-edit")
     assert state(picked_open) == ("closed", "absent")
+
+
+def test_a_joint_revert_does_not_cost_the_fork_its_other_change(world):
+    lands = [world.land(1, {A: FIRST}, "One"), world.land(2, {B: "first\n"}, "Two")]
+    world.pick(1, 2)
+    message = f"Revert both\n\nThis reverts commits {lands[0]} and {lands[1]}."
+    world.upstream.commit(message, {A: FILES[A], B: FILES[B]})
+    world.land(3, {A: SECOND}, 'Reland "One"')
+    assert "also reverts" in world.plan(1, "--branch", "fix").err
+    world.land(4, {B: "second\n"}, 'Reland "Two"')
+
+    world.pick(1)
+
+    assert (world.read(A), world.read(B)) == (SECOND, "second\n")

@@ -78,6 +78,7 @@ def test_bad_input_changes_nothing(world):
 
     world.json("track", 7, "ROCm/rocMLIR#1", status=2)
     world.json("decline", 7, status=2)
+    world.json("decline", "abcd..main", "--reason", "no", status=2)
 
     assert world.json("untrack", 7).json["edits"] == [{"ref": "7", "result": "not listed"}]
     assert config(world).read_bytes() == before
@@ -87,3 +88,17 @@ def test_a_bad_entry_is_named(world):
     world.configure('[[track]]\nref = "soon"\n')
 
     assert "a [[track]] has ref 'soon'" in world.json("status", status=2).message
+
+
+def test_entries_among_other_tables_stay_where_they_are(world):
+    world.configure(
+        '[[track]]\nref = 1\nreason = """\n[[track]]\n"""\n# About watching\n[[watch]]\n'
+        'paths = ["llvm"]\n# About two\n[[track]]\nref = 2'
+    )
+    before = config(world).read_text()
+
+    world.json("track", 3)
+    assert config(world).read_text() == before + '\n\n[[track]]\nref = "3"\n'
+
+    world.json("untrack", 3)
+    assert config(world).read_text() == before + "\n"

@@ -140,3 +140,14 @@ def test_a_bad_rule(world, config, cause):
     world.configure(config)
 
     assert cause in world.json("scan", status=2).message
+
+
+def test_a_cached_verdict_does_not_outlive_an_attribute(world):
+    world.configure('[[watch]]\npaths = ["llvm"]\n')
+    world.patch("Ours", {A: numbered("a", l5="ours")})
+    world.land(1, {A: numbered("a", l5="one")})
+    assert [scan(world)[1]["applies"] for _ in range(2)] == [False, False]
+
+    world.patch("Attributes", {".gitattributes": "a.cpp merge=union\n"})
+
+    assert scan(world)[1]["applies"]

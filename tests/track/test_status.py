@@ -78,7 +78,9 @@ def test_one_change_is_a_timeline(world):
     assert "\x1b" not in several
 
 
-@pytest.mark.parametrize("picked", ["by syncer", "by hand", "by hand, with the number"])
+@pytest.mark.parametrize(
+    "picked", ["by syncer", "[external] [AMDGPU] Keep it", "Take llvm/llvm-project#1", "A backport"]
+)
 @pytest.mark.parametrize("event", ["reverted", "relanded", "fixed"])
 def test_an_untracked_pick_is_warned_of_until_the_advice_is_taken(world, picked, event):
     world.land(1, {A: FIX}, "[AMDGPU] Keep it")
@@ -86,10 +88,7 @@ def test_an_untracked_pick_is_warned_of_until_the_advice_is_taken(world, picked,
         world.pick(1)
         world.merge_picks()
     else:
-        world.patch(
-            "Take llvm/llvm-project#1" if "number" in picked else "[external] [AMDGPU] Keep it",
-            {A: FIX},
-        )
+        world.patch(picked, {A: FIX})
     assert world.json("status").json["warnings"] == []
     if event == "fixed":
         world.land(2, {B: "two\n"}, "Fix build after #1")
@@ -197,3 +196,14 @@ def test_a_graphql_rate_limit_is_not_taken_for_a_missing_pr(world, github, monke
     changes = world.json("status", 1, 2).json["changes"]
 
     assert all("rate limit" in change["upstream_evidence"] for change in changes)
+
+
+def test_the_next_command_works_when_a_change_and_its_fix_are_both_reverted(world):
+    commits = [world.land(1, {A: FIX}, "One"), world.land(2, {A: numbered("a", l5="x")}, "Two")]
+    world.pick(1, 2)
+    world.merge_picks()
+    world.upstream.git("revert", "--no-edit", *reversed(commits))
+
+    world.pick(*world.status(1)["next"].split()[2:])
+
+    assert world.read(A) == FILES[A]

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.repos import numbered
-from tests.support.world import FILES, A, B, C
+from tests.support.world import FILES, TEST, A, B, C
 
 TITLE = "[AMDGPU] Keep the copy live across the whole loop"
 FIX = {A: numbered("a", l5="fixed", l15="fixed too"), B: numbered("b", l5="fixed")}
@@ -41,6 +41,8 @@ def chain(change):
         'Revert "{title}"\n\nThis reverts commit ' + "f" * 40 + ".",
         "Revert the copy change\n\nThis reverts commit " + "f" * 40 + ".",
         "Temporarily revert the copy change",
+        "Remove the broken folding\n\n#71785 broke the bots, so take it out again.",
+        "Mend the bots; revert #71785",
     ],
 )
 def test_forms_of_a_revert(world, message):
@@ -87,6 +89,10 @@ def test_forms_of_a_reland(world, message):
     "message",
     [
         "Tidy up\n\nThis is similar to {land}.",
+        "Disable a test instead of reverting #71785",
+        "Add an option to disable rollback\n\nPattern rollback in #71785 is slow.",
+        "Revert #21 to unblock the bots\n\nNo need to revert #71785.",
+        "Tidy up\n\nIf this does not work I will revert #71785.",
         "Tidy up\n\nAfter {land7}, something else was reverted.",
         "Tidy up\n\nThis does not revert commit {land}.",
         "Revert an old change\n\nThis reverts commit r226758.",
@@ -99,12 +105,33 @@ def test_forms_of_a_reland(world, message):
 )
 def test_what_is_no_revert(world, message):
     land = world.land(71785, FIX, TITLE)
-    say(world, message, {A: FIX[A].replace("a line 25", "tidy")}, land=land)
+    say(world, message, {A: FIX[A].replace("fixed too", "tidy")}, land=land)
+    say(world, message, {C: "elsewhere\n"}, land=land)
 
     change = world.status(71785)
 
     assert (change["upstream"], chain(change)) == ("landed", [(land, "land")])
     assert not any(fix["partial_revert"] for fix in change["follow_ups"])
+
+
+@pytest.mark.parametrize(
+    ("message", "files"),
+    [
+        ("Fix a latent crash\n\nThis is needed to reland #71785.", {A: numbered("a", l25="x")}),
+        ("Prepare for relanding #71785", {A: numbered("a", l25="x")}),
+        (
+            "Add a test\n\nReduced from the failure originally in #71785.",
+            {A: numbered("a", l25="x")},
+        ),
+        ("Reland the tests from #71785", {TEST: "new\n"}),
+    ],
+)
+def test_what_is_no_reland(world, message, files):
+    land = world.land(71785, {**FIX, TEST: "new\n"}, TITLE)
+    world.upstream.git("revert", "--no-edit", "HEAD")
+    say(world, message, files, land=land)
+
+    assert world.status(71785)["upstream"] == "reverted"
 
 
 def test_a_title_that_only_looks_alike_is_no_revert(world):
@@ -211,6 +238,12 @@ def test_a_revert_that_lands_after_the_cache_is_warm(world):
         ("Tidy\n\nThis is a follow up for {site}/pull/71785.", True),
         ("Tidy\n\nFixes: {land7} (the copy change)", True),
         ("Mend a crash\n\nIt was introduced by #71785.", True),
+        ("[bazel] Port {land}", True),
+        ("Buildfix for #71785", True),
+        ("Address post-commit comments on #71785", True),
+        ("Tidy\n\nUses the API introduced in #71785.", False),
+        ("Fix a crash in the same way as was done in #71785", False),
+        ("Tidy\n\nNot a follow-up to #71785, just alike.", False),
         ("Fix another crash, similar to #71785", False),
         ("Fix another crash\n\nSee #71785.", False),
         ("Fix build after ROCm/rocMLIR#71785", False),
