@@ -12,11 +12,13 @@ from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository
 
 
-def chains_of(fork: Path, commits: list[ObjectId]) -> set[tuple[str, ...]]:
+def chains_of(fork: Path, commits: list[ObjectId], since: int) -> set[tuple[str, ...]]:
     """The chains with a revert that begin at any of these commits."""
     opened = Fork.open(Repository(fork, offline=True))
     with open_workspace(opened) as space:
-        chains = Survey(space, opened.commit("develop")).follow(commits, "all")
+        survey = Survey(space, opened.commit("develop"))
+        space.upstream.reach(since)
+        chains = survey.follow(commits, "all")
         found = [chains.holding(commit)[0] for commit in commits]
     return {
         tuple(map(short, chain.commits))
@@ -38,9 +40,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="syncer-chains-") as scratch:
         isolate(Path(scratch))
         fork, base = Path(scratch, "fork"), git(clone, "rev-parse", old)
-        vendor(fork, clone, base, branch, repo=options.repo)
+        vendor(fork, clone, git(clone, "rev-parse", branch), branch, repo=options.repo)
         commits = git(clone, "rev-list", "--no-merges", f"{base}..{branch}").split()
-        found = chains_of(fork, list(map(ObjectId, commits)))
+        since = int(git(clone, "log", "-1", "--format=%ct", base))
+        found = chains_of(fork, list(map(ObjectId, commits)), since)
     landings = {chain[0] for chain in expected}
     found_landings = {chain[0] for chain in found}
     for title, chains in (("expected", expected - found), ("found", found - expected)):

@@ -4,7 +4,6 @@ Messages nominate, and content confirms wherever the wording leaves a doubt. A c
 from what it does to the chain so far: one that reverts a revert is a reland.
 """
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,8 +21,11 @@ Role = Literal["land", "revert", "reland"]
 # The share of a commit's changed lines that another must take back, or repeat.
 _HALF = 0.5
 _SOME = 0.3
+_A_FIFTH = 0.2
 # How many earlier commits to its files a revert that names nothing is compared with.
 _RECENT_EDITS = 10
+# A reland that says nothing is sought in so many edits, within so many commits of the revert.
+_NEXT_EDITS, _SOON = 20, 5000
 
 
 class Link(NamedTuple):
@@ -140,39 +142,63 @@ class Chains:
     def _starting_at(self, landing: ObjectId) -> Chain:
         if landing in self._from:
             return self._from[landing]
-        links, partial = [Link(landing, "land")], []
-        waiting, judged = self._later_suspects(links), set()
-        while waiting:
-            _, commit = heapq.heappop(waiting)
-            if commit in judged:
-                continue
-            judged.add(commit)
-            members = {link.commit: link.role for link in links}
-            cited = [c for c in self.citations.made_by(commit) if c.target in members]
-            role: Role | Literal["partial"] | None
-            if links[-1].role == "revert":
-                role = "reland" if self._relands(commit, cited, links) else None
-            else:
-                role = self._reverts(commit, cited, members, links[-1].commit)
-            if role == "partial":
-                partial.append(commit)
-            elif role:
-                links.append(Link(commit, role))
-                partial.clear()
-                waiting = sorted([*waiting, *self._later_suspects(links)])
+        links = [Link(landing, "land")]
+        while True:
+            link, partial = self._next_link(links)
+            if link is None:
+                break
+            links.append(link)
         self._from[landing] = Chain(tuple(links), tuple(partial))
         return self._from[landing]
 
-    def _later_suspects(self, links: list[Link]) -> list[tuple[int, ObjectId]]:
+    def _next_link(self, links: list[Link]) -> tuple[Link | None, list[ObjectId]]:
+        """What happens next in a chain, and the partial reverts that come before that."""
+        members, partial = dict(links), list[ObjectId]()
+        for commit in self._later_suspects(links):
+            cited = [c for c in self.citations.made_by(commit) if c.target in members]
+            if links[-1].role == "revert":
+                if self._relands(commit, cited, links):
+                    return Link(commit, "reland"), partial
+            elif (role := self._reverts(commit, cited, members, links[-1].commit)) == "partial":
+                partial.append(commit)
+            elif role:
+                return Link(commit, "revert"), partial
+        silent = self._silent_reland(links) if links[-1].role == "revert" else None
+        return (Link(silent, "reland") if silent else None), partial
+
+    def _later_suspects(self, links: list[Link]) -> list[ObjectId]:
         newest = links[-1].commit
-        suspects = {citation.source for citation in self.citations.of(newest)}
+        suspects = {
+            citation.source for link in links for citation in self.citations.of(link.commit)
+        }
         if self.citations.adrift:
             for path in self._patches.patch(newest).paths:
                 suspects.update(self._adrift_by_path.get(path, ()))
         if links[-1].role == "revert":
             suspects.update(self.citations.namesakes(links[0].commit))
-        ranked = ((self._position[commit], commit) for commit in suspects)
-        return sorted(item for item in ranked if item[0] > self._position[newest])
+        later = (commit for commit in suspects if self._position[commit] > self._position[newest])
+        return self.citations.graph.ordered(later)
+
+    def _silent_reland(self, links: list[Link]) -> ObjectId | None:
+        """One of the next edits to a reverted change's files, if it does nearly all of it again."""
+        version, revert = links[-2].commit, links[-1].commit
+        paths, graph = sorted(self._patches.patch(version).paths), self.citations.graph
+        if not paths:
+            return None
+        soon = graph.commits[min(self._position[revert] + _SOON, len(graph.commits) - 1)]
+        end = graph.landing_of(soon.id)
+        edits = self._history.mirror.edits_since(end.id, revert, _sources(paths) or paths)
+        later = graph.ordered(c for c in edits if self._position[c] > self._position[revert])
+        self._patches.load(later[:_NEXT_EDITS])
+        return next((c for c in later[:_NEXT_EDITS] if self._does_it_again(version, c)), None)
+
+    def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
+        """A large commit that happens to hold a small change is no version of it to pick."""
+        return (
+            self._covers(version, commit)
+            and self._patches.share_redone(version, commit) >= NEARLY_ALL
+            and self._patches.share_redone(commit, version) >= _A_FIFTH
+        )
 
     def _reverts(
         self, commit: ObjectId, cited: list[Citation], members: dict[ObjectId, Role], live: ObjectId

@@ -1,6 +1,7 @@
 """The part of a branch's history that the cache holds, which grows as questions need it."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -54,6 +55,11 @@ class Graph:
     def between(self, old: ObjectId, new: ObjectId) -> list[Summary]:
         """git's `old..new`."""
         return [self[c] for c in self.ordered(self.ancestors(new) - self.ancestors(old))]
+
+    def landing_of(self, commit: ObjectId) -> Summary:
+        """The commit itself if it is on the mainline, or else the merge that brought it there."""
+        index = bisect_left(self.mainline, self.position[commit], key=lambda c: self.position[c.id])
+        return self.mainline[index]
 
     def ordered(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         return sorted(commits, key=self.position.__getitem__)

@@ -1,7 +1,6 @@
 """What commit subjects tell about PR numbers."""
 
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from functools import lru_cache
 
@@ -57,7 +56,7 @@ class PullIndex:
 
     def number_of(self, commit: ObjectId) -> int | None:
         """The PR that a commit landed in, or was merged in."""
-        landing = self._landing_of(commit)
+        landing = self.graph.landing_of(commit)
         number = claimed_number(landing)
         return number if number and landing in self.landings(number) else None
 
@@ -69,11 +68,6 @@ class PullIndex:
         """Whether the PR could have been opened before the oldest cached commit."""
         oldest = self.graph.mainline[:_SAMPLE]
         return len(oldest) < _SAMPLE or any((claimed_number(c) or 0) >= number for c in oldest)
-
-    def _landing_of(self, commit: ObjectId) -> Summary:
-        position = self.graph.position
-        index = bisect_left(self.graph.mainline, position[commit], key=lambda c: position[c.id])
-        return self.graph.mainline[index]
 
 
 @lru_cache(maxsize=1)

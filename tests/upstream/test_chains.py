@@ -134,6 +134,15 @@ def test_what_is_no_reland(world, message, files):
     assert world.status(71785)["upstream"] == "reverted"
 
 
+def test_a_reland_that_says_nothing_is_found_by_content(world):
+    world.land(1, FIX, TITLE)
+    world.upstream.git("revert", "--no-edit", "HEAD")
+    world.land(2, {A: numbered("a", l25="unrelated")}, "Tidy up")
+    again = world.land(3, {**FIX, A: FIX[A].replace("a line 25", "unrelated")}, "Mend copies")
+
+    assert world.status(1)["live"] == [again]
+
+
 def test_a_title_that_only_looks_alike_is_no_revert(world):
     world.land(1, {A: "one\n"}, "[X86] Fix a typo")
     other = world.land(2, {B: "two\n"}, "[ARM] Fix a typo")
