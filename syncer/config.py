@@ -53,7 +53,9 @@ def _inner_path(text: str) -> str:
 
 
 def _branch(text: str) -> str:
-    if not text.isprintable() or not re.fullmatch(r"(?![-/])(?!.*\.\.)[^ ~^:?*\[\\]+", text):
+    if not text.isprintable() or not re.fullmatch(
+        r"(?![-/])(?!.*\.\.)[^ ~^:?*\[\\]+(?<![./])", text
+    ):
         raise ValueError("write a branch name, such as main")
     return text.removeprefix("refs/heads/")
 

@@ -1,5 +1,6 @@
 """`plan`, `pick`, `continue`, `skip` and `abort`."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -39,48 +40,37 @@ Paused = Annotated[
 ]
 
 
-def plan(
-    common: Common,
-    refs: Refs,
-    branch: Branch = None,
-    onto: Onto = None,
-    exclude: Exclude = None,
-    with_deps: WithDeps = False,
-    with_fixes: WithFixes = False,
-    allow_open: AllowOpen = False,
-    allow_reverted: AllowReverted = False,
-) -> Page:
-    """Show what `pick` would do, and change nothing."""
-    from syncer.pick import operations
-    from syncer.pick.plan import Options
-    from syncer.report.picks import plan_page
+def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
+    """`plan` and `pick` have the same arguments, so that a plan is what the pick will do."""
 
-    fork = common.fork()
-    options = Options(tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes)
-    request = operations.Request(refs, branch, onto, options)
-    return plan_page(fork, operations.plan(fork, request))
+    def command(
+        common: Common,
+        refs: Refs,
+        branch: Branch = None,
+        onto: Onto = None,
+        exclude: Exclude = None,
+        with_deps: WithDeps = False,
+        with_fixes: WithFixes = False,
+        allow_open: AllowOpen = False,
+        allow_reverted: AllowReverted = False,
+    ) -> Page:
+        from syncer.pick import operations
+        from syncer.pick.plan import Options
+        from syncer.report.picks import outcome_page, plan_page
+
+        fork = common.fork()
+        options = Options(tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes)
+        request = operations.Request(refs, branch, onto, options)
+        if writes:
+            return outcome_page(fork, operations.pick(fork, request))
+        return plan_page(fork, operations.plan(fork, request))
+
+    command.__doc__ = summary
+    return command
 
 
-def pick(
-    common: Common,
-    refs: Refs,
-    branch: Branch = None,
-    onto: Onto = None,
-    exclude: Exclude = None,
-    with_deps: WithDeps = False,
-    with_fixes: WithFixes = False,
-    allow_open: AllowOpen = False,
-    allow_reverted: AllowReverted = False,
-) -> Page:
-    """Pick upstream changes onto a branch, one commit for each."""
-    from syncer.pick import operations
-    from syncer.pick.plan import Options
-    from syncer.report.picks import outcome_page
-
-    fork = common.fork()
-    options = Options(tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes)
-    request = operations.Request(refs, branch, onto, options)
-    return outcome_page(fork, operations.pick(fork, request))
+plan = _taking_refs("Show what `pick` would do, and change nothing.", writes=False)
+pick = _taking_refs("Pick upstream changes onto a branch, one commit for each.", writes=True)
 
 
 def resume(

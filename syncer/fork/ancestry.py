@@ -118,7 +118,7 @@ class BaseAncestry:
 
     def _undoes(self, later: Commit, patch: Patch) -> bool:
         store = self._space.store
-        if not later.parents:
+        if not later.parents or store.missing(later.parents[:1]):
             return False
         change = store.diff(store.tree_of(later.parents[0]), later.tree, self._history.mirror)
         return undoes(store, change, patch, later.message)

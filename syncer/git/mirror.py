@@ -30,7 +30,8 @@ class Mirror:
         self.path = cache / f"{label}-{digest}"
         self._mutex = self.path.with_name(self.path.name + ".mutex")
         self._in_flux = self.path / "fetch-in-progress"
-        place = {"GIT_DIR": str(self.path)}
+        # One of git's messages is recognised, so they must not be translated.
+        place = {"GIT_DIR": str(self.path), "LANGUAGE": "C"}
         self._git = Git(cache, place)
         # The remote is known only to fetches, so that no other command can fetch lazily.
         settings = [

@@ -92,6 +92,8 @@ class Repository:
         if (version := git_version()) < OLDEST_GIT:
             found = ".".join(map(str, version))
             raise ExternalError(f"git {found} is too old. Install git 2.39 or later.")
+        if self.settings.get("extensions.objectformat", "sha1") != "sha1":
+            raise UsageError("This repository uses SHA-256, and syncer reads only SHA-1.")
         if "tree:" in (self.partial_filter or ""):
             raise UsageError(
                 "This is a treeless clone, and syncer compares trees. "

@@ -75,10 +75,7 @@ class Store:
     def read(self, name: ObjectId) -> bytes:
         found = self.git.object(name)
         if found is None:
-            raise ExternalError(
-                f"The git object {name} is missing. If the cache was deleted just now, run the "
-                "command again. Otherwise check the fork with `git fsck`."
-            )
+            raise _missing(name)
         return found[1]
 
     def write(self, kind: str, data: bytes) -> ObjectId:
@@ -94,8 +91,10 @@ class Store:
 
     def tree_of(self, commit: ObjectId, path: str = "") -> ObjectId:
         """The directory `path` in a commit or tree, which is empty if there is none."""
-        found = self.git.object_id(f"{commit}:{path}/" if path else f"{commit}^{{tree}}")
-        return ObjectId(found or EMPTY_TREE)
+        root = self.git.object_id(f"{commit}^{{tree}}")
+        if root is None:
+            raise _missing(commit)
+        return ObjectId((self.git.object_id(f"{root}:{path}/") or EMPTY_TREE) if path else root)
 
     def listing(self, tree: ObjectId) -> Listing:
         """A directory's entries. The result is shared, so copy it before a change."""
@@ -146,6 +145,13 @@ class Store:
             "pack-objects", "--window=0", "--compression=1", "-q", str(stem), stdin=lines(objects)
         )
         return stem.with_name(f"export-{name}.pack")
+
+
+def _missing(name: ObjectId) -> ExternalError:
+    return ExternalError(
+        f"The git object {name} is missing. If the cache was deleted just now, run the "
+        "command again. Otherwise check the fork with `git fsck`."
+    )
 
 
 def _entry(mode: bytes, name: bytes) -> Entry | None:

@@ -156,7 +156,15 @@ class History:
 
     def _fetch(self, *depth: str) -> None:
         self._graph = None
-        self.mirror.fetch_history(f"+{self._source}:{self._ref}", *depth)
+        try:
+            self.mirror.fetch_history(f"+{self._source}:{self._ref}", *depth)
+        except FetchError as error:
+            if f"remote ref {self._source}" not in str(error):
+                raise
+            branch = self._source.removeprefix("refs/heads/")
+            raise UsageError(
+                f"{self.mirror.name} has no branch {branch}. Correct `branch` in syncer.toml."
+            ) from None
         self._is_current = True
 
 

@@ -88,6 +88,8 @@ def test_an_unreachable_base_repository_does_not_stop_a_pick(bare_world):
     [
         (PREFIX, "external/typo", "no directory external/typo"),
         ('"develop"', '"trunk"', "no branch trunk"),
+        ('"main"', '"MAIN"', "no branch MAIN"),
+        ('"main"', '"main."', "write a branch name"),
         (f'"subtree"\nprefix = "{PREFIX}"', '"plain"', "shares no history"),
         (f'"subtree"\nprefix = "{PREFIX}"', '"pin"', "pin layout"),
     ],

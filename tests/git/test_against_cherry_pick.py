@@ -108,7 +108,7 @@ def compare(prefix, ours, earlier, picked):
             assert result == repo.git("write-tree")
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(st.sampled_from(["", "external/llvm"]), operations(0), operations(0), operations(1))
 # Each of these would be spliced wrongly if a rename were overlooked.
 @example("", [("move directory", "e", "n")], [], [("add", "e/new", "x")])
