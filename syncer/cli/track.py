@@ -58,7 +58,7 @@ def status(
     ] = None,
     branch: Branch = None,
 ) -> Page:
-    """Show what happened to changes upstream, and whether the fork has them."""
+    """Show what happened upstream, and whether the fork has it."""
     from syncer.report.tracking import status_page
     from syncer.track import status
 
@@ -66,7 +66,7 @@ def status(
 
 
 def scan(common: Common, branch: Branch = None) -> Page:
-    """List the upstream changes that watch rules match and the fork lacks."""
+    """List the watched changes that the fork lacks."""
     from syncer.report.tracking import scan_page
     from syncer.track import scan
 

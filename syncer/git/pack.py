@@ -1,4 +1,4 @@
-"""Writing a pack of new trees and commits, for `git index-pack` to check and take in.
+"""Writing a pack of new trees and commits, for git to check and take in.
 
 `git fast-import` could do this, but it sorts and formats a 5,000-entry directory afresh for each
 commit, which would be a quarter of the time of a long pick. The format is gitformat-pack(5).
@@ -32,6 +32,9 @@ class PackWriter:
         self._written: set[ObjectId] = set()
         self._latest: dict[str, _Version] = {}
         file.write(self._header())
+
+    def __len__(self) -> int:
+        return len(self._written)
 
     def add_tree(self, directory: str, data: bytes) -> ObjectId:
         """Add a tree, as a delta against the version of that directory before it."""

@@ -17,6 +17,7 @@ from syncer.git.store import Store
 
 log = logging.getLogger(__name__)
 
+_UNPACK_LIMIT = 100
 _RELATIVE_PATH = re.compile(r"(?<!\S)[\w.-]{1,200}[./][\w./-]{1,200}(?!\S)")
 
 
@@ -232,10 +233,12 @@ class Repository:
         """Take our own copy of objects, so that nothing here depends on the cache."""
         if objects:
             with store.pack(objects).open("rb") as pack:
-                self.take_pack(pack)
+                self.take_pack(pack, len(objects))
 
-    def take_pack(self, pack: IO[bytes]) -> None:
-        self.git.run("index-pack", "--stdin", stdin=pack, shielded=True)
+    def take_pack(self, pack: IO[bytes], size: int) -> None:
+        """Like a fetch, unpack a small pack: hundreds of them would slow every git command."""
+        how = ("unpack-objects", "-q") if size < _UNPACK_LIMIT else ("index-pack", "--stdin")
+        self.git.run(*how, stdin=pack, shielded=True)
 
     def boundary(self) -> list[ObjectId]:
         """The commits at which a shallow clone's history is cut."""

@@ -48,9 +48,10 @@ class CommitWriter:
         self._store.need(blobs, self._repo)
         with ThreadPoolExecutor(1) as aside, tempfile.TemporaryFile() as file:
             copying = aside.submit(self._repo.copy_in, blobs, self._store)
-            made = self._fill(PackWriter(file), parent, commits)
+            pack = PackWriter(file)
+            made = self._fill(pack, parent, commits)
             copying.result()
-            self._repo.take_pack(file)
+            self._repo.take_pack(file, len(pack))
         return made
 
     def _fill(

@@ -56,6 +56,14 @@ def test_a_second_run_changes_nothing(any_world):
     assert world.fork.git("for-each-ref") == refs
 
 
+def test_a_small_pick_adds_no_pack_to_the_fork(world):
+    world.land(1, {A: "new\n"})
+
+    world.pick(1)
+
+    assert not list((world.fork.path / ".git/objects/pack").iterdir())
+
+
 def test_plan_writes_nothing_to_the_fork(world):
     world.land(1, {A: "new\n"})
     before = sorted((world.fork.path / ".git").rglob("*"))
