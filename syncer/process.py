@@ -1,21 +1,45 @@
-"""Running a program other than git: a compiler, or a script from the config."""
+"""Running a program other than git: a build, a compiler, or a script from the config."""
 
 import logging
+import math
 import os
+import selectors
 import shlex
 import signal
 import subprocess
-import tempfile
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 log = logging.getLogger(__name__)
 
-TOKEN_VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
-LOG_BYTES = 8000
+GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
+JENKINS_TOKEN = "JENKINS_TOKEN"
+_SECRETS = (
+    *GITHUB_TOKENS,
+    JENKINS_TOKEN,
+    "GH_ENTERPRISE_TOKEN",
+    "GITHUB_ENTERPRISE_TOKEN",
+    "ACTIONS_RUNTIME_TOKEN",
+    "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+)
+# A shorter value is no real token, and would match variables such as PATH.
+_SHORTEST_TOKEN = 7
+
+_HEAD_BYTES, _TAIL_BYTES = 1000, 3000
+# Time for ninja, srun or docker to end what they started, before they are killed.
+_GRACE_SECONDS = 2.0
+_TICK_SECONDS = 0.05
+
+Reader = Callable[[bytes], object]
+
+
+class StoppedError(Exception):
+    """The whole run is being ended, so this program's fate says nothing about it."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +47,6 @@ class Exit:
     status: int | None
     """None when the time limit ended it, and negative for a signal."""
     log: str
-    """The end of its output."""
 
     def __str__(self) -> str:
         if self.status is None:
@@ -33,53 +56,177 @@ class Exit:
         return f"exited with status {self.status}"
 
 
+class Excerpt:
+    """The end of a stream, and its start: LLVM's message comes before a long stack trace."""
+
+    def __init__(self) -> None:
+        self._head = self._tail = b""
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> None:
+        room = _HEAD_BYTES - len(self._head)
+        self._head += chunk[:room]
+        self._tail = (self._tail + chunk[room:])[-_TAIL_BYTES:]
+        self._size += len(chunk)
+
+    def __str__(self) -> str:
+        dropped = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[{dropped} bytes left out]\n".encode() if dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace").strip()
+
+
+@dataclass
+class _Group:
+    deadline: float
+    kill_at: float = math.inf
+
+    @property
+    def was_ended(self) -> bool:
+        return self.kill_at != math.inf
+
+
 class Processes:
     """Runs programs, from any thread. Leaving the `with` block ends those that still run."""
 
     def __init__(self) -> None:
-        self._running: set[int] = set()
-        self._closed = False
+        self._env = _without_secrets(os.environ)
+        self._running: dict[int, _Group] = {}
+        self._closed = threading.Event()
         self._lock = threading.Lock()
+        # With one thread for all time limits, the others can block instead of polling.
+        self._watchdog = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> "Processes":
+        self._watchdog.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._closed = True
-            for group in self._running:
-                _kill(group)
-
-    def run(self, argv: Sequence[str], cwd: Path | None = None, limit: float | None = None) -> Exit:
-        """Run `argv` without our tokens. Raises OSError if it cannot be started."""
-        log.debug("%s", shlex.join(argv))
-        with tempfile.TemporaryFile() as output:
+        self._closed.set()
+        try:
+            self._watchdog.join()
+        finally:  # a second Ctrl-C does not wait
             with self._lock:
-                if self._closed:
-                    raise InterruptedError("the run was stopped")
-                child = subprocess.Popen(
-                    argv,
-                    cwd=cwd,
-                    env={k: v for k, v in os.environ.items() if k not in TOKEN_VARIABLES},
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-                self._running.add(child.pid)
-            try:
-                status = child.wait(limit)
-            except subprocess.TimeoutExpired:
-                status = None
-            finally:
-                with self._lock:
-                    self._running.discard(child.pid)
-                    _kill(child.pid)
-                child.wait()
-            output.seek(max(0, output.seek(0, os.SEEK_END) - LOG_BYTES))
-            return Exit(status, output.read().decode(errors="replace").strip())
+                for leader in self._running:
+                    _signal(leader, signal.SIGKILL)
+
+    def sleep(self, seconds: float) -> None:
+        if self._closed.wait(seconds):
+            raise StoppedError
+
+    def run(
+        self,
+        argv: Sequence[str],
+        cwd: Path | None = None,
+        limit: float | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: IO[bytes] | None = None,
+        stdout: Reader | None = None,
+        watch: Reader | None = None,
+    ) -> Exit:
+        """Run `argv` without our tokens. Raises OSError if it cannot be started.
+
+        The log is both streams, or with `stdout` the error stream alone. `watch` sees all of it.
+        """
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("%s", shlex.join(argv))
+        excerpt, group = Excerpt(), _Group(time.monotonic() + (limit or math.inf))
+
+        def take_log(chunk: bytes) -> None:
+            excerpt.feed(chunk)
+            if watch:
+                watch(chunk)
+
+        with self._lock:
+            if self._closed.is_set():
+                raise StoppedError
+            child = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env={**self._env, **(env or {})},
+                stdin=stdin or subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
+                start_new_session=True,
+            )
+            self._running[child.pid] = group
+        try:
+            with child:
+                _follow(child, group, {child.stdout: stdout or take_log, child.stderr: take_log})
+        finally:
+            with self._lock:
+                _signal(child.pid, signal.SIGKILL)
+                del self._running[child.pid]
+        if self._closed.is_set():
+            raise StoppedError
+        return Exit(None if group.was_ended else child.returncode, str(excerpt))
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            self._end_groups(due=time.monotonic())
+        while self._end_groups(due=math.inf):
+            time.sleep(_TICK_SECONDS / 10)
+
+    def _end_groups(self, due: float) -> bool:
+        """True while some group has still to be killed."""
+        now = time.monotonic()
+        with self._lock:
+            for leader, group in self._running.items():
+                if now > group.kill_at:
+                    _signal(leader, signal.SIGKILL)
+                elif group.deadline <= due and not group.was_ended:
+                    group.kill_at = now + _GRACE_SECONDS
+                    _signal(leader, signal.SIGTERM)
+            return any(now <= group.kill_at for group in self._running.values())
 
 
-def _kill(group: int) -> None:
+def _follow(
+    child: "subprocess.Popen[bytes]", group: _Group, readers: Mapping[IO[bytes] | None, Reader]
+) -> None:
+    try:
+        _drain(child, group, readers)
+        child.wait()
+    except BaseException:
+        group.deadline = 0
+        child.wait()
+        raise
+
+
+def _drain(
+    child: "subprocess.Popen[bytes]", group: _Group, readers: Mapping[IO[bytes] | None, Reader]
+) -> None:
+    """Read to the end, but do not wait for a daemon that the program left holding its pipes."""
+    give_up = math.inf
+    with selectors.PollSelector() as selector:
+        for pipe, reader in readers.items():
+            if pipe:
+                selector.register(pipe, selectors.EVENT_READ, reader)
+        while selector.get_map():
+            ready = selector.select(_TICK_SECONDS)
+            for key, _ in ready:
+                if chunk := os.read(key.fd, 1 << 16):
+                    key.data(chunk)
+                else:
+                    selector.unregister(key.fileobj)
+            now = time.monotonic()
+            if give_up == math.inf:
+                if child.poll() is not None:
+                    give_up = now + _GRACE_SECONDS
+            elif now > give_up or not (ready or group.was_ended):
+                return
+
+
+def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    """Also without the variables that repeat one, such as an Action's inputs."""
+    values = (env.get(name, "").strip() for name in _SECRETS)
+    secrets = [value for value in values if len(value) >= _SHORTEST_TOKEN]
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in _SECRETS and not any(secret in value for secret in secrets)
+    }
+
+
+def _signal(leader: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
+        os.killpg(leader, number)

@@ -1,6 +1,6 @@
 import pytest
 
-from syncer.config import MAX_BYTES, load_config
+from syncer.config.file import MAX_BYTES, load_config
 from syncer.errors import UsageError
 
 CLEAN = """\

@@ -100,8 +100,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A cancelled job is cleaned up after as Ctrl-C is.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled job or a closed terminal is cleaned up after as Ctrl-C is.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     # Otherwise pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     # Most of a short run is imports, which make many objects and no garbage.

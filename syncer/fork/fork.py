@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from syncer.config import FILE_NAME, Config, load_config
+from syncer.config.file import FILE_NAME, load_config
+from syncer.config.tables import Config
 from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.git.mirror import is_local

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from syncer.errors import ExternalError
 from syncer.files import write_atomically
-from syncer.process import TOKEN_VARIABLES
+from syncer.process import GITHUB_TOKENS
 
 if TYPE_CHECKING:
     from github import Github
@@ -58,7 +58,7 @@ class PullRequest:
 
 
 def token() -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in TOKEN_VARIABLES)), None)
+    return next(filter(None, (os.environ.get(name, "").strip() for name in GITHUB_TOKENS)), None)
 
 
 class GitHub:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from syncer.config import Config
+from syncer.config.tables import Config
 from syncer.fork import trailers
 from syncer.upstream.resolve import Target
 

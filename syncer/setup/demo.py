@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from syncer.config import SUPPORTED_GPUS
+from syncer.config.values import SUPPORTED_GPUS
 from syncer.errors import UsageError
 from syncer.git.sample import SampleRepository
 from syncer.upstream.history import DAY

@@ -9,7 +9,8 @@ from typing import Any
 
 import tomlkit
 
-from syncer.config import FILE_NAME, parse_config, repo_name
+from syncer.config.file import FILE_NAME, parse_config
+from syncer.config.values import repo_name
 from syncer.errors import RefusedError, SyncerError, UsageError
 from syncer.files import write_atomically
 from syncer.fork.base import find_base, last_sync, searching_deeper

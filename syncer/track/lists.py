@@ -11,7 +11,7 @@ from typing import Any, Literal
 import tomlkit
 from tomlkit.items import Array
 
-from syncer.config import MAX_BYTES, parse_config
+from syncer.config.file import MAX_BYTES, parse_config
 from syncer.errors import UsageError
 from syncer.files import exclusive, write_atomically
 from syncer.fork.fork import Fork

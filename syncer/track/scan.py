@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from syncer.config import WatchTable
+from syncer.config.tables import WatchTable
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.survey import Survey

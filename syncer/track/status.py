@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from syncer.config import TrackTable
+from syncer.config.tables import TrackTable
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.carried import ForkPatch

@@ -7,7 +7,7 @@ that says nothing of uncommitted edits, or of whether `llc` was linked afterward
 import re
 from pathlib import Path
 
-from syncer.config import FILE_NAME
+from syncer.config.file import FILE_NAME
 from syncer.errors import SyncerError
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository

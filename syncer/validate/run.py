@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from syncer.config import gpu_name
+from syncer.config.values import gpu_name
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.process import Processes

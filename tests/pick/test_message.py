@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from syncer.config import parse_config
+from syncer.config.file import parse_config
 from syncer.pick.message import describe, pick_message
 from syncer.upstream.resolve import Target
 

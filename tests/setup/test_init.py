@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from syncer.config import load_config
+from syncer.config.file import load_config
 from tests.support.world import FILES, PREFIX, A
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from syncer.config import load_config
+from syncer.config.file import load_config
 
 TAIL = '\n# About validation\n[validate]\ngpus = ["gfx950"]  # only this one\n'
 

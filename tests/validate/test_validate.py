@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from syncer.config import SUPPORTED_GPUS
+from syncer.config.values import SUPPORTED_GPUS
 from syncer.validate import toolchain
 from tests.support.repos import Script
 from tests.support.world import A, require, syncer

@@ -1,0 +1,86 @@
+"""Reading syncer.toml, and what to say of a mistake in it."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from syncer.config.tables import Config
+from syncer.config.validators import KINDS
+from syncer.errors import UsageError
+
+FILE_NAME = "syncer.toml"
+MAX_BYTES = 1 << 20
+
+_LISTS_OF_TABLES = ("track", "decline", "watch", "known_failure")
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}. `syncer init` writes one."
+        ) from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is larger than the limit of 1 MiB. Is it the right file?")
+    try:
+        return parse_config(data.decode("utf-8-sig"), path)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def parse_config(text: str, path: Path) -> Config:
+    try:
+        return Config.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise UsageError(f"{path}: {_explain(first)}") from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    names = [part for part in problem["loc"] if isinstance(part, str) and part != "[key]"]
+    # pydantic puts a validator's kind after its name.
+    kind = names.pop(2) if names[:1] == ["validator"] and len(names) > 2 else None
+    key = ".".join(names)
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"unknown key `{key}`. {_suggestion(names, kind)}"
+        case "missing":
+            return f"`{key}` is missing. Add it, or see what `syncer init` would write."
+        case "model_type" | "model_attributes_type" | "dict_type":
+            return f"`{key}` must be a table. Write [{key}], with its keys below."
+        case "tuple_type" if key in _LISTS_OF_TABLES:
+            return f"each entry needs its own [[{key}]], with double brackets."
+        case "tuple_type" if key == "build.commands":
+            return f'`{key}` must be a list of lists, such as [["cmake", "."], ["ninja"]].'
+        case "tuple_type":
+            return f'`{key}` must be a list, such as ["one", "two"].'
+        case "union_tag_invalid":
+            return f"`{key}` needs a `kind`, which is one of {', '.join(KINDS)}."
+    complaint = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"`{key}` is wrong: {complaint}." if key else f"{complaint}."
+
+
+def _suggestion(names: Sequence[str], kind: str | None) -> str:
+    fields = {field.alias or name: field.annotation for name, field in Config.model_fields.items()}
+    tables = {
+        name: list(model.model_fields)
+        for name, annotation in fields.items()
+        for model in (annotation, *get_args(annotation))
+        if isinstance(model, type) and issubclass(model, BaseModel)
+    }
+    wrong = names[-1].lower()
+    known = list(KINDS[kind].model_fields if kind else tables[names[0]] if names[1:] else fields)
+    if near := difflib.get_close_matches(wrong, known, n=1):
+        return f"Did you mean `{near[0]}`?"
+    if homes := [f"[{table}]" for table, keys in tables.items() if wrong in keys]:
+        return f"It belongs in {' or '.join(homes)}."
+    return f"The keys here are {', '.join(known)}."

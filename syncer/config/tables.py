@@ -1,0 +1,128 @@
+"""The config's tables."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from syncer.config.validators import (
+    BUILT_IN,
+    Argv,
+    BuildTable,
+    KnownFailureTable,
+    ValidateTable,
+    Validators,
+    ValidatorTable,
+)
+from syncer.config.values import (
+    Branch,
+    Gpu,
+    Repo,
+    Table,
+    Url,
+    inner_path,
+    lower,
+    one_line,
+    whole_sha,
+)
+
+Layout = Annotated[Literal["subtree", "plain", "pin"], BeforeValidator(lower)]
+
+
+class UpstreamTable(Table):
+    repo: Repo
+    branch: Branch = "main"
+    url: Url | None = None
+
+
+class ForkTable(Table):
+    repo: Repo | None = None
+    branch: Branch
+    layout: Layout
+    prefix: Annotated[str, AfterValidator(inner_path)] = ""
+    subject_prefix: Annotated[str, AfterValidator(one_line)] = ""
+    pin_file: str | None = None
+    pin_key: str | None = None
+
+    @model_validator(mode="after")
+    def _prefix_fits_layout(self) -> Self:
+        if self.layout == "subtree" and not self.prefix:
+            raise ValueError('the subtree layout needs a prefix, such as "external/llvm-project"')
+        if self.layout != "subtree" and self.prefix:
+            raise ValueError('a prefix needs layout = "subtree"; change the layout or remove it')
+        return self
+
+
+class BaseTable(Table):
+    repo: Repo | None = None
+    branch: Branch | None = None
+    url: Url | None = None
+    commit: Annotated[str, AfterValidator(whole_sha)] | None = None
+
+
+class TrackTable(Table):
+    ref: str
+    reason: str | None = None
+    fixes: str | None = None
+    workaround: str | None = None
+
+
+class DeclineTable(Table):
+    ref: str
+    reason: str
+
+
+class WatchTable(Table):
+    """A change matches if it fits each kind of test that is given, by any one of its values."""
+
+    name: str = ""
+    paths: tuple[str, ...] = ()
+    subjects: tuple[re.Pattern[str], ...] = ()
+    authors: tuple[str, ...] = ()
+    labels: tuple[Annotated[str, Field(pattern=r'^[^"]+$')], ...] = ()
+    wait_days: float = Field(0, ge=0, le=3650)
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not (self.paths or self.subjects or self.authors or self.labels):
+            raise ValueError("a rule needs paths, subjects, authors or labels")
+        return self
+
+
+class PickTable(Table):
+    tests: tuple[str, ...] = ("**/test", "**/tests", "**/unittests")
+    regenerate: tuple[str, ...] = ()
+    max_prerequisites: int = Field(300, ge=1, le=5000)
+
+
+class Config(Table):
+    upstream: UpstreamTable
+    fork: ForkTable
+    base: BaseTable = Field(default_factory=BaseTable.model_construct)
+    track: tuple[TrackTable, ...] = ()
+    decline: tuple[DeclineTable, ...] = ()
+    watch: tuple[WatchTable, ...] = ()
+    pick: PickTable = Field(default_factory=PickTable.model_construct)
+    validation: ValidateTable = Field(
+        default_factory=ValidateTable.model_construct, alias="validate"
+    )
+    build: BuildTable | None = None
+    launcher: dict[Gpu, Argv] = Field(default_factory=dict)
+    validator: Validators = Field(default_factory=dict)
+    known_failure: tuple[KnownFailureTable, ...] = ()
+
+    @property
+    def all_validators(self) -> dict[str, ValidatorTable]:
+        built_in = {name: table.model_construct() for name, table in BUILT_IN.items()}
+        return {**built_in, **self.validator}
+
+    @property
+    def default_validators(self) -> tuple[str, ...]:
+        return self.validation.validators or tuple(self.validator) or ("conv",)
+
+    @model_validator(mode="after")
+    def _validators_exist(self) -> Self:
+        for name in self.validation.validators:
+            if name not in BUILT_IN and name not in self.validator:
+                raise ValueError(f"`validate.validators` names {name}. Add [validator.{name}]")
+        return self

@@ -1,0 +1,188 @@
+"""The config's tables for building and validating."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from syncer.config.values import SUPPORTED_GPUS, Branch, Gpu, Table, lower
+
+BUILD = "build"
+"""The name under which a failed build is reported."""
+
+_HOUR = 3600
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name := text.lower()) or name == BUILD:
+        raise ValueError(f"name it with up to 40 letters, digits, - and _, and not `{BUILD}`")
+    return name
+
+
+def _argv(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not words or not words[0] or any("\0" in word for word in words):
+        raise ValueError('write a program and its arguments, such as ["ninja", "llc"]')
+    return words
+
+
+def _pattern(text: str) -> str:
+    try:
+        if re.search(text, "") or re.search(text, "\n"):
+            raise ValueError("it matches empty output, so it would check nothing")
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression ({error})") from None
+    return text
+
+
+def web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", text, re.ASCII):
+        raise ValueError("write it as https://host/path, without credentials")
+    return text.rstrip("/")
+
+
+def _job_path(text: str) -> str:
+    """`MLIR/mlir`, also from `job/MLIR/job/mlir/` as in its URL."""
+    parts = [part for part in text.split("/") if part]
+    if not parts or "://" in text or {".", ".."} & set(parts):
+        raise ValueError("write the job's folders and name, such as MLIR/mlir")
+    return "/".join(parts[1::2] if set(parts[::2]) == {"job"} and len(parts) % 2 == 0 else parts)
+
+
+def _as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _with_kinds(tables: Any) -> Any:
+    """A validator's kind is its name, unless it says otherwise."""
+    if not isinstance(tables, dict):
+        return tables
+    return {
+        name: {**table, "kind": lower(table.get("kind", name))}
+        if isinstance(table, dict)
+        else table
+        for name, table in tables.items()
+    }
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Argv = Annotated[tuple[str, ...], AfterValidator(_argv)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+LevelName = Annotated[Literal["compiled", "emulated", "gpu"], BeforeValidator(lower)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 24 * _HOUR)]
+Jobs = Annotated[int, Field(ge=1, le=1024)]
+Parameters = dict[str, Annotated[str, BeforeValidator(_as_text)]]
+
+
+class ValidateTable(Table):
+    gpus: tuple[Gpu, ...] = Field(SUPPORTED_GPUS, min_length=1)
+    validators: tuple[Name, ...] = ()
+    require: LevelName = "compiled"
+    toolchain: str | None = None
+    timeout: Seconds = 120
+    launch_timeout: Seconds = _HOUR
+    jobs: Jobs | None = None
+
+
+class BuildTable(Table):
+    commands: tuple[Argv, ...] = Field(min_length=1)
+    directory: str | None = None
+    timeout: Seconds = 12 * _HOUR
+
+
+class KnownFailureTable(Table):
+    case: str = Field(min_length=1)
+    reason: str = Field(min_length=1)
+    gpus: tuple[Gpu, ...] = ()
+    validator: Name | None = None
+
+
+class LocalTable(Table):
+    gpus: tuple[Gpu, ...] = ()
+    timeout: Seconds | None = None
+    jobs: Jobs | None = None
+
+
+class ConvTable(LocalTable):
+    kind: Literal["conv"] = "conv"
+
+
+class RocmlirTable(LocalTable):
+    kind: Literal["rocmlir"] = "rocmlir"
+    cases: tuple[str, ...] = ("quick",)
+    flags: tuple[str, ...] = ()
+    sweeps: tuple[Annotated[str, Field(pattern=r"^\w+$")], ...] = ()
+    sweep_timeout: Seconds = 48 * _HOUR
+
+
+class CommandTable(LocalTable):
+    kind: Literal["command"] = "command"
+    run: Argv
+    pattern: Pattern | None = None
+    junit: str | None = None
+    level: LevelName = "compiled"
+    timeout: Seconds | None = _HOUR
+
+    def mentions(self, placeholder: str) -> bool:
+        return any(f"{{{placeholder}}}" in word for word in self.run)
+
+    @model_validator(mode="after")
+    def _checks_something(self) -> Self:
+        if not (self.pattern or self.junit or self.mentions("junit")):
+            raise ValueError(
+                "exit status 0 does not show that anything was checked. Add a `pattern` that "
+                "the output must match, or have it write a JUnit file to {junit}"
+            )
+        return self
+
+
+class RemoteTable(Table):
+    gpus: tuple[Gpu, ...] = ()
+    poll: float = Field(30, gt=0, le=_HOUR)
+
+
+class ActionsTable(RemoteTable):
+    kind: Literal["actions"] = "actions"
+    workflow: str = Field("syncer-validate.yml", pattern=r"^[\w.-]+\.ya?ml$")
+    ref: Branch | None = None
+    shards: int = Field(1, ge=1, le=256)
+    inputs: Parameters = Field(default_factory=dict)
+
+
+class JenkinsTable(RemoteTable):
+    kind: Literal["jenkins"] = "jenkins"
+    url: Annotated[str, AfterValidator(web_address)] | None = None
+    job: Annotated[str, AfterValidator(_job_path)]
+    multibranch: Annotated[Literal["pr", "branch"], BeforeValidator(lower)] | None = None
+    parameters: Parameters = Field(default_factory=dict)
+    disable: dict[Gpu, str] = Field(default_factory=dict)
+    evidence: Pattern | None = None
+    level: LevelName = "gpu"
+
+    @property
+    def is_told_the_commit(self) -> bool:
+        return any("{commit}" in value for value in self.parameters.values())
+
+    @model_validator(mode="after")
+    def _can_be_credited(self) -> Self:
+        if not (self.gpus or self.evidence):
+            raise ValueError(
+                "a green build does not say which GPUs it ran on. List those that it always "
+                "covers in `gpus`, or give an `evidence` pattern that finds them in its log"
+            )
+        if self.evidence and re.compile(self.evidence).groups != 1:
+            raise ValueError("`evidence` needs exactly one group, around the GPU's name")
+        if not (self.multibranch or self.is_told_the_commit):
+            raise ValueError(
+                'the job must be told what to build. Set multibranch = "pr" or "branch", or give '
+                'it a parameter such as COMMIT = "{commit}"'
+            )
+        return self
+
+
+ValidatorTable = ConvTable | RocmlirTable | CommandTable | ActionsTable | JenkinsTable
+Validators = Annotated[
+    dict[Name, Annotated[ValidatorTable, Field(discriminator="kind")]], BeforeValidator(_with_kinds)
+]
+
+BUILT_IN: dict[str, type[ValidatorTable]] = {"conv": ConvTable, "rocmlir": RocmlirTable}
+KINDS = {**BUILT_IN, "command": CommandTable, "actions": ActionsTable, "jenkins": JenkinsTable}

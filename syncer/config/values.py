@@ -1,0 +1,82 @@
+"""The config's values, in the forms that people type them in."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+SUPPORTED_GPUS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201")
+
+_REPO = re.compile(
+    r"(?:[a-z+]+://[^/]+/|[^/@]+@[^/:]+:|(?:www\.)?github\.com/)?"
+    r"(?P<repo>\w[\w-]*/[\w.-]+?)(?:\.git)?/*",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def repo_name(text: str) -> str:
+    """`owner/name`, from that or from a repository's URL."""
+    if found := _REPO.fullmatch(text.strip()):
+        return found["repo"]
+    raise ValueError("write it as owner/name, such as llvm/llvm-project (a path goes in `url`)")
+
+
+def gpu_name(text: str) -> str:
+    """`gfx950`, also from `GFX950` or `gfx950:sramecc+:xnack-`."""
+    name = text.strip().lower().partition(":")[0].removeprefix("amdgcn-amd-amdhsa--")
+    if not re.fullmatch(r"gfx[0-9]{1,2}[0-9a-f]{2}", name):
+        raise ValueError(f"'{text}' is not a GPU name such as gfx950")
+    return name
+
+
+def inner_path(text: str) -> str:
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if ".." in parts or "\\" in text or not text.isprintable():
+        raise ValueError("write a path inside the fork with `/`, such as external/llvm-project")
+    return "/".join(parts)
+
+
+def _branch(text: str) -> str:
+    if not text.isprintable() or not re.fullmatch(
+        r"(?![-/])(?!.*\.\.)[^ ~^:?*\[\\]+(?<![./])", text
+    ):
+        raise ValueError("write a branch name, such as main")
+    return text.removeprefix("refs/heads/")
+
+
+def one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("write it on one line, without control characters")
+    return text
+
+
+def _url(text: str) -> str:
+    if not text or text.startswith("-") or not text.isprintable():
+        raise ValueError("write a git URL or a path")
+    return text
+
+
+def whole_sha(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{40}", text):
+        raise ValueError("write the whole SHA, of 40 digits")
+    return text.lower()
+
+
+def lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Repo = Annotated[str, AfterValidator(repo_name)]
+Branch = Annotated[str, AfterValidator(_branch)]
+Url = Annotated[str, AfterValidator(_url)]
+Gpu = Annotated[str, AfterValidator(gpu_name)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
