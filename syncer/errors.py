@@ -43,6 +43,19 @@ class ExternalError(SyncerError):
     code = "external"
 
 
+class ServerError(ExternalError):
+    """A request to GitHub or Jenkins failed."""
+
+    def __init__(self, message: str, answer: int | None = None) -> None:
+        super().__init__(message)
+        self.answer = answer
+
+    @property
+    def is_refusal(self) -> bool:
+        """The request had no effect, which is not known after a 5xx or a lost connection."""
+        return self.answer is not None and self.answer < 500
+
+
 class InterruptError(SyncerError):
     """Ctrl-C, with the status that shells give it."""
 

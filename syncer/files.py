@@ -1,12 +1,16 @@
-"""File operations that stay safe when the process is killed."""
+"""File operations. Those that write stay safe when the process is killed."""
 
 import fcntl
 import hashlib
+import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from syncer.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,43 @@ def remembered(path: Path, question: bytes, answer: Callable[[], bytes]) -> byte
     result = answer()
     write_atomically(path, key + result)
     return result
+
+
+def digest(facts: object) -> str:
+    """A name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def stamp(path: Path) -> tuple[object, ...]:
+    """What changes when a file is written or replaced."""
+    with suppress(OSError):
+        found = path.stat()
+        return str(path), found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return (str(path),)
+
+
+def read_text(path: Path, mebibytes: int, if_missing: str) -> str:
+    """A file that a person wrote."""
+    try:
+        with path.open("rb") as file:
+            data = file.read((mebibytes << 20) + 1)
+        if len(data) > mebibytes << 20:
+            raise UsageError(
+                f"{path} is larger than the limit of {mebibytes} MiB. Is it the right file?"
+            )
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. {if_missing}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def keep_newest(paths: Iterable[Path], most: int) -> None:
+    for path in sorted(paths, key=lambda path: stamp(path)[2:], reverse=True)[most:]:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def expand_home(path: str) -> str:

@@ -4,6 +4,7 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
+from syncer.validate import gpus
 from tests.support.world import World
 
 settings.register_profile(
@@ -18,10 +19,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """A home of its own, no token, and no way to another host."""
+    """A home of its own, no token, no GPU, and no way to another host."""
     for name in list(os.environ):
-        if name.startswith(("GIT", "GH_", "XDG_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("GIT", "GH_", "XDG_", "JENKINS_")) or name.upper().endswith(
+            ("_PROXY", "_VISIBLE_DEVICES")
+        ):
             monkeypatch.delenv(name)
+    monkeypatch.setattr(gpus, "TOPOLOGY", tmp_path / "topology")
     home = tmp_path / "home"
     (home / "tmp").mkdir(parents=True)
     (home / ".gitconfig").write_text(
@@ -73,5 +77,26 @@ def git_server(tmp_path):
     from tests.support.servers import GitServer
 
     server = GitServer(tmp_path)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def hub(world, github, monkeypatch):
+    """The fork on the stand-in GitHub, as the remote `origin`, with a token that may write."""
+    from tests.support.fork_hub import ForkHub
+
+    monkeypatch.setenv("GITHUB_TOKEN", ForkHub.TOKEN)
+    github.fork = ForkHub(github, world)
+    return github.fork
+
+
+@pytest.fixture
+def jenkins(monkeypatch):
+    from tests.support.jenkins import FakeJenkins
+
+    server = FakeJenkins()
+    for name, value in {"URL": server.root, "USER": server.USER, "TOKEN": server.TOKEN}.items():
+        monkeypatch.setenv(f"JENKINS_{name}", value)
     yield server
     server.close()

@@ -75,6 +75,25 @@ def test_what_people_type_gives_the_same_result(load, old, new):
         ('"gfx950"', '"mi300"', "'mi300' is not a GPU name"),
         ("[[track]]", "[track]", "double brackets"),
         ('"main"', "main", "line 3"),
+        ("gpus =", 'validators = ["lit"]\ngpus =', "names lit. Add [validator.lit]"),
+        *(
+            ("[[track]]", f"{table}\n[[track]]", message)
+            for table, message in {
+                "[validator.rocmlir]\ncase = []": "`validator.rocmlir.case`. Did you mean `cases`",
+                "[validator.lit]": "`validator.lit` needs a `kind`",
+                "[validator.command]\nrun = ['ninja']": "Add a `pattern`",
+                "[validator.command]\nrun = 'ninja'": "`validator.command.run` must be a list",
+                "[validator.command]\nrun = ['x']\npattern = '.*'": "matches empty output",
+                "[validator.command]\nrun = ['x']\npattern = '('": "not a regular expression",
+                "[validator.jenkins]\njob = 'j'": "which GPUs it ran on",
+                "[validator.jenkins]\njob = 'j'\ngpus = ['gfx950']": "told what to build",
+                "[validator.jenkins]\njob = 'j'\nurl = 'https://a:b@c'": "without credentials",
+                "[build]\ncommands = ['ninja']": "a list of lists",
+                "[build]\ncommand = [['ninja']]": "Did you mean `commands`",
+                "[launcher]\nmi300 = ['srun']": "not a GPU name",
+                "[known_failure]": "double brackets",
+            }.items()
+        ),
     ],
 )
 def test_a_mistake_is_named(load, old, new, message):

@@ -45,6 +45,8 @@ _COMMANDS: dict[str, Callable[..., Page]] = {
     "skip": pick.skip,
     "abort": pick.abort,
     "validate": validate.validate,
+    "bisect": validate.bisect,
+    "report": validate.report,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(with_common_options(_command))

@@ -26,14 +26,25 @@ def init(
     base_url: Annotated[
         str | None, typer.Option(metavar="PLACE", help="The same, for the base's repository.")
     ] = None,
+    workflow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Write a GitHub workflow: validate. Repeatable."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> Page:
     """Look at the fork, and write its syncer.toml."""
+    from syncer.config.file import FILE_NAME
     from syncer.report.setup import init_page
     from syncer.setup.init import Hints, initialise
+    from syncer.setup.workflows import plan_workflows, write_workflows
 
-    hints = Hints(common.cwd, upstream, url, base_url)
-    return init_page(initialise(common.repository(), common.config_path, preset, hints, force))
+    repo, hints = common.repository(), Hints(common.cwd, upstream, url, base_url)
+    workflows = plan_workflows(repo.root, workflow or (), force)
+    # Adding a workflow later leaves the config alone.
+    keeps_config = workflows and (common.config_path or repo.root / FILE_NAME).exists()
+    made = None if keeps_config else initialise(repo, common.config_path, preset, hints, force)
+    write_workflows(workflows)
+    return init_page(made, list(workflows))
 
 
 def doctor(common: Common) -> Page:

@@ -12,8 +12,6 @@ import typer
 
 from syncer.report.page import Line, Page, Span, Tone, inert, line, quoted_lines
 
-SCHEMA = 1
-
 _STYLES: dict[Tone, dict[str, Any]] = {
     "good": {"fg": "green"},
     "bad": {"fg": "red"},
@@ -27,8 +25,8 @@ def show(page: Page, as_json: bool) -> int:
     """Print a command's result, and return its exit status."""
     error = page.error
     if as_json:
-        failure = {"error": {"code": error.code, "message": str(error)}} if error else {}
-        typer.echo(json.dumps({"schema": SCHEMA, **page.data, **failure}, indent=2))
+        json.dump(page.json, sys.stdout, indent=2)
+        typer.echo()
     else:
         write(page.lines)
     if error:
@@ -49,11 +47,13 @@ def _styled(span: Span) -> str:
 
 
 class _Progress(logging.Handler):
-    """Logs to standard error. git's meter redraws one line on a terminal."""
+    """Logs to standard error. A meter redraws one line on a terminal."""
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if not getattr(record, "meter", False):
+            if sys.stderr.isatty():
+                typer.echo("\r\x1b[K", err=True, nl=False)
             warning = record.levelno >= logging.WARNING
             rows = quoted_lines(f"warning: {message}" if warning else f"- {message}")
             write([line(row, "warning" if warning else "quiet") for row in rows], err=True)
@@ -61,7 +61,7 @@ class _Progress(logging.Handler):
             width = shutil.get_terminal_size().columns - 3
             end = "\r\x1b[K" if message.endswith("done.") or "Total" in message else "\r"
             typer.echo(f"  {inert(message)[:width]}\x1b[K{end}", err=True, nl=False)
-        elif message.startswith("Receiving") and message.endswith("done."):
+        elif getattr(record, "due", message.startswith("Receiving") and message.endswith("done.")):
             write([line(f"  {message}")], err=True)
 
 

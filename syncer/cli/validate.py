@@ -1,33 +1,192 @@
-"""`validate`."""
+"""`validate`, `bisect` and `report`."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from syncer.cli.common import Common
 from syncer.report.page import Page
 
+if TYPE_CHECKING:
+    from syncer.report.files import ReportFiles
+    from syncer.validate.run import Suite
+
+Revision = Annotated[str, typer.Argument(metavar="[REV]", help="The fork's commit.")]
+Arches = Annotated[
+    list[str] | None, typer.Option("--arch", metavar="GPU", help="Only this GPU. Repeatable.")
+]
+Validators = Annotated[
+    list[str] | None,
+    typer.Option("--validator", metavar="NAME", help="Only this validator. Repeatable."),
+]
+CaseFiles = Annotated[
+    list[str] | None,
+    typer.Option("--cases", metavar="FILE", help="Only these cases: a file, quick or full."),
+]
+CaseLines = Annotated[
+    list[str] | None, typer.Option("--case", metavar="LINE", help="Only this case. Repeatable.")
+]
+Toolchain = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Test these tools, or this build root, and build nothing."),
+]
+Require = Annotated[
+    Literal["compiled", "emulated", "gpu"] | None,
+    typer.Option(case_sensitive=False, help="The level that every GPU must reach."),
+]
+Jobs = Annotated[
+    int | None, typer.Option("-j", "--jobs", min=1, max=1024, metavar="N", help="Cases at a time.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Do not reuse earlier results.")]
+JsonFile = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Write the JSON report here.")
+]
+MarkdownFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write Markdown here.")]
+JunitFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")]
+
 
 def validate(
     common: Common,
-    revision: Annotated[str, typer.Argument(metavar="[REV]", help="The fork's commit.")] = "HEAD",
-    toolchain: Annotated[
+    revision: Revision = "HEAD",
+    arches: Arches = None,
+    validators: Validators = None,
+    case_files: CaseFiles = None,
+    case_lines: CaseLines = None,
+    toolchain: Toolchain = None,
+    require: Require = None,
+    against: Annotated[
         str | None,
-        typer.Option(metavar="DIR", help="A folder of LLVM's tools, or a build root to search."),
+        typer.Option(metavar="REV", help="Compare with this commit, or with a toolchain's folder."),
     ] = None,
-    arch: Annotated[
-        list[str] | None, typer.Option(metavar="GPU", help="Only this GPU. Repeatable.")
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run one of N parts of the cases.")
     ] = None,
-    require: Annotated[
-        Literal["compiled", "emulated", "gpu"],
-        typer.Option(case_sensitive=False, help="The level that every GPU must reach."),
-    ] = "compiled",
+    local: Annotated[bool, typer.Option("--local", help="Leave out remote validators.")] = False,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Return once remote runs have started.")
+    ] = False,
+    fresh: Fresh = False,
+    jobs: Jobs = None,
+    json_file: JsonFile = None,
+    markdown: MarkdownFile = None,
+    junit: JunitFile = None,
 ) -> Page:
-    """Compile a convolution for each supported GPU."""
-    from syncer.report.validation import validation_page
-    from syncer.validate import run
+    """Build a commit, then compile and run convolutions for each supported GPU."""
+    from syncer.report.validation import comparison_page, validation_page
+    from syncer.validate.compare import compare
     from syncer.validate.results import Level
+    from syncer.validate.shards import parse_shard
+
+    suite = _suite(
+        common,
+        revision,
+        toolchain,
+        case_files or (),
+        case_lines or (),
+        arches=arches or (),
+        validators=validators or (),
+        required=Level(require) if require else None,
+        shard=None if shard is None else parse_shard(shard),
+        at_once=jobs,
+        local=local or against is not None,
+        fresh=fresh,
+        wait=not no_wait,
+    )
+    files = _files(common, json_file, markdown, junit)
+    if against is None:
+        validation = suite.validate()
+        files.write(page := validation_page(validation, waited=not no_wait), validation)
+    else:
+        comparison = compare(suite, against, common.cwd)
+        files.write(page := comparison_page(comparison), comparison.after, comparison)
+    return page
+
+
+def bisect(
+    common: Common,
+    revision: Revision = "HEAD",
+    good: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Search after this commit. Default: the fork's branch."),
+    ] = None,
+    arches: Arches = None,
+    validators: Validators = None,
+    case_files: CaseFiles = None,
+    case_lines: CaseLines = None,
+    toolchain: Toolchain = None,
+    fresh: Fresh = False,
+    jobs: Jobs = None,
+) -> Page:
+    """Find the pick that broke a case."""
+    from syncer.report.bisection import bisection_page
+    from syncer.validate.bisect import bisect
+
+    suite = _suite(
+        common,
+        revision,
+        toolchain,
+        case_files or (),
+        case_lines or (),
+        arches=arches or (),
+        validators=validators or (),
+        at_once=jobs,
+        local=True,
+        fresh=fresh,
+    )
+    return bisection_page(bisect(suite, good), suite.fork.config.upstream.repo)
+
+
+def report(
+    common: Common,
+    reports: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="JSON reports, or folders of them.")
+    ],
+    arches: Arches = None,
+    require: Require = None,
+    json_file: JsonFile = None,
+    markdown: MarkdownFile = None,
+    junit: JunitFile = None,
+) -> Page:
+    """Show stored validation reports, with their shards merged into one."""
+    from syncer.report.validation import validation_page
+    from syncer.validate.record import read_reports
+    from syncer.validate.results import Level
+    from syncer.validate.selection import gpu_names
+    from syncer.validate.shards import merge
+
+    found = read_reports([common.cwd / path for path in reports])
+    gpus = gpu_names(arches or ()) or tuple(dict.fromkeys(g for r in found for g in r.supported))
+    highest = max((one.required for one in found), key=lambda level: level.rank)
+    merged = merge(found, gpus, Level(require or highest))
+    files = _files(common, json_file, markdown, junit)
+    files.write(page := validation_page(merged), merged)
+    return page
+
+
+def _suite(
+    common: Common,
+    revision: str,
+    toolchain: str | None,
+    case_files: Sequence[str],
+    case_lines: Sequence[str],
+    **options: Any,
+) -> "Suite":
+    from syncer.validate.cases.files import parse_cases, read_cases
+    from syncer.validate.run import Suite
+    from syncer.validate.selection import Request, typed_toolchain
 
     fork = common.fork()
-    named = None if toolchain is None else run.typed_toolchain(fork, toolchain, common.cwd)
-    return validation_page(run.validate(fork, revision, named, arch or (), Level(require)))
+    cases = read_cases(case_files, common.cwd)
+    cases += (case for text in case_lines for case in parse_cases(text, "--case"))
+    named = None if toolchain is None else typed_toolchain(fork, toolchain, common.cwd)
+    return Suite(fork, Request(toolchain=named, cases=cases, **options), revision)
+
+
+def _files(common: Common, *paths: Path | None) -> "ReportFiles":
+    from syncer.report.files import ReportFiles
+
+    files = ReportFiles(*(path and common.cwd / path for path in paths))
+    files.prepare()
+    return files

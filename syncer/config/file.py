@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from syncer.config.tables import Config
 from syncer.config.validators import KINDS
 from syncer.errors import UsageError
+from syncer.files import read_text
 
 FILE_NAME = "syncer.toml"
 MAX_BYTES = 1 << 20
@@ -19,19 +20,7 @@ _LISTS_OF_TABLES = ("track", "decline", "watch", "known_failure")
 
 
 def load_config(path: Path) -> Config:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {path}: {error.strerror}. `syncer init` writes one."
-        ) from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than the limit of 1 MiB. Is it the right file?")
-    try:
-        return parse_config(data.decode("utf-8-sig"), path)
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    return parse_config(read_text(path, MAX_BYTES >> 20, "`syncer init` writes one."), path)
 
 
 def parse_config(text: str, path: Path) -> Config:

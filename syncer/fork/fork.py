@@ -1,11 +1,13 @@
 """The fork as a command finds it: a repository and its config."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from syncer.config.file import FILE_NAME, load_config
 from syncer.config.tables import Config
+from syncer.config.values import repo_name
 from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.git.mirror import is_local
@@ -40,6 +42,21 @@ class Fork:
         if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
             return self.upstream_url
         return self._url(base.url, base.repo)
+
+    @property
+    def github_repo(self) -> str:
+        """The fork's own `owner/name`."""
+        with suppress(ValueError):
+            return self.config.fork.repo or repo_name(
+                self.repo.remotes.get(self.repo.home_remote or "", "")
+            )
+        raise UsageError(
+            f"Cannot tell where the fork is on GitHub. Set fork.repo in {self.config_path}."
+        )
+
+    @property
+    def state_directory(self) -> Path:
+        return self.repo.common_dir / "syncer"
 
     def commit(self, revision: str) -> ObjectId:
         """A revision. A branch that was never checked out is taken from the fork's remote."""

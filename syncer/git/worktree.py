@@ -10,6 +10,8 @@ from syncer.git.command import Git, fields, lines
 from syncer.git.objects import Entry, ObjectId
 from syncer.git.repository import Repository
 
+DISCARDED = "refs/syncer/discarded"
+
 _NO_OBJECT = "0" * 40
 
 

@@ -1,26 +1,21 @@
-"""What only GitHub knows about a repository, in as few requests as it allows."""
+"""What only GitHub knows about upstream, in as few requests as it allows."""
 
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from syncer.errors import ExternalError
 from syncer.files import write_atomically
-from syncer.process import GITHUB_TOKENS
+from syncer.github.connection import Connection, GitHubError, advice, token, translating
 
 if TYPE_CHECKING:
     from github import Github
 
-# Later versions drop `merge_commit_sha`, and PyGithub would then give None in silence.
-API_VERSION = "2022-11-28"
 LISTED_COMMITS = 250
 SEARCH_RESULTS = 1000
 
@@ -32,10 +27,6 @@ fragment Facts on PullRequest {
   state baseRefName headRefOid mergeCommit { oid }
   commits(first: 100) { totalCount nodes { commit { oid message authoredDate author { email } } } }
 }"""
-
-
-class GitHubError(ExternalError):
-    pass
 
 
 class ListedCommit(NamedTuple):
@@ -57,17 +48,13 @@ class PullRequest:
     commits: tuple[ListedCommit, ...] | None = None
 
 
-def token() -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in GITHUB_TOKENS)), None)
-
-
 class GitHub:
     """A merged PR cannot change, so it is kept in `cache` and never asked about again."""
 
     def __init__(self, repo: str, cache: Path) -> None:
         self.repo = repo
-        self._address = os.environ.get("GITHUB_API_URL", "").rstrip("/") or "https://api.github.com"
-        site = hashlib.sha256(os.fsencode(self._address)).hexdigest()[:12]
+        self._connection = Connection()
+        site = hashlib.sha256(os.fsencode(self._connection.address)).hexdigest()[:12]
         self._cache = cache / "github" / site / repo.lower()
         self._pulls: dict[int, PullRequest | None] = {}
         self._failure: GitHubError | None = None
@@ -137,8 +124,7 @@ class GitHub:
             _, reply = requester.requestJsonAndCheck("POST", requester.graphql_url, input=request)
             found = (reply.get("data") or {}).get("repository")
             if found is None:
-                self._failure = GitHubError(f"GitHub refused a query. {_advice(200, str(reply))}")
-                raise self._failure
+                raise GitHubError(f"GitHub refused a query. {advice(200, reply)}")
             for number in numbers:
                 self._pulls[number] = None
                 if facts := found.get(f"pr{number}"):
@@ -160,38 +146,13 @@ class GitHub:
                 self._cache / f"{pull.number}.json", json.dumps(astuple(pull)).encode()
             )
 
-    @cached_property
+    @property
     def _client(self) -> "Github":
-        from github import Auth, Github  # 0.3 s, which most commands need not pay
-        from urllib3 import Retry
-
-        secret = token()
-        if secret and not re.fullmatch(r"[!-~]+", secret):
-            raise GitHubError("The GitHub token holds spaces or other characters that none has.")
-        if not self._address.startswith(("http://", "https://")):
-            raise GitHubError("GITHUB_API_URL must start with https://.")
-        return Github(
-            auth=Auth.Token(secret) if secret else None,
-            base_url=self._address,
-            api_version=API_VERSION,
-            per_page=100,
-            lazy=True,
-            seconds_between_requests=None,
-            seconds_between_writes=None,
-            # PyGithub's default would sleep through a rate limit, for up to an hour.
-            retry=Retry(
-                2,
-                backoff_factor=0.2,
-                status_forcelist=(500, 502, 503, 504),
-                respect_retry_after_header=False,
-            ),
-        )
+        return self._connection.client
 
     @contextmanager
     def _asking(self, absent: tuple[int, ...] = ()) -> Iterator[None]:
-        """Turn a failure into advice, and ask no more. A status in `absent` just ends the block."""
-        from github import GithubException
-
+        """After a failure, ask no more. A status in `absent` just ends the block."""
         if self._allowance == 0:
             raise GitHubError("Set GITHUB_TOKEN, so that many PRs can be asked about at once.")
         if self._failure:
@@ -199,16 +160,12 @@ class GitHub:
         if self._allowance:
             self._allowance -= 1
         try:
-            yield
-        except GithubException as error:
-            if error.status not in absent:
-                advice = _advice(error.status, str(error.data))
-                self._failure = GitHubError(f"GitHub answered {error.status}. {advice}")
-        except OSError as error:  # which includes every error of `requests`
-            cause = type(error).__name__
-            self._failure = GitHubError(f"Could not ask GitHub ({cause}). Try again later.")
-        if self._failure:
-            raise self._failure
+            with translating():
+                yield
+        except GitHubError as error:
+            if error.answer not in absent:
+                self._failure = error
+                raise
 
 
 def _from_graphql(number: int, facts: dict[str, Any]) -> PullRequest:
@@ -231,14 +188,3 @@ def _from_graphql(number: int, facts: dict[str, Any]) -> PullRequest:
         total,
         commits if len(commits) == total else None,
     )
-
-
-def _advice(status: int, body: str) -> str:
-    if status == 401:
-        return "It rejected the token: renew or unset GITHUB_TOKEN and GH_TOKEN."
-    if status == 429 or "rate limit" in body.lower():
-        more = "" if token() else ", or set GITHUB_TOKEN for a higher limit"
-        return f"The rate limit is used up: try again later{more}."
-    if status >= 500:
-        return "Try again later."
-    return "Check the repository's name, and that the token may read it."

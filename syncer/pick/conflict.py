@@ -10,7 +10,7 @@ from syncer.errors import ConflictError, RefusedError
 from syncer.fork.workspace import Workspace
 from syncer.git.merge import Conflict
 from syncer.git.objects import SUBMODULE_MODE, Entry, ObjectId, Patch, blobs_of, short, under
-from syncer.git.worktree import Worktree
+from syncer.git.worktree import DISCARDED, Worktree
 from syncer.git.writer import NewCommit
 from syncer.phrases import listing
 from syncer.pick.pause import OpenConflict
@@ -18,7 +18,6 @@ from syncer.pick.plan import Step
 
 log = logging.getLogger(__name__)
 
-DISCARDED = "refs/syncer/discarded"
 # Besides the conflicts, this many of the commit's other files are checked out to read.
 _OTHER_FILES = 100
 _MARKER = re.compile(

@@ -12,9 +12,10 @@ from syncer.fork.fork import Fork
 from syncer.fork.workspace import Workspace, open_workspace
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository
+from syncer.git.worktree import DISCARDED
 from syncer.phrases import listing
 from syncer.pick.apply import carry_out, finish, new_pick
-from syncer.pick.conflict import DISCARDED, Desk
+from syncer.pick.conflict import Desk
 from syncer.pick.message import describe
 from syncer.pick.pause import OpenConflict, Pause, Pauses
 from syncer.pick.plan import Action, Options, Outcome, Plan, Step

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from syncer.errors import SyncerError
 
+SCHEMA = 1
+
 Tone = Literal["plain", "good", "bad", "warning", "quiet", "strong"]
 
 # Control characters, the marks that reorder text, and bytes that were not UTF-8.
@@ -29,6 +31,12 @@ class Page:
     lines: list[Line] = field(default_factory=list)
     """For a terminal."""
     error: SyncerError | None = None
+
+    @property
+    def json(self) -> dict[str, object]:
+        error = self.error
+        failure = {"error": {"code": error.code, "message": str(error)}} if error else {}
+        return {"schema": SCHEMA, **self.data, **failure}
 
 
 def line(text: str = "", tone: Tone = "plain") -> Line:

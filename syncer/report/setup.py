@@ -1,6 +1,7 @@
 """What `init` and `doctor` found."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from syncer.errors import CheckError
 from syncer.git.objects import short
@@ -12,7 +13,11 @@ from syncer.setup.init import Initialised
 _TONES: dict[Health, Tone] = {"ok": "good", "warning": "warning", "problem": "bad"}
 
 
-def init_page(result: Initialised) -> Page:
+def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
+    written = [line(f"Wrote {path}", "strong") for path in workflows]
+    names: dict[str, object] = {"workflows": list(map(str, workflows))}
+    if result is None:
+        return Page(names, written)
     fork, config = result.fork, result.fork.config
     base = f"{short(result.base)}, {result.base_note}" if result.base else "not found"
     lines = [
@@ -31,7 +36,9 @@ def init_page(result: Initialised) -> Page:
         "branch": config.fork.branch,
         "base": result.base,
     }
-    return Page(data, [*lines, line("Next: `syncer doctor`, then `syncer plan PR...`")])
+    return Page(
+        data | names, [*lines, *written, line("Next: `syncer doctor`, then `syncer plan PR...`")]
+    )
 
 
 def doctor_page(checks: Sequence[Check]) -> Page:

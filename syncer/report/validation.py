@@ -1,78 +1,164 @@
-"""Validation results."""
+"""A validation or a comparison, for a terminal and for JSON."""
 
-from syncer.errors import CheckError
+from collections import Counter
+from collections.abc import Sequence
+
+from syncer.errors import CheckError, ExternalError, SyncerError
 from syncer.git.objects import short
-from syncer.phrases import count, listing
+from syncer.phrases import count
+from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
 from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.validate.compare import Change, Comparison, Difference
+from syncer.validate.record import to_data
 from syncer.validate.results import Result, Status, Validation, Verdict
 
-_TONES: dict[Status, Tone] = {Status.PASSED: "good", Status.FAILED: "bad", Status.ERROR: "warning"}
-_LOG_LINES = 12
+_IN_FULL, _BY_NAME, _LOG_LINES = 3, 20, 12
+_CHANGE_TONES: dict[Change, Tone] = {
+    Change.FIXED: "good",
+    Change.REGRESSED: "bad",
+    Change.UNKNOWN: "warning",
+}
 
 
-def validation_page(validation: Validation) -> Page:
-    toolchain, origin = validation.toolchain, validation.provenance
-    data: dict[str, object] = {
-        "verdict": validation.verdict,
-        "commit": validation.commit,
-        "tree": validation.tree,
-        "required": validation.required,
-        "toolchain": {
-            "path": str(toolchain.path),
-            "version": toolchain.version,
-            "built_from": origin.built_from,
-            "evidence": origin.evidence,
-        },
-        "results": [vars(result) for result in validation.results],
+def validation_page(validation: Validation, waited: bool = True) -> Page:
+    error = _error(validation, waited)
+    return Page(to_data(validation), [*_body(validation), *_ending(validation, error)], error)
+
+
+def comparison_page(comparison: Comparison) -> Page:
+    before, after = comparison.before, comparison.after
+    tally = Counter(difference.change for difference in comparison.differences)
+    against = {
+        key: value
+        for key, value in to_data(before).items()
+        if key in ("revision", "commit", "tree", "toolchain", "verdict")
     }
-    built = "Built from this commit" if origin.built_from else "Not built from this commit"
-    lines = [
-        line(f"Commit     {short(validation.commit)} ({validation.revision})"),
-        line(f"Toolchain  LLVM {toolchain.version or 'of unknown version'}, {toolchain.path}"),
-        line(
-            f"           {built}: {origin.evidence}.", "plain" if origin.built_from else "warning"
-        ),
-    ]
-    for case in dict.fromkeys(result.case for result in validation.results):
-        lines += [line(), line(case, "quiet")]
-        results = [result for result in validation.results if result.case == case]
-        lines += map(_result_line, results)
-        lines += _first_log(results)
-    if validation.verdict is not Verdict.PASSED:
-        return Page(data, lines, CheckError(_shortfall(validation)))
-    gpus = count(len({result.arch for result in validation.results}), "GPU")
-    lines += [line(), line(f"Passed on {gpus} at level compiled: nothing was executed.", "good")]
-    if not origin.built_from:
-        lines.append(line(f"This speaks of the toolchain only, not of {validation.revision}."))
-    return Page(data, lines)
+    against["changes"] = list(map(_difference_data, comparison.differences))
+    summary = ", ".join(f"{tally[c]} {c}" for c in Change if tally[c] or c is not Change.UNKNOWN)
+    lines = [*_body(after), line(), line(f"Against {before.revision}: {summary}", "strong")]
+    if not before.toolchain.built_from:
+        lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))
+    for change, tone in _CHANGE_TONES.items():
+        differences = comparison.of_kind(change)
+        for difference in differences[:_BY_NAME]:
+            lines.append([Span(f"  {change:10}", tone), *_name(difference.result)])
+            lines.append(line(f"{'':12}{sides(difference)}", "quiet"))
+        lines += _more(differences, _BY_NAME)
+    error = _error(after, waited=True)
+    if comparison.verdict is not after.verdict:
+        regressed = count(tally[Change.REGRESSED], "case")
+        error = CheckError(f"Validation failed: {regressed} regressed since {before.revision}.")
+    data = {**to_data(after), "verdict": comparison.verdict, "against": against}
+    return Page(data, [*lines, *_ending(after, error)], error)
 
 
-def _result_line(result: Result) -> Line:
+def sides(difference: Difference) -> str:
+    def side(result: Result | None) -> str:
+        if result is None:
+            return "not listed"
+        shown = result.status is not Status.PASSED and result.detail
+        return f"{result.status} ({result.detail})" if shown else str(result.status)
+
+    return f"was {side(difference.before)}, is {side(difference.after)}"
+
+
+def failure_lines(failures: Sequence[Result]) -> list[Line]:
+    """In full for the first of each cause, and by name for the next few."""
+    firsts: dict[str, Result] = {}
+    for result in failures:
+        firsts.setdefault(result.detail, result)
+    whole = list(firsts.values())[:_IN_FULL]
+    lines: list[Line] = []
+    for result in whole:
+        lines += [line(), [Span(f"{result.status}: ", "bad"), *_name(result)]]
+        lines += [line(f"  {result.detail}"), *_log_lines(result.log)]
+        facts = {"It ran": result.command, "Reproduce": result.reproduce}
+        lines += [line(f"  {label}: {text}") for label, text in facts.items() if text]
+    if rest := [result for result in failures if all(result is not shown for shown in whole)]:
+        lines += [line(), line("Likewise (--json has every log and command):")]
+        lines += [[Span("  "), *_name(result)] for result in rest[:_BY_NAME]]
+    return lines + _more(rest, _BY_NAME)
+
+
+def _body(validation: Validation) -> list[Line]:
+    facts, results = validation.toolchain, validation.results
+    lines = [line(f"Commit     {short(validation.commit)} ({validation.revision})")]
+    if facts.path:
+        name, origin = toolchain_words(validation)
+        tone: Tone = "plain" if facts.built_from else "warning"
+        lines += [line(f"Toolchain  {name}"), line(f"{'':11}{origin}", tone)]
+    if facts.build_log:
+        lines.append(line(f"Build log  {facts.build_log}"))
+    lines += (line(f"Run        {url}") for url in dict.fromkeys(r.url for r in results) if url)
+    lines += [line(), *_table(matrix(validation))]
+    lines += failure_lines([result for result in results if result.is_new_failure])
+    broken = {r.detail: r for r in results if r.status is Status.ERROR and r.log}
+    lines += failure_lines(list(broken.values())[:_IN_FULL])
+    for status, heading in (
+        (Status.FAILED, "Known failures:"),
+        (Status.PASSED, "Listed as known failures, but they pass now:"),
+    ):
+        if known := [result for result in results if result.known and result.status is status]:
+            lines += [line(), line(heading, "warning")]
+            lines += ([Span("  "), *_name(r), Span(f" ({r.known})")] for r in known[:_BY_NAME])
+            lines += _more(known, _BY_NAME)
+    return lines
+
+
+def _ending(validation: Validation, error: SyncerError | None) -> list[Line]:
+    notes = [line(note) for note in caveats(validation)]
+    if error:
+        return [line(), *notes] if notes else []
+    if validation.verdict is Verdict.PENDING:
+        notes.insert(0, line("Run the command again, here or elsewhere, for the result."))
+    tone: Tone = "good" if validation.verdict is Verdict.PASSED else "warning"
+    return [line(), line(conclusion(validation), tone), *notes]
+
+
+def _error(validation: Validation, waited: bool) -> SyncerError | None:
+    verdict = validation.verdict
+    stages = {result.pending for result in validation.results if result.pending}
+    if verdict is Verdict.PASSED or (
+        verdict is Verdict.PENDING and not waited and stages == {"running"}
+    ):
+        return None
+    if validation.outage and verdict is not Verdict.FAILED:
+        return ExternalError(conclusion(validation))
+    advice = " Then run the command again, or pass --local." if "waiting" in stages else ""
+    return CheckError(conclusion(validation) + (advice if verdict is Verdict.PENDING else ""))
+
+
+def _table(rows: list[list[Span]]) -> list[Line]:
+    widths = [max(len(cell.text) for cell in column) + 2 for column in zip(*rows, strict=True)]
+    widths[-1] = 0
     return [
-        Span(f"  {result.arch:9}"),
-        Span(f"{result.status:8}", _TONES[result.status]),
-        Span(f"{result.level or '-':10}"),
-        Span(result.detail, "quiet"),
+        [Span(cell.text.ljust(width), cell.tone) for cell, width in zip(row, widths, strict=True)]
+        for row in rows
     ]
 
 
-def _first_log(results: list[Result]) -> list[Line]:
-    for result in results:
-        if result.log:
-            # LLVM's own message comes first, and a long stack trace after it.
-            rows = [row for row in result.log.splitlines() if not row.lstrip().startswith("#")]
-            quoted = (line(f"  | {row}", "quiet") for row in rows[:_LOG_LINES])
-            return [line(), line(f"From {result.arch} (--json has each GPU's log):"), *quoted]
-    return []
+def _name(result: Result) -> Line:
+    case = "" if result.case == result.validator else f": {result.case}"
+    return [Span(title(result)), Span(case, "quiet")]
 
 
-def _shortfall(validation: Validation) -> str:
-    if validation.verdict is Verdict.FAILED:
-        failed = (result.arch for result in validation.results if result.status is Status.FAILED)
-        return f"Validation failed on {listing(failed, 10)}."
-    gpus = listing((result.arch for result in validation.shortfalls), 10)
-    if all(result.status is Status.PASSED for result in validation.results):
-        advice = "The built-in validator only compiles."
-    else:
-        advice = "Pass a --toolchain that can compile for every GPU."
-    return f"Validation is incomplete: {gpus} did not reach level {validation.required}. {advice}"
+def _log_lines(log: str) -> list[Line]:
+    # The frames of a stack trace would push LLVM's own message out of sight.
+    rows = [row for row in log.splitlines() if row.strip() and not row.lstrip().startswith("#")]
+    return [line(f"  | {row[:300]}", "quiet") for row in rows[-_LOG_LINES:]]
+
+
+def _more(items: Sequence[object], shown: int) -> list[Line]:
+    return [line(f"  and {len(items) - shown} more")] if len(items) > shown else []
+
+
+def _difference_data(difference: Difference) -> dict[str, object]:
+    result = difference.result
+    return {
+        "validator": result.validator,
+        "arch": result.arch,
+        "case": result.case,
+        "change": difference.change,
+        "before": difference.before and difference.before.status,
+        "after": difference.after and difference.after.status,
+    }

@@ -69,7 +69,7 @@ def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
         ),
         Scene("Running it again changes nothing.", pick),
         Scene(
-            "A convolution is compiled for every GPU. In a real fork you pass its own build.",
+            "A convolution is compiled for every GPU. Without --toolchain, the branch is built.",
             ("syncer", "validate", _BRANCH, "--toolchain", llc),
         ),
         Scene(

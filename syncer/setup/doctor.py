@@ -1,10 +1,13 @@
 """`doctor`: what is missing, and how to mend it."""
 
+import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from syncer.config.validators import JenkinsTable, RemoteTable
 from syncer.errors import SyncerError
 from syncer.fork.base import find_base, last_sync
 from syncer.fork.fork import Fork
@@ -13,12 +16,17 @@ from syncer.fork.workspace import cache_directory, open_workspace
 from syncer.git.command import git_version
 from syncer.git.objects import short
 from syncer.git.repository import Repository
-from syncer.github.client import GitHub, token
+from syncer.github.client import GitHub
+from syncer.github.connection import token
 from syncer.phrases import listing
 from syncer.pick.operations import open_fork
 from syncer.pick.pause import Pauses
+from syncer.validate.build import BuildSite
+from syncer.validate.gpus import local_gpus
+from syncer.validate.known import KnownFailures
 from syncer.validate.results import Level
-from syncer.validate.run import validate
+from syncer.validate.run import Suite
+from syncer.validate.selection import Request, choose_validators
 
 Health = Literal["ok", "warning", "problem"]
 Finding = tuple[Health, str]
@@ -47,6 +55,7 @@ def examine(repo: Repository, config: Path | None) -> list[Check]:
         _check("base", "problem", lambda: _base(fork)),
         _check("github", "warning", lambda: _github(fork)),
         _check("toolchain", "warning", lambda: _toolchain(fork)),
+        _check("validators", "warning", lambda: _validators(fork)),
         _check("paused", "problem", lambda: _paused(repo)),
     ]
 
@@ -92,12 +101,39 @@ def _github(fork: Fork) -> Finding:
 
 
 def _toolchain(fork: Fork) -> Finding:
-    trial = validate(fork, "HEAD", None, (), Level.COMPILED)
+    if (build := fork.config.build) and not fork.config.validation.toolchain:
+        programs = dict.fromkeys(argv[0] for argv in build.commands if "/" not in argv[0])
+        if missing := [program for program in programs if not shutil.which(program)]:
+            return "warning", f"[build] needs {listing(missing)}. Install it, or correct [build]."
+        return "ok", f"each commit is built in {BuildSite(fork).source}"
+    trial = Suite(fork, Request(validators=["conv"], required=Level.COMPILED), "HEAD").validate()
     name = f"LLVM {trial.toolchain.version} ({trial.toolchain.path})"
-    if trial.shortfalls:
-        gpus = listing(result.arch for result in trial.shortfalls)
-        return "warning", f"{name} does not compile for {gpus}. `syncer validate` shows why."
+    if gpus := [gpu for gpu, level in trial.levels.items() if not level]:
+        return (
+            "warning",
+            f"{name} does not compile for {listing(gpus)}. `syncer validate` shows why.",
+        )
     return "ok", f"{name} compiles for every GPU"
+
+
+def _validators(fork: Fork) -> Finding:
+    """Making them reads their case files."""
+    config = fork.config
+    choose_validators(fork, Request())
+    KnownFailures(config.known_failure)
+    tables = [config.all_validators[name] for name in config.default_validators]
+    needed = (
+        ["GITHUB_TOKEN"] if not token() and any(isinstance(t, RemoteTable) for t in tables) else []
+    )
+    for table in (table for table in tables if isinstance(table, JenkinsTable)):
+        variables = ("JENKINS_USER", "JENKINS_TOKEN", *(() if table.url else ("JENKINS_URL",)))
+        needed += (name for name in variables if not os.environ.get(name))
+    runnable = [gpu for gpu in config.validation.gpus if gpu in {*local_gpus(), *config.launcher}]
+    within_reach = listing(runnable, 10) or "none"
+    found = f"{listing(config.default_validators)}. GPUs within reach: {within_reach}"
+    if needed and not fork.repo.offline:
+        return "warning", f"{found}. Remote runs need {listing(dict.fromkeys(needed))}."
+    return "ok", found
 
 
 def _paused(repo: Repository) -> Finding:

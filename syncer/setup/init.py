@@ -70,6 +70,9 @@ def initialise(
         document["fork"]["prefix"] = prefix
     else:
         document["fork"].pop("prefix", None)
+    for argv in document["build"]["commands"]:
+        if "{source}/llvm" in argv:
+            argv[argv.index("{source}/llvm")] = under("{source}", under(prefix or "", "llvm"))
     _fill_in_remotes(document, repo, hints, path.parent)
     text = tomlkit.dumps(document)
     fork = Fork(repo, parse_config(text, path), path)

@@ -11,7 +11,8 @@ from syncer.fork.fork import Fork
 from syncer.fork.survey import Survey
 from syncer.fork.workspace import open_workspace
 from syncer.git.objects import ObjectId, Summary
-from syncer.github.client import SEARCH_RESULTS, GitHubError
+from syncer.github.client import SEARCH_RESULTS
+from syncer.github.connection import GitHubError
 from syncer.globs import pathspecs
 from syncer.track.changes import Change, landed_change
 from syncer.track.lists import listed_ref

@@ -16,7 +16,7 @@ from syncer.fork.survey import Survey
 from syncer.fork.workspace import open_workspace
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.github.client import GitHubError
+from syncer.github.connection import GitHubError
 from syncer.pick.series import missing_fixes
 from syncer.track.changes import (
     Change,

@@ -11,7 +11,8 @@ from syncer.git.lines import has_own_edits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.git.store import Store
-from syncer.github.client import LISTED_COMMITS, GitHub, GitHubError, PullRequest
+from syncer.github.client import LISTED_COMMITS, GitHub, PullRequest
+from syncer.github.connection import GitHubError
 from syncer.phrases import listing
 from syncer.upstream.history import History
 from syncer.upstream.pulls import PullIndex, pull_index

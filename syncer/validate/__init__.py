@@ -1,1 +1,1 @@
-"""Toolchains, validators and verdicts."""
+"""Building a commit, running validators on it, and judging what they found."""

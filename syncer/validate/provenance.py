@@ -11,25 +11,28 @@ from syncer.config.file import FILE_NAME
 from syncer.errors import SyncerError
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository
-from syncer.validate.results import Provenance
+from syncer.validate.results import ToolchainFacts
 from syncer.validate.toolchain import Toolchain
 
 _HEADER = "include/llvm/Support/VCSRevision.h"
 
 
-def provenance(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> Provenance:
-    if doubt := _doubt(toolchain, repo, commit):
-        return Provenance(None, doubt)
-    return Provenance(commit, "its build records this tree, and its source is unchanged since")
+def provenance(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> ToolchainFacts:
+    doubt = _doubt(toolchain, repo, commit)
+    evidence = doubt or "its build records this tree, and its source is unchanged since"
+    return ToolchainFacts(
+        str(toolchain.path), toolchain.version, None if doubt else commit, evidence
+    )
 
 
 def _doubt(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> str | None:
     if toolchain.is_from_pip:
         return "it comes from pip"
-    llc = toolchain.path.resolve()
-    header = llc.parent.parent / _HEADER
+    tools = [tool.resolve() for tool in toolchain.tools.values()]
+    headers = [tool.parent.parent / _HEADER for tool in tools]
+    header = next(filter(Path.is_file, headers), headers[0])
     revision = _setting(header, r'#define LLVM_REVISION R?"\(?([0-9a-f]{40})')
-    caches = (folder / "CMakeCache.txt" for folder in llc.parents)
+    caches = (folder / "CMakeCache.txt" for folder in tools[0].parents)
     home = next(filter(None, (_setting(c, r"CMAKE_HOME_DIRECTORY:\w+=(.+)") for c in caches)), None)
     if not revision or not home:
         return "it is not in a build directory that records a revision"
@@ -44,10 +47,11 @@ def _doubt(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> str | No
         return f"its source, {source.root}, has moved to another commit"
     if edited := [path for path in source.modified_files() if path != FILE_NAME]:
         return f"its source has uncommitted edits, such as {edited[0]}"
-    linked = llc.stat().st_mtime
+    oldest = min(tools, key=_modified)
+    linked = _modified(oldest)
     inputs = [header, *(source.root / path for path in source.tracked_files() if path != FILE_NAME)]
     if newer := next((file for file in inputs if _modified(file) > linked), None):
-        return f"{newer} is newer than llc"
+        return f"{newer} is newer than {oldest.name}"
     return None
 
 

@@ -1,17 +1,25 @@
 """What a validation found, and the verdict that follows from it."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
+from typing import Literal
 
 from syncer.git.objects import ObjectId
-from syncer.validate.toolchain import Toolchain
+from syncer.phrases import count, listing
 
 
 class Status(StrEnum):
-    PASSED = "passed"
+    """From worst to best."""
+
     FAILED = "failed"
     ERROR = "error"
     """The case could not be judged, through no fault of the code under test."""
+    NOT_RUN = "not-run"
+    NOT_APPLICABLE = "not-applicable"
+    PASSED = "passed"
 
 
 class Level(StrEnum):
@@ -21,31 +29,76 @@ class Level(StrEnum):
     EMULATED = "emulated"
     GPU = "gpu"
 
-    def reaches(self, floor: "Level") -> bool:
-        return list(Level).index(self) >= list(Level).index(floor)
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
 
 
 class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     INCOMPLETE = "incomplete"
+    PENDING = "pending"
 
 
-@dataclass(frozen=True)
+_RANKS: dict[str, int] = {name: rank for kind in (Level, Status) for rank, name in enumerate(kind)}
+
+Key = tuple[str, str | None, str]
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     validator: str
-    arch: str
+    arch: str | None
+    """None for a check that is not about one GPU."""
     case: str
     status: Status
-    level: Level | None
-    detail: str
+    level: Level | None = None
+    """Only for a pass."""
+    detail: str = ""
+    operation: str | None = None
+    part_of: str | None = None
+    """The case whose run produced this one, as a test suite does its tests."""
     log: str = ""
+    command: str | None = None
+    """What was run, as a shell would take it."""
+    reproduce: str | None = None
+    url: str | None = None
+    known: str | None = None
+    """The reason given for a known failure."""
+    pending: Literal["waiting", "starting", "running"] | None = None
+    """How far a remote run is. One that is waiting needs a person to do something."""
+    reused: bool = False
+
+    @property
+    def key(self) -> Key:
+        return self.validator, self.arch, self.case
+
+    @property
+    def is_new_failure(self) -> bool:
+        return self.status is Status.FAILED and not self.known
+
+    @property
+    def is_unjudged(self) -> bool:
+        return self.status in (Status.ERROR, Status.NOT_RUN)
 
 
 @dataclass(frozen=True)
-class Provenance:
-    built_from: ObjectId | None
-    evidence: str
+class ToolchainFacts:
+    path: str | None = None
+    version: str | None = None
+    built_from: ObjectId | None = None
+    evidence: str = ""
+    build_log: str | None = None
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
 
 
 @dataclass(frozen=True)
@@ -53,22 +106,97 @@ class Validation:
     revision: str
     commit: ObjectId
     tree: ObjectId
-    toolchain: Toolchain
-    provenance: Provenance
     required: Level
+    gpus: tuple[str, ...]
+    """Those that the verdict is about."""
+    supported: tuple[str, ...]
+    toolchain: ToolchainFacts
     results: tuple[Result, ...]
+    case_lists: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each validator and GPU, a digest of the cases that all shards divide among them."""
+    shard: Shard | None = None
+    left_out: tuple[str, ...] = ()
+    """Validators that the config asks for, and this run did not."""
+    outage: bool = False
+    """GitHub or Jenkins failed."""
 
-    @property
-    def shortfalls(self) -> list[Result]:
-        return [
-            result
-            for result in self.results
-            if result.status is not Status.PASSED
-            or not (result.level and result.level.reaches(self.required))
-        ]
+    @cached_property
+    def levels(self) -> dict[str, Level | None]:
+        """For each GPU, the best level that all the passes of some one validator reach."""
+        floors: dict[str | None, dict[str, Level]] = defaultdict(dict)
+        for result in self.results:
+            if result.status is Status.PASSED and result.level:
+                known = floors[result.arch].get(result.validator, result.level)
+                floors[result.arch][result.validator] = min(
+                    known, result.level, key=_RANKS.__getitem__
+                )
+        return {
+            gpu: max(floors[gpu].values(), key=_RANKS.__getitem__, default=None)
+            for gpu in self.gpus
+        }
 
-    @property
+    @cached_property
+    def gaps(self) -> list[str]:
+        """Why this is not a pass, apart from failures and from runs that are still pending."""
+        unjudged = [r for r in self.results if r.is_unjudged and not r.pending]
+        gaps = [_describe(results) for results in _grouped(unjudged)]
+        if not self.shard:
+            gaps += self._idle_validators()
+        elif not any(result.status is Status.PASSED for result in self.results):
+            gaps.append(f"No case of shard {self.shard} passed")
+        if not any(result.pending for result in self.results):
+            gaps += self._low_gpus(explained={result.arch for result in unjudged})
+        return gaps
+
+    @cached_property
     def verdict(self) -> Verdict:
-        if any(result.status is Status.FAILED for result in self.results):
+        if any(result.is_new_failure for result in self.results):
             return Verdict.FAILED
-        return Verdict.INCOMPLETE if self.shortfalls or not self.results else Verdict.PASSED
+        if self.gaps:
+            return Verdict.INCOMPLETE
+        return Verdict.PENDING if any(r.pending for r in self.results) else Verdict.PASSED
+
+    def _idle_validators(self) -> list[str]:
+        statuses: dict[str, dict[str | None, set[Status]]] = defaultdict(lambda: defaultdict(set))
+        for result in self.results:
+            statuses[result.validator][result.arch].add(result.status)
+        gaps = []
+        for name, by_gpu in statuses.items():
+            checked = {Status.PASSED, Status.ERROR, Status.NOT_RUN}
+            if idle := [gpu for gpu, found in by_gpu.items() if not found & checked]:
+                where = f" on {listing(filter(None, idle), 10)}" if any(idle) else ""
+                gaps.append(f"No case of {name} passed{where}")
+        return gaps
+
+    def _low_gpus(self, explained: set[str | None]) -> list[str]:
+        # A shard answers only for the GPUs of which it holds a pass.
+        low = [
+            gpu
+            for gpu, level in self.levels.items()
+            if (level.rank < self.required.rank if level else not self.shard)
+            and not explained & {gpu, None}
+        ]
+        return [f"{listing(low, 10)} did not reach level {self.required}"] if low else []
+
+
+def worst_of_each(results: Iterable[Result]) -> dict[Key, Result]:
+    """One result for each case. If it passed once and failed once, it failed."""
+    kept: dict[Key, Result] = {}
+    for result in results:
+        if result.key not in kept or _RANKS[result.status] < _RANKS[kept[result.key].status]:
+            kept[result.key] = result
+    return kept
+
+
+def _grouped(results: Iterable[Result]) -> list[list[Result]]:
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.validator, result.detail].append(result)
+    return list(groups.values())
+
+
+def _describe(results: list[Result]) -> str:
+    first, gpus = results[0], dict.fromkeys(result.arch for result in results if result.arch)
+    where = f" on {listing(gpus, 10)}" if gpus else ""
+    many = f" ({count(len(results), 'case')})" if len(results) > max(len(gpus), 1) else ""
+    return f"{first.validator}{where}{many}: {first.detail.rstrip('.')}"

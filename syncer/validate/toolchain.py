@@ -1,37 +1,56 @@
-"""Finding the `llc` to test."""
+"""Finding the programs to test."""
 
 import importlib.util
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from syncer.errors import UsageError
-from syncer.files import expand_home
+from syncer.files import digest, expand_home, stamp
 from syncer.process import Processes
 
 LLVMLITE = "llvmlite"
 TRIPLE = "amdgcn-amd-amdhsa"
+LLC, GENERATOR, DRIVER, SWEEPS = "llc", "rocmlir-gen", "rocmlir-driver", "parameterSweeps.py"
+RUNNERS = ("mlir-runner", "mlir-cpu-runner")
+TOOLS = (LLC, GENERATOR, DRIVER, *RUNNERS)
 
 # Deep enough for rocMLIR's build/external/llvm-project/llvm/bin, and one more.
 _SEARCH_DEPTH = 5
+_LIBRARIES = ("*.so*", "*.dylib")
 _PROBE_SECONDS = 30
 _INSTALL_FOLDERS = ("usr/lib/llvm-*/bin", "opt/rocm*/llvm/bin", "opt/homebrew/opt/llvm*/bin")
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    path: Path
-    """`llc`, or llvmlite's package."""
-    command: tuple[str, ...]
+    root: Path
+    """The folder that was named or built."""
+    tools: Mapping[str, Path]
+    """Those of `TOOLS` that it has. pip's `llc` is llvmlite's package."""
     version: str | None
     """None if it cannot even say."""
+    is_from_pip: bool = False
 
     @property
-    def is_from_pip(self) -> bool:
-        return len(self.command) > 1
+    def path(self) -> Path:
+        return next(iter(self.tools.values()), self.root)
+
+    @property
+    def llc(self) -> tuple[str, ...]:
+        script = Path(__file__).with_name("llvmlite_llc.py")
+        return (sys.executable, "-P", str(script)) if self.is_from_pip else (str(self.tools[LLC]),)
+
+    def fingerprint(self) -> str:
+        """It changes with any program or shared library, since a rebuild may relink only one."""
+        homes = {place.parent for tool in self.tools.values() for place in (tool, tool.resolve())}
+        folders = {self.path / "binding"} if self.is_from_pip else {h.parent / "lib" for h in homes}
+        libraries = (f for folder in folders for kind in _LIBRARIES for f in folder.glob(kind))
+        stamps = [stamp(file) for file in sorted({*self.tools.values(), *libraries})]
+        return digest([self.version, stamps])
 
 
 def named_toolchain(name: str, relative_to: Path) -> Toolchain:
@@ -41,21 +60,27 @@ def named_toolchain(name: str, relative_to: Path) -> Toolchain:
         return pip_toolchain()
     if not place.exists():
         raise UsageError(f"The toolchain {place} does not exist. Build it, or name another folder.")
-    found = [place] if place.is_file() else _nearest_llc(place)
-    if not found:
+    found = _probe(place.parent, {LLC: place}) if place.is_file() else toolchain_in(place)
+    if not found.tools:
         raise UsageError(
-            f"There is no executable llc in or below {place}. Build it with `ninja llc`, "
+            f"There is no executable llc or rocmlir-gen in or below {place}. Build one, "
             "or name the folder that holds it."
         )
-    if len(found) > 1:
-        folders = " or ".join(str(llc.parent) for llc in found)
-        raise UsageError(f"{place} holds several builds. Name one: {folders}.")
-    return _probe(found[0], (str(found[0]),))
+    return found
+
+
+def toolchain_in(root: Path) -> Toolchain:
+    tools = _nearest_tools(root)
+    # Given rocMLIR's build/bin, the LLVM tools are in a folder beside it.
+    if root.name == "bin" and GENERATOR in tools:
+        root = root.parent
+        tools = _nearest_tools(root)
+    return _probe(root, {name: tools[name] for name in TOOLS if name in tools})
 
 
 def default_toolchain(gpus: Collection[str]) -> Toolchain:
     """The newest installed LLVM that knows every GPU, or else the one from pip."""
-    installed = [_probe(llc, (str(llc),)) for llc in dict.fromkeys(_installed())]
+    installed = [_probe(llc.parent, {LLC: llc}) for llc in dict.fromkeys(_installed())]
     installed.sort(
         key=lambda t: [int(n) for n in re.findall(r"\d+", t.version or "")], reverse=True
     )
@@ -69,18 +94,24 @@ def pip_toolchain() -> Toolchain:
             "Found no LLVM that knows every GPU. Pass --toolchain DIR, install LLVM 22, "
             "or run `pip install llvmlite`."
         )
-    script = Path(__file__).with_name("llvmlite_llc.py")
-    return _probe(Path(spec.origin).parent, (sys.executable, "-P", str(script)))
+    package = Path(spec.origin).parent
+    return _probe(package, {LLC: package}, is_from_pip=True)
 
 
-def _nearest_llc(root: Path) -> list[Path]:
+def _nearest_tools(root: Path) -> dict[str, Path]:
+    tools: dict[str, Path] = {}
     folders = [root]
     for _ in range(_SEARCH_DEPTH + 1):
-        found = {llc.resolve(): llc for f in folders if _is_program(llc := f / "llc")}
-        if found:
-            return sorted(found.values())
+        for name in (name for name in TOOLS if name not in tools):
+            found = {tool.resolve(): tool for f in folders if _is_program(tool := f / name)}
+            if len(found) > 1:
+                homes = " or ".join(sorted(str(tool.parent) for tool in found.values()))
+                raise UsageError(f"{root} holds several builds. Name one: {homes}.")
+            tools.update((name, tool) for tool in found.values())
+        if LLC in tools and (GENERATOR not in tools or tools.keys() & set(RUNNERS)):
+            break
         folders = [child for folder in folders for child in _subfolders(folder)]
-    return []
+    return tools
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -104,16 +135,18 @@ def _is_program(path: Path) -> bool:
     return os.access(path, os.X_OK) and path.is_file()
 
 
-def _probe(path: Path, command: tuple[str, ...]) -> Toolchain:
-    version = re.search(r"LLVM version (\S+)", _ask(command, "--version"))
-    return Toolchain(path, command, version[1] if version else None)
+def _probe(root: Path, tools: Mapping[str, Path], is_from_pip: bool = False) -> Toolchain:
+    found = Toolchain(root, tools, None, is_from_pip)
+    command = found.llc if LLC in tools else (str(found.path),)
+    version = re.search(r"LLVM version (\S+)", _ask(command, "--version") if tools else "")
+    return replace(found, version=version[1] if version else None)
 
 
 def _knows(toolchain: Toolchain, gpus: Collection[str]) -> bool:
     # Given no input, llc compiles an empty module, and says nothing if it knows the GPU.
     options = (f"-mtriple={TRIPLE}", "-filetype=null")
     return toolchain.version is not None and not any(
-        _ask(toolchain.command, *options, f"-mcpu={gpu}") for gpu in gpus
+        _ask(toolchain.llc, *options, f"-mcpu={gpu}") for gpu in gpus
     )
 
 

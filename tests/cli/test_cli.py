@@ -6,7 +6,19 @@ import pytest
 
 from tests.support.world import SYNCER, A, syncer
 
-COMMANDS = ["init", "doctor", "demo", "plan", "pick", "continue", "skip", "abort", "validate"]
+COMMANDS = [
+    "init",
+    "doctor",
+    "demo",
+    "plan",
+    "pick",
+    "continue",
+    "skip",
+    "abort",
+    "validate",
+    "bisect",
+    "report",
+]
 COMMANDS += ["track", "untrack", "decline", "status", "scan"]
 
 

@@ -6,14 +6,13 @@ import re
 import subprocess
 import threading
 import types
-import typing
-from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from githubkit_schemas.v2022_11_28 import models
 from graphql import build_schema, graphql_sync
-from pydantic import BaseModel
+
+from tests.support.openapi import reply
 
 # The part of GitHub's GraphQL schema that syncer uses.
 _SCHEMA = build_schema("""
@@ -31,20 +30,20 @@ _SCHEMA = build_schema("""
 """)
 
 
-class _Server:
+class Server:
     def __init__(self):
         owner = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                status, headers, body = owner.answer(self)
+                status, headers, body = owner.answer_or_fail(self)
                 self.send_response(status)
                 for name, value in {**headers, "Content-Length": len(body)}.items():
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_POST = do_GET
+            do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
             def log_message(self, *_):
                 pass
@@ -52,14 +51,44 @@ class _Server:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.requests = []
+        self.faults = []
+        self.crashes = []
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def fail(self, pattern, status=502, *, after=False, times=1, skip=0, headers=None):
+        """Fail requests whose "METHOD path" matches, before or `after` they have taken effect."""
+        self.faults.append(
+            types.SimpleNamespace(
+                pattern=pattern, status=status, after=after, times=times, skip=skip, headers=headers
+            )
+        )
+
+    def answer_or_fail(self, request):
+        line = f"{request.command} {request.path}"
+        fault = next((f for f in self.faults if f.times and re.search(f.pattern, line)), None)
+        if fault and fault.skip:
+            fault.skip, fault = fault.skip - 1, None
+        try:
+            if not fault:
+                return self.answer(request)
+            fault.times -= 1
+            if fault.after:
+                self.answer(request)
+            else:
+                request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        except Exception as error:
+            self.crashes.append(error)
+            raise
+        message = "You have exceeded a secondary rate limit" if fault.headers else "It failed"
+        return fault.status, fault.headers or {}, json.dumps({"message": message}).encode()
 
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+        assert not self.crashes
 
 
-class GitServer(_Server):
+class GitServer(Server):
     """Serves the repositories below `root`. Their own config says what it supports."""
 
     def __init__(self, root):
@@ -82,13 +111,13 @@ class GitServer(_Server):
             "PATH_INFO": url.path,
             "QUERY_STRING": url.query,
         }
-        reply = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True)
-        head, _, content = reply.stdout.partition(b"\r\n\r\n")
+        done = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True)
+        head, _, content = done.stdout.partition(b"\r\n\r\n")
         headers = dict(row.split(": ", 1) for row in head.decode().splitlines())
         return int(headers.pop("Status", "200")[:3]), headers, content
 
 
-class FakeGitHub(_Server):
+class FakeGitHub(Server):
     """PRs on a real repository. Each reply is checked against GitHub's OpenAPI description."""
 
     REPO = "llvm/llvm-project"
@@ -98,6 +127,7 @@ class FakeGitHub(_Server):
         self.pulls = {}
         self.labels = {}
         self.outage = None
+        self.fork = None
         super().__init__()
 
     def open(self, number, commits, base="main"):
@@ -143,7 +173,10 @@ class FakeGitHub(_Server):
         self.requests.append(types.SimpleNamespace(path=request.path, headers=request.headers))
         url = urlsplit(request.path)
         sent = request.rfile.read(int(request.headers.get("Content-Length", 0)))
-        status, body, headers = self.outage or self._route(url, request.headers, sent)
+        theirs = self.fork and self.fork.answer(request.command, url, request.headers, sent)
+        status, body, headers = self.outage or theirs or self._route(url, request.headers, sent)
+        if isinstance(body, bytes):
+            return status, headers, body
         return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
 
     def _route(self, url, headers, sent):
@@ -155,7 +188,7 @@ class FakeGitHub(_Server):
             return 200, self._search(parse_qs(url.query)["q"][0]), {}
         path = url.path.removeprefix(f"/repos/{self.REPO}")
         if not path:
-            return 200, _reply(models.FullRepository, {"default_branch": "main"}), {}
+            return 200, reply(models.FullRepository, {"default_branch": "main"}), {}
         if found := re.fullmatch(r"/commits/(\w+)", path):
             if not self.repo.has(f"{found[1]}^{{commit}}"):
                 return 422, {"message": f"No commit found for SHA: {found[1]}"}, {}
@@ -209,7 +242,7 @@ class FakeGitHub(_Server):
         assert {f"repo:{self.REPO}", "is:pr", "is:merged"} <= set(query.split())
         numbers = [number for number, labels in self.labels.items() if wanted & set(labels)]
         items = [
-            _reply(models.IssueSearchResultItem, {"number": n, "url": f"{self.url}/issues/{n}"})
+            reply(models.IssueSearchResultItem, {"number": n, "url": f"{self.url}/issues/{n}"})
             for n in numbers
         ]
         return {"total_count": len(items), "incomplete_results": False, "items": items}
@@ -226,7 +259,7 @@ class FakeGitHub(_Server):
             "head": {"sha": pull.head},
             "base": {"ref": pull.base},
         }
-        return _reply(models.PullRequest, facts)
+        return reply(models.PullRequest, facts)
 
     def _page(self, url, commits):
         query = {key: int(value[0]) for key, value in parse_qs(url.query).items()}
@@ -244,7 +277,7 @@ class FakeGitHub(_Server):
         )
         rows = (row.split("\x01") for row in log.split("\0") if row)
         return [
-            _reply(
+            reply(
                 models.Commit,
                 {
                     "sha": sha,
@@ -254,32 +287,3 @@ class FakeGitHub(_Server):
             )
             for sha, email, date, text in rows
         ]
-
-
-def _reply(model, facts):
-    body = _filled(model, facts)
-    model.model_validate(body)
-    return body
-
-
-def _filled(kind, facts=None):
-    """`facts`, which must be in the schema, and a blank for every other required field."""
-    options = typing.get_args(kind)
-    if typing.get_origin(kind) in (typing.Union, types.UnionType):
-        if facts is None and type(None) in options:
-            return None
-        return _filled(next(o for o in options if o is not type(None)), facts)
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        kind.model_rebuild()
-        fields, facts = {f.alias or name: f for name, f in kind.model_fields.items()}, facts or {}
-        assert set(facts) <= set(fields), f"not in {kind.__name__}: {set(facts) - set(fields)}"
-        return {
-            name: _filled(field.annotation, facts.get(name))
-            for name, field in fields.items()
-            if field.is_required() or name in facts
-        }
-    if facts is not None:
-        return facts
-    if typing.get_origin(kind) is typing.Literal:
-        return options[0]
-    return "2025-01-01T00:00:00Z" if kind is datetime else (typing.get_origin(kind) or kind)()

@@ -7,10 +7,11 @@ from itertools import product
 import pytest
 from llvmlite import binding as llvm
 
-from syncer.validate.conv.case import DEFAULT_CASES, ConvCase
+from syncer.validate.cases.line import parse_name
 from syncer.validate.conv.kernel import WORKGROUP_SIZE, forward_kernel
+from syncer.validate.conv.validator import CASE
 
-LOPSIDED = ConvCase(n=2, c=3, h=7, w=9, k=4, y=2, x=3, padding=2, stride=1, dilation=2)
+LOPSIDED = parse_name("conv -n 2 -c 3 -H 7 -W 9 -k 4 -y 2 -x 3 -p 2 -q 1 -u 1 -v 2 -l 2 -j 1")
 
 
 def on_the_cpu(case):
@@ -26,22 +27,23 @@ def on_the_cpu(case):
     return engine, signature(engine.get_function_address("conv_forward"))
 
 
-@pytest.mark.parametrize("case", [*DEFAULT_CASES, LOPSIDED])
+@pytest.mark.parametrize("case", [CASE, LOPSIDED])
 def test_it_computes_a_convolution(case):
-    images = product(range(case.n), range(case.c), range(case.h), range(case.w))
-    taps = list(product(range(case.c), range(case.y), range(case.x)))
+    down, across = case.height, case.width
+    images = product(range(case.n), range(case.c), range(down.size), range(across.size))
+    taps = list(product(range(case.c), range(down.taps), range(across.taps)))
     image = {at: index * 7 % 11 - 5 for index, at in enumerate(images)}
     weight = {at: index * 3 % 7 - 3 for index, at in enumerate(product(range(case.k), taps))}
 
-    def source(output, tap):
-        return output * case.stride - case.padding + tap * case.dilation
+    def source(axis, output, tap):
+        return output * axis.stride - axis.before + tap * axis.dilation
 
     expected = [
         sum(
-            image.get((n, c, source(h, y), source(w, x)), 0) * weight[k, (c, y, x)]
+            image.get((n, c, source(down, h, y), source(across, w, x)), 0) * weight[k, (c, y, x)]
             for c, y, x in taps
         )
-        for n, k, h, w in product(*map(range, (case.n, case.k, case.out_h, case.out_w)))
+        for n, k, h, w in product(*map(range, (case.n, case.k, down.output, across.output)))
     ]
     untouched = [999] * WORKGROUP_SIZE
     values = (image.values(), weight.values(), [999] * len(expected) + untouched)

@@ -1,6 +1,6 @@
 """A convolution as LLVM IR."""
 
-from syncer.validate.conv.case import ConvCase
+from syncer.validate.cases.case import ConvCase
 from syncer.validate.toolchain import TRIPLE
 
 KERNEL = "conv_forward"
@@ -8,9 +8,10 @@ WORKGROUP_SIZE = 64
 
 
 def forward_kernel(case: ConvCase) -> str:
-    """A direct convolution, in which each work-item computes one output element."""
-    outputs = case.n * case.k * case.out_h * case.out_w
-    taps = case.c * case.y * case.x
+    """A direct, forward f32 convolution in NCHW, with a work-item for each output."""
+    height, width = case.height, case.width
+    outputs = case.n * case.k * height.output * width.output
+    taps = case.c * height.taps * width.taps
     return f"""\
 ; {case}
 target triple = "{TRIPLE}"
@@ -30,16 +31,16 @@ entry:
   br i1 %has.work, label %locate, label %exit
 
 locate:  ; index = ((n * K + k) * out_h + oh) * out_w + ow
-  %ow = urem i32 %index, {case.out_w}
-  %nkh = udiv i32 %index, {case.out_w}
-  %oh = urem i32 %nkh, {case.out_h}
-  %nk = udiv i32 %nkh, {case.out_h}
+  %ow = urem i32 %index, {width.output}
+  %nkh = udiv i32 %index, {width.output}
+  %oh = urem i32 %nkh, {height.output}
+  %nk = udiv i32 %nkh, {height.output}
   %k = urem i32 %nk, {case.k}
   %n = udiv i32 %nk, {case.k}
-  %top.padded = mul i32 %oh, {case.stride}
-  %top = sub i32 %top.padded, {case.padding}
-  %left.padded = mul i32 %ow, {case.stride}
-  %left = sub i32 %left.padded, {case.padding}
+  %top.padded = mul i32 %oh, {height.stride}
+  %top = sub i32 %top.padded, {height.before}
+  %left.padded = mul i32 %ow, {width.stride}
+  %left = sub i32 %left.padded, {width.before}
   %image = mul i32 %n, {case.c}
   %weights = mul i32 %k, {taps}
   br label %loop
@@ -47,25 +48,25 @@ locate:  ; index = ((n * K + k) * out_h + oh) * out_w + ow
 loop:  ; tap = (c * Y + y) * X + x
   %tap = phi i32 [ 0, %locate ], [ %tap.next, %next ]
   %sum = phi float [ 0.0, %locate ], [ %sum.next, %next ]
-  %x = urem i32 %tap, {case.x}
-  %cy = udiv i32 %tap, {case.x}
-  %y = urem i32 %cy, {case.y}
-  %c = udiv i32 %cy, {case.y}
-  %down = mul i32 %y, {case.dilation}
-  %across = mul i32 %x, {case.dilation}
+  %x = urem i32 %tap, {width.taps}
+  %cy = udiv i32 %tap, {width.taps}
+  %y = urem i32 %cy, {height.taps}
+  %c = udiv i32 %cy, {height.taps}
+  %down = mul i32 %y, {height.dilation}
+  %across = mul i32 %x, {width.dilation}
   %h = add i32 %top, %down
   %w = add i32 %left, %across
   ; A negative coordinate is a large unsigned one, so one comparison covers both edges.
-  %h.inside = icmp ult i32 %h, {case.h}
-  %w.inside = icmp ult i32 %w, {case.w}
+  %h.inside = icmp ult i32 %h, {height.size}
+  %w.inside = icmp ult i32 %w, {width.size}
   %inside = and i1 %h.inside, %w.inside
   br i1 %inside, label %accumulate, label %next
 
 accumulate:
   %plane = add i32 %image, %c
-  %plane.rows = mul i32 %plane, {case.h}
+  %plane.rows = mul i32 %plane, {height.size}
   %row = add i32 %plane.rows, %h
-  %row.start = mul i32 %row, {case.w}
+  %row.start = mul i32 %row, {width.size}
   %input.index = add i32 %row.start, %w
   %input.at = getelementptr inbounds float, ptr addrspace(1) %input, i32 %input.index
   %value = load float, ptr addrspace(1) %input.at

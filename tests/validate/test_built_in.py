@@ -7,15 +7,8 @@ import pytest
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.validate import toolchain
 from tests.support.repos import Script
-from tests.support.world import A, require, syncer
-
-
-def tools(version):
-    return require(f"llc-{version}").resolve().parent
-
-
-def statuses(ran):
-    return {result["arch"]: (result["status"], result["level"]) for result in ran.json["results"]}
+from tests.support.validation import by_gpu, tools
+from tests.support.world import A, syncer
 
 
 def fake_llc(world, script, folder="build/bin"):
@@ -27,7 +20,7 @@ def fake_llc(world, script, folder="build/bin"):
 def test_llvm_22_passes_everywhere(world):
     ran = world.json("validate", "develop", "--toolchain", tools(22), "--offline")
 
-    assert statuses(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "compiled"))
+    assert by_gpu(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "compiled"))
     assert (ran.json["verdict"], ran.json["tree"]) == ("passed", world.fork.sha("develop^{tree}"))
     assert ran.json["toolchain"]["version"].startswith("22.")
     assert ran.json["toolchain"]["built_from"] is None
@@ -46,7 +39,7 @@ def test_llvm_19_cannot_pass_gfx950(world):
 def test_the_llvm_from_pip_passes_everywhere(world):
     ran = world.json("validate", "--toolchain", "llvmlite")
 
-    assert statuses(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "compiled"))
+    assert by_gpu(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "compiled"))
 
 
 def test_the_default_is_the_newest_that_knows_every_gpu(monkeypatch):
@@ -62,7 +55,7 @@ def test_the_default_is_the_newest_that_knows_every_gpu(monkeypatch):
 def test_gpus_as_people_type_them(world):
     arches = ("--arch", "GFX950", "--arch", "gfx950:sramecc+:xnack-,gfx90a")
 
-    assert list(statuses(world.json("validate", "--toolchain", tools(22), *arches))) == [
+    assert list(by_gpu(world.json("validate", "--toolchain", tools(22), *arches))) == [
         "gfx950",
         "gfx90a",
     ]
@@ -95,7 +88,7 @@ def test_a_broken_compiler_never_passes(world, script, detail):
 
     ran = world.json("validate", "--toolchain", "build", "--arch", "gfx942", status=1)
 
-    assert (ran.json["verdict"], statuses(ran)) == ("failed", {"gfx942": ("failed", None)})
+    assert (ran.json["verdict"], by_gpu(ran)) == ("failed", {"gfx942": ("failed", None)})
     assert detail in ran.json["results"][0]["detail"]
 
 
@@ -104,7 +97,7 @@ def test_a_compiler_that_cannot_start_is_an_error(world):
 
     ran = world.json("validate", "--toolchain", "build", status=1)
 
-    assert set(statuses(ran).values()) == {("error", None)}
+    assert set(by_gpu(ran).values()) == {("error", None)}
 
 
 def test_the_verifier_is_on_and_tokens_are_withheld(world, monkeypatch):

@@ -1,0 +1,65 @@
+"""The fork's commits on GitHub: where they are, and their statuses."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from syncer.github.connection import Connection
+
+if TYPE_CHECKING:
+    from github.Repository import Repository
+
+State = Literal["pending", "success", "failure", "error"]
+
+DESCRIPTION_LENGTH = 140
+
+
+@dataclass(frozen=True)
+class CommitStatus:
+    context: str
+    state: str
+    description: str
+    url: str | None
+    created: float = 0
+
+
+class Commits:
+    def __init__(self, connection: Connection, repo: str) -> None:
+        self.repo = repo
+        self._connection = connection
+
+    def has(self, commit: str) -> bool:
+        return bool(self._connection.find(lambda: self._remote.get_git_commit(commit).tree))
+
+    def open_pull_at(self, commit: str) -> int | None:
+        # GitHub's list of a commit's PRs is indexed late, so the open ones are read instead.
+        pulls = self._connection.call(lambda: list(self._remote.get_pulls(state="open")))
+        return min((pull.number for pull in pulls if pull.head.sha == commit), default=None)
+
+    def branches_at(self, commit: str) -> list[str]:
+        found = self._connection.find(
+            lambda: self._remote.get_commit(commit).get_branches_where_head()
+        )
+        return [branch.name for branch in found or ()]
+
+    def statuses(self, commit: str) -> list[CommitStatus]:
+        """Every status that the commit has ever had, oldest first."""
+        found = self._connection.find(lambda: list(self._remote.get_commit(commit).get_statuses()))
+        return [
+            CommitStatus(
+                s.context, s.state, s.description or "", s.target_url, s.created_at.timestamp()
+            )
+            for s in sorted(found or (), key=lambda status: status.id)
+        ]
+
+    def post(self, commit: str, status: CommitStatus) -> None:
+        from github.GithubObject import NotSet
+
+        self._connection.call(
+            lambda: self._remote.get_commit(commit).create_status(
+                status.state, status.url or NotSet, status.description, status.context
+            )
+        )
+
+    @property
+    def _remote(self) -> "Repository":
+        return self._connection.client.get_repo(self.repo)

@@ -1,0 +1,135 @@
+"""Reaching GitHub through PyGithub, and turning its failures into advice."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from syncer.errors import ServerError
+from syncer.process import GITHUB_TOKENS
+
+if TYPE_CHECKING:
+    from github import Github
+
+log = logging.getLogger(__name__)
+
+# Later versions drop `merge_commit_sha`, and PyGithub would then give None in silence.
+API_VERSION = "2022-11-28"
+
+_LONGEST_WAIT = 3700
+_RATE_LIMIT_TRIES = 4
+
+T = TypeVar("T")
+
+
+class GitHubError(ServerError):
+    retry_in: float | None = None
+    """Seconds to wait, when the cause is a rate limit."""
+
+
+def token() -> str | None:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in GITHUB_TOKENS)), None)
+
+
+class Connection:
+    def __init__(self, sleep: Callable[[float], object] = time.sleep) -> None:
+        self.address = os.environ.get("GITHUB_API_URL", "").rstrip("/") or "https://api.github.com"
+        self._sleep = sleep
+
+    @cached_property
+    def client(self) -> "Github":
+        from github import Auth, Github  # 0.3 s, which most commands need not pay
+        from urllib3 import Retry
+
+        secret = token()
+        if secret and not re.fullmatch(r"[!-~]+", secret):
+            raise GitHubError("The GitHub token holds spaces or other characters that none has.")
+        if not self.address.startswith(("http://", "https://")):
+            raise GitHubError("GITHUB_API_URL must start with https://.")
+        return Github(
+            auth=Auth.Token(secret) if secret else None,
+            base_url=self.address,
+            api_version=API_VERSION,
+            per_page=100,
+            lazy=True,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+            # PyGithub's default would send a POST again, and sleep through a rate limit unseen.
+            retry=Retry(
+                2,
+                backoff_factor=0.2,
+                status_forcelist=(500, 502, 503, 504),
+                respect_retry_after_header=False,
+            ),
+        )
+
+    def call(self, request: Callable[[], T]) -> T:
+        """Make a request, waiting out a rate limit. A limited request has had no effect."""
+        for _ in range(_RATE_LIMIT_TRIES - 1):
+            try:
+                with translating():
+                    return request()
+            except GitHubError as error:
+                if error.retry_in is None or error.retry_in > _LONGEST_WAIT or not token():
+                    raise
+                log.info("GitHub's rate limit is reached: waiting %d s", error.retry_in)
+                self._sleep(error.retry_in)
+        with translating():
+            return request()
+
+    def find(self, request: Callable[[], T]) -> T | None:
+        """As `call`, for something that may not exist."""
+        try:
+            return self.call(request)
+        except GitHubError as error:
+            if error.answer in (404, 410, 422):
+                return None
+            raise
+
+
+@contextmanager
+def translating() -> Iterator[None]:
+    from github import GithubException
+
+    try:
+        yield
+    except GithubException as raised:
+        status, body = raised.status, raised.data
+        error = GitHubError(f"GitHub answered {status}. {advice(status, body)}", status)
+        if _is_rate_limit(status, body):
+            error.retry_in = _wait(raised.headers or {})
+        raise error from None
+    except OSError as raised:  # which includes every error of `requests`
+        cause = type(raised).__name__
+        raise GitHubError(f"Could not ask GitHub ({cause}). Try again later.") from None
+
+
+def advice(status: int, body: object) -> str:
+    if status == 401:
+        return "It rejected the token: renew or unset GITHUB_TOKEN and GH_TOKEN."
+    if _is_rate_limit(status, body):
+        more = "" if token() else ", or set GITHUB_TOKEN for a higher limit"
+        return f"The rate limit is used up: try again later{more}."
+    if status >= 500:
+        return "Try again later."
+    if status in (405, 409, 422) and isinstance(body, dict):
+        details = [e.get("message") if isinstance(e, dict) else e for e in body.get("errors", ())]
+        return ": ".join(str(text) for text in (body.get("message"), *details) if text)[:500]
+    return "Check the repository's name, and that the token has the permissions for it."
+
+
+def _is_rate_limit(status: int, body: object) -> bool:
+    return status == 429 or "rate limit" in str(body).lower()
+
+
+def _wait(headers: Mapping[str, str]) -> float:
+    if (seconds := headers.get("retry-after", "")).isdigit():
+        return int(seconds)
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdigit():
+        return max(0, int(reset) - time.time()) + 1
+    return 60

@@ -1,0 +1,105 @@
+"""One GitHub Actions workflow, its runs and their artifacts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, TYPE_CHECKING
+
+from syncer.github.connection import Connection, GitHubError
+
+if TYPE_CHECKING:
+    from github.Repository import Repository
+    from github.WorkflowRun import WorkflowRun
+
+_SEARCHED_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    url: str
+    attempt: int
+    conclusion: str | None
+    """None until it has ended."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    id: int
+    name: str
+    size: int
+    expired: bool
+
+
+class Workflow:
+    def __init__(self, connection: Connection, repo: str, file: str) -> None:
+        self._connection, self._repo, self._file = connection, repo, file
+
+    def dispatch(self, ref: str, inputs: Mapping[str, str]) -> str | None:
+        """The new run's URL. Older servers do not tell it."""
+
+        def send(details: bool) -> str | None:
+            workflow = self._remote.get_workflow(self._file)
+            if details:
+                run = workflow.create_dispatch(ref, dict(inputs), True, return_run_details=True)
+                return None if isinstance(run, bool) else run.html_url
+            workflow.create_dispatch(ref, dict(inputs), throw=True)
+            return None
+
+        try:
+            return self._connection.call(lambda: send(details=True))
+        except GitHubError as error:
+            if error.answer != 422 or "return_run_details" not in str(error):
+                raise
+        return self._connection.call(lambda: send(details=False))
+
+    def run_named(self, word: str, since: str) -> Run | None:
+        """The run, created on or after a date, whose `run-name` holds this word."""
+
+        def search() -> Run | None:
+            workflow = self._remote.get_workflow(self._file)
+            runs = workflow.get_runs(event="workflow_dispatch", created=f">={since}")
+            named = (run for run in islice(runs, _SEARCHED_RUNS) if word in run.display_title)
+            return next(map(_run, named), None)
+
+        return self._connection.find(search)
+
+    def run(self, number: int) -> Run | None:
+        return self._connection.find(lambda: _run(self._remote.get_workflow_run(number)))
+
+    def artifacts(self, run: int) -> list[Artifact]:
+        """Where a job was run again, only its newest artifact."""
+        remote = self._remote.get_workflow_run(run)
+        found = self._connection.call(lambda: list(remote.get_artifacts()))
+        newest = {item.name: item for item in sorted(found, key=lambda item: item.id)}
+        return [Artifact(a.id, a.name, a.size_in_bytes, a.expired) for a in newest.values()]
+
+    def unsuccessful_jobs(self, run: int) -> list[str]:
+        remote = self._remote.get_workflow_run(run)
+        jobs = self._connection.call(lambda: list(remote.jobs()))
+        return [
+            f"{j.name}: {j.conclusion}, {j.html_url}" for j in jobs if j.conclusion != "success"
+        ]
+
+    def download(self, artifact: Artifact, archive: IO[bytes]) -> None:
+        import requests
+
+        def fetch() -> None:
+            # PyGithub's own download asks for a media type that this endpoint does not offer.
+            path = f"/repos/{self._repo}/actions/artifacts/{artifact.id}/zip"
+            headers, _ = self._connection.client.requester.requestJsonAndCheck("GET", path)
+            # The link is signed and on another host, so the token stays behind.
+            with requests.get(headers.get("location", ""), stream=True, timeout=60) as reply:
+                reply.raise_for_status()
+                archive.writelines(reply.iter_content(1 << 16))
+
+        self._connection.call(fetch)
+
+    @property
+    def _remote(self) -> "Repository":
+        return self._connection.client.get_repo(self._repo)
+
+
+def _run(run: "WorkflowRun") -> Run:
+    conclusion = run.conclusion if run.status == "completed" else None
+    return Run(run.id, run.html_url, run.run_attempt, conclusion)

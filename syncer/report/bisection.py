@@ -1,0 +1,71 @@
+"""What `bisect` found."""
+
+from syncer.errors import CheckError
+from syncer.fork.trailers import picked_from, pulls
+from syncer.git.objects import Commit, short
+from syncer.phrases import count
+from syncer.report.matrix import conclusion
+from syncer.report.page import Line, Page, line
+from syncer.report.validation import failure_lines
+from syncer.validate.bisect import Bisection, Finding
+from syncer.validate.record import result_data
+from syncer.validate.results import Verdict
+
+
+def bisection_page(bisection: Bisection, upstream: str) -> Page:
+    def commit_data(commit: Commit) -> dict[str, object]:
+        return {
+            "commit": commit.id,
+            "subject": commit.subject,
+            "picked_from": next(iter(picked_from(commit.message)), None),
+            "pr": next(iter(pulls(commit.message, upstream)), None),
+        }
+
+    findings, tip = bisection.findings, bisection.tip
+    data: dict[str, object] = {
+        "good": bisection.good,
+        "bad": tip.commit,
+        "findings": [
+            {
+                "culprit": finding.suspects[0].id if _is_exact(finding) else None,
+                "suspects": list(map(commit_data, finding.suspects)),
+                "may_be_older": finding.may_be_older or not finding.suspects,
+                "results": list(map(result_data, finding.failures)),
+            }
+            for finding in findings
+        ],
+        "skipped": [commit.id for commit in bisection.skipped],
+        "tested": bisection.tested,
+    }
+    if not findings:
+        if tip.verdict is not Verdict.PASSED:
+            return Page(data, error=CheckError(f"No case fails. {conclusion(tip)}"))
+        return Page(data, [line(f"No case fails at {tip.revision}: there is nothing to bisect.")])
+    lines: list[Line] = []
+    for finding in findings:
+        lines.append(line(_heading(finding, bisection), "strong"))
+        lines += (line(f"  {short(c.id)} {c.subject}") for c in finding.suspects[:20])
+        lines += [*failure_lines(finding.failures), line()]
+    skipped = f", and stepped over {len(bisection.skipped)}" if bisection.skipped else ""
+    lines.append(line(f"Tried {count(bisection.tested, 'commit')}{skipped}.", "quiet"))
+    if all(map(_is_exact, findings)):
+        return Page(data, lines)
+    if all(_is_exact(finding) or not finding.suspects for finding in findings):
+        return Page(
+            data, lines, CheckError("Some failures are older. Give --good an earlier commit.")
+        )
+    return Page(data, lines, CheckError("Commits that could not be judged hide the one to blame."))
+
+
+def _is_exact(finding: Finding) -> bool:
+    return len(finding.suspects) == 1 and not finding.may_be_older
+
+
+def _heading(finding: Finding, bisection: Bisection) -> str:
+    cases, good = count(len(finding.failures), "case"), short(bisection.good)
+    if not finding.suspects:
+        return f"{cases} failed already at {good}:"
+    if _is_exact(finding):
+        return f"This commit broke {cases}:"
+    older = f", or one up to {good}," if finding.may_be_older else ""
+    return f"One of these {len(finding.suspects)} commits{older} broke {cases}:"

@@ -1,0 +1,54 @@
+"""Anyone's text, made to stay text in GitHub's Markdown."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from syncer.report.page import inert
+
+# GitHub links these even when they are escaped, and notifies people. It leaves code alone.
+_LINKED = re.compile(r"((?:https?://|www\.)\S+|[\w./-]*[@#][\w./-]*\w|\bGH-\d+)", re.IGNORECASE)
+_SPECIAL = re.compile(r"[\\`*_\[\]<>~&$#!]|^[-+=:]|^\d+[.)](?= |$)|(?<=:)(?=\w+:)")
+
+
+def prose(text: str) -> str:
+    """One line."""
+    parts = _LINKED.split(inert(" ".join(text.split())))
+    return "".join(
+        code(part) if is_linked % 2 else _SPECIAL.sub(lambda found: _escaped(found[0]), part)
+        for is_linked, part in enumerate(parts)
+    )
+
+
+def code(text: str) -> str:
+    """One line. Inside a table it must go through `table`, which guards its bars."""
+    flat = inert(text)
+    ticks = "`" * (_longest_ticks(flat) + 1)
+    return f"{ticks} {flat} {ticks}" if "`" in flat else f"`{flat or ' '}`"
+
+
+def block(text: str) -> str:
+    fence = "`" * max(3, _longest_ticks(text) + 1)
+    return "\n".join([f"{fence}text", *map(inert, text.splitlines()), fence])
+
+
+def link(label: str, url: str) -> str:
+    """`label` is Markdown already."""
+    if not url.startswith(("https://", "http://")):
+        return label
+    return f"[{label}]({quote(url, safe=':/?#@&=%+,;~', errors='replace')})"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """The cells are Markdown already, and the first row is the heading."""
+    heading, *rest = ([cell.replace("|", "\\|") for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rest))
+
+
+def _escaped(mark: str) -> str:
+    # An empty match is the start of an :emoji:, which only an invisible character breaks.
+    return f"{mark[:-1]}\\{mark[-1]}" if mark else "&#8203;"
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

@@ -1,0 +1,123 @@
+"""`bisect`: the commits that broke the failing cases."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from syncer.config.validators import BUILD
+from syncer.errors import UsageError
+from syncer.git.objects import Commit, ObjectId, short
+from syncer.phrases import count
+from syncer.validate.compare import require_a_tree_dependent_suite
+from syncer.validate.results import Key, Result, Status, Validation
+from syncer.validate.run import Suite
+
+log = logging.getLogger(__name__)
+
+MAX_COMMITS = 100_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    suspects: tuple[Commit, ...]
+    """One, unless those before it could not be judged. None, if the cases failed from the start."""
+    failures: tuple[Result, ...]
+    may_be_older: bool = False
+    """The good commit could not be judged either."""
+
+
+@dataclass(frozen=True)
+class Bisection:
+    tip: Validation
+    good: ObjectId
+    findings: tuple[Finding, ...]
+    skipped: tuple[Commit, ...]
+    tested: int
+
+
+def bisect(suite: Suite, good: str | None) -> Bisection:
+    fork, repo = suite.fork, suite.fork.repo
+    if suite.toolchain:
+        require_a_tree_dependent_suite(suite, "and name no toolchain")
+    start = repo.merge_base(fork.commit(good or fork.config.fork.branch), suite.commit)
+    if start is None or start == suite.commit:
+        raise UsageError(
+            f"{suite.revision} adds no commit to {good or fork.config.fork.branch}. "
+            "Name a branch of picks, or give --good an earlier commit."
+        )
+    span = ("--first-parent", f"--max-count={MAX_COMMITS + 1}", f"{start}..{suite.commit}")
+    later = repo.commits(*span)[::-1]
+    if len(later) > MAX_COMMITS:
+        raise UsageError(f"That is more than {MAX_COMMITS:,} commits. Give --good a later one.")
+    return search(suite, [*repo.commits("--no-walk", start), *later])
+
+
+def search(suite: Suite, commits: Sequence[Commit]) -> Bisection:
+    """`commits` run from the good one to the suite's own."""
+    tip = suite.validate()
+    bisector = _Bisector(suite, commits)
+    failures = [result for result in tip.results if result.is_new_failure]
+    # The good commit is built only if the search ends there: builds are what a bisection costs.
+    findings = bisector.between(-1, len(commits) - 1, failures, frozenset())
+    skipped = tuple(commits[index] for index in sorted(bisector.skipped))
+    return Bisection(tip, commits[0].id, tuple(findings), skipped, len(bisector.tested) + 1)
+
+
+class _Bisector:
+    def __init__(self, suite: Suite, commits: Sequence[Commit]) -> None:
+        self._suite, self._commits = suite, commits
+        self.skipped: set[int] = set()
+        self.tested: set[int] = set()
+        self._unbuildable: dict[int, Result] = {}
+
+    def between(
+        self, good: int, bad: int, failures: Sequence[Result], avoid: frozenset[int]
+    ) -> list[Finding]:
+        """Cases part ways where their outcomes differ, so each finds its own commit."""
+        while failures:
+            untried = [index for index in range(good + 1, bad) if index not in avoid]
+            if not untried:
+                suspects = tuple(self._commits[max(good + 1, 1) : bad + 1])
+                return [Finding(suspects, tuple(failures), good < 0 < bad)]
+            middle = untried[len(untried) // 2]
+            fails = self._outcomes(middle, failures)
+            failing, passing, unknown = (
+                [f for f in failures if fails[f.key] is outcome] for outcome in (True, False, None)
+            )
+            if failing or passing:
+                return [
+                    *self.between(good, middle, failing, avoid),
+                    *self.between(middle, bad, passing, avoid),
+                    *self.between(good, bad, unknown, avoid | {middle}),
+                ]
+            avoid |= {middle}
+        return []
+
+    def _outcomes(self, index: int, failures: Sequence[Result]) -> dict[Key, bool | None]:
+        """Whether each case fails at a commit, or None if that cannot be told."""
+        commit, suite = self._commits[index], self._suite
+        jobs = {failure.key: suite.job_for(failure) for failure in failures}
+        if index not in self._unbuildable:
+            log.info(
+                "Trying %s at %s %s", count(len(jobs), "case"), short(commit.id), commit.subject
+            )
+            self.tested.add(index)
+            only = list(filter(None, jobs.values()))
+            results = suite.run(short(commit.id), commit.id, suite.toolchain, only).results
+            if results and results[0].validator == BUILD:
+                self._unbuildable[index] = results[0]
+        else:
+            results = (self._unbuildable[index],)
+        found = {result.key: result for result in results}
+        outcomes: dict[Key, bool | None] = {}
+        for key, job in jobs.items():
+            if result := found.get(key):
+                outcomes[key] = None if result.is_unjudged else result.status is Status.FAILED
+            else:
+                # A test that does not exist yet does not fail, provided that its suite ran.
+                whole = found.get((job.validator, job.arch, job.case)) if job else None
+                broke = index in self._unbuildable or (whole and whole.status is not Status.PASSED)
+                outcomes[key] = None if broke else False
+        if None in outcomes.values():
+            self.skipped.add(index)
+        return outcomes

@@ -1,0 +1,1 @@
+"""Convolution cases, and the files that list them."""

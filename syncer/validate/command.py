@@ -1,0 +1,88 @@
+"""The validator for any program: judged by its exit status, and by a pattern or a JUnit file."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from syncer.config.validators import CommandTable
+from syncer.files import stamp
+from syncer.process import Exit
+from syncer.validate.junit import read_junit
+from syncer.validate.machines import Call, Machines, check_machine, headline
+from syncer.validate.results import Level, Result, Status
+from syncer.validate.streams import Finder
+from syncer.validate.toolchain import LLC
+from syncer.validate.validator import Bench, Job, Validator, fill_in
+
+
+class CommandValidator(Validator):
+    needs_source = True
+
+    def __init__(self, name: str, table: CommandTable, home: Path) -> None:
+        super().__init__(name)
+        self._table, self._home = table, home
+        self._level = Level(table.level)
+        self._is_per_gpu = bool(table.gpus) or table.mentions("arch") or self._level is Level.GPU
+        self.tool = LLC if table.mentions("tools") else None
+        shares_a_file = table.junit and "{arch}" not in table.junit
+        self.most_at_once = 1 if shares_a_file else table.jobs
+
+    def settings(self) -> object:
+        # A script or an input from outside the tree can change while the tree does not.
+        words = (Path(fill_in(word, {"fork": self._home})) for word in self._table.run)
+        outside = [stamp(word) for word in words if word.is_absolute() and os.path.isfile(word)]  # noqa: PTH113
+        return self._table.model_dump(exclude={"gpus", "jobs"}), outside
+
+    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+        if not self._is_per_gpu:
+            return [Job(self.name, None, self.name)]
+        return [
+            Job(self.name, gpu, self.name)
+            for gpu in gpus
+            if gpu in (self._table.gpus or gpus)
+            and (self._level is not Level.GPU or machines.has(gpu))
+        ]
+
+    def run(self, job: Job, bench: Bench) -> list[Result]:
+        table, source = self._table, bench.source or self._home
+        values = self._placeholders(job, bench, source)
+        junit = Path(values["junit"]) if table.junit or table.mentions("junit") else None
+        if junit:
+            junit.parent.mkdir(parents=True, exist_ok=True)
+            junit.unlink(missing_ok=True)
+        argv = [fill_in(word, values) for word in table.run]
+        gpu = job.arch if self._level is Level.GPU else None
+        finder = Finder(table.pattern) if table.pattern else None
+        ended = bench.machines.run(
+            Call(argv, source, table.timeout or 0, gpu, watch=finder.feed if finder else None)
+        )
+        command = f"cd {shlex.quote(str(source))} && {bench.machines.show(argv, gpu)}"
+        tests, unread = read_junit(junit, job, self._level) if junit else ([], None)
+        tests = [replace(t, command=command) if t.status is Status.FAILED else t for t in tests]
+        problem = _problem(Path(argv[0]).name, ended, tests) or unread
+        if not problem and finder and not finder.matches() and ended.status == 0:
+            problem = f"its output does not match {table.pattern}"
+        if problem:
+            check_machine(ended.log)
+            return [
+                *tests,
+                job.result(Status.FAILED, detail=problem, log=ended.log, command=command),
+            ]
+        return tests or [job.result(Status.PASSED, level=self._level)]
+
+    def _placeholders(self, job: Job, bench: Bench, source: Path) -> dict[str, str]:
+        values = {"source": source, "fork": self._home, "arch": job.arch, "commit": bench.commit}
+        values["build"] = bench.toolchain.root if bench.toolchain else source / "build"
+        if self.tool:
+            values["tools"] = bench.tools(self.tool).path.parent
+        name = self._table.junit or f"build/syncer-{self.name}-{job.arch or 'all'}.xml"
+        values["junit"] = source / fill_in(name, values)
+        return {key: str(value) for key, value in values.items()}
+
+
+def _problem(program: str, ended: Exit, tests: Sequence[Result]) -> str | None:
+    """What the tests' own results do not explain. lit and pytest exit 1 for a failing test."""
+    explained = ended.status == 1 and any(t.status in (Status.FAILED, Status.ERROR) for t in tests)
+    return None if ended.status == 0 or explained else headline(program, ended)

@@ -1,0 +1,104 @@
+"""`--against`: the same cases on both sides of a change."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+
+from syncer.config.validators import BUILD
+from syncer.errors import UsageError
+from syncer.files import expand_home
+from syncer.validate.results import Result, Status, Validation, Verdict
+from syncer.validate.run import Suite
+from syncer.validate.selection import typed_toolchain
+from syncer.validate.toolchain import LLVMLITE
+
+
+class Change(StrEnum):
+    FIXED = "fixed"
+    REGRESSED = "regressed"
+    UNCHANGED = "unchanged"
+    UNKNOWN = "unknown"
+    """One side could not be judged."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    change: Change
+    before: Result | None
+    after: Result | None
+
+    @property
+    def result(self) -> Result:
+        found = self.after or self.before
+        assert found
+        return found
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Validation
+    after: Validation
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        old, new = ({r.key: r for r in side.results} for side in (self.before, self.after))
+        unsure = {(r.validator, r.arch) for r in old.values() if r.is_unjudged}
+        differences = []
+        for key in {**new, **old}:
+            before, after = old.get(key), new.get(key)
+            if before is None and after and after.status is Status.FAILED and key[:2] not in unsure:
+                # A sweep and a build name only what fails.
+                differences.append(Difference(Change.REGRESSED, None, after))
+            elif key[0] == BUILD and before and before.status is Status.FAILED and not after:
+                differences.append(Difference(Change.FIXED, before, None))
+            else:
+                differences.append(Difference(_change(before, after), before, after))
+        return differences
+
+    def of_kind(self, change: Change) -> list[Difference]:
+        return [difference for difference in self.differences if difference.change is change]
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(not difference.result.known for difference in self.of_kind(Change.REGRESSED)):
+            return Verdict.FAILED
+        return self.after.verdict
+
+
+def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
+    """The other side runs first, so that the build is left at the commit under test."""
+    fork = suite.fork
+    try:
+        revision, commit = against, fork.commit(against)
+    except UsageError:
+        places = (folder / expand_home(against) for folder in (typed_in, fork.repo.root))
+        if against != LLVMLITE and not any(place.exists() for place in places):
+            raise
+        before = suite.run(against, suite.commit, typed_toolchain(fork, against, typed_in))
+    else:
+        if suite.toolchain and not fork.config.build:
+            require_a_tree_dependent_suite(suite, "or give --against the other side's toolchain")
+        before = suite.run(revision, commit, None if fork.config.build else suite.toolchain)
+    # A sweep's failures are run one by one, since a sweep does not name what passes.
+    failed = (result for result in before.results if result.status is Status.FAILED)
+    return Comparison(before, suite.validate(extra=filter(None, map(suite.job_for, failed))))
+
+
+def require_a_tree_dependent_suite(suite: Suite, alternative: str) -> None:
+    if not any(validator.needs_source for validator in suite.validators):
+        raise UsageError(
+            "Every commit would be tested with the same compiler, which shows nothing. "
+            f"Add [build] to the config, {alternative}."
+        )
+
+
+def _change(before: Result | None, after: Result | None) -> Change:
+    if not before or not after or before.is_unjudged or after.is_unjudged:
+        return Change.UNKNOWN
+    if before.status is after.status:
+        return Change.UNCHANGED
+    # A case that used to work and is now rejected is lost, as surely as one that fails.
+    if before.status is Status.PASSED or after.status is Status.FAILED:
+        return Change.REGRESSED
+    return Change.FIXED if after.status is Status.PASSED else Change.UNKNOWN

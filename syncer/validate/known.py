@@ -1,0 +1,56 @@
+"""Failures that the config expects."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import translate
+from functools import lru_cache
+
+from syncer.config.validators import BUILD, KnownFailureTable
+from syncer.errors import UsageError
+from syncer.validate.cases.line import parse_line, parse_name
+from syncer.validate.results import Result, Status
+
+_LOOKS_LIKE_A_CONVOLUTION = re.compile(r"(conv\w*\s+-|--operation\s)[^*]*", re.IGNORECASE)
+
+_parse_name = lru_cache(maxsize=1)(parse_name)
+
+
+class KnownFailures:
+    def __init__(self, tables: Sequence[KnownFailureTable]) -> None:
+        self._entries = [_Entry(table) for table in tables]
+
+    def mark(self, results: Iterable[Result]) -> Iterator[Result]:
+        """Passes are marked too, so that an entry which is no longer needed can be reported."""
+        for result in results:
+            judged = result.status in (Status.FAILED, Status.PASSED) and result.validator != BUILD
+            reason = next(
+                (e.table.reason for e in self._entries if judged and e.fits(result)), None
+            )
+            yield result if reason == result.known else replace(result, known=reason)
+
+
+class _Entry:
+    def __init__(self, table: KnownFailureTable) -> None:
+        self.table = table
+        # Only `*` is special: brackets and question marks are common in the names of tests.
+        self._name = re.compile(translate(re.sub(r"[\[?]", r"[\g<0>]", table.case)))
+        try:
+            self._cases = frozenset(parse_line(table.case))
+        except ValueError as error:
+            if _LOOKS_LIKE_A_CONVOLUTION.fullmatch(table.case):
+                raise UsageError(
+                    f"The known failure '{table.case}' is not a whole case: {error}. "
+                    "Complete it, or write * for the rest."
+                ) from None
+            self._cases = frozenset()
+
+    def fits(self, result: Result) -> bool:
+        table = self.table
+        if table.gpus and result.arch not in table.gpus:
+            return False
+        if table.validator and table.validator not in result.validator.split("/"):
+            return False
+        if self._cases and result.operation and (case := _parse_name(result.case)):
+            return case in self._cases or case.shape in self._cases
+        return bool(self._name.match(result.case))

@@ -1,0 +1,168 @@
+"""Running a program where a GPU is: here, or through a launcher on another machine."""
+
+import re
+import shlex
+import signal
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from syncer.phrases import listing
+from syncer.process import Exit, Processes, Reader
+from syncer.validate import gpus
+
+BROKEN_MACHINE = (
+    r"hipError(?:NoDevice|InvalidDevice|InsufficientDriver|NotInitialized|NoBinaryForGpu)\b"
+    r"|no ROCm-capable device|error while loading shared libraries|No space left on device"
+)
+
+# Run on the far machine. Values arrive as arguments, so the shell never reads them as code. It
+# keeps the time limit there, ends the program when the connection goes, and tells its status
+# apart from the launcher's own.
+_SUPERVISOR = """cd "$1" || exit; limit=$2; shift 2; exec 3<&0
+timeout -k 5 "$limit" "$@" <&3 & job=$!
+trap 'kill $job' TERM HUP INT
+(trap '' PIPE; while sleep 1 2>&-; do printf '\\0' >&2 || { kill $job; exit; }; done) >&- &
+pulse=$!; wait $job; status=$?; kill $pulse; echo "syncer-status $status" >&2"""
+_STATUS = re.compile(r"syncer-status (\d+)\s*")
+_PROBE = 'cat; cat "$1"/*/properties 2>/dev/null; true'
+_GREETING = b"syncer-probe\n"
+_TIMED_OUT, _CANNOT_START, _SIGNALLED = 124, (126, 127), 128
+
+
+class BrokenError(Exception):
+    """The machine or its set-up is at fault, and not the code under test."""
+
+    def __init__(self, detail: str, log: str = "") -> None:
+        super().__init__(detail)
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Call:
+    argv: Sequence[str]
+    cwd: Path
+    limit: float
+    gpu: str | None = None
+    """Run it where this GPU is."""
+    stdin: IO[bytes] | None = None
+    stdout: Reader | None = None
+    watch: Reader | None = None
+
+
+class Machines:
+    def __init__(
+        self, processes: Processes, launchers: Mapping[str, Sequence[str]], queue_limit: float
+    ) -> None:
+        self.processes = processes
+        self._launchers, self._queue_limit = launchers, queue_limit
+        self._here = gpus.local_gpus()
+        self._probed: dict[str, BrokenError | None] = {}
+        self._probing = {gpu: threading.Lock() for gpu in launchers}
+
+    def has(self, gpu: str | None) -> bool:
+        return gpu in self._launchers or gpu in self._here
+
+    def place(self, gpu: str | None) -> str:
+        """Where a GPU's cases run. Their results hold only for that."""
+        return shlex.join(self._launchers.get(gpu or "", ["here"])) if self.has(gpu) else ""
+
+    def show(self, argv: Sequence[str], gpu: str | None) -> str:
+        """The command as a person would type it."""
+        if gpu and gpu in self._launchers:
+            return shlex.join(self._launched(gpu, argv))
+        settings = [f"{name}={value}" for name, value in self._here.get(gpu or "", {}).items()]
+        return shlex.join([*settings, *argv])
+
+    def run(self, call: Call) -> Exit:
+        """Raises BrokenError unless the outcome is the program's own doing."""
+        program = Path(call.argv[0]).name
+        if call.gpu in self._launchers:
+            ended = self._launch(call, str(call.gpu))
+        else:
+            ended = self._start(call, call.argv, call.limit, self._here.get(call.gpu or ""))
+        if ended.status in _CANNOT_START:
+            raise BrokenError(f"{program} cannot be started", ended.log)
+        if ended.status == -signal.SIGKILL:
+            raise BrokenError(f"{program} was killed, perhaps for lack of memory", ended.log)
+        return ended
+
+    def _launch(self, call: Call, gpu: str) -> Exit:
+        with self._probing[gpu]:
+            if gpu not in self._probed:
+                self._probed[gpu] = self._probe(gpu, call.cwd)
+        if broken := self._probed[gpu]:
+            raise BrokenError(str(broken), broken.log)
+        argv = ["sh", "-c", _SUPERVISOR, "syncer", str(call.cwd), str(call.limit), *call.argv]
+        ended = self._start(call, self._launched(gpu, argv), call.limit + self._queue_limit)
+        log, statuses = _STATUS.sub("", ended.log.replace("\0", "")), _STATUS.findall(ended.log)
+        if not statuses or ended.status != 0:
+            raise BrokenError(f"the launcher for {gpu} {ended} before the case ended", log)
+        status = int(statuses[-1])
+        if status in (_SIGNALLED + signal.SIGTERM, _SIGNALLED + signal.SIGHUP):
+            raise BrokenError(f"the launcher's job for {gpu} was cancelled", log)
+        if _SIGNALLED < status < _SIGNALLED + signal.NSIG:
+            return Exit(_SIGNALLED - status, log)
+        return Exit(None if status == _TIMED_OUT else status, log.strip())
+
+    def _probe(self, gpu: str, cwd: Path) -> BrokenError | None:
+        """Asked once, so that a dead launcher does not cost a time limit for each case."""
+        answer = bytearray()
+
+        def take(chunk: bytes) -> None:
+            answer.extend(chunk[: (1 << 20) - len(answer)])
+
+        argv = self._launched(gpu, ["sh", "-c", _PROBE, "syncer", str(gpus.TOPOLOGY)])
+        with tempfile.TemporaryFile() as greeting:
+            greeting.write(_GREETING)
+            greeting.seek(0)
+            try:
+                call = Call(argv, cwd, self._queue_limit, stdin=greeting, stdout=take)
+                ended = self._start(call, argv, call.limit)
+            except BrokenError as error:
+                return error
+        found = gpus.gpus_in(answer.decode(errors="replace"))
+        if ended.status != 0:
+            return BrokenError(f"the launcher for {gpu} {ended}", ended.log)
+        if _GREETING not in answer:
+            return BrokenError(f"the launcher for {gpu} drops standard input. docker needs -i")
+        if found and gpu not in found:
+            return BrokenError(f"the launcher for {gpu} leads to {listing(dict.fromkeys(found))}")
+        return None
+
+    def _launched(self, gpu: str, argv: Sequence[str]) -> list[str]:
+        launcher = self._launchers[gpu]
+        # ssh joins its arguments, and hands them to a shell.
+        is_ssh = any(Path(word).name == "ssh" for word in launcher)
+        return [*launcher, *([shlex.join(argv)] if is_ssh else argv)]
+
+    def _start(
+        self, call: Call, argv: Sequence[str], limit: float, env: Mapping[str, str] | None = None
+    ) -> Exit:
+        try:
+            return self.processes.run(
+                argv,
+                call.cwd,
+                limit,
+                env=env,
+                stdin=call.stdin,
+                stdout=call.stdout,
+                watch=call.watch,
+            )
+        except OSError as error:
+            name = Path(argv[0]).name
+            raise BrokenError(f"{name} cannot be started: {error.strerror}") from None
+
+
+def check_machine(log: str) -> None:
+    if sign := re.search(BROKEN_MACHINE, log):
+        raise BrokenError(f"the machine is broken: {sign[0]}", log)
+
+
+def headline(program: str, ended: Exit) -> str:
+    """How a program failed, with the line of its log that most likely says why."""
+    cause = re.search(r"^(?:LLVM ERROR|.{0,200}?(?:Assertion|error:|FAILED:)).*", ended.log, re.M)
+    return f"{program} {ended}: {cause[0].strip()[:200]}" if cause else f"{program} {ended}"

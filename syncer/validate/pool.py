@@ -1,0 +1,69 @@
+"""Running jobs in parallel, with a progress bar."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from syncer.phrases import count
+from syncer.validate.machines import BrokenError
+from syncer.validate.results import Result, Status
+from syncer.validate.validator import Bench, Job, Validator
+
+log = logging.getLogger(__name__)
+
+_BAR_WIDTH = 24
+_REDRAW_SECONDS, _LOG_SECONDS = 0.1, 60
+
+
+def run_jobs(
+    threads: ThreadPoolExecutor,
+    validator: Validator,
+    jobs: Sequence[Job],
+    bench: Bench,
+    at_once: int,
+    keep: Callable[[Job, list[Result]], None],
+) -> None:
+    """Each worker takes the next job, so a long list costs no more than its results."""
+    waiting, lock = iter(jobs), threading.Lock()
+    progress = _Progress(validator.name, len(jobs))
+
+    def work() -> None:
+        while True:
+            with lock:
+                job = next(waiting, None)
+            if job is None:
+                return
+            # Raises once the run is stopped, also for jobs that start no program.
+            bench.machines.processes.sleep(0)
+            try:
+                results = validator.run(job, bench)
+            except BrokenError as error:
+                results = [job.result(Status.ERROR, detail=str(error), log=error.log)]
+            with lock:
+                keep(job, results)
+                progress.advance(any(result.status is Status.FAILED for result in results))
+
+    for worker in as_completed([threads.submit(work) for _ in range(min(at_once, len(jobs)))]):
+        worker.result()
+
+
+class _Progress:
+    def __init__(self, name: str, total: int) -> None:
+        self._name, self._total = name, total
+        self._done = self._failed = 0
+        self._drawn, self._logged = 0.0, time.monotonic()
+        log.info("Running %s of %s", count(total, "case"), name)
+
+    def advance(self, failed: bool) -> None:
+        self._done += 1
+        self._failed += failed
+        now, is_last = time.monotonic(), self._done == self._total
+        if now - self._drawn < _REDRAW_SECONDS and not is_last:
+            return
+        bar = ("#" * (_BAR_WIDTH * self._done // self._total)).ljust(_BAR_WIDTH, "-")
+        text = f"{self._name} [{bar}] {self._done}/{self._total}, {self._failed} failed"
+        is_due = now - self._logged > _LOG_SECONDS
+        self._drawn, self._logged = now, now if is_due else self._logged
+        log.info("%s", f"{text}, done." if is_last else text, extra={"meter": True, "due": is_due})

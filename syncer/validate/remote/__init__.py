@@ -1,0 +1,1 @@
+"""Validators that run elsewhere, and are followed through a commit status."""

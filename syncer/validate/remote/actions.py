@@ -1,0 +1,141 @@
+"""A run of the fork's validation workflow, whose jobs each upload a report."""
+
+import json
+import re
+import secrets
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from syncer.config.validators import ActionsTable
+from syncer.errors import ServerError, UsageError
+from syncer.git.objects import short
+from syncer.github.commits import Commits
+from syncer.github.workflows import Artifact, Run, Workflow
+from syncer.validate import record, shards
+from syncer.validate.remote.service import LostError, Sighting, WaitingError
+from syncer.validate.results import Level, Result, Status, Validation
+from syncer.validate.validator import Bench, Job
+
+_ARTIFACT_PREFIX = "syncer-report"
+_MAX_MATRIX_JOBS, _MAX_INPUTS = 256, 25
+_MAX_BYTES = record.MAX_MEBIBYTES << 20
+
+
+@dataclass(frozen=True)
+class ActionsService:
+    job: Job
+    table: ActionsTable
+    bench: Bench
+    gpus: Sequence[str]
+    commits: Commits
+    workflow: Workflow
+    ref: str
+    """The branch whose workflow file runs. The commit to test is an input."""
+
+    def settings(self) -> object:
+        return self.table.workflow, self.table.shards, self.table.inputs
+
+    def new_ticket(self) -> str:
+        if len(self.gpus) * self.table.shards > _MAX_MATRIX_JOBS:
+            raise ServerError(f"GitHub runs {_MAX_MATRIX_JOBS} jobs at most. Lower `shards`.", 422)
+        if len(self._inputs("")) > _MAX_INPUTS:
+            raise ServerError(f"GitHub takes {_MAX_INPUTS} inputs at most. Remove some.", 422)
+        if not self.commits.has(self.bench.commit):
+            commit = short(self.bench.commit)
+            raise WaitingError(f"waiting for {commit} to be pushed to {self.commits.repo}")
+        return secrets.token_hex(8)
+
+    def start(self, ticket: str) -> str | None:
+        try:
+            return self.workflow.dispatch(self.ref, self._inputs(ticket))
+        except ServerError as error:
+            if error.answer == 404:
+                raise ServerError(
+                    f"{self.commits.repo} has no workflow {self.table.workflow} on its default "
+                    "branch, or the token may not start it. `syncer init --workflow validate` "
+                    "writes one.",
+                    error.answer,
+                ) from None
+            raise
+
+    def find(self, ticket: str, since: float) -> str | None:
+        day = (datetime.fromtimestamp(since, UTC) - timedelta(minutes=1)).date()
+        run = self.workflow.run_named(ticket, day.isoformat())
+        return run.url if run else None
+
+    def look(self, url: str) -> Sighting:
+        run = self._run(url)
+        return Sighting(run.url, run.conclusion and f"{run.attempt} {run.conclusion}")
+
+    def collect(self, url: str) -> list[Result]:
+        run = self._run(url)
+        reports: list[Validation] = []
+        problems: list[str] = []
+        for artifact in self.workflow.artifacts(run.id):
+            if artifact.name.startswith(_ARTIFACT_PREFIX):
+                try:
+                    reports += [self._checked(report) for report in self._reports(artifact)]
+                except (UsageError, zipfile.BadZipFile) as error:
+                    problems.append(f"{artifact.name}: {error}")
+        results = []
+        try:
+            if reports:
+                merged = shards.merge(reports, self.gpus, Level.COMPILED).results
+                results = [
+                    replace(r, validator=f"{self.job.validator}/{r.validator}") for r in merged
+                ]
+        except UsageError as error:
+            problems.append(str(error))
+        if not results and not problems:
+            problems.append(f"the run ended as {run.conclusion}, and left no report")
+        elif run.conclusion != "success" and not problems and not any(map(_explains, results)):
+            problems.append(f"the run ended as {run.conclusion}, though its reports pass")
+        if problems:
+            jobs = "\n".join(self.workflow.unsuccessful_jobs(run.id))
+            detail = f"{problems[0].rstrip('.')}. --fresh starts another"
+            results.append(self.job.result(Status.ERROR, detail=detail, log=jobs))
+        return results
+
+    def _inputs(self, ticket: str) -> dict[str, str]:
+        count = self.table.shards
+        return {
+            **self.table.inputs,
+            "commit": self.bench.commit,
+            "gpus": json.dumps(self.gpus),
+            "shards": json.dumps([f"{index}/{count}" for index in range(1, count + 1)]),
+            "ticket": ticket,
+        }
+
+    def _run(self, url: str) -> Run:
+        number = re.search(r"/actions/runs/([0-9]{1,18})", url)
+        if run := number and self.workflow.run(int(number[1])):
+            return run
+        raise LostError("GitHub no longer has the run")
+
+    def _reports(self, artifact: Artifact) -> Iterator[Validation]:
+        if artifact.expired or artifact.size > _MAX_BYTES:
+            raise UsageError("it has expired" if artifact.expired else "it is too large")
+        with tempfile.TemporaryFile() as file:
+            self.workflow.download(artifact, file)
+            with zipfile.ZipFile(file) as archive:
+                members = [m for m in archive.infolist() if m.filename.endswith(".json")]
+                if sum(member.file_size for member in members) > _MAX_BYTES:
+                    raise UsageError("it is too large")
+                for member in members:
+                    yield record.from_json(archive.read(member), member.filename)
+
+    def _checked(self, report: Validation) -> Validation:
+        if report.tree != self.bench.tree:
+            raise UsageError(f"it is about another tree, that of {short(report.commit)}")
+        if not report.toolchain.built_from and any(
+            result.status is Status.PASSED for result in report.results
+        ):
+            raise UsageError("its toolchain was not built from the commit. Commit a [build] table")
+        return report
+
+
+def _explains(result: Result) -> bool:
+    return result.is_new_failure or result.is_unjudged

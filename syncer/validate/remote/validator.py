@@ -1,0 +1,122 @@
+"""A validator whose one job is a run on GitHub Actions or Jenkins."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from syncer.config.validators import ActionsTable, JenkinsTable
+from syncer.errors import ServerError, UsageError
+from syncer.files import digest
+from syncer.fork.fork import Fork
+from syncer.github.commits import Commits
+from syncer.github.connection import Connection, token
+from syncer.github.workflows import Workflow
+from syncer.validate.journal import Shelf
+from syncer.validate.known import KnownFailures
+from syncer.validate.machines import Machines
+from syncer.validate.remote.actions import ActionsService
+from syncer.validate.remote.follower import Follower
+from syncer.validate.remote.jenkins import JenkinsService
+from syncer.validate.remote.ledger import Ledger
+from syncer.validate.remote.service import Service
+from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
+from syncer.validate.validator import Bench, Job, Validator
+
+log = logging.getLogger(__name__)
+
+_QUICK_SECONDS, _QUICK_TRIES = 2, 5
+# While waiting for days, a server that restarts must not end the wait.
+_PATIENT_TRIES = 20
+
+
+class RemoteValidator(Validator):
+    is_remote = True
+
+    def __init__(
+        self, name: str, table: ActionsTable | JenkinsTable, fork: Fork, wait: bool, fresh: bool
+    ) -> None:
+        super().__init__(name)
+        self._table, self._fork = table, fork
+        self._wait, self._fresh = wait, fresh
+        self._gpus: list[str] = []
+
+    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+        # With `evidence`, a Jenkins job may show more GPUs than those that it must cover.
+        may_show_more = isinstance(self._table, JenkinsTable) and self._table.evidence
+        own = gpus if may_show_more else self._table.gpus or gpus
+        self._gpus = sorted(gpu for gpu in gpus if gpu in own)
+        return [Job(self.name, None, self.name)] if self._gpus else []
+
+    def run(self, job: Job, bench: Bench) -> list[Result]:
+        try:
+            follower = self._follower(job, bench)
+        except UsageError as error:
+            return [job.result(Status.NOT_RUN, detail=str(error))]
+        return self._follow(follower, bench)
+
+    def _follow(self, follower: Follower, bench: Bench) -> list[Result]:
+        failures, tries, url = 0, 0, None
+        while True:
+            tries += 1
+            try:
+                results, failures = follower.step(), 0
+            except ServerError as error:
+                failures += 1
+                if error.is_refusal or failures >= (_PATIENT_TRIES if url else _QUICK_TRIES):
+                    raise
+                log.debug("%s", error)
+            else:
+                first = results[0]
+                if first.pending in (None, "waiting"):
+                    return results
+                if not self._wait and (first.url or tries >= _QUICK_TRIES):
+                    return results
+                if first.url != url:
+                    log.info("Waiting for %s. Ctrl-C leaves it running", url := first.url)
+            is_early = not url and tries <= _QUICK_TRIES
+            poll = self._table.poll
+            bench.machines.processes.sleep(min(poll, _QUICK_SECONDS) if is_early else poll)
+
+    def _follower(self, job: Job, bench: Bench) -> Follower:
+        fork, table = self._fork, self._table
+        if not token():
+            raise UsageError(
+                "a remote run is recorded as a commit status. Set GITHUB_TOKEN, or pass --local"
+            )
+        connection = Connection(bench.machines.processes.sleep)
+        commits = Commits(connection, fork.github_repo)
+        service: Service
+        if isinstance(table, ActionsTable):
+            workflow = Workflow(connection, commits.repo, table.workflow)
+            ref = table.ref or fork.config.fork.branch
+            service = ActionsService(job, table, bench, self._gpus, commits, workflow, ref)
+        else:
+            service = JenkinsService(job, table, bench, self._gpus, commits)
+        settings = digest([service.settings(), self._gpus])
+        ledger = Ledger(commits, bench.commit, self._context(), settings)
+        journal = Shelf(fork.state_directory, bench.tree).journal(
+            bench.commit, self.name, settings, table.model_dump(exclude={"poll"})
+        )
+        return Follower(job, service, ledger, journal, lambda r: self._judge(r, bench), self._fresh)
+
+    def _context(self) -> str:
+        """A run on some GPUs has a status of its own, which cannot pass for that of the whole."""
+        whole = set(self._fork.config.validation.gpus)
+        if not (isinstance(self._table, JenkinsTable) and self._table.evidence):
+            whole &= set(self._table.gpus or whole)
+        narrowed = "" if whole <= set(self._gpus) else "/" + ",".join(self._gpus)
+        return f"syncer/{self.name}{narrowed}"
+
+    def _judge(self, results: list[Result], bench: Bench) -> tuple[str, str]:
+        """The state and the words of the commit status."""
+        marked = tuple(KnownFailures(self._fork.config.known_failure).mark(results))
+        covered = tuple(dict.fromkeys(result.arch for result in marked if result.arch))
+        facts = ToolchainFacts()
+        verdict = Validation(
+            "", bench.commit, bench.tree, Level.COMPILED, covered, covered, facts, marked
+        ).verdict
+        if verdict is Verdict.PASSED:
+            return "success", f"Passed on {', '.join(covered)}"
+        counts = Counter(result.status for result in marked)
+        words = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+        return "failure" if verdict is Verdict.FAILED else "error", words

@@ -1,0 +1,1 @@
+"""Validating with rocMLIR's own tools."""

@@ -1,0 +1,60 @@
+"""The rocMLIR validator: a list of cases, and any sweeps."""
+
+import threading
+from collections.abc import Sequence
+
+from syncer.config.validators import RocmlirTable
+from syncer.validate.cases.case import ConvCase
+from syncer.validate.cases.line import parse_line
+from syncer.validate.machines import Machines
+from syncer.validate.results import Result
+from syncer.validate.rocmlir.pipeline import Pipeline
+from syncer.validate.rocmlir.sweep import run_sweep
+from syncer.validate.toolchain import GENERATOR
+from syncer.validate.validator import Bench, Job, Validator
+
+_SWEEP = "sweep "
+
+
+class RocmlirValidator(Validator):
+    tool = GENERATOR
+
+    def __init__(
+        self, name: str, table: RocmlirTable, cases: Sequence[ConvCase], limit: float, at_once: int
+    ) -> None:
+        super().__init__(name)
+        self._table, self._cases = table, cases
+        self._limit = table.timeout or limit
+        self.most_at_once = self._at_once = table.jobs or at_once
+        self._pipeline: tuple[Bench, Pipeline] | None = None
+        self._lock = threading.Lock()
+        self._sweeping: dict[str, threading.Lock] = {}
+
+    def settings(self) -> object:
+        return self._table.flags, self._limit, self._table.sweep_timeout
+
+    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+        wanted = [gpu for gpu in gpus if gpu in (self._table.gpus or gpus)]
+        named = ((str(case), case.operation, case.gpu) for case in self._cases)
+        jobs = [
+            Job(self.name, gpu, name, operation)
+            for name, operation, only in named
+            for gpu in wanted
+            if only in (None, gpu)
+        ]
+        present = list(filter(machines.has, wanted))
+        return jobs + [
+            Job(self.name, gpu, _SWEEP + s) for s in self._table.sweeps for gpu in present
+        ]
+
+    def run(self, job: Job, bench: Bench) -> list[Result]:
+        with self._lock:
+            if self._pipeline is None or self._pipeline[0] is not bench:
+                self._pipeline = bench, Pipeline(bench, self._limit, self._table.flags)
+            pipeline = self._pipeline[1]
+        if job.operation:
+            return [pipeline.run(job, parse_line(job.case)[0])]
+        # A sweep fills a machine by itself.
+        with self._sweeping.setdefault(bench.machines.place(job.arch), threading.Lock()):
+            sweep, limit = job.case.removeprefix(_SWEEP), self._table.sweep_timeout
+            return run_sweep(job, sweep, bench, pipeline, self._at_once, limit)

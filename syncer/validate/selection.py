@@ -1,0 +1,124 @@
+"""From what was asked and what the config says, to validators, GPUs and a toolchain."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from syncer.config.validators import (
+    ActionsTable,
+    CommandTable,
+    ConvTable,
+    JenkinsTable,
+    RemoteTable,
+    RocmlirTable,
+    ValidatorTable,
+)
+from syncer.config.values import gpu_name
+from syncer.errors import UsageError
+from syncer.fork.fork import Fork
+from syncer.validate.cases.case import ConvCase
+from syncer.validate.cases.files import read_cases
+from syncer.validate.command import CommandValidator
+from syncer.validate.conv.validator import ConvValidator
+from syncer.validate.results import Level, Shard
+from syncer.validate.rocmlir.validator import RocmlirValidator
+from syncer.validate.toolchain import Toolchain, default_toolchain, named_toolchain
+from syncer.validate.validator import Validator
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line adds to the config."""
+
+    toolchain: Toolchain | None = None
+    arches: Sequence[str] = ()
+    validators: Sequence[str] = ()
+    cases: Sequence[ConvCase] = ()
+    required: Level | None = None
+    shard: Shard | None = None
+    at_once: int | None = None
+    local: bool = False
+    fresh: bool = False
+    wait: bool = True
+
+
+def gpu_names(arches: Sequence[str]) -> tuple[str, ...]:
+    try:
+        return tuple(dict.fromkeys(gpu_name(word) for word in _words(arches)))
+    except ValueError as error:
+        raise UsageError(f"--arch: {error}.") from None
+
+
+def jobs_at_once(fork: Fork, request: Request) -> int:
+    return request.at_once or fork.config.validation.jobs or os.cpu_count() or 1
+
+
+def choose_validators(fork: Fork, request: Request) -> list[Validator]:
+    tables = fork.config.all_validators
+    named = [word.lower() for word in _words(request.validators)]
+    if unknown := [name for name in named if name not in tables]:
+        raise UsageError(
+            f"There is no validator '{unknown[0]}'. Choose from {', '.join(tables)}, "
+            f"or add [validator.{unknown[0]}] to the config."
+        )
+    names = list(dict.fromkeys(named or fork.config.default_validators))
+    remote = [name for name in names if isinstance(tables[name], RemoteTable)]
+    if request.cases:
+        takers = [name for name in names if isinstance(tables[name], RocmlirTable)]
+        if named and takers != names:
+            raise UsageError("Only a rocmlir validator takes --case and --cases. Name no other.")
+        names = takers or ["rocmlir"]
+    elif remote and (request.local or request.shard or fork.repo.offline):
+        if named:
+            raise UsageError(
+                f"{remote[0]} runs elsewhere, so it cannot go with --local, --offline, --shard, "
+                "--against or bisect. Run it by itself."
+            )
+        names = [name for name in names if name not in remote] or ["conv"]
+    elif request.toolchain and not named:
+        names = [name for name in names if name not in remote] or ["conv"]
+    return [_make(fork, request, name, tables[name]) for name in names]
+
+
+def choose_toolchain(
+    fork: Fork, request: Request, validators: Sequence[Validator], gpus: Sequence[str]
+) -> Toolchain | None:
+    """None if the config's build is to make it, or if no validator needs one."""
+    if request.toolchain:
+        return request.toolchain
+    if name := fork.config.validation.toolchain:
+        return named_toolchain(name, fork.config_path.parent)
+    if fork.config.build or not any(validator.tool for validator in validators):
+        return None
+    return default_toolchain(gpus)
+
+
+def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
+    """`--toolchain build` means the same from anywhere in the fork, unless there is one nearer."""
+    return named_toolchain(name, typed_in if (typed_in / name).exists() else fork.repo.root)
+
+
+def built_in_validator(fork: Fork) -> Validator:
+    return ConvValidator("conv", ConvTable(), fork.config.validation.timeout)
+
+
+def _make(fork: Fork, request: Request, name: str, table: ValidatorTable) -> Validator:
+    limit, home = fork.config.validation.timeout, fork.config_path.parent
+    match table:
+        case ConvTable():
+            return ConvValidator(name, table, limit)
+        case RocmlirTable():
+            cases = request.cases or read_cases(table.cases, home)
+            own = table.model_copy(update={"sweeps": ()}) if request.cases else table
+            return RocmlirValidator(name, own, cases, limit, jobs_at_once(fork, request))
+        case CommandTable():
+            return CommandValidator(name, table, home)
+        case ActionsTable() | JenkinsTable():
+            from syncer.validate.remote.validator import RemoteValidator  # requests is slow to load
+
+            return RemoteValidator(name, table, fork, request.wait, request.fresh)
+
+
+def _words(options: Sequence[str]) -> list[str]:
+    return [word.strip() for option in options for word in option.split(",")]

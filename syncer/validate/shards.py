@@ -1,0 +1,101 @@
+"""Dealing jobs to shards, and merging the shards' reports into one."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from syncer.errors import UsageError
+from syncer.files import digest
+from syncer.git.objects import short
+from syncer.validate.results import Level, Result, Shard, Status, Validation, worst_of_each
+from syncer.validate.validator import Job
+
+MAX_SHARDS = 1000
+
+_NO_GPU = ""
+
+
+def parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
+        raise UsageError(f"Write --shard as I/N, such as 2/4, where 1 <= I <= N <= {MAX_SHARDS}.")
+    return Shard(int(found[1]), int(found[2]))
+
+
+def case_lists(jobs: Iterable[Job]) -> dict[str, str]:
+    return {gpu: digest([job.case for job in own]) for gpu, own in _by_gpu(jobs).items()}
+
+
+def deal(jobs: Sequence[Job], shard: Shard) -> list[Job]:
+    """A GPU's cases go round the shards in the same way, whichever other GPUs are asked for."""
+    mine = {
+        job
+        for gpu, own in _by_gpu(jobs).items()
+        for place, job in enumerate(own, zlib.crc32(gpu.encode()))
+        if place % shard.count == shard.index - 1
+    }
+    return [job for job in jobs if job in mine]
+
+
+def merge(reports: Sequence[Validation], gpus: Sequence[str], required: Level) -> Validation:
+    """One report on these GPUs. Whatever no report covers is `not-run`."""
+    first = reports[0]
+    lists: dict[str, dict[str, str]] = defaultdict(dict)
+    shards: dict[tuple[str, str], set[Shard]] = defaultdict(set)
+    for report in reports:
+        if report.tree != first.tree:
+            raise UsageError(
+                f"These reports are about different trees, those of {short(first.commit)} and "
+                f"{short(report.commit)}. Leave out the stale ones."
+            )
+        for name, by_gpu in report.case_lists.items():
+            for gpu, cases in by_gpu.items():
+                if lists[name].setdefault(gpu, cases) != cases:
+                    raise UsageError(f"These reports ran different case lists of {name}. Use one.")
+                shards[name, gpu].add(report.shard or Shard(1, 1))
+    wanted = (*gpus, None)
+    results = [r for report in reports for r in report.results if r.arch in wanted]
+    for (name, gpu), found in shards.items():
+        if (gpu or None) in wanted:
+            results += (_missing(name, gpu or None, f"shard {s}") for s in _missing_shards(found))
+    reported = {gpu for report in reports for gpu in report.gpus}
+    for gpu in (gpu for gpu in gpus if gpu not in reported):
+        results += (
+            _missing(name, gpu, "every shard") for name in lists if {*lists[name]} - {_NO_GPU}
+        )
+    return replace(
+        first,
+        required=required,
+        gpus=tuple(gpus),
+        # One report from a toolchain of unknown origin spoils the whole.
+        toolchain=min((r.toolchain for r in reports), key=lambda facts: bool(facts.built_from)),
+        results=tuple(worst_of_each(results).values()),
+        case_lists={
+            name: {g: c for g, c in own.items() if (g or None) in wanted}
+            for name, own in lists.items()
+        },
+        shard=None,
+        left_out=tuple(dict.fromkeys(n for r in reports for n in r.left_out if n not in lists)),
+    )
+
+
+def _missing_shards(found: set[Shard]) -> list[Shard]:
+    """Of the division that is nearest to whole."""
+    divisions = (
+        [shard for index in range(1, count + 1) if (shard := Shard(index, count)) not in found]
+        for count in sorted({shard.count for shard in found})
+    )
+    return min(divisions, key=len)
+
+
+def _missing(validator: str, gpu: str | None, what: str) -> Result:
+    return Result(validator, gpu, what, Status.NOT_RUN, detail=f"there is no report of {what}")
+
+
+def _by_gpu(jobs: Iterable[Job]) -> dict[str, list[Job]]:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[job.arch or _NO_GPU].append(job)
+    return groups

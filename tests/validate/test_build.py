@@ -1,0 +1,155 @@
+"""The build worktree, and the reuse of results."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.repos import Repo
+from tests.support.validation import CASE, INSTALL, fault, only, outcomes, plug_in, toml
+from tests.support.world import A, B, require
+
+
+def configure(world, *commands, extra=""):
+    builds = toml([*commands, [INSTALL, "{build}"]])
+    world.configure(f'[validate]\ngpus = ["gfx950"]\n[build]\ncommands = {builds}\n{extra}')
+
+
+def validate(world, *args, status=0):
+    return world.json("validate", *args, "--case", CASE, status=status)
+
+
+@pytest.fixture
+def source(world):
+    return Repo(world.fork.path / ".git/syncer/build/source")
+
+
+def test_a_real_ninja_build_is_incremental_and_leaves_the_checkout_alone(world):
+    require("ninja")
+    rules = "rule cc\n  command = cp $in $out\n"
+    targets = "".join(f"build build/{Path(f).name}.o: cc {world.place(f)}\n" for f in (A, B))
+    world.fork.commit("Add a build", {"build.ninja": rules + targets})
+    world.land(1, {A: "picked\n"})
+    configure(world, ["ninja"])
+    world.pick(1)
+    world.fork.write({world.place(B): "my edit\n"})
+    before = world.fork.git("status", "--porcelain", "--branch", "--ignored")
+
+    first, second = validate(world, "develop"), validate(world, "fix")
+
+    logs = [Path(ran.json["toolchain"]["build_log"]).read_text() for ran in (first, second)]
+    assert ["b.cpp.o" in log for log in logs] == [True, False]
+    assert "a.cpp.o" in logs[1]
+    assert second.json["toolchain"]["built_from"] == world.fork.sha("fix")
+    assert world.fork.git("status", "--porcelain", "--branch", "--ignored") == before
+    world.assert_sound()
+
+
+def test_results_belong_to_a_tree(world):
+    builds = world.root / "builds"
+    configure(world, ["sh", "-c", f"echo >> {builds}"])
+    assert not only(validate(world))["reused"]
+
+    same_tree = world.fork.commit("Change nothing")
+    again = validate(world)
+    assert (only(again)["reused"], again.json["toolchain"]["built_from"]) == (True, same_tree)
+    assert builds.read_text() == "\n"
+
+    world.fork.commit("Break it", {"faults": fault("driver", "exit 1")})
+    assert outcomes(validate(world, status=1)) == [("failed", None)]
+    assert only(validate(world, same_tree))["reused"]
+    assert not only(validate(world, "--fresh", status=1))["reused"]
+
+
+def test_results_belong_to_a_toolchain_a_case_and_a_machine(rocmlir):
+    def reused(*args):
+        return [result["reused"] for result in rocmlir.validate(*args).json["results"]]
+
+    assert reused() + reused() == [False, True]
+    assert reused("--case", CASE.replace("-n 1", "-n 2")) == [True, False]
+    (rocmlir.path / "lib/libMLIRRockOps.so").touch()
+    assert reused() == [False]
+    plug_in(90500)
+    assert reused() == [False]
+    rocmlir.world.configure('[validator.rocmlir]\nflags = ["-rand", "1"]')
+    assert reused() + reused() == [False, True]
+
+
+def test_an_error_and_a_torn_record_are_run_again(rocmlir):
+    rocmlir.validate()
+    rocmlir.break_with(fault("gen", "exit 127"))
+    rocmlir.validate("--fresh", status=1)
+    rocmlir.break_with()
+    assert not only(rocmlir.validate())["reused"]
+
+    [journal] = rocmlir.world.fork.path.glob(".git/syncer/results/*/*.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-9])
+    assert [only(rocmlir.validate())["reused"] for _ in range(2)] == [False, True]
+
+
+def test_a_toolchain_that_is_rebuilt_meanwhile_is_no_pass(rocmlir):
+    rocmlir.break_with(fault("driver", 'touch "$build/lib/libLLVM.so"'))
+
+    assert "rebuilt during the run" in rocmlir.validate(status=1).message
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "verdict"),
+    [
+        (["sh", "-c", "echo 'a.cpp:1: error: no' $GITHUB_TOKEN; exit 1"], "failed", "failed"),
+        (["sh", "-c", "echo 'No space left on device'; exit 1"], "error", "incomplete"),
+        (["no-such-cmake"], "error", "incomplete"),
+    ],
+)
+def test_a_build_that_fails_does_not_test_the_last_one(
+    world, monkeypatch, command, status, verdict
+):
+    monkeypatch.setenv("GITHUB_TOKEN", "hunter2")
+    configure(world)
+    validate(world)
+    configure(world, command)
+
+    ran = validate(world, status=1)
+
+    assert (ran.json["verdict"], outcomes(ran)) == (verdict, [(status, None), ("not-run", None)])
+    assert ran.json["toolchain"]["built_from"] is None
+    assert only(ran, status)["log"] in Path(ran.json["toolchain"]["build_log"]).read_text()
+    assert "hunter2" not in ran.out
+
+
+def test_edits_in_the_build_worktree_are_kept_and_not_tested(world, source):
+    world.fork.commit("Add the file", {"faults": ""})
+    configure(world)
+    validate(world)
+    source.write({"faults": fault("driver", "exit 1"), "notes": "mine"})
+
+    assert "were undone" in validate(world, "--fresh").err
+
+    assert "driver" in world.fork.read("refs/syncer/discarded", "faults")
+    assert (source.path / "notes").exists()
+
+
+def test_the_worktree_may_be_deleted_and_the_fork_moved(world, source):
+    configure(world)
+    validate(world)
+    shutil.rmtree(source.path)
+    validate(world, "--fresh")
+    world.fork = Repo(world.fork.path.rename(world.root / "moved"))
+
+    assert outcomes(validate(world, "--fresh")) == [("passed", "compiled")]
+
+
+def test_a_sparse_blobless_clone_is_built_whole(world):
+    world.use_clone_of_fork("--sparse", "--filter=blob:none", "--depth=1")
+    configure(world, ["cat", world.place(A)])
+
+    validate(world)
+
+    assert not (world.fork.path / world.place(A)).exists()
+
+
+def test_a_folder_of_someone_elses_is_refused(world):
+    Repo(world.root).write({"big/source/work": "mine"})
+    configure(world, extra='directory = "../big"')
+
+    assert "holds other files" in validate(world, status=4).message

@@ -1,0 +1,168 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from syncer.errors import UsageError
+from syncer.validate.cases.case import Axis, ConvCase, Operation
+from syncer.validate.cases.files import MAX_CASES, parse_cases, read_cases
+from syncer.validate.cases.line import parse_line
+
+LINE = (
+    "convfp16 -F 1 -f NHWC -I NHWC -O NHWC -n 1 -c 1024 -H 14 -W 13 -k 256 -y 3 -x 2 "
+    "-p 1 -q 0 -u 2 -v 3 -l 4 -j 5 -g 2"
+)
+CASE = ConvCase(
+    Operation.FORWARD,
+    "f16",
+    ("NHWC", "NHWC", "NHWC"),
+    1,
+    1024,
+    256,
+    Axis(14, 3, 1, 1, 2, 4),
+    Axis(13, 2, 0, 0, 3, 5),
+    2,
+)
+SIZES = "-n 1 -c 8 -H 6 -W 6 -k 8 -y 3 -x 3"
+SWEEP_LINE = (
+    "--operation conv_bwd_data -t f16 --arch gfx950:sramecc+:xnack- --fil_layout kcyx "
+    "--in_layout nchw --out_layout nkhw --batchsize 64 --in_channels 64 --in_h 4 --in_w 4 "
+    "--out_channels 64 --fil_h 2 --fil_w 2 --dilation_h 1 --dilation_w 2 --conv_stride_h 2 "
+    "--conv_stride_w 1 --padding_h_l 0 --padding_h_r 3 --padding_w_l 1 --padding_w_r 2"
+)
+SWEEP_RECORD = """ConvConfiguration(dtype='f16', direction='bwd', layout='NCHW', n=64,
+\tc=64, hi=4, wi=4, k=64,
+\ty=2, x=2, convStrideH=2, convStrideW=1,
+\tpaddingHL=0, paddingHR=3, paddingWL=1, paddingWR=2,
+\tdilationH=1, dilationW=2, group=1, arch='gfx950:sramecc+:xnack-',
+\tperfConfig='v4:16,16,1')"""
+
+
+def parse(text):
+    return parse_cases(text, "cases")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINE,
+        f"{LINE} -m conv -t 1",
+        f"\ufeff# a list\r\n\r\n \t{LINE}   # slow\r\n",
+        LINE.replace("convfp16", "CONVFP16").replace("NHWC", "nhwc"),
+        LINE.replace(" -n", " \\\n  -n").replace(" ", "\u00a0\t"),
+        f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {LINE} -V 0",
+        LINE.replace("-f ", "--fil_layout ").replace("-g 2", "--group_count=2"),
+    ],
+)
+def test_a_line_as_people_write_it(text):
+    assert parse(text) == [CASE]
+
+
+def test_the_generator_gets_every_value():
+    assert " ".join(CASE.generator_arguments("gfx942")) == (
+        "--operation conv -t f16 --arch gfx942 --fil_layout kyxc --in_layout nhwc "
+        "--out_layout nhwk --batchsize 1 --in_channels 1024 --in_h 14 --in_w 13 "
+        "--out_channels 256 --fil_h 3 --fil_w 2 --dilation_h 4 --dilation_w 5 --conv_stride_h 2 "
+        "--conv_stride_w 3 --padding_h_l 1 --padding_h_r 1 --padding_w_l 0 --padding_w_r 0 "
+        "--groupsize 2"
+    )
+
+
+def test_layouts_with_groups_and_digits():
+    [case] = parse(f"conv -F 1 -f N01GC -I 01NGC -O NGC01 {SIZES}")
+
+    assert case.generator_arguments(None)[5:10:2] == ["kyxgc", "hwngc", "ngkhw"]
+
+
+def test_what_a_line_leaves_out_stands_for_all():
+    cases = parse(SIZES)
+
+    assert len(cases) == 2 * (3 * 3 + 2)
+    assert {c.type for c in cases if c.operation is not Operation.FORWARD} == {"f32", "f16", "bf16"}
+    assert {c.operation for c in parse(f"conv -F 5 {SIZES}")} == {"forward", "backward-weight"}
+
+
+def test_a_sweeps_failures_in_every_form_that_it_prints():
+    [case] = parse(f"{SWEEP_LINE} --perf_config v4:16,16,1")
+    log = (
+        f"PASS: {SWEEP_RECORD.replace('n=64', 'n=1')}\nFAIL: {SWEEP_RECORD}\n"
+        f"*** Summary of failures ***\n{SWEEP_LINE} --perf_config=v4:16,16,1 -pv\n"
+        "Passed: 1, Invalid: 0, Failed: 1"
+    )
+    stamped = "".join(f"[2025-11-05T10:00:00.000Z] {row}\n" for row in log.splitlines())
+
+    assert (case.gpu, case.height, case.width) == (
+        "gfx950",
+        Axis(4, 2, 0, 3, 2, 1),
+        Axis(4, 2, 1, 2, 1, 2),
+    )
+    assert parse(SWEEP_RECORD) == [case]
+    assert parse(stamped) == [case, case]
+    assert parse(f"bin/rocmlir-gen {case} -pv | bin/rocmlir-driver -c") == [case]
+
+
+axes = st.builds(Axis, st.integers(20, 99), *(st.integers(low, 4) for low in (1, 0, 0, 1, 1)))
+
+
+@given(
+    st.builds(
+        ConvCase,
+        st.sampled_from(Operation),
+        st.sampled_from(["f32", "bf16", "i8", "fp8_bf8"]),
+        st.tuples(*[st.sampled_from(["NCHW", "NHWC", "HWNGC"])] * 3),
+        *[st.sampled_from([2, 64])] * 3,
+        axes,
+        axes,
+        st.sampled_from([1, 2]),
+        st.sampled_from([None, "gfx90a", "gfx942:xnack-"]),
+        st.sampled_from([(), ("--mfma=on", "--perf_config=v3:1,2")]),
+    )
+)
+def test_a_name_reads_back_as_its_case(case):
+    assert parse_line(str(case)) == [case]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"gemm {SIZES}", "'gemm' is not one of conv"),
+        ("conv -n 1", "-c is missing"),
+        (f"{SIZES} -g", "-g has no value"),
+        (f"{SIZES} -g 3", "multiples of -g"),
+        (f"{SIZES} -u 0", "-u must be a whole number from 1"),
+        (f"{SIZES} -l 4", "larger than the padded input"),
+        (f"{SIZES} -n 2", "n is given twice"),
+        (f"{SIZES} -t f16", "-t is not the type"),
+        (f"{SIZES} -F 9", "direction"),
+        (f"{SIZES} -I NCDHW", "not a layout"),
+        (SIZES.upper(), "letter case matters"),
+        (f"{SIZES} -p $(reboot)", "whole number"),
+        (f"{SWEEP_LINE} --perf_config `id`", "not a value of perf_config"),
+        (f"{SWEEP_LINE} --load=plugin.so", "not a flag"),
+        (f"{SWEEP_LINE} -o on", "not a flag"),
+        (SWEEP_LINE.replace("gfx950", "gfx950;id"), "not a GPU name"),
+        (SWEEP_RECORD[:-30], "cut short"),
+        ("x" * 5000, "longer than"),
+    ],
+)
+def test_a_wrong_line_is_named(line, message):
+    with pytest.raises(UsageError, match="cases, line 2: ") as raised:
+        parse(f"{LINE}\n{line}")
+
+    assert message in str(raised.value)
+
+
+def test_files_that_cannot_be_used(tmp_path):
+    (tmp_path / "empty").write_text("# nothing\n")
+    (tmp_path / "wide").write_text(LINE, "utf-16")
+    for name, message in {"empty": "no case", "wide": "not UTF-8", "gone": "quick, full"}.items():
+        with pytest.raises(UsageError, match=message):
+            read_cases([name], tmp_path)
+    with pytest.raises(UsageError, match=f"limit of {MAX_CASES:,}"):
+        parse_cases(SIZES, "cases", room=21)
+
+
+def test_the_shipped_lists_cover_every_kind(tmp_path):
+    quick, full = (read_cases([name], tmp_path) for name in ("quick", "FULL"))
+
+    assert len({(c.operation, c.type, c.layouts) for c in quick}) == len(parse(SIZES))
+    assert set(quick) < set(full)
