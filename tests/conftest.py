@@ -1,3 +1,4 @@
+import functools
 import os
 import socket
 
@@ -30,6 +31,7 @@ def isolated(tmp_path, monkeypatch):
     (home / "tmp").mkdir(parents=True)
     (home / ".gitconfig").write_text(
         "[user]\nname = Tester\nemail = tester@example.invalid\n[maintenance]\nauto = false\n"
+        "[core]\nfsync = none\n"
     )
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -46,10 +48,16 @@ def isolated(tmp_path, monkeypatch):
         yield
 
 
+@pytest.fixture(scope="session")
+def first_world(tmp_path_factory):
+    """Made when first called, which is inside a test's isolation."""
+    return functools.cache(lambda: World(tmp_path_factory.mktemp("first")).vendor())
+
+
 @pytest.fixture
-def bare_world(tmp_path):
+def bare_world(tmp_path, first_world):
     """Upstream alone, for a test that shapes it before the fork is made."""
-    return World(tmp_path)
+    return World(tmp_path, like=first_world())
 
 
 @pytest.fixture

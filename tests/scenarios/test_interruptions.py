@@ -15,6 +15,7 @@ from tests.support.world import A, B, C
 # Killing a run before a command that only reads is the same as killing it before the next write.
 READS = {"rev-parse", "rev-list", "cat-file", "diff-tree", "merge-tree", "ls-files", "ls-remote"}
 READS |= {"version", "var", "check-ref-format", "for-each-ref", "diff", "merge-base"}
+READS |= {"ls-tree", "symbolic-ref", "diff-index", "list", "--list", "--type=bool"}
 
 
 def killed_at(point, arguments):
@@ -39,7 +40,7 @@ def killed_at(point, arguments):
         return call
 
     try:
-        Git.attempt = mortal(Git.attempt, lambda _, command, *rest: command not in READS)
+        Git.attempt = mortal(Git.attempt, lambda _, *words: READS.isdisjoint(words[:2]))
         Git.fetch = mortal(Git.fetch, lambda *_: True)
         run([str(argument) for argument in arguments])
     finally:

@@ -65,7 +65,7 @@ def syncer(*args, status=0):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         ran = Ran(run([str(arg) for arg in args]), out.getvalue(), err.getvalue())
-    assert "Unexpected" not in ran.err, ran.err
+    assert "Please report it" not in ran.err, ran.err
     assert status in (None, ran.status), f"exit {ran.status}\n{ran.out}\n{ran.err}"
     return ran
 
@@ -79,21 +79,34 @@ def require(program):
     pytest.skip(f"{program} is not installed")
 
 
+def _history(repo):
+    return (repo.path / ".git/logs/HEAD").read_text()
+
+
 class World:
-    def __init__(self, root):
-        self.root = root
-        self.upstream = Repo.create(root / "upstream", "main")
-        self.upstream.commit("Start", FILES)
+    def __init__(self, root, like=None):
+        """Copying the repositories of a world `like` it is many times quicker than making them."""
+        self.root, self._like = root, like
+        if like:
+            self.upstream = Repo(shutil.copytree(like.upstream.path, root / "upstream"))
+        else:
+            self.upstream = Repo.create(root / "upstream", "main")
+            self.upstream.commit("Start", FILES)
         self.fork = None
         self.prefix = ""
 
     def vendor(self, source=None, config=""):
         """Make the fork as rocMLIR was made: `git subtree add --squash`."""
-        require(Path(self.upstream.git("--exec-path")) / "git-subtree")
         self.prefix = PREFIX
-        self.fork = Repo.create(self.root / "fork", "develop")
-        self.fork.commit("Start the fork", {"mlir/x": FILES["mlir/x"], ".gitignore": "build/\n"})
-        self.sync(source, "add")
+        if self._like and not source and _history(self.upstream) == _history(self._like.upstream):
+            self.fork = Repo(shutil.copytree(self._like.fork.path, self.root / "fork"))
+        else:
+            require(Path(self.upstream.git("--exec-path")) / "git-subtree")
+            self.fork = Repo.create(self.root / "fork", "develop")
+            self.fork.commit(
+                "Start the fork", {"mlir/x": FILES["mlir/x"], ".gitignore": "build/\n"}
+            )
+            self.sync(source, "add")
         self.configure(config)
         return self
 
@@ -107,6 +120,7 @@ class World:
 
     def sync(self, source=None, verb="pull"):
         source = (source or self.upstream).path
+        self.fork.git("update-index", "-q", "--refresh")
         self.fork.git("subtree", verb, "--squash", "-P", PREFIX, "-m", "Sync", source, "HEAD")
 
     def replace_the_copy(self, base, extra=None):
