@@ -107,7 +107,7 @@ class Processes:
         finally:  # a second Ctrl-C does not wait
             with self._lock:
                 for leader in self._running:
-                    _signal(leader, signal.SIGKILL)
+                    _signal_session(leader, signal.SIGKILL)
 
     def sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):
@@ -155,7 +155,7 @@ class Processes:
                 _follow(child, group, {child.stdout: stdout or take_log, child.stderr: take_log})
         finally:
             with self._lock:
-                _signal(child.pid, signal.SIGKILL)
+                (_signal_session if group.was_ended else _signal)(child.pid, signal.SIGKILL)
                 del self._running[child.pid]
         if self._closed.is_set():
             raise StoppedError
@@ -173,10 +173,10 @@ class Processes:
         with self._lock:
             for leader, group in self._running.items():
                 if now > group.kill_at:
-                    _signal(leader, signal.SIGKILL)
+                    _signal_session(leader, signal.SIGKILL)
                 elif group.deadline <= due and not group.was_ended:
                     group.kill_at = now + _GRACE_SECONDS
-                    _signal(leader, signal.SIGTERM)
+                    _signal_session(leader, signal.SIGTERM)
             return any(now <= group.kill_at for group in self._running.values())
 
 
@@ -225,6 +225,16 @@ def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
         for name, value in env.items()
         if name not in _SECRETS and not any(secret in value for secret in secrets)
     }
+
+
+def _signal_session(leader: int, number: int) -> None:
+    """ninja and `timeout` put their children in groups of their own. Only Linux lists those."""
+    _signal(leader, number)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            pid = int(process.name)
+            if os.getsid(pid) == leader and os.getpgid(pid) != leader:
+                os.kill(pid, number)
 
 
 def _signal(leader: int, number: int) -> None:

@@ -100,7 +100,7 @@ def validate(
         files.write(page := validation_page(validation, waited=not no_wait), validation)
     else:
         comparison = compare(suite, against, common.cwd)
-        files.write(page := comparison_page(comparison), comparison.after, comparison)
+        files.write(page := comparison_page(comparison), comparison.judged, comparison)
     return page
 
 

@@ -6,38 +6,45 @@ from syncer.errors import RefusedError
 from syncer.git.command import Git
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
-from syncer.git.worktree import Worktree
+from syncer.git.worktree import DISCARDED, Worktree
 
 
 def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:
-    """Make the tracked files at `path` those of `commit`, and return a commit of any edits lost.
+    """Make the tracked files at `path` those of `commit`. Returns a commit of any work replaced.
 
     git rewrites only the files that differ, and leaves untracked ones: builds stay incremental.
     """
-    if (path / ".git").is_file():
-        _check_owner(repo, path)
-    elif path.is_dir() and any(path.iterdir()):
-        raise RefusedError(f"{path} holds other files. Move them, or change build.directory.")
+    # It shows that the worktree is ours, and which commits we have put there.
+    note = path.with_name(f"{path.name}.commits")
+    if path.is_dir() and any(path.iterdir()):
+        if not (note.exists() and _belongs_to(repo, path)):
+            raise RefusedError(f"{path} holds other files. Move them, or change build.directory.")
     else:
+        note.write_text(commit)
         options = ("--quiet", "--force", "--no-checkout", "--detach")
         repo.git.run("worktree", "add", *options, str(path), commit, shielded=True)
     # A new worktree inherits a sparse checkout's patterns, and a build needs every file.
     git = Git(path, repo.env, ["core.sparseCheckout=false", "core.autocrlf=false"])
-    worktree, edits = Worktree(repo, path), None
-    if worktree.exists and git.run("status", "--porcelain", "--untracked-files=no"):
-        edits = worktree.snapshot("Edits in the build worktree")
+    worktree, head = Worktree(repo, path), ObjectId(git.text("rev-parse", "HEAD"))
+    work = None if head in note.read_text() else head
+    if worktree.exists:
+        worktree.stage(str(file.relative_to(path)) for file in worktree.in_the_way_of(commit))
+        if git.run("status", "--porcelain", "--untracked-files=no"):
+            work = worktree.snapshot("Edits in the build worktree")
+    if work:
+        repo.keep(DISCARDED, work, "syncer validate")
+    note.write_text(f"{head} {commit}")
     git.run("checkout", "--quiet", "--force", "--detach", commit, shielded=True)
-    return edits
+    return work
 
 
-def _check_owner(repo: Repository, path: Path) -> None:
+def _belongs_to(repo: Repository, path: Path) -> bool:
     def owner() -> Path | None:
         found = Git(path).attempt("rev-parse", "--path-format=absolute", "--git-common-dir")
         return None if found.status else Path(found.stdout.decode().rstrip("\n"))
 
+    if not (path / ".git").is_file():
+        return False
     if owner() is None:  # the fork has been moved
         repo.git.attempt("worktree", "repair", str(path), shielded=True)
-    if owner() != repo.common_dir:
-        raise RefusedError(
-            f"{path} is the worktree of another clone. Delete it, or change build.directory."
-        )
+    return owner() == repo.common_dir

@@ -21,11 +21,8 @@ def validation_markdown(validation: Validation, comparison: Comparison | None = 
         facts += [prose(f"LLVM {version}. {toolchain_words(validation)[1]}")]
     runs = {result.url: result.validator.partition("/")[0] for result in results if result.url}
     facts += [f"Run: {link(prose(name), url)}." for url, name in runs.items()]
-    headline = conclusion(validation)
-    if comparison and comparison.verdict is not validation.verdict:
-        headline = "Validation failed: some cases regressed."
     parts = [
-        f"**{prose(headline[:2000])}**",
+        f"**{prose(conclusion(validation)[:2000])}**",
         table([[prose(cell.text) for cell in row] for row in matrix(validation)]),
         "\n".join(f"- {fact}" for fact in (*facts, *map(prose, caveats(validation)))),
     ]

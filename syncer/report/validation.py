@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from syncer.errors import CheckError, ExternalError, SyncerError
 from syncer.git.objects import short
-from syncer.phrases import count
 from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
 from syncer.report.page import Line, Page, Span, Tone, line
 from syncer.validate.compare import Change, Comparison, Difference
@@ -26,7 +25,7 @@ def validation_page(validation: Validation, waited: bool = True) -> Page:
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    before, after = comparison.before, comparison.after
+    before, after = comparison.before, comparison.judged
     tally = Counter(difference.change for difference in comparison.differences)
     against = {
         key: value
@@ -36,7 +35,7 @@ def comparison_page(comparison: Comparison) -> Page:
     against["changes"] = list(map(_difference_data, comparison.differences))
     summary = ", ".join(f"{tally[c]} {c}" for c in Change if tally[c] or c is not Change.UNKNOWN)
     lines = [*_body(after), line(), line(f"Against {before.revision}: {summary}", "strong")]
-    if not before.toolchain.built_from:
+    if before.toolchain.path and not before.toolchain.built_from:
         lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))
     for change, tone in _CHANGE_TONES.items():
         differences = comparison.of_kind(change)
@@ -45,10 +44,7 @@ def comparison_page(comparison: Comparison) -> Page:
             lines.append(line(f"{'':12}{sides(difference)}", "quiet"))
         lines += _more(differences, _BY_NAME)
     error = _error(after, waited=True)
-    if comparison.verdict is not after.verdict:
-        regressed = count(tally[Change.REGRESSED], "case")
-        error = CheckError(f"Validation failed: {regressed} regressed since {before.revision}.")
-    data = {**to_data(after), "verdict": comparison.verdict, "against": against}
+    data = {**to_data(after), "against": against}
     return Page(data, [*lines, *_ending(after, error)], error)
 
 

@@ -109,15 +109,17 @@ class _Bisector:
         else:
             results = (self._unbuildable[index],)
         found = {result.key: result for result in results}
+        cut_short = {
+            (r.validator, r.arch, r.part_of or r.case) for r in results if r.may_hide_others
+        }
         outcomes: dict[Key, bool | None] = {}
         for key, job in jobs.items():
             if result := found.get(key):
                 outcomes[key] = None if result.is_unjudged else result.status is Status.FAILED
             else:
-                # A test that does not exist yet does not fail, provided that its suite ran.
-                whole = found.get((job.validator, job.arch, job.case)) if job else None
-                broke = index in self._unbuildable or (whole and whole.status is not Status.PASSED)
-                outcomes[key] = None if broke else False
+                # A test that is not listed does not fail, provided that its suite ran to the end.
+                stopped = job and (job.validator, job.arch, job.case) in cut_short
+                outcomes[key] = None if stopped or index in self._unbuildable else False
         if None in outcomes.values():
             self.skipped.add(index)
         return outcomes

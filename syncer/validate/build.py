@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import IO
 
 from syncer.config.validators import BUILD, BuildTable
-from syncer.files import exclusive, expand_home, keep_newest
+from syncer.files import digest, exclusive, expand_home, keep_newest
 from syncer.fork.fork import Fork
 from syncer.git.checkout import check_out
 from syncer.git.objects import ObjectId, short
 from syncer.git.worktree import DISCARDED
 from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
 from syncer.validate.results import Result, Status
+from syncer.validate.toolchain import remove_tools
 from syncer.validate.validator import fill_in
 
 log = logging.getLogger(__name__)
@@ -38,11 +39,10 @@ class BuildSite:
         """The worktree stays at the commit for the block, whatever other runs want."""
         with exclusive(self._home / "mutex", "the build worktree"):
             log.info("Checking out %s in %s", short(commit), self.source)
-            if edits := check_out(self._fork.repo, self.source, commit):
-                self._fork.repo.keep(DISCARDED, edits, "syncer validate")
+            if work := check_out(self._fork.repo, self.source, commit):
                 log.warning(
-                    "Edits in the build worktree were undone, and kept as commit %s (%s).",
-                    short(edits),
+                    "Your changes in the build worktree were undone, and kept as commit %s (%s).",
+                    short(work),
                     DISCARDED,
                 )
             yield
@@ -54,6 +54,10 @@ class BuildSite:
         path = self._home / "logs" / f"{short(commit)}-{time.strftime('%Y%m%d-%H%M%S')}.log"
         path.parent.mkdir(exist_ok=True)
         self.output.mkdir(exist_ok=True)
+        last, this = self._home / "last-build", f"{commit} {digest(table.commands)}"
+        if not last.exists() or last.read_text() != this:
+            remove_tools(self.output)
+            last.write_text(this)
         keep_newest(path.parent.glob("*.log"), _KEPT_LOGS - 1)
         log.info("Building %s. The log is %s", short(commit), path)
         values = {

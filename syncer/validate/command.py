@@ -1,20 +1,21 @@
 """The validator for any program: judged by its exit status, and by a pattern or a JUnit file."""
 
-import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from syncer.config.validators import CommandTable
-from syncer.files import stamp
 from syncer.process import Exit
 from syncer.validate.junit import read_junit
-from syncer.validate.machines import Call, Machines, check_machine, headline
+from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.streams import Finder
 from syncer.validate.toolchain import LLC
-from syncer.validate.validator import Bench, Job, Validator, fill_in
+from syncer.validate.validator import Bench, Job, Validator, fill_in, outside_inputs
+
+_NO_SUCH_FILE = re.compile("no such file|not found|(cannot|could not) open|no tests", re.IGNORECASE)
 
 
 class CommandValidator(Validator):
@@ -30,28 +31,24 @@ class CommandValidator(Validator):
         self.most_at_once = 1 if shares_a_file else table.jobs
 
     def settings(self) -> object:
-        # A script or an input from outside the tree can change while the tree does not.
-        words = (Path(fill_in(word, {"fork": self._home})) for word in self._table.run)
-        outside = [stamp(word) for word in words if word.is_absolute() and os.path.isfile(word)]  # noqa: PTH113
+        outside = outside_inputs(self._table.run, self._home, folders=True)
         return self._table.model_dump(exclude={"gpus", "jobs"}), outside
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
         if not self._is_per_gpu:
             return [Job(self.name, None, self.name)]
-        return [
-            Job(self.name, gpu, self.name)
-            for gpu in gpus
-            if gpu in (self._table.gpus or gpus)
-            and (self._level is not Level.GPU or machines.has(gpu))
-        ]
+        if self._table.gpus or self._level is not Level.GPU:
+            return [Job(self.name, g, self.name) for g in gpus if g in (self._table.gpus or gpus)]
+        return [Job(self.name, gpu, self.name) for gpu in gpus if machines.has(gpu)]
 
     def run(self, job: Job, bench: Bench) -> list[Result]:
+        if self._level is Level.GPU and not bench.machines.has(job.arch):
+            return [job.result(Status.NOT_RUN, detail="that GPU is not here, and has no launcher")]
         table, source = self._table, bench.source or self._home
         values = self._placeholders(job, bench, source)
         junit = Path(values["junit"]) if table.junit or table.mentions("junit") else None
         if junit:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-            junit.unlink(missing_ok=True)
+            _clear(junit)
         argv = [fill_in(word, values) for word in table.run]
         gpu = job.arch if self._level is Level.GPU else None
         finder = Finder(table.pattern) if table.pattern else None
@@ -62,10 +59,11 @@ class CommandValidator(Validator):
         tests, unread = read_junit(junit, job, self._level) if junit else ([], None)
         tests = [replace(t, command=command) if t.status is Status.FAILED else t for t in tests]
         problem = _problem(Path(argv[0]).name, ended, tests) or unread
-        if not problem and finder and not finder.matches() and ended.status == 0:
+        if not problem and finder and not finder.matches():
             problem = f"its output does not match {table.pattern}"
         if problem:
             check_machine(ended.log)
+            _check_inputs(table.run, source, ended.log)
             return [
                 *tests,
                 job.result(Status.FAILED, detail=problem, log=ended.log, command=command),
@@ -80,6 +78,25 @@ class CommandValidator(Validator):
         name = self._table.junit or f"build/syncer-{self.name}-{job.arch or 'all'}.xml"
         values["junit"] = source / fill_in(name, values)
         return {key: str(value) for key, value in values.items()}
+
+
+def _clear(junit: Path) -> None:
+    try:
+        junit.parent.mkdir(parents=True, exist_ok=True)
+        junit.unlink(missing_ok=True)
+    except OSError as error:
+        raise BrokenError(f"`junit` cannot be {junit}: {error.strerror}") from None
+
+
+def _check_inputs(words: Sequence[str], source: Path, log: str) -> None:
+    """A test that a commit does not have yet has not failed there, nor can a later one fix it."""
+    complaints = [row for row in log.splitlines() if _NO_SUCH_FILE.search(row)]
+    for path in (word.removeprefix("{source}/") for word in words):
+        is_named = any(path in row for row in complaints) and re.fullmatch(
+            r"[\w.][\w./+-]{0,200}", path
+        )
+        if is_named and re.search("[./]", path) and not (source / path).exists():
+            raise BrokenError(f"this commit has no {path}", log)
 
 
 def _problem(program: str, ended: Exit, tests: Sequence[Result]) -> str | None:

@@ -1,6 +1,6 @@
 """`--against`: the same cases on both sides of a change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 from syncer.config.validators import BUILD
 from syncer.errors import UsageError
 from syncer.files import expand_home
-from syncer.validate.results import Result, Status, Validation, Verdict
+from syncer.validate.results import Result, Status, Validation
 from syncer.validate.run import Suite
 from syncer.validate.selection import typed_toolchain
 from syncer.validate.toolchain import LLVMLITE
@@ -43,27 +43,34 @@ class Comparison:
     @cached_property
     def differences(self) -> list[Difference]:
         old, new = ({r.key: r for r in side.results} for side in (self.before, self.after))
-        unsure = {(r.validator, r.arch) for r in old.values() if r.is_unjudged}
+        unsure = {(r.validator, r.arch) for r in old.values() if r.may_hide_others}
         differences = []
         for key in {**new, **old}:
             before, after = old.get(key), new.get(key)
-            if before is None and after and after.status is Status.FAILED and key[:2] not in unsure:
-                # A sweep and a build name only what fails.
-                differences.append(Difference(Change.REGRESSED, None, after))
+            change = _change(before, after)
+            # A sweep and a build name only what fails.
+            if not before and after and after.status is Status.FAILED and key[:2] not in unsure:
+                change = Change.REGRESSED
             elif key[0] == BUILD and before and before.status is Status.FAILED and not after:
-                differences.append(Difference(Change.FIXED, before, None))
-            else:
-                differences.append(Difference(_change(before, after), before, after))
+                change = Change.FIXED if self.after.toolchain.build_log else Change.UNKNOWN
+            differences.append(Difference(change, before, after))
         return differences
 
     def of_kind(self, change: Change) -> list[Difference]:
         return [difference for difference in self.differences if difference.change is change]
 
-    @property
-    def verdict(self) -> Verdict:
-        if any(not difference.result.known for difference in self.of_kind(Change.REGRESSED)):
-            return Verdict.FAILED
-        return self.after.verdict
+    @cached_property
+    def judged(self) -> Validation:
+        """The side under test, in which a case that is newly rejected has failed."""
+        lost = {d.result.key for d in self.of_kind(Change.REGRESSED)}
+        since = f"it passed at {self.before.revision}, and is now not applicable"
+        results = (
+            replace(result, status=Status.FAILED, detail=f"{since}: {result.detail}")
+            if result.key in lost and result.status is Status.NOT_APPLICABLE
+            else result
+            for result in self.after.results
+        )
+        return replace(self.after, results=tuple(results))
 
 
 def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:

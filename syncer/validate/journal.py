@@ -61,8 +61,12 @@ class Shelf:
             return _FACTS.validate_json((self.folder / f"{recipe}.json").read_bytes())
         return None
 
-    def keep_facts(self, recipe: str, facts: ToolchainFacts) -> None:
-        write_atomically(self.folder / f"{recipe}.json", _FACTS.dump_json(facts))
+    def keep_facts(self, recipe: str, facts: ToolchainFacts | None) -> None:
+        """Without them, the tree must be built before any of its results is used again."""
+        if facts:
+            write_atomically(self.folder / f"{recipe}.json", _FACTS.dump_json(facts))
+        else:
+            (self.folder / f"{recipe}.json").unlink(missing_ok=True)
 
 
 @cache

@@ -16,7 +16,7 @@ from syncer.validate.pool import run_jobs
 from syncer.validate.provenance import provenance
 from syncer.validate.results import Result, Status, ToolchainFacts
 from syncer.validate.toolchain import Toolchain, toolchain_in
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Bench, Job, Validator, outside_inputs
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class LocalRun:
         """With no toolchain on the bench, the config's build makes one."""
         bench, given = self.bench, self.bench.toolchain
         recipe = None if given else self.fork.config.build
-        identity = given.fingerprint() if given else digest(recipe and recipe.commands)
+        identity = given.fingerprint() if given else self._recipe_identity()
         shelf = Shelf(self.fork.state_directory, bench.tree)
         journals = {v: shelf.journal(identity, v.name, v.settings()) for v in work}
         done = self._stored(work, journals)
@@ -49,6 +49,7 @@ class LocalRun:
             if recipe and builds:
                 build_log, failure = site.build(recipe, bench.commit, bench.machines)
                 if failure:
+                    shelf.keep_facts(identity, None)
                     facts = ToolchainFacts(evidence="the build failed", build_log=str(build_log))
                     skipped = (job for jobs in work.values() for job in jobs)
                     detail = "the build did not succeed"
@@ -73,6 +74,13 @@ class LocalRun:
         assert facts
         results = [result for jobs in work.values() for job in jobs for result in done[job]]
         return replace(facts, built_from=bench.commit) if recipe else facts, results + extra
+
+    def _recipe_identity(self) -> str:
+        commands = self.fork.config.build.commands if self.fork.config.build else ()
+        words = (word for argv in commands for word in argv)
+        return digest(
+            [commands, outside_inputs(words, self.fork.config_path.parent, folders=False)]
+        )
 
     def _facts(self, toolchain: Toolchain | None) -> ToolchainFacts:
         if toolchain:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from syncer.phrases import count
 from syncer.validate.machines import BrokenError
@@ -12,6 +12,9 @@ from syncer.validate.results import Result, Status
 from syncer.validate.validator import Bench, Job, Validator
 
 log = logging.getLogger(__name__)
+
+# Ctrl-C may reach another thread, and then the main one sees it only when it wakes.
+WAKE_SECONDS = 0.2
 
 _BAR_WIDTH = 24
 _REDRAW_SECONDS, _LOG_SECONDS = 0.1, 60
@@ -45,8 +48,9 @@ def run_jobs(
                 keep(job, results)
                 progress.advance(any(result.status is Status.FAILED for result in results))
 
-    for worker in as_completed([threads.submit(work) for _ in range(min(at_once, len(jobs)))]):
-        worker.result()
+    workers = [threads.submit(work) for _ in range(min(at_once, len(jobs)))]
+    while busy := [worker for worker in workers if not worker.done() or worker.result()]:
+        wait(busy, WAKE_SECONDS, FIRST_EXCEPTION)
 
 
 class _Progress:

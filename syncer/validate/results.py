@@ -82,6 +82,11 @@ class Result:
     def is_unjudged(self) -> bool:
         return self.status in (Status.ERROR, Status.NOT_RUN)
 
+    @property
+    def may_hide_others(self) -> bool:
+        """A test suite may have stopped at this result. A sweep goes on past a failing case."""
+        return self.is_unjudged or (self.status is Status.FAILED and not self.operation)
+
 
 @dataclass(frozen=True)
 class ToolchainFacts:
@@ -140,7 +145,7 @@ class Validation:
         """Why this is not a pass, apart from failures and from runs that are still pending."""
         unjudged = [r for r in self.results if r.is_unjudged and not r.pending]
         gaps = [_describe(results) for results in _grouped(unjudged)]
-        if not self.shard:
+        if not self._is_part:
             gaps += self._idle_validators()
         elif not any(result.status is Status.PASSED for result in self.results):
             gaps.append(f"No case of shard {self.shard} passed")
@@ -155,6 +160,10 @@ class Validation:
         if self.gaps:
             return Verdict.INCOMPLETE
         return Verdict.PENDING if any(r.pending for r in self.results) else Verdict.PASSED
+
+    @property
+    def _is_part(self) -> bool:
+        return self.shard is not None and self.shard.count > 1
 
     def _idle_validators(self) -> list[str]:
         statuses: dict[str, dict[str | None, set[Status]]] = defaultdict(lambda: defaultdict(set))
@@ -173,7 +182,7 @@ class Validation:
         low = [
             gpu
             for gpu, level in self.levels.items()
-            if (level.rank < self.required.rank if level else not self.shard)
+            if (level.rank < self.required.rank if level else not self._is_part)
             and not explained & {gpu, None}
         ]
         return [f"{listing(low, 10)} did not reach level {self.required}"] if low else []

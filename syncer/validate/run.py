@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from syncer.config.file import FILE_NAME
@@ -15,6 +15,7 @@ from syncer.validate import shards
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import LocalRun
 from syncer.validate.machines import Machines
+from syncer.validate.pool import WAKE_SECONDS
 from syncer.validate.provenance import provenance
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, worst_of_each
 from syncer.validate.selection import (
@@ -76,7 +77,8 @@ class Suite:
             remote = [(v, job) for v, jobs in work.items() if v.is_remote for job in jobs]
             later, outage = _run_remotely(threads, remote, bench, results)
         results += self._known.mark(later)
-        results += (_no_cases(v) for v, jobs in planned.items() if not jobs and only is None)
+        idle = [v for v, jobs in planned.items() if not jobs and only is None]
+        results += (_no_cases(v) for v in idle if not self._is_for_other_gpus(v))
         names = [validator.name for validator in self.validators]
         return Validation(
             revision,
@@ -107,6 +109,10 @@ class Suite:
             work[validator] = [job for job in wanted if job.validator == validator.name]
         return work
 
+    def _is_for_other_gpus(self, validator: Validator) -> bool:
+        own = self.fork.config.all_validators[validator.name].gpus
+        return bool(own) and set(own).isdisjoint(self.gpus) and not self.request.validators
+
     def _leave_out_what_it_cannot_serve(self, toolchain: Toolchain) -> None:
         """Stock LLVM has no rocmlir-gen. A build of the commit that lacks one is incomplete."""
         able = [v for v in self.validators if v.tool is None or v.tool in toolchain.tools]
@@ -126,7 +132,7 @@ class Suite:
         name, tables = result.validator.rpartition("/")[2], self.fork.config.all_validators
         if name == BUILD or name not in tables:
             argv += ["--local"]
-        elif result.operation and isinstance(tables[name], RocmlirTable):
+        elif result.operation and not result.part_of and isinstance(tables[name], RocmlirTable):
             argv += ["--validator", name, "--case", result.case]
         elif result.operation and result.url and "/" not in result.validator:
             argv += ["--case", result.case]
@@ -151,6 +157,8 @@ def _run_remotely(
         return [job.result(Status.NOT_RUN, detail=detail) for _, job in work], False
     results, outage = [], False
     for job, running in [(job, threads.submit(v.run, job, bench)) for v, job in work]:
+        while not running.done():
+            wait([running], WAKE_SECONDS)
         try:
             results += running.result()
         except ExternalError as error:

@@ -75,9 +75,9 @@ def choose_validators(fork: Fork, request: Request) -> list[Validator]:
                 f"{remote[0]} runs elsewhere, so it cannot go with --local, --offline, --shard, "
                 "--against or bisect. Run it by itself."
             )
-        names = [name for name in names if name not in remote] or ["conv"]
+        names = _local(fork, names)
     elif request.toolchain and not named:
-        names = [name for name in names if name not in remote] or ["conv"]
+        names = _local(fork, names)
     return [_make(fork, request, name, tables[name]) for name in names]
 
 
@@ -101,6 +101,15 @@ def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
 
 def built_in_validator(fork: Fork) -> Validator:
     return ConvValidator("conv", ConvTable(), fork.config.validation.timeout)
+
+
+def _local(fork: Fork, names: Sequence[str]) -> list[str]:
+    """If the config asks only for remote runs, this is one of them, and runs the other tables."""
+    tables = fork.config.all_validators
+    choices = (names, fork.config.validator, ["conv"])
+    return next(
+        filter(None, ([n for n in c if not isinstance(tables[n], RemoteTable)] for c in choices))
+    )
 
 
 def _make(fork: Fork, request: Request, name: str, table: ValidatorTable) -> Validator:

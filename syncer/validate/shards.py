@@ -9,6 +9,7 @@ from dataclasses import replace
 from syncer.errors import UsageError
 from syncer.files import digest
 from syncer.git.objects import short
+from syncer.phrases import listing
 from syncer.validate.results import Level, Result, Shard, Status, Validation, worst_of_each
 from syncer.validate.validator import Job
 
@@ -60,11 +61,11 @@ def merge(reports: Sequence[Validation], gpus: Sequence[str], required: Level) -
     for (name, gpu), found in shards.items():
         if (gpu or None) in wanted:
             results += (_missing(name, gpu or None, f"shard {s}") for s in _missing_shards(found))
-    reported = {gpu for report in reports for gpu in report.gpus}
-    for gpu in (gpu for gpu in gpus if gpu not in reported):
-        results += (
-            _missing(name, gpu, "every shard") for name in lists if {*lists[name]} - {_NO_GPU}
-        )
+    for name in (name for name in lists if set(lists[name]) != {_NO_GPU}):
+        reported = {gpu for report in reports if name in report.case_lists for gpu in report.gpus}
+        results += (_missing(name, gpu, "any shard") for gpu in gpus if gpu not in reported)
+    if len(versions := {r.toolchain.version or "?" for r in reports if r.toolchain.path}) > 1:
+        raise UsageError(f"These reports are of different toolchains: {listing(sorted(versions))}.")
     return replace(
         first,
         required=required,

@@ -78,6 +78,16 @@ def toolchain_in(root: Path) -> Toolchain:
     return _probe(root, {name: tools[name] for name in TOOLS if name in tools})
 
 
+def remove_tools(root: Path) -> None:
+    """The next build links them again, so one that it no longer makes is not taken for its own."""
+    folders = [root]
+    for _ in range(_SEARCH_DEPTH + 1):
+        for tool in (folder / name for folder in folders for name in TOOLS):
+            if _is_program(tool):
+                tool.unlink()
+        folders = [child for f in folders for child in _subfolders(f) if not child.is_symlink()]
+
+
 def default_toolchain(gpus: Collection[str]) -> Toolchain:
     """The newest installed LLVM that knows every GPU, or else the one from pip."""
     installed = [_probe(llc.parent, {LLC: llc}) for llc in dict.fromkeys(_installed())]

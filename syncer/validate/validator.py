@@ -1,16 +1,22 @@
 """The interface that every validator has."""
 
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from syncer.files import stamp
 from syncer.git.objects import ObjectId
 from syncer.validate.machines import BrokenError, Machines
 from syncer.validate.results import Result, Status
 from syncer.validate.toolchain import Toolchain
+
+_MOST_INPUTS = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,3 +91,18 @@ class Validator(ABC):
 def fill_in(word: str, values: Mapping[str, object]) -> str:
     """Replace the placeholders in one pass. Other braces stay."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), word)
+
+
+def outside_inputs(words: Iterable[str], home: Path, folders: bool) -> list[object]:
+    """The state of the files that a command names outside the tree, which change without it."""
+    stamps: list[object] = []
+    for path in (Path(fill_in(word, {"fork": home})) for word in words):
+        with suppress(OSError):  # a long word is no file's name
+            if path.is_absolute() and path.is_file():
+                stamps.append(stamp(path))
+            elif path.is_absolute() and folders and path.is_dir():
+                files = (f for f in path.rglob("*") if "__pycache__" not in f.parts and f.is_file())
+                inside = sorted(islice(files, _MOST_INPUTS))
+                # A folder too large to look through is taken to have changed.
+                stamps += map(stamp, inside) if len(inside) < _MOST_INPUTS else [time.time()]
+    return stamps

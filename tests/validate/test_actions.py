@@ -156,7 +156,7 @@ def test_a_refusal_gives_the_reason_and_can_be_mended(world, actions):
     inputs = actions.workflows.pop("syncer-validate.yml")
     assert "init --workflow validate" in trigger(world, status=5).message
     actions.workflows["syncer-validate.yml"] = {"commit"}
-    assert "Unexpected inputs" in world.start("validate").communicate()[1].decode()
+    assert "Unexpected inputs" in trigger(world, status=5).message
     assert actions.latest("syncer/gpus").state == "error"
 
     actions.workflows["syncer-validate.yml"] = inputs
@@ -254,3 +254,24 @@ def test_the_shipped_workflow_builds_and_reports_each_shard(world, actions, tmp_
     assert "| gfx950 | 1 passed | 1 failed | 1 passed |" in (tmp_path / "summary.md").read_text()
     assert "ticket" in workflow["run-name"]
     assert syncer("init", "--workflow", "x", "-C", world.fork.path, status=2).err
+
+
+def test_the_status_holds_to_the_required_level(world, actions):
+    world.configure(CONFIG.replace("[build]", 'require = "gpu"\n[build]'))
+    trigger(world)
+    finish(actions, actions.runs[0], required="compiled")
+
+    validate(world, status=1)
+
+    assert actions.latest("syncer/gpus").state == "error"
+
+
+def test_an_empty_shard_leaves_the_verdict_to_the_merge(world, actions):
+    trigger(world, "--arch", "gfx950")
+    [run] = actions.runs
+    for part in ("1/2", "2/2"):
+        report = validate(world, "--case", CASE, "--arch", "gfx950", "--shard", part, status=None)
+        actions.upload(run, f"syncer-report-{part[0]}", {"r.json": report.out})
+    run.conclusion = "failure"
+
+    assert validate(world, "--arch", "gfx950").json["verdict"] == "passed"

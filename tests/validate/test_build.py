@@ -149,7 +149,44 @@ def test_a_sparse_blobless_clone_is_built_whole(world):
 
 
 def test_a_folder_of_someone_elses_is_refused(world):
-    Repo(world.root).write({"big/source/work": "mine"})
+    world.fork.git("worktree", "add", "-q", "-b", "mine", "../big/source")
     configure(world, extra='directory = "../big"')
 
     assert "holds other files" in validate(world, status=4).message
+
+
+def test_a_tool_that_a_commit_does_not_build_is_not_taken_from_another(world):
+    world.fork.commit("Build it", {"make": f"{INSTALL} build"})
+    world.configure('[build]\ncommands = [["sh", "make"]]')
+    validate(world)
+    world.fork.commit("Build nothing", {"make": "true"})
+
+    assert "there is no rocmlir-gen" in validate(world, status=1).message
+
+
+def test_a_pass_does_not_outlive_its_build(world):
+    script, switch = world.root / "build.sh", world.root / "broken"
+    script.write_text(f"test ! -e {switch}")
+    configure(world, ["sh", script])
+    validate(world)
+
+    switch.touch()
+    validate(world, "--fresh", status=1)
+    validate(world, status=1)
+    switch.unlink()
+    validate(world)
+    script.write_text("false")
+    validate(world, status=1)
+
+
+def test_commits_and_files_in_the_way_are_kept(world, source):
+    configure(world)
+    validate(world)
+    mine = source.commit("Try something", {"try": "it"})
+    source.write({"new": "mine"})
+    world.fork.commit("Add a file", {"new": "theirs"})
+
+    validate(world)
+
+    assert world.fork.read("refs/syncer/discarded", "new") == "mine"
+    assert world.fork.sha("refs/syncer/discarded^") == mine

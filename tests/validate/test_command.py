@@ -98,3 +98,50 @@ def test_a_changed_script_outside_the_tree_runs_again(world):
     script.write_text("echo no")
 
     assert world.json("validate", status=1).json["verdict"] == "failed"
+
+
+def test_a_changed_folder_outside_the_tree_runs_again(world):
+    (world.root / "inputs").mkdir()
+    (world.root / "inputs/a").write_text("ok")
+    check(
+        world, ["grep", "-r", "-e", "ok", "-e", "{arch}", world.root / "inputs"], "pattern = 'ok'"
+    )
+    (world.root / "inputs/a").write_text("no")
+
+    assert world.json("validate", status=1).json["verdict"] == "failed"
+
+
+def test_the_gpus_that_a_validator_names(world):
+    plug_in(90500)
+    both = check(world, "echo ok", "pattern = 'ok'\nlevel = 'gpu'\ngpus = ['gfx942', 'gfx950']", 1)
+    assert by_gpu(both) == {"gfx942": ("not-run", None), "gfx950": ("passed", "gpu")}
+
+    check(world, "echo ok", "pattern = 'ok'\ngpus = ['gfx942']\n[validator.conv]")
+    assert only(world.json("validate", "--arch", "gfx950"))["validator"] == "conv"
+
+
+def test_a_test_that_a_commit_adds_is_not_fixed_by_it(world):
+    world.fork.commit("Add a test", {"new.txt": "ok"})
+    check(world, ["cat", "new.txt"], "pattern = 'ok'\ngpus = ['gfx942', 'gfx950']")
+
+    changes = world.json("validate", "--against", "HEAD^").json["against"]["changes"]
+
+    assert {change["change"] for change in changes} == {"unknown"}
+
+
+def test_a_suite_that_stops_early_clears_no_later_test(world):
+    def suite(*tests):
+        return {"out": f"<testsuite>{''.join(tests)}</testsuite>"}
+
+    a, b = (f"<testcase name='{name}'><failure/></testcase>" for name in "ab")
+    good = world.fork.commit("Pass", suite("<testcase name='a'/><testcase name='b'/>"))
+    world.fork.commit("Break both", suite(a))
+    world.fork.commit("Mend one", suite("<testcase name='a'/>", b))
+    check(world, ["cp", "out", "{junit}"], status=1)
+
+    [finding] = world.json("bisect", "--good", good, status=1).json["findings"]
+    changes = world.json("validate", "--against", "HEAD^", status=1).json["against"]["changes"]
+
+    assert len(finding["suspects"]) == 2
+    assert [change["change"] for change in changes] == ["fixed", "unknown"]
+    assert "`junit` cannot be" in check(world, "true", "junit = 'mlir'", status=1).message

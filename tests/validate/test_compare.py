@@ -117,10 +117,12 @@ def test_a_case_that_is_now_rejected_has_regressed(world, rocmlir_fork):
     rocmlir_fork("", "", fault("applicability", "exit 1", "*bwd_data*"))
     case = CASE.replace("-F 1", "-F 3")
 
-    ran = world.json("validate", "--against", "HEAD^", "--case", case, status=1)
+    report = world.root / "report.json"
+
+    ran = world.json("validate", "--against", "HEAD^", "--case", case, "--report", report, status=1)
 
     assert changes(ran) == [("rocmlir", "unchanged"), ("rocmlir", "regressed")]
-    assert ran.json["verdict"] == "failed"
+    assert ran.json["verdict"] == world.json("report", report, status=1).json["verdict"] == "failed"
 
 
 def test_a_sweeps_failure_is_fixed_only_if_it_passes(world, rocmlir_fork):
@@ -132,3 +134,22 @@ def test_a_sweeps_failure_is_fixed_only_if_it_passes(world, rocmlir_fork):
     ran = world.json("validate", "--against", "HEAD^")
 
     assert [change for _, change in changes(ran)] == ["unchanged", "fixed", "unknown"]
+
+
+def test_a_case_that_fails_only_in_a_sweep_is_bisected_with_the_sweep(world, rocmlir_fork):
+    plug_in(90500)
+    in_sweep = fault("runner", "echo '[0 0 0]'; exit", "*bwd_data*h_l\\ 3*\\ -mfma*")
+    commits = rocmlir_fork('cases = []\nsweeps = ["conv_structure"]', "", in_sweep, in_sweep + "#")
+
+    [finding] = world.json("bisect", "--good", commits[0]).json["findings"]
+
+    assert finding["culprit"] == commits[1]
+    assert "--case" not in finding["results"][0]["reproduce"]
+
+
+def test_a_build_is_not_fixed_by_building_nothing(world):
+    world.configure('[build]\ncommands = [["false"]]')
+
+    ran = world.json("validate", "--against", "HEAD", "--toolchain", tools(22), "--arch", "gfx950")
+
+    assert {change for _, change in changes(ran)} == {"unknown"}

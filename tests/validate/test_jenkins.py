@@ -57,7 +57,7 @@ def test_the_preset_waits_for_a_pr_and_then_starts_the_weekly_sweeps(world, hub,
 
     [item] = jenkins.waiting
     assert item.values == {**DECLARED, "weekly": True, "weeklyTasks": "parameterSweeps"}
-    assert hub.latest("syncer/sweeps").url == f"{jenkins.root}/queue/item/{item.id}/"
+    assert hub.latest("syncer/sweeps").url == f"{jenkins.root}/queue/item/{item.id}/#PR-2082"
 
     jenkins.finish("SUCCESS", sweep_log("gfx942", "gfx950"), head=world.fork.sha())
     ran = sweeps(status=1)
@@ -66,7 +66,7 @@ def test_the_preset_waits_for_a_pr_and_then_starts_the_weekly_sweeps(world, hub,
     assert "gfx908, gfx90a, gfx1030, gfx1100, gfx1201 did not reach" in ran.message
     status = hub.latest("syncer/sweeps")
     assert (status.state, status.url) == ("success", f"{jenkins.root}{job.path}/1/")
-    assert status.description.startswith("Passed on gfx942, gfx950 ")
+    assert status.description.startswith("Passed at level gpu on gfx942, gfx950 ")
     assert len(job.builds) == 1
 
 
@@ -198,3 +198,24 @@ def test_a_recorded_url_does_not_choose_the_host(world, hub, jenkins, plain, git
     jenkins.finish("SUCCESS")
 
     assert only(world.json("validate"))["url"].startswith(jenkins.root)
+
+
+def test_a_verdict_outlives_its_pr_and_its_build(world, hub, jenkins, sweeps, job):
+    commit = world.fork.sha()
+    sweeps("--no-wait", "--arch", "gfx950")
+    jenkins.finish("SUCCESS", sweep_log("gfx950"), head=commit)
+    world.fork.commit("Move on")
+    hub.push("fix")
+
+    sweeps(commit, "--arch", "gfx950")
+    job.builds.clear()
+    sweeps(commit, "--arch", "gfx950")
+
+    assert hub.statuses[-1].state == "success"
+
+
+def test_a_green_build_that_lists_failures_has_failed(world, hub, jenkins, plain):
+    world.json("validate", "--no-wait")
+    jenkins.finish("SUCCESS", f"*** Summary of failures ***\n{SWEEP_LINE}")
+
+    assert world.json("validate", status=1).json["verdict"] == "failed"

@@ -36,7 +36,9 @@ def pipe(tmp_path):
 def test_the_time_limit_ends_the_whole_group(pipe):
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     with Processes() as processes:
-        script = f"exec > {pipe}; (trap '' TERM; exec sleep 600 2>&-) & wait"
+        script = (
+            f"exec > {pipe}; timeout 600 sleep 600 & (trap '' TERM; exec sleep 600 2>&-) & wait"
+        )
         ended = processes.run(["sh", "-c", script], limit=0.3)
 
     os.set_blocking(reader, True)

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from syncer.report import markup
-from tests.support.validation import CASE, DATA, SHAPE, fault, only, toml
+from tests.support.validation import CASE, DATA, SHAPE, fault, only, toml, tools
 from tests.support.world import syncer
 
 THREE = f"conv {SHAPE}"
@@ -79,7 +79,7 @@ def test_what_no_report_covers_is_not_run(shard):
         "shard 2/2",
     )
     assert merged(first.with_name("merged"), status=1).json["verdict"] == "incomplete"
-    assert ("gfx950", "every shard", "not-run") in cells(merged(second, status=1))
+    assert ("gfx950", "any shard", "not-run") in cells(merged(second, status=1))
     assert merged(first, second, "--arch", "gfx942").json["verdict"] == "passed"
 
 
@@ -156,3 +156,17 @@ def test_markup_renders_as_its_text(text):
     for form in (markup.prose, markup.code):
         assert shown(form(text)) == text
         assert shown(markup.table([["heading"], [form(text)]])) == text
+
+
+def test_each_validator_must_cover_each_gpu(world, shard, tmp_path):
+    options = ("validate", "--validator", "conv", "--report")
+    world.json(*options, tmp_path / "new", "--toolchain", tools(22), "--arch", "gfx942")
+    world.json(*options, tmp_path / "old", "--toolchain", tools(19), "--arch", "gfx942")
+    assert "different toolchains" in merged(tmp_path / "old", tmp_path / "new", status=2).message
+
+    whole = shard("1/1")
+    report = json.loads((tmp_path / "new").read_text())
+    report["toolchain"] = json.loads(whole.read_text())["toolchain"]
+    (tmp_path / "new").write_text(json.dumps(report))
+
+    assert "conv on gfx950: there is no report" in merged(whole, tmp_path / "new", status=1).message

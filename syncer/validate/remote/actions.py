@@ -16,7 +16,7 @@ from syncer.github.commits import Commits
 from syncer.github.workflows import Artifact, Run, Workflow
 from syncer.validate import record, shards
 from syncer.validate.remote.service import LostError, Sighting, WaitingError
-from syncer.validate.results import Level, Result, Status, Validation
+from syncer.validate.results import Level, Result, Status, Validation, Verdict
 from syncer.validate.validator import Bench, Job
 
 _ARTIFACT_PREFIX = "syncer-report"
@@ -91,8 +91,8 @@ class ActionsService:
             problems.append(str(error))
         if not results and not problems:
             problems.append(f"the run ended as {run.conclusion}, and left no report")
-        elif run.conclusion != "success" and not problems and not any(map(_explains, results)):
-            problems.append(f"the run ended as {run.conclusion}, though its reports pass")
+        elif run.conclusion != "success" and not problems and all(map(_passes, reports)):
+            problems.append(f"the run ended as {run.conclusion}, with no report of why")
         if problems:
             jobs = "\n".join(self.workflow.unsuccessful_jobs(run.id))
             detail = f"{problems[0].rstrip('.')}. --fresh starts another"
@@ -137,5 +137,5 @@ class ActionsService:
         return report
 
 
-def _explains(result: Result) -> bool:
-    return result.is_new_failure or result.is_unjudged
+def _passes(report: Validation) -> bool:
+    return report.verdict is Verdict.PASSED

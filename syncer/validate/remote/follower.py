@@ -51,7 +51,11 @@ class Follower:
             return [self._job.result(Status.NOT_RUN, detail=str(reason), pending="waiting")]
         except LostError as reason:
             assert self._record
-            self._ledger.write(replace(self._record, state="error", words=str(reason)))
+            # Servers discard old runs, which takes nothing from a verdict that was recorded.
+            if self._record.state == "pending":
+                self._ledger.write(replace(self._record, state="error", words=str(reason)))
+            elif kept := [r for r in self._journal.read().values() if r[0].url == self._record.url]:
+                return kept[-1]
             detail = f"{reason}. --fresh starts another"
             return [self._job.result(Status.ERROR, detail=detail, url=self._record.url)]
 

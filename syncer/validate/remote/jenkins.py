@@ -20,7 +20,7 @@ from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.streams import Finder
 from syncer.validate.validator import Bench, Job, fill_in
 
-_QUEUE_URL = re.compile(r"/queue/item/([0-9]{1,18})/$")
+_QUEUE_URL = re.compile(r"/queue/item/([0-9]{1,18})/(?:#([\w%.~-]+))?$", re.ASCII)
 _BUILD_URL = re.compile(r"/job/([\w%.~-]+)/([0-9]{1,18})/$", re.ASCII)
 
 
@@ -83,10 +83,11 @@ class JenkinsService:
 
     def look(self, url: str) -> Sighting:
         if queued := _QUEUE_URL.search(url):
-            number = self._build_from_queue(int(queued[1]))
+            path = f"{self._project}/job/{queued[2]}" if queued[2] else self._project
+            number = self._build_from_queue(path, int(queued[1]))
             if number is None:
-                return Sighting(self._queue_url(int(queued[1])), None)
-            url = self._build_url(self._path, number)
+                return Sighting(self._server.url + queued[0], None)
+            url = self._build_url(path, number)
         path, build = self._build(url)
         return Sighting(self._build_url(path, build.number), build.result)
 
@@ -95,30 +96,28 @@ class JenkinsService:
         job, table = self._job, self._table
         excerpt, sweeps, broken = Excerpt(), SweepLog(), Finder(BROKEN_MACHINE)
         evidence = Finder(table.evidence) if table.evidence else None
-        passed = build.result == "SUCCESS"
-        readers = [excerpt, *([evidence] if passed else [sweeps, broken])]
 
         def read(chunk: bytes) -> None:
             self._processes.sleep(0)
-            for reader in filter(None, readers):
+            excerpt.feed(chunk)
+            for reader in filter(None, (evidence, sweeps, broken)):
                 reader.feed(chunk)
 
-        if evidence or not passed:
-            self._server.read_log(path, build.number, read)
+        self._server.read_log(path, build.number, read)
+        sweeps.close()
         problem = self._doubt(build)
-        if not problem and passed:
+        if not problem and build.result == "SUCCESS" and not sweeps.failures:
             return self._credit(evidence.matches() if evidence else set(table.gpus))
-        if not problem and build.result not in ("FAILURE", "UNSTABLE"):
+        if not problem and build.result not in ("SUCCESS", "FAILURE", "UNSTABLE"):
             problem = f"the build ended as {build.result}"
         if not problem and (signs := broken.matches()):
             problem = f"a machine is broken: {min(signs)}"
         if problem:
             detail = f"{problem}. --fresh starts another"
             return [job.result(Status.ERROR, detail=detail, log=str(excerpt))]
-        sweeps.close()
-        log = str(excerpt)
+        log, listed = str(excerpt), ", and its log lists failing cases" * bool(sweeps.failures)
         return [
-            job.result(Status.FAILED, detail=f"the build ended as {build.result}", log=log),
+            job.result(Status.FAILED, detail=f"the build ended as {build.result}{listed}", log=log),
             *(
                 Job(job.validator, case.gpu, str(case), case.operation).result(
                     Status.FAILED, detail=detail, log=log
@@ -155,12 +154,12 @@ class JenkinsService:
             return "the build does not say which commit it is of"
         return None
 
-    def _build_from_queue(self, number: int) -> int | None:
+    def _build_from_queue(self, path: str, number: int) -> int | None:
         if item := self._server.queue_item(number):
             if item.cancelled:
                 raise LostError("The build was cancelled in the queue")
             return item.build
-        for build in self._server.builds(self._path):
+        for build in self._server.builds(path):
             if build.queue_item == number:
                 return build.number
         raise LostError("Jenkins no longer has the queued build")
@@ -176,7 +175,9 @@ class JenkinsService:
         return self._parameters.items() <= parameters.items()
 
     def _queue_url(self, item: int) -> str:
-        return f"{self._server.url}/queue/item/{item}/"
+        """It names the job too, since the PR may have moved on when the build is collected."""
+        name = f"#{self._path.rpartition('/')[2]}" if self._table.multibranch else ""
+        return f"{self._server.url}/queue/item/{item}/{name}"
 
     def _build_url(self, path: str, number: int) -> str:
         return f"{self._server.url}{path}/{number}/"

@@ -112,11 +112,14 @@ class RemoteValidator(Validator):
         marked = tuple(KnownFailures(self._fork.config.known_failure).mark(results))
         covered = tuple(dict.fromkeys(result.arch for result in marked if result.arch))
         facts = ToolchainFacts()
-        verdict = Validation(
-            "", bench.commit, bench.tree, Level.COMPILED, covered, covered, facts, marked
-        ).verdict
+        floor = Level(self._fork.config.validation.require)
+        whole = Validation("", bench.commit, bench.tree, floor, covered, covered, facts, marked)
+        verdict = whole.verdict
         if verdict is Verdict.PASSED:
-            return "success", f"Passed on {', '.join(covered)}"
+            level = min(filter(None, whole.levels.values()), key=lambda x: x.rank, default=floor)
+            return "success", f"Passed at level {level} on {', '.join(covered)}"
+        if verdict is Verdict.INCOMPLETE:
+            return "error", whole.gaps[0]
         counts = Counter(result.status for result in marked)
         words = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
-        return "failure" if verdict is Verdict.FAILED else "error", words
+        return "failure", words

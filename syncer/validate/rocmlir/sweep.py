@@ -20,7 +20,8 @@ case $output in *[![:space:]]*) ;; *) output="the verifier printed nothing";; es
 printf '%s\\n' "$output"
 exit $status
 """
-_RERUN_FOR_LOGS = 20
+# Run alone, a failing case gets a log of its own, and can be bisected without the whole sweep.
+_RUN_ALONE = 200
 
 
 def run_sweep(
@@ -52,12 +53,16 @@ def run_sweep(
     results = []
     for number, (case, detail) in enumerate(output.failures.items()):
         own = Job(job.validator, job.arch, str(case), case.operation)
-        alone = pipeline.run(own, case) if number < _RERUN_FOR_LOGS else None
+        alone = pipeline.run(own, case) if number < _RUN_ALONE else None
         if alone and alone.status is Status.FAILED:
             results.append(alone)
         else:
             detail += f", though alone it is {alone.status}" if alone else ""
-            results.append(own.result(Status.FAILED, detail=detail, log=ended.log, command=command))
+            results.append(
+                own.result(
+                    Status.FAILED, detail=detail, log=ended.log, command=command, part_of=job.case
+                )
+            )
     passed, invalid, failed = output.totals or (0, 0, 0)
     counts = f"{passed} passed, {invalid} invalid, {failed} failed"
     if output.totals is None or failed != output.listed or (ended.status and passed and not failed):
