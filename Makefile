@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint lint-workflows bench pins
 
 demo: $(VENV)/installed
 	@$(BIN)/syncer demo
@@ -16,10 +16,22 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed
+lint-workflows: $(VENV)/installed-dev
+	actionlint .github/workflows/*.yml config/workflows/*.yml
+	$(BIN)/zizmor --offline --quiet action.yml .github/workflows config/workflows/*.yml
+
+# The versions that action.yml installs.
+pins:
+	pinned=$$(mktemp -d) && $(PYTHON) -m venv $$pinned && \
+	$$pinned/bin/pip install --quiet --upgrade setuptools . && \
+	$$pinned/bin/pip freeze --all --exclude pip --exclude upstream-syncer > constraints.txt && \
+	rm -r $$pinned build
+
+bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.tracking
 	$(BIN)/python -m benchmarks.validation
+	$(BIN)/python -m benchmarks.schedule
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Run make with PYTHON=python3.11 or later.")'

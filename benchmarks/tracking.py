@@ -19,15 +19,15 @@ REVERTED_EVERY = 33
 CANDIDATES = 100
 
 
-def write_year(out: Writer) -> dict[str, list[int]]:
+def write_year(out: Writer, commits: int = COMMITS) -> dict[str, list[int]]:
     """7% of the commits are watched, 3% are reverted, and half of those are relanded."""
     tests, sources = first_commit(out)
     out.stream.write(b"reset refs/tags/base\nfrom refs/heads/main\n")
     watched, others, (few, many) = sources[:200], sources[200:-2], sources[-2:]
     dice, start = out.random, out.number
     numbers: dict[str, list[int]] = {"watched": [], "few": [], "many": []}
-    for step in range(COMMITS):
-        if out.number - start >= COMMITS:
+    for step in range(commits):
+        if out.number - start >= commits:
             break
         is_watched = step % WATCHED_EVERY == 0
         paths = [dice.choice(watched if is_watched else others)]

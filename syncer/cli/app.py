@@ -15,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli import pick, setup, track, validate
+from syncer.cli import pick, review, setup, track, validate
 from syncer.cli.common import with_common_options
 from syncer.cli.terminal import show
 from syncer.errors import ExternalError, InterruptError, SyncerError, UsageError
@@ -47,6 +47,11 @@ _COMMANDS: dict[str, Callable[..., Page]] = {
     "validate": validate.validate,
     "bisect": validate.bisect,
     "report": validate.report,
+    "check": review.check,
+    "split": review.split,
+    "propose": review.propose,
+    "land": review.land,
+    "run": review.run,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(with_common_options(_command))

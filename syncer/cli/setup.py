@@ -28,7 +28,11 @@ def init(
     ] = None,
     workflow: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Write a GitHub workflow: validate. Repeatable."),
+        typer.Option(metavar="NAME", help="Write a GitHub workflow: schedule or validate."),
+    ] = None,
+    action: Annotated[
+        str | None,
+        typer.Option(metavar="OWNER/NAME@REF", help="Where the schedule's workflow finds syncer."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> Page:
@@ -39,7 +43,7 @@ def init(
     from syncer.setup.workflows import plan_workflows, write_workflows
 
     repo, hints = common.repository(), Hints(common.cwd, upstream, url, base_url)
-    workflows = plan_workflows(repo.root, workflow or (), force)
+    workflows = plan_workflows(repo.root, workflow or (), action, force)
     # Adding a workflow later leaves the config alone.
     keeps_config = workflows and (common.config_path or repo.root / FILE_NAME).exists()
     made = None if keeps_config else initialise(repo, common.config_path, preset, hints, force)

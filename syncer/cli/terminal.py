@@ -10,7 +10,8 @@ from typing import Any
 
 import typer
 
-from syncer.report.page import Line, Page, Span, Tone, inert, line, quoted_lines
+from syncer.markup import inert
+from syncer.report.page import Line, Page, Span, Tone, line, quoted_lines
 
 _STYLES: dict[Tone, dict[str, Any]] = {
     "good": {"fg": "green"},

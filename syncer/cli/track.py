@@ -23,12 +23,19 @@ def track(
     fixes: Annotated[
         str | None, typer.Option(metavar="ISSUE", help="The fork's own issue that it fixes.")
     ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="`run` puts a group's changes in one PR.")
+    ] = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="SHA", help="Let `run` pick an open PR, at this head.")
+    ] = None,
 ) -> Page:
     """Add upstream changes to the list in syncer.toml."""
     from syncer.report.tracking import edits_page
     from syncer.track.lists import add
 
-    return edits_page(add(common.fork(), "track", refs, {"reason": reason, "fixes": fixes}))
+    fields = {"reason": reason, "fixes": fixes, "group": group, "head": head}
+    return edits_page(add(common.fork(), "track", refs, fields))
 
 
 def untrack(common: Common, refs: Refs) -> Page:

@@ -20,6 +20,7 @@ from syncer.config.values import (
     Repo,
     Table,
     Url,
+    group_name,
     inner_path,
     lower,
     one_line,
@@ -27,6 +28,7 @@ from syncer.config.values import (
 )
 
 Layout = Annotated[Literal["subtree", "plain", "pin"], BeforeValidator(lower)]
+Group = Annotated[str, AfterValidator(group_name)]
 
 
 class UpstreamTable(Table):
@@ -64,6 +66,8 @@ class TrackTable(Table):
     ref: str
     reason: str | None = None
     fixes: str | None = None
+    group: Group | None = None
+    head: Annotated[str, AfterValidator(whole_sha)] | None = None
     workaround: str | None = None
 
 
@@ -80,6 +84,7 @@ class WatchTable(Table):
     subjects: tuple[re.Pattern[str], ...] = ()
     authors: tuple[str, ...] = ()
     labels: tuple[Annotated[str, Field(pattern=r'^[^"]+$')], ...] = ()
+    group: Group | None = None
     wait_days: float = Field(0, ge=0, le=3650)
 
     @model_validator(mode="after")
@@ -95,6 +100,20 @@ class PickTable(Table):
     max_prerequisites: int = Field(300, ge=1, le=5000)
 
 
+class ProposeTable(Table):
+    title_prefix: Annotated[str, AfterValidator(one_line)] = "[UPSTREAM]"
+    template: str | None = None
+    merge: Annotated[Literal["merge", "rebase"], BeforeValidator(lower)] = "merge"
+
+
+class ScheduleTable(Table):
+    mode: Annotated[Literal["report", "branch", "draft", "pr"], BeforeValidator(lower)] = "pr"
+    max_open: int = Field(5, ge=1, le=100)
+    with_deps: bool = False
+    with_fixes: bool = False
+    exclude: tuple[str, ...] = ()
+
+
 class Config(Table):
     upstream: UpstreamTable
     fork: ForkTable
@@ -106,6 +125,8 @@ class Config(Table):
     validation: ValidateTable = Field(
         default_factory=ValidateTable.model_construct, alias="validate"
     )
+    propose: ProposeTable = Field(default_factory=ProposeTable.model_construct)
+    schedule: ScheduleTable = Field(default_factory=ScheduleTable.model_construct)
     build: BuildTable | None = None
     launcher: dict[Gpu, Argv] = Field(default_factory=dict)
     validator: Validators = Field(default_factory=dict)

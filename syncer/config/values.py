@@ -29,6 +29,13 @@ def gpu_name(text: str) -> str:
     return name
 
 
+def group_name(text: str) -> str:
+    """It becomes part of a branch's name."""
+    if name := re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]:
+        return name
+    raise ValueError("write a name with letters or digits, such as gfx950")
+
+
 def inner_path(text: str) -> str:
     parts = [part for part in text.split("/") if part not in ("", ".")]
     if ".." in parts or "\\" in text or not text.isprintable():

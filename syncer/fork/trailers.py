@@ -45,3 +45,9 @@ def head(message: str) -> ObjectId | None:
 def subtree_splits(message: str) -> dict[str, ObjectId]:
     """The upstream commit that git-subtree synced each prefix to."""
     return {prefix: ObjectId(commit) for prefix, commit in _SUBTREE.findall(message)}
+
+
+def without_provenance(message: str) -> str:
+    """The message without the lines that make it a pick."""
+    lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{PR}|{HEAD}|{DIFFERS}): .*)\n?"
+    return re.sub(lines, "", message, flags=re.MULTILINE).rstrip() + "\n"

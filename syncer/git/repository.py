@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 
 from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
+from syncer.git.credentials import has_token, token_environment
 from syncer.git.log import read_commits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, ObjectId
@@ -42,6 +43,9 @@ class Repository:
             )
         self.root, self.common_dir = map(Path, fields(found.stdout.replace(b"\n", b"\0")))
         self.git = Git(self.root, self.env)
+        if has_token() and not offline:
+            self.env |= token_environment(self.settings)
+            self.git = Git(self.root, self.env)
 
     def leave_worktree(self) -> None:
         """Work from the main checkout instead."""
@@ -130,6 +134,11 @@ class Repository:
 
     def commit_ids(self, *args: str) -> list[ObjectId]:
         return list(map(ObjectId, self.git.text("rev-list", *args).split()))
+
+    def committers(self, span: str) -> set[str]:
+        return set(
+            self.git.text("rev-list", "--no-commit-header", "--format=%ce", span).split("\n")
+        )
 
     def directories(self, commit: ObjectId, path: str = "") -> list[str]:
         return fields(self.git.run("ls-tree", "-dz", "--name-only", f"{commit}:{path}"))

@@ -22,7 +22,7 @@ def carry_out(space: Workspace, plan: Plan, earlier: Pause | None) -> Outcome:
     """Commit the picks up to the first step that stops, and pause there."""
     repo, pauses = space.fork.repo, Pauses(space.fork.repo)
     clean = list(takewhile(lambda step: not step.stops, plan.steps))
-    plan, tip = _commit(space, plan, clean)
+    plan, tip = commit_steps(space, plan, clean)
     old = plan.start if plan.branch_exists else None
     if len(clean) == len(plan.steps):
         if tip != plan.start:
@@ -87,7 +87,7 @@ def new_pick(
     return NewCommit(original.author, message, edits)
 
 
-def _commit(space: Workspace, plan: Plan, steps: Sequence[Step]) -> tuple[Plan, ObjectId]:
+def commit_steps(space: Workspace, plan: Plan, steps: Sequence[Step]) -> tuple[Plan, ObjectId]:
     picks = {index: step for index, step in enumerate(steps) if step.action is Action.PICK}
     commits = [new_pick(space, step.original, step.edits, step.excluded) for step in picks.values()]
     made = space.writer.write(plan.start, commits)

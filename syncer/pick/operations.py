@@ -174,7 +174,8 @@ def _commit_resolution(
         desk.preserve(None, "continue")
         return pause, replace(step, fork_commit=conflict.committed_as)
     # A merge, because the branch may have moved on during the pause.
-    merge = space.merger(tip).merge(desk.take_resolution(conflict), space.copy_in(tip))
+    resolution = desk.take_resolution(conflict)
+    merge = space.merger(tip).merge(resolution, space.copy_in(tip))
     if merge.conflicts:
         raise RefusedError(
             f"{pause.branch} has moved since the pause, and your resolution conflicts with that "
@@ -185,6 +186,9 @@ def _commit_resolution(
         return pause, replace(step, action=Action.SKIP, reason="its resolution changes nothing")
     resolved = [file.path for file in conflict.files if file.path not in conflict.regenerated]
     by_hand = [*describe("resolved", resolved), *describe("regenerated", conflict.regenerated)]
+    shown = space.store.tree_of(conflict.shown, space.fork.prefix)
+    touched = space.store.diff(shown, resolution.after, repo).paths
+    by_hand += describe("edited", sorted(touched - {file.path for file in conflict.files}))
     commit = new_pick(space, conflict.original, merge.edits, conflict.excluded, by_hand)
     [made] = space.writer.write(tip, [commit])
     pause = replace(pause.moving(tip, made), conflict=replace(conflict, committed_as=made))

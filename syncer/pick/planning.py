@@ -42,7 +42,11 @@ def plan_refs(
     start = tip or pushed or fork.commit(onto or fork.config.fork.branch)
     if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
         log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
-    survey = Survey(space, start)
+    return replace(plan_on(Survey(space, start), refs, branch, options), branch_exists=bool(tip))
+
+
+def plan_on(survey: Survey, refs: Sequence[Ref], branch: str, options: Options) -> Plan:
+    """A plan that starts from the surveyed commit, whatever branches there are."""
     series, fixes = select(survey, refs, options)
     steps, needs = _steps(survey, series, options, options.with_deps)
     # A prerequisite can have follow-ups, and those can have prerequisites.
@@ -56,7 +60,7 @@ def plan_refs(
     for glob in options.exclude:
         if not any(glob in step.excluded for step in steps):
             log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
-    return Plan(branch, start, tip is not None, options, steps, tuple(fixes), needs)
+    return Plan(branch, survey.tip, False, options, steps, tuple(fixes), needs)
 
 
 def plan_rest(

@@ -1,7 +1,7 @@
 """The files that `validate` and `report` write."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,35 +23,39 @@ class ReportFiles:
     junit: Path | None
 
     def prepare(self) -> None:
-        """Find a wrong path now, and not after hours of testing."""
-        paths = [path for path in (self.report, self.markdown, self.junit) if path]
-        if len({path.resolve() for path in paths}) < len(paths):
-            raise UsageError("--report, --markdown and --junit each need a file of their own.")
-        for path in paths:
-            is_new = not path.exists()
-            with _opened(path, "a"):
-                pass
-            if is_new:
-                path.resolve().unlink()
+        check_writable((self.report, self.markdown, self.junit))
 
     def write(
         self, page: Page, validation: Validation, comparison: Comparison | None = None
     ) -> None:
         if self.report:
-            with _opened(self.report, "w") as file:
+            with opened(self.report, "w") as file:
                 json.dump(page.json, file, indent=1)
         if self.markdown:
-            with _opened(self.markdown, "w") as file:
+            with opened(self.markdown, "w") as file:
                 file.write(validation_markdown(validation, comparison))
         if self.junit:
             passed = not page.error and validation.verdict is Verdict.PASSED
             objection = None if passed else str(page.error or conclusion(validation))
-            with _opened(self.junit, "w") as file:
+            with opened(self.junit, "w") as file:
                 write_junit(validation, file, objection)
 
 
+def check_writable(places: Iterable[Path | None]) -> None:
+    """Find a wrong path now, and not after hours of testing."""
+    paths = [path for path in places if path]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UsageError("Each form of the report needs a file of its own.")
+    for path in paths:
+        is_new = not path.exists()
+        with opened(path, "a"):
+            pass
+        if is_new:
+            path.resolve().unlink()
+
+
 @contextmanager
-def _opened(path: Path, mode: str) -> Iterator[IO[str]]:
+def opened(path: Path, mode: str) -> Iterator[IO[str]]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open(mode, encoding="utf-8") as file:

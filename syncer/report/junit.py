@@ -6,7 +6,7 @@ from typing import IO
 from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
-from syncer.report.page import inert
+from syncer.markup import inert
 from syncer.validate.results import Result, Status, Validation
 
 

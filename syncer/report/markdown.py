@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from syncer.git.objects import short
-from syncer.report.markup import block, code, link, prose, table
+from syncer.markup import block, code, link, prose, table
 from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
 from syncer.report.validation import sides
 from syncer.validate.compare import Change, Comparison

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from syncer.config.tables import TrackTable
 from syncer.fork import trailers
 from syncer.fork.standing import ForkState, Standing, stale_picks, standing, unmerged_picks
 from syncer.fork.survey import Survey
@@ -44,6 +45,11 @@ class Change:
     reason: str | None = None
     applies: bool | None = None
     """Whether what the fork lacks picks cleanly by itself. None if there is nothing to pick."""
+    names: list[str] = field(default_factory=list)
+    """The REFs that pick its live version."""
+    reverts: list[ObjectId] = field(default_factory=list)
+    """Upstream's reverts of what the fork holds."""
+    entry: TrackTable | None = None
 
     @property
     def subject(self) -> str:
@@ -71,11 +77,12 @@ def landed_change(survey: Survey, ref: str, pr: int | None, chains: Sequence[Cha
     fixes = missing_fixes(survey, live)
     command, steps = None, _updates(chains, standings)
     applies = not steps or survey.applies(steps)
-    if gone := [c for c, s in zip(chains, standings, strict=True) if s.held and not c.live]:
-        command = pick_command([short(chain.commits[-1]) for chain in gone], applies)
+    gone = [c.commits[-1] for c, s in zip(chains, standings, strict=True) if s.held and not c.live]
+    # The REF itself may name a revert, which `pick` would take at its word.
+    names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
+    if gone:
+        command = pick_command(list(map(short, gone)), applies)
     elif live and (fixes or not held.is_current):
-        # The REF itself may name a revert, which `pick` would take at its word.
-        names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
         command = pick_command(names, applies) + " --with-fixes" * bool(fixes)
     return Change(
         ref,
@@ -89,6 +96,8 @@ def landed_change(survey: Survey, ref: str, pr: int | None, chains: Sequence[Cha
         events,
         fixes,
         applies=applies if steps else None,
+        names=names,
+        reverts=gone,
     )
 
 

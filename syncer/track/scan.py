@@ -29,6 +29,7 @@ class Found:
     change: Change
     rules: list[str]
     waits_until: int | None
+    group: str | None
 
     @property
     def is_offered(self) -> bool:
@@ -51,7 +52,11 @@ def scan(fork: Fork, branch: str | None) -> Scan:
             '[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]'
         )
     with open_workspace(fork) as space:
-        return _Scanner(Survey(space, fork.commit(branch or fork.config.fork.branch))).run()
+        return scan_of(Survey(space, fork.commit(branch or fork.config.fork.branch)))
+
+
+def scan_of(survey: Survey) -> Scan:
+    return _Scanner(survey).run()
 
 
 class _Scanner:
@@ -152,4 +157,6 @@ class _Scanner:
         waits = (
             ready if change.live and ready > time.time() and ready > change.chain[-1].time else None
         )
-        return Found(change, list(rules), waits)
+        return Found(
+            change, list(rules), waits, next((r.group for r in rules.values() if r.group), None)
+        )

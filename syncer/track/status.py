@@ -56,32 +56,41 @@ class Status:
 
 
 def status(fork: Fork, words: Sequence[str], branch: str | None) -> Status:
-    tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.config.track}
-    refs = parse_refs(words, fork.config.upstream.repo) if words else list(tracked)
     branch = branch or fork.config.fork.branch
     with open_workspace(fork) as space:
-        survey = Survey(space, fork.commit(branch))
-        survey.resolver.expect(refs, ration=True)
-        answers = {ref: _lookup(survey, ref, tolerant=not words) for ref in refs}
-        commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
-        chains = survey.follow(commits, "status")
-        picks = _carried_picks(survey)
-        on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
-        chains.prepare(on_branch, "status-picks")
-        with survey.trying(chains.surroundings(on_branch), "status"):
-            changes = [
-                _as_tracked(change, tracked.get(ref))
-                for ref, answer in answers.items()
-                for change in _changes(survey, ref, answer)
-            ]
-            return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
+        refs = refs_to_show(fork, words)
+        return status_of(Survey(space, fork.commit(branch)), refs, not words, branch)
+
+
+def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
+    tracked = list(dict.fromkeys(listed_ref(fork, "track", e.ref) for e in fork.config.track))
+    return parse_refs(words, fork.config.upstream.repo) if words else tracked
+
+
+def status_of(survey: Survey, refs: Sequence[Ref], tolerant: bool, branch: str) -> Status:
+    fork = survey.space.fork
+    tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.config.track}
+    survey.resolver.expect(refs, ration=True)
+    answers = {ref: _lookup(survey, ref, tolerant) for ref in refs}
+    commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
+    chains = survey.follow(commits, "status")
+    picks = _carried_picks(survey)
+    on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
+    chains.prepare(on_branch, "status-picks")
+    with survey.trying(chains.surroundings(on_branch), "status"):
+        changes = [
+            _as_tracked(change, tracked.get(ref))
+            for ref, answer in answers.items()
+            for change in _changes(survey, ref, answer)
+        ]
+        return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
 
 
 def _as_tracked(change: Change, entry: TrackTable | None) -> Change:
     if entry is None:
         return change
     done = f"syncer untrack {shlex.quote(entry.ref)}" if change.fork == "base" else None
-    return replace(change, reason=entry.reason, next=change.next or done)
+    return replace(change, entry=entry, reason=entry.reason, next=change.next or done)
 
 
 def _lookup(survey: Survey, ref: Ref, tolerant: bool) -> Answer:

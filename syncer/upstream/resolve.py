@@ -162,7 +162,7 @@ class Resolver:
             state = "still open" if pull.state == "open" else "closed, and was not merged"
             return Unmerged(pull, f"PR {number} is {state}")
         landing = ObjectId(pull.merge_commit)
-        if not self._is_on_branch(landing):
+        if not self.is_on_branch(landing):
             if pull.target == self._branch:
                 raise FetchError(
                     f"PR {number} was merged as {short(landing)}, which is not on {self._branch} "
@@ -270,7 +270,7 @@ class Resolver:
         if not whole:
             raise UsageError(f"Found no upstream commit {sha}. Check it, or give the whole SHA.")
         commit = ObjectId(whole)
-        if not self._is_on_branch(commit) and self._history.mirror.missing([commit]):
+        if not self.is_on_branch(commit) and self._history.mirror.missing([commit]):
             raise UsageError(f"{self._history.mirror.name} has no commit {sha}. Check the SHA.")
         return commit
 
@@ -280,7 +280,7 @@ class Resolver:
                 break
         return found
 
-    def _is_on_branch(self, commit: ObjectId) -> bool:
+    def is_on_branch(self, commit: ObjectId) -> bool:
         if commit not in self._history.graph:
             try:
                 self._history.mirror.fetch_commits([commit])

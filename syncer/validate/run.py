@@ -12,6 +12,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short
 from syncer.process import Processes
 from syncer.validate import shards
+from syncer.validate.kept import Kept
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import LocalRun
 from syncer.validate.machines import Machines
@@ -80,7 +81,7 @@ class Suite:
         idle = [v for v, jobs in planned.items() if not jobs and only is None]
         results += (_no_cases(v) for v in idle if not self._is_for_other_gpus(v))
         names = [validator.name for validator in self.validators]
-        return Validation(
+        validation = Validation(
             revision,
             commit,
             tree,
@@ -94,6 +95,9 @@ class Suite:
             tuple(name for name in fork.config.default_validators if name not in names),
             outage,
         )
+        if only is None and not (self.request.cases or self.request.shard):
+            Kept(fork).keep(validation, filter(machines.has, self.gpus))
+        return validation
 
     def job_for(self, result: Result) -> Job | None:
         owners = (v for v in self.validators if v.name == result.validator and not v.is_remote)

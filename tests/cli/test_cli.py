@@ -18,6 +18,7 @@ COMMANDS = [
     "validate",
     "bisect",
     "report",
+    *("check", "split", "propose", "land", "run"),
 ]
 COMMANDS += ["track", "untrack", "decline", "status", "scan"]
 

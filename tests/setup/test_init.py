@@ -22,7 +22,7 @@ def test_a_subtree_is_found(world, preset):
     assert found(ran) == ["subtree", PREFIX, "develop", world.upstream.sha()]
     text = Path(ran.json["config"]).read_text()
     assert "# picks start from here" in text
-    assert len(text.splitlines()) < 70
+    assert len(text.splitlines()) < 80
 
 
 def test_the_rocmlir_preset(world):

@@ -1,4 +1,4 @@
-"""The fork's side of the stand-in GitHub: statuses, Actions and PRs, on a bare repository."""
+"""The fork's side of the stand-in GitHub: statuses and Actions, on a bare repository."""
 
 import io
 import json
@@ -12,9 +12,8 @@ from urllib.parse import parse_qs
 
 from githubkit_schemas.v2022_11_28 import models
 
-from tests.support.openapi import reply
-
-NOT_FOUND = 404, {"message": "Not Found"}, {}
+from tests.support.openapi import NOT_FOUND, reply
+from tests.support.tracker import Tracker
 
 
 class ForkHub:
@@ -29,7 +28,9 @@ class ForkHub:
             "config", f"url.{self.repo.path}.insteadOf", f"https://github.com/{self.REPO}.git"
         )
         world.fork.git("fetch", "-q", "origin")
-        self.statuses, self.runs, self.pulls = [], [], {}
+        self.repo.git("config", "uploadpack.allowFilter", "true")
+        self.statuses, self.runs, self.writes = [], [], []
+        self.tracker = Tracker(self)
         self.workflows = {"syncer-validate.yml": {"commit", "gpus", "shards", "ticket"}}
         self.tells_run_ids = self.has_run_names = True
         self.on_poll = None
@@ -37,13 +38,10 @@ class ForkHub:
         self.on_claim = None
         self._ids = count(1000)
         self._lock = threading.RLock()
-        self._api = f"{server.url}/repos/{self.REPO}"
+        self.api = f"{server.url}/repos/{self.REPO}"
 
     def push(self, branch):
         self.world.fork.git("push", "-q", "--force", "origin", branch)
-
-    def open_pull(self, number, branch):
-        self.pulls[number] = SimpleNamespace(number=number, branch=branch, state="open")
 
     def latest(self, context):
         return [status for status in self.statuses if status.context == context][-1]
@@ -78,6 +76,7 @@ class ForkHub:
             if found := re.fullmatch(pattern, f"{method} {path}"):
                 if self.on_claim and handler == self._post_status:
                     self.on_claim(request.body)
+                self.writes += [f"{method} {path}"] if method != "GET" else []
                 with self._lock:
                     return handler(request, *found.groups())
         raise AssertionError(f"the stand-in does not know {method} {path}")
@@ -88,7 +87,7 @@ class ForkHub:
             r"GET /commits/(\w+)/branches-where-head": self._branches,
             r"GET /statuses/(\w+)": self._statuses,
             r"POST /statuses/(\w+)": self._post_status,
-            r"GET /pulls": self._pulls,
+            **self.tracker.routes(),
             r"POST /actions/workflows/([\w.-]+)/dispatches": self._dispatch,
             r"GET /actions/workflows/([\w.-]+)/runs": self._runs,
             r"GET /actions/runs/(\d+)": self._get_run,
@@ -97,7 +96,7 @@ class ForkHub:
             r"GET /actions/artifacts/(\d+)/zip": self._download,
         }
 
-    def _page(self, request, items, key=None):
+    def page(self, request, items, key=None):
         size, page = int(request.query.get("per_page", 30)), int(request.query.get("page", 1))
         query = "&".join(f"{k}={v}" for k, v in {**request.query, "page": page + 1}.items())
         link = {"Link": f'<{self.server.url}{request.path}?{query}>; rel="next"'}
@@ -122,7 +121,7 @@ class ForkHub:
 
     def _statuses(self, request, sha):
         own = [self._status(status) for status in self.statuses[::-1] if status.sha == sha]
-        return self._page(request, own)
+        return self.page(request, own)
 
     def _post_status(self, request, sha):
         sent = models.ReposOwnerRepoStatusesShaPostBody.model_validate(request.body)
@@ -147,17 +146,6 @@ class ForkHub:
         created = status.created.strftime("%Y-%m-%dT%H:%M:%SZ")
         return reply(models.Status, {**facts, "target_url": status.url, "created_at": created})
 
-    def _pulls(self, request):
-        shown = [
-            reply(
-                models.PullRequestSimple,
-                {"number": pull.number, "head": {"sha": self.repo.sha(pull.branch)}},
-            )
-            for pull in self.pulls.values()
-            if request.query["state"] in (pull.state, "all")
-        ]
-        return self._page(request, shown)
-
     def _dispatch(self, request, file):
         body = request.body
         models.ReposOwnerRepoActionsWorkflowsWorkflowIdDispatchesPostBody.model_validate(body)
@@ -177,12 +165,12 @@ class ForkHub:
         self.runs.append(run)
         if not (self.tells_run_ids and body.get("return_run_details")):
             return 204, b"", {}
-        api = f"{self._api}/actions/runs/{number}"
+        api = f"{self.api}/actions/runs/{number}"
         facts = {"workflow_run_id": number, "run_url": api, "html_url": url}
         return 200, reply(models.WorkflowDispatchResponse, facts), {}
 
     def _runs(self, request, _):
-        return self._page(request, [self._run(run) for run in self.runs[::-1]], "workflow_runs")
+        return self.page(request, [self._run(run) for run in self.runs[::-1]], "workflow_runs")
 
     def _find_run(self, number):
         return next((run for run in self.runs if run.id == int(number)), None)
@@ -197,14 +185,14 @@ class ForkHub:
     def _run(self, run):
         facts = {
             "id": run.id,
-            "url": f"{self._api}/actions/runs/{run.id}",
+            "url": f"{self.api}/actions/runs/{run.id}",
             "html_url": run.url,
             "display_title": run.title,
             "run_attempt": run.attempt,
             "status": "completed" if run.conclusion else "in_progress",
             "conclusion": run.conclusion,
-            "artifacts_url": f"{self._api}/actions/runs/{run.id}/artifacts",
-            "jobs_url": f"{self._api}/actions/runs/{run.id}/jobs",
+            "artifacts_url": f"{self.api}/actions/runs/{run.id}/artifacts",
+            "jobs_url": f"{self.api}/actions/runs/{run.id}/jobs",
         }
         return reply(models.WorkflowRun, facts)
 
@@ -216,12 +204,12 @@ class ForkHub:
             )
             for a in self._find_run(number).artifacts
         ]
-        return self._page(request, shown, "artifacts")
+        return self.page(request, shown, "artifacts")
 
     def _jobs(self, request, number):
         jobs = self._find_run(number).jobs.items()
         shown = [reply(models.Job, {"name": name, "conclusion": end}) for name, end in jobs]
-        return self._page(request, shown, "jobs")
+        return self.page(request, shown, "jobs")
 
     def _artifact(self, number):
         return next(a for run in self.runs for a in run.artifacts if a.id == int(number))

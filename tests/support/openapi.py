@@ -6,6 +6,8 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+NOT_FOUND = 404, {"message": "Not Found"}, {}
+
 
 def reply(model, facts):
     body = _filled(model, facts)

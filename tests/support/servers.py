@@ -1,5 +1,6 @@
 """Servers on loopback: git's own HTTP back end, and a stand-in for GitHub's REST API."""
 
+import base64
 import json
 import os
 import re
@@ -17,10 +18,16 @@ from tests.support.openapi import reply
 # The part of GitHub's GraphQL schema that syncer uses.
 _SCHEMA = build_schema("""
     type Query { repository(owner: String!, name: String!): Repository }
-    type Repository { pullRequest(number: Int!): PullRequest }
+    type Repository {
+        pullRequest(number: Int!): PullRequest
+        pullRequests(headRefName: String, states: [PullRequestState!], last: Int)
+            : PullRequestConnection!
+    }
+    type PullRequestConnection { nodes: [PullRequest] }
     enum PullRequestState { OPEN CLOSED MERGED }
     type PullRequest {
         state: PullRequestState!  baseRefName: String!  headRefOid: String!  mergeCommit: Commit
+        number: Int!  body: String!  isCrossRepository: Boolean!
         commits(first: Int): PullRequestCommitConnection!
     }
     type PullRequestCommitConnection { totalCount: Int!  nodes: [PullRequestCommit] }
@@ -94,16 +101,22 @@ class GitServer(Server):
     def __init__(self, root):
         self._root = root
         self.protocol_v2 = True
+        self.password = None
         super().__init__()
 
     def answer(self, request):
         url = urlsplit(request.path)
         body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         self.requests.append(body)
+        given = request.headers.get_all("Authorization", [])
+        wanted = base64.b64encode(f"x-access-token:{self.password}".encode()).decode()
+        if self.password and [value.split()[-1] for value in given] != [wanted]:
+            return 401, {"WWW-Authenticate": 'Basic realm="GitHub"'}, b""
         env = {
             **os.environ,
             "GIT_PROJECT_ROOT": str(self._root),
             "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "x-access-token" if self.password else "",
             "GIT_PROTOCOL": request.headers.get("Git-Protocol", "") if self.protocol_v2 else "",
             "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
             "CONTENT_TYPE": request.headers.get("Content-Type", ""),
@@ -232,6 +245,8 @@ class FakeGitHub(Server):
             }
 
         def repository(_, owner, name):
+            if self.fork and f"{owner}/{name}" == self.fork.REPO:
+                return {"pullRequests": self.fork.tracker.connection}
             return {"pullRequest": pull_request} if f"{owner}/{name}" == self.REPO else None
 
         root, variables = {"repository": repository}, request["variables"]

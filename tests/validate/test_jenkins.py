@@ -41,7 +41,7 @@ def sweeps(world, hub, jenkins):
 
 @pytest.fixture
 def job(hub, jenkins, sweeps):
-    hub.open_pull(2082, "fix")
+    hub.tracker.open("fix", number=2082)
     return jenkins.add_job("MLIR", "mlir", "PR-2082", **DECLARED)
 
 
@@ -49,7 +49,7 @@ def test_the_preset_waits_for_a_pr_and_then_starts_the_weekly_sweeps(world, hub,
     waiting = sweeps("--no-wait", status=1)
     assert (waiting.json["verdict"], only(waiting)["pending"]) == ("pending", "waiting")
     assert "waiting for a PR" in waiting.message
-    hub.open_pull(2082, "fix")
+    hub.tracker.open("fix", number=2082)
     assert "to index PR-2082" in sweeps(status=1).message
     job = jenkins.add_job("MLIR", "mlir", "PR-2082", **DECLARED)
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from syncer.report import markup
+from syncer import markup
 from tests.support.validation import CASE, DATA, SHAPE, fault, only, toml, tools
 from tests.support.world import syncer
 

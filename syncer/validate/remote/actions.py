@@ -35,9 +35,6 @@ class ActionsService:
     ref: str
     """The branch whose workflow file runs. The commit to test is an input."""
 
-    def settings(self) -> object:
-        return self.table.workflow, self.table.shards, self.table.inputs
-
     def new_ticket(self) -> str:
         if len(self.gpus) * self.table.shards > _MAX_MATRIX_JOBS:
             raise ServerError(f"GitHub runs {_MAX_MATRIX_JOBS} jobs at most. Lower `shards`.", 422)

@@ -44,10 +44,6 @@ class JenkinsService:
         self._project = job_path(*table.job.split("/"))
         self._takes_parameters = True
 
-    def settings(self) -> object:
-        table = self._table
-        return table.job, table.multibranch, table.parameters, table.disable
-
     def new_ticket(self) -> str:
         job = self._server.job(self._path)
         if self._table.multibranch and (job is None or (self._parameters and not job.parameters)):

@@ -23,9 +23,6 @@ class Sighting:
 
 
 class Service(Protocol):
-    def settings(self) -> object:
-        """Whatever makes one run no substitute for another."""
-
     def new_ticket(self) -> str:
         """Check that a run can start, and return what `find` needs. Raises WaitingError."""
 

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 
 from syncer.config.validators import ActionsTable, JenkinsTable
 from syncer.errors import ServerError, UsageError
-from syncer.files import digest
 from syncer.fork.fork import Fork
-from syncer.github.commits import Commits
+from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
 from syncer.github.workflows import Workflow
 from syncer.validate.journal import Shelf
 from syncer.validate.known import KnownFailures
 from syncer.validate.machines import Machines
+from syncer.validate.remote import ledger
 from syncer.validate.remote.actions import ActionsService
 from syncer.validate.remote.follower import Follower
 from syncer.validate.remote.jenkins import JenkinsService
-from syncer.validate.remote.ledger import Ledger
 from syncer.validate.remote.service import Service
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.validator import Bench, Job, Validator
@@ -33,18 +32,21 @@ class RemoteValidator(Validator):
     is_remote = True
 
     def __init__(
-        self, name: str, table: ActionsTable | JenkinsTable, fork: Fork, wait: bool, fresh: bool
+        self,
+        name: str,
+        table: ActionsTable | JenkinsTable,
+        fork: Fork,
+        wait: bool,
+        fresh: bool,
+        known: Sequence[CommitStatus] | None = None,
     ) -> None:
         super().__init__(name)
         self._table, self._fork = table, fork
-        self._wait, self._fresh = wait, fresh
+        self._wait, self._fresh, self._known = wait, fresh, known
         self._gpus: list[str] = []
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
-        # With `evidence`, a Jenkins job may show more GPUs than those that it must cover.
-        may_show_more = isinstance(self._table, JenkinsTable) and self._table.evidence
-        own = gpus if may_show_more else self._table.gpus or gpus
-        self._gpus = sorted(gpu for gpu in gpus if gpu in own)
+        self._gpus = ledger.covered(self._table, gpus)
         return [Job(self.name, None, self.name)] if self._gpus else []
 
     def run(self, job: Job, bench: Bench) -> list[Result]:
@@ -92,20 +94,15 @@ class RemoteValidator(Validator):
             service = ActionsService(job, table, bench, self._gpus, commits, workflow, ref)
         else:
             service = JenkinsService(job, table, bench, self._gpus, commits)
-        settings = digest([service.settings(), self._gpus])
-        ledger = Ledger(commits, bench.commit, self._context(), settings)
+        settings = ledger.settings(table, self._gpus)
+        # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
+        is_whole = self._gpus == ledger.covered(table, fork.config.validation.gpus)
+        context = ledger.context(self.name, () if is_whole else self._gpus)
+        record = ledger.Ledger(commits, bench.commit, context, settings, self._known)
         journal = Shelf(fork.state_directory, bench.tree).journal(
             bench.commit, self.name, settings, table.model_dump(exclude={"poll"})
         )
-        return Follower(job, service, ledger, journal, lambda r: self._judge(r, bench), self._fresh)
-
-    def _context(self) -> str:
-        """A run on some GPUs has a status of its own, which cannot pass for that of the whole."""
-        whole = set(self._fork.config.validation.gpus)
-        if not (isinstance(self._table, JenkinsTable) and self._table.evidence):
-            whole &= set(self._table.gpus or whole)
-        narrowed = "" if whole <= set(self._gpus) else "/" + ",".join(self._gpus)
-        return f"syncer/{self.name}{narrowed}"
+        return Follower(job, service, record, journal, lambda r: self._judge(r, bench), self._fresh)
 
     def _judge(self, results: list[Result], bench: Bench) -> tuple[str, str]:
         """The state and the words of the commit status."""
@@ -117,7 +114,7 @@ class RemoteValidator(Validator):
         verdict = whole.verdict
         if verdict is Verdict.PASSED:
             level = min(filter(None, whole.levels.values()), key=lambda x: x.rank, default=floor)
-            return "success", f"Passed at level {level} on {', '.join(covered)}"
+            return "success", ledger.passing_words(level, covered)
         if verdict is Verdict.INCOMPLETE:
             return "error", whole.gaps[0]
         counts = Counter(result.status for result in marked)

@@ -1,14 +1,21 @@
-"""Anyone's text, made to stay text in GitHub's Markdown."""
+"""Anyone's text, made to stay text in a terminal, a workflow log and GitHub's Markdown."""
 
 import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from syncer.report.page import inert
-
+# Control characters, the marks that reorder text, and bytes that were not UTF-8.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|(?<=#)#(?=\\[)"
+)
 # GitHub links these even when they are escaped, and notifies people. It leaves code alone.
 _LINKED = re.compile(r"((?:https?://|www\.)\S+|[\w./-]*[@#][\w./-]*\w|\bGH-\d+)", re.IGNORECASE)
 _SPECIAL = re.compile(r"[\\`*_\[\]<>~&$#!]|^[-+=:]|^\d+[.)](?= |$)|(?<=:)(?=\w+:)")
+
+
+def inert(text: str) -> str:
+    """One line of anyone's text, made harmless to a terminal and to a workflow log."""
+    return _UNPRINTABLE.sub(lambda found: _code_point(ord(found[0])), text)
 
 
 def prose(text: str) -> str:
@@ -52,3 +59,7 @@ def _escaped(mark: str) -> str:
 
 def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _code_point(code: int) -> str:
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"

@@ -1,0 +1,42 @@
+# Picks the upstream changes that syncer.toml tracks, validates them, and publishes them.
+name: syncer
+
+on:
+  schedule:
+    - cron: "23 3 * * *"
+  workflow_dispatch:
+    inputs:
+      refs:
+        description: Upstream PR numbers to pick now, in one branch
+        default: ""
+
+# A second run waits for the first, and never cancels it.
+concurrency:
+  group: syncer
+
+permissions: {}
+
+jobs:
+  run:
+    name: Pick and validate
+    runs-on: ubuntu-latest # local validators need a runner that can build the fork
+    permissions:
+      contents: write # to push branches
+      statuses: write # to record results
+      pull-requests: write # to open and refresh PRs
+      issues: write # to hand over conflicts. Not needed in mode "branch"
+      actions: write # only for a validator of kind "actions"
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+          filter: blob:none
+          # Add the folder of any case file or template that syncer.toml names.
+          sparse-checkout: .github
+      - uses: OWNER/syncer@0000000000000000000000000000000000000000
+        with:
+          refs: ${{ inputs.refs }}
+        env: # only for a validator of kind "jenkins"
+          JENKINS_URL: ${{ vars.JENKINS_URL }}
+          JENKINS_USER: ${{ vars.JENKINS_USER }}
+          JENKINS_TOKEN: ${{ secrets.JENKINS_TOKEN }}

@@ -1,0 +1,164 @@
+"""The fork's own pull requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal
+
+from syncer.github.connection import Connection, GitHubError, advice
+
+if TYPE_CHECKING:
+    from github.PullRequest import PullRequest
+    from github.Repository import Repository
+
+BODY_LENGTH, TITLE_LENGTH = 65_536, 256
+
+MergeMethod = Literal["merge", "rebase"]
+
+_BATCH = 50
+_MEMBERS = ("OWNER", "MEMBER", "COLLABORATOR")
+_ENDED = """query($owner: String!, $name: String!, %s) {
+  repository(owner: $owner, name: $name) { %s }
+}
+fragment Ended on PullRequestConnection {
+  nodes { number state body headRefOid isCrossRepository }
+}"""
+_OF_BRANCH = "b%d: pullRequests(headRefName: $b%d, states: [CLOSED, MERGED], last: 20) { ...Ended }"
+
+
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    url: str
+    state: Literal["open", "closed", "merged"]
+    title: str
+    body: str
+    source: str
+    """`owner:branch`."""
+    head: str
+    target: str
+    is_draft: bool
+    labels: frozenset[str]
+    is_by_member: bool
+
+
+@dataclass(frozen=True)
+class EndedPull:
+    number: int
+    is_merged: bool
+    body: str
+    head: str
+
+
+class Pulls:
+    def __init__(self, connection: Connection, repo: str) -> None:
+        self._connection, self._repo = connection, repo
+
+    def source(self, branch: str, repo: str | None = None) -> str:
+        return f"{(repo or self._repo).partition('/')[0].lower()}:{branch}"
+
+    def get(self, number: int) -> Pull | None:
+        return self._connection.find(lambda: _pull(self._remote.get_pull(number)))
+
+    def all_open(self) -> list[Pull]:
+        return self._connection.call(lambda: list(map(_pull, self._remote.get_pulls(state="open"))))
+
+    def open_from(self, source: str) -> Pull | None:
+        def search() -> Pull | None:
+            return next(map(_pull, self._remote.get_pulls(state="open", head=source)), None)
+
+        return self._connection.call(search)
+
+    def ended(self, branches: Sequence[str]) -> dict[str, list[EndedPull]]:
+        """The last closed and merged PRs from each of the fork's own branches."""
+        found, waiting = {}, iter(branches)
+        while batch := list(islice(waiting, _BATCH)):
+            answers = self._ask_ended(batch)
+            for index, branch in enumerate(batch):
+                found[branch] = [
+                    EndedPull(n["number"], n["state"] == "MERGED", n["body"], n["headRefOid"])
+                    for n in answers[f"b{index}"]["nodes"]
+                    if not n["isCrossRepository"]
+                ]
+        return found
+
+    def create(self, source: str, target: str, title: str, body: str, draft: bool) -> Pull:
+        def send() -> Pull:
+            return _pull(
+                self._remote.create_pull(target, source, title=title, body=body, draft=draft)
+            )
+
+        try:
+            return self._connection.call(send)
+        except GitHubError as error:
+            # After a 5xx it may exist all the same, and a 422 may mean that it did already.
+            if (not error.is_refusal or error.answer == 422) and (made := self.open_from(source)):
+                return made
+            if error.answer == 403:
+                raise GitHubError(
+                    f"{error} For GITHUB_TOKEN, the repository's Actions settings must also allow "
+                    "it to create pull requests.",
+                    error.answer,
+                ) from None
+            raise
+
+    def edit(self, number: int, title: str, body: str) -> None:
+        self._connection.call(lambda: self._remote.get_pull(number).edit(title=title, body=body))
+
+    def merge_methods(self) -> list[MergeMethod]:
+        """Those that keep every commit. GitHub hides the settings from some tokens."""
+
+        def ask() -> list[MergeMethod]:
+            remote = self._remote
+            allowed: dict[MergeMethod, bool | None] = {
+                "merge": remote.allow_merge_commit,
+                "rebase": remote.allow_rebase_merge,
+            }
+            return [method for method, is_allowed in allowed.items() if is_allowed is not False]
+
+        return self._connection.call(ask)
+
+    def merge(self, number: int, head: str, method: MergeMethod) -> None:
+        """GitHub refuses if the head has moved."""
+        self._connection.call(
+            lambda: self._remote.get_pull(number).merge(merge_method=method, sha=head)
+        )
+
+    def _ask_ended(self, branches: Sequence[str]) -> Any:
+        owner, name = self._repo.split("/")
+        variables = {f"b{index}": branch for index, branch in enumerate(branches)}
+        declared = ", ".join(f"${variable}: String!" for variable in variables)
+        fields = " ".join(_OF_BRANCH % (index, index) for index in range(len(branches)))
+        request = {
+            "query": _ENDED % (declared, fields),
+            "variables": {"owner": owner, "name": name, **variables},
+        }
+        requester = self._connection.client.requester
+        _, reply = self._connection.call(
+            lambda: requester.requestJsonAndCheck("POST", requester.graphql_url, input=request)
+        )
+        if reply.get("errors") or not reply["data"]["repository"]:
+            raise GitHubError(f"GitHub refused a query. {advice(200, reply)}")
+        return reply["data"]["repository"]
+
+    @property
+    def _remote(self) -> "Repository":
+        return self._connection.client.get_repo(self._repo)
+
+
+def _pull(pull: "PullRequest") -> Pull:
+    """Only fields that a listing has, since any other costs a request."""
+    owner = (pull.head.label or "").partition(":")[0].lower()
+    return Pull(
+        pull.number,
+        pull.html_url,
+        "open" if pull.state == "open" else "merged" if pull.merged_at else "closed",
+        pull.title,
+        pull.body or "",
+        f"{owner}:{pull.head.ref}",
+        pull.head.sha,
+        pull.base.ref,
+        bool(pull.draft),
+        frozenset(label.name for label in pull.labels),
+        pull.author_association in _MEMBERS,
+    )

@@ -1,0 +1,128 @@
+"""What `run` did: for a terminal, a job's summary and a step's outputs."""
+
+import json
+from dataclasses import asdict
+
+from syncer import markup
+from syncer.errors import CheckError, ConflictError, ExternalError, RefusedError, SyncerError
+from syncer.git.objects import short
+from syncer.phrases import count, listing
+from syncer.report.page import Line, Page, Span, Tone, line, quoted_lines
+from syncer.schedule.notices import trouble_markdown
+from syncer.schedule.outcome import Outcome, Run
+from syncer.validate.record import result_data
+
+_TONES: dict[str, Tone] = {"attention": "bad", "error": "bad", "queued": "quiet", "closed": "quiet"}
+_LISTED, _IN_FULL = 200, 20
+
+
+def run_page(run: Run) -> Page:
+    data: dict[str, object] = {
+        "mode": run.mode,
+        "branches": list(map(_outcome_data, run.outcomes)),
+        "asides": list(map(asdict, run.asides)),
+    }
+    lines = [row for outcome in run.outcomes for row in _outcome_lines(outcome)]
+    lines += (line(f"{'aside':11}{aside.ref}: {aside.reason}", "quiet") for aside in run.asides)
+    if not any(outcome.writes for outcome in run.outcomes):
+        lines.append(line("Nothing was written." if run.outcomes else "There is nothing to pick."))
+    return Page(data, lines, _error(run))
+
+
+def run_markdown(run: Run) -> str:
+    rows = [["branch", "state", "", "this run"]]
+    for outcome in run.outcomes[:_LISTED]:
+        state = markup.link(outcome.state, outcome.url or "")
+        words = (_words(outcome)[:300], ", ".join(outcome.writes))
+        rows.append([markup.code(outcome.branch), state, *map(markup.prose, words)])
+    parts = ["## syncer", markup.table(rows) if run.outcomes else "There is nothing to pick."]
+    if run.outcomes[_LISTED:]:
+        parts.append(f"And {len(run.outcomes) - _LISTED} more, which the JSON report lists.")
+    for outcome in [o for o in run.outcomes if o.trouble or o.error][:_IN_FULL]:
+        parts.append(f"### {markup.code(outcome.branch)}")
+        parts += [trouble_markdown(outcome.trouble)] if outcome.trouble else []
+        parts += [markup.block(str(outcome.error)[:4000])] if outcome.error else []
+    asides = (
+        f"- {markup.code(a.ref)}: {markup.prose(a.reason[:300])}" for a in run.asides[:_LISTED]
+    )
+    parts += ["### Not picked", "\n".join(asides)] if run.asides else []
+    return "\n\n".join(parts) + "\n"
+
+
+def run_outputs(run: Run) -> str:
+    """Each value is JSON on one line, and holds none of upstream's text."""
+    outcomes = run.outcomes
+    values = {
+        "changed": any(outcome.writes for outcome in outcomes),
+        "branches": [outcome.branch for outcome in outcomes if outcome.commit],
+        "pull-requests": [outcome.pr for outcome in outcomes if outcome.pr],
+        "attention": [outcome.branch for outcome in outcomes if outcome.trouble or outcome.error],
+    }
+    return "".join(f"{name}={json.dumps(value)}\n" for name, value in values.items())
+
+
+def _words(outcome: Outcome) -> str:
+    if outcome.error:
+        return str(outcome.error).partition("\n")[0]
+    return outcome.trouble.summary if outcome.trouble else outcome.detail
+
+
+def _outcome_lines(outcome: Outcome) -> list[Line]:
+    state = Span(f"{outcome.state:11}", _TONES.get(outcome.state, "good"))
+    rows = quoted_lines(str(outcome.error)) if outcome.error else []
+    if trouble := outcome.trouble:
+        rows.append(f"Cause: {trouble.summary}")
+        rows += [f"Files: {listing(trouble.files, 10)}"] if trouble.files else []
+        if trouble.prerequisites:
+            rows.append(f"Needs: {listing((short(p.commit) for p in trouble.prerequisites), 10)}")
+        rows += (f"Reproduce: {r.reproduce}" for r in trouble.failures[:3] if r.reproduce)
+        rows.append(f"Next: {trouble.command}")
+    elif outcome.detail:
+        rows.append(outcome.detail[0].upper() + outcome.detail[1:])
+    rows += [f"This run {listing(outcome.writes, 10)}."] if outcome.writes else []
+    heading = [
+        state,
+        Span(outcome.branch),
+        Span(f"  {outcome.url}" if outcome.url else "", "quiet"),
+    ]
+    return [heading, *(line(f"{'':11}{row}") for row in rows)]
+
+
+def _outcome_data(outcome: Outcome) -> dict[str, object]:
+    trouble = outcome.trouble
+    return {
+        **{
+            name: getattr(outcome, name)
+            for name in ("branch", "refs", "state", "commit", "pr", "url")
+        },
+        "verdict": outcome.verdict,
+        "detail": _words(outcome),
+        "writes": outcome.writes,
+        "error": outcome.error and str(outcome.error),
+        "trouble": trouble
+        and {
+            "kind": trouble.kind,
+            "command": trouble.command,
+            "files": trouble.files,
+            "prerequisites": list(map(asdict, trouble.prerequisites)),
+            "failures": list(map(result_data, trouble.failures)),
+        },
+    }
+
+
+def _error(run: Run) -> SyncerError | None:
+    if broken := [outcome for outcome in run.outcomes if outcome.error]:
+        first = broken[0].error or ExternalError()
+        kind = type(first) if first.status != ExternalError.status else ExternalError
+        return kind(f"{listing(outcome.branch for outcome in broken)}: {first}")
+    kinds = {
+        "failed": CheckError,
+        "conflict": ConflictError,
+        "reverted": RefusedError,
+        "refused": RefusedError,
+    }
+    troubles = [outcome.trouble for outcome in run.outcomes if outcome.trouble]
+    for name, kind in kinds.items():
+        if any(trouble.kind == name for trouble in troubles):
+            return kind(f"A person is needed for {count(len(troubles), 'change')}.")
+    return None

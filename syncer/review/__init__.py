@@ -1,0 +1,1 @@
+"""History rules, the pull request, and landing it."""

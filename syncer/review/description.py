@@ -1,0 +1,203 @@
+"""What a PR has to say about its branch. Every text here is Markdown, and safe to show."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from syncer import markup
+from syncer.config.tables import TrackTable
+from syncer.fork import trailers
+from syncer.fork.survey import Survey
+from syncer.git.objects import ObjectId, short
+from syncer.phrases import count, listing
+from syncer.review.evidence import LOCAL, Evidence
+from syncer.review.rules import Finding
+from syncer.review.span import Member, Span
+from syncer.track.lists import listed_ref
+from syncer.upstream.refs import CommitRef, PullRef, Ref
+from syncer.validate.results import Result, Status, Verdict
+
+# A link through this host leaves no backlink on upstream's PR.
+_SITE = "https://redirect.github.com"
+_ISSUE = re.compile(r"(?:[\w.-]+/[\w.-]+)?#?\d{1,9}|https://[\w.-]+/[\w./-]+/issues/\d+", re.ASCII)
+_OWN_NUMBER = re.compile(r"\s*\((?:[\w.-]+/[\w.-]+)?#\d+\)")
+_PAST = {"land": "landed", "revert": "reverted", "reland": "relanded"}
+_LONGEST_SUBJECT = 200
+
+
+@dataclass(frozen=True)
+class Pick:
+    pr: str
+    commit: str
+    subject: str
+    chain: str
+    needs: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Description:
+    headline: str
+    """Plain text, for the title."""
+    motivation: list[str]
+    picks: list[Pick]
+    differences: list[str]
+
+
+class Describer:
+    """`survey` is of a commit of the fork's branch, which lacks the picks."""
+
+    def __init__(self, survey: Survey, span: Span, findings: Sequence[Finding]) -> None:
+        self._survey, self._span, self._findings = survey, span, findings
+        self._fork, graph = survey.space.fork, survey.space.upstream.graph
+        self._repo = self._fork.config.upstream.repo
+        self._landed = [source for source in span.sources if source in graph]
+        survey.space.patches.load(self._landed)
+        self._chains = survey.follow(self._landed, "check")
+        self._tracked = [
+            (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.config.track
+        ]
+
+    def describe(self) -> Description:
+        members = self._span.picks
+        with self._survey.trying(self._landed, "describe"):
+            picks = [self._pick(member, source) for member in members for source in member.sources]
+        reasons = (line for member in self._span.picks for line in self._motivation(member))
+        return Description(
+            self._headline(), list(dict.fromkeys(reasons)), picks, self._differences()
+        )
+
+    def _headline(self) -> str:
+        members = self._span.picks or self._span.members
+        names = list(dict.fromkeys(str(self._pr(m) or short(m.commit.id)) for m in members))
+        if len(names) > 1 and all(name.isdigit() for name in names):
+            return f"Pick {self._repo} PRs {listing(names, 8)}"
+        more = f", and {count(len(names) - 1, 'more change')}" if names[1:] else ""
+        return self._subject(members[-1]) + more
+
+    def _subject(self, member: Member) -> str:
+        subject = member.commit.subject.removeprefix(self._fork.config.fork.subject_prefix)
+        return _OWN_NUMBER.sub("", subject).strip()[:_LONGEST_SUBJECT]
+
+    def _pr(self, member: Member) -> int | None:
+        return next(iter(trailers.pulls(member.commit.message, self._repo)), None)
+
+    def _pr_link(self, number: int) -> str:
+        return markup.link(str(number), f"{_SITE}/{self._repo}/pull/{number}")
+
+    def _commit_link(self, commit: ObjectId) -> str:
+        return markup.link(markup.code(commit[:10]), f"{_SITE}/{self._repo}/commit/{commit}")
+
+    def _pick(self, member: Member, source: ObjectId) -> Pick:
+        number, chain = self._pr(member), self._chains.holding(source)[0]
+        story = ", ".join(f"{_PAST[role]} {self._commit_link(c)}" for c, role in chain.links)
+        body = trailers.without_provenance(member.commit.message).partition("\n")[2].strip()
+        return Pick(
+            self._pr_link(number) if number else "",
+            self._commit_link(source),
+            markup.prose(self._subject(member)),
+            story if chain.links[1:] else "",
+            listing(map(self._commit_link, self._needs(source))),
+            # As a quotation, none of its lines can pass for syncer's marker.
+            "\n".join(f"> {row}" for row in markup.block(body).splitlines()) if body else "",
+        )
+
+    def _needs(self, source: ObjectId) -> list[ObjectId]:
+        """The earlier picks in its files, if it does not apply without them."""
+        earlier = self._landed[: self._landed.index(source)] if source in self._landed else []
+        near = [other for other in earlier if self._survey.space.patches.overlap(other, source)]
+        return near if near and not self._survey.applies([source]) else []
+
+    def _motivation(self, member: Member) -> list[str]:
+        lines = []
+        for source in member.sources:
+            for chain in self._chains.holding(source):
+                first = (
+                    self._chains.citations.pr(chain.commits[0]) if source in self._landed else None
+                )
+                number = first or self._pr(member)
+                name = (
+                    f"PR {self._pr_link(number)}" if number else self._commit_link(chain.commits[0])
+                )
+                if source not in chain.versions:
+                    lines += [] if chain.live else [f"Upstream has reverted {name}, which we hold."]
+                    continue
+                named = (
+                    e
+                    for ref, e in self._tracked
+                    if _names(ref, number, self._pr(member), chain.commits)
+                )
+                lines += (f"{name}: {why}" for why in map(_why, named) if why)
+        return lines
+
+    def _differences(self) -> list[str]:
+        lines = []
+        for member in self._span.members:
+            commit = member.commit
+            name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(member))}"
+            if declared := trailers.differences(commit.message):
+                lines.append(f"{name}: {markup.prose('; '.join(declared))}")
+            if member.sources and (head := trailers.head(commit.message)):
+                lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
+            if not member.sources and member.patch.changes:
+                where = "the copy of upstream" if member.vendored else "the fork's own files"
+                lines.append(f"{name}: not from upstream, and edits {where}")
+        problems = (finding for finding in self._findings if not finding.is_warning)
+        return lines + [
+            f"{markup.code(short(f.commit))}: {markup.prose(f.message)}" for f in problems
+        ]
+
+
+def _names(ref: Ref, first: int | None, own: int | None, commits: Sequence[ObjectId]) -> bool:
+    if isinstance(ref, CommitRef):
+        return any(commit.startswith(ref.sha) for commit in commits)
+    return isinstance(ref, PullRef) and ref.number in (first, own)
+
+
+def _why(entry: TrackTable) -> str:
+    parts = [f"{markup.prose(entry.reason).rstrip('.')}."] if entry.reason else []
+    if entry.fixes and _ISSUE.fullmatch(entry.fixes):
+        # The fork's own issue is meant to be linked, and closed by the merge.
+        parts.append(f"Fixes {'#' * entry.fixes.isdigit()}{entry.fixes}.")
+    elif entry.fixes:
+        parts.append(f"It fixes {markup.prose(entry.fixes)}.")
+    return " ".join(parts)
+
+
+def verdict_words(evidence: Evidence) -> str:
+    validation = evidence.validation
+    match validation.verdict:
+        case Verdict.PASSED:
+            return f"Passed on every GPU, at level {validation.required} or above."
+        case Verdict.FAILED:
+            failed = (r.arch or r.validator for r in validation.results if r.is_new_failure)
+            return f"Failed: {listing(dict.fromkeys(failed), 10)}."
+        case Verdict.PENDING:
+            waits = (f"{r.validator} is {r.detail}" for r in validation.results if r.pending)
+            return f"Pending: {listing(waits)}."
+    return f"Not validated. {'. '.join(validation.gaps[:5])}."
+
+
+def matrix(evidence: Evidence) -> str:
+    """GPUs by operations and remote runs. A cell is `passed/all`."""
+    validation, local = evidence.validation, evidence.local
+    columns = list(dict.fromkeys(column for record in local.values() for column in record.tally))
+    names = [*([LOCAL] if evidence.kept.validators else []), *evidence.remote_tables]
+    rows = [["GPU", *map(markup.prose, (*columns, *names)), "level"]]
+    for gpu in evidence.gpus:
+        tally = local[gpu].tally if gpu in local else {}
+        own = [result for result in validation.results if result.arch in (gpu, None)]
+        cells = (_cell([r for r in own if r.validator == name]) for name in names)
+        rows.append(
+            [gpu, *(tally.get(c, "") for c in columns), *cells, validation.levels[gpu] or ""]
+        )
+    return markup.table(rows)
+
+
+def _cell(results: Sequence[Result]) -> str:
+    if not results:
+        return "not covered"
+    worst = min(results, key=lambda result: list(Status).index(result.status))
+    return markup.link(
+        worst.detail if worst.pending else worst.status.replace("-", " "), worst.url or ""
+    )

@@ -1,0 +1,67 @@
+"""The fork on GitHub, as `propose`, `land` and `run` use it."""
+
+import logging
+from collections.abc import Sequence
+
+from syncer.errors import UsageError
+from syncer.fork.fork import Fork
+from syncer.git.objects import Commit
+from syncer.github.commits import Commits, CommitStatus
+from syncer.github.connection import Connection, token
+from syncer.github.issues import Issues
+from syncer.github.pulls import Pulls
+from syncer.process import Processes
+from syncer.review.evidence import Evidence
+from syncer.validate.kept import Kept
+from syncer.validate.machines import Machines
+from syncer.validate.remote.validator import RemoteValidator
+from syncer.validate.results import Result
+from syncer.validate.validator import Bench
+
+log = logging.getLogger(__name__)
+
+
+class Hub:
+    def __init__(self, fork: Fork, otherwise: str = "") -> None:
+        if fork.repo.offline:
+            raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
+        if not token():
+            raise UsageError(f"This writes to GitHub. Set GITHUB_TOKEN{otherwise}.")
+        self.fork, self.repo, self.kept = fork, fork.github_repo, Kept(fork)
+        connection = Connection()
+        self.commits = Commits(connection, self.repo)
+        self.pulls = Pulls(connection, self.repo)
+        self.issues = Issues(connection, self.repo)
+
+    def evidence(self, commit: Commit) -> Evidence:
+        return Evidence(self.fork, self.kept, commit, self.commits.statuses(commit.id))
+
+    def follow(self, evidence: Evidence, names: Sequence[str]) -> tuple[Evidence, list[Result]]:
+        """Start these remote runs or look at them, without waiting."""
+        commit, results, is_stale = evidence.commit, [], False
+        with Processes() as processes:
+            bench = Bench(commit.id, commit.tree, Machines(processes, {}, 0))
+            for name in names:
+                table = evidence.remote_tables[name]
+                validator = RemoteValidator(name, table, self.fork, False, False, evidence.statuses)
+                [job] = validator.jobs(evidence.gpus, bench.machines)
+                results += (found := validator.run(job, bench))
+                before = evidence.run_of(name)
+                is_as_before = (
+                    before and found[0].pending == "running" and found[0].url == before.url
+                )
+                is_stale |= not is_as_before and found[0].pending != "waiting"
+        return self.evidence(commit) if is_stale else evidence, results
+
+    def collect(self, evidence: Evidence) -> Evidence:
+        """Bring up to date the remote runs that are known to be going."""
+        runs = {name: evidence.run_of(name) for name in evidence.remote_tables}
+        going = [name for name, run in runs.items() if run and run.state == "pending" and run.url]
+        return self.follow(evidence, going)[0] if going else evidence
+
+    def publish(self, evidence: Evidence) -> list[CommitStatus]:
+        """Post each GPU's status, and return those that were new."""
+        new = list(evidence.new_statuses())
+        for status in new:
+            self.commits.post(evidence.commit.id, status)
+        return new

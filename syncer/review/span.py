@@ -1,0 +1,128 @@
+"""The commits that a branch adds to the fork, and which side of the prefix each one edits."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from syncer.errors import UsageError
+from syncer.fork import trailers
+from syncer.fork.base import searching_deeper
+from syncer.fork.fork import Fork
+from syncer.fork.workspace import Workspace
+from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, short
+from syncer.git.remote import Remote
+
+MAX_COMMITS = 10_000
+
+
+@dataclass(frozen=True)
+class Member:
+    """One commit of a branch."""
+
+    commit: Commit
+    patch: Patch
+    """Of the whole tree. Empty for a merge or a sync."""
+    prefix: str
+
+    @property
+    def sources(self) -> list[ObjectId]:
+        return [] if self.sync else trailers.picked_from(self.commit.message)
+
+    @property
+    def sync(self) -> ObjectId | None:
+        """The upstream commit that it says it brings the copy to."""
+        return trailers.subtree_splits(self.commit.message).get(self.prefix)
+
+    @property
+    def vendored(self) -> list[FileChange]:
+        """In the plain layout, the whole fork is the copy, and so a pick is what counts."""
+        if not self.prefix:
+            return list(self.patch.changes) if self.sources else []
+        return [c for c in self.patch.changes if c.path.startswith(f"{self.prefix}/")]
+
+    @property
+    def own(self) -> list[FileChange]:
+        vendored = set(self.vendored)
+        return [change for change in self.patch.changes if change not in vendored]
+
+
+@dataclass(frozen=True)
+class Span:
+    start: ObjectId
+    """Where it leaves the fork's branch."""
+    tip: ObjectId
+    members: tuple[Member, ...]
+    """Oldest first."""
+
+    @property
+    def picks(self) -> list[Member]:
+        return [member for member in self.members if member.sources]
+
+    @property
+    def sources(self) -> list[ObjectId]:
+        return [source for member in self.members for source in member.sources]
+
+
+def span_between(space: Workspace, old: ObjectId, tip: ObjectId) -> Span:
+    repo, store, prefix = space.fork.repo, space.store, space.fork.prefix
+
+    def whole() -> tuple[ObjectId, list[Commit]] | None:
+        start = repo.merge_base(old, tip)
+        limit = f"--max-count={MAX_COMMITS + 1}"
+        commits = repo.commits("--topo-order", limit, tip, f"^{old}") if start else []
+        if len(commits) > MAX_COMMITS:
+            raise UsageError(f"That is more than the limit of {MAX_COMMITS:,} commits.")
+        is_cut = not set(repo.boundary()).isdisjoint(commit.id for commit in commits)
+        return (start, commits[::-1]) if start and not is_cut else None
+
+    if not (found := searching_deeper(repo, whole)):
+        raise UsageError(f"{short(tip)} shares no history with {short(old)}. Check their names.")
+    start, commits = found
+    pairs = [_trees(space, commit) for commit in commits]
+    patches = store.diffs(pairs, repo) if pairs else []
+    return Span(
+        start, tip, tuple(Member(c, p, prefix) for c, p in zip(commits, patches, strict=True))
+    )
+
+
+def span_of(space: Workspace, text: str | None) -> Span:
+    """`A..B`, or what a revision adds to the fork's branch."""
+    fork = space.fork
+    old, *new = re.split(r"\.\.\.?", text or "HEAD", maxsplit=1)
+    if new:
+        return span_between(space, fork.commit(old or "HEAD"), fork.commit(new[0] or "HEAD"))
+    tip = fork.commit(old)
+    return span_between(space, _fork_branch(fork, tip), tip)
+
+
+def current_branch(fork: Fork, named: str | None) -> str:
+    head = (fork.repo.symbolic_ref("HEAD") or "").removeprefix("refs/heads/")
+    branch = named or head
+    if not branch or branch == fork.config.fork.branch:
+        raise UsageError(f"Name a branch of changes to {fork.config.fork.branch}.")
+    if not fork.repo.branch_tip(branch):
+        raise UsageError(f"There is no local branch '{branch}'. Check its name.")
+    return branch
+
+
+def pull_numbers(members: Sequence[Member], repo: str) -> list[int]:
+    return list(dict.fromkeys(n for m in members for n in trailers.pulls(m.commit.message, repo)))
+
+
+def _fork_branch(fork: Fork, tip: ObjectId) -> ObjectId:
+    """The local branch or the remote's, whichever is newer. A CI checkout may have neither."""
+    repo, name = fork.repo, fork.config.fork.branch
+    local = repo.branch_tip(name)
+    remote = Remote(repo) if repo.home_remote else None
+    pushed = remote and remote.known_tip(name)
+    if remote and not (local or pushed) and remote.is_reachable:
+        return remote.fetch(name)
+    if pushed and (local in (None, tip) or not repo.is_ancestor(pushed, local or pushed)):
+        return pushed
+    return fork.commit(name)
+
+
+def _trees(space: Workspace, commit: Commit) -> tuple[ObjectId, ObjectId]:
+    if len(commit.parents) > 1 or space.fork.prefix in trailers.subtree_splits(commit.message):
+        return commit.tree, commit.tree
+    return space.store.tree_of(commit.parents[0]) if commit.parents else EMPTY_TREE, commit.tree

@@ -1,0 +1,127 @@
+"""`split`: one branch of upstream's changes, and one of the fork's own on top of it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from syncer.errors import RefusedError
+from syncer.files import exclusive
+from syncer.fork import trailers
+from syncer.fork.fork import Fork
+from syncer.fork.workspace import Workspace, open_workspace
+from syncer.git.draft import Draft
+from syncer.git.objects import Commit, FileChange, ObjectId, short
+from syncer.git.writer import CommitWriter, NewCommit
+from syncer.phrases import listing
+from syncer.pick.pause import Pauses
+from syncer.review.span import Member, Span, current_branch, span_of
+
+
+@dataclass(frozen=True)
+class Side:
+    branch: str
+    commits: tuple[Commit, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    original: str
+    sides: tuple[Side, ...]
+    """The upstream one, then the fork's. Empty if the branch is all of one kind."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    member: Member
+    changes: Sequence[FileChange]
+    message: str
+
+
+def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -> Split:
+    repo, branch = fork.repo, current_branch(fork, named)
+    wanted = (names[0] or f"{branch}-upstream", names[1] or f"{branch}-fork")
+    if len({branch, fork.config.fork.branch, *wanted}) < 4:
+        raise RefusedError("The two new branches need names of their own.")
+    for name in wanted:
+        repo.check_branch_name(name)
+    with exclusive(Pauses(repo).mutex, "this fork"), open_workspace(fork) as space:
+        span = span_of(space, branch)
+        parts = _parts(span, fork.config.fork.subject_prefix)
+        if not all(parts):
+            return Split(branch, ())
+        middle = _settle(space, wanted[0], span.start, _write(space, span.start, parts[0]))
+        tips = middle, _settle(space, wanted[1], span.start, _write(space, middle, parts[1]))
+        if space.store.tree_of(tips[1]) != space.store.tree_of(span.tip):
+            raise RefusedError(f"Reordering {branch} would change its content. Split it by hand.")
+        for name, tip in zip(wanted, tips, strict=True):
+            repo.move_branch(name, repo.branch_tip(name), tip, "syncer split")
+    spans = zip(wanted, (span.start, tips[0]), tips, strict=True)
+    return Split(
+        branch, tuple(Side(n, tuple(repo.commits(f"{a}..{b}")[::-1])) for n, a, b in spans)
+    )
+
+
+def _parts(span: Span, tag: str) -> tuple[list[_Part], list[_Part]]:
+    upstream, own = [], []
+    for member in span.members:
+        commit, message = member.commit, member.commit.message
+        if len(commit.parents) != 1 or member.sync:
+            raise RefusedError(
+                f"{short(commit.id)} is a merge or a sync, which cannot be reordered. "
+                "Rebase the branch first."
+            )
+        if member.vendored:
+            is_tagged = tag.lower() in commit.subject.lower()
+            upstream.append(
+                _Part(member, member.vendored, message if is_tagged else f"{tag} {message}")
+            )
+        if member.own and member.vendored:
+            untagged = re.sub(rf"\A{re.escape(tag)}\s*", "", message, flags=re.IGNORECASE)
+            own.append(_Part(member, member.own, trailers.without_provenance(untagged)))
+        elif not member.vendored:
+            own.append(_Part(member, member.own, message))
+    return upstream, own
+
+
+def _write(space: Workspace, parent: ObjectId, parts: Sequence[_Part]) -> ObjectId:
+    """A commit that needs no change keeps its id, and so its results."""
+    store, repo, waiting = space.store, space.fork.repo, list(parts)
+    while waiting and _is_unchanged(waiting[0], parent):
+        parent = waiting.pop(0).member.commit.id
+    tree, commits = Draft(store, store.tree_of(parent), repo), []
+    for part in waiting:
+        edits = {path: new for path, _, new in part.changes}
+        # Only in the plain layout can both sides edit one file.
+        if any(tree.file(path) != old for path, old, _ in part.changes):
+            merge = space.merger(parent).merge(part.member.patch, tree)
+            if merge.conflicts:
+                raise RefusedError(
+                    f"{short(part.member.commit.id)} cannot be moved: it conflicts in "
+                    f"{listing(c.path for c in merge.conflicts)}. Split the branch by hand."
+                )
+            edits = dict(merge.edits)
+        tree.apply(edits)
+        commits.append(NewCommit(part.member.commit.author, part.message, edits))
+    return [parent, *CommitWriter(repo, store, "").write(parent, commits)][-1]
+
+
+def _is_unchanged(part: _Part, parent: ObjectId) -> bool:
+    commit = part.member.commit
+    is_whole = len(part.changes) == len(part.member.patch.changes)
+    return commit.parents == (parent,) and is_whole and part.message == commit.message
+
+
+def _settle(space: Workspace, branch: str, start: ObjectId, tip: ObjectId) -> ObjectId:
+    """The tip that a branch is to have: its own, if an earlier split made it just so."""
+    repo = space.fork.repo
+
+    def content(end: ObjectId) -> list[tuple[ObjectId, str]]:
+        return [(commit.tree, commit.message) for commit in repo.commits(f"{start}..{end}")]
+
+    existing = repo.branch_tip(branch)
+    if existing and content(existing) != content(tip):
+        raise RefusedError(
+            f"The branch {branch} exists, with other commits. Delete it, or name another with "
+            "--upstream-branch or --fork-branch."
+        )
+    return existing or tip

@@ -1,0 +1,133 @@
+"""Handing trouble to a person: a label and a comment on the PR, or else an issue."""
+
+import logging
+import re
+from functools import cached_property
+
+from syncer import markup
+from syncer.files import digest
+from syncer.git.objects import short
+from syncer.github.connection import GitHubError
+from syncer.github.issues import Issue
+from syncer.github.pulls import Pull
+from syncer.review.hub import Hub
+from syncer.schedule.outcome import Outcome, Trouble
+
+log = logging.getLogger(__name__)
+
+LABEL = "syncer-attention"
+
+_MARK = re.compile(r"<!-- syncer-attention 1 (\S+) (\w+) -->")
+_LISTED, _WITH_LOGS, _LOG_CHARACTERS = 30, 3, 1500
+_TITLES = {
+    "conflict": "conflicts",
+    "failed": "did not pass validation",
+    "reverted": "holds a change that upstream reverted",
+    "refused": "needs a decision",
+}
+
+
+def trouble_markdown(trouble: Trouble) -> str:
+    parts = [f"{markup.prose(trouble.summary[:1000]).rstrip('.')}."]
+    needs = [
+        f"{markup.code(short(p.commit))} {markup.prose(p.subject[:200])}"
+        for p in trouble.prerequisites
+    ]
+    for heading, items in (
+        ("The conflicts are in:", [markup.code(path[:300]) for path in trouble.files]),
+        ("It applies after these earlier commits, which `--with-deps` takes:", needs),
+    ):
+        more = [f"and {len(items) - _LISTED} more"] if items[_LISTED:] else []
+        parts += (
+            [heading, "\n".join(f"- {item}" for item in (*items[:_LISTED], *more))] if items else []
+        )
+    for result in trouble.failures[:_WITH_LOGS]:
+        place = " on ".join(filter(None, (result.validator, result.arch)))
+        name = markup.link(markup.prose(place), result.url or "")
+        parts.append(
+            f"{name}, {markup.code(result.case[:600])}: {markup.prose(result.detail[:600])}"
+        )
+        parts += [
+            markup.block(text) for text in (result.log[-_LOG_CHARACTERS:], result.reproduce) if text
+        ]
+    return "\n\n".join(
+        [
+            *parts,
+            "To take it over, run this in a clone, after `git fetch`:",
+            markup.block(trouble.command),
+        ]
+    )
+
+
+class Notices:
+    """Each step can be repeated, and a label comes first and goes last, so a kill loses nothing."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._issues = hub.issues
+
+    @cached_property
+    def _by_branch(self) -> dict[str, Issue]:
+        marked = ((_MARK.match(issue.body), issue) for issue in self._issues.labelled(LABEL))
+        return {mark[1]: issue for mark, issue in marked if mark}
+
+    def settle(self, outcome: Outcome, pull: Pull | None) -> None:
+        trouble = outcome.trouble
+        identity = digest(trouble and trouble.identity)[:12]
+        mark = f"<!-- syncer-attention 1 {outcome.branch} {identity} -->"
+        text = f"{mark}\n{trouble_markdown(trouble)}" if trouble else None
+        if pull:
+            self._on_pull(outcome, pull, mark, text)
+        if trouble and text and not pull:
+            self._in_issue(outcome, mark, f"{outcome.branch} {_TITLES[trouble.kind]}", text)
+        elif issue := self._by_branch.get(outcome.branch):
+            self._close(issue)
+            outcome.writes.append(f"closed issue {issue.number}")
+
+    def close_others(self, branches: set[str]) -> list[int]:
+        """Those about changes that are no longer wanted, or that the fork has taken."""
+        stale = [issue for branch, issue in self._by_branch.items() if branch not in branches]
+        for issue in stale:
+            self._close(issue)
+        return [issue.number for issue in stale]
+
+    def _on_pull(self, outcome: Outcome, pull: Pull, mark: str, text: str | None) -> None:
+        if not text and LABEL not in pull.labels:
+            return
+        comments = self._issues.comments(pull.number)
+        ours = {number: body for number, body in comments.items() if _MARK.match(body)}
+        is_told = bool(text) and any(body.startswith(mark) for body in ours.values())
+        if text and LABEL not in pull.labels:
+            self._issues.add_label(pull.number, LABEL)
+            outcome.writes.append("labelled the PR")
+        if text and not is_told:
+            self._issues.comment(pull.number, text)
+            outcome.writes.append("commented")
+        for number in (n for n, body in ours.items() if not (text and body.startswith(mark))):
+            self._issues.delete_comment(pull.number, number)
+        if not text:
+            self._issues.remove_label(pull.number, LABEL)
+            outcome.writes.append("cleared the label and the comment")
+
+    def _in_issue(self, outcome: Outcome, mark: str, title: str, text: str) -> None:
+        issue = self._by_branch.get(outcome.branch)
+        if issue is None:
+            try:
+                issue = self._issues.create(title, text, LABEL)
+            except GitHubError as error:
+                # A fork starts with its issues turned off.
+                if error.answer not in (403, 410):
+                    raise
+                log.warning(
+                    "No issue can be opened, so only this report tells of %s.", outcome.branch
+                )
+                return
+            outcome.writes.append(f"opened issue {issue.number}")
+        elif not issue.body.startswith(mark):
+            self._issues.reword(issue.number, title, text)
+            outcome.writes.append(f"rewrote issue {issue.number}")
+        outcome.url = issue.url
+
+    def _close(self, issue: Issue) -> None:
+        if issue.is_open:
+            self._issues.close(issue.number)
+        self._issues.remove_label(issue.number, LABEL)

@@ -1,0 +1,48 @@
+"""What a run did about one branch, and what it needs a person for."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from syncer.errors import SyncerError
+from syncer.git.objects import ObjectId
+from syncer.pick.plan import Prerequisite
+from syncer.schedule.wants import Aside
+from syncer.validate.results import Result, Verdict
+
+State = Literal["ready", "pushed", "open", "queued", "closed", "elsewhere", "attention", "error"]
+
+
+@dataclass(frozen=True)
+class Trouble:
+    kind: Literal["conflict", "failed", "reverted", "refused"]
+    summary: str
+    command: str
+    """What a person runs to take it over."""
+    identity: object
+    """While this is the same, it is the same trouble, and nobody is told again."""
+    files: tuple[str, ...] = ()
+    prerequisites: tuple[Prerequisite, ...] = ()
+    failures: tuple[Result, ...] = ()
+
+
+@dataclass
+class Outcome:
+    branch: str
+    refs: list[str]
+    state: State = "ready"
+    detail: str = ""
+    commit: ObjectId | None = None
+    pr: int | None = None
+    url: str | None = None
+    verdict: Verdict | None = None
+    trouble: Trouble | None = None
+    error: SyncerError | None = None
+    writes: list[str] = field(default_factory=list)
+    """What this run changed, in words."""
+
+
+@dataclass(frozen=True)
+class Run:
+    mode: str
+    outcomes: list[Outcome]
+    asides: list[Aside]

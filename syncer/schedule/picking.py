@@ -1,0 +1,135 @@
+"""Making and updating a scheduled branch's commits. No local branch or worktree is involved."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from syncer.fork import trailers
+from syncer.fork.survey import Survey
+from syncer.git.objects import ObjectId, short, under
+from syncer.phrases import listing
+from syncer.pick.apply import commit_steps
+from syncer.pick.message import pick_message
+from syncer.pick.plan import Action, Options, Plan
+from syncer.pick.planning import plan_on
+from syncer.review.rules import check
+from syncer.review.span import Span
+from syncer.schedule.outcome import Trouble
+from syncer.schedule.wants import Want
+from syncer.upstream.refs import parse_refs
+from syncer.upstream.resolve import Target
+
+
+@dataclass(frozen=True)
+class Picker:
+    survey: Survey
+    """Of the fork's branch, as its remote has it."""
+    remote: str | None
+
+    def start(self, want: Want) -> Plan | Trouble:
+        onto = f"{self.remote}/{self.survey.space.fork.config.fork.branch}"
+        return self._plan(self.survey, want, ("--onto", onto) if self.remote else ())
+
+    def extend(self, want: Want, span: Span) -> Plan | Trouble:
+        return self._plan(Survey(self.survey.space, span.tip), want, ())
+
+    def commit(self, plan: Plan) -> ObjectId:
+        return commit_steps(self.survey.space, plan, plan.steps)[1]
+
+    def lacks(self, want: Want, span: Span) -> bool:
+        heads = {trailers.head(member.commit.message) for member in span.members}
+        return not (set(want.commits) <= set(span.sources) and set(want.pinned_heads) <= heads)
+
+    def effect(self, span: Span) -> bool | None:
+        """Whether merging the branch changes the fork's copy. None if that conflicts."""
+        space = self.survey.space
+        before, after = (space.store.tree_of(c, space.fork.prefix) for c in (span.start, span.tip))
+        return self.survey.net_effect([space.store.diff(before, after, space.fork.repo)])
+
+    def made(self, span: Span) -> bool:
+        """Whether a run made every commit, so that picking again would lose nobody's work."""
+        space = self.survey.space
+        repo, config = space.fork.repo, space.fork.config
+        if repo.committers(f"{span.start}..{span.tip}") - {repo.identity().email}:
+            return False
+        if any(
+            len(member.sources) != 1 or len(member.commit.parents) != 1 for member in span.members
+        ):
+            return False
+        if any(not f.is_warning and f.rule != "reverted" for f in check(space, span)):
+            return False
+        for member in span.members:
+            message, [source] = member.commit.message, member.sources
+            pr = next(iter(trailers.pulls(message, config.upstream.repo)), None)
+            target = Target(source, pr, head=trailers.head(message))
+            if message != pick_message(space.patches.commit(source).message, target, config, ()):
+                return False
+        return True
+
+    def superseded(self, span: Span) -> list[ObjectId]:
+        """The last commits of the chains that have moved on from what the branch picked."""
+        sources = set(span.sources)
+        landed = [source for source in span.sources if source in self.survey.space.upstream.graph]
+        chains = self.survey.follow(landed, "check") if landed else None
+        lasts = (chain.commits[-1] for s in landed if chains for chain in chains.holding(s))
+        return [last for last in dict.fromkeys(lasts) if last not in sources]
+
+    def unpinned(self, span: Span) -> list[ObjectId]:
+        """The picks of code that has not landed upstream, at a head that no person has pinned."""
+        pins = {entry.head for entry in self.survey.space.fork.config.track} - {None}
+        found: list[ObjectId] = []
+        for member in span.picks:
+            if trailers.head(member.commit.message) not in pins:
+                found += (member.commit.id for s in member.sources if not self._has_landed(s))
+        return found
+
+    def _has_landed(self, source: ObjectId) -> bool:
+        if source not in self.survey.space.upstream.graph:
+            # That fetches older history if the commit may lie there.
+            self.survey.resolver.is_on_branch(source)
+        return source in self.survey.space.upstream.graph
+
+    def _plan(self, survey: Survey, want: Want, place: Sequence[str]) -> Plan | Trouble:
+        fork = survey.space.fork
+        settings = fork.config.schedule
+        flags = {
+            "--with-deps": settings.with_deps,
+            "--with-fixes": settings.with_fixes,
+            "--allow-open": bool(want.pinned_heads),
+        }
+        options = Options(
+            settings.exclude, flags["--allow-open"], False, settings.with_deps, settings.with_fixes
+        )
+        plan = plan_on(
+            survey, parse_refs(want.refs, fork.config.upstream.repo), want.branch, options
+        )
+        argv = ["syncer", "pick", *want.refs, *(flag for flag, is_set in flags.items() if is_set)]
+        argv += (word for glob in settings.exclude for word in ("--exclude", glob))
+        command = shlex.join([*argv, *place, "--branch", want.branch])
+        for step in plan.steps:
+            target = step.original.target
+            if target.unmerged and not self._is_pinned(survey, target, want):
+                return Trouble(
+                    "refused", f"{target.unmerged}, and its head is not pinned", command, want.refs
+                )
+        stop = plan.first(Action.REFUSE) or plan.first(Action.CONFLICT)
+        if stop is None:
+            return plan
+        commit = stop.original.target.commit
+        summary = f"{short(commit)} {stop.original.subject}: {stop.reason}"
+        if stop.action is Action.REFUSE:
+            return Trouble("refused", summary, command, (want.refs, commit))
+        needs = plan.needs
+        if needs and needs.obstacles and (patches := needs.obstacles[0].patches):
+            summary += f". The fork's own {listing(map(short, patches))} is in the way"
+        files = tuple(under(fork.prefix, conflict.path) for conflict in stop.conflicts)
+        earlier = needs.prerequisites if needs and not needs.taken else ()
+        identity = (want.refs, commit, files, [p.commit for p in earlier])
+        return Trouble("conflict", summary, command, identity, files, earlier)
+
+    def _is_pinned(self, survey: Survey, target: Target, want: Want) -> bool:
+        """The head and the commits come from two requests, between which the PR may have moved."""
+        pull = survey.github and target.pr and survey.github.pull_request(target.pr)
+        if not (survey.github and pull and target.head in want.pinned_heads):
+            return False
+        return survey.github.commits_of(pull)[-1].id == target.head

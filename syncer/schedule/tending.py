@@ -1,0 +1,214 @@
+"""Taking one branch as far as it can go now: pick, validate, push, propose, follow.
+
+Each step first looks at what git and GitHub show, so any run completes one that was killed.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+
+from syncer.config.validators import JenkinsTable
+from syncer.errors import ExternalError
+from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.remote import Remote
+from syncer.github.pulls import Pull
+from syncer.phrases import count, listing
+from syncer.review.body import Writer
+from syncer.review.description import Describer, verdict_words
+from syncer.review.evidence import Evidence
+from syncer.review.hub import Hub
+from syncer.review.marker import marker_in
+from syncer.review.rules import check
+from syncer.review.span import Span, span_between
+from syncer.schedule.outcome import Outcome, Trouble
+from syncer.schedule.picking import Picker
+from syncer.schedule.wants import Want
+from syncer.validate.results import Result, Status, Verdict
+from syncer.validate.run import Suite
+from syncer.validate.selection import Request
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Tending:
+    hub: Hub
+    remote: Remote
+    picker: Picker
+    writer: Writer
+    mode: str
+    outcome: Outcome
+    pushed: ObjectId | None
+    """The branch's tip on the remote."""
+    pull: Pull | None
+    may_open: bool = True
+
+    def update(self, span: Span, want: Want | None) -> Span:
+        """The branch with what is new. It is picked afresh only when it no longer merges."""
+        picker, outcome = self.picker, self.outcome
+        conflicts = picker.effect(span) is None
+        is_behind = want is not None and picker.lacks(want, span)
+        if not (conflicts or is_behind):
+            return span
+        if not picker.made(span):
+            if conflicts:
+                target = f"{self.remote.name}/{self.hub.fork.config.fork.branch}"
+                summary = f"It conflicts with {target} now, and holds a person's work"
+                command = f"git switch {outcome.branch} && git rebase {target}"
+                outcome.trouble = Trouble("conflict", summary, command, span.tip)
+            else:
+                outcome.detail = "a person has pushed to it, so nothing is added"
+            return span
+        own = Want(outcome.branch, list(span.sources))
+        if conflicts:
+            # What the branch holds stays in it, whether or not the config still lists it.
+            landed = [
+                s for s in span.sources if not want or not (s in want.commits or want.pinned_heads)
+            ]
+            plan = picker.start(replace(want or own, refs=[*(want.refs if want else ()), *landed]))
+        else:
+            plan = picker.extend(want or own, span)
+        if isinstance(plan, Trouble):
+            outcome.trouble = plan
+            return span
+        tip = picker.commit(plan)
+        return span if tip == plan.start else self._span(tip)
+
+    def finish(self, span: Span) -> None:
+        hub, outcome, commit = self.hub, self.outcome, span.members[-1].commit
+        outcome.commit = span.tip
+        superseded = self.picker.superseded(span)
+        outcome.trouble = outcome.trouble or self._objection(span, superseded)
+        evidence = hub.evidence(commit) if span.tip == self.pushed else self._unpushed(commit)
+        if not outcome.trouble and self._needs_local_run(evidence):
+            Suite(hub.fork, Request(local=True), span.tip).validate()
+            evidence = replace(evidence)
+        if span.tip != self.pushed:
+            self.remote.push(span.tip, outcome.branch, self.pushed)
+            outcome.writes.append("pushed")
+        evidence = self._publish(evidence)
+        is_sound = not outcome.trouble and all(
+            r.status is Status.PASSED for r in evidence.local.values()
+        )
+        if is_sound and not self.pull and self.mode in ("draft", "pr") and self.may_open:
+            self._open(span, evidence, superseded)
+        evidence, followed = self._follow(evidence, may_start=is_sound)
+        evidence = self._publish(evidence)
+        if self.pull:
+            self._refresh(self.pull, span, evidence, superseded)
+        outcome.verdict = evidence.validation.verdict
+        outcome.trouble = outcome.trouble or self._failure(evidence, followed)
+        outcome.state = "attention" if outcome.trouble else "open" if self.pull else "pushed"
+        outcome.detail = outcome.detail or verdict_words(evidence)
+
+    def _span(self, tip: ObjectId) -> Span:
+        return span_between(self.picker.survey.space, self.picker.survey.tip, tip)
+
+    def _unpushed(self, commit: Commit) -> Evidence:
+        return Evidence(self.hub.fork, self.hub.kept, commit, ())
+
+    def _objection(self, span: Span, superseded: list[ObjectId]) -> Trouble | None:
+        """Why the branch must go to no GPU as it is."""
+        branch = self.outcome.branch
+        if unpinned := self.picker.unpinned(span):
+            summary = (
+                f"{listing(map(short, unpinned))} has not landed upstream, so a run does not test "
+                "it. Pin its head with `syncer track PR --head SHA`, or validate it yourself"
+            )
+            return Trouble("refused", summary, f"syncer validate {branch}", unpinned)
+        if superseded:
+            names = " ".join(map(short, superseded))
+            summary = f"Upstream has reverted or replaced what it picks, in {names}"
+            return Trouble(
+                "reverted", summary, f"syncer pick {names} --branch {branch}", superseded
+            )
+        return None
+
+    def _needs_local_run(self, evidence: Evidence) -> bool:
+        config, kept = self.hub.fork.config, self.hub.kept
+        if not kept.validators or any(r.status is Status.FAILED for r in evidence.local.values()):
+            return False
+        if all(
+            gpu in evidence.local and evidence.local[gpu].status is Status.PASSED
+            for gpu in evidence.gpus
+        ):
+            return False
+        # Without a build, the tools would not be this tree's, and their results would not count.
+        tools = any(
+            v.tool for v in Suite(self.hub.fork, Request(local=True), evidence.commit.id).validators
+        )
+        return not config.validation.toolchain and (config.build is not None or not tools)
+
+    def _publish(self, evidence: Evidence) -> Evidence:
+        if posted := self.hub.publish(evidence):
+            self.outcome.writes.append(f"posted {count(len(posted), 'GPU result')}")
+        return replace(evidence, statuses=[*evidence.statuses, *posted])
+
+    def _follow(self, evidence: Evidence, may_start: bool) -> tuple[Evidence, list[Result]]:
+        names, started = [], set()
+        for name, table in evidence.remote_tables.items():
+            run = evidence.run_of(name)
+            is_jenkins = isinstance(table, JenkinsTable)
+            lacks_its_pr = getattr(table, "multibranch", None) == "pr" and not self.pull
+            # A workflow's failed jobs can be run again in place.
+            may_change = ("pending",) if is_jenkins else ("pending", "failure", "error")
+            if run and run.state in may_change and run.url:
+                names.append(name)
+            elif may_start and not lacks_its_pr and (run is None or not run.url):
+                names.append(name)
+                started.add(name)
+        if not names:
+            return evidence, []
+        evidence, results = self.hub.follow(evidence, names)
+        self.outcome.writes += (
+            f"started {r.validator}" for r in results if r.validator in started and r.url
+        )
+        if unset := [
+            r
+            for r in results
+            if r.status is Status.NOT_RUN and r.validator in started and not (r.pending or r.url)
+        ]:
+            self.outcome.error = ExternalError(
+                f"{unset[0].validator} cannot start: {unset[0].detail}."
+            )
+        return evidence, results
+
+    def _failure(self, evidence: Evidence, followed: list[Result]) -> Trouble | None:
+        validation = evidence.validation
+        is_broken = any(result.status is Status.ERROR for result in validation.results)
+        if validation.verdict is not Verdict.FAILED and not is_broken:
+            return None
+        here = [result for found in evidence.here.values() for result in found.results]
+        bad = [r for r in (*here, *followed) if r.is_new_failure or r.status is Status.ERROR]
+        failures = tuple(
+            {r.key: r for r in sorted(bad, key=lambda r: not r.is_new_failure)}.values()
+        )
+        command = f"syncer validate {self.outcome.branch} --fresh"
+        identity = (evidence.commit.id, validation.verdict)
+        return Trouble("failed", verdict_words(evidence), command, identity, failures=failures)
+
+    def _texts(self, span: Span, evidence: Evidence, state: str) -> tuple[str, str]:
+        survey = self.picker.survey
+        description = Describer(survey, span, check(survey.space, span)).describe()
+        return self.writer.write(description, span, evidence, state, self.pull)
+
+    def _open(self, span: Span, evidence: Evidence, superseded: list[ObjectId]) -> None:
+        title, body = self._texts(span, evidence, self.writer.state(evidence, superseded))
+        pulls, target = self.hub.pulls, self.hub.fork.config.fork.branch
+        self.pull = pulls.create(
+            pulls.source(self.outcome.branch), target, title, body, self.mode == "draft"
+        )
+        self.outcome.pr, self.outcome.url = self.pull.number, self.pull.url
+        self.outcome.writes.append(f"opened PR {self.pull.number}")
+
+    def _refresh(
+        self, pull: Pull, span: Span, evidence: Evidence, superseded: list[ObjectId]
+    ) -> None:
+        state, marker = self.writer.state(evidence, superseded), marker_in(pull.body)
+        if marker and marker.state == state:
+            return
+        # Someone may have edited it during a long build.
+        self.pull = pull = self.hub.pulls.get(pull.number) or pull
+        title, body = self._texts(span, evidence, state)
+        if (title, body) != (pull.title, pull.body):
+            self.hub.pulls.edit(pull.number, title, body)
+            self.outcome.writes.append("refreshed the PR" if marker else "adopted the PR")

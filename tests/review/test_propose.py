@@ -1,0 +1,273 @@
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support.repos import Repo, Script
+from tests.support.review import ACTIONS, checking, configure, edit, land_three, revert, tracking
+from tests.support.validation import tools
+from tests.support.world import A, B
+
+HEADINGS = ["Motivation", "Technical Details", "Test Plan", "Test Result", "Submission Checklist"]
+
+
+def propose(world, *args, status=0):
+    return world.json("propose", "fix", *args, status=status)
+
+
+def dry_run(world):
+    return propose(world, "--dry-run", "--offline").json
+
+
+def states(hub):
+    return {status.context: status.state for status in hub.statuses}
+
+
+@pytest.fixture
+def picked(world, hub):
+    land_three(world)
+    configure(world, tracking(1, reason="a gfx950 failure", fixes="ROCm/rocMLIR#2007"))
+    world.pick(1, 2)
+    return world
+
+
+@pytest.fixture
+def pull(picked, hub):
+    """Validated and proposed."""
+    picked.json("validate", "fix")
+    propose(picked)
+    return hub.tracker.pulls[0]
+
+
+def test_it_pushes_opens_and_posts_each_gpus_result(world, hub, pull):
+    assert hub.repo.sha("fix") == world.fork.sha("fix")
+    assert pull.title == "[UPSTREAM] Pick llvm/llvm-project PRs 1, 2"
+    assert re.findall(r"^## (.*)", pull.body, re.MULTILINE) == HEADINGS
+    assert "Do not squash" in pull.body
+    assert "/pull/1): a gfx950 failure. Fixes ROCm/rocMLIR#2007." in pull.body
+    assert "| gfx950 | 1/1 | passed | compiled |" in pull.body
+    assert states(hub) == {"syncer/gfx942": "success", "syncer/gfx950": "success"}
+
+    hub.writes.clear()
+    assert (propose(world).json["result"], hub.writes) == ("unchanged", [])
+
+
+def test_a_dry_run_prints_it_all_and_sends_nothing(picked, hub):
+    picked.json("validate", "fix")
+
+    out = picked.syncer("propose", "fix", "--dry-run").out
+
+    assert "| ## Test Result" in out
+    assert "syncer/gfx950: success" in out
+    assert not hub.writes and not hub.repo.has("fix")
+
+
+def test_only_results_built_from_this_tree_count(picked, hub):
+    picked.json("validate", "develop")
+    picked.json("validate", "fix", "--toolchain", tools(22))
+    picked.json("validate", "fix", "--shard", "1/2", status=None)
+    assert (propose(picked).json["verdict"], states(hub)) == ("incomplete", {})
+    assert "Not validated" in hub.tracker.pulls[0].body
+
+    picked.json("validate", "fix", "--arch", "gfx950")
+    assert (propose(picked).json["verdict"], states(hub)) == (
+        "incomplete",
+        {"syncer/gfx950": "success"},
+    )
+
+
+def test_a_refresh_keeps_what_a_person_added(world, hub, pull):
+    pull.title = "My title"
+    pull.body = pull.body.replace("## Test Plan", "## Test Plan\r\n\r\nI ran it by hand too.")
+    world.pick(3)
+
+    assert propose(world).json["result"] == "refreshed"
+
+    assert "## Test Plan\n\nI ran it by hand too.\n\n`syncer validate`" in pull.body
+    assert (pull.title, "/pull/3)" in pull.body, "1/1" in pull.body) == ("My title", True, False)
+
+
+def test_it_shows_chains_prerequisites_and_differences(world):
+    first = world.land(1, edit(A, l5="one"))
+    undone = revert(world, world.land(2, edit(A, l5="two")))
+    world.land(
+        3,
+        {**edit(A, l5="two"), B: "x\n"},
+        'Reapply "Change things"',
+        f"This reverts commit {undone}.",
+    )
+    world.pick(2, "--with-deps", "--exclude", B)
+    world.fork.git("switch", "-q", "fix")
+    world.fork.commit("Mend our test", {"mlir/x": "mended"})
+
+    proposal = dry_run(world)
+
+    row = next(row for row in proposal["body"].splitlines() if row.startswith("| [3]"))
+    assert re.findall(r"landed|reverted|relanded", row) == ["landed", "reverted", "relanded"]
+    assert first in row.split("|")[-2]
+    assert f"excluded {B}" in proposal["body"]
+    assert "Mend our test: not from upstream, and edits the fork's own files" in proposal["body"]
+    assert [warning["rule"] for warning in proposal["warnings"]] == ["own-fixes"]
+
+
+def test_upstreams_text_notifies_nobody_and_stays_text(world):
+    title = "Fix a|b <script> `$(x)` for @alice"
+    body = "cc @alice on @llvm.memcpy. Fixes #5\n```\n::error::x\n<!-- syncer 1 picks=f lines= -->"
+    world.land(1, edit(A, l5="theirs"), title, body)
+    world.pick(1)
+
+    proposal = dry_run(world)
+
+    html = MarkdownIt().enable("table").render(proposal["body"])
+    outside_code = re.sub(r"<code.*?</code>|<a .*?>|<!--.*?-->", "", html, flags=re.DOTALL)
+    assert not re.search(r"@|#\d|<script>", outside_code)
+    assert "@llvm.memcpy" in html
+    assert "<td>Fix a|b &lt;script&gt; `$(x)` for <code>@alice</code></td>" in html
+    assert "//github.com" not in proposal["body"]
+    assert proposal["title"] == "[UPSTREAM] Fix a|b <script> '$(x)' for `@alice`"
+    printed = world.syncer("propose", "fix", "--dry-run", "--offline").out
+    assert not any(row.lstrip().startswith("::") for row in printed.splitlines())
+
+
+def test_long_descriptions_are_left_out_and_it_says_so(world):
+    world.land(1, edit(A, l5="theirs"), body="A long story.\n" * 5000)
+    world.pick(1)
+
+    assert "Left out for length: 1 description." in dry_run(world)["body"]
+
+
+def test_400_picks_fit(world):
+    start = world.upstream.sha()
+    world.upstream.pad(f"A change with a title of the usual length (#{n})" for n in range(1, 401))
+    world.pick(f"{start}..main")
+
+    body = dry_run(world)["body"]
+
+    shown = len(re.findall(r"^\| \[\d+\]", body, re.MULTILINE))
+    assert len(body) < 65_536
+    assert f"Left out for length: {400 - shown} picks." in body
+
+
+def test_the_fork_can_replace_the_template(world):
+    land_three(world)
+    world.pick(1)
+    world.configure('[propose]\ntemplate = "pr.md"')
+    template = world.fork.path / "pr.md"
+
+    template.write_bytes(
+        b"\xef\xbb\xbf{% for pick in picks %}\r\nOurs: {{ pick.subject }}\r\n{% endfor %}"
+    )
+    assert dry_run(world)["body"].startswith("Ours: Change things\n\n<!--")
+    template.write_text("{{ pics }}")
+    assert "'pics' is undefined" in propose(world, "--dry-run", status=2).message
+
+
+def test_a_persons_push_is_never_overwritten_but_ones_own_rewrite_is(world, hub, pull):
+    world.fork.git("branch", "-f", "fix", "fix^")
+    propose(world)
+    assert hub.repo.sha("fix") == world.fork.sha("fix")
+
+    other = hub.repo.clone(world.root / "other", "-b", "fix")
+    theirs = other.commit("Mine", {"mine": "x"})
+    other.git("push", "-q")
+    assert "has commits that fix lacks" in propose(world, status=4).message
+    assert hub.repo.sha("fix") == theirs
+
+    propose(world, "--force")
+    assert world.fork.sha("refs/syncer/discarded") == theirs
+
+
+def test_a_rejected_push_gives_the_servers_reason(picked, hub):
+    Repo(hub.repo.path).write({"hooks/pre-receive": Script("#!/bin/sh\necho 'GH006: no'; exit 1")})
+
+    assert "GH006: no" in propose(picked, status=5).message
+    assert not hub.writes
+
+
+def test_conflict_markers_are_never_pushed(picked, hub):
+    picked.fork.git("switch", "-q", "fix")
+    picked.patch("[EXTERNAL] Oops", {B: "<<<<<<< fork\na\n=======\nb\n>>>>>>> upstream\n"})
+
+    assert "Conflict markers" in propose(picked, status=3).message
+    assert not hub.repo.has("fix")
+
+
+def test_a_502_after_opening_makes_no_second_pr(picked, hub, github):
+    github.fail("POST .*/pulls", after=True)
+
+    assert propose(picked).json["pr"] == 1
+    assert len(hub.tracker.pulls) == 1
+
+
+def land(world, status=0):
+    return world.json("land", "1", status=status)
+
+
+@pytest.mark.parametrize("rule", [None, "setting", "linear history"])
+def test_land_keeps_every_commit(world, hub, pull, rule):
+    hub.tracker.allowed -= {"merge"} if rule == "setting" else set()
+    hub.tracker.needs_linear_history = rule == "linear history"
+
+    assert land(world).json["method"] == ("rebase" if rule else "merge")
+
+    assert hub.repo.git("log", "--format=%B", "develop").count("cherry picked") == 2
+    assert land(world).json["method"] is None
+
+
+def test_land_never_squashes(world, hub, pull):
+    hub.tracker.allowed = {"squash"}
+
+    assert "never squashes" in land(world, status=4).message
+    assert pull.state == "open"
+
+
+def test_land_takes_only_the_head_that_was_validated(world, hub, pull):
+    validated = world.fork.sha("fix")
+    world.pick(3)
+    hub.push("fix")
+    assert "Not validated" in land(world, status=1).message
+
+    hub.repo.git("update-ref", "refs/heads/fix", validated)
+    hub.tracker.on_merge = lambda: hub.push("fix")
+    assert "has moved on" in land(world, status=4).message
+    assert pull.state == "open"
+
+
+def test_land_needs_what_the_config_asks_for_now(world, hub, pull):
+    configure(world, ACTIONS)
+    assert "gpus is not started" in land(world, status=1).message
+
+    configure(world, "level = 'emulated'")
+    assert "Not validated" in land(world, status=1).message
+
+    configure(world)
+    revert(world, world.upstream.sha("HEAD^"))
+    assert "upstream reverted it" in land(world, status=1).message
+
+
+def test_land_from_another_clone_and_after_a_502(world, hub, pull, github):
+    world.fork = hub.repo.clone(world.root / "elsewhere", "--depth=1")
+    configure(world)
+    config = world.fork.path / "syncer.toml"
+    config.write_text(config.read_text().replace("[fork]", f'[fork]\nrepo = "{hub.REPO}"'))
+    github.fail("PUT .*/merge", 501, after=True)
+
+    assert land(world).json["method"] == "merge"
+
+
+def test_a_machine_without_the_gpu_does_not_overrule_a_failure_on_it(picked, hub):
+    picked.fork.git("switch", "-q", "fix")
+    flaky = picked.root / "flaky"
+    check = checking(f"cat {flaky}")
+    configure(picked, '[launcher]\ngfx950 = ["env"]', ["gfx950"], check)
+    picked.json("validate", status=1)
+    propose(picked)
+
+    flaky.write_text("fine")
+    configure(picked, "", ["gfx950"], check)
+    picked.json("validate", "--fresh")
+
+    assert (propose(picked).json["verdict"], states(hub)) == (
+        "failed",
+        {"syncer/gfx950": "failure"},
+    )
