@@ -65,10 +65,10 @@ def run(folder: Path) -> None:
             raise RuntimeError(f"there was something new: {hub.writes}")
         row(name, f"{warm:.2f} s, {len(github.requests) / 5:.0f} requests")
 
-    measure(f"{PROPOSED} open PRs, each with a workflow run going")
+    measure(f"{PROPOSED} PRs with workflow runs going")
     with (fork / "syncer.toml").open("a") as config:
         config.write(f'[[watch]]\npaths = ["{WATCHED}"]\n')
-    measure("the same with a watch rule, whose matches are queued")
+    measure("and a watch rule's matches queued")
     github.close()
 
 

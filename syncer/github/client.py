@@ -57,7 +57,7 @@ class GitHub:
         site = hashlib.sha256(os.fsencode(self._connection.address)).hexdigest()[:12]
         self._cache = cache / "github" / site / repo.lower()
         self._pulls: dict[int, PullRequest | None] = {}
-        self._failure: GitHubError | None = None
+        self.failure: GitHubError | None = None
         self._allowance: int | None = None
 
     def expect(self, numbers: Iterable[int], ration: bool) -> None:
@@ -155,8 +155,8 @@ class GitHub:
         """After a failure, ask no more. A status in `absent` just ends the block."""
         if self._allowance == 0:
             raise GitHubError("Set GITHUB_TOKEN, so that many PRs can be asked about at once.")
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
         if self._allowance:
             self._allowance -= 1
         try:
@@ -164,7 +164,7 @@ class GitHub:
                 yield
         except GitHubError as error:
             if error.answer not in absent:
-                self._failure = error
+                self.failure = error
                 raise
 
 

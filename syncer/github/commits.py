@@ -1,6 +1,8 @@
 """The fork's commits on GitHub: where they are, and their statuses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
 from syncer.github.connection import Connection
@@ -11,6 +13,10 @@ if TYPE_CHECKING:
 State = Literal["pending", "success", "failure", "error"]
 
 DESCRIPTION_LENGTH = 140
+
+_LATEST = """object(oid: $value) {
+  ... on Commit { status { contexts { context state description targetUrl createdAt } } }
+}"""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,23 @@ class Commits:
             )
             for s in sorted(found or (), key=lambda status: status.id)
         ]
+
+    def latest_statuses(self, commits: Sequence[str]) -> dict[str, list[CommitStatus]]:
+        """Only the newest of each context, for many commits in one request."""
+        answers = self._connection.ask_about_each(self.repo, _LATEST, "GitObjectID", commits)
+        return {
+            commit: [
+                CommitStatus(
+                    status["context"],
+                    status["state"].lower(),
+                    status["description"] or "",
+                    status["targetUrl"],
+                    datetime.fromisoformat(status["createdAt"]).timestamp(),
+                )
+                for status in ((answer or {}).get("status") or {}).get("contexts", ())
+            ]
+            for commit, answer in zip(commits, answers, strict=True)
+        }
 
     def post(self, commit: str, status: CommitStatus) -> None:
         from github.GithubObject import NotSet

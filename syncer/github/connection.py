@@ -4,10 +4,10 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from syncer.errors import ServerError
 from syncer.process import GITHUB_TOKENS
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 # Later versions drop `merge_commit_sha`, and PyGithub would then give None in silence.
 API_VERSION = "2022-11-28"
 
+_BATCH = 50
 _LONGEST_WAIT = 3700
 _RATE_LIMIT_TRIES = 4
 
@@ -69,17 +70,39 @@ class Connection:
 
     def call(self, request: Callable[[], T]) -> T:
         """Make a request, waiting out a rate limit. A limited request has had no effect."""
-        for _ in range(_RATE_LIMIT_TRIES - 1):
-            try:
-                with translating():
-                    return request()
-            except GitHubError as error:
-                if error.retry_in is None or error.retry_in > _LONGEST_WAIT or not token():
-                    raise
-                log.info("GitHub's rate limit is reached: waiting %d s", error.retry_in)
-                self._sleep(error.retry_in)
-        with translating():
-            return request()
+
+        def attempt() -> T:
+            with translating():
+                return request()
+
+        return patiently(attempt, self._sleep)
+
+    def ask_about_each(self, repo: str, field: str, kind: str, values: Sequence[str]) -> list[Any]:
+        """One GraphQL field of a repository, with each value for its `$value`, in few requests."""
+        answers: list[Any] = []
+        for start in range(0, len(values), _BATCH):
+            batch = {
+                f"v{index}": value for index, value in enumerate(values[start : start + _BATCH])
+            }
+            declared = ", ".join(f"${name}: {kind}!" for name in batch)
+            fields = " ".join(f"{name}: {field.replace('$value', f'${name}')}" for name in batch)
+            query = (
+                f"query($owner: String!, $name: String!, {declared}) "
+                f"{{ repository(owner: $owner, name: $name) {{ {fields} }} }}"
+            )
+            owner, name = repo.split("/")
+            found = self._query(query, {"owner": owner, "name": name, **batch})
+            answers += (found[name] for name in batch)
+        return answers
+
+    def _query(self, query: str, variables: Mapping[str, str]) -> Any:
+        requester, request = self.client.requester, {"query": query, "variables": variables}
+        _, reply = self.call(
+            lambda: requester.requestJsonAndCheck("POST", requester.graphql_url, input=request)
+        )
+        if reply.get("errors") or not reply["data"]["repository"]:
+            raise GitHubError(f"GitHub refused a query. {advice(200, reply)}")
+        return reply["data"]["repository"]
 
     def find(self, request: Callable[[], T]) -> T | None:
         """As `call`, for something that may not exist."""
@@ -89,6 +112,18 @@ class Connection:
             if error.answer in (404, 410, 422):
                 return None
             raise
+
+
+def patiently(attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
+    for _ in range(_RATE_LIMIT_TRIES - 1):
+        try:
+            return attempt()
+        except GitHubError as error:
+            if error.retry_in is None or error.retry_in > _LONGEST_WAIT or not token():
+                raise
+            log.info("GitHub's rate limit is reached: waiting %d s", error.retry_in)
+            sleep(error.retry_in)
+    return attempt()
 
 
 @contextmanager

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from syncer.github.connection import Connection, GitHubError, advice
+from syncer.github.connection import Connection, GitHubError
 
 if TYPE_CHECKING:
     from github.PullRequest import PullRequest
@@ -15,15 +14,10 @@ BODY_LENGTH, TITLE_LENGTH = 65_536, 256
 
 MergeMethod = Literal["merge", "rebase"]
 
-_BATCH = 50
 _MEMBERS = ("OWNER", "MEMBER", "COLLABORATOR")
-_ENDED = """query($owner: String!, $name: String!, %s) {
-  repository(owner: $owner, name: $name) { %s }
-}
-fragment Ended on PullRequestConnection {
+_ENDED = """pullRequests(headRefName: $value, states: [CLOSED, MERGED], last: 20) {
   nodes { number state body headRefOid isCrossRepository }
 }"""
-_OF_BRANCH = "b%d: pullRequests(headRefName: $b%d, states: [CLOSED, MERGED], last: 20) { ...Ended }"
 
 
 @dataclass(frozen=True)
@@ -71,16 +65,17 @@ class Pulls:
 
     def ended(self, branches: Sequence[str]) -> dict[str, list[EndedPull]]:
         """The last closed and merged PRs from each of the fork's own branches."""
-        found, waiting = {}, iter(branches)
-        while batch := list(islice(waiting, _BATCH)):
-            answers = self._ask_ended(batch)
-            for index, branch in enumerate(batch):
-                found[branch] = [
-                    EndedPull(n["number"], n["state"] == "MERGED", n["body"], n["headRefOid"])
-                    for n in answers[f"b{index}"]["nodes"]
-                    if not n["isCrossRepository"]
-                ]
-        return found
+        answers = self._connection.ask_about_each(self._repo, _ENDED, "String", branches)
+        return {
+            branch: [
+                EndedPull(
+                    node["number"], node["state"] == "MERGED", node["body"], node["headRefOid"]
+                )
+                for node in answer["nodes"]
+                if not node["isCrossRepository"]
+            ]
+            for branch, answer in zip(branches, answers, strict=True)
+        }
 
     def create(self, source: str, target: str, title: str, body: str, draft: bool) -> Pull:
         def send() -> Pull:
@@ -123,23 +118,6 @@ class Pulls:
         self._connection.call(
             lambda: self._remote.get_pull(number).merge(merge_method=method, sha=head)
         )
-
-    def _ask_ended(self, branches: Sequence[str]) -> Any:
-        owner, name = self._repo.split("/")
-        variables = {f"b{index}": branch for index, branch in enumerate(branches)}
-        declared = ", ".join(f"${variable}: String!" for variable in variables)
-        fields = " ".join(_OF_BRANCH % (index, index) for index in range(len(branches)))
-        request = {
-            "query": _ENDED % (declared, fields),
-            "variables": {"owner": owner, "name": name, **variables},
-        }
-        requester = self._connection.client.requester
-        _, reply = self._connection.call(
-            lambda: requester.requestJsonAndCheck("POST", requester.graphql_url, input=request)
-        )
-        if reply.get("errors") or not reply["data"]["repository"]:
-            raise GitHubError(f"GitHub refused a query. {advice(200, reply)}")
-        return reply["data"]["repository"]
 
     @property
     def _remote(self) -> "Repository":

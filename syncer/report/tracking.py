@@ -77,8 +77,7 @@ def scan_page(scan: Scan) -> Page:
 def _change_data(change: Change) -> dict[str, object]:
     data = {**vars(change), "subject": change.subject, "chain": list(map(vars, change.chain))}
     data["follow_ups"] = list(map(vars, change.fixes))
-    del data["fixes"]
-    return data
+    return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
 
 def _change_lines(change: Change, timeline: bool) -> list[Line]:

@@ -53,6 +53,7 @@ class Describer:
         self._repo = self._fork.config.upstream.repo
         self._landed = [source for source in span.sources if source in graph]
         survey.space.patches.load(self._landed)
+        self._last_edits: dict[str, ObjectId] = {}
         self._chains = survey.follow(self._landed, "check")
         self._tracked = [
             (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.config.track
@@ -103,10 +104,13 @@ class Describer:
         )
 
     def _needs(self, source: ObjectId) -> list[ObjectId]:
-        """The earlier picks in its files, if it does not apply without them."""
-        earlier = self._landed[: self._landed.index(source)] if source in self._landed else []
-        near = [other for other in earlier if self._survey.space.patches.overlap(other, source)]
-        return near if near and not self._survey.applies([source]) else []
+        """The last earlier pick in each of its files, if it does not apply without them."""
+        survey = self._survey
+        paths = sorted(survey.space.patches.patch(source).paths) if source in self._landed else []
+        near = {path: self._last_edits[path] for path in paths if path in self._last_edits}
+        self._last_edits |= dict.fromkeys(paths, source)
+        is_alone = not near or (all(map(survey.copy.file, near)) and survey.applies([source]))
+        return [] if is_alone else list(dict.fromkeys(near.values()))
 
     def _motivation(self, member: Member) -> list[str]:
         lines = []

@@ -1,6 +1,6 @@
 """The fork on GitHub, as `propose`, `land` and `run` use it."""
 
-import logging
+import time
 from collections.abc import Sequence
 
 from syncer.errors import UsageError
@@ -14,11 +14,12 @@ from syncer.process import Processes
 from syncer.review.evidence import Evidence
 from syncer.validate.kept import Kept
 from syncer.validate.machines import Machines
+from syncer.validate.remote.ledger import CLAIMED
 from syncer.validate.remote.validator import RemoteValidator
 from syncer.validate.results import Result
 from syncer.validate.validator import Bench
 
-log = logging.getLogger(__name__)
+_FRESH_SECONDS = 60
 
 
 class Hub:
@@ -32,9 +33,21 @@ class Hub:
         self.commits = Commits(connection, self.repo)
         self.pulls = Pulls(connection, self.repo)
         self.issues = Issues(connection, self.repo)
+        self._expected: dict[str, list[CommitStatus]] = {}
+        self._expected_until = 0.0
+
+    def expect(self, commits: Sequence[str]) -> None:
+        """Ask about many commits at once. The answer is good for a moment only."""
+        self._expected = self.commits.latest_statuses(commits)
+        self._expected_until = time.monotonic() + _FRESH_SECONDS
 
     def evidence(self, commit: Commit) -> Evidence:
-        return Evidence(self.fork, self.kept, commit, self.commits.statuses(commit.id))
+        statuses = self._expected.pop(commit.id, None)
+        # Whose claim on a remote run came first shows only in the whole history.
+        is_contested = any(status.description.startswith(CLAIMED) for status in statuses or ())
+        if statuses is None or is_contested or time.monotonic() > self._expected_until:
+            statuses = self.commits.statuses(commit.id)
+        return Evidence(self.fork, self.kept, commit, statuses)
 
     def follow(self, evidence: Evidence, names: Sequence[str]) -> tuple[Evidence, list[Result]]:
         """Start these remote runs or look at them, without waiting."""

@@ -9,9 +9,10 @@ from syncer.errors import SyncerError
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.survey import Survey
-from syncer.fork.workspace import open_workspace
+from syncer.fork.workspace import Workspace, open_workspace
 from syncer.git.objects import ObjectId
 from syncer.git.remote import Remote
+from syncer.github.connection import patiently
 from syncer.github.pulls import EndedPull, Pull
 from syncer.phrases import count
 from syncer.pick.plan import Action
@@ -27,6 +28,8 @@ from syncer.schedule.wants import BRANCHES, Want, Wants
 
 log = logging.getLogger(__name__)
 
+_LOOK_AHEAD = 50
+
 
 def run(fork: Fork, words: Sequence[str], mode: str | None) -> Run:
     repo, branch = fork.repo, fork.config.fork.branch
@@ -38,8 +41,8 @@ def run(fork: Fork, words: Sequence[str], mode: str | None) -> Run:
         open_workspace(fork) as space,
     ):
         tip = remote.fetch(branch) if remote and remote.is_reachable else fork.commit(branch)
-        survey = Survey(space, tip)
-        wants, picker = Wants(survey, words), Picker(survey, remote.name if remote else None)
+        survey, wants = patiently(lambda: _survey(space, tip, words))
+        picker = Picker(survey, remote.name if remote else None)
         if hub and remote:
             outcomes = _Schedule(hub, remote, picker, mode).run(
                 list(wants), not words, not wants.is_partial
@@ -47,6 +50,15 @@ def run(fork: Fork, words: Sequence[str], mode: str | None) -> Run:
         else:
             outcomes = [_report(picker, want) for want in wants]
     return Run(mode, outcomes, wants.asides)
+
+
+def _survey(space: Workspace, tip: ObjectId, words: Sequence[str]) -> tuple[Survey, Wants]:
+    """If GitHub does not answer, "nothing has landed" is not the conclusion."""
+    survey = Survey(space, tip)
+    wants = Wants(survey, words)
+    if survey.github and survey.github.failure:
+        raise survey.github.failure
+    return survey, wants
 
 
 def _report(picker: Picker, want: Want) -> Outcome:
@@ -81,32 +93,37 @@ class _Schedule:
         self._open = {
             p.source.partition(":")[2]: p for p in self._all_open if p.source.startswith(ours)
         }
+        self._ended: dict[str, list[EndedPull]] = {}
         self._taken: dict[ObjectId, str] = {}
         self._outcomes: list[Outcome] = []
 
     def run(self, wanted: Sequence[Want], is_whole: bool, may_tidy: bool) -> list[Outcome]:
         wants = {want.branch: want for want in wanted}
-        names = list(dict.fromkeys([*wants, *(self._tips if is_whole else ())]))
-        ended = self._hub.pulls.ended([name for name in names if name not in self._open])
-        live = [
-            n
-            for n in names
-            if n in self._tips and not any(p.head == self._tips[n] for p in ended.get(n, ()))
-        ]
+        names = [name for name in self._tips if is_whole or name in wants]
+        self._look_up([name for name in names if name not in self._open])
+        # GitHub keeps a closed PR's head, so a branch that is still there is free to be used again.
+        live = [n for n in names if all(p.head != self._tips[n] for p in self._ended.get(n, ()))]
         self._remote.fetch_commits([self._tips[name] for name in live])
+        self._hub.expect([self._tips[name] for name in live])
         # The branches that are out come first, since they decide how much room there is.
         for name in sorted(live, key=lambda name: name not in self._open):
             outcome = Outcome(name, wants[name].refs if name in wants else [])
             with self._recording(outcome):
                 self._carry_on(outcome, wants.get(name))
         busy = {outcome.branch for outcome in self._outcomes}
-        for want in (want for want in wanted if want.branch not in busy):
+        new = [want for want in wanted if want.branch not in busy]
+        for index, want in enumerate(new):
+            if want.branch not in self._ended and (self._has_room() or not is_whole):
+                self._look_up([other.branch for other in new[index : index + _LOOK_AHEAD]])
             outcome = Outcome(want.branch, want.refs)
             with self._recording(outcome):
-                self._begin(outcome, want, ended.get(want.branch, ()), is_asked_for=not is_whole)
+                self._begin(outcome, want, is_asked_for=not is_whole)
         if self._notices and is_whole and may_tidy:
             self._notices.close_others({outcome.branch for outcome in self._outcomes})
         return self._outcomes
+
+    def _look_up(self, branches: Sequence[str]) -> None:
+        self._ended |= self._hub.pulls.ended([name for name in branches if name not in self._ended])
 
     @contextmanager
     def _recording(self, outcome: Outcome) -> Iterator[None]:
@@ -130,12 +147,10 @@ class _Schedule:
         tending = self._tending(outcome)
         self._finish(tending, tending.update(span, want))
 
-    def _begin(
-        self, outcome: Outcome, want: Want, ended: Sequence[EndedPull], is_asked_for: bool
-    ) -> None:
+    def _begin(self, outcome: Outcome, want: Want, is_asked_for: bool) -> None:
         if place := self._elsewhere(want):
             outcome.state, outcome.detail = "elsewhere", f"{place} has it"
-        elif closed := self._closed_for(want, ended):
+        elif closed := self._closed_for(want, self._ended.get(want.branch, ())):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
         elif not is_asked_for and not self._has_room():
             outcome.state = "queued"

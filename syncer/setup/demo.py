@@ -72,6 +72,12 @@ def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
             "A convolution is compiled for every GPU. Without --toolchain, the branch is built.",
             ("syncer", "validate", _BRANCH, "--toolchain", llc),
         ),
+        Scene("The fork's history rules hold.", ("syncer", "check", _BRANCH)),
+        Scene(
+            "This is the PR that it would open. That LLVM was not built from the branch, so its\n"
+            "pass does not count.",
+            ("syncer", "propose", _BRANCH, "--dry-run", "--offline"),
+        ),
         Scene(
             "Watch rules show what else has touched the AMDGPU back end.",
             ("syncer", "scan", "--branch", _BRANCH),

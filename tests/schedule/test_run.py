@@ -340,3 +340,13 @@ def test_without_a_build_nothing_is_called_validated(world, hub):
     assert run(world).json["branches"][0]["verdict"] == "incomplete"
     assert ("Not validated" in hub.tracker.pulls[0].body, hub.statuses) == (True, [])
     assert PREFIX in hub.repo.git("diff", "--name-only", "develop", ONE)
+
+
+def test_upstreams_outage_fails_the_run_and_its_rate_limit_is_waited_out(world, hub, github):
+    configure(world, tracking(7))
+    github.open(7, [("Try", edit(A, l5="open"))])
+    github.fail("GET /repos/llvm", 501)
+    assert "answered 501" in world.json("run", status=5).message
+
+    github.fail("GET /repos/llvm", 429, headers={"Retry-After": "0"})
+    assert run(world).json["asides"] == []

@@ -59,6 +59,21 @@ class ForkHub:
             SimpleNamespace(id=next(self._ids), name=name, data=archive.getvalue(), expired=False)
         )
 
+    def object(self, _, oid):
+        contexts = {
+            s.context: {
+                "context": s.context,
+                "state": s.state.upper(),
+                "description": s.description,
+                "targetUrl": s.url,
+                "createdAt": s.created.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            }
+            for s in self.statuses
+            if s.sha == oid
+        }
+        status = {"contexts": list(contexts.values())} if contexts else None
+        return {"__typename": "Commit", "status": status}
+
     def answer(self, method, url, headers, sent):
         if found := re.fullmatch(r"/blobs/(\d+)", url.path):
             assert "Authorization" not in headers

@@ -22,6 +22,15 @@ _SCHEMA = build_schema("""
         pullRequest(number: Int!): PullRequest
         pullRequests(headRefName: String, states: [PullRequestState!], last: Int)
             : PullRequestConnection!
+        object(oid: GitObjectID): GitObject
+    }
+    scalar GitObjectID
+    interface GitObject { oid: String! }
+    enum StatusState { ERROR EXPECTED FAILURE PENDING SUCCESS }
+    type Status { contexts: [StatusContext!]! }
+    type StatusContext {
+        context: String!  state: StatusState!  description: String  targetUrl: String
+        createdAt: String!
     }
     type PullRequestConnection { nodes: [PullRequest] }
     enum PullRequestState { OPEN CLOSED MERGED }
@@ -32,7 +41,9 @@ _SCHEMA = build_schema("""
     }
     type PullRequestCommitConnection { totalCount: Int!  nodes: [PullRequestCommit] }
     type PullRequestCommit { commit: Commit! }
-    type Commit { oid: String!  message: String!  authoredDate: String!  author: GitActor }
+    type Commit implements GitObject {
+        oid: String!  message: String!  authoredDate: String!  author: GitActor  status: Status
+    }
     type GitActor { email: String }
 """)
 
@@ -246,7 +257,7 @@ class FakeGitHub(Server):
 
         def repository(_, owner, name):
             if self.fork and f"{owner}/{name}" == self.fork.REPO:
-                return {"pullRequests": self.fork.tracker.connection}
+                return {"pullRequests": self.fork.tracker.connection, "object": self.fork.object}
             return {"pullRequest": pull_request} if f"{owner}/{name}" == self.REPO else None
 
         root, variables = {"repository": repository}, request["variables"]
