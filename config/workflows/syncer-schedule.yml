@@ -24,7 +24,7 @@ jobs:
       contents: write # to push branches
       statuses: write # to record results
       pull-requests: write # to open and refresh PRs
-      issues: write # to hand over conflicts. Not needed in mode "branch"
+      issues: write # only in the modes "draft" and "pr", to hand over conflicts
       actions: write # only for a validator of kind "actions"
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from syncer.cli.common import Common
+from syncer.errors import SyncerError
 from syncer.report.page import Page
 
 Branch = Annotated[
@@ -104,11 +105,15 @@ def run(
 
     from syncer.report.files import check_writable, opened
     from syncer.report.schedule import run_markdown, run_outputs, run_page
+    from syncer.schedule.outcome import Run
     from syncer.schedule.run import run
 
     paths = [path and common.cwd / path for path in (json_file, markdown, outputs)]
     check_writable(paths)
-    done = run(common.fork(), refs or (), "report" if dry_run else mode)
+    try:
+        done = run(common.fork(), refs or (), "report" if dry_run else mode)
+    except SyncerError as error:
+        done = Run(mode, [], [], error)
     page = run_page(done)
     texts = (json.dumps(page.json, indent=1), run_markdown(done), run_outputs(done))
     for path, how, text in zip(paths, "wwa", texts, strict=True):

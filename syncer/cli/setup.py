@@ -40,15 +40,15 @@ def init(
     from syncer.config.file import FILE_NAME
     from syncer.report.setup import init_page
     from syncer.setup.init import Hints, initialise
-    from syncer.setup.workflows import plan_workflows, write_workflows
+    from syncer.setup.workflows import check_request, write_workflows
 
     repo, hints = common.repository(), Hints(common.cwd, upstream, url, base_url)
-    workflows = plan_workflows(repo.root, workflow or (), action, force)
+    check_request(workflow or (), action)
     # Adding a workflow later leaves the config alone.
-    keeps_config = workflows and (common.config_path or repo.root / FILE_NAME).exists()
+    keeps_config = workflow and (common.config_path or repo.root / FILE_NAME).exists()
     made = None if keeps_config else initialise(repo, common.config_path, preset, hints, force)
-    write_workflows(workflows)
-    return init_page(made, list(workflows))
+    fork = made.fork if made else common.fork()
+    return init_page(made, write_workflows(fork, workflow or (), action, force))
 
 
 def doctor(common: Common) -> Page:

@@ -24,12 +24,14 @@ def run_page(run: Run) -> Page:
     }
     lines = [row for outcome in run.outcomes for row in _outcome_lines(outcome)]
     lines += (line(f"{'aside':11}{aside.ref}: {aside.reason}", "quiet") for aside in run.asides)
-    if not any(outcome.writes for outcome in run.outcomes):
+    if not (run.error or any(outcome.writes for outcome in run.outcomes)):
         lines.append(line("Nothing was written." if run.outcomes else "There is nothing to pick."))
-    return Page(data, lines, _error(run))
+    return Page(data, lines, run.error or _error(run))
 
 
 def run_markdown(run: Run) -> str:
+    if run.error:
+        return f"## syncer\n\nThe run stopped:\n\n{markup.block(str(run.error)[:4000])}\n"
     rows = [["branch", "state", "", "this run"]]
     for outcome in run.outcomes[:_LISTED]:
         state = markup.link(outcome.state, outcome.url or "")
@@ -77,6 +79,7 @@ def _outcome_lines(outcome: Outcome) -> list[Line]:
             rows.append(f"Needs: {listing((short(p.commit) for p in trouble.prerequisites), 10)}")
         rows += (f"Reproduce: {r.reproduce}" for r in trouble.failures[:3] if r.reproduce)
         rows.append(f"Next: {trouble.command}")
+        rows += [f"Then: {trouble.afterwards}"] if trouble.afterwards else []
     elif outcome.detail:
         rows.append(outcome.detail[0].upper() + outcome.detail[1:])
     rows += [f"This run {listing(outcome.writes, 10)}."] if outcome.writes else []
@@ -103,6 +106,7 @@ def _outcome_data(outcome: Outcome) -> dict[str, object]:
         and {
             "kind": trouble.kind,
             "command": trouble.command,
+            "afterwards": trouble.afterwards,
             "files": trouble.files,
             "prerequisites": list(map(asdict, trouble.prerequisites)),
             "failures": list(map(result_data, trouble.failures)),

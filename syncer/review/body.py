@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.resources import files
 
-from jinja2 import StrictUndefined, Template, TemplateError
+from jinja2 import StrictUndefined, Template
 from jinja2.sandbox import SandboxedEnvironment
 
 from syncer import markup
@@ -50,7 +50,9 @@ class Writer:
         """A title that a person gave it stays."""
         # GitHub reads a title's mentions and numbers too, except in code.
         headline = re.sub(
-            r"[\w./-]*[@#][\w./-]*\w", r"`\g<0>`", description.headline.replace("`", "'")
+            r"https?://\S+|[\w./-]*[@#][\w./-]*\w",
+            r"`\g<0>`",
+            description.headline.replace("`", "'"),
         )
         title = markup.inert(f"{self._table.title_prefix} {headline}".strip())[
             :TITLE_LENGTH
@@ -120,7 +122,9 @@ class Writer:
                 verdict=markup.prose(verdict_words(evidence)),
                 matrix=matrix(evidence),
             )
-        except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
+        except UsageError:
+            raise
+        except Exception as error:  # a template is the user's code
             line = f", line {number}" if (number := getattr(error, "lineno", None)) else ""
             raise UsageError(f"{self._table.template}{line}: {error}. Mend the template.") from None
         return f"{text.strip()}\n\n{note}".strip()

@@ -43,12 +43,13 @@ class LocalRecord:
     tally: Mapping[str, str]
     """For each operation, `passed/all`."""
 
-    def supersedes(self, old: "LocalRecord") -> bool:
-        """A machine without the GPU cannot overrule one that had it."""
-        if old.status is Status.ERROR or self.status is Status.FAILED:
-            return True
-        ranks = [record.level.rank if record.level else -1 for record in (self, old)]
-        return self.status is Status.PASSED and ranks[0] >= ranks[1]
+    def after(self, old: "LocalRecord") -> "LocalRecord":
+        """What stands once this follows `old`. A pass without the GPU overrules nothing with it."""
+        is_lower = old.level is not None and (not self.level or self.level.rank < old.level.rank)
+        if self.status is Status.FAILED:
+            return old if old.status is Status.FAILED and is_lower else self
+        is_weaker = self.status is Status.ERROR or is_lower
+        return old if is_weaker and old.status is not Status.ERROR else self
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,11 @@ class Evidence:
     def local(self) -> dict[str, LocalRecord]:
         records: dict[str, LocalRecord] = {}
         for gpu in self.gpus if self.kept.validators else ():
-            found = self._posted_record(gpu)
+            known = list(filter(None, [self._posted_record(gpu)]))
             if gpu in self.here:
-                own = self._record_of(gpu, self.here[gpu])
-                found = own if found is None or own.supersedes(found) else found
-            records |= {gpu: found} if found else {}
+                known.append((self.here[gpu].time, self._record_of(gpu, self.here[gpu])))
+            for _, record in sorted(known, key=lambda dated: dated[0]):
+                records[gpu] = record.after(records[gpu]) if gpu in records else record
         return records
 
     def run_of(self, name: str) -> ledger.Record | None:
@@ -129,7 +130,7 @@ class Evidence:
         own = [status for status in self.statuses if status.context == ledger.context(gpu)]
         return replace(own[-1], created=0) if own else None
 
-    def _posted_record(self, gpu: str) -> LocalRecord | None:
+    def _posted_record(self, gpu: str) -> tuple[float, LocalRecord] | None:
         # The newest status may be from a config that asks for other checks.
         for status in reversed(self.statuses):
             found = status.context == ledger.context(gpu) and _GPU_STATUS.fullmatch(
@@ -138,7 +139,7 @@ class Evidence:
             if found and found[2] == self.kept.settings[:8]:
                 tally = dict(re.findall(r"([\w-]+) (\d+/\d+)", found[1] or ""))
                 level = None if found[4] == _NO_LEVEL else Level(found[4])
-                return LocalRecord(Status(found[3]), level, tally)
+                return status.created, LocalRecord(Status(found[3]), level, tally)
         return None
 
     def _record_of(self, gpu: str, found: GpuResults) -> LocalRecord:

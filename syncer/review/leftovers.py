@@ -4,14 +4,14 @@ import re
 
 from syncer.fork.workspace import Workspace
 from syncer.git.objects import Entry, blobs_of
-from syncer.review.span import Span
+from syncer.review.span import Member, Span
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
-def files_with_markers(space: Workspace, span: Span) -> list[str]:
-    """Those that a commit adds markers to, where the upstream commit that it picks does not."""
-    store, found = space.store, set()
+def left_markers(space: Workspace, span: Span) -> list[tuple[Member, str]]:
+    """Each file that a commit adds markers to, unless upstream's own commit does."""
+    store, found = space.store, []
     changes = [(member, change) for member in span.members for change in member.patch.changes]
     store.need(blobs_of([side for _, (_, *sides) in changes for side in sides]), space.fork.repo)
 
@@ -25,5 +25,5 @@ def files_with_markers(space: Workspace, span: Span) -> list[str]:
             theirs = [patch.edits.get(name) for patch in patches]
             store.need(blobs_of(theirs), space.upstream.mirror)
             if present > max(map(markers, theirs), default=0):
-                found.add(path)
-    return sorted(found)
+                found.append((member, path))
+    return found

@@ -16,13 +16,11 @@ from syncer.git.worktree import DISCARDED
 from syncer.github.commits import CommitStatus
 from syncer.github.connection import GitHubError, token
 from syncer.github.pulls import Pull
-from syncer.phrases import listing
 from syncer.pick.pause import Pauses
 from syncer.review.body import Writer
 from syncer.review.description import Describer
 from syncer.review.evidence import Evidence
 from syncer.review.hub import Hub
-from syncer.review.leftovers import files_with_markers
 from syncer.review.rules import Finding, check
 from syncer.review.span import Span, current_branch, span_between, span_of
 from syncer.validate.kept import Kept
@@ -67,19 +65,24 @@ def propose(fork: Fork, request: Request) -> Proposal:
     with open_workspace(fork) as space:
         span = _span(space, branch, None if request.dry_run else remote)
         findings = check(space, span)
+        if marked := [finding for finding in findings if finding.rule == "markers"]:
+            raise ConflictError(
+                f"Nothing was sent. {short(marked[0].commit)}: {marked[0].message}."
+            )
         description = Describer(Survey(space, span.start), span, findings).describe()
     commit, writer = span.members[-1].commit, Writer(fork)
     evidence, pull, source = Evidence(fork, Kept(fork), commit, ()), None, ""
+    if hub and remote and not request.dry_run:
+        # A mistake in the template is found before anything is sent.
+        writer.write(description, span, evidence, "", None)
+        _push(fork, remote, branch, span.tip, request.force)
     if hub and remote:
-        source = hub.pulls.source(branch, _repo_of(remote))
-        pull, evidence = hub.pulls.open_from(source), hub.evidence(commit)
-    if hub and not request.dry_run:
-        evidence = hub.collect(evidence)
+        evidence = hub.evidence(commit) if request.dry_run else hub.collect(hub.evidence(commit))
+        pull = hub.pulls.open_from(source := hub.pulls.source(branch, _repo_of(remote)))
     title, body = writer.write(description, span, evidence, "", pull)
     statuses = list(evidence.new_statuses())
-    if request.dry_run or not (hub and remote):
+    if request.dry_run or not hub:
         return Proposal(branch, title, body, "dry-run", pull, evidence, statuses, findings)
-    _push(fork, remote, branch, span.tip, request.force)
     change: Change = "unchanged"
     if pull is None:
         target = fork.config.fork.branch
@@ -107,8 +110,6 @@ def _span(space: Workspace, branch: str, remote: Remote | None) -> Span:
         span = span_of(space, branch)
     if not span.members:
         raise UsageError(f"{branch} adds no commit to {target}, so there is nothing to propose.")
-    if marked := files_with_markers(space, span):
-        raise ConflictError(f"Conflict markers are in {listing(marked)}. Remove them first.")
     return span
 
 
@@ -125,7 +126,8 @@ def _push(fork: Fork, remote: Remote, branch: str, tip: ObjectId, force: bool) -
     if theirs:
         remote.fetch_commits([theirs])
         # As with --force-if-includes, a tip that this branch once held was rewritten on purpose.
-        once = repo.commit_ids("--walk-reflogs", "--max-count=200", f"refs/heads/{branch}")
+        walk = ("--walk-reflogs", "--max-count=200", f"refs/heads/{branch}")
+        once = repo.commit_ids(*walk) if repo.branch_tip(branch) else []
         if not repo.is_ancestor(theirs, tip):
             if not force and theirs not in once:
                 raise RefusedError(

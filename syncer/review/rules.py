@@ -14,10 +14,13 @@ from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch, short
 from syncer.globs import Globs
 from syncer.phrases import count, listing
+from syncer.review.leftovers import left_markers
 from syncer.review.span import Member, Span
 from syncer.upstream.patches import Patches
 
-Rule = Literal["mixed", "prefix", "differs", "reverted", "sync", "own-fixes", "unmerged", "merge"]
+Rule = Literal[
+    "mixed", "prefix", "differs", "reverted", "sync", "markers", "own-fixes", "unmerged", "merge"
+]
 
 _WARNINGS = ("own-fixes", "unmerged", "merge")
 _MORE = re.compile(r"\d+ more files")
@@ -42,6 +45,8 @@ def check(space: Workspace, span: Span) -> list[Finding]:
     findings = [finding for member in judged for finding in _shape(space, member)]
     if span.picks:
         findings += _Picks(Survey(space, span.tip), span).findings()
+    for member, path in left_markers(space, span):
+        findings.append(_finding("markers", member.commit, f"it leaves conflict markers in {path}"))
     own = [member for member in span.members if member.own and not member.vendored]
     if own and any(member.vendored for member in span.members):
         message = (
@@ -69,7 +74,7 @@ def _shape(space: Workspace, member: Member) -> Iterator[Finding]:
             paths = listing((change.path for change in member.own), 3)
             message = f"it edits {fork.prefix} and also {paths}. `syncer split` divides it"
             yield _finding("mixed", commit, message)
-        if (tag := fork.config.fork.subject_prefix).lower() not in commit.subject.lower():
+        if not member.is_tagged(tag := fork.config.fork.subject_prefix):
             yield _finding("prefix", commit, f"it edits {fork.prefix}, so its subject needs {tag}")
 
 

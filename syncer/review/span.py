@@ -1,7 +1,6 @@
 """The commits that a branch adds to the fork, and which side of the prefix each one edits."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from syncer.errors import UsageError
@@ -39,6 +38,11 @@ class Member:
         if not self.prefix:
             return list(self.patch.changes) if self.sources else []
         return [c for c in self.patch.changes if c.path.startswith(f"{self.prefix}/")]
+
+    def is_tagged(self, tag: str) -> bool:
+        """Other tags may come first, and so may what git puts before a subject."""
+        before = r'(?:(?:Revert|Reapply) "|(?:fixup|squash|amend)! |\[[^\]]*\]\s*)*'
+        return bool(re.match(before + re.escape(tag), self.commit.subject, re.IGNORECASE))
 
     @property
     def own(self) -> list[FileChange]:
@@ -100,13 +104,10 @@ def current_branch(fork: Fork, named: str | None) -> str:
     branch = named or head
     if not branch or branch == fork.config.fork.branch:
         raise UsageError(f"Name a branch of changes to {fork.config.fork.branch}.")
-    if not fork.repo.branch_tip(branch):
-        raise UsageError(f"There is no local branch '{branch}'. Check its name.")
+    repo = fork.repo
+    if not (repo.branch_tip(branch) or repo.resolve(f"refs/remotes/{repo.home_remote}/{branch}")):
+        raise UsageError(f"There is no branch '{branch}'. Check its name.")
     return branch
-
-
-def pull_numbers(members: Sequence[Member], repo: str) -> list[int]:
-    return list(dict.fromkeys(n for m in members for n in trailers.pulls(m.commit.message, repo)))
 
 
 def _fork_branch(fork: Fork, tip: ObjectId) -> ObjectId:

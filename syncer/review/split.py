@@ -71,7 +71,7 @@ def _parts(span: Span, tag: str) -> tuple[list[_Part], list[_Part]]:
                 "Rebase the branch first."
             )
         if member.vendored:
-            is_tagged = tag.lower() in commit.subject.lower()
+            is_tagged = member.is_tagged(tag)
             upstream.append(
                 _Part(member, member.vendored, message if is_tagged else f"{tag} {message}")
             )

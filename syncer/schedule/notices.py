@@ -11,14 +11,16 @@ from syncer.github.connection import GitHubError
 from syncer.github.issues import Issue
 from syncer.github.pulls import Pull
 from syncer.review.hub import Hub
+from syncer.review.marker import Marker, refreshed
 from syncer.schedule.outcome import Outcome, Trouble
 
 log = logging.getLogger(__name__)
 
 LABEL = "syncer-attention"
 
-_MARK = re.compile(r"<!-- syncer-attention 1 (\S+) (\w+) -->")
+_MARK = re.compile(r"^<!-- syncer-attention 1 (\S+) (\w+) -->", re.MULTILINE)
 _LISTED, _WITH_LOGS, _LOG_CHARACTERS = 30, 3, 1500
+_MOST_ISSUES = 20
 _TITLES = {
     "conflict": "conflicts",
     "failed": "did not pass validation",
@@ -50,13 +52,16 @@ def trouble_markdown(trouble: Trouble) -> str:
         parts += [
             markup.block(text) for text in (result.log[-_LOG_CHARACTERS:], result.reproduce) if text
         ]
-    return "\n\n".join(
-        [
-            *parts,
-            "To take it over, run this in a clone, after `git fetch`:",
-            markup.block(trouble.command),
-        ]
-    )
+    parts += [
+        "To take it over, run this in a clone, after `git fetch`:",
+        markup.block(trouble.command),
+    ]
+    if trouble.afterwards:
+        parts.append(
+            f"{markup.code(trouble.afterwards)} hands it back. "
+            "To drop it, untrack it and delete its branch."
+        )
+    return "\n\n".join(parts)
 
 
 class Notices:
@@ -67,7 +72,7 @@ class Notices:
 
     @cached_property
     def _by_branch(self) -> dict[str, Issue]:
-        marked = ((_MARK.match(issue.body), issue) for issue in self._issues.labelled(LABEL))
+        marked = ((_MARK.search(issue.body), issue) for issue in self._issues.labelled(LABEL))
         return {mark[1]: issue for mark, issue in marked if mark}
 
     def settle(self, outcome: Outcome, pull: Pull | None) -> None:
@@ -111,8 +116,11 @@ class Notices:
     def _in_issue(self, outcome: Outcome, mark: str, title: str, text: str) -> None:
         issue = self._by_branch.get(outcome.branch)
         if issue is None:
+            if sum(known.is_open for known in self._by_branch.values()) >= _MOST_ISSUES:
+                return
             try:
-                issue = self._issues.create(title, text, LABEL)
+                issue = self._issues.create(title, refreshed("", text, Marker()), LABEL)
+                self._by_branch[outcome.branch] = issue
             except GitHubError as error:
                 # A fork starts with its issues turned off.
                 if error.answer not in (403, 410):
@@ -122,8 +130,8 @@ class Notices:
                 )
                 return
             outcome.writes.append(f"opened issue {issue.number}")
-        elif not issue.body.startswith(mark):
-            self._issues.reword(issue.number, title, text)
+        elif mark not in issue.body:
+            self._issues.reword(issue.number, title, refreshed(issue.body, text, Marker()))
             outcome.writes.append(f"rewrote issue {issue.number}")
         outcome.url = issue.url
 

@@ -9,7 +9,10 @@ from syncer.pick.plan import Prerequisite
 from syncer.schedule.wants import Aside
 from syncer.validate.results import Result, Verdict
 
-State = Literal["ready", "pushed", "open", "queued", "closed", "elsewhere", "attention", "error"]
+State = Literal[
+    "ready", "pushed", "open", "queued", "closed", "elsewhere", "attention", "error", "done"
+]
+"""`done` is never shown: the fork has all of that branch."""
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,15 @@ class Trouble:
     files: tuple[str, ...] = ()
     prerequisites: tuple[Prerequisite, ...] = ()
     failures: tuple[Result, ...] = ()
+    afterwards: str = ""
+    """The command that hands it back."""
 
 
 @dataclass
 class Outcome:
     branch: str
     refs: list[str]
-    state: State = "ready"
+    state: State = "done"
     detail: str = ""
     commit: ObjectId | None = None
     pr: int | None = None
@@ -43,6 +48,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Run:
-    mode: str
+    mode: str | None
     outcomes: list[Outcome]
     asides: list[Aside]
+    error: SyncerError | None = None
+    """What stopped it before any branch."""

@@ -9,7 +9,7 @@ from syncer.fork.survey import Survey
 from syncer.git.objects import ObjectId, short, under
 from syncer.phrases import listing
 from syncer.pick.apply import commit_steps
-from syncer.pick.message import pick_message
+from syncer.pick.message import describe, pick_message
 from syncer.pick.plan import Action, Options, Plan
 from syncer.pick.planning import plan_on
 from syncer.review.rules import check
@@ -62,14 +62,15 @@ class Picker:
             message, [source] = member.commit.message, member.sources
             pr = next(iter(trailers.pulls(message, config.upstream.repo)), None)
             target = Target(source, pr, head=trailers.head(message))
-            if message != pick_message(space.patches.commit(source).message, target, config, ()):
+            excluded = describe("excluded", config.schedule.exclude)
+            own = [line for line in trailers.differences(message) if line in excluded]
+            if message != pick_message(space.patches.commit(source).message, target, config, own):
                 return False
         return True
 
-    def superseded(self, span: Span) -> list[ObjectId]:
-        """The last commits of the chains that have moved on from what the branch picked."""
-        sources = set(span.sources)
-        landed = [source for source in span.sources if source in self.survey.space.upstream.graph]
+    def superseded(self, sources: Sequence[ObjectId]) -> list[ObjectId]:
+        """The last commits of the chains that have moved on from these picks."""
+        landed = [source for source in sources if source in self.survey.space.upstream.graph]
         chains = self.survey.follow(landed, "check") if landed else None
         lasts = (chain.commits[-1] for s in landed if chains for chain in chains.holding(s))
         return [last for last in dict.fromkeys(lasts) if last not in sources]
@@ -80,10 +81,10 @@ class Picker:
         found: list[ObjectId] = []
         for member in span.picks:
             if trailers.head(member.commit.message) not in pins:
-                found += (member.commit.id for s in member.sources if not self._has_landed(s))
+                found += (member.commit.id for s in member.sources if not self.has_landed(s))
         return found
 
-    def _has_landed(self, source: ObjectId) -> bool:
+    def has_landed(self, source: ObjectId) -> bool:
         if source not in self.survey.space.upstream.graph:
             # That fetches older history if the commit may lie there.
             self.survey.resolver.is_on_branch(source)
@@ -124,8 +125,11 @@ class Picker:
             summary += f". The fork's own {listing(map(short, patches))} is in the way"
         files = tuple(under(fork.prefix, conflict.path) for conflict in stop.conflicts)
         earlier = needs.prerequisites if needs and not needs.taken else ()
+        afterwards = f"syncer continue && syncer propose {want.branch}"
         identity = (want.refs, commit, files, [p.commit for p in earlier])
-        return Trouble("conflict", summary, command, identity, files, earlier)
+        return Trouble(
+            "conflict", summary, command, identity, files, earlier, afterwards=afterwards
+        )
 
     def _is_pinned(self, survey: Survey, target: Target, want: Want) -> bool:
         """The head and the commits come from two requests, between which the PR may have moved."""

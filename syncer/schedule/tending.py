@@ -21,7 +21,7 @@ from syncer.review.rules import check
 from syncer.review.span import Span, span_between
 from syncer.schedule.outcome import Outcome, Trouble
 from syncer.schedule.picking import Picker
-from syncer.schedule.wants import Want
+from syncer.schedule.wants import Part, Want
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
 from syncer.validate.selection import Request
@@ -43,7 +43,9 @@ class Tending:
     may_open: bool = True
 
     def update(self, span: Span, want: Want | None) -> Span:
-        """The branch with what is new. It is picked afresh only when it no longer merges."""
+        """The branch with what is new. It is picked afresh only if it no longer merges, or if
+        it holds code that had not landed.
+        """
         picker, outcome = self.picker, self.outcome
         conflicts = picker.effect(span) is None
         is_behind = want is not None and picker.lacks(want, span)
@@ -58,15 +60,22 @@ class Tending:
             else:
                 outcome.detail = "a person has pushed to it, so nothing is added"
             return span
-        own = Want(outcome.branch, list(span.sources))
-        if conflicts:
+        want = want or Want(outcome.branch)
+        landed = [source for source in span.sources if picker.has_landed(source)]
+        if conflicts or landed != span.sources:
             # What the branch holds stays in it, whether or not the config still lists it.
-            landed = [
-                s for s in span.sources if not want or not (s in want.commits or want.pinned_heads)
-            ]
-            plan = picker.start(replace(want or own, refs=[*(want.refs if want else ()), *landed]))
+            kept = [source for source in landed if source not in want.commits]
+            plan = (
+                picker.start(replace(want, parts=[*want.parts, Part(kept, ())]))
+                if want.parts or kept
+                else None
+            )
+            if isinstance(plan, Trouble):
+                plan = replace(plan, afterwards=f"{plan.afterwards} --force")
         else:
-            plan = picker.extend(want or own, span)
+            plan = picker.extend(want, span)
+        if plan is None:
+            return span
         if isinstance(plan, Trouble):
             outcome.trouble = plan
             return span
@@ -76,7 +85,7 @@ class Tending:
     def finish(self, span: Span) -> None:
         hub, outcome, commit = self.hub, self.outcome, span.members[-1].commit
         outcome.commit = span.tip
-        superseded = self.picker.superseded(span)
+        superseded = self.picker.superseded(span.sources)
         outcome.trouble = outcome.trouble or self._objection(span, superseded)
         evidence = hub.evidence(commit) if span.tip == self.pushed else self._unpushed(commit)
         if not outcome.trouble and self._needs_local_run(evidence):
@@ -184,7 +193,10 @@ class Tending:
         )
         command = f"syncer validate {self.outcome.branch} --fresh"
         identity = (evidence.commit.id, validation.verdict)
-        return Trouble("failed", verdict_words(evidence), command, identity, failures=failures)
+        afterwards = f"syncer propose {self.outcome.branch}"
+        return Trouble(
+            "failed", verdict_words(evidence), command, identity, (), (), failures, afterwards
+        )
 
     def _texts(self, span: Span, evidence: Evidence, state: str) -> tuple[str, str]:
         survey = self.picker.survey

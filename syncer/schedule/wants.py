@@ -16,14 +16,33 @@ BRANCHES = "syncer/auto/"
 _VERBS = {"reverted": "revert", "relanded": "reland"}
 
 
+@dataclass(frozen=True)
+class Part:
+    """One change."""
+
+    refs: Sequence[str]
+    commits: Sequence[ObjectId]
+    """A branch that has picked these has it."""
+    pinned_head: ObjectId | None = None
+
+
 @dataclass
 class Want:
     branch: str
-    refs: list[str] = field(default_factory=list)
-    commits: list[ObjectId] = field(default_factory=list)
-    """A branch that has picked these needs nothing more."""
-    pinned_heads: list[ObjectId] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     is_revert: bool = False
+
+    @property
+    def refs(self) -> list[str]:
+        return list(dict.fromkeys(ref for part in self.parts for ref in part.refs))
+
+    @property
+    def commits(self) -> list[ObjectId]:
+        return [commit for part in self.parts for commit in part.commits]
+
+    @property
+    def pinned_heads(self) -> list[ObjectId]:
+        return [part.pinned_head for part in self.parts if part.pinned_head]
 
 
 @dataclass(frozen=True)
@@ -46,19 +65,15 @@ class Wants:
         self.is_partial = any(change.upstream == "unknown" for change in status.changes)
         """Something could not be looked up, so a change that is not wanted now may yet be."""
         self._together = None
-        if words:
+        if words and len(status.changes) > 1:
             name = default_branch(parse_refs(words, self._config.upstream.repo))
             self._together = name.removeprefix("syncer/")
         for change in status.changes:
             self._add(change, change.entry.group if change.entry else None, is_named=bool(words))
         for alert in () if words else status.alerts:
             if alert.kind != "fixed":
-                self._note(
-                    f"{_VERBS[alert.kind]}-{short(alert.by[0])}",
-                    alert.by,
-                    alert.by,
-                    alert.kind == "reverted",
-                )
+                name = f"{_VERBS[alert.kind]}-{short(alert.by[0])}"
+                self._note(name, Part(alert.by, alert.by), is_revert=alert.kind == "reverted")
         if self._config.watch and not words:
             scan = scan_of(survey)
             self.is_partial |= bool(scan.unchecked)
@@ -71,48 +86,43 @@ class Wants:
         return iter(sorted(self._wants.values(), key=lambda want: not want.is_revert))
 
     def _add(self, change: Change, group: str | None, is_named: bool) -> None:
-        name = (
-            f"pr-{change.pr}"
-            if change.pr
-            else f"commit-{short(change.chain[0].commit)}"
-            if change.chain
-            else ""
-        )
-        name = f"group-{group}" if group else name
-        pin = change.entry.head if change.entry else None
+        pin, reason = change.entry.head if change.entry else None, None
         if change.upstream == "open" and pin and pin == change.head:
             if change.fork != "picked":
-                self._note(name, [str(change.pr)], [], False).pinned_heads.append(ObjectId(pin))
+                self._note(_name(change, group), Part([str(change.pr)], (), ObjectId(pin)))
         elif change.upstream == "open" and pin:
-            self.asides.append(
-                Aside(change.ref, f"its head has moved from the pinned {short(pin)}")
-            )
-        elif change.upstream == "unknown":
-            self.asides.append(Aside(change.ref, change.upstream_evidence))
-        elif change.fork == "reverted" and change.live and not is_named:
-            self.asides.append(
-                Aside(change.ref, "the fork undid it, so only a person picks it again")
-            )
+            reason = f"its head has moved from the pinned {short(pin)}"
         elif change.reverts:
-            self._note(f"revert-{short(change.reverts[-1])}", change.reverts, change.reverts, True)
-        elif change.fork == "outdated" and not change.live:
-            self.asides.append(Aside(change.ref, change.fork_evidence))
-        elif change.live:
+            part = Part(change.reverts, change.reverts)
+            self._note(f"revert-{short(change.reverts[-1])}", part, is_revert=True)
+        elif not change.live:
+            reason = change.fork_evidence if change.fork == "outdated" else None
+            if is_named or change.upstream == "unknown":
+                reason = reason or change.upstream_evidence
+        elif self._was_turned_down(change) and not is_named:
+            reason = "the fork undid it, so only a person picks it again"
+        else:
             fixes = [fix.commit for fix in change.fixes] if self._config.schedule.with_fixes else []
             missing = [] if change.fork in ("base", "picked") else change.live
             if missing or fixes:
-                self._note(name, change.names, [*missing, *fixes], False)
-        elif is_named:
-            self.asides.append(Aside(change.ref, change.upstream_evidence))
+                self._note(_name(change, group), Part(change.names, [*missing, *fixes]))
+        self.asides += [Aside(change.ref, reason)] if reason else []
 
-    def _note(
-        self, name: str, refs: Sequence[str], commits: Sequence[ObjectId], is_revert: bool
-    ) -> Want:
+    def _was_turned_down(self, change: Change) -> bool:
+        """A fork that only followed upstream's revert wants the reland."""
+        picks_of = self._survey.presence.inventory.picks_of
+        followed = any(picks_of(event.commit) for event in change.chain if event.role == "revert")
+        return change.fork == "reverted" and (not followed or any(map(picks_of, change.live)))
+
+    def _note(self, name: str, part: Part, is_revert: bool = False) -> None:
         """A change can be tracked, watched and carried at once. The first to want it has it."""
-        want = Want(BRANCHES + (self._together or name), is_revert=is_revert)
-        if not commits or not self._seen.issuperset(commits):
-            want = self._wants.setdefault(want.branch, want)
-            want.refs += (ref for ref in refs if ref not in want.refs)
-            want.commits += commits
-            self._seen.update(commits)
-        return want
+        if not part.commits or not self._seen.issuperset(part.commits):
+            branch = BRANCHES + (self._together or name)
+            self._wants.setdefault(branch, Want(branch, is_revert=is_revert)).parts.append(part)
+            self._seen.update(part.commits)
+
+
+def _name(change: Change, group: str | None) -> str:
+    if group:
+        return f"group-{group}"
+    return f"pr-{change.pr}" if change.pr else f"commit-{short(change.chain[0].commit)}"

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from syncer.config.tables import Config
 from syncer.errors import RefusedError, UsageError
 from syncer.files import write_atomically
+from syncer.fork.fork import Fork
 
 log = logging.getLogger(__name__)
 
@@ -15,34 +17,49 @@ ANY_ACTION = f"OWNER/syncer@{'0' * 40}"
 """Stands in the schedule's workflow for wherever a fork keeps syncer."""
 
 
-def workflows() -> dict[str, bytes]:
+def workflows() -> dict[str, str]:
     found = files("syncer").joinpath("presets/workflows").iterdir()
     return {
-        item.name.removeprefix("syncer-").removesuffix(".yml"): item.read_bytes()
+        item.name.removeprefix("syncer-").removesuffix(".yml"): item.read_text("utf-8")
         for item in sorted(found, key=lambda item: item.name)
     }
 
 
-def plan_workflows(
-    root: Path, names: Sequence[str], action: str | None, force: bool
-) -> dict[Path, bytes]:
+def check_request(names: Sequence[str], action: str | None) -> None:
     if action and not re.fullmatch(r"[\w.-]+/[\w./-]+@[\w./-]+|\./[\w./-]*", action, re.ASCII):
         raise UsageError("Write --action as OWNER/NAME@COMMIT, or as ./PATH inside the fork.")
-    uses = (ANY_ACTION.encode(), (action or ANY_ACTION).encode())
-    shipped, planned = {name: text.replace(*uses) for name, text in workflows().items()}, {}
+    if unknown := [name for name in names if name.lower() not in workflows()]:
+        raise UsageError(
+            f"There is no workflow '{unknown[0]}'. Choose from {', '.join(workflows())}."
+        )
+
+
+def write_workflows(
+    fork: Fork, names: Sequence[str], action: str | None, force: bool
+) -> list[Path]:
+    planned = {}
     for name in map(str.lower, names):
-        if name not in shipped:
-            raise UsageError(f"There is no workflow '{name}'. Choose from {', '.join(shipped)}.")
-        path = root / f".github/workflows/syncer-{name}.yml"
-        if path.exists() and not force and path.read_bytes() != shipped[name]:
+        path = fork.repo.root / f".github/workflows/syncer-{name}.yml"
+        text = _least(workflows()[name], fork.config).replace(ANY_ACTION, action or ANY_ACTION)
+        if path.exists() and not force and path.read_bytes() != text.encode():
             raise RefusedError(f"{path} exists already. Edit it, or pass --force to replace it.")
-        planned[path] = shipped[name]
-    return planned
-
-
-def write_workflows(planned: dict[Path, bytes]) -> None:
-    for path, content in planned.items():
+        planned[path] = text
+    for path, text in planned.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content)
-        if ANY_ACTION.encode() in content:
+        write_atomically(path, text.encode())
+        if ANY_ACTION in text:
             log.warning("In %s, say where syncer is kept in the last `uses:` line.", path)
+    return list(planned)
+
+
+def _least(text: str, config: Config) -> str:
+    """Comment out the permissions and the secrets that this config does not need."""
+    kinds = {config.all_validators[name].kind for name in config.default_validators}
+    unneeded = {
+        "issues: write": config.schedule.mode not in ("draft", "pr"),
+        "actions: write": "actions" not in kinds,
+        "env: # only|JENKINS_": "jenkins" not in kinds,
+    }
+    for start in filter(unneeded.get, unneeded):
+        text = re.sub(rf"^( +)(?={start})", r"\1# ", text, flags=re.MULTILINE)
+    return text

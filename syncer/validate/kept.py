@@ -1,5 +1,6 @@
 """The latest whole results that were built from a tree, kept for `propose`, `run` and `land`."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _OF_THE_MACHINE = {"jobs", "timeout", "sweep_timeout"}
 class GpuResults:
     results: tuple[Result, ...]
     had_gpu: bool
+    time: float
 
 
 _FORMAT = TypeAdapter(GpuResults)
@@ -62,7 +64,9 @@ class Kept:
                 if r.validator.partition("/")[0] not in ran.keys() - {name}
             ]
             for gpu in validation.gpus:
-                part = GpuResults(tuple(r for r in own if r.arch in (gpu, None)), gpu in reached)
+                part = GpuResults(
+                    tuple(r for r in own if r.arch in (gpu, None)), gpu in reached, time.time()
+                )
                 data = _FORMAT.dump_json(part, exclude_defaults=True)
                 write_atomically(self._file(shelf, name, gpu), data)
 
@@ -74,7 +78,11 @@ class Kept:
                 files = (self._file(shelf, name, gpu) for name in self.validators)
                 parts = [_FORMAT.validate_json(file.read_bytes()) for file in files]
                 results = worst_of_each(result for part in parts for result in part.results)
-                found[gpu] = GpuResults(tuple(results.values()), any(p.had_gpu for p in parts))
+                found[gpu] = GpuResults(
+                    tuple(results.values()),
+                    any(p.had_gpu for p in parts),
+                    max(p.time for p in parts),
+                )
         return found
 
     def _file(self, shelf: Shelf, name: str, gpu: str) -> Path:

@@ -29,9 +29,9 @@ def test_the_shape_of_each_commit(world):
     assert check(world) == []
     on_fix(world, "The fork's own", {"mlir/x": "2", f"{PREFIX}-notes": "2"})
     assert check(world) == ["own-fixes"]
-    on_fix(world, "No prefix", {world.place(A): "3"})
-    on_fix(world, "[EXTERNAL] Both", {world.place(A): "4", "mlir/x": "4"})
-    assert check(world, "HEAD~2..", status=1) == ["prefix", "mixed"]
+    on_fix(world, "Forgot the [EXTERNAL] tag", {world.place(A): "3"})
+    on_fix(world, 'Revert "[NFC][EXTERNAL] Both"', {world.place(A): "4", "mlir/x": "<<<<<<< a\n"})
+    assert check(world, "HEAD~2..", status=1) == ["prefix", "mixed", "markers"]
 
 
 @pytest.mark.parametrize("files", [edit(A, l5="other"), {B: "extra\n"}, edit(A)])

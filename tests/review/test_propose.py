@@ -158,6 +158,8 @@ def test_the_fork_can_replace_the_template(world):
         b"\xef\xbb\xbf{% for pick in picks %}\r\nOurs: {{ pick.subject }}\r\n{% endfor %}"
     )
     assert dry_run(world)["body"].startswith("Ours: Change things\n\n<!--")
+    template.write_text("{{ '{a}'.format() }}")
+    assert "Mend the template" in propose(world, "--dry-run", status=2).message
     template.write_text("{{ pics }}")
     assert "'pics' is undefined" in propose(world, "--dry-run", status=2).message
 
@@ -188,7 +190,7 @@ def test_conflict_markers_are_never_pushed(picked, hub):
     picked.fork.git("switch", "-q", "fix")
     picked.patch("[EXTERNAL] Oops", {B: "<<<<<<< fork\na\n=======\nb\n>>>>>>> upstream\n"})
 
-    assert "Conflict markers" in propose(picked, status=3).message
+    assert "conflict markers" in propose(picked, status=3).message
     assert not hub.repo.has("fix")
 
 
@@ -262,9 +264,11 @@ def test_a_machine_without_the_gpu_does_not_overrule_a_failure_on_it(picked, hub
     configure(picked, '[launcher]\ngfx950 = ["env"]', ["gfx950"], check)
     picked.json("validate", status=1)
     propose(picked)
+    configure(picked, "", ["gfx950"], check)
+    picked.json("validate", "--fresh", status=1)
+    propose(picked)
 
     flaky.write_text("fine")
-    configure(picked, "", ["gfx950"], check)
     picked.json("validate", "--fresh")
 
     assert (propose(picked).json["verdict"], states(hub)) == (

@@ -120,7 +120,8 @@ def test_from_an_open_pr_to_its_revert(world, hub, github, git_server):
     assert undo.title.startswith('[UPSTREAM] Revert "::error::Fix $(it) | <b>')
     assert "Upstream has reverted PR [7]" in undo.body
     assert hub.repo.read(undo.branch, world.place(A)) == edit(A)[A]
-    assert runner.job(status=2, refs="--help; $(id)")["status"] == "2"
+    stopped = runner.job(status=2, refs="--help; $(id)")
+    assert (stopped["branches"], "is not a REF" in stopped["summary"]) == ("[]", True)
 
 
 def test_every_dependency_is_pinned_within_its_range():
@@ -147,5 +148,6 @@ def test_init_writes_the_schedule(world):
         "ROCm/syncer@v1",
         True,
     )
+    assert "actions" not in workflow["jobs"]["run"]["permissions"] and "env" not in step
     assert (world.fork.path / "syncer.toml").read_text() == before
     assert "exists already" in world.json("init", "--workflow", "schedule", status=4).message

@@ -46,6 +46,7 @@ def parse(text):
     [
         LINE,
         f"{LINE} -m conv -t 1",
+        f"\x1b[1;31m{LINE}\x1b[0m",
         f"\ufeff# a list\r\n\r\n \t{LINE}   # slow\r\n",
         LINE.replace("convfp16", "CONVFP16").replace("NHWC", "nhwc"),
         LINE.replace(" -n", " \\\n  -n").replace(" ", "\u00a0\t"),

@@ -18,6 +18,7 @@ TIMESTAMP = re.compile(r"^\[\d{4}-\d\d-\d\dT[\d:.]+Z\] ?")
 """What Jenkins puts before each line of a log."""
 
 _MAX_LINE = 4000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # What parameterSweeps.py prints around its failing cases.
 _SWEEP_TALK = re.compile(r"\*\*\* Summary|Passed: \d|(PASS|INVALID|NOT_APPLICABLE): |-{20}")
 
@@ -57,7 +58,11 @@ def _entries(text: str) -> Iterator[tuple[int, str]]:
     start, entry = 0, ""
     for number, raw in enumerate(text.splitlines(), 1):
         # Joining files leaves byte order marks at the start of lines.
-        line = TIMESTAMP.sub("", raw.strip().lstrip("\ufeff")).partition("#")[0].strip()
+        line = (
+            TIMESTAMP.sub("", _COLOUR.sub("", raw).strip().lstrip("\ufeff"))
+            .partition("#")[0]
+            .strip()
+        )
         start = start if entry else number
         entry = " ".join((entry, line.removesuffix("\\"))).strip()
         is_open = line.endswith("\\") or ("Configuration(" in entry and not entry.endswith(")"))
