@@ -1,6 +1,8 @@
+import contextlib
 import functools
 import os
 import socket
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +20,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Thousands of small repositories are a fifth quicker in memory, where there is room."""
+    with contextlib.suppress(OSError, AttributeError):
+        memory = os.statvfs("/dev/shm")
+        if memory.f_bavail * memory.f_frsize > 2 << 30 and not memory.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+    # Otherwise each syncer that a test starts would compile every module again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """A home of its own, no token, no GPU, and no way to another host."""
@@ -29,6 +41,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr(gpus, "TOPOLOGY", tmp_path / "topology")
     home = tmp_path / "home"
     (home / "tmp").mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(home / "tmp"))
     (home / ".gitconfig").write_text(
         "[user]\nname = Tester\nemail = tester@example.invalid\n[maintenance]\nauto = false\n"
         "[core]\nfsync = none\n"

@@ -23,13 +23,6 @@ from syncer.report.page import Page
 
 log = logging.getLogger(__name__)
 
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-
 _COMMANDS: dict[str, Callable[..., Page]] = {
     "init": setup.init,
     "doctor": setup.doctor,
@@ -53,8 +46,6 @@ _COMMANDS: dict[str, Callable[..., Page]] = {
     "land": review.land,
     "run": review.run,
 }
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(with_common_options(_command))
 
 
 def _print_version(asked: bool) -> None:
@@ -65,7 +56,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
@@ -77,11 +67,25 @@ def _top(
     """
 
 
+def _app(first_word: str) -> typer.Typer:
+    """With only the command that is named, if one is: reading each one's options takes time."""
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_top)
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        app.command(name)(with_common_options(_COMMANDS[name]))
+    return app
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status. Every failure becomes a message here."""
     error: SyncerError
     try:
-        command = typer.main.get_command(app)
+        command = typer.main.get_command(_app(next(iter(arguments), "")))
         with command.make_context("syncer", list(arguments) or ["--help"]) as context:
             command.invoke(context)
         return 0
