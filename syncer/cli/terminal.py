@@ -38,8 +38,14 @@ def show(page: Page, as_json: bool) -> int:
 
 
 def write(lines: Iterable[Line], err: bool = False) -> None:
-    if rows := ["".join(map(_styled, spans)) for spans in lines]:
+    if rows := list(map(_row, lines)):
         typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _row(spans: Line) -> str:
+    # A workflow's runner obeys a line that starts so, however it is indented.
+    is_command = "".join(span.text for span in spans).lstrip().startswith("::")
+    return "| " * is_command + "".join(map(_styled, spans))
 
 
 def _styled(span: Span) -> str:

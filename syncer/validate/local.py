@@ -1,12 +1,13 @@
 """Running the local validators on one commit: reuse what is stored, and build only for the rest."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
+from syncer.config.validators import BuildTable
 from syncer.files import digest
 from syncer.fork.fork import Fork
 from syncer.phrases import count
@@ -39,41 +40,28 @@ class LocalRun:
         done = self._stored(work, journals)
         todo = {v: left for v, jobs in work.items() if (left := [j for j in jobs if j not in done])}
         facts = self._facts(given) if not recipe else None if self.fresh else shelf.facts(identity)
-        extra: list[Result] = []
+        builds = recipe and (todo or not facts)
         with ExitStack() as stack:
             site = BuildSite(self.fork)
-            builds = recipe and (todo or not facts)
             if builds or any(validator.needs_source for validator in todo):
                 stack.enter_context(site.at(bench.commit))
                 bench = replace(bench, source=site.source)
             if recipe and builds:
-                build_log, failure = site.build(recipe, bench.commit, bench.machines)
-                if failure:
-                    shelf.keep_facts(identity, None)
-                    facts = ToolchainFacts(evidence="the build failed", build_log=str(build_log))
-                    skipped = (job for jobs in work.values() for job in jobs)
-                    detail = "the build did not succeed"
-                    return facts, [
-                        failure,
-                        *(j.result(Status.NOT_RUN, detail=detail) for j in skipped),
-                    ]
-                built = toolchain_in(site.output)
-                evidence = "syncer built it from this tree"
-                facts = ToolchainFacts(
-                    str(built.path), built.version, None, evidence, str(build_log)
-                )
-                shelf.keep_facts(identity, facts)
+                facts, built = _build(site, recipe, bench)
+                shelf.keep_facts(identity, None if isinstance(built, Result) else facts)
+                if isinstance(built, Result):
+                    return facts, [built, *_not_run(job for jobs in work.values() for job in jobs)]
                 bench = replace(bench, toolchain=built)
             for validator, jobs in todo.items():
                 keep = partial(self._keep, journals[validator], done)
                 at_once = min(self.at_once, validator.most_at_once or self.at_once)
                 run_jobs(self.threads, validator, jobs, bench, at_once, keep)
-        if given and todo and given.fingerprint() != identity:
-            detail = "it was rebuilt during the run. Run the command again"
-            extra.append(Result("toolchain", None, "toolchain", Status.ERROR, detail=detail))
         assert facts
         results = [result for jobs in work.values() for job in jobs for result in done[job]]
-        return replace(facts, built_from=bench.commit) if recipe else facts, results + extra
+        if given and todo and given.fingerprint() != identity:
+            detail = "it was rebuilt during the run. Run the command again"
+            results.append(Result("toolchain", None, "toolchain", Status.ERROR, detail=detail))
+        return replace(facts, built_from=bench.commit) if recipe else facts, results
 
     def _recipe_identity(self) -> str:
         commands = self.fork.config.build.commands if self.fork.config.build else ()
@@ -108,3 +96,18 @@ class LocalRun:
 
     def _key(self, job: Job) -> str:
         return f"{job.arch} ({self.bench.machines.place(job.arch)}) {job.case}"
+
+
+def _build(
+    site: BuildSite, recipe: BuildTable, bench: Bench
+) -> tuple[ToolchainFacts, Toolchain | Result]:
+    """The toolchain, or the build's failure."""
+    build_log, failure = site.build(recipe, bench.commit, bench.machines)
+    if failure:
+        return ToolchainFacts(evidence="the build failed", build_log=str(build_log)), failure
+    built, evidence = toolchain_in(site.output), "syncer built it from this tree"
+    return ToolchainFacts(str(built.path), built.version, None, evidence, str(build_log)), built
+
+
+def _not_run(jobs: Iterable[Job]) -> list[Result]:
+    return [job.result(Status.NOT_RUN, detail="the build did not succeed") for job in jobs]

@@ -201,6 +201,18 @@ def test_a_502_after_opening_makes_no_second_pr(picked, hub, github):
     assert len(hub.tracker.pulls) == 1
 
 
+def test_from_ones_own_fork_of_the_fork(picked, hub, github):
+    url = "git@github.com:me/rocMLIR.git"
+    picked.fork.git("remote", "add", "mine", url)
+    picked.fork.git("config", "--add", f"url.{hub.repo.path}.insteadOf", url)
+    picked.json("validate", "fix")
+    github.fail("POST .*/statuses", 404, times=9)
+
+    assert "needs push access" in propose(picked, "--remote", "mine").err
+    assert propose(picked, "--remote", "mine").json["result"] == "unchanged"
+    assert [pull.owner for pull in hub.tracker.pulls] == ["me"]
+
+
 def land(world, status=0):
     return world.json("land", "1", status=status)
 

@@ -142,6 +142,7 @@ class Tracker:
         if len(sent.body) > 65_536 or len(sent.title) > 256:
             return _invalid("Body is too long (maximum is 65536 characters)")
         pull = self.open(branch, sent.title, sent.body, base=sent.base, draft=bool(sent.draft))
+        pull.owner = sent.head.partition(":")[0].replace("rocm", "ROCm")
         return 201, self._pull(pull), {}
 
     def _get_pull(self, _, number):

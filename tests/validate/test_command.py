@@ -145,3 +145,13 @@ def test_a_suite_that_stops_early_clears_no_later_test(world):
     assert len(finding["suspects"]) == 2
     assert [change["change"] for change in changes] == ["fixed", "unknown"]
     assert "`junit` cannot be" in check(world, "true", "junit = 'mlir'", status=1).message
+
+
+def test_a_tests_message_is_no_workflow_command(world):
+    xml = "<testsuite><testcase name='a'><failure message='::error::x'/></testcase></testsuite>"
+    check(world, f'echo "{xml}" > {{junit}}', status=1)
+
+    rows = world.syncer("validate", status=1).out.splitlines()
+
+    assert [row[:2] for row in rows if row.endswith("::error::x")] == ["| ", "  "]
+    assert not any(row.lstrip().startswith("::") for row in rows)
