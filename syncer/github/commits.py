@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from syncer.github.connection import Connection
 
 if TYPE_CHECKING:
     from github.Repository import Repository
-
-State = Literal["pending", "success", "failure", "error"]
 
 DESCRIPTION_LENGTH = 140
 

@@ -51,7 +51,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     if stop is None:
         if made:
             lines += [line(), line(f"Added {count(made, 'commit')} to {plan.branch}.", "strong")]
-            lines.append(line(f"Next: syncer validate {branch} --toolchain BUILD_DIR"))
+            lines.append(line(f"Next: syncer validate {branch}"))
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to pick{unmade}.")]

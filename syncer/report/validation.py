@@ -120,7 +120,9 @@ def _error(validation: Validation, waited: bool) -> SyncerError | None:
         return None
     if validation.outage and verdict is not Verdict.FAILED:
         return ExternalError(conclusion(validation))
-    advice = " Then run the command again, or pass --local." if "waiting" in stages else ""
+    advice = (
+        " Run the command again once that is so, or pass --local." if "waiting" in stages else ""
+    )
     return CheckError(conclusion(validation) + (advice if verdict is Verdict.PENDING else ""))
 
 

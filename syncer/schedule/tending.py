@@ -107,7 +107,8 @@ class Tending:
         outcome.verdict = evidence.validation.verdict
         outcome.trouble = outcome.trouble or self._failure(evidence, followed)
         outcome.state = "attention" if outcome.trouble else "open" if self.pull else "pushed"
-        outcome.detail = outcome.detail or verdict_words(evidence)
+        waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
+        outcome.detail = outcome.detail or verdict_words(evidence) + "".join(waits)
 
     def _span(self, tip: ObjectId) -> Span:
         return span_between(self.picker.survey.space, self.picker.survey.tip, tip)

@@ -1,5 +1,7 @@
 """`--against`: the same cases on both sides of a change."""
 
+import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -8,6 +10,7 @@ from pathlib import Path
 from syncer.config.validators import BUILD
 from syncer.errors import UsageError
 from syncer.files import expand_home
+from syncer.git.objects import short
 from syncer.validate.results import Result, Status, Validation
 from syncer.validate.run import Suite
 from syncer.validate.selection import typed_toolchain
@@ -39,6 +42,8 @@ class Difference:
 class Comparison:
     before: Validation
     after: Validation
+    recipe: Callable[[Result], str]
+    """The command that compares one case again."""
 
     @cached_property
     def differences(self) -> list[Difference]:
@@ -65,7 +70,12 @@ class Comparison:
         lost = {d.result.key for d in self.of_kind(Change.REGRESSED)}
         since = f"it passed at {self.before.revision}, and is now not applicable"
         results = (
-            replace(result, status=Status.FAILED, detail=f"{since}: {result.detail}")
+            replace(
+                result,
+                status=Status.FAILED,
+                detail=f"{since}: {result.detail}",
+                reproduce=self.recipe(result),
+            )
             if result.key in lost and result.status is Status.NOT_APPLICABLE
             else result
             for result in self.after.results
@@ -89,7 +99,15 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
         before = suite.run(revision, commit, None if fork.config.build else suite.toolchain)
     # A sweep's failures are run one by one, since a sweep does not name what passes.
     failed = (result for result in before.results if result.status is Status.FAILED)
-    return Comparison(before, suite.validate(extra=filter(None, map(suite.job_for, failed))))
+    after = suite.validate(extra=filter(None, map(suite.job_for, failed)))
+    other = against if before.commit == after.commit else short(before.commit)
+
+    def recipe(result: Result) -> str:
+        return (
+            f"{suite.recipe(result, after.commit, suite.toolchain)} --against {shlex.quote(other)}"
+        )
+
+    return Comparison(before, after, recipe)
 
 
 def require_a_tree_dependent_suite(suite: Suite, alternative: str) -> None:

@@ -129,6 +129,10 @@ class Suite:
     def _with_recipe(self, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> Result:
         if result.status is not Status.FAILED:
             return result
+        return replace(result, reproduce=self.recipe(result, commit, toolchain))
+
+    def recipe(self, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> str:
+        """The command that runs one case again."""
         argv = ["syncer", "validate", short(commit)]
         if self.fork.config_path != self.fork.repo.root / FILE_NAME:
             argv += ["--config", str(self.fork.config_path)]
@@ -146,7 +150,7 @@ class Suite:
         if toolchain and not result.url:
             place = toolchain.path if len(toolchain.tools) == 1 else toolchain.root
             argv += ["--toolchain", LLVMLITE if toolchain.is_from_pip else str(place)]
-        return replace(result, reproduce=shlex.join([*argv, "--fresh"]))
+        return shlex.join([*argv, "--fresh"])
 
 
 def _run_remotely(

@@ -263,6 +263,8 @@ def test_the_rocmlir_preset_stops_at_the_branch_and_adopts_a_persons_pr(world, h
     assert not hub.tracker.items and not jenkins.requests
 
     pull = hub.tracker.open(ONE, "Mine", "Please take this.")
+    jenkins.add_job("MLIR", "mlir", "develop")
+    assert "waiting for Jenkins to index PR-1" in run(world).json["branches"][0]["detail"]
     jenkins.add_job("MLIR", "mlir", "PR-1", **DECLARED)
     run(world)
 

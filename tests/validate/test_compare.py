@@ -1,8 +1,10 @@
 """`--against` and `bisect`, on a crash of the real LLVM 19 that LLVM 22 does not have."""
 
+import shlex
+
 import pytest
 
-from tests.support.validation import CASE, CRASH, INSTALL, fault, plug_in, toml, tools
+from tests.support.validation import CASE, CRASH, INSTALL, fault, only, plug_in, toml, tools
 
 BUILD = 'echo >> {fork}/../builds; test ! -e typo && ln -sf "$(cat llvm/which)/llc" {build}/llc'
 COMPILE = ["{tools}/llc", "-O0", "-mcpu={arch}", "crash.ll", "-o", "-"]
@@ -114,7 +116,7 @@ def test_each_case_finds_its_own_commit(world, rocmlir_fork):
 
 
 def test_a_case_that_is_now_rejected_has_regressed(world, rocmlir_fork):
-    rocmlir_fork("", "", fault("applicability", "exit 1", "*bwd_data*"))
+    rocmlir_fork("", "", fault("applicability", "echo no >&2; exit 1", "*bwd_data*"))
     case = CASE.replace("-F 1", "-F 3")
 
     report = world.root / "report.json"
@@ -122,6 +124,9 @@ def test_a_case_that_is_now_rejected_has_regressed(world, rocmlir_fork):
     ran = world.json("validate", "--against", "HEAD^", "--case", case, "--report", report, status=1)
 
     assert changes(ran) == [("rocmlir", "unchanged"), ("rocmlir", "regressed")]
+    lost = only(ran, "failed")
+    again = world.json(*shlex.split(lost["reproduce"])[1:], status=1)
+    assert (lost["log"], changes(again)) == ("no", [("rocmlir", "regressed")])
     assert ran.json["verdict"] == world.json("report", report, status=1).json["verdict"] == "failed"
 
 

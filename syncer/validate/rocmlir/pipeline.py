@@ -70,9 +70,8 @@ class Pipeline:
         except _OutcomeError as outcome:
             stages = [shlex.join(generate), shlex.join(lower)]
             stages += [self._machines.show(runner, gpu)] if runner else []
-            failed = outcome.status is Status.FAILED
-            facts = {"log": outcome.log, "command": " | ".join(stages)} if failed else {}
-            return job.result(outcome.status, detail=str(outcome), **facts)
+            command = " | ".join(stages) if outcome.status is Status.FAILED else None
+            return job.result(outcome.status, detail=str(outcome), log=outcome.log, command=command)
         return job.result(Status.PASSED, level=Level.GPU if runner else Level.COMPILED)
 
     def runner_path(self) -> Path:
@@ -93,7 +92,9 @@ class Pipeline:
     def _generate(self, argv: list[str], files: ExitStack) -> IO[bytes]:
         stage = self._stage(argv, None, files)
         if stage.ended.status == 1 and INVALID_SHAPE in stage.ended.log:
-            raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-gen rejects its sizes")
+            raise _OutcomeError(
+                Status.NOT_APPLICABLE, "rocmlir-gen rejects its sizes", stage.ended.log
+            )
         return _output_of(GENERATOR, stage)
 
     def _lower(self, module: IO[bytes], argv: list[str], files: ExitStack, runs: bool) -> IO[bytes]:
@@ -102,7 +103,7 @@ class Pipeline:
         binary = None if runs else Finder(r"gpu\.binary")
         stage = self._stage(argv, module, files, binary)
         if stage.ended.status == _REJECTED:
-            raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it")
+            raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it", stage.ended.log)
         output = _output_of(DRIVER, stage)
         if binary and not binary.matches():
             raise _OutcomeError(
@@ -121,7 +122,7 @@ class Pipeline:
         elif ended.status != 0:
             check_machine(ended.log)
             if ended.status in (1, _REJECTED) and not _NOT_A_REJECTION.search(ended.log):
-                raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it")
+                raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it", ended.log)
             raise _OutcomeError(Status.FAILED, headline(DRIVER, ended), ended.log)
 
     def _execute(self, argv: list[str], module: IO[bytes], gpu: str) -> None:
