@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	@$(BIN)/syncer demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
