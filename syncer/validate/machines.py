@@ -21,12 +21,13 @@ BROKEN_MACHINE = (
 
 # Run on the far machine. Values arrive as arguments, so the shell never reads them as code. It
 # keeps the time limit there, ends the program when the connection goes, and tells its status
-# apart from the launcher's own.
+# apart from the launcher's own. The pulse gets KILL: a shell that has only just forked loses a
+# signal that its parent traps, and the pulse would then hold the connection open.
 _SUPERVISOR = """cd "$1" || exit; limit=$2; shift 2; exec 3<&0
 timeout -k 5 "$limit" "$@" <&3 & job=$!
 trap 'kill $job' TERM HUP INT
 (trap '' PIPE; while sleep 1 2>&-; do printf '\\0' >&2 || { kill $job; exit; }; done) >&- &
-pulse=$!; wait $job; status=$?; kill $pulse; echo "syncer-status $status" >&2"""
+pulse=$!; wait $job; status=$?; kill -9 $pulse; echo "syncer-status $status" >&2"""
 _STATUS = re.compile(r"syncer-status (\d+)\s*")
 _PROBE = 'cat; cat "$1"/*/properties 2>/dev/null; true'
 _GREETING = b"syncer-probe\n"

@@ -104,6 +104,13 @@ def test_a_launcher_that_fails_is_a_broken_machine(rocmlir, script, detail):
     assert detail in only(rocmlir.validate(status=1), "error")["detail"]
 
 
+def test_the_connection_closes_when_the_case_ends_even_if_a_signal_is_lost(rocmlir):
+    deaf = SSH.replace("shift", "shift; exec 3>&1; trap '' TERM")
+    launch(rocmlir, deaf, "ssh", "timeout = 20\nlaunch_timeout = 20")
+
+    assert outcomes(rocmlir.validate()) == [("passed", "gpu")]
+
+
 def test_a_launcher_to_another_gpu_is_not_credited(rocmlir):
     ssh(rocmlir)
     plug_in(90402)
