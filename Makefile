@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint lint-workflows bench pins
+.PHONY: demo test test-exhaustive lint lint-workflows bench pins
 
 demo: $(VENV)/installed
 	@$(BIN)/syncer demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not exhaustive"
+
+test-exhaustive: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n auto --dist worksteal -m exhaustive
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

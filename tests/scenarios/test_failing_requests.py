@@ -35,6 +35,7 @@ def start_over(world, hub):
         state.clear()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("half", [0, 1])
 def test_each_request(world, hub, github, ready, half):
     """The request takes effect and its answer is lost, and every later one is refused."""

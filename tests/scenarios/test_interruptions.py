@@ -74,6 +74,7 @@ def test_a_clean_pick(world):
         world.delete_cache()
 
 
+@pytest.mark.exhaustive
 def test_a_pick_that_pauses(world):
     land_three(world)
     world.patch("Ours", {B: numbered("b", l5="ours")})
@@ -83,6 +84,7 @@ def test_a_pick_that_pauses(world):
         assert (len(world.picks()), world.read(B)) == (3, "resolved\n")
 
 
+@pytest.mark.exhaustive
 def test_continue(world):
     land_three(world)
     world.patch("Ours", {B: numbered("b", l5="ours")})
@@ -93,6 +95,7 @@ def test_continue(world):
         assert len(world.fork.git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.exhaustive
 def test_abort(world):
     land_three(world)
     world.patch("Ours", {B: numbered("b", l5="ours")})
