@@ -15,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli import pick, review, setup, track, validate
+from syncer.cli import bump, pick, review, setup, track, validate
 from syncer.cli.common import with_common_options
 from syncer.cli.terminal import show
 from syncer.errors import ExternalError, InterruptError, SyncerError, UsageError
@@ -44,6 +44,8 @@ _COMMANDS: dict[str, Callable[..., Page]] = {
     "split": review.split,
     "propose": review.propose,
     "land": review.land,
+    "carried": bump.carried,
+    "bump": bump.bump,
     "run": review.run,
 }
 

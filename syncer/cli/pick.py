@@ -36,7 +36,7 @@ WithFixes = Annotated[
     bool, typer.Option("--with-fixes", help="Also take the later commits that follow it up.")
 ]
 Paused = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Which pick, when several are paused.")
+    str | None, typer.Option(metavar="NAME", help="Which pick or bump, when several are paused.")
 ]
 
 
@@ -88,7 +88,7 @@ def resume(
         typer.Option(metavar="GLOB", help="Leave these paths out of the commits still to come."),
     ] = None,
 ) -> Page:
-    """Commit a resolved conflict, and pick the rest."""
+    """Commit a resolved conflict, and go on with the pick or bump."""
     from syncer.pick import operations
     from syncer.report.picks import outcome_page
 
@@ -99,7 +99,7 @@ def resume(
 
 
 def skip(common: Common, branch: Paused = None) -> Page:
-    """Leave out the commit that a pick paused at, and pick the rest."""
+    """Leave out the commit that a pick or bump paused at, and go on."""
     from syncer.pick import operations
     from syncer.report.picks import outcome_page
 
@@ -111,7 +111,7 @@ def abort(
     branch: Paused = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the picks made so far.")] = False,
 ) -> Page:
-    """End a paused pick, and put its branch back."""
+    """End a paused pick or bump, and put its branch back."""
     from syncer.pick import operations
     from syncer.report.picks import aborted_page
 

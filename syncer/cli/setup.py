@@ -16,7 +16,9 @@ from syncer.report.page import Page, line
 
 def init(
     common: Common,
-    preset: Annotated[str, typer.Option(metavar="NAME", help="llvm or rocmlir.")] = "llvm",
+    preset: Annotated[
+        str, typer.Option(metavar="NAME", help="llvm, rocmlir, triton or iree.")
+    ] = "llvm",
     upstream: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="Upstream, if it is not LLVM.")
     ] = None,

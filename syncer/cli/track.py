@@ -29,13 +29,20 @@ def track(
     head: Annotated[
         str | None, typer.Option(metavar="SHA", help="Let `run` pick an open PR, at this head.")
     ] = None,
+    workaround: Annotated[
+        str | None,
+        typer.Option(metavar="COMMIT", help="The fork's commit to undo once it has the change."),
+    ] = None,
 ) -> Page:
     """Add upstream changes to the list in syncer.toml."""
     from syncer.report.tracking import edits_page
     from syncer.track.lists import add
+    from syncer.track.workarounds import workaround_id
 
+    fork = common.fork()
     fields = {"reason": reason, "fixes": fixes, "group": group, "head": head}
-    return edits_page(add(common.fork(), "track", refs, fields))
+    fields["workaround"] = None if workaround is None else workaround_id(fork, workaround)
+    return edits_page(add(fork, "track", refs, fields))
 
 
 def untrack(common: Common, refs: Refs) -> Page:

@@ -119,7 +119,7 @@ def bisect(
     fresh: Fresh = False,
     jobs: Jobs = None,
 ) -> Page:
-    """Find the pick that broke a case."""
+    """Find the pick, or the upstream commit in a bump, that broke a case."""
     from syncer.report.bisection import bisection_page
     from syncer.validate.bisect import bisect
 

@@ -24,6 +24,7 @@ from syncer.config.values import (
     inner_path,
     lower,
     one_line,
+    sha,
     whole_sha,
 )
 
@@ -43,8 +44,9 @@ class ForkTable(Table):
     layout: Layout
     prefix: Annotated[str, AfterValidator(inner_path)] = ""
     subject_prefix: Annotated[str, AfterValidator(one_line)] = ""
-    pin_file: str | None = None
-    pin_key: str | None = None
+    pin_file: Annotated[str, AfterValidator(inner_path)] = ""
+    pin_key: str = ""
+    pin_build_file: Annotated[str, AfterValidator(inner_path)] = ""
 
     @model_validator(mode="after")
     def _prefix_fits_layout(self) -> Self:
@@ -52,6 +54,10 @@ class ForkTable(Table):
             raise ValueError('the subtree layout needs a prefix, such as "external/llvm-project"')
         if self.layout != "subtree" and self.prefix:
             raise ValueError('a prefix needs layout = "subtree"; change the layout or remove it')
+        if self.layout == "pin" and not self.pin_file:
+            raise ValueError('the pin layout needs a pin_file, such as "cmake/llvm-hash.txt"')
+        if self.layout != "pin" and (self.pin_file or self.pin_key or self.pin_build_file):
+            raise ValueError('a pin needs layout = "pin"; change the layout or remove its keys')
         return self
 
 
@@ -68,7 +74,7 @@ class TrackTable(Table):
     fixes: str | None = None
     group: Group | None = None
     head: Annotated[str, AfterValidator(whole_sha)] | None = None
-    workaround: str | None = None
+    workaround: Annotated[str, AfterValidator(sha)] | None = None
 
 
 class DeclineTable(Table):
@@ -100,9 +106,16 @@ class PickTable(Table):
     max_prerequisites: int = Field(300, ge=1, le=5000)
 
 
+class BumpTable(Table):
+    shape: Annotated[Literal["merge", "single"], BeforeValidator(lower)] = "merge"
+    wait_days: float = Field(0, ge=0, le=3650)
+    avoid_reverted: bool = False
+
+
 class ProposeTable(Table):
     title_prefix: Annotated[str, AfterValidator(one_line)] = "[UPSTREAM]"
     template: str | None = None
+    bump_template: str | None = None
     merge: Annotated[Literal["merge", "rebase"], BeforeValidator(lower)] = "merge"
 
 
@@ -112,6 +125,7 @@ class ScheduleTable(Table):
     with_deps: bool = False
     with_fixes: bool = False
     exclude: tuple[str, ...] = ()
+    bump_days: float | None = Field(None, ge=0, le=3650)
 
 
 class Config(Table):
@@ -122,6 +136,7 @@ class Config(Table):
     decline: tuple[DeclineTable, ...] = ()
     watch: tuple[WatchTable, ...] = ()
     pick: PickTable = Field(default_factory=PickTable.model_construct)
+    bump: BumpTable = Field(default_factory=BumpTable.model_construct)
     validation: ValidateTable = Field(
         default_factory=ValidateTable.model_construct, alias="validate"
     )

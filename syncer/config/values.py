@@ -69,6 +69,12 @@ def whole_sha(text: str) -> str:
     return text.lower()
 
 
+def sha(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{7,40}", text):
+        raise ValueError("write a commit's SHA, of 7 to 40 digits")
+    return text.lower()
+
+
 def lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 

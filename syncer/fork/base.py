@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from syncer.errors import UsageError
-from syncer.fork.trailers import subtree_splits
+from syncer.fork.trailers import PREVIOUS_BASE, subtree_splits
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
-from syncer.git.mirror import FetchError
+from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Source, short
 from syncer.git.repository import Repository
 from syncer.git.store import Store
@@ -23,12 +23,13 @@ _SYNC_GREP = ("--grep=git-subtree-split:", "--all-match")
 _ASSUMED_LAG = 30 * DAY
 
 T = TypeVar("T")
+FoundBy = Literal["subtree trailers", "merge base", "config", "the pin", "a bump"]
 
 
 @dataclass(frozen=True)
 class Base:
     commit: ObjectId
-    found_by: Literal["subtree trailers", "merge base", "config"]
+    found_by: FoundBy
     arrival: ObjectId
     """The commit through which the fork took the base: a sync commit, or the base itself."""
     tree: ObjectId
@@ -44,18 +45,15 @@ class Base:
 def find_base(space: Workspace, tip: ObjectId) -> Base:
     """Find the base of one of the fork's commits, and fetch upstream's history since then."""
     fork = space.fork
-    if fork.config.fork.layout == "pin":
-        raise UsageError(
-            "The pin layout holds no copy of upstream to pick into. Pick in the LLVM fork that "
-            'the pin points at, with layout = "plain".'
-        )
     if fork.prefix and space.store.tree_of(tip, fork.prefix) == EMPTY_TREE:
         raise UsageError(
             f"The fork has no directory {fork.prefix} at {short(tip)}. Correct fork.prefix in "
             f"{fork.config_path}."
         )
-    if fork.config.base.commit:
-        base = _configured_base(space, ObjectId(fork.config.base.commit))
+    if fork.is_pinned:
+        base = _pinned_base(space, *space.pinned_by(tip))
+    elif configured := _configured_base(space, tip):
+        base = configured
     elif fork.prefix:
         base = _subtree_base(space, tip)
     else:
@@ -98,11 +96,46 @@ def searching_deeper(repo: Repository, search: Callable[[], T | None]) -> T | No
     return found
 
 
-def _configured_base(space: Workspace, commit: ObjectId) -> Base:
+def new_base(space: Workspace, commit: ObjectId) -> Base:
+    """A commit that the fork may move to."""
+    mirror = space.upstream.mirror if commit in space.upstream.graph else space.mirror_with(commit)
+    found = space.store.commit(commit)
+    return Base(commit, "a bump", commit, found.tree, mirror, found.committed)
+
+
+def _configured_base(space: Workspace, tip: ObjectId) -> Base | None:
+    """None also once a bump has moved on from it, since history then tells the base."""
+    if not space.fork.config.base.commit:
+        return None
+    commit = ObjectId(space.fork.config.base.commit)
     try:
-        return _fetched_base(space, commit, "config", commit)
+        base = _fetched_base(space, commit, "config", commit)
     except FetchError as error:
         raise FetchError(f"Cannot get base.commit {short(commit)}. Check it. {error}") from None
+    search = ("--max-count=1", f"--max-age={base.time}", f"--grep=^{PREVIOUS_BASE}: {commit}")
+    return None if space.fork.repo.commit_ids(*search, tip) else base
+
+
+def _pinned_base(space: Workspace, pinned: ObjectId, mirror: Mirror) -> Base:
+    """The pinned commit, or where it left upstream if it is in a fork that carries picks."""
+    upstream, own = space.upstream, History(mirror, pinned)
+    time = space.store.commit(pinned).committed
+    upstream.update(since=time)
+    shared = pinned if pinned in upstream.graph else None
+    while shared is None:
+        own.update()
+        upstream.reload()
+        shared = next((c.id for c in reversed(upstream.graph.commits) if c.id in own.graph), None)
+        shallowest_first = sorted(
+            (upstream, own), key=lambda side: -max((c.committed for c in side.cut), default=0)
+        )
+        if shared is None and not any(side.deepen() for side in shallowest_first):
+            raise UsageError(
+                f"The pinned commit {short(pinned)} shares no history with "
+                f"{upstream.mirror.name}. Check fork.pin_file and [upstream]."
+            )
+    found = space.store.commit(shared)
+    return Base(shared, "the pin", shared, found.tree, upstream.mirror, found.committed)
 
 
 def _subtree_base(space: Workspace, tip: ObjectId) -> Base:
@@ -129,7 +162,7 @@ def _subtree_base(space: Workspace, tip: ObjectId) -> Base:
 def _fetched_base(
     space: Workspace,
     commit: ObjectId,
-    found_by: Literal["subtree trailers", "config"],
+    found_by: FoundBy,
     arrival: ObjectId,
 ) -> Base:
     mirror = space.base_mirror
@@ -141,9 +174,7 @@ def _fetched_base(
 def _merge_base(space: Workspace, tip: ObjectId) -> Base:
     repo, config = space.fork.repo, space.fork.config
     branch = config.base.branch or config.upstream.branch
-    history = space.upstream
-    if space.base_mirror is not history.mirror or branch != config.upstream.branch:
-        history = History(space.base_mirror, f"refs/heads/{branch}")
+    history = space.base_history
     history.update()
     step = _FIRST_DEEPENING
     while True:

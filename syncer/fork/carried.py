@@ -1,16 +1,17 @@
 """What does the fork carry? History nominates patches, and content decides."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from syncer.fork.base import Base
 from syncer.fork.trailers import picked_from, subtree_splits
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
-from syncer.git.lines import share_repeated, undoes
-from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
+from syncer.git.lines import changed_lines, share_repeated, undoes
+from syncer.git.merge import Merge
+from syncer.git.objects import EMPTY_TREE, Commit, Edits, ObjectId, Patch, blobs_of
 from syncer.git.trials import Trials
 
 _BATCH = 200
@@ -37,6 +38,8 @@ class Carried:
     """Oldest first."""
     unexplained: frozenset[str]
     """Paths that still differ from the base once every patch is taken off."""
+    taken_off: dict[ForkPatch, Edits]
+    """The edits that took each one off, newest first. Patches that cancel are here too."""
 
 
 class Inventory:
@@ -47,7 +50,9 @@ class Inventory:
         self._base = base
         self._tip = tip
         self._trials = trials
+        self._copy = space.copy_in(tip)
         self._patches: dict[ObjectId, ForkPatch] = {}
+        self._lines = cache(lambda one, path: changed_lines(space.store, one.patch, [path]))
         # Nearly every answer needs this slow walk, which can run beside the caller's first merges.
         self._listing = ThreadPoolExecutor(1).submit(self._list_history)
 
@@ -67,24 +72,21 @@ class Inventory:
         return [self._patch_at(index) for index in range(self._candidates.index(patch.commit))]
 
     def tree_after(self, patch: ForkPatch) -> Draft:
-        return Draft(self._space.store, patch.patch.after, self._space.fork.repo)
+        return Draft(self._space.store, patch.patch.after, self._copy.source)
 
     def tree_before(self, patch: ForkPatch) -> Draft:
-        return Draft(self._space.store, patch.patch.before, self._space.fork.repo)
+        return Draft(self._space.store, patch.patch.before, self._copy.source)
 
     @cached_property
     def differing(self) -> frozenset[str]:
         """The paths at which the fork's copy differs from its base."""
-        space = self._space
-        return space.store.diff(
-            self._base.tree, space.copy_in(self._tip).write(), space.fork.repo
-        ).paths
+        return self._space.store.diff(self._base.tree, self._copy.write(), self._copy.source).paths
 
     @cached_property
     def carried(self) -> Carried:
         """Take patches off the fork's copy, newest first, until what is left is the base."""
-        base, tree = self._base.draft(self._space.store), self._space.copy_in(self._tip)
-        remaining, taken = set(self.differing), []
+        base, tree = self._base.draft(self._space.store), self._copy.copy()
+        remaining, taken = set(self.differing), dict[ForkPatch, Edits]()
         for index in range(len(self._candidates)):
             if not remaining:
                 break
@@ -95,25 +97,38 @@ class Inventory:
             if not candidate.follows_base and self._trials.is_in(patch, base):
                 continue
             undo = self._trials.merger.merge(patch.reversed(), tree)
-            if undo.conflicts and candidate.follows_base:
-                # Only a hand-resolved merge has been at it since, so it is there in some form.
-                taken.append(candidate)
-            elif not undo.conflicts and not remaining.isdisjoint(undo.edits):
-                taken.append(candidate)
-                # What a sync absorbed of an older patch belongs to the base now.
-                edits = {
-                    path: entry
-                    for path, entry in undo.edits.items()
-                    if candidate.follows_base or path in remaining
-                }
+            edits = self._own_edits(candidate, undo, base, remaining)
+            # After a conflict, only a hand-resolved merge has been at it: it is there in some form.
+            if not remaining.isdisjoint(edits) or (undo.conflicts and candidate.follows_base):
+                taken[candidate] = edits
                 tree.apply(edits)
                 remaining -= edits.keys()
                 remaining |= {path for path, entry in edits.items() if entry != base.file(path)}
-        return Carried(tuple(self._without_undone(taken[::-1])), frozenset(remaining))
+        standing = self._without_undone(list(reversed(taken)))
+        return Carried(tuple(standing), frozenset(remaining), taken)
+
+    def _own_edits(
+        self, candidate: ForkPatch, undo: Merge, base: Draft, remaining: set[str]
+    ) -> Edits:
+        """The part of an undo that takes off what is still the patch's."""
+        stuck = {conflict.path for conflict in undo.conflicts}
+        edits = {path: entry for path, entry in undo.edits.items() if path not in stuck}
+        if candidate.follows_base:
+            return edits
+        # What a sync absorbed of an older patch belongs to the base now.
+        edits = {path: entry for path, entry in edits.items() if path in remaining}
+        if edits and (stuck or len(candidate.patch.changes) > 1):
+            redo = self._trials.merger.merge(candidate.patch, base)
+            lacking = redo.edits.keys() - {c.path for c in redo.conflicts if stuck}
+            edits = {p: entry for p, entry in edits.items() if p in lacking or not base.file(p)}
+        return edits
 
     def _without_undone(self, patches: list[ForkPatch]) -> list[ForkPatch]:
         """Leave out each patch that a later one undid, and the later one if that is all it did."""
         store, standing = self._space.store, list[ForkPatch]()
+        edits = Counter(path for patch in patches for path in patch.patch.paths)
+        shared = (c for patch in patches for c in patch.patch.changes if edits[c.path] > 1)
+        store.need(blobs_of([side for _, *sides in shared for side in sides]), self._copy.source)
         for later in patches:
             undone = [earlier for earlier in standing if self._is_undone_by(earlier, later)]
             standing = [patch for patch in standing if patch not in undone]
@@ -123,9 +138,16 @@ class Inventory:
         return standing
 
     def _is_undone_by(self, earlier: ForkPatch, later: ForkPatch) -> bool:
-        return earlier.patch.paths <= later.patch.paths and (
-            self._trials.is_missing_from(earlier.patch, self.tree_after(later))
-            or undoes(self._space.store, later.patch, earlier.patch, later.commit.message)
+        if not earlier.patch.paths <= later.patch.paths:
+            return False
+        # A busy file has hundreds of patches, and most pairs of them have no line in common.
+        sides = [(self._lines(earlier, p), self._lines(later, p)) for p in earlier.patch.paths]
+        if any(any(done) for done, _ in sides) and not any(
+            done.added & then.removed or done.removed & then.added for done, then in sides
+        ):
+            return False
+        return self._trials.is_missing_from(earlier.patch, self.tree_after(later)) or undoes(
+            self._space.store, later.patch, earlier.patch, later.commit.message
         )
 
     @property
@@ -137,6 +159,11 @@ class Inventory:
         if prefix:
             return repo.commits("--topo-order", "--remove-empty", self._tip, "--", prefix)
         base = self._base
+        if self._space.fork.is_pinned:
+            pinned, mirror = self._space.pinned_by(self._tip)
+            if pinned == base.commit:
+                return []
+            return mirror.commits("--topo-order", pinned, f"^{base.commit}")
         shared = base.found_by == "merge base" or repo.resolve(base.commit)
         return repo.commits("--topo-order", self._tip, *([f"^{base.commit}"] if shared else []))
 
@@ -158,7 +185,13 @@ class Inventory:
     def _base_position(self) -> int:
         arrival = self._base.arrival
         arrivals = (c for c in self._history if c.id == arrival or arrival in c.parents[1:])
-        return next((self._position[commit.id] for commit in arrivals), len(self._history))
+        if found := next(arrivals, None):
+            return self._position[found.id]
+        if self._base.found_by != "subtree trailers":
+            return len(self._history)
+        # A sync that left the copy as it was is not in the copy's history.
+        later = self._space.fork.repo.commit_ids("--ancestry-path", f"{arrival}..{self._tip}")
+        return 1 + max((self._position.get(commit, -1) for commit in later), default=-1)
 
     @cached_property
     def _by_source(self) -> dict[ObjectId, list[int]]:
@@ -181,7 +214,7 @@ class Inventory:
             before, after = (store.tree_of(c, fork.prefix) for c in (commit.parents[0], commit.id))
             # Nor is the first import a patch, even if it has no trailers.
             pairs.append((after if before == EMPTY_TREE else before, after))
-        for commit, patch in zip(commits, store.diffs(pairs, fork.repo), strict=True):
+        for commit, patch in zip(commits, store.diffs(pairs, self._copy.source), strict=True):
             follows_base = self._position[commit.id] < self._base_position
             self._patches[commit.id] = ForkPatch(commit, patch, follows_base)
 

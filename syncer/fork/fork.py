@@ -1,7 +1,8 @@
 """The fork as a command finds it: a repository and its config."""
 
+import posixpath
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +32,17 @@ class Fork:
         """Where the copy of upstream lies. Empty in the plain layout."""
         return self.config.fork.prefix
 
+    @property
+    def is_pinned(self) -> bool:
+        return self.config.fork.layout == "pin"
+
+    @property
+    def as_bumped(self) -> "Fork":
+        """The fork as `bump` sees it: pinned by the file that says what to build, if it has one."""
+        table = self.config.fork
+        table = table.model_copy(update={"pin_file": table.pin_build_file or table.pin_file})
+        return replace(self, config=self.config.model_copy(update={"fork": table}))
+
     @cached_property
     def upstream_url(self) -> str:
         return self._url(self.config.upstream.url, self.config.upstream.repo)
@@ -39,9 +51,16 @@ class Fork:
     def base_url(self) -> str:
         """Where the fork's copy comes from."""
         base, upstream = self.config.base, self.config.upstream
+        if self.is_pinned and not (base.url or base.repo) and (url := self._submodule_url()):
+            return url
         if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
             return self.upstream_url
         return self._url(base.url, base.repo)
+
+    @property
+    def base_repo(self) -> str:
+        """The `owner/name` that a bump takes its commits from."""
+        return (not self.is_pinned and self.config.base.repo) or self.config.upstream.repo
 
     @property
     def github_repo(self) -> str:
@@ -74,6 +93,18 @@ class Fork:
                 f"{self.config_path}."
             )
         raise UsageError(f"'{revision}' is not a branch or commit of the fork. Check its name.")
+
+    def _submodule_url(self) -> str | None:
+        """Unless that is upstream."""
+        url = self.repo.submodules("HEAD").get(self.config.fork.pin_file)
+        if url and url.startswith(("./", "../")):
+            home = self.repo.remotes.get(self.repo.home_remote or "", str(self.repo.root))
+            start, colon, path = home.rpartition(":")
+            url = start + colon + posixpath.normpath(f"{path}/{url}")
+        with suppress(ValueError):
+            if url and repo_name(url).lower() == self.config.upstream.repo.lower():
+                return None
+        return self._url(url, None) if url else None
 
     def _url(self, url: str | None, repo: str | None) -> str:
         address = self.repo.expand_url(url or f"https://github.com/{repo}.git")

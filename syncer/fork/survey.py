@@ -66,9 +66,9 @@ class Survey:
         """One request to each side, instead of one for each merge."""
         space = self.space
         space.store.need({blob for patch in patches for blob in patch.blobs}, space.upstream.mirror)
-        if space.fork.repo.partial_filter:
+        if space.fork.repo.partial_filter or space.fork.is_pinned:
             tree, paths = self.copy, {p for patch in patches for p in patch.paths}
-            space.store.need(blobs_of([tree.file(path) for path in paths]), space.fork.repo)
+            space.store.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 
     @contextmanager
     def trying(self, commits: Iterable[ObjectId], purpose: str) -> Iterator[None]:

@@ -7,6 +7,8 @@ from syncer.git.objects import ObjectId
 PR = "Upstream-PR"
 HEAD = "Upstream-Head"
 DIFFERS = "Upstream-Differs"
+BASE = "Upstream-Base"
+PREVIOUS_BASE = "Upstream-Previous-Base"
 
 _PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)", re.MULTILINE)
 _SUBTREE = re.compile(
@@ -40,6 +42,18 @@ def head(message: str) -> ObjectId | None:
     """The head of the unmerged PR that a pick was made from."""
     found = re.findall(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", message, re.MULTILINE)
     return ObjectId(found[-1]) if found else None
+
+
+def bumped_to(message: str) -> ObjectId | None:
+    """The base that a commit of `syncer bump` says it moves to."""
+    found = re.findall(rf"^{BASE}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    return ObjectId(found[-1]) if found else None
+
+
+def has_tag(subject: str, tag: str) -> bool:
+    """Other tags may come first, and so may what git puts before a subject."""
+    before = r'(?:(?:Revert|Reapply) "|(?:fixup|squash|amend)! |\[[^\]]*\]\s*)*'
+    return bool(re.match(before + re.escape(tag), subject, re.IGNORECASE))
 
 
 def subtree_splits(message: str) -> dict[str, ObjectId]:

@@ -2,18 +2,19 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import platformdirs
 
 from syncer.fork.fork import Fork
+from syncer.fork.pin import read_pin
 from syncer.git.draft import Draft
-from syncer.git.merge import Merger
-from syncer.git.mirror import Mirror
-from syncer.git.objects import ObjectId
+from syncer.git.merge import FORK, UPSTREAM, Merger
+from syncer.git.mirror import FetchError, Mirror
+from syncer.git.objects import ObjectId, short
 from syncer.git.store import Store
 from syncer.git.writer import CommitWriter
 from syncer.upstream.history import History
@@ -27,20 +28,69 @@ class Workspace:
     upstream: History
     base_mirror: Mirror
     """The same as upstream's, unless [base] names another repository."""
+    _pins: dict[ObjectId, tuple[ObjectId, Mirror]] = field(default_factory=dict)
 
     @cached_property
     def patches(self) -> Patches:
         return Patches(self.store, self.upstream.mirror)
 
+    @property
+    def as_bumped(self) -> "Workspace":
+        if not self.fork.config.fork.pin_build_file:
+            return self
+        return replace(self, fork=self.fork.as_bumped, _pins={})
+
+    @cached_property
+    def base_history(self) -> History:
+        """The branch that the base moves along. A pin moves along upstream's."""
+        config = self.fork.config
+        branch = config.base.branch or config.upstream.branch
+        is_upstream = self.base_mirror is self.upstream.mirror and branch == config.upstream.branch
+        if is_upstream or self.fork.is_pinned:
+            return self.upstream
+        return History(self.base_mirror, f"refs/heads/{branch}")
+
     def copy_in(self, commit: ObjectId) -> Draft:
-        """The copy of upstream in one of the fork's commits."""
+        """The copy of upstream in one of the fork's commits, or the one that it pins."""
+        if self.fork.is_pinned:
+            pinned, mirror = self.pinned_by(commit)
+            return Draft(self.store, self.store.tree_of(pinned), mirror)
         return Draft(self.store, self.store.tree_of(commit, self.fork.prefix), self.fork.repo)
 
-    def merger(self, commit: ObjectId) -> Merger:
-        """A merger that follows the attributes of one of the fork's commits."""
+    def pinned_by(self, commit: ObjectId) -> tuple[ObjectId, Mirror]:
+        if commit not in self._pins:
+            pinned = read_pin(self.fork, commit).commit
+            try:
+                self._pins[commit] = pinned, self.mirror_with(pinned)
+            except FetchError as error:
+                raise FetchError(
+                    f"Cannot get the pinned commit {short(pinned)}. If it is in a fork of "
+                    f"upstream, name that under [base]. {error}"
+                ) from None
+        return self._pins[commit]
+
+    def mirror_with(self, commit: ObjectId) -> Mirror:
+        """Fetch a commit from the base's repository, or else from upstream."""
+        upstream = self.upstream.mirror
+        if self.base_mirror is not upstream and upstream.missing([commit]):
+            with suppress(FetchError):
+                self.base_mirror.fetch_commits([commit])
+                return self.base_mirror
+        upstream.fetch_commits([commit])
+        return upstream
+
+    def merger(self, commit: ObjectId, labels: tuple[str, str] = (FORK, UPSTREAM)) -> Merger:
+        """A merger of copies, which follows the attributes of one of the fork's commits."""
+        return self._merger(commit, self.fork.prefix, labels)
+
+    def whole_merger(self, commit: ObjectId) -> Merger:
+        """A merger of the fork's whole trees."""
+        return self._merger(commit, "", (FORK, UPSTREAM))
+
+    def _merger(self, commit: ObjectId, prefix: str, labels: tuple[str, str]) -> Merger:
         repo = self.fork.repo
         outer = Draft(self.store, self.store.tree_of(commit), repo)
-        return Merger(self.store, self.fork.prefix, outer, repo.common_dir / "info/attributes")
+        return Merger(self.store, prefix, outer, repo.common_dir / "info/attributes", labels)
 
     @property
     def writer(self) -> CommitWriter:

@@ -2,9 +2,18 @@
 
 import os
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
-from syncer.git.objects import EMPTY_TREE, TREE_MODE, Edits, Entry, ObjectId, Source, directories_of
+from syncer.git.objects import (
+    EMPTY_TREE,
+    TREE_MODE,
+    Edits,
+    Entry,
+    ObjectId,
+    Patch,
+    Source,
+    directories_of,
+)
 from syncer.git.store import Listing, Store
 
 
@@ -114,6 +123,15 @@ class Draft:
             del self._edited[parent]
             self._read.pop(parent, None)
             self._unwritten.discard(parent)
+
+
+def part_of(store: Store, patch: Patch, paths: Container[str]) -> Patch:
+    """What a patch does to these paths."""
+    edits = {path: new for path, _, new in patch.changes if path in paths}
+    if len(edits) == len(patch.changes):
+        return patch
+    after = Draft(store, patch.before, patch.source).apply(edits).write()
+    return store.diff(patch.before, after, patch.source)
 
 
 def tree_row(name: bytes, entry: Entry) -> bytes:

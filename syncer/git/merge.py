@@ -31,7 +31,7 @@ from syncer.git.objects import (
 )
 from syncer.git.store import Store
 
-OURS, THEIRS = "fork", "upstream"
+FORK, UPSTREAM = "fork", "upstream"
 """The labels on conflict markers."""
 
 
@@ -81,8 +81,17 @@ class Merger:
     Their true place matters to `.gitattributes`, to merge drivers and to git's messages.
     """
 
-    def __init__(self, store: Store, prefix: str, outer: Draft, local_attributes: Path) -> None:
+    def __init__(
+        self,
+        store: Store,
+        prefix: str,
+        outer: Draft,
+        local_attributes: Path,
+        labels: tuple[str, str] = (FORK, UPSTREAM),
+    ) -> None:
+        """`labels` name the tree and the patch."""
         self._store = store
+        self._labels = labels
         self._prefix = prefix
         self._outer = outer
         self._attributes: dict[str, Entry | None] = {}
@@ -98,6 +107,15 @@ class Merger:
         merged = {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
         conflicts = tuple(conflict for _, conflict in results.values() if conflict)
         return Merge({**split.spliced, **merged}, conflicts)
+
+    def apply(self, patches: Iterable[Patch], onto: Draft) -> set[str]:
+        """Edit `onto`, but for the paths that conflict. Returns those."""
+        stuck: set[str] = set()
+        for patch in patches:
+            merge = self.merge(patch, onto)
+            stuck.update(conflict.path for conflict in merge.conflicts)
+            onto.apply({path: new for path, new in merge.edits.items() if path not in stuck})
+        return stuck
 
     def split(self, patch: Patch, onto: Draft) -> Split | None:
         """Sort a patch's files into the first two routes. None if it must take the third."""
@@ -214,10 +232,10 @@ class Merger:
     ) -> tuple[ObjectId, tuple[Conflict, ...]]:
         # git 2.39 has no --merge-base, so three throwaway commits say what the base is.
         parent = self._throwaway_commit(base, "")
-        for label, tree in ((OURS, ours), (THEIRS, theirs)):
+        for label, tree in zip(self._labels, (ours, theirs), strict=True):
             commit = self._throwaway_commit(tree, f"parent {parent}\n")
             (self._store.git_dir / "refs/heads" / label).write_text(commit + "\n")
-        finished = self._store.git.attempt("merge-tree", "--write-tree", "-z", OURS, THEIRS)
+        finished = self._store.git.attempt("merge-tree", "--write-tree", "-z", *self._labels)
         if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
             raise GitError("merge-tree", finished.stderr)
         output = iter(fields(finished.stdout))

@@ -90,6 +90,9 @@ class Mirror:
         write_atomically(file, f"{depth} {tip}\n".encode() + digest)
         return digest
 
+    def commits(self, *args: str) -> list[Commit]:
+        return read_commits(self._git, *args)
+
     def matching(self, revisions: Sequence[str], pattern: str) -> list[Commit]:
         """The commits whose message matches an extended regular expression, in any case."""
         return read_commits(self._git, "--no-merges", "-E", "-i", f"--grep={pattern}", *revisions)

@@ -82,6 +82,10 @@ class Author:
     date: str
     """In git's raw form: seconds, then the time zone."""
 
+    @property
+    def time(self) -> int:
+        return int(self.date.partition(" ")[0] or 0)
+
     def __str__(self) -> str:
         return f"{self.name} <{self.email}> {self.date}"
 

@@ -13,7 +13,7 @@ from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
 from syncer.git.credentials import has_token, token_environment
 from syncer.git.log import read_commits
 from syncer.git.mirror import FetchError, is_local
-from syncer.git.objects import Author, Commit, ObjectId
+from syncer.git.objects import Author, Commit, Entry, ObjectId
 from syncer.git.store import Store
 
 log = logging.getLogger(__name__)
@@ -148,6 +148,25 @@ class Repository:
         options = ("-z", "--name-only", "--full-tree")
         return fields(self.git.run("ls-tree", *options, commit, "--", *paths)) if paths else []
 
+    def entry(self, commit: ObjectId, path: str) -> Entry | None:
+        row = self.git.text("ls-tree", "-z", "--full-tree", commit, "--", path).split()
+        return Entry(row[0].lstrip("0"), ObjectId(row[2])) if row else None
+
+    def blob(self, name: ObjectId) -> bytes:
+        return self.git.run("cat-file", "blob", name)
+
+    def submodules(self, revision: str) -> dict[str, str]:
+        """Each one's path and URL."""
+        found = self.git.attempt("config", "-z", "--list", "--blob", f"{revision}:.gitmodules")
+        keys = dict(row.partition("\n")[::2] for row in fields(found.stdout))
+        names = (key.removesuffix(".path") for key in keys if key.endswith(".path"))
+        return {keys[f"{name}.path"]: keys.get(f"{name}.url", "") for name in names}
+
+    def merged_tree(self, one: ObjectId, other: ObjectId) -> ObjectId | None:
+        """What `git merge` would give. None if it conflicts."""
+        found = self.git.optional("merge-tree", "--write-tree", "--no-messages", one, other)
+        return ObjectId(found) if found else None
+
     def modified_files(self) -> list[str]:
         """Tracked files that differ from HEAD. The index is not refreshed on disk."""
         options = ("--porcelain", "-z", "--untracked-files=no", "--no-renames")
@@ -262,6 +281,16 @@ class Repository:
             advice = "This clone is too shallow to show its base. Run `git fetch --unshallow`."
             self._fetch(self.git, before, advice, f"--deepen={commits}")
         return before != self.boundary()
+
+    def fetch_history(self, url: str, commit: ObjectId) -> None:
+        """Take a commit with all that it descends from. No ref is made."""
+        try:
+            Git(self.root, self.env, ["protocol.version=2"]).fetch(url, [commit], "--no-auto-gc")
+        except GitError as error:
+            advice = " Drop --offline." * (self.offline and not is_local(url))
+            raise FetchError(
+                f"Could not fetch the new base into the fork.{advice}\n{error.stderr}"
+            ) from None
 
     def fetch_blobs(self, blobs: Collection[ObjectId]) -> None:
         if not self.partial_filter:

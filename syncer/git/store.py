@@ -19,6 +19,8 @@ from syncer.git.command import Git, GitError, fields, lines
 from syncer.git.log import read_commits
 from syncer.git.objects import (
     EMPTY_TREE,
+    SUBMODULE_MODE,
+    TREE_MODE,
     Commit,
     Entry,
     FileChange,
@@ -137,6 +139,12 @@ class Store:
         if len(groups) != len(pairs):
             raise ExternalError("git could not read a tree. Check the fork with `git fsck`.")
         return [_patch(*pair, group, source) for pair, group in zip(pairs, groups, strict=True)]
+
+    def added_objects(self, before: ObjectId, after: ObjectId) -> list[Entry]:
+        """The trees and blobs of `after` that `before` does not have in the same place."""
+        rows = self.git.run("diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", before, after)
+        found = (_entry(mode, new) for _, _, mode, _, new, _ in _DIFF_RECORD.findall(rows))
+        return [Entry(TREE_MODE, after), *(e for e in found if e and e.mode != SUBMODULE_MODE)]
 
     def pack(self, objects: Collection[ObjectId]) -> Path:
         """Write a pack of exactly these objects, and return its path."""

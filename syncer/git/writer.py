@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from syncer.git.draft import Draft
-from syncer.git.objects import Author, Edits, ObjectId, blobs_of, under
+from syncer.git.objects import TREE_MODE, Author, Edits, Entry, ObjectId, blobs_of, under
 from syncer.git.pack import PackWriter
 from syncer.git.repository import Repository
 from syncer.git.store import Store
@@ -23,7 +23,7 @@ class NewCommit:
 
 
 class CommitWriter:
-    """Every path that it writes lies under `prefix`."""
+    """A `NewCommit`'s paths lie under `prefix`."""
 
     def __init__(self, repo: Repository, store: Store, prefix: str) -> None:
         self._repo = repo
@@ -38,7 +38,9 @@ class CommitWriter:
         texts = (commit.author.name + commit.message for commit in commits)
         if sign or any(map(_UNDECODED_BYTE.search, texts)):
             for index, commit in enumerate(commits):
-                parent = made[index] = self._commit_tree(made[index], parent, commit, sign)
+                parent = made[index] = self.commit(
+                    made[index], [parent], commit.message, commit.author
+                )
         return made
 
     def write_unsigned(self, parent: ObjectId, commits: Sequence[NewCommit]) -> list[ObjectId]:
@@ -70,16 +72,29 @@ class CommitWriter:
         pack.finish()
         return made
 
-    def _commit_tree(
-        self, draft: ObjectId, parent: ObjectId, commit: NewCommit, sign: bool
+    def commit(
+        self, tree: ObjectId, parents: Sequence[ObjectId], message: str, author: Author
     ) -> ObjectId:
-        author = {
-            "GIT_AUTHOR_NAME": commit.author.name,
-            "GIT_AUTHOR_EMAIL": commit.author.email,
-            "GIT_AUTHOR_DATE": f"@{commit.author.date}",
+        """A commit of a tree, or of a commit's tree, that the repository has."""
+        env = {
+            "GIT_AUTHOR_NAME": author.name,
+            "GIT_AUTHOR_EMAIL": author.email,
+            "GIT_AUTHOR_DATE": f"@{author.date}",
         }
-        args = ("commit-tree", *(["-S"] if sign else []), "-p", parent, f"{draft}^{{tree}}")
-        return ObjectId(self._repo.git.text(*args, stdin=_encode(commit.message), env=author))
+        options = ["-S"] if self._repo.is_set("commit.gpgsign") else []
+        options += (word for parent in parents for word in ("-p", parent))
+        args = ("commit-tree", *options, f"{tree}^{{tree}}")
+        return ObjectId(self._repo.git.text(*args, stdin=_encode(message), env=env))
+
+    def replace_copy(self, commit: ObjectId, copy: Draft) -> ObjectId:
+        """Give the repository the tree of `commit` with `copy` at the prefix, and return it."""
+        store, old = self._store, self._store.tree_of(commit)
+        entry = Entry(TREE_MODE, copy.write())
+        new = Draft(store, old, self._repo).apply({self._prefix: entry}).write()
+        added = store.added_objects(old, new)
+        store.need(blobs_of(added), copy.source)
+        self._repo.copy_in({entry.id for entry in added}, store)
+        return new
 
 
 def _encode(text: str) -> bytes:

@@ -13,7 +13,7 @@ from syncer.fork.workspace import Workspace
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.pick.conflict import Desk
-from syncer.pick.message import describe, pick_message, undo_message
+from syncer.pick.message import describe, pick_message, replay_message, undo_message
 from syncer.pick.pause import Pause, Pauses
 from syncer.pick.plan import Action, Original, Outcome, Plan, Step
 
@@ -23,10 +23,11 @@ def carry_out(space: Workspace, plan: Plan, earlier: Pause | None) -> Outcome:
     repo, pauses = space.fork.repo, Pauses(space.fork.repo)
     clean = list(takewhile(lambda step: not step.stops, plan.steps))
     plan, tip = commit_steps(space, plan, clean)
-    old = plan.start if plan.branch_exists else None
+    origin, reason = plan.origin or plan.start, "syncer bump" if plan.bump else "syncer pick"
+    old = origin if plan.branch_exists else None
     if len(clean) == len(plan.steps):
-        if tip != plan.start:
-            repo.move_branch(plan.branch, old, tip, "syncer pick")
+        if tip != origin:
+            repo.move_branch(plan.branch, old, tip, reason)
         if earlier:
             finish(space, earlier)
         return Outcome(plan)
@@ -39,14 +40,15 @@ def carry_out(space: Workspace, plan: Plan, earlier: Pause | None) -> Outcome:
         worktree=pauses.free_worktree_name(plan.branch),
         options=plan.options,
         before=old,
-        tips=(plan.start,),
+        tips=(origin,),
         remaining=targets,
         stopped_at=None,
+        bump=plan.bump,
     )
     pause = replace(pause.moving(old, tip), options=plan.options, remaining=targets, conflict=None)
     pauses.save(replace(pause, stopped_at=None))
     try:
-        repo.move_branch(plan.branch, old, tip, "syncer pick")
+        repo.move_branch(plan.branch, old, tip, reason)
     except SyncerError:
         if earlier is None:
             pauses.drop(pause)
@@ -77,6 +79,8 @@ def new_pick(
     excluded: Sequence[str],
     by_hand: Sequence[str] = (),
 ) -> NewCommit:
+    if original.target.replays:
+        return NewCommit(original.author, replay_message(original.message, by_hand), edits)
     if original.target.undoes:
         me = space.fork.repo.identity()
         return NewCommit(

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 # Besides the conflicts, this many of the commit's other files are checked out to read.
 _OTHER_FILES = 100
 _MARKER = re.compile(
-    rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|<+(?= fork\b)|>+(?= upstream\b))(?: .*?)?(?=\r?$)",
+    rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream)\b))"
+    rb"(?: .*?)?(?=\r?$)",
     re.MULTILINE,
 )
 

@@ -40,6 +40,14 @@ def pick_message(
     return "\n".join([text or "(no message)", *gap, *footer, ""])
 
 
+def replay_message(message: str, differences: Sequence[str]) -> str:
+    """A carried patch's own message. A pick also says how a bump made it differ from upstream."""
+    new = [text for text in differences if text not in trailers.differences(message)]
+    if not (new and trailers.picked_from(message)):
+        return message
+    return "\n".join([message.rstrip(), *(f"{trailers.DIFFERS}: {text}" for text in new), ""])
+
+
 def undo_message(pick: str, target: Target, config: Config) -> str:
     prefix = config.fork.subject_prefix
     subject = pick.partition("\n")[0].removeprefix(prefix).strip()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from syncer.errors import ConflictError, RefusedError
+from syncer.errors import ConflictError, RefusedError, UsageError
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.workspace import Workspace, open_workspace
@@ -21,6 +21,7 @@ from syncer.pick.pause import OpenConflict, Pause, Pauses
 from syncer.pick.plan import Action, Options, Outcome, Plan, Step
 from syncer.pick.planning import default_branch, plan_refs, plan_rest
 from syncer.pick.regenerate import regenerate
+from syncer.pick.replay import plan_replays
 from syncer.upstream.refs import parse_refs
 
 log = logging.getLogger(__name__)
@@ -78,19 +79,23 @@ def resume(
     regenerate_tests: bool,
 ) -> tuple[Fork, Outcome]:
     with _paused(repo, config, branch) as (space, pause, desk):
+        if pause.bump and exclude:
+            raise UsageError(
+                "--exclude is for picks. In a bump, resolve the file or skip the patch."
+            )
         pause = replace(
             pause, options=replace(pause.options, exclude=(*pause.options.exclude, *exclude))
         )
         conflict = pause.conflict
         if conflict is None or not desk.worktree.exists:
             desk.preserve(None, "continue")
-            return space.fork, _go_on(space, pause, [])
+            return space.fork, go_on(space, pause, [])
         if regenerate_tests:
             regenerated = (*conflict.regenerated, *regenerate(desk, conflict))
             conflict = replace(conflict, regenerated=regenerated)
             pause = Pauses(repo).save(replace(pause, conflict=conflict))
         pause, step = _commit_resolution(space, pause, desk, conflict)
-        return space.fork, _go_on(space, Pauses(repo).save(pause.past_the_stop()), [step])
+        return space.fork, go_on(space, Pauses(repo).save(pause.past_the_stop()), [step])
 
 
 def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[Fork, Outcome]:
@@ -101,11 +106,16 @@ def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[For
             skipped.append(Step(pause.conflict.original, Action.SKIP, "skipped by hand"))
         elif pause.stopped_at:
             log.info("Skipped %s.", short(pause.stopped_at))
-        return space.fork, _go_on(space, Pauses(repo).save(pause.past_the_stop()), skipped)
+        return space.fork, go_on(space, Pauses(repo).save(pause.past_the_stop()), skipped)
 
 
 def abort(repo: Repository, config: Path | None, branch: str | None, keep: bool) -> Aborted:
     with _paused(repo, config, branch) as (space, pause, desk):
+        if pause.bump and keep:
+            raise UsageError(
+                "Half a bump lacks the patches still to come. `syncer skip` leaves out one at a "
+                "time, and `syncer abort` without --keep undoes it all."
+            )
         tip = goal = repo.branch_tip(pause.branch)
         if tip in pause.tips and not keep:
             # git cannot delete a branch that is checked out.
@@ -143,15 +153,20 @@ def _still_waiting(space: Workspace, pause: Pause, planned: Plan) -> Outcome | N
     """What a repeated `pick` reports. None if it can take the pause over and lose nothing."""
     desk = Desk(space, Pauses(space.fork.repo).worktree_path(pause))
     asked = {step.original.target.commit for step in planned.steps}
-    if all(target.commit in asked for target in pause.remaining):
+    if not pause.bump and all(target.commit in asked for target in pause.remaining):
         if pause.conflict is None or not desk.worktree.exists:
             desk.preserve(None, "pick")
             return None
         first = planned.first(Action.CONFLICT)
         if first and first.original.target.commit == pause.stopped_at:
             return Outcome(planned, is_paused=True, worktree=desk.worktree.path)
-    raise ConflictError(
-        f"Another pick is paused on {pause.branch}, in {desk.worktree.path}. End it with "
+    raise in_the_way(pause, desk)
+
+
+def in_the_way(pause: Pause, desk: Desk) -> ConflictError:
+    what = "A bump" if pause.bump else "Another pick"
+    return ConflictError(
+        f"{what} is paused on {pause.branch}, in {desk.worktree.path}. End it with "
         "`syncer continue`, `syncer skip` or `syncer abort`, or choose another --branch."
     )
 
@@ -180,7 +195,7 @@ def _commit_resolution(
         raise RefusedError(
             f"{pause.branch} has moved since the pause, and your resolution conflicts with that "
             f"in {listing(c.path for c in merge.conflicts)}. Run `syncer abort`, which keeps "
-            "the branch and a copy of your edits, and pick again."
+            "the branch and a copy of your edits, and start again."
         )
     if merge.changes_nothing:
         return pause, replace(step, action=Action.SKIP, reason="its resolution changes nothing")
@@ -197,10 +212,13 @@ def _commit_resolution(
     return pause, replace(step, fork_commit=made)
 
 
-def _go_on(space: Workspace, pause: Pause, done: list[Step]) -> Outcome:
+def go_on(space: Workspace, pause: Pause, done: list[Step]) -> Outcome:
     # A run that was killed early has not made the branch yet.
     start = space.fork.repo.branch_tip(pause.branch) or pause.tips[0]
-    rest = plan_rest(space, pause.branch, start, pause.remaining, pause.options)
+    if pause.bump:
+        rest = plan_replays(space, pause, pause.bump)
+    else:
+        rest = plan_rest(space, pause.branch, start, pause.remaining, pause.options)
     outcome = carry_out(space, rest, pause)
     return replace(outcome, plan=replace(outcome.plan, steps=(*done, *outcome.plan.steps)))
 

@@ -15,7 +15,7 @@ from syncer.git.merge import Conflict
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.phrases import listing
-from syncer.pick.plan import Options, Original
+from syncer.pick.plan import Bumping, Options, Original
 from syncer.upstream.resolve import Target
 
 
@@ -51,6 +51,7 @@ class Pause:
     stopped_at: ObjectId | None
     conflict: OpenConflict | None = None
     """None after a refusal, or when a run was killed before the worktree was ready."""
+    bump: Bumping | None = None
     format: Literal[1] = 1
 
     def moving(self, old: ObjectId | None, new: ObjectId) -> "Pause":
@@ -88,7 +89,7 @@ class Pauses:
         pauses = self.all()
         names = listing([pause.branch for pause in pauses], most=20)
         if not pauses:
-            raise UsageError("No pick is paused. Start one with `syncer pick`.")
+            raise UsageError("No pick is paused, and no bump. Start one with `syncer pick`.")
         if branch:
             raise UsageError(f"No pick is paused on {branch}. Paused: {names}.")
         if len(pauses) > 1:

@@ -101,6 +101,18 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class Bumping:
+    """What it takes to work out a bump's patches again."""
+
+    origin: ObjectId
+    """The fork's commit before the bump."""
+    sync: ObjectId
+    base: ObjectId
+    keep: tuple[ObjectId, ...] = ()
+    drop: tuple[ObjectId, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     branch: str
     start: ObjectId
@@ -112,6 +124,9 @@ class Plan:
     """The follow-ups that the steps leave out."""
     needs: Needs | None = None
     """Only if the named commits conflict."""
+    bump: Bumping | None = None
+    origin: ObjectId | None = None
+    """Where the branch is or starts, when `start` is a sync that is not on it yet."""
 
     def first(self, action: Action) -> Step | None:
         return next((step for step in self.steps if step.action is action), None)

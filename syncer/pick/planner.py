@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from syncer.fork.presence import Finding, Holding, Wanted
 from syncer.fork.survey import Survey
-from syncer.git.draft import Draft
+from syncer.git.draft import part_of
 from syncer.git.lines import undoes
 from syncer.git.merge import Conflict, Merge
 from syncer.git.objects import ObjectId, Patch, directories_of
@@ -85,7 +85,7 @@ class Planner:
             return replace(
                 step,
                 action=Action.CONFLICT,
-                reason=self._describe(merge.conflicts),
+                reason=describe_conflicts(merge.conflicts, self._tests),
                 edits=merge.edits,
                 conflicts=merge.conflicts,
             )
@@ -134,14 +134,6 @@ class Planner:
             and self._base.has_directory(directory)
         )
 
-    def _describe(self, conflicts: Sequence[Conflict]) -> str:
-        tests = [conflict.path for conflict in conflicts if conflict.path in self._tests]
-        sources = [conflict.path for conflict in conflicts if conflict.path not in tests]
-        if not sources:
-            return f"conflicts in tests only: {listing(tests, 3)}"
-        also = f", and in {count(len(tests), 'test')}" if tests else ""
-        return f"conflicts in source: {listing(sources, 3)}{also}"
-
     def _was_just_undone(self, patch: Patch) -> bool:
         """What the fork had at the start, a revert earlier in this plan may take away."""
         touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
@@ -163,6 +155,13 @@ class Planner:
             path for path, new in kept.items() if not new and path.rpartition("/")[2] in names
         ]:
             log.warning("Moving %s to an excluded place amounts to deleting it.", listing(moved))
-        store = self._space.store
-        after = Draft(store, patch.before, patch.source).apply(kept).write()
-        return store.diff(patch.before, after, patch.source)
+        return part_of(self._space.store, patch, kept)
+
+
+def describe_conflicts(conflicts: Sequence[Conflict], is_test: Globs) -> str:
+    tests = [conflict.path for conflict in conflicts if conflict.path in is_test]
+    sources = [conflict.path for conflict in conflicts if conflict.path not in tests]
+    if not sources:
+        return f"conflicts in tests only: {listing(tests, 3)}"
+    also = f", and in {count(len(tests), 'test')}" if tests else ""
+    return f"conflicts in source: {listing(sources, 3)}{also}"

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from syncer.errors import UsageError
+from syncer.fork.fork import Fork
 from syncer.fork.survey import Survey
 from syncer.fork.workspace import Workspace
 from syncer.git.mirror import FetchError
@@ -22,27 +24,38 @@ log = logging.getLogger(__name__)
 _LONGEST_NAME = 40
 
 
-def default_branch(refs: Sequence[Ref]) -> str:
+def default_branch(refs: Sequence[object], verb: str = "pick") -> str:
     """A name that depends on the REFs, but not on their order or spelling."""
     names = sorted({re.sub(r"\W+", "-", str(ref).replace("..", "-to-")) for ref in refs})
     name = "-".join(names)
     if len(name) > _LONGEST_NAME:
         digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:8]
         name = f"{names[0][:_LONGEST_NAME]}-{digest}"
-    return f"syncer/pick-{name}"
+    return f"syncer/{verb}-{name}"
 
 
 def plan_refs(
     space: Workspace, refs: Sequence[Ref], branch: str, onto: str | None, options: Options
 ) -> Plan:
     fork = space.fork
+    if fork.is_pinned:
+        raise UsageError(
+            "The pin layout holds no copy of upstream to pick into. "
+            f"`syncer bump --to-include {' '.join(map(str, refs[:20]))}` moves the pin far enough. "
+            'Or pick in an LLVM fork with layout = "plain", and `syncer bump` to that commit.'
+        )
+    start, exists = starting_point(fork, branch, onto)
+    return replace(plan_on(Survey(space, start), refs, branch, options), branch_exists=exists)
+
+
+def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId, bool]:
+    """Where new commits for a branch go, and whether the branch exists."""
     fork.repo.check_branch_name(branch)
     tip = fork.repo.branch_tip(branch)
     pushed = None if onto else fork.repo.resolve(f"refs/remotes/{fork.repo.home_remote}/{branch}")
-    start = tip or pushed or fork.commit(onto or fork.config.fork.branch)
     if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
         log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
-    return replace(plan_on(Survey(space, start), refs, branch, options), branch_exists=bool(tip))
+    return tip or pushed or fork.commit(onto or fork.config.fork.branch), bool(tip)
 
 
 def plan_on(survey: Survey, refs: Sequence[Ref], branch: str, options: Options) -> Plan:

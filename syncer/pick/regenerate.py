@@ -51,9 +51,12 @@ def regenerate(desk: Desk, conflict: OpenConflict) -> tuple[str, ...]:
 def _take_upstream_and_run(
     desk: Desk, conflict: OpenConflict, tests: list[Conflict], command: tuple[str, ...]
 ) -> None:
-    for test in tests:
-        _put(desk.file(test.path), desk.space.store.read(test.theirs.id) if test.theirs else None)
-    paths = [test.path for test in tests if test.theirs]
+    # In a bump, upstream's side is the one that the patch is applied to.
+    replays = conflict.original.target.replays
+    upstreams = {test.path: test.ours if replays else test.theirs for test in tests}
+    for path, entry in upstreams.items():
+        _put(desk.file(path), desk.space.store.read(entry.id) if entry else None)
+    paths = [path for path, entry in upstreams.items() if entry]
     if not paths:
         return
     # A script from the tree needs its directory, which holds the modules that it imports.

@@ -7,6 +7,7 @@ from syncer.phrases import count
 from syncer.report.matrix import conclusion
 from syncer.report.page import Line, Page, line
 from syncer.report.validation import failure_lines
+from syncer.upstream.pulls import claimed_number
 from syncer.validate.bisect import Bisection, Finding
 from syncer.validate.record import result_data
 from syncer.validate.results import Verdict
@@ -14,11 +15,15 @@ from syncer.validate.results import Verdict
 
 def bisection_page(bisection: Bisection, upstream: str) -> Page:
     def commit_data(commit: Commit) -> dict[str, object]:
+        is_upstream = commit.id in bisection.upstream
         return {
             "commit": commit.id,
+            "upstream": is_upstream,
             "subject": commit.subject,
             "picked_from": next(iter(picked_from(commit.message)), None),
-            "pr": next(iter(pulls(commit.message, upstream)), None),
+            "pr": claimed_number(commit)
+            if is_upstream
+            else next(iter(pulls(commit.message, upstream)), None),
         }
 
     findings, tip = bisection.findings, bisection.tip
@@ -66,6 +71,7 @@ def _heading(finding: Finding, bisection: Bisection) -> str:
     if not finding.suspects:
         return f"{cases} failed already at {good}:"
     if _is_exact(finding):
-        return f"This commit broke {cases}:"
+        whose = "upstream " * (finding.suspects[0].id in bisection.upstream)
+        return f"This {whose}commit broke {cases}:"
     older = f", or one up to {good}," if finding.may_be_older else ""
     return f"One of these {len(finding.suspects)} commits{older} broke {cases}:"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from syncer.errors import ConflictError, RefusedError, SyncerError
 from syncer.fork.fork import Fork
+from syncer.fork.series import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.globs import Globs
 from syncer.phrases import count
@@ -49,7 +50,10 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     stop = next((step for step in plan.steps if step.stops), None)
     branch = shlex.quote(plan.branch)
     if stop is None:
-        if made:
+        if plan.bump:
+            done = f"The bump is complete: {plan.branch} is on {short(plan.bump.base)}."
+            lines += [line(), line(done, "strong"), line(f"Next: syncer validate {branch}")]
+        elif made:
             lines += [line(), line(f"Added {count(made, 'commit')} to {plan.branch}.", "strong")]
             lines.append(line(f"Next: syncer validate {branch}"))
         else:
@@ -66,17 +70,22 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
             "or run `syncer skip`."
         )
         return Page(data, lines, RefusedError(message))
-    lines += [line(), *_conflict_lines(fork, stop, outcome.replayed), line()]
-    lines += _next_steps(fork, stop, str(outcome.worktree), branch)
+    lines += [line(), *pause_lines(fork, outcome)]
     message = f"Paused at {_name(stop)}, which {stop.reason}."
     return Page({**data, "worktree": str(outcome.worktree)}, lines, ConflictError(message))
+
+
+def pause_lines(fork: Fork, outcome: Outcome) -> list[Line]:
+    stop = next(step for step in outcome.plan.steps if step.stops)
+    steps = _next_steps(fork, stop, str(outcome.worktree), shlex.quote(outcome.plan.branch))
+    return [*_conflict_lines(fork, stop, outcome.replayed), line(), *steps]
 
 
 def aborted_page(aborted: Aborted) -> Page:
     place = f"is at {short(aborted.tip)}" if aborted.tip else "is removed"
     lines = [line(f"Aborted. {aborted.branch} {place}.")]
     if aborted.dropped:
-        lines.append(line(f"The picks that it had end at {short(aborted.dropped)}."))
+        lines.append(line(f"The commits that it had end at {short(aborted.dropped)}."))
     return Page({"branch": aborted.branch, "tip": aborted.tip, "dropped": aborted.dropped}, lines)
 
 
@@ -119,7 +128,8 @@ def _step_lines(step: Step, word: str) -> list[Line]:
 
 def _past_tense(step: Step) -> str:
     if step.action is Action.PICK:
-        return "picked" if step.fork_commit else "waiting"
+        done = "applied" if step.original.target.replays else "picked"
+        return done if step.fork_commit else "waiting"
     return {Action.SKIP: "skipped", Action.REFUSE: "refused"}.get(step.action, step.action)
 
 
@@ -146,7 +156,8 @@ def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line
     commands = [("syncer continue", "once the files are resolved")]
     if any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("syncer continue --regenerate", "take upstream's tests and regenerate"))
-    commands += [("syncer skip", "leave this commit out"), ("syncer abort", "undo the whole pick")]
+    whole = "undo the whole bump" if step.original.target.replays else "undo the whole pick"
+    commands += [("syncer skip", "leave this commit out"), ("syncer abort", whole)]
     commands = [(f"{command} --branch {branch}", why) for command, why in commands]
     commands.append(("git sparse-checkout disable", "there, to get every file and build"))
     width = max(len(command) for command, _ in commands)
@@ -163,4 +174,6 @@ def _tests(fork: Fork) -> Globs:
 
 def _name(step: Step) -> str:
     target = step.original.target
+    if step.original.subject == UNEXPLAINED:
+        return "the commit of unexplained differences"
     return short(target.commit) + (f" (#{target.pr})" if target.pr else "")

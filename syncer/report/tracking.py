@@ -15,12 +15,18 @@ from syncer.track.status import Alert, Status
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("landed", "relanded", "base", "picked", "land", "reland"), "good"),
     **dict.fromkeys(("reverted", "outdated", "revert"), "bad"),
-    **dict.fromkeys(("partial", "unknown", "closed"), "warning"),
+    **dict.fromkeys(("partial", "unknown", "closed", "ready"), "warning"),
 }
 _EVENTS = {
     "reverted": "reverted it in",
     "relanded": "replaced it with",
     "fixed": "followed it up in",
+}
+_WORKAROUNDS = {
+    "waiting": "is still needed",
+    "ready": "is no longer needed",
+    "undone": "is gone",
+    "unknown": "is no commit of the fork: correct it with `syncer track --workaround`",
 }
 
 
@@ -77,6 +83,7 @@ def scan_page(scan: Scan) -> Page:
 def _change_data(change: Change) -> dict[str, object]:
     data = {**vars(change), "subject": change.subject, "chain": list(map(vars, change.chain))}
     data["follow_ups"] = list(map(vars, change.fixes))
+    data["workaround"] = change.workaround and asdict(change.workaround)
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
 
@@ -94,6 +101,10 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
     for fix in change.fixes:
         lacks = f"{short(fix.commit)}  {fix.subject}"
         lines.append([Span(f"  {'lacks':10}{lacks}"), Span(f"  ({fix.relation})", "quiet")])
+    if workaround := change.workaround:
+        name = f"{short(workaround.commit)} {workaround.subject}".strip()
+        note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
+        lines.append([Span(f"  {'undo':10}"), _state(workaround.state), note])
     idle = (
         "ask again once the cause above is mended"
         if change.upstream == "unknown"

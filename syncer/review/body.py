@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 
 from jinja2 import StrictUndefined, Template
@@ -29,6 +29,12 @@ def picks_of(span: Span) -> tuple[str, ...]:
     return tuple(source[:_PICK_LENGTH] for source in span.sources[:_MOST_PICKS])
 
 
+@cache
+def _compiled(text: str) -> Template:
+    settings = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return settings.from_string(text)
+
+
 class Writer:
     def __init__(self, fork: Fork) -> None:
         self._fork, self._table = fork, fork.config.propose
@@ -37,7 +43,7 @@ class Writer:
         """While this stays the same, a body needs no refresh."""
         wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.config.track]
         shown = (evidence.commit.id, verdict_words(evidence), matrix(evidence))
-        return digest([self._text, self._table.title_prefix, wanted, shown, more])[:12]
+        return digest([self._texts, self._table.title_prefix, wanted, shown, more])[:12]
 
     def write(
         self,
@@ -54,9 +60,8 @@ class Writer:
             r"`\g<0>`",
             description.headline.replace("`", "'"),
         )
-        title = markup.inert(f"{self._table.title_prefix} {headline}".strip())[
-            :TITLE_LENGTH
-        ].strip()
+        prefix = self._table.title_prefix if description.is_upstreams else ""
+        title = markup.inert(f"{prefix} {headline}".strip())[:TITLE_LENGTH].strip()
         marker, earlier = Marker(picks_of(span), state, line_hash(title)), pull.body if pull else ""
         if pull and line_hash(pull.title) != (marker_in(pull.body) or Marker()).title:
             title = pull.title
@@ -67,18 +72,15 @@ class Writer:
         return title, earlier
 
     @cached_property
-    def _text(self) -> str:
-        if self._table.template is None:
-            return files("syncer").joinpath("presets/pull_request.md").read_text("utf-8")
-        path = self._fork.config_path.parent / expand_home(self._table.template)
-        return read_text(path, 1, "Correct propose.template.")
+    def _texts(self) -> tuple[str, str]:
+        """The templates for picks, and for a bump."""
+        return self._read("template", "pull_request.md"), self._read("bump_template", "bump.md")
 
-    @cached_property
-    def _template(self) -> Template:
-        settings = SandboxedEnvironment(
-            undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-        )
-        return settings.from_string(self._text)
+    def _read(self, key: str, built_in: str) -> str:
+        if (name := getattr(self._table, key)) is None:
+            return files("syncer").joinpath("presets", built_in).read_text("utf-8")
+        path = self._fork.config_path.parent / expand_home(name)
+        return read_text(path, 1, f"Correct propose.{key}.")
 
     def _shorter_and_shorter(
         self, whole: Description, span: Span, evidence: Evidence
@@ -92,12 +94,18 @@ class Writer:
             "difference": len(whole.differences),
             "reason": len(whole.motivation),
         }
-        most = max(sizes.values())
+        most = max(*sizes.values(), whole.bump.longest_list if whole.bump else 0)
         while most:
             cuts = [count(size - most, noun) for noun, size in sizes.items() if size > most]
-            part = Description(
-                bare.headline, bare.motivation[:most], bare.picks[:most], bare.differences[:most]
+            part = replace(
+                bare,
+                motivation=bare.motivation[:most],
+                picks=bare.picks[:most],
+                differences=bare.differences[:most],
+                bump=bare.bump and bare.bump.cut_to(most),
             )
+            if whole.bump and whole.bump.longest_list > most:
+                cuts.append("the ends of the bump's lists")
             note = (
                 f"Left out for length: {', '.join([*omitted, *cuts])}. The commits have them all."
             )
@@ -110,7 +118,8 @@ class Writer:
         heading = ["PR", "commit", "subject", "chain", "needs"]
         rows = [[pick.pr, pick.commit, pick.subject, pick.chain, pick.needs] for pick in picks]
         try:
-            text = self._template.render(
+            text = _compiled(self._texts[bool(description.bump)]).render(
+                bump=description.bump,
                 upstream=markup.code(config.upstream.repo),
                 motivation=description.motivation,
                 picks=picks,
@@ -126,5 +135,6 @@ class Writer:
             raise
         except Exception as error:  # a template is the user's code
             line = f", line {number}" if (number := getattr(error, "lineno", None)) else ""
-            raise UsageError(f"{self._table.template}{line}: {error}. Mend the template.") from None
+            name = self._table.bump_template if description.bump else self._table.template
+            raise UsageError(f"{name}{line}: {error}. Mend the template.") from None
         return f"{text.strip()}\n\n{note}".strip()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from syncer import markup
 from syncer.config.tables import TrackTable
@@ -10,6 +10,7 @@ from syncer.fork import trailers
 from syncer.fork.survey import Survey
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
+from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.evidence import LOCAL, Evidence
 from syncer.review.rules import Finding
 from syncer.review.span import Member, Span
@@ -17,12 +18,9 @@ from syncer.track.lists import listed_ref
 from syncer.upstream.refs import CommitRef, PullRef, Ref
 from syncer.validate.results import Result, Status, Verdict
 
-# A link through this host leaves no backlink on upstream's PR.
-_SITE = "https://redirect.github.com"
 _ISSUE = re.compile(r"(?:[\w.-]+/[\w.-]+)?#?\d{1,9}|https://[\w.-]+/[\w./-]+/issues/\d+", re.ASCII)
 _OWN_NUMBER = re.compile(r"\s*\((?:[\w.-]+/[\w.-]+)?#\d+\)")
 _PAST = {"land": "landed", "revert": "reverted", "reland": "relanded"}
-_LONGEST_SUBJECT = 200
 
 
 @dataclass(frozen=True)
@@ -42,12 +40,20 @@ class Description:
     motivation: list[str]
     picks: list[Pick]
     differences: list[str]
+    bump: BumpNotes | None = None
+    is_upstreams: bool = True
+    """False for a branch that only undoes workarounds."""
 
 
 class Describer:
     """`survey` is of a commit of the fork's branch, which lacks the picks."""
 
     def __init__(self, survey: Survey, span: Span, findings: Sequence[Finding]) -> None:
+        is_false = any(finding.rule == "sync" for finding in findings)
+        self._crossing = crossing = None if is_false else span.crossing
+        if crossing:
+            others = (m for m in span.members if not (m.sync or crossing.original_of(m.commit)))
+            span = replace(span, members=tuple(others))
         self._survey, self._span, self._findings = survey, span, findings
         self._fork, graph = survey.space.fork, survey.space.upstream.graph
         self._repo = self._fork.config.upstream.repo
@@ -63,9 +69,31 @@ class Describer:
         members = self._span.picks
         with self._survey.trying(self._landed, "describe"):
             picks = [self._pick(member, source) for member in members for source in member.sources]
-        reasons = (line for member in self._span.picks for line in self._motivation(member))
+        reasons = [line for member in members for line in self._motivation(member)]
+        undone = [self._retired(member) for member in self._span.members]
+        bump = bump_notes(self._crossing) if self._crossing else None
         return Description(
-            self._headline(), list(dict.fromkeys(reasons)), picks, self._differences()
+            bump.headline if bump else self._headline(),
+            list(dict.fromkeys([*reasons, *filter(None, undone)])),
+            picks,
+            self._differences(),
+            bump,
+            bool(bump) or not all(undone),
+        )
+
+    def _retired(self, member: Member) -> str | None:
+        """Why a commit that undoes a tracked workaround does so."""
+        names = [
+            f"PR {self._pr_link(ref.number)}" if isinstance(ref, PullRef) else markup.code(str(ref))
+            for ref, entry in self._tracked
+            if entry.workaround
+            and f"This reverts commit {entry.workaround}" in member.commit.message
+        ]
+        if not names:
+            return None
+        return (
+            f"This undoes a workaround that waited for upstream's {listing(names)}. "
+            "`syncer validate --against` shows what that changes."
         )
 
     def _headline(self) -> str:
@@ -78,16 +106,16 @@ class Describer:
 
     def _subject(self, member: Member) -> str:
         subject = member.commit.subject.removeprefix(self._fork.config.fork.subject_prefix)
-        return _OWN_NUMBER.sub("", subject).strip()[:_LONGEST_SUBJECT]
+        return _OWN_NUMBER.sub("", subject).strip()[:LONGEST_SUBJECT]
 
     def _pr(self, member: Member) -> int | None:
         return next(iter(trailers.pulls(member.commit.message, self._repo)), None)
 
     def _pr_link(self, number: int) -> str:
-        return markup.link(str(number), f"{_SITE}/{self._repo}/pull/{number}")
+        return markup.link(str(number), f"{SITE}/{self._repo}/pull/{number}")
 
     def _commit_link(self, commit: ObjectId) -> str:
-        return markup.link(markup.code(commit[:10]), f"{_SITE}/{self._repo}/commit/{commit}")
+        return markup.link(markup.code(commit[:10]), f"{SITE}/{self._repo}/commit/{commit}")
 
     def _pick(self, member: Member, source: ObjectId) -> Pick:
         number, chain = self._pr(member), self._chains.holding(source)[0]

@@ -77,7 +77,7 @@ def _find(hub: Hub, word: str) -> Pull:
 
 def _methods(hub: Hub, span: Span) -> list[MergeMethod]:
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
-    can_rebase = all(member.patch.changes for member in span.members)
+    can_rebase = not span.has_sync and all(member.patch.changes for member in span.members)
     allowed = [method for method in hub.pulls.merge_methods() if can_rebase or method == "merge"]
     return sorted(allowed, key=lambda method: method != hub.fork.config.propose.merge)
 

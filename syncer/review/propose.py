@@ -56,7 +56,7 @@ def propose(fork: Fork, request: Request) -> Proposal:
     branch = current_branch(fork, request.branch)
     if Pauses(fork.repo).of(branch):
         raise ConflictError(
-            f"A pick is paused on {branch}. Run `syncer continue`, `skip` or `abort`."
+            f"A pick or bump is paused on {branch}. Run `syncer continue`, `skip` or `abort`."
         )
     # A dry run reads GitHub if it can, to show the body with what people have added to it.
     is_online = not request.dry_run or (token() and not fork.repo.offline)

@@ -1,10 +1,11 @@
 """`check`: the rules that keep a fork's history easy to sync."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from syncer.bump.crossing import Crossing
 from syncer.fork import trailers
 from syncer.fork.standing import standing
 from syncer.fork.survey import Survey
@@ -16,13 +17,29 @@ from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.review.leftovers import left_markers
 from syncer.review.span import Member, Span
+from syncer.review.syncs import (
+    Objection,
+    check_copy,
+    check_pin,
+    check_plain_merge,
+    check_subtree_merge,
+)
 from syncer.upstream.patches import Patches
 
 Rule = Literal[
-    "mixed", "prefix", "differs", "reverted", "sync", "markers", "own-fixes", "unmerged", "merge"
+    "mixed",
+    "prefix",
+    "differs",
+    "reverted",
+    "sync",
+    "markers",
+    "own-fixes",
+    "unmerged",
+    "merge",
+    "lost",
 ]
 
-_WARNINGS = ("own-fixes", "unmerged", "merge")
+_WARNINGS = ("own-fixes", "unmerged", "merge", "lost")
 _MORE = re.compile(r"\d+ more files")
 
 
@@ -39,16 +56,17 @@ class Finding:
 
 
 def check(space: Workspace, span: Span) -> list[Finding]:
-    syncs = {member.commit.id for member in span.members if member.sync}
-    # git subtree's merge moves upstream's tree under the prefix, which is no edit of its own.
-    judged = (member for member in span.members if syncs.isdisjoint(member.commit.parents[1:]))
-    findings = [finding for member in judged for finding in _shape(space, member)]
+    syncs = {member.commit.id: member.commit for member in span.members if member.sync}
+    findings = [finding for member in span.members for finding in _shape(space, member, syncs)]
+    # What a false sync did to the patches cannot be told.
+    crossing = None if any(finding.rule == "sync" for finding in findings) else span.crossing
+    findings += _crossed(crossing, span) if crossing else []
     if span.picks:
-        findings += _Picks(Survey(space, span.tip), span).findings()
+        findings += _Picks(Survey(space, span.tip), span, crossing).findings()
     for member, path in left_markers(space, span):
         findings.append(_finding("markers", member.commit, f"it leaves conflict markers in {path}"))
     own = [member for member in span.members if member.own and not member.vendored]
-    if own and any(member.vendored for member in span.members):
+    if own and any(member.vendored for member in span.members) and not span.has_sync:
         message = (
             f"the branch holds upstream's changes and {count(len(own), 'commit')} of the fork's "
             "own. They are easier to review and to sync apart: `syncer split` does that"
@@ -61,11 +79,31 @@ def _finding(rule: Rule, commit: Commit, message: str) -> Finding:
     return Finding(rule, commit.id, commit.subject, message)
 
 
-def _shape(space: Workspace, member: Member) -> Iterator[Finding]:
+def _crossed(crossing: Crossing, span: Span) -> Iterator[Finding]:
+    picks = {member.commit.id for member in span.picks}
+    for passage in crossing.passages:
+        fate, now = passage.fate, passage.now
+        name = (
+            "the unexplained differences" if fate.kind == "unexplained" else short(fate.commit.id)
+        )
+        if passage.result == "left out":
+            message = f"it leaves out {name}, which the new base lacks"
+            yield _finding("lost", crossing.commit, message)
+        elif passage.result == "kept" and fate.cause == "reverted" and now and now.id not in picks:
+            yield _finding("reverted", crossing.commit, f"it keeps {name}, but {fate.reason}")
+
+
+def _shape(space: Workspace, member: Member, syncs: Mapping[ObjectId, Commit]) -> Iterator[Finding]:
     commit, fork = member.commit, space.fork
-    if member.sync:
-        if problem := _sync_problem(space, commit, member.sync):
-            yield _finding("sync", commit, problem)
+    squash = syncs.get(commit.parents[-1]) if fork.prefix and commit.parents[1:] else None
+    # A merge of a branch that ends in a single-parent sync is a merge like any other.
+    if squash and space.store.tree_of(squash.id, fork.prefix) != EMPTY_TREE:
+        squash = None
+    if member.sync or squash or (fork.is_pinned and member.patch.changes and commit.parents):
+        if objection := _sync_objection(space, member, squash):
+            yield _finding(
+                "merge" if objection.is_resolution else "sync", commit, objection.message
+            )
     elif len(commit.parents) > 1:
         if has_own_edits(space.store, commit.id, fork.repo):
             yield _finding("merge", commit, "this merge has edits of its own, which no rule sees")
@@ -78,28 +116,19 @@ def _shape(space: Workspace, member: Member) -> Iterator[Finding]:
             yield _finding("prefix", commit, f"it edits {fork.prefix}, so its subject needs {tag}")
 
 
-def _sync_problem(space: Workspace, commit: Commit, base: ObjectId) -> str | None:
-    store, prefix = space.store, space.fork.prefix
-    try:
-        space.base_mirror.fetch_commits([base])
-    except FetchError:
-        if not space.base_mirror.can_fetch:
-            raise
-        return f"it says that it syncs to {short(base)}, which cannot be fetched"
-    # A squash commit's tree is upstream's own. The other shape has it under the prefix.
-    copy = store.tree_of(commit.id, prefix)
-    if (commit.tree if copy == EMPTY_TREE else copy) != store.tree_of(base):
-        return f"it says that it syncs to {short(base)}, but holds other content"
-    if copy != EMPTY_TREE and commit.parents:
-        changed = store.diff(store.tree_of(commit.parents[0]), commit.tree, space.fork.repo).paths
-        if outside := sorted(path for path in changed if not path.startswith(f"{prefix}/")):
-            return f"it syncs {prefix}, and also edits {listing(outside, 3)}"
-    return None
+def _sync_objection(space: Workspace, member: Member, squash: Commit | None) -> Objection | None:
+    commit, base = member.commit, member.sync
+    if space.fork.is_pinned:
+        return check_pin(space, commit, base)
+    if base is None:
+        return check_subtree_merge(space, commit, squash) if squash else None
+    return (check_copy if space.fork.prefix else check_plain_merge)(space, commit, base)
 
 
 class _Picks:
-    def __init__(self, survey: Survey, span: Span) -> None:
+    def __init__(self, survey: Survey, span: Span, crossing: Crossing | None) -> None:
         self._survey, self._space, self._span = survey, survey.space, span
+        self._crossing = crossing
         self._patches = {source: self._origin(source) for source in dict.fromkeys(span.sources)}
         upstream = [s for s, origin in self._patches.items() if origin is self._space.patches]
         self._space.patches.load(upstream)
@@ -109,10 +138,16 @@ class _Picks:
     def findings(self) -> Iterator[Finding]:
         for member in self._span.picks:
             commit = member.commit
+            # What the fork carried before a bump is not on trial again.
+            carried = self._crossing and self._crossing.original_of(commit)
+            if carried and not self._undeclared(member, [carried.rest.patch]):
+                for source in filter(self._patches.get, member.sources):
+                    yield from self._fate(commit, source)
+                continue
             if lost := [source for source in member.sources if self._patches[source] is None]:
                 yield _finding("differs", commit, f"upstream has no commit {short(lost[0])}")
                 continue
-            if paths := self._undeclared(member):
+            if paths := self._undeclared(member, self._patches_of(member)):
                 message = (
                     f"it differs from upstream's {listing(map(short, member.sources), 2)} in "
                     f"{listing(paths, 3)}. Pick it again, or say so with the trailer "
@@ -140,7 +175,7 @@ class _Picks:
                 return space.patches if is_upstream else Patches(space.store, mirror)
         return None
 
-    def _undeclared(self, member: Member) -> list[str]:
+    def _undeclared(self, member: Member, patches: Sequence[Patch]) -> list[str]:
         """Where picking it again gives something else, and its trailers do not say so."""
         space, commit = self._space, member.commit
         if len(commit.parents) != 1:
@@ -151,7 +186,7 @@ class _Picks:
         replay, merger = space.copy_in(commit.parents[0]), self._survey.merger
         differing = set()
         paths = {change.path.removeprefix(f"{member.prefix}/") for change in member.vendored}
-        for patch in self._patches_of(member):
+        for patch in patches:
             merge = merger.merge(patch, replay)
             differing |= {conflict.path for conflict in merge.conflicts}
             paths |= merge.edits.keys()

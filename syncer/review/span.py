@@ -1,8 +1,10 @@
 """The commits that a branch adds to the fork, and which side of the prefix each one edits."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from syncer.bump.crossing import Crossing, crossing_of
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.base import searching_deeper
@@ -22,15 +24,20 @@ class Member:
     patch: Patch
     """Of the whole tree. Empty for a merge or a sync."""
     prefix: str
+    is_pinned: bool = False
+    """A pinned fork's cherry-picks are from its own branches."""
 
     @property
     def sources(self) -> list[ObjectId]:
-        return [] if self.sync else trailers.picked_from(self.commit.message)
+        return [] if self.sync or self.is_pinned else trailers.picked_from(self.commit.message)
 
     @property
     def sync(self) -> ObjectId | None:
         """The upstream commit that it says it brings the copy to."""
-        return trailers.subtree_splits(self.commit.message).get(self.prefix)
+        if self.prefix:
+            return trailers.subtree_splits(self.commit.message).get(self.prefix)
+        base = trailers.bumped_to(self.commit.message)
+        return base if self.is_pinned or (base,) == self.commit.parents[1:] else None
 
     @property
     def vendored(self) -> list[FileChange]:
@@ -40,9 +47,7 @@ class Member:
         return [c for c in self.patch.changes if c.path.startswith(f"{self.prefix}/")]
 
     def is_tagged(self, tag: str) -> bool:
-        """Other tags may come first, and so may what git puts before a subject."""
-        before = r'(?:(?:Revert|Reapply) "|(?:fixup|squash|amend)! |\[[^\]]*\]\s*)*'
-        return bool(re.match(before + re.escape(tag), self.commit.subject, re.IGNORECASE))
+        return trailers.has_tag(self.commit.subject, tag)
 
     @property
     def own(self) -> list[FileChange]:
@@ -57,6 +62,17 @@ class Span:
     tip: ObjectId
     members: tuple[Member, ...]
     """Oldest first."""
+    space: Workspace = field(compare=False)
+
+    @cached_property
+    def crossing(self) -> Crossing | None:
+        """Its bump, if it has one."""
+        may_bump = self.members and (self.has_sync or self.space.fork.is_pinned)
+        return crossing_of(self.space, self.start, self.tip) if may_bump else None
+
+    @property
+    def has_sync(self) -> bool:
+        return any(member.sync for member in self.members)
 
     @property
     def picks(self) -> list[Member]:
@@ -73,7 +89,8 @@ def span_between(space: Workspace, old: ObjectId, tip: ObjectId) -> Span:
     def whole() -> tuple[ObjectId, list[Commit]] | None:
         start = repo.merge_base(old, tip)
         limit = f"--max-count={MAX_COMMITS + 1}"
-        commits = repo.commits("--topo-order", limit, tip, f"^{old}") if start else []
+        ends = [tip, f"^{old}", *_merged_bases(space.fork, old, tip)] if start else []
+        commits = repo.commits("--topo-order", limit, *ends) if start else []
         if len(commits) > MAX_COMMITS:
             raise UsageError(f"That is more than the limit of {MAX_COMMITS:,} commits.")
         is_cut = not set(repo.boundary()).isdisjoint(commit.id for commit in commits)
@@ -84,9 +101,19 @@ def span_between(space: Workspace, old: ObjectId, tip: ObjectId) -> Span:
     start, commits = found
     pairs = [_trees(space, commit) for commit in commits]
     patches = store.diffs(pairs, repo) if pairs else []
-    return Span(
-        start, tip, tuple(Member(c, p, prefix) for c, p in zip(commits, patches, strict=True))
+    members = (
+        Member(commit, patch, prefix, space.fork.is_pinned)
+        for commit, patch in zip(commits, patches, strict=True)
     )
+    return Span(start, tip, tuple(members), space)
+
+
+def _merged_bases(fork: Fork, old: ObjectId, tip: ObjectId) -> list[str]:
+    """Upstream's commits that a bump of a plain fork merges are not the branch's own."""
+    if fork.config.fork.layout != "plain":
+        return []
+    merges = fork.repo.commits("--merges", f"--grep=^{trailers.BASE}: ", tip, f"^{old}")
+    return [f"^{m.parents[1]}" for m in merges if (trailers.bumped_to(m.message),) == m.parents[1:]]
 
 
 def span_of(space: Workspace, text: str | None) -> Span:

@@ -9,6 +9,7 @@ from syncer.github.pulls import EndedPull
 from syncer.review.hub import Hub
 from syncer.review.marker import marker_in
 from syncer.review.span import Span, span_between
+from syncer.schedule.chores import picker_for
 from syncer.schedule.picking import Picker
 from syncer.schedule.wants import BRANCHES, Want
 
@@ -61,7 +62,7 @@ class Board:
                     # If it was closed over a pick that upstream reverted, the rest may go on.
                     if _holds(marker.picks, want.commits) and not self._is_outdated(marker.picks):
                         return pull
-                elif name == want.branch and not self._picker.lacks(
+                elif name == want.branch and picker_for(self._picker, name).repeats(
                     want, self.span(ObjectId(pull.head))
                 ):
                     return pull
@@ -71,7 +72,9 @@ class Board:
         """Whether replacing the branch of a closed PR would take away what was never merged."""
         pull = self._ended_at_tip(branch)
         return bool(
-            pull and not pull.is_merged and not self._picker.made(self.span(self.tips[branch]))
+            pull
+            and not pull.is_merged
+            and not picker_for(self._picker, branch).made(self.span(self.tips[branch]))
         )
 
     @cached_property

@@ -1,23 +1,32 @@
 """Making and updating a scheduled branch's commits. No local branch or worktree is involved."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from syncer.fork import trailers
 from syncer.fork.survey import Survey
 from syncer.git.objects import ObjectId, short, under
-from syncer.phrases import listing
+from syncer.phrases import count, listing
 from syncer.pick.apply import commit_steps
 from syncer.pick.message import describe, pick_message
-from syncer.pick.plan import Action, Options, Plan
+from syncer.pick.plan import Action, Options
 from syncer.pick.planning import plan_on
 from syncer.review.rules import check
-from syncer.review.span import Span
+from syncer.review.span import Member, Span
 from syncer.schedule.outcome import Trouble
-from syncer.schedule.wants import Want
+from syncer.schedule.wants import Part, Want
 from syncer.upstream.refs import parse_refs
 from syncer.upstream.resolve import Target
+
+
+@dataclass(frozen=True)
+class Work:
+    """Commits that are ready to be made."""
+
+    summary: str
+    write: Callable[[], ObjectId]
 
 
 @dataclass(frozen=True)
@@ -25,16 +34,41 @@ class Picker:
     survey: Survey
     """Of the fork's branch, as its remote has it."""
     remote: str | None
+    catch_up: ClassVar[str] = "rebase"
+    """How a person brings such a branch up to date."""
 
-    def start(self, want: Want) -> Plan | Trouble:
-        onto = f"{self.remote}/{self.survey.space.fork.config.fork.branch}"
-        return self._plan(self.survey, want, ("--onto", onto) if self.remote else ())
+    @property
+    def onto(self) -> tuple[str, ...]:
+        branch = self.survey.space.fork.config.fork.branch
+        return ("--onto", f"{self.remote}/{branch}") if self.remote else ()
 
-    def extend(self, want: Want, span: Span) -> Plan | Trouble:
-        return self._plan(Survey(self.survey.space, span.tip), want, ())
+    def start(self, want: Want) -> Work | Trouble | None:
+        """None if there is nothing to do."""
+        return self._plan(self.survey, want, self.onto)
 
-    def commit(self, plan: Plan) -> ObjectId:
-        return commit_steps(self.survey.space, plan, plan.steps)[1]
+    def again(self, want: Want, span: Span, conflicts: bool) -> Work | Trouble | None:
+        """It is picked afresh only if it no longer merges, or holds code that had not landed."""
+        landed = [source for source in span.sources if self.has_landed(source)]
+        if not conflicts and landed == span.sources:
+            return self._plan(Survey(self.survey.space, span.tip), want, ())
+        # What the branch holds stays in it, whether or not the config still lists it.
+        kept = [source for source in landed if source not in want.commits]
+        if not (want.parts or kept):
+            return None
+        return forced(self.start(replace(want, parts=[*want.parts, Part(kept, ())])))
+
+    def repeats(self, want: Want, span: Span) -> bool:
+        """Whether a closed PR's branch has the content that is wanted now."""
+        return not self.lacks(want, span)
+
+    def is_spent(self, span: Span) -> bool:
+        return not any(member.own for member in span.members) and self.effect(span) is False
+
+    def new_picks(self, span: Span) -> list[Member]:
+        return span.picks
+
+    def new_sources(self, span: Span) -> list[ObjectId]:
+        return [source for member in self.new_picks(span) for source in member.sources]
 
     def lacks(self, want: Want, span: Span) -> bool:
         heads = {trailers.head(member.commit.message) for member in span.members}
@@ -79,7 +113,7 @@ class Picker:
         """The picks of code that has not landed upstream, at a head that no person has pinned."""
         pins = {entry.head for entry in self.survey.space.fork.config.track} - {None}
         found: list[ObjectId] = []
-        for member in span.picks:
+        for member in self.new_picks(span):
             if trailers.head(member.commit.message) not in pins:
                 found += (member.commit.id for s in member.sources if not self.has_landed(s))
         return found
@@ -90,7 +124,7 @@ class Picker:
             self.survey.resolver.is_on_branch(source)
         return source in self.survey.space.upstream.graph
 
-    def _plan(self, survey: Survey, want: Want, place: Sequence[str]) -> Plan | Trouble:
+    def _plan(self, survey: Survey, want: Want, place: Sequence[str]) -> Work | Trouble | None:
         fork = survey.space.fork
         settings = fork.config.schedule
         flags = {
@@ -115,7 +149,10 @@ class Picker:
                 )
         stop = plan.first(Action.REFUSE) or plan.first(Action.CONFLICT)
         if stop is None:
-            return plan
+            picks = sum(step.action is Action.PICK for step in plan.steps)
+            summary = f"{count(picks, 'commit')} would be picked"
+            work = Work(summary, lambda: commit_steps(survey.space, plan, plan.steps)[1])
+            return work if picks else None
         commit = stop.original.target.commit
         summary = f"{short(commit)} {stop.original.subject}: {stop.reason}"
         if stop.action is Action.REFUSE:
@@ -137,3 +174,10 @@ class Picker:
         if not (survey.github and pull and target.head in want.pinned_heads):
             return False
         return survey.github.commits_of(pull)[-1].id == target.head
+
+
+def forced(work: Work | Trouble | None) -> Work | Trouble | None:
+    """A person who takes over a fresh start replaces the branch that is out."""
+    if isinstance(work, Trouble):
+        return replace(work, afterwards=work.afterwards and f"{work.afterwards} --force")
+    return work

@@ -14,15 +14,14 @@ from syncer.git.objects import ObjectId
 from syncer.git.remote import Remote
 from syncer.github.connection import patiently
 from syncer.github.pulls import Pull
-from syncer.phrases import count
-from syncer.pick.plan import Action, Plan
 from syncer.review.body import Writer
 from syncer.review.hub import Hub
 from syncer.review.span import Span
 from syncer.schedule.board import Board
+from syncer.schedule.chores import picker_for
 from syncer.schedule.notices import Notices
 from syncer.schedule.outcome import Outcome, Run, Trouble
-from syncer.schedule.picking import Picker
+from syncer.schedule.picking import Picker, Work
 from syncer.schedule.tending import Tending
 from syncer.schedule.wants import Part, Want, Wants
 
@@ -51,6 +50,7 @@ def run(fork: Fork, words: Sequence[str], mode: str | None) -> Run:
             for outcome, want in zip(outcomes, wants, strict=True):
                 with _apart(outcome):
                     _plan(picker, outcome, want)
+            outcomes = [outcome for outcome in outcomes if outcome.state != "done"]
     return Run(mode, outcomes, wants.asides)
 
 
@@ -73,13 +73,13 @@ def _survey(space: Workspace, tip: ObjectId, words: Sequence[str]) -> tuple[Surv
     return survey, wants
 
 
-def _plan(picker: Picker, outcome: Outcome, want: Want) -> Plan | None:
-    if isinstance(plan := picker.start(want), Trouble):
-        outcome.state, outcome.trouble = "attention", plan
+def _plan(picker: Picker, outcome: Outcome, want: Want) -> Work | None:
+    work = picker_for(picker, want.branch).start(want)
+    if isinstance(work, Trouble):
+        outcome.state, outcome.trouble = "attention", work
         return None
-    picks = sum(step.action is Action.PICK for step in plan.steps)
-    outcome.state, outcome.detail = "ready", f"{count(picks, 'commit')} would be picked"
-    return plan if picks else None
+    outcome.state, outcome.detail = ("ready", work.summary) if work else ("done", "")
+    return work
 
 
 @contextmanager
@@ -131,16 +131,15 @@ class _Schedule:
             self._outcomes.append(outcome)
 
     def _carry_on(self, outcome: Outcome, want: Want | None) -> None:
-        board, picker = self._board, self._picker
+        board, picker = self._board, picker_for(self._picker, outcome.branch)
         span = board.span(board.tips[outcome.branch])
-        held = Want(outcome.branch, [Part((), tuple(span.sources))])
-        is_all_vendored = not any(member.own for member in span.members)
-        if not span.members or (is_all_vendored and picker.effect(span) is False):
+        held = Want(outcome.branch, [Part((), picker.new_sources(span))])
+        if not span.members or picker.is_spent(span):
             if outcome.pr:
                 outcome.state, outcome.detail = "open", "the fork has all of it now: close the PR"
             elif span.members and not picker.made(span):
                 outcome.state, outcome.detail = "closed", "the fork has all of it now: delete it"
-        elif not outcome.pr and span.sources and (closed := board.closed_for(held)):
+        elif not outcome.pr and held.commits and (closed := board.closed_for(held)):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
         elif self._mode == "report":
             outcome.state, outcome.commit = "open" if outcome.pr else "pushed", span.tip
@@ -163,12 +162,11 @@ class _Schedule:
             outcome.state = "attention"
             outcome.trouble = Trouble("refused", summary, command, board.tips[want.branch])
             self._tell(outcome, None)
-        elif not (plan := _plan(self._picker, outcome, want)):
-            outcome.state = "attention" if outcome.trouble else "done"
+        elif not (work := _plan(self._picker, outcome, want)):
             self._tell(outcome, None)
         elif self._mode != "report":
-            span, outcome.detail = board.span(self._picker.commit(plan)), ""
-            log.info("Picked %s", want.branch)
+            span, outcome.detail = board.span(work.write()), ""
+            log.info("Made %s", want.branch)
             self._finish(replace(self._tending(outcome), may_open=True), span)
 
     def _unclaimed(self, want: Want) -> Want:
@@ -188,7 +186,7 @@ class _Schedule:
     def _tending(self, outcome: Outcome) -> Tending:
         board, name = self._board, outcome.branch
         pulls = len(board.open.keys() | {o.branch for o in self._outcomes if o.pr})
-        helpers = (self._hub, self._remote, self._picker, self._writer)
+        helpers = (self._hub, self._remote, picker_for(self._picker, name), self._writer)
         place = (board.tips.get(name), board.open.get(name))
         return Tending(*helpers, self._mode, outcome, *place, may_open=pulls < self._cap)
 

@@ -20,8 +20,8 @@ from syncer.review.marker import marker_in
 from syncer.review.rules import check
 from syncer.review.span import Span, span_between
 from syncer.schedule.outcome import Outcome, Trouble
-from syncer.schedule.picking import Picker
-from syncer.schedule.wants import Part, Want
+from syncer.schedule.picking import Picker, Work
+from syncer.schedule.wants import Want
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
 from syncer.validate.selection import Request
@@ -43,9 +43,7 @@ class Tending:
     may_open: bool = True
 
     def update(self, span: Span, want: Want | None) -> Span:
-        """The branch with what is new. It is picked afresh only if it no longer merges, or if
-        it holds code that had not landed.
-        """
+        """The branch with what is new."""
         picker, outcome = self.picker, self.outcome
         conflicts = picker.effect(span) is None
         is_behind = want is not None and picker.lacks(want, span)
@@ -55,37 +53,21 @@ class Tending:
             if conflicts:
                 target = f"{self.remote.name}/{self.hub.fork.config.fork.branch}"
                 summary = f"It conflicts with {target} now, and holds a person's work"
-                command = f"git switch {outcome.branch} && git rebase {target}"
+                command = f"git switch {outcome.branch} && git {picker.catch_up} {target}"
                 outcome.trouble = Trouble("conflict", summary, command, span.tip)
             else:
                 outcome.detail = "a person has pushed to it, so nothing is added"
             return span
-        want = want or Want(outcome.branch)
-        landed = [source for source in span.sources if picker.has_landed(source)]
-        if conflicts or landed != span.sources:
-            # What the branch holds stays in it, whether or not the config still lists it.
-            kept = [source for source in landed if source not in want.commits]
-            plan = (
-                picker.start(replace(want, parts=[*want.parts, Part(kept, ())]))
-                if want.parts or kept
-                else None
-            )
-            if isinstance(plan, Trouble):
-                plan = replace(plan, afterwards=f"{plan.afterwards} --force")
-        else:
-            plan = picker.extend(want, span)
-        if plan is None:
-            return span
-        if isinstance(plan, Trouble):
-            outcome.trouble = plan
-            return span
-        tip = picker.commit(plan)
-        return span if tip == plan.start else self._span(tip)
+        work = picker.again(want or Want(outcome.branch), span, conflicts)
+        if isinstance(work, Work):
+            return self._span(work.write())
+        outcome.trouble = work
+        return span
 
     def finish(self, span: Span) -> None:
         hub, outcome, commit = self.hub, self.outcome, span.members[-1].commit
         outcome.commit = span.tip
-        superseded = self.picker.superseded(span.sources)
+        superseded = self.picker.superseded(self.picker.new_sources(span))
         outcome.trouble = outcome.trouble or self._objection(span, superseded)
         evidence = hub.evidence(commit) if span.tip == self.pushed else self._unpushed(commit)
         if not outcome.trouble and self._needs_local_run(evidence):

@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from syncer.bump.course import Aim, Course
 from syncer.fork.survey import Survey
+from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.planning import default_branch
 from syncer.track.changes import Change
 from syncer.track.scan import scan_of
 from syncer.track.status import refs_to_show, status_of
+from syncer.upstream.history import DAY
 from syncer.upstream.refs import parse_refs
 
 BRANCHES = "syncer/auto/"
+BUMPS, UNDOS = f"{BRANCHES}bump-from-", f"{BRANCHES}undo-"
 
 _VERBS = {"reverted": "revert", "relanded": "reland"}
 
@@ -80,10 +84,30 @@ class Wants:
             for found in scan.found:
                 if found.is_offered:
                     self._add(found.change, found.group, is_named=False)
+        for change in status.changes:
+            if change.workaround and change.workaround.state == "ready":
+                self._chore(UNDOS + short(change.workaround.commit), [change.ref])
+            elif change.workaround and change.workaround.state == "unknown":
+                reason = (
+                    f"its workaround {short(change.workaround.commit)} is no commit of the fork"
+                )
+                self.asides.append(Aside(change.ref, reason))
+        if not words and self._may_bump():
+            self._chore(bump_branch(survey), [])
 
     def __iter__(self) -> Iterator[Want]:
         """Reverts come first: they take a known fault out of the fork."""
         return iter(sorted(self._wants.values(), key=lambda want: not want.is_revert))
+
+    def _chore(self, branch: str, refs: Sequence[str]) -> None:
+        self._wants.setdefault(branch, Want(branch)).parts.append(Part(refs, ()))
+
+    def _may_bump(self) -> bool:
+        try:
+            return is_bump_due(self._survey)
+        except FetchError:
+            # The bump then reports that, and holds back nothing else.
+            return True
 
     def _add(self, change: Change, group: str | None, is_named: bool) -> None:
         pin, reason = change.entry.head if change.entry else None, None
@@ -116,10 +140,33 @@ class Wants:
 
     def _note(self, name: str, part: Part, is_revert: bool = False) -> None:
         """A change can be tracked, watched and carried at once. The first to want it has it."""
-        if not part.commits or not self._seen.issuperset(part.commits):
+        if self._survey.space.fork.is_pinned:
+            # A pin takes a change only by moving past it.
+            if part.commits:
+                self._chore(bump_branch(self._survey), part.commits)
+        elif not part.commits or not self._seen.issuperset(part.commits):
             branch = BRANCHES + (self._together or name)
             self._wants.setdefault(branch, Want(branch, is_revert=is_revert)).parts.append(part)
             self._seen.update(part.commits)
+
+
+def bump_branch(survey: Survey) -> str:
+    """It is named for where it starts, so that it stays the same while upstream moves."""
+    space = survey.space.as_bumped
+    start = space.pinned_by(survey.tip)[0] if space.fork.is_pinned else survey.base.commit
+    return BUMPS + short(start)
+
+
+def is_bump_due(survey: Survey) -> bool:
+    config = survey.space.fork.config
+    if config.schedule.bump_days is None:
+        return False
+    course = Course(survey)
+    target = course.choose(Aim(wait_days=config.bump.wait_days))
+    if target is None:
+        return False
+    gain = course.history.graph[target].committed - survey.base.time
+    return max(gain, 0) >= config.schedule.bump_days * DAY
 
 
 def _name(change: Change, group: str | None) -> str:

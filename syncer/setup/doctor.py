@@ -139,4 +139,4 @@ def _validators(fork: Fork) -> Finding:
 def _paused(repo: Repository) -> Finding:
     if branches := [pause.branch for pause in Pauses(repo).all()]:
         return "warning", f"{listing(branches)}. Run `syncer continue`, `skip` or `abort`."
-    return "ok", "no pick is paused"
+    return "ok", "no pick or bump is paused"

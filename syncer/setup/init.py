@@ -1,6 +1,7 @@
 """`init`: a preset, corrected by what the repository itself shows."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
@@ -15,6 +16,7 @@ from syncer.errors import RefusedError, SyncerError, UsageError
 from syncer.files import write_atomically
 from syncer.fork.base import find_base, last_sync, searching_deeper
 from syncer.fork.fork import Fork
+from syncer.fork.pin import read_pin
 from syncer.fork.trailers import subtree_splits
 from syncer.fork.workspace import open_workspace
 from syncer.git.mirror import is_local
@@ -22,6 +24,8 @@ from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 
 _LLVM_SIGN = "llvm/CMakeLists.txt"
+_TRITON_PINS = ("cmake/llvm-info.json", "cmake/llvm-build-info.json", "cmake/llvm-hash.txt")
+_LLVM_MODULE = re.compile(r"\bllvm(-project)?(\.git)?/?( |$)")
 _ALIASES = {"plain": "llvm"}
 
 
@@ -63,8 +67,19 @@ def initialise(
     repo.check_supported()
     document: Any = tomlkit.parse(text)
     branch, tip = _main_branch(repo, document["fork"]["branch"])
-    prefix = _prefix(repo, tip, document["fork"].get("prefix"))
     document["fork"]["branch"] = branch
+    if document["fork"]["layout"] == "pin" or (preset.lower() == "llvm" and _pins(repo, tip)):
+        _fill_in_pin(document, repo, tip)
+    else:
+        _fill_in_copy(document, _prefix(repo, tip, document["fork"].get("prefix")))
+    _fill_in_remotes(document, repo, hints, path.parent)
+    text = tomlkit.dumps(document)
+    fork = Fork(repo, parse_config(text, path), path)
+    write_atomically(path, text.encode())
+    return Initialised(fork, *_base(fork, tip))
+
+
+def _fill_in_copy(document: Any, prefix: str | None) -> None:
     document["fork"]["layout"] = "subtree" if prefix else "plain"
     if prefix:
         document["fork"]["prefix"] = prefix
@@ -73,11 +88,36 @@ def initialise(
     for argv in document["build"]["commands"]:
         if "{source}/llvm" in argv:
             argv[argv.index("{source}/llvm")] = under("{source}", under(prefix or "", "llvm"))
-    _fill_in_remotes(document, repo, hints, path.parent)
-    text = tomlkit.dumps(document)
-    fork = Fork(repo, parse_config(text, path), path)
-    write_atomically(path, text.encode())
-    return Initialised(fork, *_base(fork, tip))
+
+
+def _pins(repo: Repository, tip: ObjectId) -> list[str]:
+    """The files and submodules that may pin LLVM, the likeliest first."""
+    if repo.existing(tip, [_LLVM_SIGN]):
+        return []
+    files = repo.existing(tip, _TRITON_PINS)
+    modules = repo.submodules(tip).items()
+    return [
+        *(file for file in _TRITON_PINS if file in files),
+        *(path for path, url in modules if _LLVM_MODULE.search(f"{path} {url}")),
+    ]
+
+
+def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId) -> None:
+    """Triton has kept its pin in different files over time."""
+    table, found = document["fork"], _pins(repo, tip)
+    if table["layout"] != "pin":
+        table["layout"] = "pin"
+        document["build"] = tomlkit.parse(presets()["iree"])["build"]
+        del document["pick"]
+    if not found:
+        return
+    file = table["pin_file"] if table.get("pin_file") in found else found[0]
+    keys = {"pin_file": file, "pin_key": "llvm_hash" if file.endswith(".json") else None}
+    keys["pin_build_file"] = _TRITON_PINS[1] if found[:2] == list(_TRITON_PINS[:2]) else None
+    for key, value in keys.items():
+        if table.get(key) != value:
+            table.pop(key, None)
+            table.update({key: value} if value else {})
 
 
 def _main_branch(repo: Repository, usual: str) -> tuple[str, ObjectId]:
@@ -134,6 +174,8 @@ def _base(fork: Fork, tip: ObjectId) -> tuple[ObjectId | None, str]:
     """The config is written by now, so a failure here is only reported."""
     repo, prefix = fork.repo, fork.prefix
     try:
+        if fork.is_pinned:
+            return read_pin(fork, tip).commit, f"from {fork.config.fork.pin_file}"
         # Trailers and a remote-tracking branch both tell without any download.
         if prefix and (sync := searching_deeper(repo, lambda: last_sync(repo, tip, prefix))):
             return subtree_splits(sync.message)[prefix], "from subtree trailers"

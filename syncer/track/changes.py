@@ -12,6 +12,7 @@ from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
 from syncer.pick.series import missing_fixes
+from syncer.track.workarounds import Workaround
 from syncer.upstream.chains import Chain, Role
 from syncer.upstream.resolve import Unmerged
 
@@ -50,6 +51,7 @@ class Change:
     reverts: list[ObjectId] = field(default_factory=list)
     """Upstream's reverts of what the fork holds."""
     entry: TrackTable | None = None
+    workaround: Workaround | None = None
 
     @property
     def subject(self) -> str:
@@ -81,9 +83,9 @@ def landed_change(survey: Survey, ref: str, pr: int | None, chains: Sequence[Cha
     # The REF itself may name a revert, which `pick` would take at its word.
     names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
     if gone:
-        command = pick_command(list(map(short, gone)), applies)
+        command = pick_command(survey, list(map(short, gone)), applies)
     elif live and (fixes or not held.is_current):
-        command = pick_command(names, applies) + " --with-fixes" * bool(fixes)
+        command = pick_command(survey, names, applies, [fix.commit for fix in fixes])
     return Change(
         ref,
         pr,
@@ -111,14 +113,19 @@ def _updates(chains: Sequence[Chain], standings: Sequence[Standing]) -> set[Obje
     }
 
 
-def pick_command(names: Sequence[str], applies: bool) -> str:
-    return "syncer pick " + " ".join(dict.fromkeys(names)) + " --with-deps" * (not applies)
+def pick_command(
+    survey: Survey, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
+) -> str:
+    if survey.space.fork.is_pinned:
+        return " ".join(["syncer bump --to-include", *dict.fromkeys(names), *map(short, fixes)])
+    flags = ["--with-deps"] * (not applies) + ["--with-fixes"] * bool(fixes)
+    return " ".join(["syncer pick", *dict.fromkeys(names), *flags])
 
 
 def unmerged_change(survey: Survey, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
-    is_open = pull.state == "open"
-    command = f"syncer pick {pull.number} --allow-open" if is_open else None
+    is_open, can_pick = pull.state == "open", not survey.space.fork.is_pinned
+    command = f"syncer pick {pull.number} --allow-open" if is_open and can_pick else None
     held = Standing("absent", "it has no pick of this")
     if picks := unmerged_picks(survey, pull.number):
         names = [short(pick.commit.id) for pick in reversed(picks)]

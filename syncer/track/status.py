@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -26,6 +26,7 @@ from syncer.track.changes import (
     unmerged_change,
 )
 from syncer.track.lists import listed_ref
+from syncer.track.workarounds import Workaround, undo_command, workaround_state
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
 from syncer.upstream.resolve import Target, Unmerged, UnresolvedError
@@ -78,19 +79,46 @@ def status_of(survey: Survey, refs: Sequence[Ref], tolerant: bool, branch: str) 
     on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
     chains.prepare(on_branch, "status-picks")
     with survey.trying(chains.surroundings(on_branch), "status"):
+        found = {ref: _changes(survey, ref, answer) for ref, answer in answers.items()}
+        workarounds = _workarounds(survey, tracked, found)
         changes = [
-            _as_tracked(change, tracked.get(ref))
-            for ref, answer in answers.items()
-            for change in _changes(survey, ref, answer)
+            _as_tracked(fork, change, tracked.get(ref), workarounds.get(ref))
+            for ref in found
+            for change in found[ref]
         ]
         return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
 
 
-def _as_tracked(change: Change, entry: TrackTable | None) -> Change:
+def _workarounds(
+    survey: Survey, tracked: Mapping[Ref, TrackTable], changes: Mapping[Ref, Sequence[Change]]
+) -> dict[Ref, Workaround]:
+    """A workaround that several entries name waits for them all."""
+    shas = {ref: entry.workaround for ref, entry in tracked.items() if entry.workaround}
+
+    def is_in_fork(ref: Ref) -> bool:
+        own = changes.get(ref) or _changes(survey, ref, _lookup(survey, ref, tolerant=True))
+        return all(c.fork in ("base", "picked") and c.upstream != "reverted" for c in own)
+
+    found = {}
+    for ref, sha in shas.items():
+        if ref in changes:
+            awaited = (other for other, its in shas.items() if its[:7] == sha[:7])
+            found[ref] = workaround_state(
+                survey.space, survey.tip, sha, all(map(is_in_fork, awaited))
+            )
+    return found
+
+
+def _as_tracked(
+    fork: Fork, change: Change, entry: TrackTable | None, workaround: Workaround | None
+) -> Change:
     if entry is None:
         return change
-    done = f"syncer untrack {shlex.quote(entry.ref)}" if change.fork == "base" else None
-    return replace(change, entry=entry, reason=entry.reason, next=change.next or done)
+    last_step = f"syncer untrack {shlex.quote(entry.ref)}" if change.fork == "base" else None
+    if workaround and workaround.state != "undone":
+        last_step = undo_command(fork, workaround) if workaround.state == "ready" else None
+    command = change.next or last_step
+    return replace(change, entry=entry, reason=entry.reason, next=command, workaround=workaround)
 
 
 def _lookup(survey: Survey, ref: Ref, tolerant: bool) -> Answer:
@@ -173,9 +201,9 @@ def _alerts(survey: Survey, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
                     *about,
                     kind,
                     [last],
-                    pick_command([short(last)], survey.applies(chain.after(found.held))),
+                    pick_command(survey, [short(last)], survey.applies(chain.after(found.held))),
                 )
             elif fixes and found.state == "picked":
-                command = f"syncer pick {short(last)} --with-fixes"
+                command = pick_command(survey, [short(last)], True, fixes)
                 alerts[chain] = Alert(*about, "fixed", fixes, command)
     return list(alerts.values())

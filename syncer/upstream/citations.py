@@ -90,7 +90,7 @@ class Citations:
         position = self.graph.position
         found = []
         for verb, name in reading.pointers:
-            targets = self.commits_of(int(name[1:])) if name[0] == "#" else self._with_sha(name)
+            targets = self.commits_of(int(name[1:])) if name[0] == "#" else self.with_sha(name)
             found += [Citation(source, target, verb, len(targets) > 1) for target in targets]
         if reading.title:
             uses = (
@@ -104,7 +104,7 @@ class Citations:
             ]
         return [citation for citation in found if position[citation.target] < position[source]]
 
-    def _with_sha(self, abbreviation: str) -> list[ObjectId]:
+    def with_sha(self, abbreviation: str) -> list[ObjectId]:
         similar = self._by_start.get(abbreviation[:_SHORTEST_SHA], [])
         found = [commit for commit in similar if commit.startswith(abbreviation)]
         return self._brought_by(found[0]) if len(found) == 1 else []

@@ -81,6 +81,10 @@ class History:
         self._is_current = False
 
     @property
+    def branch(self) -> str:
+        return self._source.removeprefix("refs/heads/")
+
+    @property
     def is_cached(self) -> bool:
         return self.mirror.tip(self._ref) is not None
 
@@ -98,6 +102,10 @@ class History:
     def cut(self) -> list[Summary]:
         """The commits beyond which there is history that the cache lacks."""
         return [self.graph[commit] for commit in self.mirror.boundary() if commit in self.graph]
+
+    def reload(self) -> None:
+        """For when another history of the same mirror has moved the cut."""
+        self._graph = None
 
     def update(self, since: int | None = None) -> None:
         """Fetch what is new. A cold cache starts at the time `since`, or with a few commits."""
@@ -161,9 +169,8 @@ class History:
         except FetchError as error:
             if f"remote ref {self._source}" not in str(error):
                 raise
-            branch = self._source.removeprefix("refs/heads/")
             raise UsageError(
-                f"{self.mirror.name} has no branch {branch}. Correct `branch` in syncer.toml."
+                f"{self.mirror.name} has no branch {self.branch}. Correct `branch` in syncer.toml."
             ) from None
         self._is_current = True
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from functools import lru_cache
 
-from syncer.git.objects import ObjectId, Summary
+from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.upstream.history import Graph
 
 _GITHUB = "noreply@github.com"
@@ -18,7 +18,7 @@ def is_revert_or_reland(subject: str) -> bool:
     return _REDO.match(subject) is not None
 
 
-def claimed_number(commit: Summary) -> int | None:
+def claimed_number(commit: Summary | Commit) -> int | None:
     subject = commit.subject
     if subject.startswith("Merge pull request #") and (merge := _MERGE.match(subject)):
         return int(merge[1])

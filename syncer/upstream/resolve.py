@@ -42,6 +42,8 @@ class Target:
     skip: str | None = None
     undoes: ObjectId | None = None
     """The fork's pick of this commit, which is to be reverted."""
+    replays: bool = False
+    """Whether `commit` is a carried patch of the fork's, which a bump applies again."""
 
 
 class Unmerged(NamedTuple):
@@ -103,7 +105,7 @@ class Resolver:
             case PullRef(number):
                 return self._pull(number)
             case RangeRef(start, end):
-                return self._range(self._range_end(start), self._range_end(end), ref)
+                return self._range(self.on_branch(start), self.on_branch(end), ref)
             case CommitRef(sha):
                 if sha.isdigit() and sha[0] != "0" and len(sha) < 10 and not self._search(sha):
                     return self._pull(int(sha))
@@ -191,7 +193,7 @@ class Resolver:
         listed = {(c.author_email, c.authored, c.message.strip()) for c in originals}
         commits = self._store.commits(chain)
         matches = [
-            (c.author.email, int(c.author.date.split()[0]), c.message.strip()) in listed
+            (c.author.email, c.author.time, c.message.strip()) in listed
             for c in map(commits.__getitem__, chain)
         ]
         unlisted = pull.commit_count - len(originals)
@@ -240,7 +242,8 @@ class Resolver:
             )
         return [Target(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2]
 
-    def _range_end(self, text: str) -> ObjectId:
+    def on_branch(self, text: str) -> ObjectId:
+        """A SHA or the branch's name, perhaps with `^` or `~N`."""
         parts = _RANGE_END.fullmatch(text)
         name, steps = (parts["name"], parts["steps"]) if parts else (text, "")
         if name == self._branch:
@@ -248,9 +251,9 @@ class Resolver:
         elif re.fullmatch(r"[0-9a-fA-F]{4,40}", name):
             commit = self._commit(name.lower())
         else:
-            raise UsageError(f"'{text}' cannot end a range. Write a SHA or {self._branch}.")
+            raise UsageError(f"'{text}' names no commit. Write a SHA or {self._branch}.")
         if commit not in self._history.graph:
-            raise UsageError(f"{name} is not on upstream's {self._branch}, so cannot end a range.")
+            raise UsageError(f"{name} is not on {self._branch} of {self._history.mirror.name}.")
         for _ in range(sum(int(count or 1) for count in re.findall(r"[\^~](\d*)", steps))):
             if not self._history.graph[commit].parents and not self._history.deepen():
                 raise UsageError(f"{text} lies before upstream's first commit.")

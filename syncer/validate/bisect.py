@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
+from syncer.bump.between import Expanded
 from syncer.config.validators import BUILD
 from syncer.errors import UsageError
+from syncer.fork.workspace import open_workspace
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import count
 from syncer.validate.compare import require_a_tree_dependent_suite
@@ -15,6 +18,7 @@ from syncer.validate.run import Suite
 log = logging.getLogger(__name__)
 
 MAX_COMMITS = 100_000
+_MOST_UNJUDGED = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Bisection:
     findings: tuple[Finding, ...]
     skipped: tuple[Commit, ...]
     tested: int
+    upstream: frozenset[ObjectId] = frozenset()
+    """The commits that are upstream's, because a bump crossed them."""
 
 
 def bisect(suite: Suite, good: str | None) -> Bisection:
@@ -49,23 +55,27 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
     later = repo.commits(*span)[::-1]
     if len(later) > MAX_COMMITS:
         raise UsageError(f"That is more than {MAX_COMMITS:,} commits. Give --good a later one.")
-    return search(suite, [*repo.commits("--no-walk", start), *later])
-
-
-def search(suite: Suite, commits: Sequence[Commit]) -> Bisection:
-    """`commits` run from the good one to the suite's own."""
     tip = suite.validate()
-    bisector = _Bisector(suite, commits)
     failures = [result for result in tip.results if result.is_new_failure]
+    if not failures:
+        return Bisection(tip, start, (), (), 1)
+    with open_workspace(fork) as space:
+        line = Expanded(space, [*repo.commits("--no-walk", start), *later])
+        return _search(suite, line, tip, failures)
+
+
+def _search(suite: Suite, line: Expanded, tip: Validation, failures: Sequence[Result]) -> Bisection:
+    commits, bisector = line.commits, _Bisector(suite, line)
     # The good commit is built only if the search ends there: builds are what a bisection costs.
     findings = bisector.between(-1, len(commits) - 1, failures, frozenset())
     skipped = tuple(commits[index] for index in sorted(bisector.skipped))
-    return Bisection(tip, commits[0].id, tuple(findings), skipped, len(bisector.tested) + 1)
+    tested = len(bisector.tested) + 1
+    return Bisection(tip, commits[0].id, tuple(findings), skipped, tested, frozenset(line.upstream))
 
 
 class _Bisector:
-    def __init__(self, suite: Suite, commits: Sequence[Commit]) -> None:
-        self._suite, self._commits = suite, commits
+    def __init__(self, suite: Suite, line: Expanded) -> None:
+        self._suite, self._line, self._commits = suite, line, line.commits
         self.skipped: set[int] = set()
         self.tested: set[int] = set()
         self._unbuildable: dict[int, Result] = {}
@@ -75,11 +85,13 @@ class _Bisector:
     ) -> list[Finding]:
         """Cases part ways where their outcomes differ, so each finds its own commit."""
         while failures:
-            untried = [index for index in range(good + 1, bad) if index not in avoid]
-            if not untried:
+            edges = [good, *sorted(index for index in avoid if good < index < bad), bad]
+            # Commits that do not build come in runs, so the next try keeps away from them.
+            low, high = max(pairwise(edges), key=lambda gap: gap[1] - gap[0])
+            if high - low < 2 or len(edges) - 2 >= _MOST_UNJUDGED:
                 suspects = tuple(self._commits[max(good + 1, 1) : bad + 1])
                 return [Finding(suspects, tuple(failures), good < 0 < bad)]
-            middle = untried[len(untried) // 2]
+            middle = (low + high + 1) // 2
             fails = self._outcomes(middle, failures)
             failing, passing, unknown = (
                 [f for f in failures if fails[f.key] is outcome] for outcome in (True, False, None)
@@ -103,8 +115,11 @@ class _Bisector:
             )
             self.tested.add(index)
             only = list(filter(None, jobs.values()))
-            results = suite.run(short(commit.id), commit.id, suite.toolchain, only).results
-            if results and results[0].validator == BUILD:
+            for built in self._line.stand_ins(commit):
+                results = suite.run(short(commit.id), built, suite.toolchain, only).results
+                if not (results and results[0].validator == BUILD):
+                    break
+            else:
                 self._unbuildable[index] = results[0]
         else:
             results = (self._unbuildable[index],)

@@ -11,6 +11,7 @@ from typing import IO
 from syncer.config.validators import BUILD, BuildTable
 from syncer.files import digest, exclusive, expand_home, keep_newest
 from syncer.fork.fork import Fork
+from syncer.fork.pin import read_pin
 from syncer.git.checkout import check_out
 from syncer.git.objects import ObjectId, short
 from syncer.git.worktree import DISCARDED
@@ -60,11 +61,14 @@ class BuildSite:
             last.write_text(this)
         keep_newest(path.parent.glob("*.log"), _KEPT_LOGS - 1)
         log.info("Building %s. The log is %s", short(commit), path)
-        values = {
+        values: dict[str, object] = {
             "source": self.source,
             "build": self.output,
             "fork": self._fork.config_path.parent,
         }
+        if self._fork.is_pinned:
+            values["pin"] = read_pin(self._fork.as_bumped, commit).commit
+            values["pin_url"] = self._fork.base_url
         deadline = time.monotonic() + table.timeout
         with path.open("ab", buffering=0) as file:
             for words in table.commands:

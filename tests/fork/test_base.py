@@ -91,7 +91,7 @@ def test_an_unreachable_base_repository_does_not_stop_a_pick(bare_world):
         ('"main"', '"MAIN"', "no branch MAIN"),
         ('"main"', '"main."', "write a branch name"),
         (f'"subtree"\nprefix = "{PREFIX}"', '"plain"', "shares no history"),
-        (f'"subtree"\nprefix = "{PREFIX}"', '"pin"', "pin layout"),
+        (f'"subtree"\nprefix = "{PREFIX}"', '"pin"', "needs a pin_file"),
     ],
 )
 def test_a_config_that_does_not_fit_the_fork(world, old, new, cause):

@@ -9,6 +9,7 @@ import pytest
 
 from syncer.cli.app import run
 from syncer.git.command import Git
+from tests.support.bumps import bump, differences
 from tests.support.repos import numbered
 from tests.support.world import A, B, C
 
@@ -116,3 +117,17 @@ def test_runs_at_the_same_time(world, same_branch):
     assert [(process.communicate(), process.returncode)[1] for process in runs] == [0, 0, 0]
     assert {len(world.fork.commits(f"develop..{branch}")) for branch in branches} == {3}
     world.assert_sound()
+
+
+@pytest.mark.exhaustive
+def test_a_bump_that_pauses(any_world):
+    world = any_world
+    world.patch("Before", {A: numbered("a", l25="first")})
+    world.patch("On top", {A: numbered("a", l25="second")})
+    world.patch("Ours", {B: numbered("b", l5="ours")})
+    base = world.land(1, {B: numbered("b", l5="theirs")})
+    for _ in after_each_kill(world, "bump", "--branch", "fix"):
+        bump(world, status=3).worktree.write({world.place(B): "resolved\n"})
+        world.json("continue")
+        assert differences(world, base) == {A, B}
+        assert (world.read(A), world.read(B)) == (numbered("a", l25="second"), "resolved\n")

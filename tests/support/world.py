@@ -94,6 +94,7 @@ class World:
             self.upstream.commit("Start", FILES)
         self.fork = None
         self.prefix = ""
+        self.layout = 'layout = "plain"'
 
     def vendor(self, source=None, config=""):
         """Make the fork as rocMLIR was made: `git subtree add --squash`."""
@@ -131,7 +132,7 @@ class World:
         self.patch(f"Sync\n\ngit-subtree-dir: {PREFIX}\ngit-subtree-split: {base}\n", extra or {})
 
     def configure(self, extra="", url=None):
-        layout = 'layout = "plain"'
+        layout = self.layout
         if self.prefix:
             layout = f'layout = "subtree"\nprefix = "{PREFIX}"\nsubject_prefix = "[EXTERNAL]"'
         (self.fork.path / "syncer.toml").write_text(

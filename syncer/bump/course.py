@@ -1,0 +1,217 @@
+"""Choosing the commit that the base moves to."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from syncer.errors import RefusedError, UsageError
+from syncer.fork.ancestry import BaseAncestry, InBase
+from syncer.fork.base import new_base
+from syncer.fork.standing import standing
+from syncer.fork.survey import Survey
+from syncer.git.objects import ObjectId, Summary, short
+from syncer.upstream.history import DAY
+from syncer.upstream.refs import CommitRef, PullRef, Ref, parse_refs
+from syncer.upstream.resolve import Resolver, Unmerged
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Aim:
+    ref: str | None = None
+    include: Sequence[str] = ()
+    avoid_reverted: bool = False
+    wait_days: float = 0
+
+
+@dataclass(frozen=True)
+class LaterRevert:
+    commit: ObjectId
+    pr: int | None
+    subject: str
+    revert: ObjectId
+
+
+class Course:
+    """The branch that the base moves along, from the base onwards."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._space, self._base = survey, survey.space, survey.base
+        self.history = history = survey.space.base_history
+        history.update(since=self._base.time)
+        if history.mirror.can_fetch:
+            history.reach(self._base.time)
+
+    def choose(self, aim: Aim) -> ObjectId | None:
+        """None if the fork has no need to move."""
+        if aim.include:
+            return self._including(aim)
+        target = self._named(aim.ref) if aim.ref else self._newest(aim.wait_days)
+        if target not in self.history.graph:
+            return None if target == self._now else target
+        if aim.ref and self._place(target) < self._place(self._base.commit):
+            raise RefusedError(
+                f"{short(target)} is older than the base {short(self._base.commit)}, and a bump "
+                "only moves forward. Name a later commit."
+            )
+        if not self._is_ahead(target):
+            # A pin may be moved from an LLVM fork back to upstream's own commit.
+            return target if aim.ref and self._now != target else None
+        return self._newest_clean(target) if aim.avoid_reverted else target
+
+    def commits_to(self, target: ObjectId) -> list[Summary] | None:
+        """None if either end is not on the branch."""
+        graph = self.history.graph
+        if self._base.commit in graph and target in graph:
+            return self.history.between(self._base.commit, target)
+        return None
+
+    def later_reverts(self, target: ObjectId) -> list[LaterRevert]:
+        """The changes in `target` that upstream reverts after it."""
+        survey, upstream = self._survey, self._space.upstream
+        if target == upstream.tip:
+            return []
+        ancestry = BaseAncestry(self._space, new_base(self._space, target), survey.trials)
+        after = upstream.graph.between(ancestry.last_merged, upstream.tip)
+        citations = survey.follow((), "nothing").citations
+        suspects = [
+            commit.id
+            for commit in after
+            if citations.stance(commit.id)
+            or any(citation.verb == "reverts" for citation in citations.made_by(commit.id))
+        ]
+        chains, found = survey.follow(suspects, "later-reverts"), []
+        for chain in dict.fromkeys(c for suspect in suspects for c in chains.holding(suspect)):
+            held = [c for c in chain.commits if ancestry.descends_from(upstream.graph[c])]
+            if held and held[-1] in chain.versions and (later := chain.after(held[-1])):
+                wanted = survey.wanted(held[-1])
+                # A base from another repository may have reverted it already.
+                if target in upstream.graph or ancestry.judge(*wanted) is InBase.HELD:
+                    found.append(LaterRevert(held[-1], wanted.pr, wanted.commit.subject, later[0]))
+        return found
+
+    @property
+    def _now(self) -> ObjectId:
+        is_pinned = self._space.fork.is_pinned
+        return self._space.pinned_by(self._survey.tip)[0] if is_pinned else self._base.commit
+
+    def _place(self, commit: ObjectId) -> int:
+        return self.history.graph.position.get(commit, -1)
+
+    def _is_ahead(self, commit: ObjectId) -> bool:
+        if self._base.commit in self.history.graph:
+            return self._place(commit) > self._place(self._base.commit)
+        return commit == self.history.tip or self.history.graph[commit].committed > self._base.time
+
+    def _newest(self, wait_days: float) -> ObjectId:
+        mainline, limit = self.history.graph.mainline, time.time() - wait_days * DAY
+        old_enough = (c for c in reversed(mainline) if not wait_days or c.committed <= limit)
+        return next(old_enough, mainline[0]).id
+
+    def _arrival(self, commit: ObjectId) -> ObjectId | None:
+        """The first commit of the branch's mainline that holds a commit."""
+        history = self.history
+        if commit not in history.graph and history.mirror.can_fetch:
+            history.reach(self._space.store.commit(commit).committed - 1)
+        return history.graph.landing_of(commit).id if commit in history.graph else None
+
+    def _required_arrival(self, commit: ObjectId) -> ObjectId:
+        if arrival := self._arrival(commit):
+            return arrival
+        raise RefusedError(
+            f"{self.history.branch} of {self.history.mirror.name} has not merged {short(commit)} "
+            "yet. Wait for that, or `syncer pick` it."
+        )
+
+    def _named(self, word: str) -> ObjectId:
+        space, history = self._space, self.history
+        resolver = Resolver(history, history.branch, space.store, None, self._base.time)
+        if word == history.branch or re.search(r"[\^~]\d*$", word):
+            return self._required_arrival(resolver.on_branch(word))
+        ref = self._one_ref(word)
+        if isinstance(ref, CommitRef) and not (ref.sha.isdigit() and len(ref.sha) < 10):
+            sha = ObjectId(ref.sha)
+            if history.graph.starting_with(sha) or (len(sha) == 40 and resolver.is_on_branch(sha)):
+                return self._required_arrival(resolver.on_branch(sha))
+            if space.fork.is_pinned and len(sha) == 40:
+                return new_base(space, sha).commit
+        return self._required_arrival(self._landed(ref)[-1])
+
+    def _one_ref(self, word: str) -> Ref:
+        refs = parse_refs([word], self._space.fork.config.upstream.repo)
+        if len(refs) > 1 or not isinstance(refs[0], PullRef | CommitRef):
+            raise UsageError("Name one commit or PR to move to, or several with --to-include.")
+        return refs[0]
+
+    def _landed(self, ref: Ref) -> list[ObjectId]:
+        answer = self._survey.resolver.lookup(ref)
+        why = answer.why if isinstance(answer, Unmerged) else answer[0].unmerged
+        if isinstance(answer, Unmerged) or why:
+            raise RefusedError(f"The base cannot move to hold {ref}: {why}.")
+        return [target.commit for target in answer]
+
+    def _including(self, aim: Aim) -> ObjectId | None:
+        needed = list(self._live(parse_refs(aim.include, self._space.fork.config.upstream.repo)))
+        if not needed:
+            return None
+        target = max(map(self._required_arrival, needed), key=self._place)
+        while aim.avoid_reverted and (bad := self._added_and_reverted(target)):
+            target = max((self._required_arrival(one.revert) for one in bad), key=self._place)
+        if not self._is_ahead(target):
+            raise RefusedError(
+                f"The base descends from {short(needed[0])} already, but the change was undone "
+                "since. No bump brings it back: `syncer status` shows who undid it."
+            )
+        ancestry = BaseAncestry(self._space, new_base(self._space, target), self._survey.trials)
+        for commit in needed if target not in self._space.upstream.graph else ():
+            if ancestry.judge(*self._survey.wanted(commit)) is InBase.REVERTED:
+                raise RefusedError(
+                    f"{self.history.branch} merged {short(commit)} and reverted it. "
+                    "`syncer pick` it instead."
+                )
+        return target
+
+    def _live(self, refs: Sequence[Ref]) -> Iterator[ObjectId]:
+        """The commits that hold these changes now, but for those that the fork has no need of."""
+        survey, upstream = self._survey, self._space.upstream
+        survey.resolver.expect(refs, ration=False)
+        named = [commit for ref in refs for commit in self._landed(ref)]
+        chains = survey.follow(named, "picks")
+        for chain in dict.fromkeys(c for commit in named for c in chains.holding(commit)):
+            last = chain.commits[-1]
+            if chain.live is None and last not in named:
+                raise RefusedError(
+                    f"Upstream reverted {short(chain.versions[-1])} in {short(last)}, so no "
+                    "commit holds it live. Leave it out, or wait for its reland."
+                )
+            if chain.live is None:
+                if not survey.presence.ancestry.descends_from(upstream.graph[last]):
+                    yield last
+            # A pin's picks lie in another repository, so they do as well as its base.
+            elif (state := standing(survey, chain).state) != "base" and not (
+                state == "picked" and self._space.fork.is_pinned
+            ):
+                yield last
+
+    def _added_and_reverted(self, target: ObjectId) -> list[LaterRevert]:
+        """No choice of a later commit undoes what the base has already."""
+        in_base, upstream = self._survey.presence.ancestry.descends_from, self._space.upstream
+        return [
+            one for one in self.later_reverts(target) if not in_base(upstream.graph[one.commit])
+        ]
+
+    def _newest_clean(self, bound: ObjectId) -> ObjectId | None:
+        target = bound
+        while bad := self._added_and_reverted(target):
+            first = min((self._required_arrival(one.commit) for one in bad), key=self._place)
+            target = self.history.graph[first].parents[0]
+            if not self._is_ahead(target):
+                log.warning(
+                    "Every commit up to %s holds a change that upstream reverts later.",
+                    short(bound),
+                )
+                return None
+        return target

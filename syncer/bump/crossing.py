@@ -1,0 +1,75 @@
+"""What a branch that moves the base really did with each patch, read from its content."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from syncer.bump.course import Course, LaterRevert
+from syncer.bump.moves import moves_between
+from syncer.fork.account import Accountant, Fate
+from syncer.fork.base import new_base
+from syncer.fork.series import identity
+from syncer.fork.survey import Survey
+from syncer.fork.workspace import Workspace
+from syncer.git.objects import Commit, ObjectId
+
+Result = Literal["dropped", "kept", "refreshed", "left out"]
+
+
+@dataclass(frozen=True)
+class Passage:
+    fate: Fate
+    """What `syncer bump` would do by itself."""
+    result: Result
+    now: Commit | None
+
+
+class Crossing:
+    def __init__(self, space: Workspace, first: Commit, base: ObjectId, tip: ObjectId) -> None:
+        self.commit, self._space = first, space
+        self._before, self._after = Survey(space, first.parents[0]), Survey(space, tip)
+        self._course = Course(self._before)
+        self.old, self.new = self._before.base.commit, base
+        self.account = Accountant(self._before).account(new_base(space, base))
+        self._tag = space.fork.config.fork.subject_prefix
+
+    @cached_property
+    def commits(self) -> int | None:
+        found = self._course.commits_to(self.new)
+        return None if found is None else len(found)
+
+    @cached_property
+    def later_reverts(self) -> list[LaterRevert]:
+        return self._course.later_reverts(self.new)
+
+    @cached_property
+    def passages(self) -> list[Passage]:
+        carried, found = self._after.presence.inventory.carried, []
+        there = [patch.commit for patch in reversed(carried.taken_off)]
+        standing = {patch.commit.id for patch in carried.patches}
+        for fate in self.account.fates:
+            key = identity(fate.commit, self._tag)
+            now = next((c for c in there if identity(c, self._tag) == key), None)
+            there = [commit for commit in there if commit is not now]
+            if now and (now.id in standing or fate.next != "drop"):
+                found.append(Passage(fate, "refreshed" if fate.conflicts else "kept", now))
+            elif fate.next == "drop":
+                found.append(Passage(fate, "dropped", None))
+            else:
+                is_there = fate.paths <= carried.unexplained
+                found.append(Passage(fate, "kept" if is_there else "left out", None))
+        return found
+
+    def original_of(self, commit: Commit) -> Fate | None:
+        """The carried patch that a commit of the branch applies again."""
+        key = identity(commit, self._tag)
+        return next((f for f in self.account.fates if identity(f.commit, self._tag) == key), None)
+
+
+def crossing_of(space: Workspace, start: ObjectId, tip: ObjectId) -> Crossing | None:
+    space = space.as_bumped
+    moves = moves_between(space, start, tip)
+    if not moves:
+        return None
+    base = space.pinned_by(tip)[0] if space.fork.is_pinned else moves[-1].new
+    return Crossing(space, moves[0].commit, base, tip)

@@ -1,0 +1,114 @@
+"""Which upstream commits each carried patch holds, also where it was picked by hand."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from syncer.fork import trailers
+from syncer.fork.series import Layer
+from syncer.fork.survey import Survey
+from syncer.git.draft import Draft, part_of
+from syncer.git.lines import NEARLY_ALL, changed_lines
+from syncer.git.objects import ObjectId
+from syncer.globs import Globs
+from syncer.upstream.history import DAY
+from syncer.upstream.wording import plain_title
+
+# How long before a patch was written its upstream commit may have landed.
+_LEAD = 30 * DAY
+_LONGEST_LOOK_BACK = 365 * DAY
+_HALF = 0.5
+
+
+class Origins:
+    def __init__(self, survey: Survey, layers: Sequence[Layer]) -> None:
+        self._survey, self._patches = survey, survey.space.patches
+        upstream, fork = survey.space.upstream, survey.space.fork
+        self._repo = fork.config.upstream.repo
+        self._tests = Globs(fork.config.pick.tests, fork.prefix)
+        self._since = survey.base.time
+        if unknown := [layer for layer in layers if not self._by_trailer(layer)]:
+            written = min(layer.commit.author.time for layer in unknown) - _LEAD
+            self._since = max(min(written, self._since), self._since - _LONGEST_LOOK_BACK)
+        if upstream.mirror.can_fetch:
+            upstream.reach(self._since)
+        self._citations = survey.follow((), "nothing").citations
+        self._found = {layer: self._by_trailer(layer) or self._by_pull(layer) for layer in layers}
+        self.guessed = {layer for layer in layers if not self._found[layer]}
+        """Those that only their content can tell about."""
+        self._guess([layer for layer in layers if layer in self.guessed and layer.patch.changes])
+        commits = sorted({commit for found in self._found.values() for commit in found})
+        survey.follow(commits, "carried")
+        survey.prefetch([self._patches.patch(commit) for commit in commits])
+
+    def of(self, layer: Layer) -> list[ObjectId]:
+        """Those on upstream's branch, in its order."""
+        return self._survey.space.upstream.graph.ordered(self._found[layer])
+
+    def _by_trailer(self, layer: Layer) -> list[ObjectId]:
+        graph = self._survey.space.upstream.graph
+        return [c for c in dict.fromkeys(trailers.picked_from(layer.commit.message)) if c in graph]
+
+    def _by_pull(self, layer: Layer) -> list[ObjectId]:
+        """What has landed of a PR that was picked while it was open."""
+        message = layer.commit.message
+        numbers = trailers.pulls(message, self._repo) if trailers.head(message) else []
+        return [commit for number in numbers for commit in self._citations.commits_of(number)]
+
+    def _guess(self, layers: Sequence[Layer]) -> None:
+        if not layers:
+            return
+        upstream = self._survey.space.upstream
+        mainline = upstream.graph.mainline
+        start = next((c for c in reversed(mainline) if c.committed < self._since), mainline[0])
+        paths = sorted({path for layer in layers for path in layer.patch.paths})
+        edits = upstream.mirror.edits_since(upstream.tip, start.id, paths)
+        named = {layer: self._named_by(layer) for layer in layers}
+        self._patches.load([*edits, *(c for found in named.values() for c in found)], "origins")
+        by_path = defaultdict(set)
+        for commit in edits:
+            for path in self._patches.patch(commit).paths:
+                by_path[path].add(commit)
+        suspects = {
+            layer: {c for p in layer.patch.paths for c in by_path[p] if self._fits(c, layer)}
+            for layer in layers
+        }
+        wanted = {c for layer in layers for c in (*suspects[layer], *named[layer])}
+        self._survey.prefetch(list(map(self._patches.patch, wanted)))
+        store = self._survey.space.store
+        store.need({b for layer in layers for b in layer.patch.blobs}, self._survey.copy.source)
+        for layer in layers:
+            self._found[layer] = [
+                commit
+                for commit in suspects[layer] | named[layer]
+                if self._holds(layer, commit, is_named=commit in named[layer])
+            ]
+
+    def _named_by(self, layer: Layer) -> set[ObjectId]:
+        citations, message = self._citations, layer.commit.message
+        found = set(citations.titled(plain_title(layer.commit.subject))[-3:])
+        for number in re.findall(r"(?:#|/pull/)(\d{1,9})\b", message):
+            found.update(citations.commits_of(int(number)))
+        for sha in re.findall(r"\b[0-9a-f]{7,40}\b", message):
+            found.update(citations.with_sha(sha))
+        return found
+
+    def _fits(self, commit: ObjectId, layer: Layer) -> bool:
+        """A pick by hand may leave out the tests."""
+        paths = self._patches.patch(commit).paths
+        return ({path for path in paths if path not in self._tests} or paths) <= layer.patch.paths
+
+    def _holds(self, layer: Layer, commit: ObjectId, is_named: bool) -> bool:
+        store, trials = self._survey.space.store, self._survey.trials
+        ours, theirs = layer.patch, self._patches.patch(commit)
+        shared = ours.paths & theirs.paths
+        our_lines, their_lines = (changed_lines(store, patch, shared) for patch in (ours, theirs))
+        share = their_lines.share_in(our_lines)
+        # A message may name the commit that the patch mends or undoes, so a name is not enough.
+        if is_named and share >= _HALF and (their_lines.added & our_lines.added or share == 1):
+            return True
+        if not shared or (share < NEARLY_ALL and not set(ours.changes) >= set(theirs.changes)):
+            return False
+        theirs = part_of(store, theirs, shared)
+        before, after = (Draft(store, tree, ours.source) for tree in (ours.before, ours.after))
+        return trials.is_in(theirs, after) and not trials.is_in(theirs, before)

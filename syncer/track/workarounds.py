@@ -1,0 +1,95 @@
+"""Commits of the fork that only wait for an upstream change."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from syncer.errors import UsageError
+from syncer.fork import trailers
+from syncer.fork.base import searching_deeper
+from syncer.fork.fork import Fork
+from syncer.fork.workspace import Workspace
+from syncer.git.draft import Draft
+from syncer.git.merge import Merge
+from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.writer import CommitWriter, NewCommit
+from syncer.track.lists import listed_ref
+from syncer.upstream.refs import PullRef
+
+
+@dataclass(frozen=True)
+class Workaround:
+    commit: str
+    subject: str
+    state: Literal["waiting", "ready", "undone", "unknown"]
+    """`ready` once the fork has every change that it waits for."""
+    conflicts: tuple[str, ...] = ()
+    """Where undoing it would conflict."""
+
+
+def workaround_id(fork: Fork, revision: str) -> ObjectId:
+    """A whole SHA stays right when branches move."""
+    if found := _find(fork, revision):
+        return found.id
+    raise UsageError(f"--workaround takes a commit of the fork, and '{revision}' is none.")
+
+
+def workaround_state(space: Workspace, tip: ObjectId, sha: str, is_due: bool) -> Workaround:
+    commit = _find(space.fork, sha)
+    if commit is None:
+        return Workaround(sha, "", "unknown")
+    undo = _undo(space, tip, commit)
+    # After a revert that was resolved by hand, undoing it again conflicts.
+    said = ("--max-count=1", f"--grep=^This reverts commit {commit.id[:7]}", f"{commit.id}..{tip}")
+    if undo.changes_nothing or (undo.conflicts and space.fork.repo.commit_ids(*said)):
+        return Workaround(commit.id, commit.subject, "undone")
+    conflicts = tuple(conflict.path for conflict in undo.conflicts)
+    return Workaround(commit.id, commit.subject, "ready" if is_due else "waiting", conflicts)
+
+
+def undo_command(fork: Fork, workaround: Workaround) -> str:
+    commit = _find(fork, workaround.commit)
+    return f"git revert {'-m 1 ' * bool(commit and commit.parents[1:])}{short(workaround.commit)}"
+
+
+def write_undo(space: Workspace, tip: ObjectId, sha: str) -> ObjectId:
+    """One commit, or two if the workaround edits both the copy and the fork's own files."""
+    fork, commit = space.fork, _find(space.fork, sha)
+    assert commit, "only a workaround that is ready is undone"
+    edits, tag = _undo(space, tip, commit).edits, fork.config.fork.subject_prefix
+    vendored = {p: e for p, e in edits.items() if fork.prefix and p.startswith(f"{fork.prefix}/")}
+    own = {path: entry for path, entry in edits.items() if path not in vendored}
+    subject = f'Revert "{commit.subject}"'
+    refs = (e.ref for e in fork.config.track if commit.id.startswith(e.workaround or " "))
+    waited = ", ".join(_full_name(fork, ref) for ref in refs)
+    body = (
+        f"\n\nThis reverts commit {commit.id}.\n\nIt waited for {waited}, which the fork now has.\n"
+    )
+    tagged = subject if trailers.has_tag(subject, tag) else f"{tag} {subject}"
+    parts = ((tagged, vendored), (subject, own))
+    commits = [NewCommit(fork.repo.identity(), head + body, part) for head, part in parts if part]
+    return [tip, *CommitWriter(fork.repo, space.store, "").write(tip, commits)][-1]
+
+
+def _full_name(fork: Fork, text: str) -> str:
+    ref, repo = listed_ref(fork, "track", text), fork.config.upstream.repo
+    return f"{repo}#{ref}" if isinstance(ref, PullRef) else f"{repo}@{ref}"
+
+
+def _undo(space: Workspace, tip: ObjectId, commit: Commit) -> Merge:
+    store, repo = space.store, space.fork.repo
+    undo = store.diff(commit.tree, store.tree_of(commit.parents[0]), repo)
+    return space.whole_merger(tip).merge(undo, Draft(store, store.tree_of(tip), repo))
+
+
+def _find(fork: Fork, revision: str) -> Commit | None:
+    repo = fork.repo
+
+    def with_its_parent() -> Commit | None:
+        found = repo.resolve(revision)
+        return (
+            next((c for c in repo.commits("--no-walk", found) if c.parents), None)
+            if found
+            else None
+        )
+
+    return searching_deeper(repo, with_its_parent)

@@ -1,0 +1,246 @@
+"""What `carried` says of each patch, and the series that it exports."""
+
+import pytest
+
+from tests.support.bumps import bump, carried, differences, fates, pick
+from tests.support.repos import Link, Script, numbered
+from tests.support.review import edit, revert
+from tests.support.world import FILES, PREFIX, TEST, A, B, C
+
+
+def test_each_fate(any_world):
+    world = any_world
+    absorbed = world.land(1, edit(A, l5="one"))
+    reverted = world.land(2, edit(B, l5="two"))
+    target = world.land(3, edit(C, l20="upstream's"))
+    world.land(4, edit(A, l5="one", l15="four"))
+    pick(world, 1, 2, 4)
+    local = world.patch("Ours", edit(C, l20="ours"))
+    revert(world, reverted)
+
+    report = carried(world, target)
+
+    assert fates(report) == [("pick", "drop")] * 2 + [("pick", "keep"), ("local", "refresh")]
+    first, *_, last = report["patches"]
+    assert (first["picked_from"], first["pr"], first["cause"]) == ([absorbed], 1, "absorbed")
+    assert (last["commit"], last["conflicts"]) == (local, [world.place(C)])
+    assert [one["commit"] for one in report["later_reverts"]] == [reverted]
+    assert [p["cause"] for p in carried(world)["patches"]] == [
+        "absorbed",
+        "reverted",
+        "absorbed",
+        None,
+    ]
+    assert report["unexplained"] == []
+
+
+def test_a_pick_that_is_reverted_beyond_the_target_is_dropped(world):
+    target = world.land(1, edit(A, l5="one"))
+    later = world.land(2, edit(B, l5="two"))
+    pick(world, 2)
+    revert(world, later)
+
+    assert fates(carried(world, target)) == [("pick", "drop")]
+
+
+@pytest.mark.parametrize(("relanded", "fate"), [("two", "keep"), ("mended", "drop")])
+def test_a_pick_that_is_relanded_beyond_the_target(world, relanded, fate):
+    first = world.land(2, edit(B, l5="two"), title="Fold")
+    pick(world, 2)
+    target = revert(world, first)
+    reland = world.upstream.commit(
+        f"Reland Fold\n\nThis restores commit {first}.", edit(B, l5=relanded)
+    )
+
+    [patch] = carried(world, target)["patches"]
+
+    assert patch["next"] == fate
+    assert (f"syncer pick {reland[:12]}" in patch["reason"]) == (fate == "drop")
+
+
+@pytest.mark.parametrize("message", ["Backport a fix", "Take LLVM PR #1", "Fold (#1)"])
+@pytest.mark.parametrize("then", ["rewritten", "reverted"])
+def test_a_pick_by_hand_with_no_trailer(world, message, then):
+    world.patch(message, edit(A, l5="one"))
+    commit = world.land(1, {**edit(A, l5="one"), TEST: "left out by hand\n"}, title="Fold")
+    world.land(2, edit(A, l5="again")) if then == "rewritten" else revert(world, commit)
+
+    assert fates(carried(world)) == [("pick", "drop")]
+
+
+def test_a_local_patch_that_only_names_a_change_is_kept(world):
+    commit = world.land(1, edit(A, l5="one"))
+    world.patch(f"Get ready for #1, which is {commit}", edit(A, l25="ours"))
+
+    assert fates(carried(world)) == [("local", "keep")]
+
+
+def test_local_patches_that_went_upstream_as_one(world):
+    world.patch("First try", edit(A, l5="first"))
+    world.patch("Second try", edit(A, l5="second"))
+    world.land(1, edit(A, l5="second", l25="and more"))
+
+    assert [fate for _, fate in fates(carried(world))] == ["drop", "drop"]
+
+
+@pytest.mark.parametrize("then", ["absorbed", "reverted"])
+@pytest.mark.parametrize("own", [edit(A, l5="one", l25="ours"), edit(B, l25="ours")])
+def test_the_forks_own_fix_survives_the_pick_that_it_was_squashed_into(any_world, then, own):
+    world = any_world
+    commit = world.land(1, edit(A, l5="one"))
+    world.patch(f"Fold\n\n(cherry picked from commit {commit})", {**edit(A, l5="one"), **own})
+    new = world.land(2, edit(C, l5="two")) if then == "absorbed" else revert(world, commit)
+
+    bump(world)
+
+    assert differences(world, new) == set(own)
+    assert ("one" in world.read(A).split(), "ours" in world.read(*own)) == (
+        then == "absorbed",
+        True,
+    )
+    assert fates(carried(world, "--branch", "fix")) == [("local", "keep")]
+
+
+def test_one_reverted_pick_comes_out_of_a_squashed_pull_request(world):
+    target = world.land(9, edit(C, l5="nine"))
+    kept, gone = world.land(1, edit(A, l5="one")), world.land(2, edit(A, l5="two"))
+    trailers = "".join(f"(cherry picked from commit {commit})\n" for commit in (kept, gone))
+    world.patch(f"[EXTERNAL] Two picks\n\n{trailers}", edit(A, l5="two"))
+    revert(world, gone)
+
+    bump(world, target)
+
+    assert world.read(A) == numbered("a", l5="one")
+    assert (kept in world.fork.message("fix"), gone in world.fork.message("fix")) == (True, False)
+
+
+def test_a_resolved_pick_goes_with_its_resolution(world):
+    world.land(1, edit(A, l5="one"))
+    new = world.land(2, edit(A, l5="two"))
+    world.pick(2, status=3).worktree.write({world.place(A): numbered("a", l5="adapted")})
+    world.json("continue")
+    world.merge_picks()
+
+    bump(world)
+
+    assert differences(world, new) == set()
+
+
+def test_a_fix_that_cannot_be_told_from_a_reverted_pick_is_left_to_a_person(world):
+    world.land(1, edit(A, l5="one"))
+    gone = world.land(2, edit(A, l5="two"))
+    world.patch(f"Fold\n\n(cherry picked from commit {gone})", edit(A, l5="adapted", l25="ours"))
+    revert(world, gone)
+    world.land(3, {A: FILES[A]}, title="Simplify")
+
+    paused = bump(world, status=3)
+
+    assert "reverted change" in paused.json["steps"][0]["conflicts"][0]["kind"]
+    assert "undecided" in world.json("continue", status=3).message
+
+
+def test_a_pick_that_the_new_base_took_and_reverted_is_kept(bare_world):
+    staging = bare_world.upstream.clone(bare_world.root / "staging")
+    world = bare_world.vendor(staging, f'[base]\nurl = "{staging.path}"\nbranch = "main"\n')
+    taken, refused = world.land(1, edit(A, l5="one")), world.land(2, edit(B, l5="two"))
+    pick(world, taken, refused)
+    staging.commit("Add a library", {"amd/lib": "text\n"})
+    staging.git("pull", "-q", "--no-rebase")
+    staging.git("revert", "--no-edit", refused)
+
+    bump(world)
+
+    assert fates(carried(world)) == [("pick", "drop"), ("pick", "keep")]
+    assert world.fork.read("fix", f"{PREFIX}/amd/lib") == "text\n"
+    assert [world.read(path) for path in (A, B)] == [
+        *edit(A, l5="one").values(),
+        *edit(B, l5="two").values(),
+    ]
+
+
+def years_by_hand(world):
+    """A pick without a trailer, a pull that was resolved by hand, and a patch that was undone."""
+    stale = world.land(1, edit(A, l5="one"), title="Fold")
+    world.patch("[external] Fold", edit(A, l5="one"))
+    two_files = world.patch("Ours in two files", {**edit(B, l5="ours"), **edit(C, l5="ours")})
+    revert(world, stale)
+    world.land(2, edit(B, l5="theirs"))
+    world.fork.run("subtree", "pull", "--squash", "-P", PREFIX, world.upstream.path, "main")
+    world.patch("Sync", edit(B, l5="both"))
+    tried = world.patch("Try this", {TEST: numbered("t", l5="tried")})
+    world.fork.git("revert", "--no-edit", tried)
+    world.land(3, {"mlir/x": "new\n"})
+    return two_files
+
+
+def test_a_fork_from_before_the_tool(world):
+    two_files = years_by_hand(world)
+
+    report = carried(world, "--diff")
+
+    assert fates(report) == [("pick", "drop"), ("local", "keep")]
+    assert (report["patches"][1]["commit"], report["patches"][1]["paths"]) == (
+        two_files,
+        [world.place(C)],
+    )
+    assert report["unexplained"] == [world.place(B)]
+    assert "\n-theirs\n+both\n" in report["diff"]
+    assert f"+++ b/{world.place(B)}" in world.syncer("carried", "--diff").out
+
+
+def test_what_is_unexplained_becomes_a_commit(world):
+    years_by_hand(world)
+
+    ran = world.syncer("bump", "--branch", "fix")
+
+    assert "No commit explains these" in ran.out
+    assert differences(world, "HEAD") == {B, C}
+    assert carried(world, "--branch", "fix")["unexplained"] == []
+
+
+def test_what_is_unexplained_is_dropped_only_on_request(world):
+    years_by_hand(world)
+
+    bump(world, "--drop", "unexplained")
+
+    assert differences(world, "HEAD") == {C}
+    assert [found["rule"] for found in world.json("check", "fix").json["warnings"]] == ["lost"]
+
+
+def test_a_revert_that_leaves_a_line_behind_cancels_nothing(world):
+    lines = {f"l{n}": "ours" + str(n) for n in range(1, 12)}
+    world.patch("Many lines", edit(A, **lines))
+    world.patch('Revert "Many lines"', edit(A, l1="ours1"))
+    world.land(1, edit(B, l5="one"))
+
+    bump(world)
+
+    assert world.read(A) == numbered("a", l1="ours1")
+
+
+def test_the_exported_series_replays_on_the_base(world, tmp_path):
+    years_by_hand(world)
+    odd = {
+        "a é.txt": "one\r\ntwo\r\n",
+        "bin": b"\0\1",
+        "run": Script("x\n"),
+        "to": Link("run"),
+        C: None,
+    }
+    world.patch("[AMDGPU] Odd files\n\nFrom: nobody\n---\ndiff --git a/x b/x\nThe end.\n", odd)
+    world.patch("Edit a CRLF file", {"a é.txt": "one\r\nthree\r\n"})
+
+    report = carried(world, "--export", tmp_path / "out")
+
+    world.upstream.git("checkout", "-q", report["base"])
+    world.upstream.git("am", "-k", *report["exported"])
+    assert world.upstream.sha("HEAD^{tree}") == world.copy("develop")
+    assert world.upstream.message("HEAD^").split() == world.fork.message("HEAD^").split()
+    authors = (
+        repo.git("log", "-2", "--format=%an %ae %ai") for repo in (world.upstream, world.fork)
+    )
+    assert len(set(authors)) == 1
+    assert (
+        "not an empty folder"
+        in world.json("carried", "--export", tmp_path / "out", status=2).message
+    )
