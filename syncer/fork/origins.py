@@ -18,6 +18,7 @@ from syncer.upstream.wording import plain_title
 _LEAD = 30 * DAY
 _LONGEST_LOOK_BACK = 365 * DAY
 _HALF = 0.5
+_MANY_LINES = 6
 
 
 class Origins:
@@ -109,6 +110,9 @@ class Origins:
             return True
         if not shared or (share < NEARLY_ALL and not set(ours.changes) >= set(theirs.changes)):
             return False
+        # An edit to a neighbouring line hides a pick from a merge, and so many lines are no chance.
+        if share == 1 and their_lines.removed.total() + their_lines.added.total() >= _MANY_LINES:
+            return True
         theirs = part_of(store, theirs, shared)
         before, after = (Draft(store, tree, ours.source) for tree in (ours.before, ours.after))
         return trials.is_in(theirs, after) and not trials.is_in(theirs, before)

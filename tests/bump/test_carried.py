@@ -68,6 +68,15 @@ def test_a_pick_by_hand_with_no_trailer(world, message, then):
     assert fates(carried(world)) == [("pick", "drop")]
 
 
+def test_a_pick_by_hand_is_found_though_upstream_edited_the_line_beside_it(world):
+    lines = {"l5": "five", "l6": "six", "l7": "seven"}
+    world.patch("Backport a fix", edit(A, **lines))
+    world.land(1, edit(A, l4="four"))
+    world.land(2, edit(A, l4="four", **lines))
+
+    assert fates(carried(world)) == [("pick", "drop")]
+
+
 def test_a_local_patch_that_only_names_a_change_is_kept(world):
     commit = world.land(1, edit(A, l5="one"))
     world.patch(f"Get ready for #1, which is {commit}", edit(A, l25="ours"))
