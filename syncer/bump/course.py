@@ -3,16 +3,17 @@
 import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from syncer.errors import RefusedError, UsageError
 from syncer.fork.ancestry import BaseAncestry, InBase
-from syncer.fork.base import new_base
+from syncer.fork.base import new_base, pinned_base
 from syncer.fork.standing import standing
 from syncer.fork.survey import Survey
 from syncer.git.objects import ObjectId, Summary, short
-from syncer.upstream.history import DAY
+from syncer.upstream.chains import Chain
+from syncer.upstream.history import DAY, History
 from syncer.upstream.refs import CommitRef, PullRef, Ref, parse_refs
 from syncer.upstream.resolve import Resolver, Unmerged
 
@@ -50,13 +51,19 @@ class Course:
         if aim.include:
             return self._including(aim)
         target = self._named(aim.ref) if aim.ref else self._newest(aim.wait_days)
-        if target not in self.history.graph:
-            return None if target == self._now else target
-        if aim.ref and self._place(target) < self._place(self._base.commit):
+        is_outside = target not in self.history.graph
+        if is_outside and target == self._now:
+            return None
+        footing = target
+        if is_outside:
+            footing = pinned_base(self._space, target, self._space.mirror_with(target)).commit
+        if aim.ref and self._place(footing) < self._place(self._base.commit):
             raise RefusedError(
                 f"{short(target)} is older than the base {short(self._base.commit)}, and a bump "
                 "only moves forward. Name a later commit."
             )
+        if is_outside:
+            return target
         if not self._is_ahead(target):
             # A pin may be moved from an LLVM fork back to upstream's own commit.
             return target if aim.ref and self._now != target else None
@@ -131,6 +138,10 @@ class Course:
         resolver = Resolver(history, history.branch, space.store, None, self._base.time)
         if word == history.branch or re.search(r"[\^~]\d*$", word):
             return self._required_arrival(resolver.on_branch(word))
+        if space.fork.is_pinned and word == space.fork.config.base.branch:
+            own = History(space.base_mirror, f"refs/heads/{word}")
+            own.update()
+            return own.tip
         ref = self._one_ref(word)
         if isinstance(ref, CommitRef) and not (ref.sha.isdigit() and len(ref.sha) < 10):
             sha = ObjectId(ref.sha)
@@ -154,12 +165,15 @@ class Course:
         return [target.commit for target in answer]
 
     def _including(self, aim: Aim) -> ObjectId | None:
-        needed = list(self._live(parse_refs(aim.include, self._space.fork.config.upstream.repo)))
-        if not needed:
+        chains = self._chains(parse_refs(aim.include, self._space.fork.config.upstream.repo))
+        states = {chain: self._state(chain) for chain in chains}
+        # A pin's picks do as well as its base, until it moves and leaves them behind.
+        if set(states.values()) <= ({"base", "picked"} if self._space.fork.is_pinned else {"base"}):
             return None
+        needed = [chain.commits[-1] for chain in chains if states[chain] != "base"]
         target = max(map(self._required_arrival, needed), key=self._place)
-        while aim.avoid_reverted and (bad := self._added_and_reverted(target)):
-            target = max((self._required_arrival(one.revert) for one in bad), key=self._place)
+        while awaited := self._awaited(target, chains, aim.avoid_reverted):
+            target = max(map(self._required_arrival, awaited), key=self._place)
         if not self._is_ahead(target):
             raise RefusedError(
                 f"The base descends from {short(needed[0])} already, but the change was undone "
@@ -174,27 +188,35 @@ class Course:
                 )
         return target
 
-    def _live(self, refs: Sequence[Ref]) -> Iterator[ObjectId]:
-        """The commits that hold these changes now, but for those that the fork has no need of."""
-        survey, upstream = self._survey, self._space.upstream
-        survey.resolver.expect(refs, ration=False)
+    def _chains(self, refs: Sequence[Ref]) -> list[Chain]:
+        self._survey.resolver.expect(refs, ration=False)
         named = [commit for ref in refs for commit in self._landed(ref)]
-        chains = survey.follow(named, "picks")
-        for chain in dict.fromkeys(c for commit in named for c in chains.holding(commit)):
-            last = chain.commits[-1]
-            if chain.live is None and last not in named:
+        chains = self._survey.follow(named, "picks")
+        found = list(dict.fromkeys(chain for commit in named for chain in chains.holding(commit)))
+        for chain in found:
+            if chain.live is None and chain.commits[-1] not in named:
                 raise RefusedError(
-                    f"Upstream reverted {short(chain.versions[-1])} in {short(last)}, so no "
-                    "commit holds it live. Leave it out, or wait for its reland."
+                    f"Upstream reverted {short(chain.versions[-1])} in {short(chain.commits[-1])}, "
+                    "so no commit holds it live. Leave it out, or wait for its reland."
                 )
-            if chain.live is None:
-                if not survey.presence.ancestry.descends_from(upstream.graph[last]):
-                    yield last
-            # A pin's picks lie in another repository, so they do as well as its base.
-            elif (state := standing(survey, chain).state) != "base" and not (
-                state == "picked" and self._space.fork.is_pinned
-            ):
-                yield last
+        return found
+
+    def _state(self, chain: Chain) -> str:
+        """A chain that ends in a revert was asked for by that revert."""
+        if chain.live:
+            return standing(self._survey, chain).state
+        revert = self._space.upstream.graph[chain.commits[-1]]
+        return "base" if self._survey.presence.ancestry.descends_from(revert) else "absent"
+
+    def _awaited(self, target: ObjectId, chains: Sequence[Chain], clean: bool) -> list[ObjectId]:
+        """The later commits without which `target` will not do."""
+        awaited = [one.revert for one in self._added_and_reverted(target)] if clean else []
+        for chain in chains:
+            arrivals = [self._arrival(commit) for commit in chain.commits]
+            held = sum(at is not None and self._place(at) <= self._place(target) for at in arrivals)
+            # It is between a revert and the reland.
+            awaited += chain.commits[held : held + 1] if held and held % 2 == 0 else []
+        return awaited
 
     def _added_and_reverted(self, target: ObjectId) -> list[LaterRevert]:
         """No choice of a later commit undoes what the base has already."""
@@ -214,4 +236,6 @@ class Course:
                     short(bound),
                 )
                 return None
+        if target != bound:
+            log.warning("To avoid later reverts, it stops short of %s.", short(bound))
         return target

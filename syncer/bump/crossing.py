@@ -38,6 +38,10 @@ class Crossing:
         found = self._course.commits_to(self.new)
         return None if found is None else len(found)
 
+    @property
+    def leaves_the_branch(self) -> bool:
+        return not self._space.fork.is_pinned and self.new not in self._course.history.graph
+
     @cached_property
     def later_reverts(self) -> list[LaterRevert]:
         return self._course.later_reverts(self.new)
@@ -51,7 +55,9 @@ class Crossing:
             key = identity(fate.commit, self._tag)
             now = next((c for c in there if identity(c, self._tag) == key), None)
             there = [commit for commit in there if commit is not now]
-            if now and (now.id in standing or fate.next != "drop"):
+            # An LLVM fork that a pin moves to is that pin's new base, picks and all.
+            is_carried = now and now.id in standing and not self._space.fork.is_pinned
+            if now and (is_carried or fate.next != "drop"):
                 found.append(Passage(fate, "refreshed" if fate.conflicts else "kept", now))
             elif fate.next == "drop":
                 found.append(Passage(fate, "dropped", None))

@@ -66,6 +66,7 @@ class Bumped:
     """None if an earlier call has paused."""
     outcome: Outcome | None
     """None if nothing was written."""
+    existed: bool = False
 
 
 def carried(fork: Fork, aim: Aim, branch: str | None, diff: bool, folder: Path | None) -> Carried:
@@ -123,8 +124,13 @@ def bump(fork: Fork, request: Request) -> Bumped:
         found = forecast(Survey(space, start), request.aim, request.keep, request.drop)
         if found.moves:
             check_sync(found.account)
+        elif request.keep or request.drop:
+            raise UsageError(
+                f"{branch} needs no bump, so --keep and --drop would do nothing. To bump again "
+                "with them, delete that branch or name another --branch."
+            )
         if request.dry_run or not found.moves:
-            return Bumped(branch, found, None)
+            return Bumped(branch, found, None, exists)
         return Bumped(
             branch, found, carry_out(space, plan_bump(found.account, branch, exists), None)
         )
@@ -135,7 +141,7 @@ def _default_branch(space: Workspace, request: Request) -> str:
     fork, aim = space.fork, request.aim
     if aim.include:
         return default_branch(parse_refs(aim.include, fork.config.upstream.repo), "bump-for")
-    if aim.ref and not aim.ref.startswith(space.base_history.branch):
+    if aim.ref and aim.ref not in (space.base_history.branch, fork.config.base.branch):
         is_relative = "^" in aim.ref or "~" in aim.ref
         refs = [aim.ref] if is_relative else parse_refs([aim.ref], fork.config.upstream.repo)
         return default_branch(refs, "bump")
@@ -149,6 +155,11 @@ def _paused(space: Workspace, pause: Pause, request: Request) -> Outcome:
     if bumping is None or request.dry_run:
         raise in_the_way(pause, desk)
     aim = request.aim
+    if request.keep or request.drop:
+        accountant = Accountant(Survey(space, bumping.origin))
+        asked = (_patches(accountant, words) for words in (request.keep, request.drop))
+        if tuple(asked) != (bumping.keep, bumping.drop):
+            raise in_the_way(pause, desk)
     if (aim.ref or aim.include) and Course(Survey(space, bumping.origin)).choose(
         aim
     ) != bumping.base:

@@ -1,8 +1,10 @@
 """The commits that put a new base into the fork."""
 
 import logging
+import re
 from collections.abc import Sequence
 
+from syncer.bump.moves import moves_between
 from syncer.errors import RefusedError
 from syncer.fork import trailers
 from syncer.fork.account import Account, Fate
@@ -28,10 +30,11 @@ def check_sync(account: Account) -> None:
             "folded in would be lost unseen. Name a repository that has it under [base]."
         )
     if not fork.is_pinned:
+        _refuse_a_reverted_bump(account)
         return
     if read_pin(fork, survey.tip).checksums:
         raise RefusedError(
-            f"{table.pin_file} also holds checksums of what was built from the pinned commit, "
+            f"{table.pin_file} also holds checksums or links that belong to the pinned commit, "
             "which a new hash would leave stale. Set fork.pin_build_file to the file that says "
             "what to build, such as cmake/llvm-build-info.json."
         )
@@ -41,6 +44,23 @@ def check_sync(account: Account) -> None:
             "lacks. Bump the LLVM fork first and name its new commit here, or give each up "
             "with --drop. `syncer carried` lists them."
         )
+
+
+def _refuse_a_reverted_bump(account: Account) -> None:
+    """Kept as a patch, such a revert would take that whole range out of every later base."""
+    space = account.survey.space
+    for fate in account.patches:
+        said = re.search(r"^This reverts commit ([0-9a-f]{40})", fate.commit.message, re.MULTILINE)
+        undone = space.fork.repo.resolve(said[1]) if said and fate.next != "drop" else None
+        if undone and fate.commit.id not in account.overrides.keep:
+            commit = space.store.commit(undone)
+            may_sync = commit.parents[1:] or trailers.subtree_splits(commit.message)
+            if may_sync and commit.parents and moves_between(space, commit.parents[0], undone):
+                name = short(fate.commit.id)
+                raise RefusedError(
+                    f"{name} reverts an earlier bump. Kept, it would take all of that bump out of "
+                    f"the new base too. Pass --drop {name}, or --keep {name} if you mean that."
+                )
 
 
 def write_sync(account: Account) -> tuple[ObjectId, list[Fate]]:

@@ -2,28 +2,27 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from syncer.fork import trailers
-from syncer.fork.ancestry import BaseAncestry, InBase
 from syncer.fork.base import Base
 from syncer.fork.origins import Origins
 from syncer.fork.remainder import Remainder, remainder
 from syncer.fork.series import UNEXPLAINED, Layer, series_of
-from syncer.fork.standing import standing
 from syncer.fork.survey import Survey
+from syncer.fork.verdicts import Cause, Verdicts
 from syncer.git.draft import Draft, part_of
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge
-from syncer.git.objects import Author, Commit, ObjectId, blobs_of, short
+from syncer.git.mirror import FetchError
+from syncer.git.objects import Author, Commit, ObjectId, Patch, blobs_of, short
 from syncer.phrases import listing
-from syncer.upstream.chains import Chain
 
 Next = Literal["drop", "keep", "refresh"]
-Cause = Literal["absorbed", "reverted", "asked"]
 
-_TANGLED = "holds a reverted change: take that out, then `git add`"
+_TANGLED = "may hold a reverted change: take that out, then `git add`"
 
 
 @dataclass(frozen=True)
@@ -50,23 +49,17 @@ class Fate:
     conflicts: tuple[str, ...] = ()
 
 
-class _Verdict(NamedTuple):
-    cause: Cause | None
-    reason: str = ""
-
-
 class Accountant:
     """The patches of one commit of the fork, ready to be held against any new base."""
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
         self.series = series_of(survey)
-        self.origins = Origins(survey, self.series.layers)
+        self.origins = Origins(survey, self.series)
 
     def account(
         self, target: Base, overrides: Overrides | None = None, hindsight: bool = True
     ) -> "Account":
-        """Without `hindsight`, what upstream does after the target is unknown."""
         return Account(self, target, overrides or Overrides(), hindsight)
 
 
@@ -75,9 +68,9 @@ class Account:
         self, accountant: Accountant, target: Base, overrides: Overrides, hindsight: bool
     ) -> None:
         self.survey, self.series, self.target = accountant.survey, accountant.series, target
-        self.overrides, self._hindsight = overrides, hindsight
+        self.overrides = overrides
         self._origins, self._space = accountant.origins, self.survey.space
-        self._ancestry = BaseAncestry(self._space, target, self.survey.trials)
+        self._verdicts = Verdicts(self.survey, self._origins, target, hindsight)
         self._merger = self._space.merger(self.survey.tip, (UPSTREAM, FORK))
         self.tree = target.draft(self._space.store)
         """The new base with the kept patches, but for the files in which they conflict."""
@@ -85,6 +78,7 @@ class Account:
         self._prefetch()
         self.fates = [self._try(fate) for fate in self._fates()]
         """In the order of application."""
+        self.returning = list(self._verdicts.returning({c for f in self.fates for c in f.sources}))
 
     @property
     def patches(self) -> list[Fate]:
@@ -125,11 +119,27 @@ class Account:
         return {path for path in net.paths - unsettled if base.file(path)}
 
     def _fates(self) -> Iterator[Fate]:
-        survey, residue = self.survey, self.series.unexplained
-        if residue.changes:
-            commit = unexplained_commit(survey)
-            yield Fate(commit, "unexplained", (), residue.paths, Remainder(residue), commit.message)
+        if self.series.unexplained.changes:
+            yield self._judge_unexplained(self.series.unexplained)
         yield from map(self._judge, self.series.layers)
+
+    def _judge_unexplained(self, residue: Patch) -> Fate:
+        """A merge that was resolved by hand may have buried part of a reverted pick in it."""
+        commit, inventory = unexplained_commit(self.survey), self.survey.presence.inventory
+        reverted = [
+            pick
+            for pick in self._origins.buried
+            for source in pick.sources
+            if source in self._space.upstream.graph
+            and self._verdicts.on_commit(source).cause == "reverted"
+            and not inventory.picks_of(self._origins.chain(source).after(source)[0])
+            and pick.commit.id not in self.overrides.keep
+        ]
+        tangled = residue.paths & {path for pick in reverted for path in pick.patch.paths}
+        names = listing(dict.fromkeys(short(pick.commit.id) for pick in reverted))
+        reason = f"they may hold part of {names}, which upstream reverted" if reverted else ""
+        rest = Remainder(residue, tangled)
+        return Fate(commit, "unexplained", (), residue.paths, rest, commit.message, reason=reason)
 
     def _judge(self, layer: Layer) -> Fate:
         commit, patch, sources = layer.commit, layer.patch, self._origins.of(layer)
@@ -138,7 +148,7 @@ class Account:
         fate = Fate(commit, kind, sources, patch.paths, Remainder(patch), commit.message)
         if commit.id in self.overrides.keep:
             return replace(fate, reason="as --keep asks")
-        verdicts = self._verdicts(layer, sources)
+        verdicts = self._verdicts.on(layer)
         fate = replace(
             fate, reason="; ".join(dict.fromkeys(v.reason for v in verdicts.values() if v.reason))
         )
@@ -175,63 +185,19 @@ class Account:
         reason = "; ".join(filter(None, [fate.reason, f"it conflicts in {listing(stuck, 3)}"]))
         return replace(fate, next="refresh", cause=None, reason=reason, conflicts=stuck)
 
-    def _verdicts(self, layer: Layer, sources: Sequence[ObjectId]) -> dict[ObjectId, _Verdict]:
-        """A patch that matches several versions of one change is taken for the newest."""
-        newest = {self.survey.chains.holding(source)[0]: source for source in sources}
-        is_guess = layer in self._origins.guessed
-        found = {}
-        for chain, source in newest.items():
-            if not (is_guess and self._defies_upstream(layer, chain, source)):
-                found[source] = self._verdict(chain, source)
-        return found
-
-    def _defies_upstream(self, layer: Layer, chain: Chain, source: ObjectId) -> bool:
-        """Whether a patch only looks like a pick, and is the fork's own wish for older code."""
-        graph, later = self._space.upstream.graph, chain.after(source)
-        in_old_base = self.survey.presence.ancestry.descends_from
-        if later and source in chain.versions:
-            revert = graph[later[0]]
-            return revert.committed < layer.commit.author.time and in_old_base(revert)
-        return bool(later) or in_old_base(graph[source])
-
-    def _verdict(self, chain: Chain, source: ObjectId) -> _Verdict:
-        graph = self._space.upstream.graph
-        onward = [source, *chain.after(source)]
-        reached = [c for c in onward if self._ancestry.descends_from(graph[c])]
-        if reached and (source not in chain.versions or reached[-1] in chain.versions):
-            return self._in_target(reached[-1])
-        known = onward if self._hindsight else reached
-        if source not in chain.versions or len(known) < 2:
-            return _Verdict(None)
-        if known[-1] not in chain.versions:
-            return _Verdict("reverted", f"upstream reverted {short(source)} in {short(known[-1])}")
-        if not standing(self.survey, chain).held:
-            return _Verdict(None)
-        revert, reland = short(known[1]), short(known[-1])
-        advice = f"`syncer pick {reland}` takes the reland"
-        return _Verdict("reverted", f"upstream reverted {short(source)} in {revert}. {advice}")
-
-    def _in_target(self, commit: ObjectId) -> _Verdict:
-        """A base from another repository reverts some of what it merges."""
-        is_foreign = self.target.commit not in self._space.upstream.graph
-        if is_foreign and self._ancestry.judge(*self.survey.wanted(commit)) is InBase.REVERTED:
-            return _Verdict(None, f"the new base took {short(commit)} and reverted it")
-        return _Verdict("absorbed", f"the new base has {short(commit)}")
-
     def _remainder(
         self, layer: Layer, gone: Sequence[ObjectId], is_all: bool, stays_in_base: bool
     ) -> Remainder:
-        declared = [text.partition(" ") for text in trailers.differences(layer.commit.message)]
-        theirs = [self._space.patches.patch(commit) for commit in gone]
-        # An open PR's commits are all upstream's, whatever it was like when it landed.
-        is_early = (
-            trailers.head(layer.commit.message)
-            and len(trailers.picked_from(layer.commit.message)) == 1
-        )
-        is_exact = set(layer.patch.changes) <= {c for patch in theirs for c in patch.changes}
-        if is_exact or (is_early and is_all):
-            edited = {path for verb, _, path in declared if verb == "edited"}
-            return Remainder(part_of(self._space.store, layer.patch, edited))
+        message, mirror = layer.commit.message, self._space.upstream.mirror
+        theirs = list(map(self._origins.patch, gone))
+        if trailers.head(message) and is_all:
+            # The PR may have changed before it landed, so it is the picked commits that come out.
+            with suppress(FetchError):
+                mirror.fetch_commits(picked := trailers.picked_from(message))
+                theirs, stays_in_base = list(map(self._space.patches.patch, picked)), False
+        if set(layer.patch.changes) <= {change for patch in theirs for change in patch.changes}:
+            return Remainder(part_of(self._space.store, layer.patch, ()))
+        declared = [text.partition(" ") for text in trailers.differences(message)]
         regenerated = {path for verb, _, path in declared if verb == "regenerated" and is_all}
         return remainder(self.survey, layer.patch, theirs, is_all, stays_in_base, regenerated)
 

@@ -51,7 +51,7 @@ def find_base(space: Workspace, tip: ObjectId) -> Base:
             f"{fork.config_path}."
         )
     if fork.is_pinned:
-        base = _pinned_base(space, *space.pinned_by(tip))
+        base = pinned_base(space, *space.pinned_by(tip))
     elif configured := _configured_base(space, tip):
         base = configured
     elif fork.prefix:
@@ -116,7 +116,7 @@ def _configured_base(space: Workspace, tip: ObjectId) -> Base | None:
     return None if space.fork.repo.commit_ids(*search, tip) else base
 
 
-def _pinned_base(space: Workspace, pinned: ObjectId, mirror: Mirror) -> Base:
+def pinned_base(space: Workspace, pinned: ObjectId, mirror: Mirror) -> Base:
     """The pinned commit, or where it left upstream if it is in a fork that carries picks."""
     upstream, own = space.upstream, History(mirror, pinned)
     time = space.store.commit(pinned).committed

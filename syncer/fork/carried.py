@@ -64,6 +64,11 @@ class Inventory:
     def has_picks(self) -> bool:
         return bool(self._by_source)
 
+    @property
+    def picked(self) -> list[ObjectId]:
+        """Every upstream commit that a pick names, carried or not."""
+        return list(self._by_source)
+
     def mentions(self, text: str) -> bool:
         """A quick look at the messages, which often spares working out what is carried."""
         return any(text in commit.message for commit in self._candidates)
@@ -92,7 +97,9 @@ class Inventory:
                 break
             candidate = self._patch_at(index)
             patch = candidate.patch
-            if remaining.isdisjoint(patch.paths) and not _may_have_moved(patch, tree, remaining):
+            if remaining.isdisjoint(patch.paths) and not self._may_have_moved(
+                candidate, tree, remaining
+            ):
                 continue
             if not candidate.follows_base and self._trials.is_in(patch, base):
                 continue
@@ -106,6 +113,13 @@ class Inventory:
                 remaining |= {path for path, entry in edits.items() if entry != base.file(path)}
         standing = self._without_undone(list(reversed(taken)))
         return Carried(tuple(standing), frozenset(remaining), taken)
+
+    def _may_have_moved(self, candidate: ForkPatch, tree: Draft, remaining: set[str]) -> bool:
+        """Whether a sync could have carried the patch along to a file's new name."""
+        if all(tree.file(path) for path, _, new in candidate.patch.changes if new):
+            return False
+        then = self.tree_after(candidate)
+        return any(tree.file(path) and not then.file(path) for path in remaining)
 
     def _own_edits(
         self, candidate: ForkPatch, undo: Merge, base: Draft, remaining: set[str]
@@ -217,11 +231,3 @@ class Inventory:
         for commit, patch in zip(commits, store.diffs(pairs, self._copy.source), strict=True):
             follows_base = self._position[commit.id] < self._base_position
             self._patches[commit.id] = ForkPatch(commit, patch, follows_base)
-
-
-def _may_have_moved(patch: Patch, tree: Draft, remaining: set[str]) -> bool:
-    """Whether a sync could have carried the patch along to a file's new directory."""
-    gone = {
-        path.rpartition("/")[2] for path, _, new in patch.changes if new and not tree.file(path)
-    }
-    return bool(gone) and any(path.rpartition("/")[2] in gone for path in remaining)

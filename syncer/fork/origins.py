@@ -2,16 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from syncer.fork import trailers
-from syncer.fork.series import Layer
+from syncer.fork.carried import ForkPatch
+from syncer.fork.series import Layer, Series
 from syncer.fork.survey import Survey
 from syncer.git.draft import Draft, part_of
 from syncer.git.lines import NEARLY_ALL, changed_lines
-from syncer.git.objects import ObjectId
+from syncer.git.objects import Commit, ObjectId, Patch
 from syncer.globs import Globs
+from syncer.upstream.chains import Chain, Chains
+from syncer.upstream.citations import Citations
 from syncer.upstream.history import DAY
+from syncer.upstream.patches import Patches
 from syncer.upstream.wording import plain_title
 
 # How long before a patch was written its upstream commit may have landed.
@@ -22,33 +27,74 @@ _MANY_LINES = 6
 
 
 class Origins:
-    def __init__(self, survey: Survey, layers: Sequence[Layer]) -> None:
+    def __init__(self, survey: Survey, series: Series) -> None:
         self._survey, self._patches = survey, survey.space.patches
-        upstream, fork = survey.space.upstream, survey.space.fork
+        upstream, fork, layers = survey.space.upstream, survey.space.fork, series.layers
         self._repo = fork.config.upstream.repo
         self._tests = Globs(fork.config.pick.tests, fork.prefix)
         self._since = survey.base.time
-        if unknown := [layer for layer in layers if not self._by_trailer(layer)]:
-            written = min(layer.commit.author.time for layer in unknown) - _LEAD
+        self.buried = _picks_under(survey, series.unexplained.paths)
+        """The picks of any age whose files now hold unexplained differences."""
+        commits = [layer.commit for layer in layers] + [pick.commit for pick in self.buried]
+        if unknown := [commit for commit in commits if not self._by_trailer(commit)]:
+            written = min(commit.author.time for commit in unknown) - _LEAD
             self._since = max(min(written, self._since), self._since - _LONGEST_LOOK_BACK)
         if upstream.mirror.can_fetch:
             upstream.reach(self._since)
         self._citations = survey.follow((), "nothing").citations
-        self._found = {layer: self._by_trailer(layer) or self._by_pull(layer) for layer in layers}
-        self.guessed = {layer for layer in layers if not self._found[layer]}
+        self._found = {one: [*self._by_trailer(one.commit), *self._by_pull(one)] for one in layers}
+        self._from_base = {one: self._picked_from_the_base(one) for one in layers}
+        self.guessed = {one for one in layers if not (self._found[one] or self._from_base[one])}
         """Those that only their content can tell about."""
         self._guess([layer for layer in layers if layer in self.guessed and layer.patch.changes])
-        commits = sorted({commit for found in self._found.values() for commit in found})
-        survey.follow(commits, "carried")
-        survey.prefetch([self._patches.patch(commit) for commit in commits])
+        sources = sorted({commit for found in self._found.values() for commit in found})
+        survey.follow(sources, "carried")
+        survey.prefetch(list(map(self._patches.patch, sources)))
 
     def of(self, layer: Layer) -> list[ObjectId]:
-        """Those on upstream's branch, in its order."""
-        return self._survey.space.upstream.graph.ordered(self._found[layer])
+        """Those on upstream's branch, in its order, and then those on the base's."""
+        ordered = self._survey.space.upstream.graph.ordered(set(self._found[layer]))
+        return [*ordered, *self._from_base[layer]]
 
-    def _by_trailer(self, layer: Layer) -> list[ObjectId]:
+    def chain(self, source: ObjectId) -> Chain:
+        is_upstreams = source in self._survey.space.upstream.graph
+        return (self._survey.chains if is_upstreams else self._base_chains).holding(source)[0]
+
+    def patch(self, source: ObjectId) -> Patch:
+        is_upstreams = source in self._survey.space.upstream.graph
+        return (self._patches if is_upstreams else self._base_patches).patch(source)
+
+    def came_first(self, layer: Layer, source: ObjectId) -> bool:
+        """Whether the fork wrote it before upstream did, with no word of upstream's commit."""
+        return (
+            layer in self.guessed
+            and layer.commit.author.time < self._patches.commit(source).author.time
+            and source not in self._named_by(layer)
+        )
+
+    @cached_property
+    def _base_patches(self) -> Patches:
+        return Patches(self._survey.space.store, self._survey.space.base_mirror)
+
+    @cached_property
+    def _base_chains(self) -> Chains:
+        space = self._survey.space
+        citations = Citations(space.base_history, space.fork.base_repo, {})
+        return Chains(space.base_history, citations, self._base_patches)
+
+    def _by_trailer(self, commit: Commit) -> list[ObjectId]:
         graph = self._survey.space.upstream.graph
-        return [c for c in dict.fromkeys(trailers.picked_from(layer.commit.message)) if c in graph]
+        return [source for source in trailers.picked_from(commit.message) if source in graph]
+
+    def _picked_from_the_base(self, layer: Layer) -> list[ObjectId]:
+        space = self._survey.space
+        history, named = space.base_history, trailers.picked_from(layer.commit.message)
+        others = [source for source in dict.fromkeys(named) if source not in space.upstream.graph]
+        if not others or history is space.upstream or not history.is_cached:
+            return []
+        if history.mirror.can_fetch:
+            history.reach(self._since)
+        return [source for source in others if source in history.graph]
 
     def _by_pull(self, layer: Layer) -> list[ObjectId]:
         """What has landed of a PR that was picked while it was open."""
@@ -116,3 +162,9 @@ class Origins:
         theirs = part_of(store, theirs, shared)
         before, after = (Draft(store, tree, ours.source) for tree in (ours.before, ours.after))
         return trials.is_in(theirs, after) and not trials.is_in(theirs, before)
+
+
+def _picks_under(survey: Survey, paths: Collection[str]) -> list[ForkPatch]:
+    inventory = survey.presence.inventory
+    picks = (pick for source in inventory.picked for pick in inventory.picks_of(source))
+    return [p for p in dict.fromkeys(picks) if not p.patch.paths.isdisjoint(paths)] if paths else []

@@ -3,10 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
 
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
@@ -18,6 +15,8 @@ _SHA = re.compile(r"(?<![0-9a-f])[0-9a-f]{40}(?![0-9a-f])", re.IGNORECASE)
 _COMMENT = re.compile(r"(?:^\ufeff?|\s)#.*", re.MULTILINE)
 # From MD5 upwards in hex, or the form that Bazel and Nix use.
 _CHECKSUM = re.compile(r"\b[0-9a-f]{32,128}\b|\bsha\d+-[\w+/]{27,}", re.IGNORECASE)
+_CHECKSUM_KEY = re.compile(r"sha-?\d|md5|sum\b|checksum|digest|integrity", re.IGNORECASE)
+_SHORT = 8
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Pin:
     around: tuple[str, str] | None = None
     """A file's text before and after the id. None for a submodule."""
     checksums: frozenset[str] = frozenset()
-    """Those beside the id, which are of what was built from that commit."""
+    """Those of what was built from the commit, and links to that, which the file also holds."""
 
     def text_with(self, commit: ObjectId) -> bytes | None:
         return commit.join(self.around).encode() if self.around else None
@@ -60,35 +59,44 @@ def _in_text(text: str) -> tuple[re.Match[str], Iterable[str]]:
     found = list(_SHA.finditer(bare))
     if len(found) != 1:
         raise ValueError(f"it must hold one whole SHA of 40 digits, and holds {len(found)}")
-    return found[0], set(_CHECKSUM.findall(bare)) - {found[0][0]}
+    pinned = found[0][0]
+    links = (word for word in bare.split() if pinned[:_SHORT] in word and pinned not in word)
+    return found[0], {*_CHECKSUM.findall(bare), *links} - {pinned}
 
 
 def _in_json(text: str, key: str) -> tuple[re.Match[str], Iterable[str]]:
     """The id's place in the text is where changing it changes the key's value."""
-
-    def holder(document: str) -> tuple[dict[str, object], str]:
-        whole = json.loads(document.removeprefix("\ufeff"))
-        *outer, name = [key] if isinstance(whole, dict) and key in whole else key.split(".")
-        with suppress(LookupError, TypeError):
-            if isinstance(inner := reduce(getitem, outer, whole), dict) and name in inner:
-                return inner, name
+    values = _values(text)
+    path = (key,) if (key,) in values else tuple(key.split("."))
+    if path not in values:
         raise ValueError(f"it has no key {key}")
-
-    table, name = holder(text)
     for found in _SHA.finditer(text):
-        if found[0] == table[name]:
-            trial = text[: found.start()] + text[found.end() :]
-            if not holder(trial)[0].get(name):
-                return found, list(_checksums({k: v for k, v in table.items() if k != name}, ""))
+        if (
+            found[0] == values[path]
+            and not _values(text[: found.start()] + text[found.end() :])[path]
+        ):
+            return found, [v for keys, v in values.items() if _goes_stale(keys, v, path, found[0])]
     raise ValueError(f"{key} is not a whole SHA of 40 digits")
 
 
-def _checksums(value: object, keys: str) -> Iterator[str]:
-    """A value of 40 digits may be another pin, so its key must say that it is a checksum."""
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _checksums(inner, f"{keys} {key}")
-    elif isinstance(value, str) and value:
-        is_named = re.search(r"sha-?\d|md5|sum\b|checksum|digest|integrity", keys, re.IGNORECASE)
-        if is_named or (_CHECKSUM.search(value) and not _SHA.search(value)):
-            yield value
+def _values(text: str) -> dict[tuple[str, ...], str]:
+    def leaves(value: object, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+        if isinstance(value, dict | list):
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from leaves(inner, (*keys, str(key)))
+        else:
+            yield keys, value if isinstance(value, str) else ""
+
+    return dict(leaves(json.loads(text.removeprefix("\ufeff")), ()))
+
+
+def _goes_stale(keys: tuple[str, ...], value: str, pin_keys: tuple[str, ...], pinned: str) -> bool:
+    """A file may pin other projects too, each with its own hash and checksums."""
+    if value.lower() in ("", pinned.lower()):
+        return False
+    names = " ".join(keys)
+    is_ours = keys[: len(pin_keys) - 1] == pin_keys[:-1] or pin_keys[0] in names
+    is_checksum = _CHECKSUM_KEY.search(names) or (
+        _CHECKSUM.search(value) and not _SHA.search(value)
+    )
+    return pinned[:_SHORT].lower() in value.lower() or bool(is_ours and is_checksum)

@@ -4,13 +4,18 @@ A trailer does not show that a commit is upstream's and nothing more: people squ
 into picks. Dropping those with the pick would lose work.
 """
 
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from syncer.fork.survey import Survey
 from syncer.git.draft import Draft
-from syncer.git.lines import changed_lines, hunks
-from syncer.git.objects import Entry, Patch
+from syncer.git.lines import Lines, changed_lines, hunks
+from syncer.git.objects import Entry, FileChange, Patch
+from syncer.git.store import Store
+
+_CONFLICT = re.compile(rb"^<+ fork\b.*?^>+ upstream\b[^\n]*\n", re.MULTILINE | re.DOTALL)
 
 
 class Remainder(NamedTuple):
@@ -30,16 +35,20 @@ def remainder(
     """`stays_in_base` says that the remainder will meet `theirs` again in the new base."""
     store, merger = survey.space.store, survey.merger
     before, after = (Draft(store, tree, patch.source) for tree in (patch.before, patch.after))
-    with_them = before.copy()
-    stuck = merger.apply(theirs, with_them)
+    picked, stuck = before.copy(), set[str]()
+    for one in theirs:
+        merge = merger.merge(one, picked)
+        picked.apply(merge.edits)
+        stuck.update(conflict.path for conflict in merge.conflicts)
     sides: dict[str, tuple[Entry | None, Entry | None]] = {}
     to_undo = []
-    for path, old, new in patch.changes:
-        middle = with_them.file(path)
-        if path in regenerated or (path not in stuck and middle == new):
+    for change in patch.changes:
+        path, old, new = change
+        middle = picked.file(path)
+        if path in regenerated or middle == new:
             continue
         is_touched = path in stuck or middle != old
-        if is_touched and is_all_it_names and _adds_nothing(survey, patch, theirs, path, stuck):
+        if is_touched and is_all_it_names and _adds_nothing(store, patch, theirs, change, middle):
             continue
         # Against a base that has their edits, git's own merge shows where the fork's disagree.
         if not is_touched or (is_all_it_names and stays_in_base):
@@ -59,13 +68,33 @@ def remainder(
 
 
 def _adds_nothing(
-    survey: Survey, patch: Patch, theirs: Sequence[Patch], path: str, stuck: Collection[str]
+    store: Store, patch: Patch, theirs: Sequence[Patch], change: FileChange, picked: Entry | None
 ) -> bool:
     """Whether a file's edit is some of upstream's, or a resolution of it that goes no further."""
-    store = survey.space.store
-    rest = changed_lines(store, patch, [path])
-    for one in theirs:
-        lines = changed_lines(store, one, [path])
-        rest = rest._replace(removed=rest.removed - lines.removed, added=rest.added - lines.added)
-    own, *others = map(len, hunks(store, [patch, *theirs], path))
-    return own <= sum(others) and (path in stuck or not any(rest))
+    path, old, new = change
+    if any((path, new) in one.edits.items() for one in theirs):
+        return True
+    if not (new and picked and new.mode in (picked.mode, old and old.mode)):
+        return False
+    ours = changed_lines(store, patch, [path])
+    each = [changed_lines(store, one, [path]) for one in theirs]
+    whole = Lines(*(sum((lines[side] for lines in each), Counter()) for side in (0, 1)))
+    novel = ours.added - whole.added
+    if any(ours) and not (novel or ours.removed - whole.removed):
+        own, *others = map(len, hunks(store, [patch, *theirs], path))
+        return own <= sum(others)
+    # Each line of the fork's own must stand in for one of upstream's, inside a conflict.
+    is_adapted = novel.total() <= (whole.added - ours.added).total()
+    return is_adapted and new.is_regular_file and _resolves(*map(store.read, (picked.id, new.id)))
+
+
+def _resolves(marked: bytes, text: bytes) -> bool:
+    first, *rest = _CONFLICT.split(marked)
+    if not (rest and text.startswith(first) and text.endswith(rest[-1])):
+        return False
+    at = len(first)
+    for part in rest:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return True

@@ -22,7 +22,9 @@ def replay_steps(account: Account, fates: Iterable[Fate], onto: ObjectId) -> Ite
     tree, tests = space.copy_in(onto), Globs(space.fork.config.pick.tests, space.fork.prefix)
     for fate in fates:
         original, merge = _original(space, fate), account.merge(fate, tree)
-        if merge.conflicts:
+        if fate.cause == "reverted":  # since the pause began
+            yield Step(original, Action.SKIP, fate.reason)
+        elif merge.conflicts:
             reason = describe_conflicts(merge.conflicts, tests)
             yield Step(original, Action.CONFLICT, reason, merge.edits, merge.conflicts)
         elif merge.edits:
@@ -54,7 +56,7 @@ def plan_replays(space: Workspace, pause: Pause, bump: Bumping) -> Plan:
             # So a patch that a killed run has committed is not applied twice.
             if (key := identity(fate.commit, tag)) in done:
                 done.remove(key)
-            elif fate.commit.id in remaining and fate.cause is None:
+            elif fate.commit.id in remaining:
                 fates.append(fate)
         steps = tuple(replay_steps(account, fates, start))
     origin = None if is_on_branch else bump.origin

@@ -16,6 +16,7 @@ from syncer.report.picks import outcome_page, pause_lines
 
 _TONES: dict[str, Tone] = {"drop": "quiet", "keep": "good", "refresh": "warning"}
 _LISTED = 30
+_BUILD_NOTE = "That is the pin in {}. Once it is built, put its hash and checksums in {}."
 
 
 def carried_page(carried: Carried) -> Page:
@@ -48,7 +49,7 @@ def bump_page(fork: Fork, bumped: Bumped) -> Page:
     old, new = short(account.survey.base.commit), short(account.target.commit)
     data = {**page.data, **_data(forecast), "moved": outcome is not None}
     if not forecast.moves:
-        return Page(data, [line(f"Nothing to do: the base stays at {old}.")])
+        return Page(data, _standstill(fork, bumped, account))
     across = f", across {count(forecast.commits, 'commit')}" if forecast.commits else ""
     lines = [line(f"From {old} to {new}{across}", "quiet"), *_account_lines(forecast), line()]
     if forecast.commits is None and not fork.is_pinned:
@@ -64,11 +65,25 @@ def bump_page(fork: Fork, bumped: Bumped) -> Page:
     lines.append(line(f"{branch} is on {new}. {_tally(account)}", "strong"))
     table = fork.config.fork
     if table.pin_build_file:
-        note = f"Once that is built, copy its hash and its checksums to {table.pin_file}."
-        lines.append(line(f"It changes {table.pin_build_file}. {note}"))
+        lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
     lines.append(line(f"Next: syncer validate {shlex.quote(branch)}"))
     lines.append(line("Land it by a merge commit or a fast-forward, never by a rebase.", "quiet"))
     return Page(data, lines)
+
+
+def _standstill(fork: Fork, bumped: Bumped, account: Account) -> list[Line]:
+    table = fork.config.fork
+    place = bumped.branch if bumped.existed else "the fork"
+    lines = [line(f"Nothing to do: {place} is on {short(account.survey.base.commit)} already.")]
+    if table.pin_build_file:
+        lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
+    if reverted := [short(fate.commit.id) for fate in account.fates if fate.cause == "reverted"]:
+        warning = f"warning: it carries {listing(reverted)}, which upstream reverted."
+        lines += [
+            line(warning, "warning"),
+            line("  `syncer status` gives the command to undo that."),
+        ]
+    return lines
 
 
 def _data(forecast: Forecast) -> dict[str, object]:
@@ -80,6 +95,7 @@ def _data(forecast: Forecast) -> dict[str, object]:
         "patches": [_patch_data(account, fate) for fate in account.patches],
         "unexplained": _places(account, account.series.unexplained.paths),
         "unexplained_next": account.unexplained and account.unexplained.next,
+        "returning": [commit.id for commit in account.returning],
         "later_reverts": list(map(asdict, forecast.later_reverts)),
     }
 
@@ -120,18 +136,22 @@ def _account_lines(forecast: Forecast) -> list[Line]:
             for later in forecast.later_reverts
         )
         lines.append(line("  Pick the reverts, or bump with --avoid-reverted.", "quiet"))
+    if account.returning:
+        lines += [line(), line("warning: the new base brings back what the fork undid:", "warning")]
+        lines += (line(f"  {short(one.id)}  {one.subject}") for one in account.returning)
     if residue := account.unexplained:
         paths = _places(account, residue.paths)
         lines += [line(), line(f"No commit explains these. {_outlook(residue)}", "warning")]
         lines += (line(f"  {path}") for path in paths[:_LISTED])
         lines += [line(f"  and {len(paths) - _LISTED} more")] if paths[_LISTED:] else []
+        lines += [line(f"  ({residue.reason})", "quiet")] if residue.next == "refresh" else []
     return lines
 
 
 def _outlook(residue: Fate) -> str:
     if residue.next == "drop":
         return f"A bump drops them: {residue.reason}."
-    pauses = f", and pauses at {listing(residue.conflicts, 3)}" if residue.conflicts else ""
+    pauses = ", and pauses there" if residue.conflicts else ""
     return f"A bump keeps them as a commit of their own{pauses}:"
 
 

@@ -26,7 +26,7 @@ _WORKAROUNDS = {
     "waiting": "is still needed",
     "ready": "is no longer needed",
     "undone": "is gone",
-    "unknown": "is no commit of the fork: correct it with `syncer track --workaround`",
+    "unknown": "is not on this branch: merge it, or correct it with `syncer track --workaround`",
 }
 
 

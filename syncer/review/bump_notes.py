@@ -50,6 +50,8 @@ def bump_notes(crossing: Crossing) -> BumpNotes:
         for result, heading in _HEADINGS.items()
         if (rows := [_row(one) for one in crossing.passages if one.result == result])
     }
+    if returning := [_named(one.id, one.subject) for one in crossing.account.returning]:
+        patches["Back with the new base, though the fork had undone them"] = returning
     later = [
         f"{_named(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
         for one in crossing.later_reverts

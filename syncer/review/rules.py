@@ -81,6 +81,9 @@ def _finding(rule: Rule, commit: Commit, message: str) -> Finding:
 
 def _crossed(crossing: Crossing, span: Span) -> Iterator[Finding]:
     picks = {member.commit.id for member in span.picks}
+    if crossing.leaves_the_branch:
+        message = f"the new base {short(crossing.new)} is not on the base's branch"
+        yield _finding("unmerged", crossing.commit, message)
     for passage in crossing.passages:
         fate, now = passage.fate, passage.now
         name = (

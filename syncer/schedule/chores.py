@@ -18,7 +18,7 @@ from syncer.review.span import Member, Span
 from syncer.schedule.outcome import Trouble
 from syncer.schedule.picking import Picker, Work, forced
 from syncer.schedule.wants import BUMPS, UNDOS, Want, bump_branch, is_bump_due
-from syncer.track.workarounds import undo_command, workaround_state, write_undo
+from syncer.track.workarounds import workaround_state, write_undo
 
 
 def picker_for(picker: Picker, branch: str) -> Picker:
@@ -132,7 +132,7 @@ class _Undoer(_Chore):
         found = workaround_state(space, tip, self._sha, is_due=True)
         if found.conflicts:
             switch = shlex.join(["git", "switch", "-C", self.branch, *self.onto[1:]])
-            command = f"{switch} && {undo_command(space.fork, found)}"
+            command = f"{switch} && {found.command}"
             summary = f"The workaround {short(found.commit)} can go, but undoing it conflicts"
             afterwards = f"git revert --continue && syncer propose {self.branch}"
             return Trouble(

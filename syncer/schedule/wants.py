@@ -88,9 +88,7 @@ class Wants:
             if change.workaround and change.workaround.state == "ready":
                 self._chore(UNDOS + short(change.workaround.commit), [change.ref])
             elif change.workaround and change.workaround.state == "unknown":
-                reason = (
-                    f"its workaround {short(change.workaround.commit)} is no commit of the fork"
-                )
+                reason = f"its workaround {short(change.workaround.commit)} is not in the fork"
                 self.asides.append(Aside(change.ref, reason))
         if not words and self._may_bump():
             self._chore(bump_branch(survey), [])

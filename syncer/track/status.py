@@ -26,7 +26,7 @@ from syncer.track.changes import (
     unmerged_change,
 )
 from syncer.track.lists import listed_ref
-from syncer.track.workarounds import Workaround, undo_command, workaround_state
+from syncer.track.workarounds import Workaround, workaround_state
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
 from syncer.upstream.resolve import Target, Unmerged, UnresolvedError
@@ -82,7 +82,7 @@ def status_of(survey: Survey, refs: Sequence[Ref], tolerant: bool, branch: str) 
         found = {ref: _changes(survey, ref, answer) for ref, answer in answers.items()}
         workarounds = _workarounds(survey, tracked, found)
         changes = [
-            _as_tracked(fork, change, tracked.get(ref), workarounds.get(ref))
+            _as_tracked(change, tracked.get(ref), workarounds.get(ref))
             for ref in found
             for change in found[ref]
         ]
@@ -109,14 +109,12 @@ def _workarounds(
     return found
 
 
-def _as_tracked(
-    fork: Fork, change: Change, entry: TrackTable | None, workaround: Workaround | None
-) -> Change:
+def _as_tracked(change: Change, entry: TrackTable | None, workaround: Workaround | None) -> Change:
     if entry is None:
         return change
     last_step = f"syncer untrack {shlex.quote(entry.ref)}" if change.fork == "base" else None
     if workaround and workaround.state != "undone":
-        last_step = undo_command(fork, workaround) if workaround.state == "ready" else None
+        last_step = workaround.command if workaround.state == "ready" else None
     command = change.next or last_step
     return replace(change, entry=entry, reason=entry.reason, next=command, workaround=workaround)
 

@@ -7,6 +7,7 @@ from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
+from syncer.fork.series import identity
 from syncer.fork.workspace import Workspace
 from syncer.git.draft import Draft
 from syncer.git.merge import Merge
@@ -24,6 +25,8 @@ class Workaround:
     """`ready` once the fork has every change that it waits for."""
     conflicts: tuple[str, ...] = ()
     """Where undoing it would conflict."""
+    command: str = ""
+    """What undoes it by hand."""
 
 
 def workaround_id(fork: Fork, revision: str) -> ObjectId:
@@ -37,25 +40,26 @@ def workaround_state(space: Workspace, tip: ObjectId, sha: str, is_due: bool) ->
     commit = _find(space.fork, sha)
     if commit is None:
         return Workaround(sha, "", "unknown")
-    undo = _undo(space, tip, commit)
-    # After a revert that was resolved by hand, undoing it again conflicts.
+    (copy, undo), repo = _undo(space, tip, commit), space.fork.repo
     said = ("--max-count=1", f"--grep=^This reverts commit {commit.id[:7]}", f"{commit.id}..{tip}")
-    if undo.changes_nothing or (undo.conflicts and space.fork.repo.commit_ids(*said)):
+    # After a revert that was resolved by hand, undoing it again conflicts.
+    if (undo.conflicts or not undo.edits) and repo.commit_ids(*said):
         return Workaround(commit.id, commit.subject, "undone")
+    if undo.changes_nothing:
+        was_there = repo.is_ancestor(commit.id, tip)
+        return Workaround(commit.id, commit.subject, "undone" if was_there else "unknown")
     conflicts = tuple(conflict.path for conflict in undo.conflicts)
-    return Workaround(commit.id, commit.subject, "ready" if is_due else "waiting", conflicts)
-
-
-def undo_command(fork: Fork, workaround: Workaround) -> str:
-    commit = _find(fork, workaround.commit)
-    return f"git revert {'-m 1 ' * bool(commit and commit.parents[1:])}{short(workaround.commit)}"
+    command = f"git revert {'-m 1 ' * bool(copy.parents[1:])}{short(copy.id)}"
+    return Workaround(
+        commit.id, commit.subject, "ready" if is_due else "waiting", conflicts, command
+    )
 
 
 def write_undo(space: Workspace, tip: ObjectId, sha: str) -> ObjectId:
     """One commit, or two if the workaround edits both the copy and the fork's own files."""
     fork, commit = space.fork, _find(space.fork, sha)
     assert commit, "only a workaround that is ready is undone"
-    edits, tag = _undo(space, tip, commit).edits, fork.config.fork.subject_prefix
+    edits, tag = _undo(space, tip, commit)[1].edits, fork.config.fork.subject_prefix
     vendored = {p: e for p, e in edits.items() if fork.prefix and p.startswith(f"{fork.prefix}/")}
     own = {path: entry for path, entry in edits.items() if path not in vendored}
     subject = f'Revert "{commit.subject}"'
@@ -75,10 +79,18 @@ def _full_name(fork: Fork, text: str) -> str:
     return f"{repo}#{ref}" if isinstance(ref, PullRef) else f"{repo}@{ref}"
 
 
-def _undo(space: Workspace, tip: ObjectId, commit: Commit) -> Merge:
-    store, repo = space.store, space.fork.repo
+def _undo(space: Workspace, tip: ObjectId, commit: Commit) -> tuple[Commit, Merge]:
+    """If a bump has refreshed it, that newer copy is what there is to undo."""
+    store, repo, prefix = space.store, space.fork.repo, space.fork.prefix
     undo = store.diff(commit.tree, store.tree_of(commit.parents[0]), repo)
-    return space.whole_merger(tip).merge(undo, Draft(store, store.tree_of(tip), repo))
+    merge = space.whole_merger(tip).merge(undo, Draft(store, store.tree_of(tip), repo))
+    if merge.conflicts and all(path.startswith(prefix) for path in undo.paths):
+        tag = space.fork.config.fork.subject_prefix
+        search = ("--fixed-strings", f"--author={commit.author.email}", f"{commit.id}..{tip}")
+        for copy in repo.commits(*search):
+            if identity(copy, tag) == identity(commit, tag):
+                return _undo(space, tip, copy)
+    return commit, merge
 
 
 def _find(fork: Fork, revision: str) -> Commit | None:

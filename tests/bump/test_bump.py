@@ -96,6 +96,36 @@ def test_the_same_call_again_changes_nothing(any_world):
     assert (again["branch"], again["moved"], any_world.fork.sha(branch)) == (branch, False, tip)
 
 
+def test_flags_that_come_too_late_are_refused(world):
+    ours = world.patch("Ours", edit(B, l5="ours"))
+    world.land(1, edit(A, l5="one"))
+    bump(world)
+
+    assert "needs no bump" in bump(world, "--drop", ours, status=2).message
+
+
+def test_with_nowhere_to_go_it_still_names_a_reverted_pick(world):
+    gone = world.land(1, edit(A, l5="one"))
+    survivor = pick(world, 1)
+    revert(world, gone)
+    world.sync()
+
+    assert f"carries {survivor[:12]}, which upstream reverted" in world.syncer("bump").out
+
+
+def test_the_revert_of_a_bump_is_not_kept_unasked(any_world):
+    world = any_world
+    world.land(1, edit(A, l5="one"))
+    bump(world)
+    world.merge_picks()
+    world.fork.git("revert", "--no-edit", "-m1", "HEAD")
+    new = world.land(2, edit(B, l5="two"))
+
+    assert "reverts an earlier bump" in bump(world, status=4).message
+    bump(world, "--drop", "develop")
+    assert differences(world, new) == set()
+
+
 def test_a_dry_run_writes_nothing(world):
     world.patch("Ours", edit(A, l5="ours"))
     world.land(1, edit(A, l5="one"))
@@ -242,6 +272,18 @@ def test_a_refreshed_pick_says_so(world):
 
     assert world.fork.message("fix") == world.fork.message("develop")
     world.json("check", "fix")
+
+
+def test_a_pick_that_is_reverted_during_the_pause_is_skipped_aloud(world):
+    world.patch("Ours", edit(A, l5="ours"))
+    target = world.land(1, edit(A, l5="one"))
+    later = world.land(2, edit(B, l5="two"))
+    pick(world, 2)
+    bump(world, target, status=3)
+    revert(world, later)
+
+    assert "upstream reverted" in world.json("skip").reasons[-1]
+    assert differences(world, target) == set()
 
 
 def test_skip_and_abort(world):

@@ -61,8 +61,8 @@ def test_a_pick_that_is_relanded_beyond_the_target(world, relanded, fate):
 @pytest.mark.parametrize("message", ["Backport a fix", "Take LLVM PR #1", "Fold (#1)"])
 @pytest.mark.parametrize("then", ["rewritten", "reverted"])
 def test_a_pick_by_hand_with_no_trailer(world, message, then):
-    world.patch(message, edit(A, l5="one"))
     commit = world.land(1, {**edit(A, l5="one"), TEST: "left out by hand\n"}, title="Fold")
+    world.patch(message, edit(A, l5="one"))
     world.land(2, edit(A, l5="again")) if then == "rewritten" else revert(world, commit)
 
     assert fates(carried(world)) == [("pick", "drop")]
@@ -135,6 +135,75 @@ def test_a_resolved_pick_goes_with_its_resolution(world):
     assert differences(world, new) == set()
 
 
+@pytest.mark.parametrize(
+    "own",
+    [numbered("a", l5="adapted\nours"), numbered("a", l25="ours"), Script(numbered("a", l5="two"))],
+    ids=["beside the resolution", "in place of it", "a mode"],
+)
+def test_more_than_a_resolution_does_not_go_silently(world, own):
+    world.land(1, edit(A, l5="one"))
+    commit = world.land(2, edit(A, l5="two"))
+    world.patch(f"Fold\n\n(cherry picked from commit {commit})", {A: own})
+
+    assert fates(carried(world)) != [("pick", "drop")]
+
+
+def test_the_forks_own_work_survives_a_pick_of_an_open_pr(world, github):
+    [head] = github.open(7, [("Fold", edit(A, l5="early"))])
+    world.pick(7, "--allow-open")
+    world.patch(world.fork.message("fix"), {**edit(A, l5="early"), B: "ours\n"})
+    world.fork.git("branch", "-D", "fix")
+    new = world.land(7, edit(A, l5="as it landed"))
+
+    bump(world)
+
+    assert (differences(world, new), head in world.fork.message("fix")) == ({B}, False)
+
+
+@pytest.mark.parametrize("when", ["before upstream", "after its revert"])
+def test_the_forks_own_copy_of_a_reverted_change_stays(world, when):
+    if when == "before upstream":
+        world.patch("Mend our crash", edit(A, l5="one"))
+    revert(world, world.land(1, edit(A, l5="one"), title="Fold"))
+    if when == "after its revert":
+        world.patch("Reapply the fold, which gfx950 needs", edit(A, l5="one"))
+
+    assert [fate for _, fate in fates(carried(world))] == ["keep"]
+
+
+def test_a_pick_is_followed_through_a_rename_to_its_revert(bare_world):
+    world, renamed = bare_world.clone(), "llvm/lib/renamed.cpp"
+    target = world.land(1, {A: None, renamed: FILES[A]})
+    later = world.land(2, {renamed: numbered("a", l5="two")})
+    pick(world, 2)
+    bump(world, target)
+    world.merge_picks()
+    new = revert(world, later)
+
+    bump(world)
+
+    assert differences(world, new) == set()
+
+
+def test_a_reverted_pick_that_a_merge_buried_is_left_to_a_person(world):
+    gone = world.land(1, edit(A, l5="one"), title="Fold")
+    buried = pick(world, 1)
+    revert(world, gone)
+    world.land(2, edit(A, l5="two"))
+    world.fork.run("subtree", "pull", "--squash", "-P", PREFIX, world.upstream.path, "main")
+    world.patch("Sync", edit(A, l5="one and two"))
+    world.land(3, edit(B, l5="three"))
+
+    assert f"part of {buried[:12]}" in world.syncer("bump", status=3).out
+
+
+def test_a_pick_that_the_fork_undid_is_announced_when_it_comes_back(world):
+    commit = world.land(1, edit(A, l5="one"))
+    world.fork.git("revert", "--no-edit", pick(world, 1))
+
+    assert carried(world)["returning"] == [commit]
+
+
 def test_a_fix_that_cannot_be_told_from_a_reverted_pick_is_left_to_a_person(world):
     world.land(1, edit(A, l5="one"))
     gone = world.land(2, edit(A, l5="two"))
@@ -148,18 +217,22 @@ def test_a_fix_that_cannot_be_told_from_a_reverted_pick_is_left_to_a_person(worl
     assert "undecided" in world.json("continue", status=3).message
 
 
-def test_a_pick_that_the_new_base_took_and_reverted_is_kept(bare_world):
+def test_a_base_of_its_own_decides_on_its_own_commits_but_not_on_upstreams(bare_world):
     staging = bare_world.upstream.clone(bare_world.root / "staging")
     world = bare_world.vendor(staging, f'[base]\nurl = "{staging.path}"\nbranch = "main"\n')
     taken, refused = world.land(1, edit(A, l5="one")), world.land(2, edit(B, l5="two"))
     pick(world, taken, refused)
     staging.commit("Add a library", {"amd/lib": "text\n"})
+    own = staging.commit("Tune it", edit(C, l5="tuned"))
+    world.patch(f"Tune it\n\n(cherry picked from commit {own})", edit(C, l5="tuned"))
+    staging.git("revert", "--no-edit", own)
     staging.git("pull", "-q", "--no-rebase")
     staging.git("revert", "--no-edit", refused)
 
     bump(world)
 
-    assert fates(carried(world)) == [("pick", "drop"), ("pick", "keep")]
+    assert fates(carried(world)) == [("pick", "drop"), ("pick", "keep"), ("pick", "drop")]
+    assert world.read(C) == FILES[C]
     assert world.fork.read("fix", f"{PREFIX}/amd/lib") == "text\n"
     assert [world.read(path) for path in (A, B)] == [
         *edit(A, l5="one").values(),

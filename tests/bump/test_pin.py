@@ -77,6 +77,36 @@ def test_it_moves_to_the_earliest_commit_that_holds_them_live(bare_world):
     assert not bump(world, "--to-include", 2).json["moved"]
 
 
+def test_it_does_not_stop_between_a_revert_and_its_reland(bare_world):
+    held = bare_world.land(1, edit(A, l5="one"))
+    world = pinning_by_text(bare_world)
+    undone = revert(world, held)
+    world.land(2, edit(B, l5="two"))
+    reland = revert(world, undone)
+
+    assert bump(world, "--to-include", 1, 2).json["target"] == reland
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "status"),
+    [
+        ('{"llvm": {"hash": "SHA"}, "llvm_sha256sum": "SUM"}', "llvm.hash", 4),
+        ('{"hash": "SHA", "url": "llvm-SHORT.tar.gz"}', "hash", 4),
+        ("SHA\nSUM\n", "", 4),
+        ('{"llvm": {"hash": "SHA"}, "cuda": {"sha256": "SUM"}}', "llvm.hash", 0),
+    ],
+)
+def test_what_would_go_stale(bare_world, text, key, status):
+    old = bare_world.upstream.sha()
+    text = text.replace("SHA", old).replace("SHORT", old[:8]).replace("SUM", SUM)
+    world = pinning(bare_world, {PIN: text}, f'pin_file = "{PIN}"\npin_key = "{key}"')
+    world.land(1, edit(A, l5="one"))
+
+    bump(world, status=status)
+
+    assert world.fork.has("fix") == (status == 0)
+
+
 def test_checksums_never_go_stale(bare_world):
     old = bare_world.upstream.sha()
     files = {INFO: info(old, sha256sum={"ubuntu-x64": SUM}), BUILD_INFO: info(old)}
@@ -137,7 +167,13 @@ def test_a_pin_moves_to_the_forks_next_commit(bare_world):
     llvm = with_a_fork_of_llvm(world)
     llvm.git("rebase", "-q", "--onto", "origin/main", "HEAD^")
 
-    bump(world, llvm.sha())
+    newest = llvm.sha()
+    llvm.git("checkout", "-qb", "older", "origin/main~4")
+    assert "only moves forward" in bump(world, llvm.commit("Older", {B: "b\n"}), status=4).message
+    world.configure(f'[base]\nurl = "{llvm.path}"\nbranch = "integrate"\n')
+    llvm.git("checkout", "-qb", "integrate", newest)
+
+    bump(world, "integrate")
 
     assert world.fork.sha(f"fix:{MODULE}") == llvm.sha()
     assert world.json("check", "fix").json["warnings"] == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.bumps import PIN, differences, pick, pinning_by_text
+from tests.support.bumps import PIN, bump, differences, pick, pinning_by_text
 from tests.support.fork_hub import ForkHub
 from tests.support.review import configure, edit, revert, tracking
 from tests.support.schedule import as_a_person, assert_writes_nothing, on_develop, run
@@ -133,6 +133,25 @@ def test_a_workaround_waits_for_every_change_and_not_for_a_reverted_one(world):
     assert (
         "commit of the fork" in world.json("track", 3, "--workaround", "f" * 40, status=2).message
     )
+
+
+def test_a_workaround_that_is_not_merged_yet_is_not_called_gone(world):
+    world.fork.git("checkout", "-qb", "side")
+    world.json("track", 1, "--workaround", world.fork.commit("Work around", {"mlir/x": "slow\n"}))
+    world.land(1, edit(A, l5="one"))
+
+    assert world.status()["workaround"]["state"] == "unknown"
+
+
+def test_a_workaround_that_a_bump_refreshed_is_undone_as_it_is_now(world):
+    world.json("track", 1, "--workaround", world.patch("Work around", edit(A, l5="slow")))
+    world.land(1, edit(A, l5="one"))
+    bump(world, status=3).worktree.write({world.place(A): "slow again\n"})
+    world.json("continue")
+    world.merge_picks()
+
+    assert world.status()["workaround"]["conflicts"] == []
+    assert world.status()["next"] == f"git revert {world.fork.sha()[:12]}"
 
 
 def test_an_undo_that_conflicts_is_handed_over(world, hub):
