@@ -35,6 +35,7 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.tracking
 	$(BIN)/python -m benchmarks.validation
 	$(BIN)/python -m benchmarks.schedule
+	$(BIN)/python -m benchmarks.bump
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Run make with PYTHON=python3.11 or later.")'

@@ -70,6 +70,10 @@ class BaseAncestry:
     def _history(self) -> History:
         if self._base.commit in self._space.upstream.graph:
             return self._space.upstream
+        # A second history of one mirror would cut the first short, and fetch it again.
+        branch = self._space.base_history
+        if branch.is_read and self._base.commit in branch.graph:
+            return branch
         return History(self._space.base_mirror, self._base.commit)
 
     def descends_from(self, commit: Commit | Summary) -> bool:

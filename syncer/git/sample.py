@@ -23,14 +23,13 @@ class SampleRepository:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_text(text)
         self._git.run("add", "--all")
-        when = f"@{next(self._clock)} +0000"
-        dates = {"GIT_AUTHOR_DATE": when, "GIT_COMMITTER_DATE": when}
-        self._git.run("commit", "--quiet", "--message", message, env=dates)
+        self._git.run("commit", "--quiet", "--message", message, env=self._next_date())
         return ObjectId(self._git.text("rev-parse", "HEAD"))
 
     def take(self, other: "SampleRepository") -> None:
-        """Fast-forward to another repository's HEAD."""
-        self._git.run("pull", "--quiet", "--ff-only", str(other.path), "HEAD")
+        """Merge another repository's HEAD."""
+        options = ("--quiet", "--no-rebase", "--no-edit")
+        self._git.run("pull", *options, str(other.path), "HEAD", env=self._next_date())
 
     def add_subtree(self, other: "SampleRepository", prefix: str) -> None:
         """What `git subtree add --squash` does. Some systems package that command separately."""
@@ -45,3 +44,7 @@ class SampleRepository:
         git.run("merge", "--strategy=ours", "--no-commit", "--allow-unrelated-histories", squash)
         git.run("read-tree", f"--prefix={prefix}/", "-u", squash)
         git.run("commit", "--quiet", "--message", f"Merge commit '{squash}' as '{prefix}'")
+
+    def _next_date(self) -> dict[str, str]:
+        when = f"@{next(self._clock)} +0000"
+        return {"GIT_AUTHOR_DATE": when, "GIT_COMMITTER_DATE": when}

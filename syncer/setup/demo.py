@@ -94,6 +94,14 @@ def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
             "syncer takes the live version, with the commit that it needs and its follow-up.",
             ("syncer", "pick", "71785", "--with-deps", "--with-fixes", "--branch", "reductions"),
         ),
+        Scene(
+            "Later, amd-staging has merged two of the three picks, so those can go.",
+            ("syncer", "carried", "--branch", _BRANCH),
+        ),
+        Scene(
+            "A bump moves the base, and applies the third again.",
+            ("syncer", "bump", "--onto", _BRANCH, "--branch", "new-base"),
+        ),
     )
 
 
@@ -131,6 +139,7 @@ def _make_repositories(root: Path) -> Path:
             _BUILD_FILE: build_file + "add_subdirectory(test)\n",
         },
     )
+    staging.take(upstream)
     upstream.commit(
         "[AMDGPU] Keep the copy live (#164911)\n\nFollows #161996.",
         {_FOLD: _function("foldCopy", checked.replace("false", "keepLive(Copy)"))},

@@ -89,6 +89,11 @@ class History:
         return self.mirror.tip(self._ref) is not None
 
     @property
+    def is_read(self) -> bool:
+        """Whether this run has had a use for it already."""
+        return self._is_current or self._graph is not None
+
+    @property
     def tip(self) -> ObjectId:
         return self.graph.commits[-1].id
 

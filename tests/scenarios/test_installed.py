@@ -45,6 +45,8 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
     assert [subject[-7:-1] for subject in subjects] == ["161996", "162493", "164911"]
     assert len(fork.commits("develop..reductions")) == 3
     assert "isUniform" in fork.read("reductions", f"{PREFIX}/llvm/lib/Target/AMDGPU/Reduce.cpp")
+    assert "new-base is on" in ran.stderr
+    assert "Patches: drop 2, keep 1. Nothing is unexplained." in ran.stderr
     changed = fork.git("diff", "--name-only", "develop", "gfx950-fix").splitlines()
     assert all(path.startswith(PREFIX) for path in changed)
 
