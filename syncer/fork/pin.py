@@ -48,6 +48,10 @@ def read_pin(fork: Fork, commit: ObjectId) -> Pin:
         found, beside = _in_json(text, table.pin_key) if table.pin_key else _in_text(text)
     except UnicodeDecodeError:
         raise UsageError(f"{table.pin_file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"{table.pin_file} is not JSON: {error}. Mend it, or remove fork.pin_key."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read the pin in {table.pin_file}: {error}. {mend}") from None
     around = text[: found.start()], text[found.end() :]

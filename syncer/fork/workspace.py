@@ -13,7 +13,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.pin import read_pin
 from syncer.git.draft import Draft
 from syncer.git.merge import FORK, UPSTREAM, Merger
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.mirror import FetchError, Mirror, is_local
 from syncer.git.objects import ObjectId, short
 from syncer.git.store import Store
 from syncer.git.writer import CommitWriter
@@ -70,14 +70,16 @@ class Workspace:
         return self._pins[commit]
 
     def mirror_with(self, commit: ObjectId) -> Mirror:
-        """Fetch a commit from the base's repository, or else from upstream."""
-        upstream = self.upstream.mirror
-        if self.base_mirror is not upstream and upstream.missing([commit]):
+        """Fetch a commit from the base's repository or from upstream, whichever is nearer."""
+        first, second = self.base_mirror, self.upstream.mirror
+        if first is not second:
+            if is_local(second.name) or not second.missing([commit]):
+                first, second = second, first
             with suppress(FetchError):
-                self.base_mirror.fetch_commits([commit])
-                return self.base_mirror
-        upstream.fetch_commits([commit])
-        return upstream
+                first.fetch_commits([commit])
+                return first
+        second.fetch_commits([commit])
+        return second
 
     def merger(self, commit: ObjectId, labels: tuple[str, str] = (FORK, UPSTREAM)) -> Merger:
         """A merger of copies, which follows the attributes of one of the fork's commits."""

@@ -36,9 +36,9 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
         "branch": config.fork.branch,
         "base": result.base,
     }
-    return Page(
-        data | names, [*lines, *written, line("Next: `syncer doctor`, then `syncer plan PR...`")]
-    )
+    first = "status" if fork.is_pinned else "plan"
+    advice = line(f"Next: `syncer doctor`, then `syncer {first} PR...`")
+    return Page(data | names, [*lines, *written, advice])
 
 
 def doctor_page(checks: Sequence[Check]) -> Page:

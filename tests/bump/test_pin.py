@@ -44,7 +44,7 @@ def test_only_the_hash_changes(bare_world, form, key):
         ("a" * 40 + "\n" + "b" * 40, "", "holds 2"),
         ('{"llvm": 1}', "llvm_hash", "no key llvm_hash"),
         ('{"llvm_hash": "main"}', "llvm_hash", "not a whole SHA"),
-        ("[", "llvm_hash", "Cannot read the pin"),
+        ("[", "llvm_hash", "is not JSON"),
         (("a" * 40).encode("utf-16"), "", "UTF-8"),
         (None, "", "no file"),
     ],
