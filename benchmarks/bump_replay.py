@@ -159,7 +159,7 @@ def resolve(worktree: Path, paths: list[str]) -> None:
         side = rb"<{7} .*\n((?s:.*?))^={7}\n(?s:.*?)^>{7} .*\n"
         text = re.sub(side, rb"\1", (worktree / path).read_bytes(), flags=re.MULTILINE)
         (worktree / path).write_bytes(text + b"ours, refreshed\n")
-    git(worktree, "add", "--", *paths)
+    git(worktree, "add", "--force", "--", *paths)
 
 
 def main() -> None:
