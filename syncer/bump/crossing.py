@@ -1,5 +1,6 @@
 """What a branch that moves the base really did with each patch, read from its content."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -49,12 +50,13 @@ class Crossing:
     @cached_property
     def passages(self) -> list[Passage]:
         carried, found = self._after.presence.inventory.carried, []
-        there = [patch.commit for patch in reversed(carried.taken_off)]
+        there: dict[object, list[Commit]] = defaultdict(list)
+        for patch in carried.taken_off:
+            there[identity(patch.commit, self._tag)].append(patch.commit)
         standing = {patch.commit.id for patch in carried.patches}
         for fate in self.account.fates:
-            key = identity(fate.commit, self._tag)
-            now = next((c for c in there if identity(c, self._tag) == key), None)
-            there = [commit for commit in there if commit is not now]
+            copies = there[identity(fate.commit, self._tag)]
+            now = copies.pop() if copies else None
             # An LLVM fork that a pin moves to is that pin's new base, picks and all.
             is_carried = now and now.id in standing and not self._space.fork.is_pinned
             if now and (is_carried or fate.next != "drop"):
@@ -68,8 +70,11 @@ class Crossing:
 
     def original_of(self, commit: Commit) -> Fate | None:
         """The carried patch that a commit of the branch applies again."""
-        key = identity(commit, self._tag)
-        return next((f for f in self.account.fates if identity(f.commit, self._tag) == key), None)
+        return self._fates.get(identity(commit, self._tag))
+
+    @cached_property
+    def _fates(self) -> dict[object, Fate]:
+        return {identity(fate.commit, self._tag): fate for fate in reversed(self.account.fates)}
 
 
 def crossing_of(space: Workspace, start: ObjectId, tip: ObjectId) -> Crossing | None:

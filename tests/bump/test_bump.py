@@ -1,5 +1,7 @@
 """The commits of a bump, where it goes, and its pauses."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.bumps import bump, carried, differences, fates, pick
@@ -311,3 +313,20 @@ def test_regenerating_starts_from_the_new_bases_test(world, tmp_path):
     world.json("continue", "--regenerate")
 
     assert world.read(TEST) == "theirs\nregenerated\n"
+
+
+def test_a_paused_bump_in_format_1_still_opens(world):
+    stop = world.patch("Clash", edit(A, l5="ours"))
+    origin = world.patch("After", edit(B, l5="ours"))
+    base = world.land(1, edit(A, l5="one"))
+    bump(world, status=3)
+    [record] = (world.fork.path / ".git/syncer/paused").iterdir()
+    text = (Path(__file__).parents[1] / "data/paused-bump-1.json").read_text()
+    values = {"origin": origin, "stop": stop, "base": base, "sync": world.fork.sha("fix")}
+    for name, value in {**values, "config": world.fork.path / "syncer.toml"}.items():
+        text = text.replace(f"<{name}>", str(value))
+    record.write_text(text)
+
+    world.json("skip")
+
+    assert differences(world, base) == {B}
