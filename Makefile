@@ -36,6 +36,8 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.validation
 	$(BIN)/python -m benchmarks.schedule
 	$(BIN)/python -m benchmarks.bump
+	$(BIN)/python -m benchmarks.convolutions
+	$(BIN)/python -m benchmarks.faults
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Run make with PYTHON=python3.11 or later.")'

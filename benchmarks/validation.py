@@ -74,6 +74,7 @@ def main() -> None:
         prepare(folder)
         python = str(Path(SYNCER[0]).with_name("python"))
         validate = [python, "-c", _WITH_A_GPU, "topology", "validate", "--toolchain", "."]
+        validate += ["--validator", "rocmlir"]
         validate += ["--cases", "cases", "--arch", "gfx950", "--require", "gpu", "-j1", "--json"]
         validate += ["--report", "r.json", "--junit", "r.xml", "--markdown", "r.md"]
         print(f"| {CASES:,} cases | time | the programs alone | overhead a case | peak memory |")

@@ -40,6 +40,7 @@ _COMMANDS: dict[str, Callable[..., Page]] = {
     "validate": validate.validate,
     "bisect": validate.bisect,
     "report": validate.report,
+    "kernel": validate.kernel,
     "check": review.check,
     "split": review.split,
     "propose": review.propose,

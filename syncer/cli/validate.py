@@ -23,7 +23,9 @@ Validators = Annotated[
 ]
 CaseFiles = Annotated[
     list[str] | None,
-    typer.Option("--cases", metavar="FILE", help="Only these cases: a file, quick or full."),
+    typer.Option(
+        "--cases", metavar="FILE", help="Only these cases: a file, builtin, quick or full."
+    ),
 ]
 CaseLines = Annotated[
     list[str] | None, typer.Option("--case", metavar="LINE", help="Only this case. Repeatable.")
@@ -163,6 +165,20 @@ def report(
     files = _files(common, json_file, markdown, junit)
     files.write(page := validation_page(merged), merged)
     return page
+
+
+def kernel(
+    common: Common,
+    arch: Annotated[str, typer.Option(metavar="GPU", help="The GPU that it is for.")],
+    case: Annotated[str, typer.Option(metavar="LINE", help="The case, as a report names it.")],
+) -> Page:
+    """Print the LLVM IR of one built-in kernel."""
+    from syncer.report.kernel import kernel_page
+    from syncer.validate.cases.files import parse_cases
+    from syncer.validate.conv.suite import only_kernel
+    from syncer.validate.selection import gpu_names
+
+    return kernel_page(only_kernel(parse_cases(case, "--case"), gpu_names([arch])))
 
 
 def _suite(

@@ -102,11 +102,16 @@ class LocalTable(Table):
     jobs: Jobs | None = None
 
 
-class ConvTable(LocalTable):
+class CasesTable(LocalTable):
+    cases: tuple[str, ...]
+
+
+class ConvTable(CasesTable):
     kind: Literal["conv"] = "conv"
+    cases: tuple[str, ...] = ("builtin",)
 
 
-class RocmlirTable(LocalTable):
+class RocmlirTable(CasesTable):
     kind: Literal["rocmlir"] = "rocmlir"
     cases: tuple[str, ...] = ("quick",)
     flags: tuple[str, ...] = ()

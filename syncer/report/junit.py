@@ -43,7 +43,10 @@ def _counts(results: Sequence[Result]) -> str:
 def _test(suite: str, result: Result) -> Element:
     test = Element("testcase", classname=_text(suite), name=_text(result.case))
     if result.level:
-        SubElement(SubElement(test, "properties"), "property", name="level", value=result.level)
+        properties = SubElement(test, "properties")
+        SubElement(properties, "property", name="level", value=result.level)
+        if result.held_back:
+            SubElement(properties, "property", name="held_back", value=_text(result.held_back))
     if outcome := _outcome(result):
         message = f"known failure: {result.known}" if result.known else result.detail
         body = "\n\n".join(filter(None, (result.log, result.reproduce, result.url)))

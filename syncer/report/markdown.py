@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from syncer.git.objects import short
 from syncer.markup import block, code, link, prose, table
 from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
+from syncer.report.resources import changed_kernels, resource_summary, resource_table
 from syncer.report.validation import sides
 from syncer.validate.compare import Change, Comparison
 from syncer.validate.results import Result, Status, Validation
@@ -41,6 +42,9 @@ def validation_markdown(validation: Validation, comparison: Comparison | None = 
             parts += _list(
                 change.title(), [(d.result, sides(d)) for d in comparison.of_kind(change)]
             )
+        parts += filter(None, [resource_summary(comparison)])
+        if rows := resource_table(comparison):
+            parts += [table(rows), *_list("By kernel", changed_kernels(comparison))]
     return "\n\n".join(parts) + "\n"
 
 

@@ -8,12 +8,15 @@ from syncer.validate.cases.case import Operation
 from syncer.validate.results import Level, Result, Status, Validation, Verdict
 
 _NO_GPU = "any"
+_AT_LEVEL = {Level.GPU: "on the GPU", Level.EMULATED: "emulated", Level.COMPILED: "only compiled"}
+_MOST_REASONS = 5
 _WORDS: dict[str, Tone] = {
     "failed": "bad",
     "error": "warning",
     "not run": "warning",
     "pending": "warning",
     "passed": "good",
+    **dict.fromkeys(_AT_LEVEL.values(), "good"),
     "known": "quiet",
     "n/a": "quiet",
 }
@@ -22,8 +25,11 @@ _WORDS: dict[str, Tone] = {
 def matrix(validation: Validation) -> list[list[Span]]:
     """A heading, then a row for each GPU. A check that is no convolution has its own column."""
     cells: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    reached = {(result.arch, result.level) for result in validation.results if result.level}
+    levels_on = Counter(gpu for gpu, _ in reached)
     for result in validation.results:
-        cells[result.arch or _NO_GPU, result.operation or result.validator][_word(result)] += 1
+        word = _word(result, by_level=levels_on[result.arch] > 1)
+        cells[result.arch or _NO_GPU, result.operation or result.validator][word] += 1
     names = dict.fromkeys(column for _, column in cells)
     columns = list(dict.fromkeys([*(str(op) for op in Operation if op in names), *names]))
     rows = [[Span(name, "strong") for name in ("GPU", *columns, "level")]]
@@ -64,14 +70,15 @@ def conclusion(validation: Validation) -> str:
             return f"Validation is pending. {'. '.join(waits)}."
     levels = Counter(filter(None, validation.levels.values()))
     reached = " and ".join(f"{count(n, 'GPU')} at level {level}" for level, n in levels.items())
-    unrun = ": nothing was executed" if set(levels) == {Level.COMPILED} else ""
+    is_unrun = all(result.level in (None, Level.COMPILED) for result in results)
+    unrun = ": nothing was executed" if is_unrun else ""
     subject = f"Shard {validation.shard} passed" if validation.shard else "Passed"
     return f"{subject} on {reached}{unrun}." if reached else f"{subject}."
 
 
 def caveats(validation: Validation) -> list[str]:
     """What the report does not speak for."""
-    notes = []
+    notes = _held_back(validation)
     if validation.toolchain.path and not validation.toolchain.built_from:
         notes.append(f"This speaks of the toolchain only, not of {validation.revision}.")
     if validation.left_out:
@@ -81,7 +88,25 @@ def caveats(validation: Validation) -> list[str]:
     return notes
 
 
-def _word(result: Result) -> str:
+def _held_back(validation: Validation) -> list[str]:
+    groups: dict[tuple[str, Level | None, str], list[Result]] = defaultdict(list)
+    for result in validation.results:
+        if result.held_back and result.status is Status.PASSED:
+            groups[result.validator, result.level, result.held_back].append(result)
+    notes = [
+        f"{count(len(results), 'case')} of {name} stayed at level {level} on "
+        f"{listing(dict.fromkeys(str(result.arch) for result in results), 10)}: {reason}."
+        for (name, level, reason), results in groups.items()
+    ]
+    if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):
+        notes[_MOST_REASONS:] = [f"So did {rest} more, for reasons that the JSON report gives."]
+    return notes
+
+
+def _word(result: Result, by_level: bool) -> str:
+    """Where a GPU's passes are at several levels, they are counted apart."""
+    if by_level and result.level and result.status is Status.PASSED:
+        return _AT_LEVEL[result.level]
     if result.pending:
         return "pending"
     if result.status is Status.FAILED and result.known:

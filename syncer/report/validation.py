@@ -1,17 +1,23 @@
 """A validation or a comparison, for a terminal and for JSON."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from syncer.errors import CheckError, ExternalError, SyncerError
 from syncer.git.objects import short
 from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
 from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.resources import (
+    changed_figures,
+    changed_kernels,
+    resource_summary,
+    resource_table,
+)
 from syncer.validate.compare import Change, Comparison, Difference
 from syncer.validate.record import to_data
 from syncer.validate.results import Result, Status, Validation, Verdict
 
-_IN_FULL, _BY_NAME, _LOG_LINES = 3, 20, 12
+_IN_FULL, _BY_NAME, _LOG_LINES, _KERNELS = 3, 20, 12, 5
 _CHANGE_TONES: dict[Change, Tone] = {
     Change.FIXED: "good",
     Change.REGRESSED: "bad",
@@ -38,11 +44,8 @@ def comparison_page(comparison: Comparison) -> Page:
     if before.toolchain.path and not before.toolchain.built_from:
         lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))
     for change, tone in _CHANGE_TONES.items():
-        differences = comparison.of_kind(change)
-        for difference in differences[:_BY_NAME]:
-            lines.append([Span(f"  {change:10}", tone), *_name(difference.result)])
-            lines.append(line(f"{'':12}{sides(difference)}", "quiet"))
-        lines += _more(differences, _BY_NAME)
+        lines += _change_lines(comparison.of_kind(change), Span(f"  {change:10}", tone))
+    lines += _resource_lines(comparison)
     error = _error(after, waited=True)
     data = {**to_data(after), "against": against}
     return Page(data, [*lines, *_ending(after, error)], error)
@@ -52,8 +55,8 @@ def sides(difference: Difference) -> str:
     def side(result: Result | None) -> str:
         if result is None:
             return "not listed"
-        shown = result.status is not Status.PASSED and result.detail
-        return f"{result.status} ({result.detail})" if shown else str(result.status)
+        shown = result.level if result.status is Status.PASSED else result.detail
+        return f"{result.status} ({shown})" if shown else str(result.status)
 
     return f"was {side(difference.before)}, is {side(difference.after)}"
 
@@ -99,6 +102,37 @@ def _body(validation: Validation) -> list[Line]:
             lines += ([Span("  "), *_name(r), Span(f" ({r.known})")] for r in known[:_BY_NAME])
             lines += _more(known, _BY_NAME)
     return lines
+
+
+def _change_lines(differences: Sequence[Difference], label: Span) -> list[Line]:
+    """Many cases that changed in one way on one GPU take one entry."""
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for difference in differences:
+        groups[title(difference.result), sides(difference)].append(difference.result)
+    entries = [
+        (name, words)
+        for (where, words), results in groups.items()
+        for name in (
+            map(_name, results)
+            if len(results) <= _IN_FULL
+            else [line(f"{where}: {len(results)} cases")]
+        )
+    ]
+    lines: list[Line] = []
+    for name, words in entries[:_BY_NAME]:
+        lines += [[label, *name], line(f"{'':12}{words}", "quiet")]
+    return lines + _more(entries, _BY_NAME)
+
+
+def _resource_lines(comparison: Comparison) -> list[Line]:
+    if not (summary := resource_summary(comparison)):
+        return []
+    lines, kernels = [line(), line(summary, "strong")], changed_kernels(comparison)
+    if rows := resource_table(comparison):
+        lines += [*_table([[Span(cell) for cell in row] for row in rows]), line()]
+    for result, words in kernels[:_KERNELS]:
+        lines += [[Span("  "), *_name(result)], line(f"    {words}")]
+    return lines + _more(kernels, _KERNELS)
 
 
 def _ending(validation: Validation, error: SyncerError | None) -> list[Line]:
@@ -159,4 +193,7 @@ def _difference_data(difference: Difference) -> dict[str, object]:
         "change": difference.change,
         "before": difference.before and difference.before.status,
         "after": difference.after and difference.after.status,
+        "before_level": difference.before and difference.before.level,
+        "after_level": difference.after and difference.after.level,
+        "resources": changed_figures(difference),
     }

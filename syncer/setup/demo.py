@@ -23,6 +23,7 @@ _TESTS = "llvm/test/CodeGen/AMDGPU"
 _BUILD_FILE = "mlir/CMakeLists.txt"
 _PRS = ("161996", "164911", "162493")
 _BRANCH = "gfx950-fix"
+_CASE = "convfp16 -F 1 --layout NHWC -n 2 -c 8 -H 4 -W 4 -k 16 -y 2 -x 2 --form direct,matrix"
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,9 @@ def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
         ),
         Scene("Running it again changes nothing.", pick),
         Scene(
-            "A convolution is compiled for every GPU. Without --toolchain, the branch is built.",
-            ("syncer", "validate", _BRANCH, "--toolchain", llc),
+            "A convolution is compiled for every GPU, and its machine code is run in an emulator.\n"
+            "Without --toolchain the branch is built, and without --case a whole list is run.",
+            ("syncer", "validate", _BRANCH, "--toolchain", llc, "--case", _CASE),
         ),
         Scene("The fork's history rules hold.", ("syncer", "check", _BRANCH)),
         Scene(

@@ -22,9 +22,9 @@ from syncer.phrases import listing
 from syncer.pick.operations import open_fork
 from syncer.pick.pause import Pauses
 from syncer.validate.build import BuildSite
+from syncer.validate.conv.trial import gpus_not_served
 from syncer.validate.gpus import local_gpus
 from syncer.validate.known import KnownFailures
-from syncer.validate.results import Level
 from syncer.validate.run import Suite
 from syncer.validate.selection import Request, choose_validators
 
@@ -106,9 +106,10 @@ def _toolchain(fork: Fork) -> Finding:
         if missing := [program for program in programs if not shutil.which(program)]:
             return "warning", f"[build] needs {listing(missing)}. Install it, or correct [build]."
         return "ok", f"each commit is built in {BuildSite(fork).source}"
-    trial = Suite(fork, Request(validators=["conv"], required=Level.COMPILED), "HEAD").validate()
-    name = f"LLVM {trial.toolchain.version} ({trial.toolchain.path})"
-    if gpus := [gpu for gpu, level in trial.levels.items() if not level]:
+    suite = Suite(fork, Request(validators=["conv"]), "HEAD")
+    assert suite.toolchain
+    name = f"LLVM {suite.toolchain.version} ({suite.toolchain.path})"
+    if gpus := gpus_not_served(suite.toolchain, suite.gpus, fork.config.validation.timeout):
         return (
             "warning",
             f"{name} does not compile for {listing(gpus)}. `syncer validate` shows why.",

@@ -121,6 +121,8 @@ def require_a_tree_dependent_suite(suite: Suite, alternative: str) -> None:
 def _change(before: Result | None, after: Result | None) -> Change:
     if not before or not after or before.is_unjudged or after.is_unjudged:
         return Change.UNKNOWN
+    if before.stops_short_of(after) or after.stops_short_of(before):
+        return Change.UNKNOWN
     if before.status is after.status:
         return Change.UNCHANGED
     # A case that used to work and is now rejected is lost, as surely as one that fails.

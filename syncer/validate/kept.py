@@ -9,11 +9,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from syncer.config.validators import RemoteTable, RocmlirTable
+from syncer.config.validators import CasesTable, ConvTable, RemoteTable
 from syncer.files import digest, write_atomically
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId
 from syncer.validate.cases.files import read_cases
+from syncer.validate.conv.suite import fingerprint
 from syncer.validate.journal import Shelf
 from syncer.validate.results import Result, Validation, worst_of_each
 
@@ -41,12 +42,13 @@ class Kept:
     def settings(self) -> str:
         """A digest of what the config asks to be checked locally, the same on any machine."""
         home, tables = self._fork.config_path.parent, self.validators
-        lists = [t.cases for t in tables.values() if isinstance(t, RocmlirTable)]
+        lists = [t.cases for t in tables.values() if isinstance(t, CasesTable)]
         return digest(
             [
                 {name: table.model_dump(exclude=_OF_THE_MACHINE) for name, table in tables.items()},
                 [read_cases(names, home) for names in lists],
                 [known.model_dump() for known in self._fork.config.known_failure],
+                [fingerprint() for table in tables.values() if isinstance(table, ConvTable)],
             ]
         )
 

@@ -36,7 +36,11 @@ class _Entry:
         # Only `*` is special: brackets and question marks are common in the names of tests.
         self._name = re.compile(translate(re.sub(r"[\[?]", r"[\g<0>]", table.case)))
         try:
-            self._cases = frozenset(parse_line(table.case))
+            self._cases = frozenset(
+                replace(case, forms=(form,)) if form else case
+                for case in parse_line(table.case)
+                for form in case.forms or [None]
+            )
         except ValueError as error:
             if _LOOKS_LIKE_A_CONVOLUTION.fullmatch(table.case):
                 raise UsageError(

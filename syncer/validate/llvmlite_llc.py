@@ -4,7 +4,6 @@ It runs as a child process, because LLVM reports a failure by aborting.
 """
 
 import argparse
-from pathlib import Path
 
 
 def main() -> None:
@@ -15,11 +14,11 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"LLVM version {version}")
     parser.add_argument("-mtriple", required=True)
     parser.add_argument("-mcpu", required=True)
-    parser.add_argument("-filetype", choices=["obj"], required=True)
+    parser.add_argument("-filetype", choices=["asm", "obj"], default="asm")
     parser.add_argument("-verify-machineinstrs", action="store_true")
     parser.add_argument("-O", type=int, default=2)
-    parser.add_argument("-o", type=Path, required=True)
-    parser.add_argument("input", type=Path)
+    parser.add_argument("-o", type=argparse.FileType("wb"), default="-")
+    parser.add_argument("input", type=argparse.FileType(), nargs="?", default="-")
     options = parser.parse_args()
 
     if options.verify_machineinstrs:
@@ -29,10 +28,14 @@ def main() -> None:
     machine = llvm.Target.from_triple(options.mtriple).create_target_machine(
         cpu=options.mcpu, opt=options.O, reloc="pic", codemodel="default"
     )
-    module = llvm.parse_assembly(options.input.read_text())
+    module = llvm.parse_assembly(options.input.read())
     module.data_layout = str(machine.target_data)
     module.verify()
-    options.o.write_bytes(machine.emit_object(module))
+    with options.o as output:
+        if options.filetype == "obj":
+            output.write(machine.emit_object(module))
+        else:
+            output.write(machine.emit_assembly(module).encode())
 
 
 if __name__ == "__main__":

@@ -35,7 +35,9 @@ def to_data(validation: Validation) -> dict[str, object]:
 
 
 def result_data(result: Result) -> dict[str, object]:
-    return {name: getattr(result, name) for name in _RESULT_FIELDS}
+    data = {name: getattr(result, name) for name in _RESULT_FIELDS}
+    data["resources"] = result.resources and asdict(result.resources)
+    return data
 
 
 def read_reports(places: Sequence[Path]) -> list[Validation]:

@@ -47,6 +47,21 @@ Key = tuple[str, str | None, str]
 
 
 @dataclass(frozen=True, slots=True)
+class Resources:
+    """What a kernel takes, by its object's own account."""
+
+    vgprs: int
+    """From gfx90a on, this includes the AGPRs."""
+    agprs: int
+    sgprs: int
+    vgpr_spills: int
+    sgpr_spills: int
+    scratch_bytes: int
+    """For each work-item."""
+    code_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     validator: str
     arch: str | None
@@ -69,6 +84,11 @@ class Result:
     pending: Literal["waiting", "starting", "running"] | None = None
     """How far a remote run is. One that is waiting needs a person to do something."""
     reused: bool = False
+    held_back: str | None = None
+    """Why a pass is not at the highest level that this machine offers."""
+    failed_at: Level | None = None
+    """The level at which a built-in kernel failed."""
+    resources: Resources | None = None
 
     @property
     def key(self) -> Key:
@@ -81,6 +101,10 @@ class Result:
     @property
     def is_unjudged(self) -> bool:
         return self.status in (Status.ERROR, Status.NOT_RUN)
+
+    def stops_short_of(self, failure: "Result") -> bool:
+        """A pass below the level at which a case failed elsewhere does not show that it works."""
+        return bool(self.level and failure.failed_at and self.level.rank < failure.failed_at.rank)
 
     @property
     def may_hide_others(self) -> bool:

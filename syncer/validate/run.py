@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from syncer.config.file import FILE_NAME
-from syncer.config.validators import BUILD, RocmlirTable
+from syncer.config.validators import BUILD, CasesTable, RocmlirTable
 from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short
@@ -42,7 +42,7 @@ class Suite:
         local = [validator for validator in self.validators if not validator.is_remote]
         self.toolchain = choose_toolchain(fork, request, local, self.gpus) if local else None
         self._known = KnownFailures(fork.config.known_failure)
-        if request.toolchain and not (request.validators or request.cases):
+        if request.toolchain and not request.validators:
             self._leave_out_what_it_cannot_serve(request.toolchain)
 
     def validate(self, extra: Iterable[Job] = ()) -> Validation:
@@ -124,7 +124,7 @@ class Suite:
             able != self.validators
             and not provenance(toolchain, self.fork.repo, self.commit).built_from
         ):
-            self.validators = able or [built_in_validator(self.fork)]
+            self.validators = able or [built_in_validator(self.fork, self.request)]
 
     def _with_recipe(self, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> Result:
         if result.status is not Status.FAILED:
@@ -140,10 +140,15 @@ class Suite:
         name, tables = result.validator.rpartition("/")[2], self.fork.config.all_validators
         if name == BUILD or name not in tables:
             argv += ["--local"]
-        elif result.operation and not result.part_of and isinstance(tables[name], RocmlirTable):
+        elif result.operation and not result.part_of and isinstance(tables[name], CasesTable):
             argv += ["--validator", name, "--case", result.case]
         elif result.operation and result.url and "/" not in result.validator:
-            argv += ["--case", result.case]
+            own = (
+                n
+                for n in self.fork.config.default_validators
+                if isinstance(tables[n], RocmlirTable)
+            )
+            argv += ["--validator", next(own, "rocmlir"), "--case", result.case]
         else:
             argv += ["--validator", name]
         argv += ["--arch", result.arch] if result.arch else []

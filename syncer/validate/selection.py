@@ -7,6 +7,7 @@ from pathlib import Path
 
 from syncer.config.validators import (
     ActionsTable,
+    CasesTable,
     CommandTable,
     ConvTable,
     JenkinsTable,
@@ -65,10 +66,12 @@ def choose_validators(fork: Fork, request: Request) -> list[Validator]:
     names = list(dict.fromkeys(named or fork.config.default_validators))
     remote = [name for name in names if isinstance(tables[name], RemoteTable)]
     if request.cases:
-        takers = [name for name in names if isinstance(tables[name], RocmlirTable)]
+        takers = [name for name in names if isinstance(tables[name], CasesTable)]
         if named and takers != names:
-            raise UsageError("Only a rocmlir validator takes --case and --cases. Name no other.")
-        names = takers or ["rocmlir"]
+            raise UsageError(
+                "Only conv and rocmlir validators take --case and --cases. Name no other."
+            )
+        names = takers or ["conv"]
     elif remote and (request.local or request.shard or fork.repo.offline):
         if named:
             raise UsageError(
@@ -99,8 +102,9 @@ def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
     return named_toolchain(name, typed_in if (typed_in / name).exists() else fork.repo.root)
 
 
-def built_in_validator(fork: Fork) -> Validator:
-    return ConvValidator("conv", ConvTable(), fork.config.validation.timeout)
+def built_in_validator(fork: Fork, request: Request) -> Validator:
+    table = fork.config.all_validators["conv"]
+    return _make(fork, request, "conv", table if isinstance(table, ConvTable) else ConvTable())
 
 
 def _local(fork: Fork, names: Sequence[str]) -> list[str]:
@@ -116,7 +120,7 @@ def _make(fork: Fork, request: Request, name: str, table: ValidatorTable) -> Val
     limit, home = fork.config.validation.timeout, fork.config_path.parent
     match table:
         case ConvTable():
-            return ConvValidator(name, table, limit)
+            return ConvValidator(name, table, request.cases or read_cases(table.cases, home), limit)
         case RocmlirTable():
             cases = request.cases or read_cases(table.cases, home)
             own = table.model_copy(update={"sweeps": ()}) if request.cases else table

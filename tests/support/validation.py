@@ -12,6 +12,9 @@ INSTALL = DATA / "rocmlir/install"
 CRASH = DATA / "conv-scavenge-crash.ll"
 SHAPE = "-f NCHW -I NCHW -O NCHW -n 1 -c 8 -H 6 -W 6 -k 8 -y 3 -x 3"
 CASE = f"convfp16 -F 1 {SHAPE} -p 0 -q 0 -u 1 -v 1 -l 1 -j 1 -g 1"
+TINY = DATA / "one-kernel.txt"
+ONE_KERNEL = f"[validator.conv]\ncases = [{json.dumps(str(TINY))}]\n"
+"""For a config, where the built-in suite's whole list is not the point."""
 
 
 def tools(version):

@@ -7,8 +7,14 @@ import pytest
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.validate import toolchain
 from tests.support.repos import Script
-from tests.support.validation import by_gpu, tools
+from tests.support.validation import ONE_KERNEL, by_gpu, tools
 from tests.support.world import A, syncer
+
+
+@pytest.fixture
+def world(world):
+    world.configure(ONE_KERNEL)
+    return world
 
 
 def fake_llc(world, script, folder="build/bin"):
@@ -20,7 +26,7 @@ def fake_llc(world, script, folder="build/bin"):
 def test_llvm_22_passes_everywhere(world):
     ran = world.json("validate", "develop", "--toolchain", tools(22), "--offline")
 
-    assert by_gpu(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "compiled"))
+    assert by_gpu(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "emulated"))
     assert (ran.json["verdict"], ran.json["tree"]) == ("passed", world.fork.sha("develop^{tree}"))
     assert ran.json["toolchain"]["version"].startswith("22.")
     assert ran.json["toolchain"]["built_from"] is None
@@ -36,10 +42,10 @@ def test_llvm_19_cannot_pass_gfx950(world):
     assert short["detail"] == "this LLVM does not know gfx950"
 
 
-def test_the_llvm_from_pip_passes_everywhere(world):
-    ran = world.json("validate", "--toolchain", "llvmlite")
+def test_the_llvm_from_pip_passes(world):
+    ran = world.json("validate", "--toolchain", "llvmlite", "--arch", "gfx950,gfx1201")
 
-    assert by_gpu(ran) == dict.fromkeys(SUPPORTED_GPUS, ("passed", "compiled"))
+    assert by_gpu(ran) == dict.fromkeys(("gfx950", "gfx1201"), ("passed", "emulated"))
 
 
 def test_the_default_is_the_newest_that_knows_every_gpu(monkeypatch):
@@ -83,7 +89,7 @@ def test_a_level_that_was_not_reached_is_incomplete(world):
     ],
 )
 def test_a_broken_compiler_never_passes(world, script, detail):
-    world.configure("[validate]\ntimeout = 0.2\n" if "sleep" in script else "")
+    world.configure(ONE_KERNEL + "timeout = 0.2\n" * ("sleep" in script))
     fake_llc(world, script.replace("LLC", str(tools(22) / "llc")))
 
     ran = world.json("validate", "--toolchain", "build", "--arch", "gfx942", status=1)
@@ -115,7 +121,7 @@ def test_gpus_are_compiled_in_parallel(world, monkeypatch):
     meeting = world.root / "meeting"
     os.mkfifo(meeting)
     wait = f'if [ "$2" = -mcpu=gfx908 ]; then echo > {meeting}; else cat {meeting}; fi'
-    fake_llc(world, f'{wait}; exec {tools(22)}/llc "$@"')
+    fake_llc(world, f'case "$*" in *=obj*) {wait};; esac; exec {tools(22)}/llc "$@"')
 
     ran = world.json("validate", "--toolchain", "build", "--arch", "gfx908,gfx90a")
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.support.validation import by_gpu, only, plug_in, toml
+from tests.support.validation import ONE_KERNEL, by_gpu, only, plug_in, toml
 
 GPUS = '[validate]\ngpus = ["gfx942", "gfx950"]\n'
 
@@ -116,8 +116,8 @@ def test_the_gpus_that_a_validator_names(world):
     both = check(world, "echo ok", "pattern = 'ok'\nlevel = 'gpu'\ngpus = ['gfx942', 'gfx950']", 1)
     assert by_gpu(both) == {"gfx942": ("not-run", None), "gfx950": ("passed", "gpu")}
 
-    check(world, "echo ok", "pattern = 'ok'\ngpus = ['gfx942']\n[validator.conv]")
-    assert only(world.json("validate", "--arch", "gfx950"))["validator"] == "conv"
+    check(world, "echo ok", f"pattern = 'ok'\ngpus = ['gfx942']\n{ONE_KERNEL}")
+    assert only(world.json("validate", "--arch", "gfx908"))["validator"] == "conv"
 
 
 def test_a_test_that_a_commit_adds_is_not_fixed_by_it(world):

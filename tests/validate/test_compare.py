@@ -4,7 +4,17 @@ import shlex
 
 import pytest
 
-from tests.support.validation import CASE, CRASH, INSTALL, fault, only, plug_in, toml, tools
+from tests.support.validation import (
+    CASE,
+    CRASH,
+    INSTALL,
+    ONE_KERNEL,
+    fault,
+    only,
+    plug_in,
+    toml,
+    tools,
+)
 
 BUILD = 'echo >> {fork}/../builds; test ! -e typo && ln -sf "$(cat llvm/which)/llc" {build}/llc'
 COMPILE = ["{tools}/llc", "-O0", "-mcpu={arch}", "crash.ll", "-o", "-"]
@@ -20,7 +30,7 @@ def llvm(bare_world):
         return bare_world.clone(
             f'[validate]\ngpus = ["gfx942"]\n[build]\ncommands = {toml([["sh", "-c", BUILD]])}\n'
             f'[validator.scavenge]\nkind = "command"\nrun = {toml(COMPILE)}\npattern = "s_endpgm"\n'
-            "[validator.conv]\n"
+            f"{ONE_KERNEL}"
         )
 
     return make
@@ -46,6 +56,7 @@ def test_against_proves_that_a_pick_fixes_the_crash(llvm):
 
 
 def test_two_toolchains_can_be_compared_but_not_one_with_itself(world):
+    world.configure(ONE_KERNEL)
     options = ("--toolchain", tools(22), "--arch", "gfx942,gfx950")
 
     ran = world.json("validate", *options, "--against", tools(19))

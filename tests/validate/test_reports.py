@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from syncer import markup
-from tests.support.validation import CASE, DATA, SHAPE, fault, only, toml, tools
+from tests.support.validation import CASE, DATA, SHAPE, TINY, fault, only, toml, tools
 from tests.support.world import syncer
 
 THREE = f"conv {SHAPE}"
@@ -159,7 +159,7 @@ def test_markup_renders_as_its_text(text):
 
 
 def test_each_validator_must_cover_each_gpu(world, shard, tmp_path):
-    options = ("validate", "--validator", "conv", "--report")
+    options = ("validate", "--validator", "conv", "--cases", TINY, "--report")
     world.json(*options, tmp_path / "new", "--toolchain", tools(22), "--arch", "gfx942")
     world.json(*options, tmp_path / "old", "--toolchain", tools(19), "--arch", "gfx942")
     assert "different toolchains" in merged(tmp_path / "old", tmp_path / "new", status=2).message

@@ -5,7 +5,17 @@ import pytest
 
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.validate.gpus import local_gpus
-from tests.support.validation import CASE, SHAPE, by_gpu, fault, only, outcomes, plug_in, tools
+from tests.support.validation import (
+    CASE,
+    ONE_KERNEL,
+    SHAPE,
+    by_gpu,
+    fault,
+    only,
+    outcomes,
+    plug_in,
+    tools,
+)
 from tests.support.world import syncer
 
 GFX950, GFX90A = 90500, 90010
@@ -133,7 +143,7 @@ def test_the_quick_list_is_the_default(rocmlir):
 
 
 def test_a_stock_toolchain_leaves_out_what_it_cannot_serve(world):
-    world.configure("[validator.rocmlir]\n")
+    world.configure(f'[validate]\nvalidators = ["rocmlir"]\n{ONE_KERNEL}')
 
     ran = world.json("validate", "--toolchain", tools(22), "--arch", "gfx950")
     named = world.json("validate", "--toolchain", tools(22), "--validator", "rocmlir", status=1)

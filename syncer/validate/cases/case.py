@@ -13,6 +13,14 @@ class Operation(StrEnum):
     BACKWARD_WEIGHT = "backward-weight"
 
 
+class Form(StrEnum):
+    """A way in which the built-in suite writes a case as a kernel."""
+
+    DIRECT = "direct"
+    MATRIX = "matrix"
+    SPILL = "spill"
+
+
 DIRECTION_BITS = {Operation.FORWARD: 1, Operation.BACKWARD_DATA: 2, Operation.BACKWARD_WEIGHT: 4}
 GENERATOR_OPERATIONS = {
     Operation.FORWARD: "conv",
@@ -66,6 +74,8 @@ class ConvCase:
     """The only GPU that it is for, with any features."""
     tuning: tuple[str, ...] = ()
     """Further rocmlir-gen flags."""
+    forms: tuple[Form, ...] = ()
+    """Only these, in the built-in suite."""
 
     @property
     def gpu(self) -> str | None:
@@ -77,10 +87,12 @@ class ConvCase:
 
     @property
     def shape(self) -> "ConvCase":
-        return replace(self, target=None, tuning=())
+        return replace(self, target=None, tuning=(), forms=())
 
     def __str__(self) -> str:
         """A line of a case file, and the case's name in reports."""
+        if self.forms:
+            return f"{replace(self, forms=())} --form {','.join(self.forms)}"
         h, w = self.height, self.width
         if self.target or self.tuning or h.before != h.after or w.before != w.after:
             return " ".join(self.generator_arguments(self.target))

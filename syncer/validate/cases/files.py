@@ -10,7 +10,7 @@ from syncer.files import expand_home, read_text
 from syncer.validate.cases.case import ConvCase
 from syncer.validate.cases.line import parse_line
 
-SHIPPED = ("quick", "full")
+SHIPPED = ("builtin", "quick", "full")
 MAX_MEBIBYTES = 16
 MAX_CASES = 100_000
 

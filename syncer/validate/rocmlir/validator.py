@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 from syncer.config.validators import RocmlirTable
 from syncer.validate.cases.case import ConvCase
@@ -35,7 +36,8 @@ class RocmlirValidator(Validator):
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
         wanted = [gpu for gpu in gpus if gpu in (self._table.gpus or gpus)]
-        named = ((str(case), case.operation, case.gpu) for case in self._cases)
+        cases = dict.fromkeys(replace(c, forms=()) if c.forms else c for c in self._cases)
+        named = ((str(case), case.operation, case.gpu) for case in cases)
         jobs = [
             Job(self.name, gpu, name, operation)
             for name, operation, only in named

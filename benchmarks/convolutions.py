@@ -1,0 +1,64 @@
+"""The built-in suite on some toolchains: the default list, and seeded random shapes.
+
+python -m benchmarks.convolutions [TOOLCHAIN...]
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.random_cases import random_cases
+from benchmarks.shell import SYNCER, git, isolate
+from syncer.config.values import SUPPORTED_GPUS
+
+TOOLCHAINS = ("/usr/lib/llvm-22", "llvmlite", "/usr/lib/llvm-19")
+SHAPES, SEED = 200, 1
+
+
+def _cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(folder: Path, toolchain: str, cases: str) -> str:
+    argv = [*SYNCER, "validate", "--toolchain", toolchain, "--cases", cases, "--fresh", "--json"]
+    start, spent = time.perf_counter(), _cpu_seconds()
+    ran = subprocess.run([*argv, "-j2"], cwd=folder, capture_output=True, check=False)
+    times = f"{time.perf_counter() - start:.1f} s | {_cpu_seconds() - spent:.1f} s"
+    report = json.loads(ran.stdout)
+    outcomes = Counter(
+        f"{result['level'] or result['status']} {result['held_back'] or result['detail']}".strip()
+        for result in report["results"]
+    )
+    words = "; ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common())
+    name = f"{report['toolchain']['version']} ({toolchain})"
+    return f"| {name} | {cases} | {outcomes.total()} | {words} | {times} |"
+
+
+def main() -> None:
+    toolchains = [str(Path(t).resolve()) if Path(t).exists() else t for t in sys.argv[1:]]
+    with tempfile.TemporaryDirectory(prefix="syncer-bench-") as scratch:
+        folder = Path(scratch)
+        isolate(folder)
+        (folder / "syncer.toml").write_text(
+            '[upstream]\nrepo = "llvm/llvm-project"\n[fork]\nbranch = "main"\nlayout = "plain"\n'
+        )
+        git(folder, "init", "-q", "-b", "main")
+        git(folder, "commit", "-q", "--allow-empty", "-m", "Start")
+        shapes = islice(random_cases(SEED, SUPPORTED_GPUS), SHAPES)
+        (folder / "random").write_text("".join(f"{replace(c, target=gpu)}\n" for c, gpu in shapes))
+        print("| LLVM | cases | kernels | outcome | time | CPU |\n" + "| --- " * 6 + "|")
+        for cases in ("builtin", "random"):
+            for toolchain in toolchains or TOOLCHAINS:
+                print(measure(folder, toolchain, cases), flush=True)
+
+
+if __name__ == "__main__":
+    main()

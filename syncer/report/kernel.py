@@ -1,0 +1,16 @@
+"""A built-in kernel's IR."""
+
+from syncer.report.page import Page, line
+from syncer.validate.conv.kernel import Kernel
+
+
+def kernel_page(kernel: Kernel) -> Page:
+    source = kernel.source()
+    data: dict[str, object] = {
+        "arch": kernel.gpu,
+        "case": str(kernel.case),
+        "workgroups": kernel.workgroups,
+        "workgroup_size": kernel.workgroup_size,
+        "ir": source,
+    }
+    return Page(data, [line(row) for row in source.splitlines()])

@@ -1,0 +1,110 @@
+"""Faults that are injected into real assembly, and code that the emulator must decline."""
+
+import re
+from collections import Counter
+from itertools import islice
+
+import pytest
+
+from benchmarks.faults import CAUGHT, MISSED, NO_EFFECT, Fault, Subject, inject
+from syncer.validate.conv.emulator.errors import UnsupportedError
+from tests.support.kernels import fault_in, kernel_of
+from tests.support.world import require
+
+DIRECT = "conv -F 1 -n 2 -c 6 -H 5 -W 4 -k 6 -y 2 -x 2 -p 1 -g 2 --form direct"
+MATRIX = "convfp16 -F 1 -n 2 -c 18 -H 3 -W 3 -k 20 -y 1 -x 2 -g 2 --form matrix"
+SPILL = "conv -F 1 -n 2 -c 6 -H 5 -W 5 -k 50 -y 1 -x 1 --form spill"
+
+
+def replacing(pattern, replacement):
+    def edit(assembly):
+        edited, count = re.subn(pattern, replacement, assembly, count=1)
+        assert count, f"the assembly has no {pattern}"
+        return edited
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("line", "gpu", "pattern", "replacement", "words"),
+    [
+        (DIRECT, "gfx942", r"v_fmac_f32", "v_mul_f32", "elements are wrong"),
+        (DIRECT, "gfx942", r"global_store.*", "", "216 elements are never written"),
+        (DIRECT, "gfx942", r"(global_store.*off)", r"\1 offset:4", "writes outside the output"),
+        (DIRECT, "gfx942", r"(global_load.*off)", r"\1 offset:-4", "reads outside the"),
+        (
+            DIRECT,
+            "gfx942",
+            r"global_load_dword (v\d+), (\S+)",
+            r"global_store_dword \2 \1,",
+            "only",
+        ),
+        (
+            DIRECT,
+            "gfx908",
+            r"v_addc_co_u32\w* (v\d+), \S+ \S+ (\S+),.*",
+            r"v_mov_b32 \1, \2",
+            "reads",
+        ),
+        (
+            DIRECT,
+            "gfx1201",
+            r"(global_load\S+ \S+) v\[(\d+):(\d+)\]",
+            r"v_mov_b32 v\3, -1\n\1 v[\2:\3]",
+            "in no buffer",
+        ),
+        (DIRECT, "gfx1100", r"s_endpgm", ".L9:\ns_branch .L9", "does not end"),
+        (DIRECT, "gfx1100", r"(?s)(.*)s_endpgm", r"\1", "past its last instruction"),
+        (DIRECT, "gfx90a", r"next_free_vgpr \d+", "next_free_vgpr 4", "does not allot"),
+        (DIRECT, "gfx90a", r"next_free_sgpr \d+", "next_free_sgpr 4", "does not allot"),
+        (MATRIX, "gfx1201", r"v_wmma", "s_mov_b32 exec_lo, 1\nv_wmma", "lanes disabled"),
+        (SPILL, "gfx950", r"(?m)^\s+scratch_store.*", "", "the"),
+        (SPILL, "gfx950", r"(amdhsa_private_segment_fixed_size) \d+", r"\1 8", "outside scratch"),
+        (SPILL, "gfx950", r"enable_private_segment 1", "enable_private_segment 0", "scratch"),
+        (SPILL, "gfx908", r"s_addc_u32.*", "", "not for its wave's scratch"),
+    ],
+)
+def test_an_injected_fault_is_named(line, gpu, pattern, replacement, words):
+    kernel = kernel_of(line, gpu)
+
+    assert fault_in(kernel) is None
+    assert words in fault_in(kernel, replacing(pattern, replacement))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "words"),
+    [
+        ("s_endpgm", "s_endpgm\nv_sin_f32_e32 v0, v0", "the instruction v_sin_f32_e32"),
+        (r"(v_fmac_f32.*)", r"\1 clamp", "v_fmac_f32_e32 with the modifier clamp"),
+        (r"(v_fmac_f32\S+ \S+) ", r"\1 -", "with the operand -v"),
+        (r"v_fmac_f32_e32(.*)", r"v_fmac_f32_dpp\1 row_shl:1", "v_fmac_f32_dpp"),
+        ("s_endpgm", ".long 0xbf810000", "the directive .long"),
+        ("s_endpgm", "s_branch elsewhere", "a branch to elsewhere"),
+        ("round_mode_32 0", "round_mode_32 3", ".amdhsa_float_round_mode_32 3"),
+        (r"\.amdhsa_tg_split", ".amdhsa_something_new", ".amdhsa_something_new"),
+        (r"next_free_vgpr \d+", "next_free_vgpr max(1, 2)", "max(1, 2)"),
+        ("conv:.*", "conv:\ns_load_dword s9, s[0:1], 0x4", "reads the dispatch packet"),
+    ],
+)
+def test_what_it_does_not_know_is_no_verdict(pattern, replacement, words):
+    with pytest.raises(UnsupportedError, match=re.escape(words)):
+        fault_in(kernel_of(DIRECT, "gfx942"), replacing(pattern, replacement))
+
+
+def test_a_seeded_sample_of_injected_faults():
+    require("llvm-mc-22")
+    subjects = [Subject(kernel_of(DIRECT, "gfx1030")), Subject(kernel_of(MATRIX, "gfx90a"))]
+
+    outcomes = Counter(fault.outcome() for fault in islice(inject(subjects, seed=1), 30))
+
+    assert outcomes[CAUGHT] >= 20
+    assert outcomes[CAUGHT] + outcomes[NO_EFFECT] == 30
+
+
+def test_a_fault_that_shows_only_on_a_nan_counts_as_missed():
+    require("llc-22")
+    subject = Subject(kernel_of(DIRECT.replace("conv", "convbfp16"), "gfx908"))
+    [line] = [line for line in subject.lines if "0x400000" in line.text]
+    fault = Fault("changed immediate", subject, line, line.text.replace("v_or", "v_and"))
+
+    assert fault.outcome() == MISSED

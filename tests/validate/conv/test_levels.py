@@ -1,0 +1,220 @@
+"""The built-in suite from the command line: its levels, its cases and its reports."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from syncer.validate.conv import suite, validator
+from tests.support.kernels import editing_llc
+from tests.support.validation import ONE_KERNEL, TINY, only, outcomes, tools
+from tests.support.world import SYNCER, syncer
+
+SMALL = "--layout NCHW -n 1 -c 5 -H 3 -W 3 -k 4 -y 1 -x 1"
+SPILL = "conv -F 1 --layout NCHW -n 2 -c 6 -H 5 -W 5 -k 50 -y 1 -x 1 --form spill"
+WRONG = "s/v_fmac_f32/v_mul_f32/"
+UNKNOWN = "s/v_fmac_f32/v_brand_new_f32/"
+
+
+@pytest.fixture
+def validate(world):
+    world.configure(ONE_KERNEL)
+
+    def run(*options, toolchain=None, arch="gfx942", status=0):
+        chosen = ("--toolchain", toolchain or tools(22), "--arch", arch)
+        return world.json("validate", *chosen, *options, status=status)
+
+    return run
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("version", [22, 19, "llvmlite"])
+def test_the_whole_default_list(world, version):
+    toolchain, lacks = (version if version == "llvmlite" else tools(version)), version == 19
+
+    results = world.json("validate", "--toolchain", toolchain, status=int(lacks)).json["results"]
+
+    known = [result for result in results if not (lacks and result["arch"] == "gfx950")]
+    assert len(known) >= 100
+    assert {(r["status"], r["level"]) for r in known} == {("passed", "emulated")}
+    assert {r["detail"] for r in results if r not in known} <= {"this LLVM does not know gfx950"}
+    spilling = [result for result in known if result["case"].endswith("spill")]
+    assert set(Counter(result["arch"] for result in spilling).values()) == {3}
+    for result in spilling:
+        assert result["resources"]["vgpr_spills"] > 0 < result["resources"]["scratch_bytes"]
+        assert (result["resources"]["agprs"] > 0) == result["arch"].startswith("gfx9")
+
+
+def test_a_wrong_answer_fails_and_can_be_reproduced(validate, world):
+    result = only(validate(toolchain=editing_llc(world, WRONG), status=1))
+    again = world.json(*shlex.split(result["reproduce"])[1:], status=1)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    assembly = subprocess.check_output(result["command"], shell=True, env={"PATH": path}, text=True)
+
+    assert result["detail"].startswith(
+        "in the emulator, 240 of the output's 240 elements are wrong"
+    )
+    assert (result["level"], result["failed_at"]) == (None, "emulated")
+    assert "--case" in result["reproduce"]
+    assert only(again)["detail"] == result["detail"]
+    assert "v_fmac_f32" in assembly
+
+
+def test_a_matrix_kernel_must_hold_its_instruction(validate, world):
+    toolchain = editing_llc(world, "/v_mfma/d")
+
+    ran = validate("--case", f"conv -F 1 {SMALL} --form matrix", toolchain=toolchain, status=1)
+
+    assert only(ran)["detail"] == "the code has no instruction for mfma.f32.16x16x4f32"
+
+
+def test_every_report_keeps_the_levels_apart(validate, world, tmp_path):
+    files = {option: tmp_path / option for option in ("markdown", "junit", "report")}
+    options = [f"--{option}={file}" for option, file in files.items()]
+    options += ["--cases", TINY, "--case", f"convint8 {SMALL} --form direct"]
+    toolchain = editing_llc(world, UNKNOWN)
+
+    ran = validate(*options, toolchain=toolchain)
+    shown = syncer("report", files["report"], "--arch", "gfx942").out
+
+    assert outcomes(ran) == [("passed", "compiled"), ("passed", "emulated")]
+    for text in (shown, files["markdown"].read_text().replace("\\", "")):
+        assert "1 emulated, 1 only compiled" in text
+        assert "1 case of conv stayed at level compiled on gfx942" in text
+        assert "the emulator does not know the instruction v_brand_new_f32_e32" in text
+    assert "nothing was executed" not in shown
+    assert 'name="held_back" value="the emulator does not' in files["junit"].read_text()
+    floor = validate("--require", "emulated", toolchain=toolchain, status=1)
+    assert floor.json["verdict"] == "incomplete"
+
+
+def test_a_pass_that_was_not_executed_is_no_fix(validate, world):
+    broken = editing_llc(world, WRONG, "build/a")
+
+    def change(toolchain):
+        ran = validate("--against", broken, toolchain=toolchain)
+        return ran.json["against"]["changes"][0]["change"]
+
+    assert change(tools(22)) == "fixed"
+    assert change(editing_llc(world, UNKNOWN, "build/b")) == "unknown"
+
+
+def test_against_shows_how_registers_and_spills_changed(validate, world, tmp_path):
+    options = ("--case", SPILL, "--arch", "gfx90a", "--markdown", tmp_path / "report.md")
+    old, new = (
+        only(validate(*options, toolchain=tools(version), arch="gfx90a"))["resources"]
+        for version in (19, 22)
+    )
+    options += ("--toolchain", tools(22), "--against", tools(19))
+
+    [change] = world.json("validate", *options).json["against"]["changes"]
+    shown = world.syncer("validate", *options).out
+
+    assert new["agprs"] > 0 < new["vgpr_spills"]
+    assert new["scratch_bytes"] > 0
+    assert change["resources"] == {
+        name: {"before": old[name], "after": new[name]} for name in old if old[name] != new[name]
+    }
+    for text in (shown, (tmp_path / "report.md").read_text()):
+        assert "changed in 1 of 1 kernel." in text
+        assert f"code bytes {old['code_bytes']} to {new['code_bytes']}" in text
+
+
+def test_a_line_stands_for_each_form_that_the_gpu_has(validate):
+    results = validate("--case", f"conv -F 1 {SMALL}", arch="gfx908,gfx1100").json["results"]
+
+    assert [(result["arch"], result["case"].split()[-1]) for result in results] == [
+        *(("gfx908", form) for form in ("direct", "matrix", "spill")),
+        *(("gfx1100", form) for form in ("direct", "spill")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (f"convfp8 -F 1 {SMALL} --form direct", "not fp8"),
+        (f"convint8 -F 2 {SMALL} --form direct", "forward only"),
+        (f"conv -F 1 {SMALL} --form matrix", "gfx1030 has no matrix instruction"),
+        (f"conv -F 1 {SMALL.replace('-n 1', '-n 99999999')} --form direct", "up to 1 GiB"),
+    ],
+)
+def test_a_case_without_a_kernel_is_not_applicable(validate, line, words):
+    result = only(validate("--case", line, arch="gfx1030", status=1), "not-applicable")
+
+    assert words in result["detail"]
+
+
+def test_a_large_case_is_compiled_and_the_limit_is_named(validate):
+    line = "convfp16 -F 1 --layout NHWC -n 256 -c 256 -H 56 -W 56 -k 256 -y 3 -x 3 --form matrix"
+
+    result = only(validate("--case", line))
+
+    assert result["level"] == "compiled"
+    assert result["held_back"] == "past the emulator's limit of 67,108,864 loads in all"
+
+
+def test_a_gpu_that_the_emulator_lacks_is_compiled(validate):
+    result = only(validate(arch="gfx906"))
+
+    assert (result["level"], result["held_back"]) == (
+        "compiled",
+        "the emulator does not know gfx906",
+    )
+
+
+def test_a_sweeps_line_runs_on_its_own_gpu(validate):
+    line = (
+        "--operation conv_bwd_data -t f16 --arch gfx950 --fil_layout kcyx --in_layout nchw "
+        "--out_layout nkhw --batchsize 2 --in_channels 4 --in_h 4 --in_w 4 --out_channels 4 "
+        "--fil_h 2 --fil_w 2 --padding_h_l 1 --perf_config v3:64,64 --form direct"
+    )
+
+    result = only(validate("--case", line, arch="gfx942,gfx950", status=1))
+
+    assert (result["arch"], result["level"]) == ("gfx950", "emulated")
+
+
+@pytest.mark.parametrize("form", ["", "--form direct,spill"])
+def test_a_known_failure_covers_its_forms(validate, world, form):
+    entry = f'[[known_failure]]\ncase = "conv -F 1 {SMALL} {form}"\nreason = "old"\n'
+    world.configure(entry)
+    case = ("--case", f"conv -F 1 {SMALL} --form direct")
+
+    assert only(validate(*case, toolchain=editing_llc(world, WRONG), status=1))["known"] == "old"
+
+
+def test_results_are_not_reused_once_the_suite_changes(validate, monkeypatch, tmp_path):
+    def edit_the_emulator(text):
+        (tmp_path / "conv/emulator").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "conv/emulator/run.py").write_text(text)
+
+    monkeypatch.setattr(suite, "__file__", str(tmp_path / "conv/suite.py"))
+    monkeypatch.setattr(validator, "fingerprint", suite.fingerprint.__wrapped__)
+    edit_the_emulator("old")
+    reused = [only(validate())["reused"], only(validate())["reused"]]
+    edit_the_emulator("new")
+
+    assert [*reused, only(validate())["reused"]] == [False, True, False]
+
+
+def test_numpy_is_loaded_only_to_execute(validate, world):
+    validate()
+    argv = [SYNCER[0], "-X", "importtime", *SYNCER[1:], "validate", "--toolchain", tools(22)]
+
+    ran = subprocess.run([*argv, "--arch", "gfx942"], cwd=world.fork.path, capture_output=True)
+
+    assert (ran.returncode, b"conv.validator" in ran.stderr) == (0, True)
+    assert b"numpy" not in ran.stderr
+
+
+def test_the_kernel_command_wants_one_kernel():
+    def refusal(line):
+        return syncer("kernel", "--arch", "gfx1030", "--case", line, "--json", status=2).message
+
+    assert "stands for 6 kernels" in refusal(f"conv {SMALL}")
+    assert "no matrix instruction" in refusal(f"conv -F 1 {SMALL} --form matrix")
+    assert "not one of the forms direct, matrix, spill" in refusal(f"conv {SMALL} --form mfma")
