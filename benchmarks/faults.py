@@ -65,7 +65,7 @@ class Subject:
             if trial % 3 > 0:  # fractions
                 words ^= noise >> (0 if words.itemsize == 1 else 9)
             if trial % 3 > 1:  # a few NaNs, and a few numbers of any size
-                words[dice.random(words.size) < 0.005] = np.iinfo(words.dtype).max
+                words = np.where(dice.random(words.size) < 0.005, ~(noise >> 10), words)
                 words = np.where(dice.random(words.size) < 0.01, noise, words)
             return words.view(np.uint8)
 

@@ -24,7 +24,7 @@ from syncer.validate.command import CommandValidator
 from syncer.validate.conv.validator import ConvValidator
 from syncer.validate.results import Level, Shard
 from syncer.validate.rocmlir.validator import RocmlirValidator
-from syncer.validate.toolchain import Toolchain, default_toolchain, named_toolchain
+from syncer.validate.toolchain import GENERATOR, Toolchain, default_toolchain, named_toolchain
 from syncer.validate.validator import Validator
 
 
@@ -72,6 +72,10 @@ def choose_validators(fork: Fork, request: Request) -> list[Validator]:
                 "Only conv and rocmlir validators take --case and --cases. Name no other."
             )
         names = takers or ["conv"]
+        # A rocMLIR build that is given cases is meant to run them, whatever the config says.
+        is_rocmlir = request.toolchain and GENERATOR in request.toolchain.tools
+        if is_rocmlir and not named and not any(isinstance(tables[n], RocmlirTable) for n in names):
+            names.append("rocmlir")
     elif remote and (request.local or request.shard or fork.repo.offline):
         if named:
             raise UsageError(

@@ -38,7 +38,7 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
     assert ran.returncode == 0, ran.stderr
     assert (site / "syncer/presets/rocmlir.toml").is_file()
     assert "$ syncer pick 161996 164911 162493 --branch gfx950-fix" in ran.stderr
-    assert "Passed on 7 GPUs" in ran.stderr
+    assert "Passed on 7 GPUs at level emulated" in ran.stderr
     assert "| ## Test Result" in ran.stderr
     fork = Repo(json.loads(ran.stdout)["fork"])
     subjects = fork.git("log", "--reverse", "--format=%s", "develop..gfx950-fix").splitlines()

@@ -41,7 +41,7 @@ def trigger(world, *args, status=0):
 def finish(hub, run, conclusion="success", gpus=None, **changes):
     """End a run with a real report for each GPU."""
     for gpu in gpus or json.loads(run.inputs["gpus"]):
-        options = (run.inputs["commit"], "--case", CASE, "--arch", gpu)
+        options = (run.inputs["commit"], "--validator", "rocmlir", "--case", CASE, "--arch", gpu)
         report = validate(hub.world, *options, status=None).json
         hub.upload(run, f"syncer-report-{gpu}", {"0.json": json.dumps({**report, **changes})})
     run.conclusion = conclusion
@@ -270,7 +270,8 @@ def test_an_empty_shard_leaves_the_verdict_to_the_merge(world, actions):
     trigger(world, "--arch", "gfx950")
     [run] = actions.runs
     for part in ("1/2", "2/2"):
-        report = validate(world, "--case", CASE, "--arch", "gfx950", "--shard", part, status=None)
+        options = ("--validator", "rocmlir", "--case", CASE, "--arch", "gfx950", "--shard", part)
+        report = validate(world, *options, status=None)
         actions.upload(run, f"syncer-report-{part[0]}", {"r.json": report.out})
     run.conclusion = "failure"
 

@@ -16,7 +16,7 @@ def configure(world, *commands, extra=""):
 
 
 def validate(world, *args, status=0):
-    return world.json("validate", *args, "--case", CASE, status=status)
+    return world.json("validate", *args, "--validator", "rocmlir", "--case", CASE, status=status)
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
+import shutil
 import sys
 
 import pytest
 
+from syncer.validate import gpus
 from tests.support.validation import ONE_KERNEL, by_gpu, only, plug_in, toml
 
 GPUS = '[validate]\ngpus = ["gfx942", "gfx950"]\n'
@@ -116,8 +118,9 @@ def test_the_gpus_that_a_validator_names(world):
     both = check(world, "echo ok", "pattern = 'ok'\nlevel = 'gpu'\ngpus = ['gfx942', 'gfx950']", 1)
     assert by_gpu(both) == {"gfx942": ("not-run", None), "gfx950": ("passed", "gpu")}
 
+    shutil.rmtree(gpus.TOPOLOGY)
     check(world, "echo ok", f"pattern = 'ok'\ngpus = ['gfx942']\n{ONE_KERNEL}")
-    assert only(world.json("validate", "--arch", "gfx908"))["validator"] == "conv"
+    assert only(world.json("validate", "--arch", "gfx950"))["validator"] == "conv"
 
 
 def test_a_test_that_a_commit_adds_is_not_fixed_by_it(world):

@@ -164,7 +164,7 @@ def test_a_case_that_fails_only_in_a_sweep_is_bisected_with_the_sweep(world, roc
 
 
 def test_a_build_is_not_fixed_by_building_nothing(world):
-    world.configure('[build]\ncommands = [["false"]]')
+    world.configure(f'[build]\ncommands = [["false"]]\n{ONE_KERNEL}')
 
     ran = world.json("validate", "--against", "HEAD", "--toolchain", tools(22), "--arch", "gfx950")
 

@@ -97,7 +97,9 @@ def test_reports_of_another_tree_or_list_do_not_merge(world, shard):
 def test_a_stored_report_of_format_1_opens():
     ran = merged(DATA / "report-1.json", "--arch", "gfx950", status=1)
 
-    assert ran.json["results"] == json.loads((DATA / "report-1.json").read_text())["results"]
+    stored = json.loads((DATA / "report-1.json").read_text())["results"]
+    added_since = dict.fromkeys(("held_back", "failed_at", "resources"))
+    assert ran.json["results"] == [result | added_since for result in stored]
 
 
 @pytest.mark.parametrize("text", ["0/2", "3/2", "1", "a/b", "1/2000"])

@@ -114,7 +114,7 @@ class Descriptor:
         # A wide load may take in more than the arguments, up to the segment's alignment.
         segment = np.full(-(-size // 16) * 16, 0xA5, np.uint8)
         segment[: arguments.size] = arguments
-        opaque = Buffer("dispatch packet or the queue", segment, is_opaque=True)
+        opaque = Buffer("dispatch packet or the queue", np.zeros(256, np.uint8), is_opaque=True)
         return {
             "user_sgpr_private_segment_buffer": buffer_descriptor(),
             "user_sgpr_kernarg_segment_ptr": pointer(Buffer("kernel arguments", segment)),

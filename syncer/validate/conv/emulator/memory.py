@@ -64,13 +64,13 @@ class Memory:
         if not 0 <= number < len(self._buffers):
             raise FaultError(f"{verb} address {first:#x}, which is in no buffer")
         base, buffer = self._buffers[number]
-        if buffer.is_opaque and verb == "reads":
-            raise UnsupportedError(f"code that reads the {buffer.name}")
         if first < base or last + size > base + buffer.data.size:
             stray = (first if first < base else last) - base
             raise FaultError(
                 f"{verb} outside the {buffer.name}, at byte {stray} of {buffer.data.size}"
             )
+        if buffer.is_opaque and verb == "reads":
+            raise UnsupportedError(f"code that reads the {buffer.name}")
         yield buffer, ..., (addresses - np.uint64(base)).view(np.int64)
 
 

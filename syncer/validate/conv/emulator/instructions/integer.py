@@ -86,7 +86,7 @@ def _arithmetic(bits: int) -> Iterator[Row]:
     yield f"v_xor_{b}", binary, np.bitwise_xor
     yield f"v_add_{u} v_add_nc_{u}", binary, np.add
     yield f"v_sub_{u} v_sub_nc_{u}", binary, np.subtract
-    yield f"v_subrev_{u} v_subrev_nc_{u}", binary, lambda a, b: b - a
+    yield f"v_subrev_{u}", binary, lambda a, b: b - a
     yield f"v_mul_lo_{u}", binary, np.multiply
     yield f"v_cndmask_{b}", f"{binary} mask", lambda a, b, chosen: np.where(chosen, b, a)
 
@@ -98,6 +98,7 @@ FORMULAS = formulas(
         *(row for bits in (16, 32, 64) for row in _shifts_and_moves(bits)),
         *(row for bits in (16, 32) for row in _arithmetic(bits)),
         ("v_accvgpr_read_b32 v_accvgpr_write_b32 v_accvgpr_mov_b32", "u32 = u32", same),
+        ("v_subrev_nc_u32", "u32 = u32 u32", lambda a, b: b - a),
         ("v_add_co_u32", _CARRYING, add_with_carry),
         ("v_addc_co_u32 v_add_co_ci_u32", f"{_CARRYING} mask", add_with_carry),
         ("v_sub_co_u32", _CARRYING, subtract_with_borrow),

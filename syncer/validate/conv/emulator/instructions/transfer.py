@@ -49,7 +49,11 @@ _LOADS = {
     "short_d16_hi d16_hi_b16": _Shape(2, half=16),
 }
 _STORES = {**_WORDS, "short b16": _Shape(2), "short_d16_hi d16_hi_b16": _Shape(2, half=16)}
-_SCALAR_LOADS = {**_WORDS, "dwordx8 b256": _Shape(4, 8)}
+_SCALAR_LOADS = {
+    "dword b32": _Shape(4),
+    "b96": _Shape(4, 3),
+    **{f"dwordx{n} b{32 * n}": _Shape(4, n) for n in (2, 4, 8)},
+}
 _CACHE_HINTS = ("glc", "slc", "dlc", "sc0", "sc1", "nt", "th", "scope")
 
 
