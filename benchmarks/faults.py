@@ -71,7 +71,7 @@ class Subject:
 
         output = self.sample.blank_output()
         launch = launch_of(self.kernel, list(map(vary, self.sample.inputs)), output)
-        execute(Program(assembly, KERNEL, self.kernel.gpu), replace(launch, seed=trial + 1), id)
+        execute(Program(assembly, KERNEL, self.kernel.gpu), replace(launch, seed=trial + 1))
         return output.tobytes()
 
 

@@ -6,13 +6,12 @@ from syncer.validate.conv.emulator.errors import FaultError
 from syncer.validate.conv.emulator.memory import Buffer
 from syncer.validate.conv.emulator.program import Program
 from syncer.validate.conv.emulator.run import Launch, execute
-from syncer.validate.conv.emulator.waves import Waves
 from syncer.validate.conv.kernel import KERNEL, Kernel
 from syncer.validate.conv.sample import Bytes, Sample
 
 
 def emulate(
-    kernel: Kernel, assembly: str, sample: Sample, watch: Callable[[Waves], object] = id
+    kernel: Kernel, assembly: str, sample: Sample, watch: Callable[[], object] | None = None
 ) -> str | None:
     """What went wrong, if anything. Raises UnsupportedError if that cannot be told."""
     output = sample.blank_output()

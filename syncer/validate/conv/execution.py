@@ -30,7 +30,7 @@ def execute(kernel: Kernel, compiled: Compiled, compiler: Compiler) -> tuple[Lev
 
 
 def _emulate(kernel: Kernel, assembly: str, compiler: Compiler) -> str | None:
-    def watch(_: object) -> None:
+    def watch() -> None:
         compiler.machines.processes.sleep(0)  # raises once the run is stopped
         # An endless loop is told by counting, so this is only a slow machine.
         if time.monotonic() > deadline:

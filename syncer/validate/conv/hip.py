@@ -51,7 +51,8 @@ def run_on_gpu(kernel: Kernel, code: bytes, sample: Sample, compiler: Compiler) 
     if ended.status == hip_launch.NO_RUNTIME and is_here:
         raise NoRuntimeError(_reason(ended))
     if hip_launch.LAUNCHING not in printed:
-        raise BrokenError(f"the kernel could not be launched: {_reason(ended)}", ended.log)
+        advice = ". Mend that, or set HIP_VISIBLE_DEVICES=-1 to do without the GPU" * is_here
+        raise BrokenError(f"the kernel could not be launched: {_reason(ended)}{advice}", ended.log)
     if ended.status != 0:
         check_machine(ended.log)
         raise KernelError(_reason(ended), ended.log, Level.GPU)

@@ -58,7 +58,7 @@ def replacing(pattern, replacement):
         (DIRECT, "gfx90a", r"next_free_vgpr \d+", "next_free_vgpr 4", "does not allot"),
         (DIRECT, "gfx90a", r"next_free_sgpr \d+", "next_free_sgpr 4", "does not allot"),
         (MATRIX, "gfx1201", r"v_wmma", "s_mov_b32 exec_lo, 1\nv_wmma", "lanes disabled"),
-        (SPILL, "gfx950", r"(?m)^\s+scratch_store.*", "", "the"),
+        (SPILL, "gfx950", r"(scratch_load.*offset:)\d+", r"\g<1>4000", "to byte 4000"),
         (SPILL, "gfx950", r"(amdhsa_private_segment_fixed_size) \d+", r"\1 8", "outside scratch"),
         (SPILL, "gfx950", r"enable_private_segment 1", "enable_private_segment 0", "scratch"),
         (SPILL, "gfx908", r"s_addc_u32.*", "", "not for its wave's scratch"),

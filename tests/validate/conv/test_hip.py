@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from syncer.process import Exit
 from syncer.validate.conv import hip_launch
 from syncer.validate.machines import Machines
 from tests.support.kernels import editing_llc
@@ -89,7 +88,9 @@ def test_the_real_hip_without_a_device_is_a_broken_machine(validate, monkeypatch
 
     result = only(validate(status=1), "error")
 
-    assert result["detail"].endswith("hipGetDeviceCount gave hipErrorNoDevice")
+    assert "hipGetDeviceCount gave hipErrorNoDevice" in result["detail"]
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
+    assert only(validate())["level"] == "emulated"
 
 
 def test_a_gpu_without_hip_stays_emulated(validate, monkeypatch):
@@ -97,7 +98,7 @@ def test_a_gpu_without_hip_stays_emulated(validate, monkeypatch):
     real = Machines.run
     without = "import ctypes\ndef fail(name): raise OSError\nctypes.CDLL = fail\n"
 
-    def run(self, call) -> Exit:
+    def run(self, call):
         if call.gpu:
             call.argv[-1] = without + Path(hip_launch.__file__).read_text()
         return real(self, call)

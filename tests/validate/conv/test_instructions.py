@@ -45,6 +45,15 @@ v_subb_co_u32_e32 v0, vcc, 2, v1, vcc | v1=1 vcc_lo=ffffffff vcc_hi=ffffffff | v
 v_mul_u32_u24_e32 v0, v1, v2 | v1=1800000 v2=2 | v0=1000000
 v_mul_i32_i24_e32 v0, v1, v2 | v1=1800000 v2=2 | v0=ff000000
 v_mad_u64_u32 v[0:1], vcc, v2, 2, -1 | v2=80000000 | v0=ffffffff v1=0 vcc_lo=ffffffff
+v_mul_hi_u32_u24_e32 v0, v1, v2 | v1=1800000 v2=800000 | v0=4000
+v_bfrev_b32_e32 v0, 6 | | v0=60000000
+s_bitset0_b32 s0, 33 | s0=7 | s0=5
+s_bitset1_b32 s0, 31 | s0=7 | s0=80000007
+s_sext_i32_i8 s0, s1 | s1=180 | s0=ffffff80
+s_pack_ll_b32_b16 s0, s1, s2 | s1=11112222 s2=33334444 | s0=44442222
+v_max_u32_e32 v0, -1, v1 | v1=1 | v0=ffffffff
+v_max_i32_e32 v0, -1, v1 | v1=1 | v0=1
+s_min_u32 s0, s1, -1 | s1=1 | s0=1 scc=1
 v_bfi_b32 v0, v1, v2, v3 | v1=ff00 v2=12345678 v3=abcdef01 | v0=abcd5601
 v_bfe_i32 v0, v1, 8, 8 | v1=8000 | v0=ffffff80
 v_alignbit_b32 v0, v1, v2, 40 | v1=11223344 v2=55667788 | v0=44556677
@@ -72,6 +81,8 @@ v_dual_mov_b32 v0, v1 :: v_dual_mov_b32 v1, v0 | v0=1 v1=2 | v0=2 v1=1
 v_dual_cndmask_b32 v0, v2, v3 :: v_dual_mul_f32 v1, 2.0, v0 | v0=3f800000 v2=1 vcc_lo=0 \
 | v0=1 v1=40000000
 s_add_nc_u64 s[0:1], s[2:3], 1 | s2=ffffffff s3=0 scc=0 | s0=0 s1=1 scc=0
+s_fmac_f32 s0, s1, 2.0 | s0=3f800000 s1=40400000 | s0=40e00000
+s_cvt_f16_f32 s0, s1 | s0=11111111 s1=3f800000 | s0=3c00
 s_or_not1_b32 s0, s1, s2 | s1=1 s2=ff | s0=ffffff01 scc=1
 """,
 }

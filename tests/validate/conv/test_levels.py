@@ -11,6 +11,7 @@ import pytest
 
 from syncer.validate.conv import suite, validator
 from tests.support.kernels import editing_llc
+from tests.support.repos import Script
 from tests.support.validation import ONE_KERNEL, TINY, only, outcomes, tools
 from tests.support.world import SYNCER, syncer
 
@@ -218,3 +219,25 @@ def test_the_kernel_command_wants_one_kernel():
     assert "stands for 6 kernels" in refusal(f"conv {SMALL}")
     assert "no matrix instruction" in refusal(f"conv -F 1 {SMALL} --form matrix")
     assert "not one of the forms direct, matrix, spill" in refusal(f"conv {SMALL} --form mfma")
+
+
+def test_an_llvm_that_is_too_old_to_read_the_kernels_is_not_blamed(validate, world):
+    script = (
+        '#!/bin/sh\necho "LLVM version 14.0.6"; echo "conv.ll:7:33: error: expected type"; exit 1'
+    )
+    world.fork.write({"build/llc": Script(script)})
+
+    assert "need LLVM 19" in only(validate(toolchain="build", status=1), "error")["detail"]
+
+
+def test_the_configs_case_takers_all_get_the_cases(rocmlir, world):
+    (rocmlir.path / "bin/llc").symlink_to(tools(22) / "llc")
+    world.configure('[validate]\nvalidators = ["conv", "rocmlir"]\n')
+    options = ("--toolchain", rocmlir.path, "--case", f"conv -F 1 {SMALL} --form direct")
+
+    ran = world.json("validate", *options, "--arch", "gfx950")
+
+    assert [(r["validator"], r["level"], "--form" in r["case"]) for r in ran.json["results"]] == [
+        ("conv", "emulated", True),
+        ("rocmlir", "compiled", False),
+    ]

@@ -26,7 +26,7 @@ class Launch:
     """Of the noise in registers and scratch memory."""
 
 
-def execute(program: Program, launch: Launch, watch: Callable[[Waves], object]) -> None:
+def execute(program: Program, launch: Launch, watch: Callable[[], object] | None = None) -> None:
     """Raises FaultError or UnsupportedError. `watch` is called before each block, and may raise.
 
     Each turn runs the earliest block that any wave is at, for all the waves that are at it. So
@@ -45,7 +45,8 @@ def execute(program: Program, launch: Launch, watch: Callable[[Waves], object]) 
                 raise FaultError("the code runs on past its last instruction")
             block, here = program.blocks[number], places == rank
             waves.activate(here)
-            watch(waves)
+            if watch:
+                watch()
             _run_block(block, waves)
             places[here] = ranks[number + 1] if block.exit.may_fall_through else ended
             spent += here * len(block.lines)

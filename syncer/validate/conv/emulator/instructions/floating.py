@@ -1,4 +1,4 @@
-"""The vector ALU's floating point. It rounds to nearest even."""
+"""Floating point, on the vector ALU and on gfx12's scalar one. It rounds to nearest even."""
 
 import numpy as np
 
@@ -38,12 +38,13 @@ def _mixed(result: str, statement: Statement) -> Step:
 
 FORMULAS = formulas(
     [
-        ("v_add_f32", "f32 = f32 f32", np.add),
-        ("v_mul_f32", "f32 = f32 f32", np.multiply),
+        ("v_add_f32 s_add_f32", "f32 = f32 f32", np.add),
+        ("v_mul_f32 s_mul_f32", "f32 = f32 f32", np.multiply),
         ("v_fma_f32", "f32 = f32 f32 f32", _fused),
-        ("v_fmac_f32", "f32 = f32 f32 old:f32", _fused),
+        ("v_fmac_f32 s_fmac_f32", "f32 = f32 f32 old:f32", _fused),
         ("v_cvt_f16_f32", "f16 = f32", lambda a: a.astype("<f2")),
-        ("v_cvt_f32_f16", "f32 = f16", lambda a: a.astype("<f4")),
+        ("s_cvt_f16_f32", "u32 = f32", lambda a: a.astype("<f2").view("<u2")),
+        ("v_cvt_f32_f16 s_cvt_f32_f16", "f32 = f16", lambda a: a.astype("<f4")),
         (
             "v_cvt_pk_bf16_f32",
             "u32 = f32 f32",

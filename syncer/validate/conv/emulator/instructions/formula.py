@@ -88,6 +88,13 @@ def bit_field(value: Array, offset: Array, width: Array) -> Array:
     return field
 
 
+def reversed_bits(value: Array) -> Array:
+    result = value & 0
+    for bit in range(32):
+        result = result << 1 | value >> bit & 1
+    return result
+
+
 def _shift_count(value: Array, count: Array) -> Array:
     return (count & value.itemsize * 8 - 1).astype(value.dtype, copy=False)
 

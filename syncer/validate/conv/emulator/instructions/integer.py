@@ -11,6 +11,7 @@ from syncer.validate.conv.emulator.instructions.formula import (
     add_with_carry,
     bit_field,
     formulas,
+    reversed_bits,
     same,
     shift_left,
     shift_right,
@@ -88,6 +89,9 @@ def _arithmetic(bits: int) -> Iterator[Row]:
     yield f"v_sub_{u} v_sub_nc_{u}", binary, np.subtract
     yield f"v_subrev_{u}", binary, lambda a, b: b - a
     yield f"v_mul_lo_{u}", binary, np.multiply
+    for kind in (u, f"i{bits}"):
+        yield f"v_min_{kind}", f"{kind} = {kind} {kind}", np.minimum
+        yield f"v_max_{kind}", f"{kind} = {kind} {kind}", np.maximum
     yield f"v_cndmask_{b}", f"{binary} mask", lambda a, b, chosen: np.where(chosen, b, a)
 
 
@@ -107,6 +111,7 @@ FORMULAS = formulas(
         ("v_mul_hi_u32", "u32 = u32 u32", lambda a, b: wide(a) * b >> 32),
         ("v_mul_u32_u24", "u32 = u32 u32", lambda a, b: _low_24(a) * _low_24(b)),
         ("v_mul_i32_i24", "i32 = i32 i32", lambda a, b: _low_24(a) * _low_24(b)),
+        ("v_mul_hi_u32_u24", "u32 = u32 u32", lambda a, b: wide(_low_24(a)) * _low_24(b) >> 32),
         ("v_mad_u32_u24", _TERNARY, lambda a, b, c: _low_24(a) * _low_24(b) + c),
         ("v_mad_i32_i24", "i32 = i32 i32 i32", lambda a, b, c: _low_24(a) * _low_24(b) + c),
         ("v_mad_u16", "u16 = u16 u16 u16", lambda a, b, c: a * b + c),
@@ -123,6 +128,7 @@ FORMULAS = formulas(
         ("v_alignbit_b32", _TERNARY, lambda high, low, n: (wide(high) << 32 | low) >> (n & 31)),
         ("v_bfe_u32", _TERNARY, lambda a, offset, width: bit_field(a, offset, width & 31)),
         ("v_bfe_i32", "i32 = i32 u32 u32", lambda a, at, width: bit_field(a, at, width & 31)),
+        ("v_bfrev_b32", "u32 = u32", reversed_bits),
         ("v_perm_b32", _TERNARY, _permute),
     ]
 )
