@@ -4,6 +4,8 @@ It runs as a child process, because LLVM reports a failure by aborting.
 """
 
 import argparse
+import sys
+from pathlib import Path
 
 
 def main() -> None:
@@ -17,25 +19,31 @@ def main() -> None:
     parser.add_argument("-filetype", choices=["asm", "obj"], default="asm")
     parser.add_argument("-verify-machineinstrs", action="store_true")
     parser.add_argument("-O", type=int, default=2)
-    parser.add_argument("-o", type=argparse.FileType("wb"), default="-")
-    parser.add_argument("input", type=argparse.FileType(), nargs="?", default="-")
+    parser.add_argument("-o", type=Path)
+    parser.add_argument("-also-asm", type=Path, help="not llc's: it spares a second start")
+    parser.add_argument("input", type=Path, nargs="?")
     options = parser.parse_args()
 
-    if options.verify_machineinstrs:
-        llvm.set_option("llc", "-verify-machineinstrs")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(options.mtriple).create_target_machine(
         cpu=options.mcpu, opt=options.O, reloc="pic", codemodel="default"
     )
-    module = llvm.parse_assembly(options.input.read())
-    module.data_layout = str(machine.target_data)
-    module.verify()
-    with options.o as output:
-        if options.filetype == "obj":
-            output.write(machine.emit_object(module))
-        else:
-            output.write(machine.emit_assembly(module).encode())
+    source = options.input.read_text() if options.input else sys.stdin.read()
+
+    def emit(filetype: str, path: Path | None) -> None:
+        module = llvm.parse_assembly(source)
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        is_object = filetype == "obj"
+        data = machine.emit_object(module) if is_object else machine.emit_assembly(module).encode()
+        (path.write_bytes if path else sys.stdout.buffer.write)(data)
+
+    if options.also_asm:
+        emit("asm", options.also_asm)
+    if options.verify_machineinstrs:
+        llvm.set_option("llc", "-verify-machineinstrs")
+    emit(options.filetype, options.o)
 
 
 if __name__ == "__main__":

@@ -49,13 +49,15 @@ class Compiler:
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             source = Path(scratch, _SOURCE)
             source.write_text(kernel.source())
-            code = self._run(kernel.gpu, _TO_OBJECT, source, source.with_suffix(".o"))
+            output, listing = source.with_suffix(".o"), source.with_suffix(".s")
+            both = (f"-also-asm={listing}",) if self.toolchain.is_from_pip else ()
+            code = _read(output, self._run(kernel.gpu, (*_TO_OBJECT, *both), source, output))
             try:
                 resources = read_resources(code, kernel.gpu)
             except BadObjectError as error:
                 raise KernelError(f"llc exited with status 0, but {error}") from None
-            text = self._run(kernel.gpu, _TO_ASSEMBLY, source, source.with_suffix(".s"))
-        assembly = text.decode(errors="replace")
+            log = "" if both else self._run(kernel.gpu, _TO_ASSEMBLY, source, listing)
+            assembly = _read(listing, log).decode(errors="replace")
         if kernel.core and not kernel.core.is_in(assembly):
             raise KernelError(f"the code has no instruction for {kernel.core.intrinsic}")
         return Compiled(code, assembly, resources)
@@ -68,7 +70,7 @@ class Compiler:
     def _llc(self, gpu: str) -> list[str]:
         return [*self.toolchain.llc, f"-mtriple={TRIPLE}", f"-mcpu={gpu}", "-O3"]
 
-    def _run(self, gpu: str, options: tuple[str, ...], source: Path, output: Path) -> bytes:
+    def _run(self, gpu: str, options: tuple[str, ...], source: Path, output: Path) -> str:
         argv = [*self._llc(gpu), *options, str(source), "-o", str(output)]
         ended = self.machines.run(Call(argv, source.parent, self.limit))
         # LLVM only warns of a GPU that it does not know, and may go on to exit 0.
@@ -82,8 +84,12 @@ class Compiler:
             if major and int(major[0]) < _OLDEST_LLVM and _REJECTED_IR.search(ended.log):
                 raise BrokenError(f"the built-in kernels need LLVM {_OLDEST_LLVM} or later")
             raise KernelError(headline(LLC, ended), ended.log)
-        if not output.is_file() or not (size := output.stat().st_size):
-            raise KernelError("llc exited with status 0, but wrote nothing", ended.log)
-        if size > _MOST_BYTES:
-            raise KernelError(f"llc wrote more than {_MOST_BYTES >> 20} MiB", ended.log)
-        return output.read_bytes()
+        return ended.log
+
+
+def _read(output: Path, log: str) -> bytes:
+    if not output.is_file() or not (size := output.stat().st_size):
+        raise KernelError("llc exited with status 0, but wrote nothing", log)
+    if size > _MOST_BYTES:
+        raise KernelError(f"llc wrote more than {_MOST_BYTES >> 20} MiB", log)
+    return output.read_bytes()

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from itertools import islice
 
+import numpy as np
 import pytest
 
 from benchmarks.faults import CAUGHT, MISSED, NO_EFFECT, Fault, Subject, inject
-from syncer.validate.conv.emulator.errors import UnsupportedError
+from syncer.validate.conv.emulator.errors import FaultError, UnsupportedError
+from syncer.validate.conv.emulator.memory import Buffer, Memory
 from tests.support.kernels import fault_in, kernel_of
 from tests.support.world import require
 
@@ -108,3 +110,15 @@ def test_a_fault_that_shows_only_on_a_nan_counts_as_missed():
     fault = Fault("changed immediate", subject, line, line.text.replace("v_or", "v_and"))
 
     assert fault.outcome() == MISSED
+
+
+@pytest.mark.parametrize("stray", [0, 2**39, 2**63, 2**64 - 1])
+def test_one_lanes_stray_address_is_a_fault_wherever_it_is(stray):
+    memory = Memory()
+    bases = [memory.add(Buffer(name, np.full(4, ord(name), np.uint8))) for name in "ab"]
+
+    assert memory.load(np.array(bases[::-1], "<u8"), 1).tobytes() == b"ba"
+    with pytest.raises(FaultError):
+        memory.load(np.array([*bases, stray], "<u8"), 1)
+    with pytest.raises(FaultError):
+        memory.load(np.array([1, stray], "<u8"), 1)

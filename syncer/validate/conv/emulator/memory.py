@@ -75,7 +75,7 @@ class Memory:
 
 
 def _nearest(address: Any) -> Any:
-    return (address + (1 << _SPACING - 1) >> _SPACING) - 1
+    return ((address >> _SPACING - 1) + 1 >> 1) - 1
 
 
 def _at_every_byte(buffer: Buffer, size: int) -> Array:
