@@ -230,6 +230,7 @@ def _cell(results: Sequence[Result]) -> str:
     if not results:
         return "not covered"
     worst = min(results, key=lambda result: list(Status).index(result.status))
-    return markup.link(
-        worst.detail if worst.pending else worst.status.replace("-", " "), worst.url or ""
-    )
+    words = worst.detail if worst.pending else worst.status.replace("-", " ")
+    if worst.status is Status.PASSED and worst.level:
+        words = ", ".join(filter(None, [f"passed at {worst.level}", worst.detail]))
+    return markup.link(words, worst.url or "")

@@ -42,6 +42,8 @@ class LocalRecord:
     """That which a pass reached, or that at which a failure was seen."""
     tally: Mapping[str, str]
     """For each operation, `passed/all`."""
+    below: Sequence[str] = ()
+    """The passes that stopped short of `level`, as in `12 only compiled`."""
 
     def after(self, old: "LocalRecord") -> "LocalRecord":
         """What stands once this follows `old`. A pass without the GPU overrules nothing with it."""
@@ -114,7 +116,8 @@ class Evidence:
             if whole.verdict is Verdict.PASSED:
                 words += f" at level {whole.levels[gpu]}"
             if record := self.local.get(gpu):
-                tally = ", ".join(f"{column} {cell}" for column, cell in record.tally.items())
+                cells = (f"{column} {cell}" for column, cell in record.tally.items())
+                tally = ", ".join([*cells, *record.below])
                 mark = f"{self.kept.settings[:8]}.{record.status}.{record.level or _NO_LEVEL}"
                 words += f"{': ' * bool(tally)}{tally} [{mark}]"
             url = next((result.url for result in own if result.url), None)
@@ -139,7 +142,8 @@ class Evidence:
             if found and found[2] == self.kept.settings[:8]:
                 tally = dict(re.findall(r"([\w-]+) (\d+/\d+)", found[1] or ""))
                 level = None if found[4] == _NO_LEVEL else Level(found[4])
-                return status.created, LocalRecord(Status(found[3]), level, tally)
+                below = re.findall(r"\d+ only \w+", found[1] or "")
+                return status.created, LocalRecord(Status(found[3]), level, tally, below)
         return None
 
     def _record_of(self, gpu: str, found: GpuResults) -> LocalRecord:
@@ -152,7 +156,10 @@ class Evidence:
         passed = Counter(
             str(r.operation or r.validator) for r in counted if r.status is Status.PASSED
         )
-        tally, room = {}, _ROOM_FOR_TALLY
+        level = replace(whole, gpus=(gpu,)).levels[gpu] if whole.verdict is Verdict.PASSED else None
+        lower = Counter(r.level for r in counted if level and r.level and r.level.rank < level.rank)
+        below = [f"{number} only {reached}" for reached, number in lower.items()]
+        tally, room = {}, _ROOM_FOR_TALLY - sum(len(f"{words}, ") for words in below)
         for column, number in total.items():
             cell = f"{passed[column]}/{number}"
             if (room := room - len(f"{column} {cell}, ")) >= 0:
@@ -161,7 +168,7 @@ class Evidence:
             return LocalRecord(Status.FAILED, Level.GPU if found.had_gpu else None, tally)
         if whole.verdict is not Verdict.PASSED:
             return LocalRecord(Status.ERROR, None, tally)
-        return LocalRecord(Status.PASSED, replace(whole, gpus=(gpu,)).levels[gpu], tally)
+        return LocalRecord(Status.PASSED, level, tally, below)
 
     def _local_results(self) -> Iterator[Result]:
         for gpu in self.gpus if self.kept.validators else ():
@@ -169,7 +176,9 @@ class Evidence:
                 detail = "nothing built from this tree has been validated"
                 yield Result(LOCAL, gpu, LOCAL, Status.NOT_RUN, detail=detail)
             elif record.status is Status.PASSED:
-                yield Result(LOCAL, gpu, LOCAL, record.status, record.level)
+                yield Result(
+                    LOCAL, gpu, LOCAL, record.status, record.level, ", ".join(record.below)
+                )
             else:
                 detail = (
                     "a case failed" if record.status is Status.FAILED else "a case was not judged"

@@ -128,9 +128,11 @@ class _Bisector:
             (r.validator, r.arch, r.part_of or r.case) for r in results if r.may_hide_others
         }
         outcomes: dict[Key, bool | None] = {}
-        for key, job in jobs.items():
+        for failure in failures:
+            key, job = failure.key, jobs[failure.key]
             if result := found.get(key):
-                outcomes[key] = None if result.is_unjudged else result.status is Status.FAILED
+                is_unclear = result.is_unjudged or result.stops_short_of(failure)
+                outcomes[key] = None if is_unclear else result.status is Status.FAILED
             else:
                 # A test that is not listed does not fail, provided that its suite ran to the end.
                 stopped = job and (job.validator, job.arch, job.case) in cut_short

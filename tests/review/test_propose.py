@@ -45,7 +45,7 @@ def test_it_pushes_opens_and_posts_each_gpus_result(world, hub, pull):
     assert re.findall(r"^## (.*)", pull.body, re.MULTILINE) == HEADINGS
     assert "Do not squash" in pull.body
     assert "/pull/1): a gfx950 failure. Fixes ROCm/rocMLIR#2007." in pull.body
-    assert "| gfx950 | 1/1 | passed | compiled |" in pull.body
+    assert "| gfx950 | 1/1 | passed at compiled | compiled |" in pull.body
     assert states(hub) == {"syncer/gfx942": "success", "syncer/gfx950": "success"}
 
     hub.writes.clear()

@@ -25,7 +25,7 @@ def complete(world, hub):
     world.json("run")
     [pull], [remote] = hub.tracker.items.values(), hub.runs
     assert remote.inputs["commit"] == hub.repo.sha(BRANCH)
-    assert f"| gfx950 | 1/1 | passed | [running]({remote.url}) |" in pull.body
+    assert f"| gfx950 | 1/1 | passed at compiled | [running]({remote.url}) |" in pull.body
     assert hub.latest("syncer/gfx950").url == hub.latest("syncer/gpus").url == remote.url
 
 

@@ -49,7 +49,10 @@ def test_it_opens_a_pr_starts_the_remote_run_and_later_collects_it(world, hub, o
     before = builds(world)
     assert run(world).json["branches"][0]["verdict"] == "passed"
 
-    assert f"| gfx950 | 1/1 | passed | [passed]({hub.runs[0].url}) | gpu |" in opened.body
+    assert (
+        f"| gfx950 | 1/1 | passed at compiled | [passed at gpu]({hub.runs[0].url}) | gpu |"
+        in opened.body
+    )
     assert (hub.latest("syncer/gfx950").state, builds(world)) == ("success", before)
     assert_writes_nothing(world, hub)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -133,9 +134,12 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(rocmlir, pipe, end
     options = ("--toolchain", rocmlir.path, "--case", cases, "--arch", "gfx950")
     process = rocmlir.world.start("validate", *options)
 
-    with pipe.open() as held_on_the_far_machine:
-        process.send_signal(ending)
-        assert held_on_the_far_machine.read() == ""
+    with ThreadPoolExecutor(1) as aside:
+        # If syncer ends before it gets that far, this lets the test fail instead of waiting.
+        aside.submit(lambda: (process.wait(), os.close(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK))))
+        with pipe.open() as held_on_the_far_machine:
+            process.send_signal(ending)
+            assert held_on_the_far_machine.read() == ""
 
     assert (process.communicate(), process.returncode)[1] == 130
     rocmlir.break_with()

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -12,7 +13,8 @@ import pytest
 from syncer.validate.conv import suite, validator
 from tests.support.kernels import editing_llc
 from tests.support.repos import Script
-from tests.support.validation import ONE_KERNEL, TINY, only, outcomes, tools
+from tests.support.review import checking
+from tests.support.validation import ONE_KERNEL, TINY, only, outcomes, toml, tools
 from tests.support.world import SYNCER, syncer
 
 SMALL = "--layout NCHW -n 1 -c 5 -H 3 -W 3 -k 4 -y 1 -x 1"
@@ -102,6 +104,43 @@ def test_a_pass_that_was_not_executed_is_no_fix(validate, world):
 
     assert change(tools(22)) == "fixed"
     assert change(editing_llc(world, UNKNOWN, "build/b")) == "unknown"
+
+
+def building(world, extra=""):
+    """The fork's "build" copies the compiler that its tree holds."""
+    build = toml([["cp", "tool/llc", "{build}/llc"]])
+    world.configure(
+        f'[validate]\ngpus = ["gfx942"]\n[build]\ncommands = {build}\n{ONE_KERNEL}{extra}'
+    )
+
+    def commit(edit):
+        editing_llc(world, edit, "tool")
+        return world.fork.commit(edit)
+
+    return commit
+
+
+def test_bisect_takes_no_commit_for_good_that_was_only_compiled(world):
+    commit = building(world)
+    good, unclear, bad = commit("s/^$//"), commit(UNKNOWN), commit(WRONG)
+
+    [finding] = world.json("bisect", "--good", good, status=1).json["findings"]
+
+    assert [suspect["commit"] for suspect in finding["suspects"]] == [unclear, bad]
+
+
+def test_a_pull_request_keeps_the_levels_apart_also_on_another_machine(world, hub):
+    commit = building(world, checking("echo fine"))
+    world.fork.git("checkout", "-qb", "fix")
+    commit("s/^$//")
+    world.json("validate")
+    world.json("propose")
+    shutil.rmtree(world.fork.path / ".git/syncer/results")
+
+    body = world.json("propose").json["body"]
+
+    assert "| gfx942 | 1/1 | 1/1 | passed at emulated, 1 only compiled | emulated |" in body
+    assert "1/1, 1 only compiled" in hub.latest("syncer/gfx942").description
 
 
 def test_against_shows_how_registers_and_spills_changed(validate, world, tmp_path):
