@@ -94,6 +94,7 @@ class KnownFailureTable(Table):
     reason: str = Field(min_length=1)
     gpus: tuple[Gpu, ...] = ()
     validator: Name | None = None
+    level: LevelName | None = None
 
 
 class LocalTable(Table):

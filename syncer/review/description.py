@@ -232,5 +232,5 @@ def _cell(results: Sequence[Result]) -> str:
     worst = min(results, key=lambda result: list(Status).index(result.status))
     words = worst.detail if worst.pending else worst.status.replace("-", " ")
     if worst.status is Status.PASSED and worst.level:
-        words = ", ".join(filter(None, [f"passed at {worst.level}", worst.detail]))
+        words = f"passed: {worst.detail}" if worst.detail else f"passed at {worst.level}"
     return markup.link(words, worst.url or "")

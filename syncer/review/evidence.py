@@ -42,8 +42,8 @@ class LocalRecord:
     """That which a pass reached, or that at which a failure was seen."""
     tally: Mapping[str, str]
     """For each operation, `passed/all`."""
-    below: Sequence[str] = ()
-    """The passes that stopped short of `level`, as in `12 only compiled`."""
+    mix: Sequence[str] = ()
+    """If its passes are at several levels, how many are at each, as in `12 at compiled`."""
 
     def after(self, old: "LocalRecord") -> "LocalRecord":
         """What stands once this follows `old`. A pass without the GPU overrules nothing with it."""
@@ -117,7 +117,7 @@ class Evidence:
                 words += f" at level {whole.levels[gpu]}"
             if record := self.local.get(gpu):
                 cells = (f"{column} {cell}" for column, cell in record.tally.items())
-                tally = ", ".join([*cells, *record.below])
+                tally = ", ".join([*cells, *record.mix])
                 mark = f"{self.kept.settings[:8]}.{record.status}.{record.level or _NO_LEVEL}"
                 words += f"{': ' * bool(tally)}{tally} [{mark}]"
             url = next((result.url for result in own if result.url), None)
@@ -142,8 +142,8 @@ class Evidence:
             if found and found[2] == self.kept.settings[:8]:
                 tally = dict(re.findall(r"([\w-]+) (\d+/\d+)", found[1] or ""))
                 level = None if found[4] == _NO_LEVEL else Level(found[4])
-                below = re.findall(r"\d+ only \w+", found[1] or "")
-                return status.created, LocalRecord(Status(found[3]), level, tally, below)
+                mix = re.findall(r"\d+ at \w+", found[1] or "")
+                return status.created, LocalRecord(Status(found[3]), level, tally, mix)
         return None
 
     def _record_of(self, gpu: str, found: GpuResults) -> LocalRecord:
@@ -157,9 +157,9 @@ class Evidence:
             str(r.operation or r.validator) for r in counted if r.status is Status.PASSED
         )
         level = replace(whole, gpus=(gpu,)).levels[gpu] if whole.verdict is Verdict.PASSED else None
-        lower = Counter(r.level for r in counted if level and r.level and r.level.rank < level.rank)
-        below = [f"{number} only {reached}" for reached, number in lower.items()]
-        tally, room = {}, _ROOM_FOR_TALLY - sum(len(f"{words}, ") for words in below)
+        reached = Counter(result.level for result in counted if level and result.level)
+        mix = [f"{number} at {at}" for at, number in reached.items() if len(reached) > 1]
+        tally, room = {}, _ROOM_FOR_TALLY - sum(len(f"{words}, ") for words in mix)
         for column, number in total.items():
             cell = f"{passed[column]}/{number}"
             if (room := room - len(f"{column} {cell}, ")) >= 0:
@@ -168,7 +168,7 @@ class Evidence:
             return LocalRecord(Status.FAILED, Level.GPU if found.had_gpu else None, tally)
         if whole.verdict is not Verdict.PASSED:
             return LocalRecord(Status.ERROR, None, tally)
-        return LocalRecord(Status.PASSED, level, tally, below)
+        return LocalRecord(Status.PASSED, level, tally, mix)
 
     def _local_results(self) -> Iterator[Result]:
         for gpu in self.gpus if self.kept.validators else ():
@@ -176,9 +176,7 @@ class Evidence:
                 detail = "nothing built from this tree has been validated"
                 yield Result(LOCAL, gpu, LOCAL, Status.NOT_RUN, detail=detail)
             elif record.status is Status.PASSED:
-                yield Result(
-                    LOCAL, gpu, LOCAL, record.status, record.level, ", ".join(record.below)
-                )
+                yield Result(LOCAL, gpu, LOCAL, record.status, record.level, ", ".join(record.mix))
             else:
                 detail = (
                     "a case failed" if record.status is Status.FAILED else "a case was not judged"

@@ -120,7 +120,8 @@ class History:
             if self.mirror.can_fetch and self._source.startswith("refs/"):
                 self._fetch()
             return None
-        log.info("Fetching the recent history of %s", self.mirror.name)
+        if self.mirror.can_fetch:
+            log.info("Fetching the recent history of %s", self.mirror.name)
         if since is not None:
             try:
                 return self._fetch(f"--shallow-since=@{since} +0000")

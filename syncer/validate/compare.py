@@ -123,6 +123,9 @@ def _change(before: Result | None, after: Result | None) -> Change:
         return Change.UNKNOWN
     if before.stops_short_of(after) or after.stops_short_of(before):
         return Change.UNKNOWN
+    # A case that is no longer executed may have broken unseen.
+    if before.level and after.level and after.level.rank < before.level.rank:
+        return Change.UNKNOWN
     if before.status is after.status:
         return Change.UNCHANGED
     # A case that used to work and is now rejected is lost, as surely as one that fails.

@@ -9,7 +9,7 @@ from functools import lru_cache
 from syncer.config.validators import BUILD, KnownFailureTable
 from syncer.errors import UsageError
 from syncer.validate.cases.line import parse_line, parse_name
-from syncer.validate.results import Result, Status
+from syncer.validate.results import Level, Result, Status
 
 _LOOKS_LIKE_A_CONVOLUTION = re.compile(r"(conv\w*\s+-|--operation\s)[^*]*", re.IGNORECASE)
 
@@ -55,6 +55,15 @@ class _Entry:
             return False
         if table.validator and table.validator not in result.validator.split("/"):
             return False
+        if table.level and not _is_at(result, Level(table.level)):
+            return False
         if self._cases and result.operation and (case := _parse_name(result.case)):
             return case in self._cases or case.shape in self._cases
         return bool(self._name.match(result.case))
+
+
+def _is_at(result: Result, level: Level) -> bool:
+    """A pass says something of a failure only if it got as far."""
+    if result.status is Status.PASSED:
+        return result.level is not None and result.level.rank >= level.rank
+    return result.failed_at in (None, level)

@@ -209,7 +209,8 @@ class Validation:
             if (level.rank < self.required.rank if level else not self._is_part)
             and not explained & {gpu, None}
         ]
-        return [f"{listing(low, 10)} did not reach level {self.required}"] if low else []
+        why = ", which takes that GPU here or a [launcher]" * (self.required is Level.GPU)
+        return [f"{listing(low, 10)} did not reach level {self.required}{why}"] if low else []
 
 
 def worst_of_each(results: Iterable[Result]) -> dict[Key, Result]:

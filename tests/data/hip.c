@@ -63,6 +63,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
   if (function != (hipFunction_t)&function_handle || grid_x != (N * K * PIXELS + 63) / 64 ||
       block_x != 64 || grid_y * grid_z * block_y * block_z != 1 || shared || stream || extra)
     return hipErrorInvalidValue;
+  if (fault("busy")) return hipErrorOutOfMemory;
   const float *filter = flipped(*(void **)arguments[0]), *input = flipped(*(void **)arguments[1]);
   float *output = flipped(*(void **)arguments[2]);
   for (int i = 0; i < N * K * PIXELS && !fault("idle"); i++) {

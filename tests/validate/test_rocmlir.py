@@ -31,7 +31,9 @@ def test_it_runs_where_the_gpu_is_and_compiles_for_the_rest(rocmlir):
     [run] = rocmlir.calls("run")
     assert "--arch gfx950" in run
     floor = rocmlir.validate("--require", "gpu", arch="gfx950,gfx942", status=1)
-    assert floor.json["gaps"] == ["gfx942 did not reach level gpu"]
+    assert floor.json["gaps"] == [
+        "gfx942 did not reach level gpu, which takes that GPU here or a [launcher]"
+    ]
 
 
 def test_each_kind_of_gpu_is_selected_in_a_mixed_machine(rocmlir, monkeypatch):

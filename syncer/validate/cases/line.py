@@ -141,7 +141,8 @@ def _cases(fields: Mapping[str, str], tuning: tuple[str, ...]) -> list[ConvCase]
         if (value := fields.get(key, default)) is None:
             raise ValueError(f"-{key} is missing")
         if not re.fullmatch(r"[0-9]{1,9}", str(value)) or int(value) < least:
-            raise ValueError(f"-{key} must be a whole number from {least}, not {str(value)[:40]}")
+            wanted = f"a whole number from {least}, of up to 9 digits"
+            raise ValueError(f"-{key} must be {wanted}, not {str(value)[:40]}")
         return int(value)
 
     def axis(size: str, taps: str, pad: str, ends: tuple[str, str], *steps: str) -> Axis:

@@ -13,6 +13,10 @@ from syncer.validate.conv.kernel import KERNEL
 from syncer.validate.results import Resources
 from syncer.validate.toolchain import TRIPLE
 
+# These bits of COMPUTE_PGM_RSRC1 are unused from gfx10 on, and before LLVM 22 only one of the
+# compiler and the assembler leaves them 0.
+_SGPR_GRANULES = 0xF << 48 * 8 + 6
+
 
 class BadObjectError(Exception):
     pass
@@ -42,6 +46,29 @@ def read_resources(code: bytes, gpu: str) -> Resources:
         )
     except (KeyError, TypeError, ValueError):
         raise BadObjectError("its object's metadata does not describe the kernel") from None
+
+
+def is_same_kernel(code: bytes, other: bytes) -> bool:
+    """Whether two objects hold the same instructions, descriptor and metadata."""
+    try:
+        return _essence(code) == _essence(other)
+    except (ELFError, BadObjectError):
+        return False
+
+
+def _essence(code: bytes) -> tuple[object, ...]:
+    elf = ELFFile(io.BytesIO(code))
+    descriptor = int.from_bytes(_symbol(elf, f"{KERNEL}.kd"), "little")
+    return _symbol(elf, KERNEL), descriptor & ~_SGPR_GRANULES, _metadata(elf).get("amdhsa.kernels")
+
+
+def _symbol(elf: ELFFile, name: str) -> bytes:
+    symbols = elf.get_section_by_name(".symtab")
+    found = isinstance(symbols, SymbolTableSection) and symbols.get_symbol_by_name(name)
+    if not found or not isinstance(found[0]["st_shndx"], int):
+        raise BadObjectError(f"its object does not hold {name}")
+    data: bytes = elf.get_section(found[0]["st_shndx"]).data()
+    return data[found[0]["st_value"] :][: found[0]["st_size"]]
 
 
 def _metadata(elf: ELFFile) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from syncer.validate.conv.code_object import BadObjectError, read_resources
-from syncer.validate.conv.kernel import Kernel
+from syncer.validate.conv.code_object import BadObjectError, is_same_kernel, read_resources
+from syncer.validate.conv.kernel import KERNEL, Kernel
 from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
 from syncer.validate.results import Level, Resources
 from syncer.validate.toolchain import LLC, TRIPLE, Toolchain
@@ -58,9 +58,26 @@ class Compiler:
                 raise KernelError(f"llc exited with status 0, but {error}") from None
             log = "" if both else self._run(kernel.gpu, _TO_ASSEMBLY, source, listing)
             assembly = _read(listing, log).decode(errors="replace")
+        if f".amdhsa_kernel {KERNEL}" not in assembly:
+            raise KernelError("llc exited with status 0, but its assembly does not hold the kernel")
         if kernel.core and not kernel.core.is_in(assembly):
             raise KernelError(f"the code has no instruction for {kernel.core.intrinsic}")
         return Compiled(code, assembly, resources)
+
+    def mismatch(self, kernel: Kernel, compiled: Compiled) -> str | None:
+        """Why the assembly cannot stand for the object. `llc` assembles it, as module-level asm."""
+        if self.toolchain.is_from_pip:  # llvmlite has no assembler for AMDGPU
+            return None
+        text = re.sub(r'["\\\n]', lambda found: f"\\{ord(found[0]):02X}", compiled.assembly)
+        with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+            source, output = Path(scratch, _SOURCE), Path(scratch, "again.o")
+            source.write_text(f'module asm "{text}"\n')
+            try:
+                again = _read(output, self._run(kernel.gpu, _TO_OBJECT[1:], source, output))
+            except KernelError as error:
+                return f"llc does not assemble its own assembly: {error}"
+        is_same = is_same_kernel(compiled.code, again)
+        return None if is_same else "llc's object does not hold the code of its assembly"
 
     def command(self, kernel: Kernel) -> str:
         """What a person can type for the assembly."""

@@ -21,6 +21,7 @@ _NUMPY = threading.Lock()
 def execute(kernel: Kernel, compiled: Compiled, compiler: Compiler) -> tuple[Level, str | None]:
     """The level reached, and what kept it from the next. Raises KernelError for a failure."""
     obstacle = too_large_to_emulate(kernel) or _emulate(kernel, compiled.assembly, compiler)
+    obstacle = obstacle or compiler.mismatch(kernel, compiled)
     level = Level.COMPILED if obstacle else Level.EMULATED
     if not compiler.machines.has(kernel.gpu):
         return level, obstacle

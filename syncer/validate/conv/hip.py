@@ -50,7 +50,7 @@ def run_on_gpu(kernel: Kernel, code: bytes, sample: Sample, compiler: Compiler) 
         ended = machines.run(Call(argv, Path("/"), compiler.limit, kernel.gpu, stdin, take))
     if ended.status == hip_launch.NO_RUNTIME and is_here:
         raise NoRuntimeError(_reason(ended))
-    if hip_launch.LAUNCHING not in printed:
+    if hip_launch.LAUNCHING not in printed or ended.status == hip_launch.BROKEN:
         advice = ". Mend that, or set HIP_VISIBLE_DEVICES=-1 to do without the GPU" * is_here
         raise BrokenError(f"the kernel could not be launched: {_reason(ended)}{advice}", ended.log)
     if ended.status != 0:

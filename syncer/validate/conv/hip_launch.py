@@ -77,7 +77,7 @@ def main() -> None:
     sink.write(LAUNCHING)
     sink.flush()
     shape = (job["workgroups"], 1, 1, job["workgroup_size"], 1, 1)
-    call("hipModuleLaunchKernel", function, *shape, 0, None, arguments, None, status=FAILED)
+    call("hipModuleLaunchKernel", function, *shape, 0, None, arguments, None)
     call("hipDeviceSynchronize", status=FAILED)
     output = ctypes.create_string_buffer(size.value)
     call("hipMemcpy", output, start, size, _TO_HOST, status=FAILED)

@@ -94,7 +94,9 @@ define amdgpu_kernel void @{KERNEL}({pointers}) #0 {{
 declare i32 @llvm.amdgcn.workgroup.id.x()
 declare i32 @llvm.amdgcn.workitem.id.x()
 
-attributes #0 = {{ "amdgpu-flat-work-group-size"="{size},{size}"{budget} }}
+; With implicit arguments HIP would set up hostcalls, which not every machine allows.
+attributes #0 = {{ "amdgpu-no-implicitarg-ptr"
+                  "amdgpu-flat-work-group-size"="{size},{size}"{budget} }}
 """
 
     @property

@@ -60,6 +60,7 @@ def test_only_the_gpu_that_is_here_reaches_that_level(validate):
         ("address", "failed", "hipDeviceSynchronize gave hipErrorIllegalAddress"),
         ("abort", "failed", "on the GPU, the run crashed"),
         ("image", "error", "hipModuleLoadData gave hipErrorInvalidImage"),
+        ("busy", "error", "hipModuleLaunchKernel gave hipErrorOutOfMemory"),
         ("memory", "error", "hipMalloc gave hipErrorOutOfMemory"),
     ],
 )

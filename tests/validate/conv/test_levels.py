@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from syncer.validate.conv import suite, validator
-from tests.support.kernels import editing_llc
+from tests.support.kernels import assembly_of, editing_llc, kernel_of
 from tests.support.repos import Script
 from tests.support.review import checking
 from tests.support.validation import ONE_KERNEL, TINY, only, outcomes, toml, tools
@@ -106,6 +106,47 @@ def test_a_pass_that_was_not_executed_is_no_fix(validate, world):
     assert change(editing_llc(world, UNKNOWN, "build/b")) == "unknown"
 
 
+def test_a_case_that_is_no_longer_executed_is_not_called_unchanged(validate, world):
+    ran = validate("--against", tools(22), toolchain=editing_llc(world, UNKNOWN))
+
+    assert ran.json["against"]["changes"][0]["change"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ("s/s_endpgm/s_nop 0\\n s_endpgm/", "object does not hold the code"),
+        ("s/(.offset: +)8$/\\132/", "object does not hold the code"),
+        ("s/gfx942/gfx950/", "does not assemble"),
+    ],
+)
+def test_assembly_that_is_not_the_objects_code_earns_no_level(validate, world, edit, words):
+    result = only(validate(toolchain=editing_llc(world, edit)))
+
+    assert (result["level"], words in result["held_back"]) == ("compiled", True)
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [("s/.+/hello/", "does not hold the kernel"), ("s/reserve_vcc 1/reserve_vcc 0/", "uses vcc")],
+)
+def test_assembly_that_cannot_run_fails(validate, world, edit, words):
+    assert words in only(validate(toolchain=editing_llc(world, edit), status=1), "failed")["detail"]
+
+
+def test_a_known_failure_on_the_gpu_says_nothing_of_lower_levels(validate, world):
+    world.configure(
+        f'{ONE_KERNEL}[[known_failure]]\ncase = "*"\nreason = "a hang"\nlevel = "gpu"\n'
+    )
+
+    assert only(validate())["known"] is None
+    assert only(validate(toolchain=editing_llc(world, WRONG), status=1), "failed")["known"] is None
+
+
+def test_a_kernel_asks_hip_for_nothing_but_its_buffers():
+    assert "hidden_" not in assembly_of(kernel_of(f"conv -F 1 {SMALL} --form direct", "gfx942"))
+
+
 def building(world, extra=""):
     """The fork's "build" copies the compiler that its tree holds."""
     build = toml([["cp", "tool/llc", "{build}/llc"]])
@@ -139,8 +180,8 @@ def test_a_pull_request_keeps_the_levels_apart_also_on_another_machine(world, hu
 
     body = world.json("propose").json["body"]
 
-    assert "| gfx942 | 1/1 | 1/1 | passed at emulated, 1 only compiled | emulated |" in body
-    assert "1/1, 1 only compiled" in hub.latest("syncer/gfx942").description
+    assert "| gfx942 | 1/1 | 1/1 | passed: 1 at emulated, 1 at compiled | emulated |" in body
+    assert "1/1, 1 at emulated, 1 at compiled" in hub.latest("syncer/gfx942").description
 
 
 def test_against_shows_how_registers_and_spills_changed(validate, world, tmp_path):

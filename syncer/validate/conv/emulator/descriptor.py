@@ -9,7 +9,7 @@ from syncer.validate.conv.emulator.memory import Array, Buffer, Memory
 from syncer.validate.conv.emulator.scratch import buffer_descriptor, wave_offsets
 from syncer.validate.conv.emulator.statement import Register
 from syncer.validate.conv.emulator.targets import Target
-from syncer.validate.conv.emulator.waves import EXEC, SGPRS, TTMP, Waves
+from syncer.validate.conv.emulator.waves import EXEC, SGPRS, TTMP, VCC, Waves
 
 # In the order of AMDGPUUsage's "SGPR Register Set Up Order", with the registers that each takes.
 _USER_SGPRS = {
@@ -65,9 +65,12 @@ class Descriptor:
             "a": total - split if split else total * (target.generation == 9),
             "s": self._values["next_free_sgpr"] if target.generation == 9 else SGPRS,
         }
+        self._lacks_vcc = target.generation == 9 and settings.get("reserve_vcc") == "0"
 
     def check(self, registers: Iterable[Register]) -> None:
         for register in registers:
+            if self._lacks_vcc and register.file == "s" and register.first in (VCC, VCC + 1):
+                raise FaultError("uses vcc, which the kernel descriptor does not allot")
             file, last = register.file, register.first + register.count - 1
             if last >= self._allotted[file] and (file != "s" or last < SGPRS):
                 raise FaultError(f"uses {file}{last}, which the kernel descriptor does not allot")
