@@ -27,7 +27,7 @@ def carried(
         typer.Option(metavar="DIR", help="Write the patches there, for `git am -k` on the base."),
     ] = None,
 ) -> Page:
-    """Explain how the fork differs from its base, and what a bump would do with each patch."""
+    """List the fork's patches, and what a bump would do with each."""
     from syncer.bump import operations
     from syncer.bump.course import Aim
     from syncer.report.bumps import carried_page
@@ -68,7 +68,7 @@ def bump(
     onto: Onto = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would do.")] = False,
 ) -> Page:
-    """Move the base on a branch, with the patches that are still needed."""
+    """Move the base on a branch, with the patches still needed."""
     from syncer.bump import operations
     from syncer.bump.course import Aim
     from syncer.report.bumps import bump_page

@@ -43,7 +43,7 @@ def split(
         str | None, typer.Option(metavar="NAME", help="Default: BRANCH-fork.")
     ] = None,
 ) -> Page:
-    """Make a branch of upstream's changes, and one of the fork's own on top of it."""
+    """Divide a branch into upstream's changes and the fork's own."""
     from syncer.report.review import split_page
     from syncer.review.split import split
 

@@ -75,7 +75,7 @@ def validate(
     markdown: MarkdownFile = None,
     junit: JunitFile = None,
 ) -> Page:
-    """Build a commit, then compile and run convolutions for each supported GPU."""
+    """Build a commit, and test convolutions for each supported GPU."""
     from syncer.report.validation import comparison_page, validation_page
     from syncer.validate.compare import compare
     from syncer.validate.results import Level
@@ -121,7 +121,7 @@ def bisect(
     fresh: Fresh = False,
     jobs: Jobs = None,
 ) -> Page:
-    """Find the pick, or the upstream commit in a bump, that broke a case."""
+    """Find the pick, or a bump's upstream commit, that broke a case."""
     from syncer.report.bisection import bisection_page
     from syncer.validate.bisect import bisect
 
@@ -151,7 +151,7 @@ def report(
     markdown: MarkdownFile = None,
     junit: JunitFile = None,
 ) -> Page:
-    """Show stored validation reports, with their shards merged into one."""
+    """Show stored validation reports, with their shards merged."""
     from syncer.report.validation import validation_page
     from syncer.validate.record import read_reports
     from syncer.validate.results import Level

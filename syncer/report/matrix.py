@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from syncer.config.validators import BUILD
 from syncer.phrases import count, listing
 from syncer.report.page import Span, Tone
 from syncer.validate.cases.case import Operation
@@ -59,6 +60,8 @@ def conclusion(validation: Validation) -> str:
     match validation.verdict:
         case Verdict.FAILED:
             failed = [result for result in results if result.is_new_failure]
+            if [result.validator for result in failed] == [BUILD]:
+                return "Validation failed: it does not build."
             places = listing(dict.fromkeys(r.arch or r.validator for r in failed), 10)
             return f"Validation failed: {count(len(failed), 'case')}, on {places}."
         case Verdict.INCOMPLETE:

@@ -44,7 +44,9 @@ def comparison_page(comparison: Comparison) -> Page:
     if before.toolchain.path and not before.toolchain.built_from:
         lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))
     for change, tone in _CHANGE_TONES.items():
-        lines += _change_lines(comparison.of_kind(change), Span(f"  {change:10}", tone))
+        # A failed build would otherwise be repeated for every GPU and validator.
+        run = [d for d in comparison.of_kind(change) if _was_run(d.before) or _was_run(d.after)]
+        lines += _change_lines(run, Span(f"  {change:10}", tone))
     lines += _resource_lines(comparison)
     error = _error(after, waited=True)
     data = {**to_data(after), "against": against}
@@ -102,6 +104,10 @@ def _body(validation: Validation) -> list[Line]:
             lines += ([Span("  "), *_name(r), Span(f" ({r.known})")] for r in known[:_BY_NAME])
             lines += _more(known, _BY_NAME)
     return lines
+
+
+def _was_run(result: Result | None) -> bool:
+    return result is not None and result.status is not Status.NOT_RUN
 
 
 def _change_lines(differences: Sequence[Difference], label: Span) -> list[Line]:

@@ -62,12 +62,16 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
 
 
 def _parts(span: Span, tag: str) -> tuple[list[_Part], list[_Part]]:
+    if span.has_sync:
+        raise RefusedError(
+            "It holds a bump, which keeps the fork's fixes with it. Propose it whole."
+        )
     upstream, own = [], []
     for member in span.members:
         commit, message = member.commit, member.commit.message
-        if len(commit.parents) != 1 or member.sync:
+        if len(commit.parents) != 1:
             raise RefusedError(
-                f"{short(commit.id)} is a merge or a sync, which cannot be reordered. "
+                f"{short(commit.id)} is a merge, which cannot be reordered. "
                 "Rebase the branch first."
             )
         if member.vendored:

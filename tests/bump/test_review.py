@@ -41,6 +41,13 @@ def test_a_merge_cannot_pass_other_commits_off_as_upstreams(bare_world):
     assert "not on the base's branch" in problems(world)[0][1]
 
 
+def test_split_does_not_advise_rebasing_a_bump(world):
+    world.land(1, edit(A, l5="one"))
+    bump(world)
+
+    assert "Propose it whole" in world.json("split", "fix", status=4).message
+
+
 def test_a_reverted_pick_that_survives_a_stock_pull_is_found(world):
     gone = world.land(1, edit(A, l5="one"))
     survivor = pick(world, 1)

@@ -169,3 +169,13 @@ def test_a_build_is_not_fixed_by_building_nothing(world):
     ran = world.json("validate", "--against", "HEAD", "--toolchain", tools(22), "--arch", "gfx950")
 
     assert {change for _, change in changes(ran)} == {"unknown"}
+
+
+def test_when_neither_side_builds_that_is_said_once(llvm):
+    world = llvm(22)
+    world.fork.commit("Break the build", {"typo": ""})
+
+    ran = world.syncer("validate", "--against", "HEAD", "--validator", "conv", status=1)
+
+    assert "it does not build" in ran.err
+    assert "not-run" not in ran.out
