@@ -97,14 +97,16 @@ def _subtree(account: Account) -> ObjectId:
     fork, writer, me = space.fork, space.writer, space.fork.repo.identity()
     tree = writer.replace_copy(survey.tip, target.draft(space.store))
     marks = [f"git-subtree-dir: {fork.prefix}", f"git-subtree-split: {target.commit}"]
+    # The newest sync is found by its date, also by git subtree, so a slow clock must not hide it.
+    latest = space.store.commit(survey.tip).committed
     if fork.config.bump.shape == "single":
-        return writer.commit(tree, [survey.tip], _message(account, marks=marks), me)
+        return writer.commit(tree, [survey.tip], _message(account, marks=marks), me, latest)
     parents = _last_squash(space, survey.tip)
     message = "\n".join(
         [_squash_subject(fork.prefix, survey.base, target, parents), "", *marks, ""]
     )
-    squash = writer.commit(target.tree, parents, message, me)
-    return writer.commit(tree, [survey.tip, squash], _message(account), me)
+    squash = writer.commit(target.tree, parents, message, me, latest)
+    return writer.commit(tree, [survey.tip, squash], _message(account), me, latest)
 
 
 def _last_squash(space: Workspace, tip: ObjectId) -> list[ObjectId]:

@@ -73,7 +73,12 @@ class CommitWriter:
         return made
 
     def commit(
-        self, tree: ObjectId, parents: Sequence[ObjectId], message: str, author: Author
+        self,
+        tree: ObjectId,
+        parents: Sequence[ObjectId],
+        message: str,
+        author: Author,
+        not_before: int = 0,
     ) -> ObjectId:
         """A commit of a tree, or of a commit's tree, that the repository has."""
         env = {
@@ -81,6 +86,8 @@ class CommitWriter:
             "GIT_AUTHOR_EMAIL": author.email,
             "GIT_AUTHOR_DATE": f"@{author.date}",
         }
+        if not_before and not_before > self._repo.identity().time:
+            env["GIT_COMMITTER_DATE"] = f"@{not_before} +0000"
         options = ["-S"] if self._repo.is_set("commit.gpgsign") else []
         options += (word for parent in parents for word in ("-p", parent))
         args = ("commit-tree", *options, f"{tree}^{{tree}}")

@@ -73,6 +73,15 @@ def test_the_squash_commit_is_git_subtrees_own(world):
     assert ours == stock
 
 
+def test_a_slow_clock_does_not_hide_the_new_base(world, monkeypatch):
+    new = world.land(1, edit(A, l5="one"))
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2001-01-01T00:00:00Z")
+
+    bump(world)
+
+    assert carried(world, "--branch", "fix")["base"] == new
+
+
 def test_a_plain_fork_gets_a_real_merge(bare_world):
     world = bare_world.clone()
     target, ahead, local = a_month(world)

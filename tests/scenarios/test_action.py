@@ -14,6 +14,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -86,6 +87,7 @@ class Runner:
         )
 
 
+@pytest.mark.exhaustive
 def test_from_an_open_pr_to_its_revert(world, hub, github, git_server):
     github.open(7, [("Fix it", edit(A, l5="fixed"))])
     configure(world)
