@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-exhaustive lint lint-workflows bench pins
+.PHONY: demo test test-exhaustive lint lint-workflows llvm-scripts bench bench-llvm pins
 
 demo: $(VENV)/installed
 	@$(BIN)/syncer demo
@@ -23,6 +23,13 @@ lint-workflows: $(VENV)/installed-dev
 	actionlint .github/workflows/*.yml config/workflows/*.yml
 	$(BIN)/zizmor --offline --quiet action.yml .github/workflows config/workflows/*.yml
 
+# LLVM's own lit and update scripts, which some tests need. It takes Debian's apt.
+llvm-scripts: .llvm/unpacked
+
+.llvm/unpacked:
+	.ci/llvm-source .llvm 'llvm/utils/update_*' llvm/utils/UpdateTestChecks llvm/utils/lit/lit
+	@touch $@
+
 # The versions that action.yml installs.
 pins:
 	pinned=$$(mktemp -d) && $(PYTHON) -m venv $$pinned && \
@@ -38,6 +45,10 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.bump
 	$(BIN)/python -m benchmarks.convolutions
 	$(BIN)/python -m benchmarks.faults
+
+# On LLVM's real tree. The first run takes over an hour, and later ones reuse DIR's compiler cache.
+bench-llvm: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.real_llvm $(or $(DIR),$(error Set DIR to a directory with 10 GB free))
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Run make with PYTHON=python3.11 or later.")'

@@ -7,10 +7,11 @@ import selectors
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -29,6 +30,8 @@ _SECRETS = (
 )
 # A shorter value is no real token, and would match variables such as PATH.
 _SHORTEST_TOKEN = 7
+# Set by the Action, whose Python starts only with this directory first in LD_LIBRARY_PATH.
+_PYTHON_LIBRARIES = "SYNCER_PYTHON_LIB"
 
 _HEAD_BYTES, _TAIL_BYTES = 1000, 3000
 # Time for ninja, srun or docker to end what they started, before they are killed.
@@ -36,6 +39,8 @@ _GRACE_SECONDS = 2.0
 _TICK_SECONDS = 0.05
 
 Reader = Callable[[bytes], object]
+Environment = Mapping[str, str | None]
+"""Changes to a program's environment. None removes a variable."""
 
 
 class StoppedError(Exception):
@@ -91,6 +96,7 @@ class Processes:
     def __init__(self) -> None:
         self._env = _without_secrets(os.environ)
         self._running: dict[int, _Group] = {}
+        self._session_log: IO[bytes] | None = None
         self._closed = threading.Event()
         self._lock = threading.Lock()
         # With one thread for all time limits, the others can block instead of polling.
@@ -109,6 +115,16 @@ class Processes:
                 for leader in self._running:
                     _signal_session(leader, signal.SIGKILL)
 
+    @contextmanager
+    def logging_sessions(self, path: Path) -> Iterator[None]:
+        """List in a file the session of each program that starts. A normal end removes it."""
+        try:
+            with path.open("wb", buffering=0) as self._session_log:
+                yield
+        finally:
+            self._session_log = None
+        path.unlink()
+
     def sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):
             raise StoppedError
@@ -119,7 +135,7 @@ class Processes:
         cwd: Path | None = None,
         limit: float | None = None,
         *,
-        env: Mapping[str, str] | None = None,
+        env: Environment | None = None,
         stdin: IO[bytes] | None = None,
         stdout: Reader | None = None,
         watch: Reader | None = None,
@@ -143,13 +159,16 @@ class Processes:
             child = subprocess.Popen(
                 argv,
                 cwd=cwd,
-                env={**self._env, **(env or {})},
+                env=self._environment(argv[0], env or {}),
                 stdin=stdin or subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
                 start_new_session=True,
             )
             self._running[child.pid] = group
+            if session_log := self._session_log:
+                with suppress(ValueError):  # another thread has just closed it
+                    session_log.write(b"%d\n" % child.pid)
         try:
             with child:
                 _follow(child, group, {child.stdout: stdout or take_log, child.stderr: take_log})
@@ -160,6 +179,13 @@ class Processes:
         if self._closed.is_set():
             raise StoppedError
         return Exit(None if group.was_ended else child.returncode, str(excerpt))
+
+    def _environment(self, program: str, changes: Environment) -> dict[str, str]:
+        env: dict[str, str | None] = {**self._env}
+        if (ours := env.pop(_PYTHON_LIBRARIES, None)) and program != sys.executable:
+            libraries = self._env.get("LD_LIBRARY_PATH", "")
+            env["LD_LIBRARY_PATH"] = libraries.removeprefix(ours).removeprefix(":") or None
+        return {name: value for name, value in {**env, **changes}.items() if value is not None}
 
     def _watch(self) -> None:
         while not self._closed.wait(_TICK_SECONDS):
@@ -178,6 +204,33 @@ class Processes:
                     group.kill_at = now + _GRACE_SECONDS
                     _signal_session(leader, signal.SIGTERM)
             return any(now <= group.kill_at for group in self._running.values())
+
+
+def end_leftovers(session_log: Path, directory: Path) -> None:
+    """Kill the logged sessions that still work in `directory`, and wait until they are gone.
+
+    A session's number may have been reused since, which is why its directory must fit too.
+    """
+    import psutil
+
+    sessions = {int(word) for word in session_log.read_bytes().split() if word.isdigit()}
+    working: set[int] = set()
+    while True:
+        alive = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                session = os.getsid(process.pid)
+                if session in sessions and process.status() != psutil.STATUS_ZOMBIE:
+                    if Path(process.cwd()).is_relative_to(directory):
+                        working.add(session)
+                    alive.append((session, process))
+        leftovers = [process for session, process in alive if session in working]
+        if not leftovers:
+            return
+        for process in leftovers:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(_TICK_SECONDS)
 
 
 def _follow(

@@ -34,7 +34,7 @@ def pytest_configure():
 def isolated(tmp_path, monkeypatch):
     """A home of its own, no token, no GPU, and no way to another host."""
     for name in list(os.environ):
-        if name.startswith(("GIT", "GH_", "XDG_", "JENKINS_")) or name.upper().endswith(
+        if name.startswith(("GIT", "GH_", "XDG_", "JENKINS_", "CCACHE_")) or name.upper().endswith(
             ("_PROXY", "_VISIBLE_DEVICES")
         ):
             monkeypatch.delenv(name)

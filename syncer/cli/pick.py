@@ -1,6 +1,7 @@
 """`plan`, `pick`, `continue`, `skip` and `abort`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -80,7 +81,7 @@ def resume(
         bool,
         typer.Option(
             "--regenerate",
-            help="Take upstream's side of conflicted tests, and run pick.regenerate.",
+            help="Merge what people wrote in conflicted tests, and regenerate their checks.",
         ),
     ] = False,
     exclude: Annotated[
@@ -92,10 +93,12 @@ def resume(
     from syncer.pick import operations
     from syncer.report.picks import outcome_page
 
-    repo = common.repository()
-    return outcome_page(
-        *operations.resume(repo, common.config_path, branch, exclude or (), regenerate)
-    )
+    resume = partial(operations.resume, common.repository(), common.config_path, branch)
+    if not regenerate:
+        return outcome_page(*resume(exclude or ()))
+    from syncer.regenerate.paused import regenerate_paused
+
+    return outcome_page(*resume(exclude or (), regenerate_paused))
 
 
 def skip(common: Common, branch: Paused = None) -> Page:

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from syncer.config.tables import Config
-from syncer.config.validators import KINDS
+from syncer.config.validators import KINDS, RecipeTable
 from syncer.errors import UsageError
 from syncer.files import read_text
 
@@ -48,7 +48,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
             return f"`{key}` must be a table. Write [{key}], with its keys below."
         case "tuple_type" if key in _LISTS_OF_TABLES:
             return f"each entry needs its own [[{key}]], with double brackets."
-        case "tuple_type" if key == "build.commands":
+        case "tuple_type" if key.endswith(("build.commands", "build.needs")):
             return f'`{key}` must be a list of lists, such as [["cmake", "."], ["ninja"]].'
         case "tuple_type":
             return f'`{key}` must be a list, such as ["one", "two"].'
@@ -67,7 +67,10 @@ def _suggestion(names: Sequence[str], kind: str | None) -> str:
         if isinstance(model, type) and issubclass(model, BaseModel)
     }
     wrong = names[-1].lower()
-    known = list(KINDS[kind].model_fields if kind else tables[names[0]] if names[1:] else fields)
+    if kind:
+        known = list((RecipeTable if names[3:] else KINDS[kind]).model_fields)
+    else:
+        known = list(tables[names[0]] if names[1:] else fields)
     if near := difflib.get_close_matches(wrong, known, n=1):
         return f"Did you mean `{near[0]}`?"
     if homes := [f"[{table}]" for table, keys in tables.items() if wrong in keys]:

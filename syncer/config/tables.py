@@ -124,6 +124,7 @@ class ScheduleTable(Table):
     max_open: int = Field(5, ge=1, le=100)
     with_deps: bool = False
     with_fixes: bool = False
+    regenerate: bool = False
     exclude: tuple[str, ...] = ()
     bump_days: float | None = Field(None, ge=0, le=3650)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from syncer.config.values import SUPPORTED_GPUS, Branch, Gpu, Table, lower
+from syncer.config.values import SUPPORTED_GPUS, Branch, Gpu, Table, inner_path, lower
 
 BUILD = "build"
 """The name under which a failed build is reported."""
@@ -83,10 +83,14 @@ class ValidateTable(Table):
     jobs: Jobs | None = None
 
 
-class BuildTable(Table):
+class RecipeTable(Table):
     commands: tuple[Argv, ...] = Field(min_length=1)
-    directory: str | None = None
+    needs: tuple[Argv, ...] = ()
     timeout: Seconds = 12 * _HOUR
+
+
+class BuildTable(RecipeTable):
+    directory: str | None = None
 
 
 class KnownFailureTable(Table):
@@ -118,6 +122,14 @@ class RocmlirTable(CasesTable):
     flags: tuple[str, ...] = ()
     sweeps: tuple[Annotated[str, Field(pattern=r"^\w+$")], ...] = ()
     sweep_timeout: Seconds = 48 * _HOUR
+    build: RecipeTable | None = None
+
+
+class LitTable(Table):
+    kind: Literal["lit"] = "lit"
+    paths: tuple[Annotated[str, AfterValidator(inner_path)], ...] = ()
+    timeout: Seconds = 600
+    jobs: Jobs | None = None
 
 
 class CommandTable(LocalTable):
@@ -185,10 +197,14 @@ class JenkinsTable(RemoteTable):
         return self
 
 
-ValidatorTable = ConvTable | RocmlirTable | CommandTable | ActionsTable | JenkinsTable
+ValidatorTable = ConvTable | LitTable | RocmlirTable | CommandTable | ActionsTable | JenkinsTable
 Validators = Annotated[
     dict[Name, Annotated[ValidatorTable, Field(discriminator="kind")]], BeforeValidator(_with_kinds)
 ]
 
-BUILT_IN: dict[str, type[ValidatorTable]] = {"conv": ConvTable, "rocmlir": RocmlirTable}
+BUILT_IN: dict[str, type[ValidatorTable]] = {
+    "conv": ConvTable,
+    "lit": LitTable,
+    "rocmlir": RocmlirTable,
+}
 KINDS = {**BUILT_IN, "command": CommandTable, "actions": ActionsTable, "jenkins": JenkinsTable}

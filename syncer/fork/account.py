@@ -197,8 +197,7 @@ class Account:
                 theirs, stays_in_base = list(map(self._space.patches.patch, picked)), False
         if set(layer.patch.changes) <= {change for patch in theirs for change in patch.changes}:
             return Remainder(part_of(self._space.store, layer.patch, ()))
-        declared = [text.partition(" ") for text in trailers.differences(message)]
-        regenerated = {path for verb, _, path in declared if verb == "regenerated" and is_all}
+        regenerated = trailers.declared(message, "regenerated") if is_all else ()
         return remainder(self.survey, layer.patch, theirs, is_all, stays_in_base, regenerated)
 
     def _message_without(self, commit: Commit, gone: Collection[ObjectId], is_all: bool) -> str:

@@ -13,6 +13,7 @@ from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId
+from syncer.git.remote import Remote
 from syncer.git.repository import Repository
 
 
@@ -93,6 +94,21 @@ class Fork:
                 f"{self.config_path}."
             )
         raise UsageError(f"'{revision}' is not a branch or commit of the fork. Check its name.")
+
+    def target_tip(self, commit: ObjectId) -> ObjectId:
+        """The tip of the branch that `commit` is meant for: the newer of local and remote.
+
+        If `commit` is the local tip, it is the remote's. A CI checkout may have neither.
+        """
+        repo, name = self.repo, self.config.fork.branch
+        local = repo.branch_tip(name)
+        remote = Remote(repo) if repo.home_remote else None
+        pushed = remote and remote.known_tip(name)
+        if remote and not (local or pushed) and remote.is_reachable:
+            return remote.fetch(name)
+        if pushed and (local in (None, commit) or not repo.is_ancestor(pushed, local or pushed)):
+            return pushed
+        return self.commit(name)
 
     def _submodule_url(self) -> str | None:
         """Unless that is upstream."""

@@ -45,7 +45,7 @@ def remainder(
     for change in patch.changes:
         path, old, new = change
         middle = picked.file(path)
-        if path in regenerated or middle == new:
+        if middle == new or (path in regenerated and not _has_own_code(store, patch, theirs, path)):
             continue
         is_touched = path in stuck or middle != old
         if is_touched and is_all_it_names and _adds_nothing(store, patch, theirs, change, middle):
@@ -65,6 +65,13 @@ def remainder(
         before.copy().apply({path: pair[side] for path, pair in sides.items()}) for side in (0, 1)
     )
     return Remainder(store.diff(first.write(), last.write(), patch.source), frozenset(tangled))
+
+
+def _has_own_code(store: Store, patch: Patch, theirs: Sequence[Patch], path: str) -> bool:
+    """Whether a patch adds to a test any line, other than a check, that upstream's do not."""
+    upstreams = {row for one in theirs for _, row in changed_lines(store, one, [path]).added}
+    own = (row for _, row in changed_lines(store, patch, [path]).added if row not in upstreams)
+    return any(b"RUN:" in row or not row.lstrip().startswith((b";", b"#", b"//")) for row in own)
 
 
 def _adds_nothing(

@@ -33,6 +33,11 @@ def differences(message: str) -> list[str]:
     return re.findall(rf"^{DIFFERS}: (.+)", message, re.MULTILINE)
 
 
+def declared(message: str, verb: str) -> list[str]:
+    """The paths of which a commit says that they were `regenerated`, `resolved` and so on."""
+    return [t.removeprefix(f"{verb} ") for t in differences(message) if t.startswith(f"{verb} ")]
+
+
 def pulls(message: str, repo: str) -> list[int]:
     found = re.findall(rf"^\s*{PR}: {re.escape(repo)}#(\d+)", message, re.MULTILINE | re.IGNORECASE)
     return list(dict.fromkeys(map(int, found)))

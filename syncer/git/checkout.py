@@ -1,5 +1,7 @@
 """A whole linked worktree that is kept between builds."""
 
+import os
+from collections.abc import Collection
 from pathlib import Path
 
 from syncer.errors import RefusedError
@@ -23,8 +25,7 @@ def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None
         note.write_text(commit)
         options = ("--quiet", "--force", "--no-checkout", "--detach")
         repo.git.run("worktree", "add", *options, str(path), commit, shielded=True)
-    # A new worktree inherits a sparse checkout's patterns, and a build needs every file.
-    git = Git(path, repo.env, ["core.sparseCheckout=false", "core.autocrlf=false"])
+    git = _whole_checkout(repo, path)
     worktree, head = Worktree(repo, path), ObjectId(git.text("rev-parse", "HEAD"))
     work = None if head in note.read_text() else head
     if worktree.exists:
@@ -36,6 +37,18 @@ def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None
     note.write_text(f"{head} {commit}")
     git.run("checkout", "--quiet", "--force", "--detach", commit, shielded=True)
     return work
+
+
+def restore_files(repo: Repository, path: Path, files: Collection[str]) -> None:
+    """Put files of the worktree at `path` back as its commit has them."""
+    request = os.fsencode("".join(f"{file}\0" for file in files))
+    options = ("--force", "--index", "-z", "--stdin")
+    _whole_checkout(repo, path).run("checkout-index", *options, stdin=request, shielded=True)
+
+
+def _whole_checkout(repo: Repository, path: Path) -> Git:
+    # A new worktree inherits a sparse checkout's patterns, and a build needs every file.
+    return Git(path, repo.env, ["core.sparseCheckout=false", "core.autocrlf=false"])
 
 
 def _belongs_to(repo: Repository, path: Path) -> bool:

@@ -148,6 +148,16 @@ class Repository:
         options = ("-z", "--name-only", "--full-tree")
         return fields(self.git.run("ls-tree", *options, commit, "--", *paths)) if paths else []
 
+    def files(self, commit: ObjectId, paths: Collection[str]) -> list[str]:
+        """The files that a commit has at or below these paths."""
+        options = ("-r", "-z", "--name-only", "--full-tree")
+        return fields(self.git.run("ls-tree", *options, commit, "--", *paths)) if paths else []
+
+    def changed_files(self, old: ObjectId, new: ObjectId, kinds: str) -> list[str]:
+        """The paths that differ, in the ways that `kinds` lists as --diff-filter does."""
+        options = ("-r", "-z", "--name-only", "--no-renames", f"--diff-filter={kinds}")
+        return fields(self.git.run("diff-tree", *options, old, new))
+
     def entry(self, commit: ObjectId, path: str) -> Entry | None:
         row = self.git.text("ls-tree", "-z", "--full-tree", commit, "--", path).split()
         return Entry(row[0].lstrip("0"), ObjectId(row[2])) if row else None

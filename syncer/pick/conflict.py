@@ -18,11 +18,14 @@ from syncer.pick.plan import Step
 
 log = logging.getLogger(__name__)
 
+PROBE = "SYNCER-PROBE"
+"""Ends the lines that a test is given while it is regenerated. It counts as a conflict marker."""
+
 # Besides the conflicts, this many of the commit's other files are checked out to read.
 _OTHER_FILES = 100
 _MARKER = re.compile(
     rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream)\b))"
-    rb"(?: .*?)?(?=\r?$)",
+    rb"(?: .*?)?(?=\r?$)|" + PROBE.encode(),
     re.MULTILINE,
 )
 

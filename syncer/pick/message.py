@@ -41,11 +41,17 @@ def pick_message(
 
 
 def replay_message(message: str, differences: Sequence[str]) -> str:
-    """A carried patch's own message. A pick also says how a bump made it differ from upstream."""
+    """A carried patch's own message, with how a bump made it differ from upstream.
+
+    A local patch says only which tests were regenerated.
+    """
     new = [text for text in differences if text not in trailers.differences(message)]
-    if not (new and trailers.picked_from(message)):
+    is_pick = bool(trailers.picked_from(message))
+    new = [text for text in new if is_pick or text.startswith("regenerated ")]
+    if not new:
         return message
-    return "\n".join([message.rstrip(), *(f"{trailers.DIFFERS}: {text}" for text in new), ""])
+    gap = [] if is_pick or _ENDS_IN_TRAILERS.search(message.rstrip()) else [""]
+    return "\n".join([message.rstrip(), *gap, *(f"{trailers.DIFFERS}: {text}" for text in new), ""])
 
 
 def undo_message(pick: str, target: Target, config: Config) -> str:

@@ -1,7 +1,7 @@
 """`plan`, `pick`, `continue`, `skip` and `abort`. One run at a time writes to a fork."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,6 @@ from syncer.pick.message import describe
 from syncer.pick.pause import OpenConflict, Pause, Pauses
 from syncer.pick.plan import Action, Options, Outcome, Plan, Step
 from syncer.pick.planning import default_branch, plan_refs, plan_rest
-from syncer.pick.regenerate import regenerate
 from syncer.pick.replay import plan_replays
 from syncer.upstream.refs import parse_refs
 
@@ -76,8 +75,9 @@ def resume(
     config: Path | None,
     branch: str | None,
     exclude: Sequence[str],
-    regenerate_tests: bool,
+    regenerate: Callable[[Desk, Pause], Pause] | None = None,
 ) -> tuple[Fork, Outcome]:
+    """`continue`. `regenerate` first resolves what it can of the conflict."""
     with _paused(repo, config, branch) as (space, pause, desk):
         if pause.bump and exclude:
             raise UsageError(
@@ -90,10 +90,9 @@ def resume(
         if conflict is None or not desk.worktree.exists:
             desk.preserve(None, "continue")
             return space.fork, go_on(space, pause, [])
-        if regenerate_tests:
-            regenerated = (*conflict.regenerated, *regenerate(desk, conflict))
-            conflict = replace(conflict, regenerated=regenerated)
-            pause = Pauses(repo).save(replace(pause, conflict=conflict))
+        if regenerate and not conflict.committed_as:
+            pause = regenerate(desk, pause)
+            conflict = pause.conflict or conflict
         pause, step = _commit_resolution(space, pause, desk, conflict)
         return space.fork, go_on(space, Pauses(repo).save(pause.past_the_stop()), [step])
 
@@ -199,7 +198,8 @@ def _commit_resolution(
         )
     if merge.changes_nothing:
         return pause, replace(step, action=Action.SKIP, reason="its resolution changes nothing")
-    resolved = [file.path for file in conflict.files if file.path not in conflict.regenerated]
+    automatic = set(conflict.regenerated) - set(conflict.edited_first)
+    resolved = [file.path for file in conflict.files if file.path not in automatic]
     by_hand = [*describe("resolved", resolved), *describe("regenerated", conflict.regenerated)]
     shown = space.store.tree_of(conflict.shown, space.fork.prefix)
     touched = space.store.diff(shown, resolution.after, repo).paths

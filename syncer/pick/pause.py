@@ -35,6 +35,10 @@ class OpenConflict:
     """For each file, the marker-like lines that its two sides had anyway."""
     regenerated: tuple[str, ...] = ()
     committed_as: ObjectId | None = None
+    to_regenerate: tuple[str, ...] = ()
+    """The generated tests that wait for a person to resolve their written parts."""
+    edited_first: tuple[str, ...] = ()
+    """Those of the regenerated tests that a person had worked on."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def write_junit(validation: Validation, file: IO[str], objection: str | None) ->
 def _outcome(result: Result) -> str | None:
     if result.is_new_failure:
         return "failure"
-    return "error" if result.is_unjudged else None if result.status is Status.PASSED else "skipped"
+    if result.is_unjudged and not result.optional:
+        return "error"
+    return None if result.status is Status.PASSED else "skipped"
 
 
 def _counts(results: Sequence[Result]) -> str:
@@ -49,6 +51,7 @@ def _test(suite: str, result: Result) -> Element:
             SubElement(properties, "property", name="held_back", value=_text(result.held_back))
     if outcome := _outcome(result):
         message = f"known failure: {result.known}" if result.known else result.detail
+        message = f"inherited failure: {message}" if result.inherited else message
         body = "\n\n".join(filter(None, (result.log, result.reproduce, result.url)))
         SubElement(test, outcome, message=_text(message)).text = _text(body)
     return test

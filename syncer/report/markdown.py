@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from syncer.git.objects import short
 from syncer.markup import block, code, link, prose, table
-from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
+from syncer.report.matrix import caveats, conclusion, matrix, set_apart, title, toolchain_words
 from syncer.report.resources import changed_kernels, resource_summary, resource_table
 from syncer.report.validation import sides
 from syncer.validate.compare import Change, Comparison
-from syncer.validate.results import Result, Status, Validation
+from syncer.validate.results import Result, Validation
 
 _IN_FULL, _BY_NAME, _LOG_CHARACTERS, _NAME_CHARACTERS = 5, 15, 1500, 600
 
@@ -30,11 +30,8 @@ def validation_markdown(validation: Validation, comparison: Comparison | None = 
     failures = [result for result in results if result.is_new_failure]
     parts += map(_failure, failures[:_IN_FULL])
     parts += _list("More failures", [(result, result.detail) for result in failures[_IN_FULL:]])
-    for status, heading in (
-        (Status.FAILED, "Known failures"),
-        (Status.PASSED, "Listed as known failures, but they pass now"),
-    ):
-        parts += _list(heading, [(r, r.known) for r in results if r.known and r.status is status])
+    for heading, items in set_apart(validation).items():
+        parts += _list(heading, items)
     if comparison:
         counts = ", ".join(f"{len(comparison.of_kind(change))} {change}" for change in Change)
         parts.append(f"**Against {code(comparison.before.revision)}:** {counts}.")

@@ -18,9 +18,26 @@ _WORDS: dict[str, Tone] = {
     "pending": "warning",
     "passed": "good",
     **dict.fromkeys(_AT_LEVEL.values(), "good"),
+    "inherited": "warning",
     "known": "quiet",
     "n/a": "quiet",
 }
+
+
+def set_apart(validation: Validation) -> dict[str, list[tuple[Result, str]]]:
+    """By heading, the failures that do not count and the passes that were expected to fail."""
+    results = validation.results
+    known = [result for result in results if result.known]
+    groups = {
+        "Inherited failures, the same without the branch's commits": [
+            (result, result.detail) for result in results if result.inherited
+        ],
+        "Known failures": [(r, str(r.known)) for r in known if r.status is Status.FAILED],
+        "Listed as known failures, but they pass now": [
+            (r, str(r.known)) for r in known if r.status is Status.PASSED
+        ],
+    }
+    return {heading: items for heading, items in groups.items() if items}
 
 
 def matrix(validation: Validation) -> list[list[Span]]:
@@ -81,13 +98,28 @@ def conclusion(validation: Validation) -> str:
 
 def caveats(validation: Validation) -> list[str]:
     """What the report does not speak for."""
-    notes = _held_back(validation)
+    notes = [*_held_back(validation), *_unchecked(validation)]
+    notes += (
+        f"{r.validator} was not run here: {r.detail}." for r in validation.results if r.optional
+    )
     if validation.toolchain.path and not validation.toolchain.built_from:
         notes.append(f"This speaks of the toolchain only, not of {validation.revision}.")
     if validation.left_out:
         notes.append(f"The config also asks for {listing(validation.left_out)}, left out here.")
     if others := [gpu for gpu in validation.supported if gpu not in validation.gpus]:
         notes.append(f"Not tried on {listing(others, 10)}.")
+    return notes
+
+
+def _unchecked(validation: Validation) -> list[str]:
+    groups: dict[str, list[str]] = defaultdict(list)
+    for item in validation.unchecked:
+        is_test = item.kind == "test"
+        heading = f"Not run, as {item.reason}" if is_test else "Changed, but built by no validator"
+        groups[heading].append(item.path)
+    notes = [f"{heading}: {listing(paths, 10)}." for heading, paths in groups.items()]
+    if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):
+        notes[_MOST_REASONS:] = [f"The JSON report lists {count(rest, 'more test')} not run."]
     return notes
 
 
@@ -112,6 +144,8 @@ def _word(result: Result, by_level: bool) -> str:
         return _AT_LEVEL[result.level]
     if result.pending:
         return "pending"
+    if result.inherited:
+        return "inherited"
     if result.status is Status.FAILED and result.known:
         return "known"
     return "n/a" if result.status is Status.NOT_APPLICABLE else result.status.replace("-", " ")

@@ -155,7 +155,7 @@ def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line
     tests = _tests(fork)
     commands = [("syncer continue", "once the files are resolved")]
     if any(conflict.path in tests for conflict in step.conflicts):
-        commands.append(("syncer continue --regenerate", "take upstream's tests and regenerate"))
+        commands.append(("syncer continue --regenerate", "merge the tests, and regenerate checks"))
     whole = "undo the whole bump" if step.original.target.replays else "undo the whole pick"
     commands += [("syncer skip", "leave this commit out"), ("syncer abort", whole)]
     commands = [(f"{command} --branch {branch}", why) for command, why in commands]

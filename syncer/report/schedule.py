@@ -20,11 +20,12 @@ def run_page(run: Run) -> Page:
     data: dict[str, object] = {
         "mode": run.mode,
         "branches": list(map(_outcome_data, run.outcomes)),
+        "target": run.target and _outcome_data(run.target),
         "asides": list(map(asdict, run.asides)),
     }
-    lines = [row for outcome in run.outcomes for row in _outcome_lines(outcome)]
+    lines = [row for outcome in run.everything for row in _outcome_lines(outcome)]
     lines += (line(f"{'aside':11}{aside.ref}: {aside.reason}", "quiet") for aside in run.asides)
-    if not (run.error or any(outcome.writes for outcome in run.outcomes)):
+    if not (run.error or any(outcome.writes for outcome in run.everything)):
         lines.append(line("Nothing was written." if run.outcomes else "There is nothing to pick."))
     return Page(data, lines, run.error or _error(run))
 
@@ -40,7 +41,7 @@ def run_markdown(run: Run) -> str:
     parts = ["## syncer", markup.table(rows) if run.outcomes else "There is nothing to pick."]
     if run.outcomes[_LISTED:]:
         parts.append(f"And {len(run.outcomes) - _LISTED} more, which the JSON report lists.")
-    for outcome in [o for o in run.outcomes if o.trouble or o.error][:_IN_FULL]:
+    for outcome in [o for o in run.everything if o.trouble or o.error][:_IN_FULL]:
         parts.append(f"### {markup.code(outcome.branch)}")
         parts += [trouble_markdown(outcome.trouble)] if outcome.trouble else []
         parts += [markup.block(str(outcome.error)[:4000])] if outcome.error else []
@@ -53,7 +54,7 @@ def run_markdown(run: Run) -> str:
 
 def run_outputs(run: Run) -> str:
     """Each value is JSON on one line, and holds none of upstream's text."""
-    outcomes = run.outcomes
+    outcomes = run.everything
     values = {
         "changed": any(outcome.writes for outcome in outcomes),
         "branches": [outcome.branch for outcome in outcomes if outcome.commit],
@@ -115,10 +116,12 @@ def _outcome_data(outcome: Outcome) -> dict[str, object]:
 
 
 def _error(run: Run) -> SyncerError | None:
-    if broken := [outcome for outcome in run.outcomes if outcome.error]:
+    if broken := [outcome for outcome in run.everything if outcome.error]:
         first = broken[0].error or ExternalError()
         kind = type(first) if first.status != ExternalError.status else ExternalError
         return kind(f"{listing(outcome.branch for outcome in broken)}: {first}")
+    if run.target:
+        return CheckError(f"Nothing can be built here. Mend the machine or {run.target.branch}.")
     kinds = {
         "failed": CheckError,
         "conflict": ConflictError,

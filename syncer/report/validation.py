@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncer.errors import CheckError, ExternalError, SyncerError
 from syncer.git.objects import short
-from syncer.report.matrix import caveats, conclusion, matrix, title, toolchain_words
+from syncer.report.matrix import caveats, conclusion, matrix, set_apart, title, toolchain_words
 from syncer.report.page import Line, Page, Span, Tone, line
 from syncer.report.resources import (
     changed_figures,
@@ -95,14 +95,10 @@ def _body(validation: Validation) -> list[Line]:
     lines += failure_lines([result for result in results if result.is_new_failure])
     broken = {r.detail: r for r in results if r.status is Status.ERROR and r.log}
     lines += failure_lines(list(broken.values())[:_IN_FULL])
-    for status, heading in (
-        (Status.FAILED, "Known failures:"),
-        (Status.PASSED, "Listed as known failures, but they pass now:"),
-    ):
-        if known := [result for result in results if result.known and result.status is status]:
-            lines += [line(), line(heading, "warning")]
-            lines += ([Span("  "), *_name(r), Span(f" ({r.known})")] for r in known[:_BY_NAME])
-            lines += _more(known, _BY_NAME)
+    for heading, items in set_apart(validation).items():
+        lines += [line(), line(f"{heading}:", "warning")]
+        lines += ([Span("  "), *_name(r), Span(f" ({why})")] for r, why in items[:_BY_NAME])
+        lines += _more(items, _BY_NAME)
     return lines
 
 

@@ -16,10 +16,11 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.github.pulls import BODY_LENGTH, TITLE_LENGTH, Pull
 from syncer.phrases import count
-from syncer.review.description import Description, matrix, verdict_words
+from syncer.review.description import Description, matrix, results_markdown, verdict_words
 from syncer.review.evidence import Evidence
 from syncer.review.marker import Marker, line_hash, marker_in, refreshed
 from syncer.review.span import Span
+from syncer.review.unchecked_notes import unchecked_notes
 
 _PICK_LENGTH, _MOST_PICKS = 10, 500
 
@@ -42,7 +43,8 @@ class Writer:
     def state(self, evidence: Evidence, *more: object) -> str:
         """While this stays the same, a body needs no refresh."""
         wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.config.track]
-        shown = (evidence.commit.id, verdict_words(evidence), matrix(evidence))
+        notes = unchecked_notes(evidence, name_cases=False)
+        shown = (evidence.commit.id, verdict_words(evidence), matrix(evidence), *notes)
         return digest([self._texts, self._table.title_prefix, wanted, shown, more])[:12]
 
     def write(
@@ -87,8 +89,10 @@ class Writer:
     ) -> Iterator[str]:
         yield self._render(whole, span, evidence, "")
         described = sum(bool(pick.description) for pick in whole.picks)
-        bare = replace(whole, picks=[replace(pick, description="") for pick in whole.picks])
+        picks = [replace(pick, description="") for pick in whole.picks]
+        bare = replace(whole, picks=picks, regenerated=())
         omitted = [count(described, "description")] if described else []
+        omitted += ["the diffs of regenerated tests"] if whole.regenerated else []
         sizes = {
             "pick": len(whole.picks),
             "difference": len(whole.differences),
@@ -125,11 +129,12 @@ class Writer:
                 picks=picks,
                 table=markup.table([heading, *rows]) if rows else "",
                 differences=description.differences,
+                regenerated=description.regenerated,
                 commit=markup.code(short(span.tip)),
                 validators=", ".join(map(markup.code, config.default_validators)),
                 required=config.validation.require,
                 verdict=markup.prose(verdict_words(evidence)),
-                matrix=matrix(evidence),
+                matrix=results_markdown(evidence),
             )
         except UsageError:
             raise

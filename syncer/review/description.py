@@ -12,8 +12,10 @@ from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.evidence import LOCAL, Evidence
+from syncer.review.regenerated_notes import RegeneratedTest, regenerated_tests
 from syncer.review.rules import Finding
 from syncer.review.span import Member, Span
+from syncer.review.unchecked_notes import unchecked_notes
 from syncer.track.lists import listed_ref
 from syncer.upstream.refs import CommitRef, PullRef, Ref
 from syncer.validate.results import Result, Status, Verdict
@@ -43,6 +45,7 @@ class Description:
     bump: BumpNotes | None = None
     is_upstreams: bool = True
     """False for a branch that only undoes workarounds."""
+    regenerated: Sequence[RegeneratedTest] = ()
 
 
 class Describer:
@@ -51,6 +54,7 @@ class Describer:
     def __init__(self, survey: Survey, span: Span, findings: Sequence[Finding]) -> None:
         is_false = any(finding.rule == "sync" for finding in findings)
         self._crossing = crossing = None if is_false else span.crossing
+        self._regenerated = list(regenerated_tests(survey.space, span.members, crossing))
         if crossing:
             others = (m for m in span.members if not (m.sync or crossing.original_of(m.commit)))
             span = replace(span, members=tuple(others))
@@ -79,6 +83,7 @@ class Describer:
             self._differences(),
             bump,
             bool(bump) or not all(undone),
+            self._regenerated,
         )
 
     def _retired(self, member: Member) -> str | None:
@@ -174,6 +179,7 @@ class Describer:
             if not member.sources and member.patch.changes:
                 where = "the copy of upstream" if member.vendored else "the fork's own files"
                 lines.append(f"{name}: not from upstream, and edits {where}")
+        lines += (f"Regenerated: {test.summary}" for test in self._regenerated)
         problems = (finding for finding in self._findings if not finding.is_warning)
         return lines + [
             f"{markup.code(short(f.commit))}: {markup.prose(f.message)}" for f in problems
@@ -214,7 +220,7 @@ def matrix(evidence: Evidence) -> str:
     """GPUs by operations and remote runs. A cell is `passed/all`."""
     validation, local = evidence.validation, evidence.local
     columns = list(dict.fromkeys(column for record in local.values() for column in record.tally))
-    names = [*([LOCAL] if evidence.kept.validators else []), *evidence.remote_tables]
+    names = [*([LOCAL] if evidence.recall.tables else []), *evidence.remote_tables]
     rows = [["GPU", *map(markup.prose, (*columns, *names)), "level"]]
     for gpu in evidence.gpus:
         tally = local[gpu].tally if gpu in local else {}
@@ -224,6 +230,12 @@ def matrix(evidence: Evidence) -> str:
             [gpu, *(tally.get(c, "") for c in columns), *cells, validation.levels[gpu] or ""]
         )
     return markup.table(rows)
+
+
+def results_markdown(evidence: Evidence) -> str:
+    """The matrix, and below it what it does not speak for."""
+    notes = "\n".join(f"- {note}" for note in unchecked_notes(evidence))
+    return f"{matrix(evidence)}\n\n{notes}".strip()
 
 
 def _cell(results: Sequence[Result]) -> str:

@@ -1,63 +1,40 @@
-"""What is known of a commit's validation. Its statuses on GitHub are the record.
+"""What is known of a commit's validation, from this machine's results and its statuses on GitHub.
 
-`syncer/GPU` shows that GPU's verdict. Its description also holds the local results, as a tally and
-`[settings.status.level]`, so that a later run on another machine need not build again.
+`syncer/GPU` shows that GPU's verdict. Its description also holds a record of the local results, so
+that a later run on another machine need not build again.
 """
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from syncer.config.validators import ActionsTable, JenkinsTable
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
-from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
-from syncer.validate.kept import GpuResults, Kept
+from syncer.github.commits import CommitStatus
+from syncer.validate.recall import GpuResults, Recall
 from syncer.validate.remote import ledger
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
+from syncer.validate.store import statuses as codec
+from syncer.validate.store import statuses_v1 as codec_v1
+from syncer.validate.store.statuses import GpuRecord, RunRecord
+from syncer.validate.unchecked import is_whole_change
 
 LOCAL = "local checks"
 
-_NO_LEVEL = "none"
-_GPU_STATUS = re.compile(
-    r"[^:]*(?:: (.*))? \[([0-9a-f]{8})\.(passed|failed|error)\.(compiled|emulated|gpu|none)\]"
-)
 _STATES = {
     Verdict.PASSED: "success",
     Verdict.FAILED: "failure",
     Verdict.INCOMPLETE: "error",
     Verdict.PENDING: "pending",
 }
-_ROOM_FOR_TALLY = DESCRIPTION_LENGTH - len("Passed at level compiled:  [12345678.passed.compiled]")
-
-
-@dataclass(frozen=True)
-class LocalRecord:
-    """All the local validators' results for one GPU."""
-
-    status: Status
-    level: Level | None
-    """That which a pass reached, or that at which a failure was seen."""
-    tally: Mapping[str, str]
-    """For each operation, `passed/all`."""
-    mix: Sequence[str] = ()
-    """If its passes are at several levels, how many are at each, as in `12 at compiled`."""
-
-    def after(self, old: "LocalRecord") -> "LocalRecord":
-        """What stands once this follows `old`. A pass without the GPU overrules nothing with it."""
-        is_lower = old.level is not None and (not self.level or self.level.rank < old.level.rank)
-        if self.status is Status.FAILED:
-            return old if old.status is Status.FAILED and is_lower else self
-        is_weaker = self.status is Status.ERROR or is_lower
-        return old if is_weaker and old.status is not Status.ERROR else self
 
 
 @dataclass(frozen=True)
 class Evidence:
     fork: Fork
-    kept: Kept
+    recall: Recall
     commit: Commit
     statuses: Sequence[CommitStatus]
 
@@ -76,26 +53,26 @@ class Evidence:
         }
 
     @cached_property
-    def here(self) -> dict[str, GpuResults]:
-        """The results that this machine has for the commit's tree."""
-        return self.kept.recall(self.commit.tree, self.gpus)
+    def here(self) -> list[Result]:
+        """The newest results that this machine has for the commit's tree."""
+        newest = (max(s, key=lambda found: found.time) for s in self.recall.by_gpu.values() if s)
+        return list({r.key: r for found in newest for r in found.results}.values())
 
     @cached_property
-    def local(self) -> dict[str, LocalRecord]:
-        records: dict[str, LocalRecord] = {}
-        for gpu in self.gpus if self.kept.validators else ():
+    def local(self) -> dict[str, GpuRecord]:
+        records: dict[str, GpuRecord] = {}
+        for gpu in self.gpus if self.recall.tables else ():
             known = list(filter(None, [self._posted_record(gpu)]))
-            if gpu in self.here:
-                known.append((self.here[gpu].time, self._record_of(gpu, self.here[gpu])))
+            known += ((here.time, self._record_of(gpu, here)) for here in self.recall.by_gpu[gpu])
             for _, record in sorted(known, key=lambda dated: dated[0]):
-                records[gpu] = record.after(records[gpu]) if gpu in records else record
+                records[gpu] = _standing(records[gpu], record) if gpu in records else record
         return records
 
-    def run_of(self, name: str) -> ledger.Record | None:
+    def run_of(self, name: str) -> RunRecord | None:
         """A remote validator's run on all of its GPUs."""
         table = self.remote_tables[name]
-        settings = ledger.settings(table, ledger.covered(table, self.gpus))
-        return ledger.newest_record(self.statuses, ledger.context(name), settings)
+        gpus = ledger.covered(table, self.gpus)
+        return ledger.newest_record(self.statuses, ledger.context(name), table, gpus)
 
     @cached_property
     def validation(self) -> Validation:
@@ -103,23 +80,25 @@ class Evidence:
             *self._local_results(),
             *(r for n in self.remote_tables for r in self._remote(n)),
         ]
-        return self._judged(self.gpus, results, Level(self.fork.config.validation.require))
+        whole = self._judged(self.gpus, results, Level(self.fork.config.validation.require))
+        # A remote run builds the commit in its own way, and answers for that.
+        is_unchecked = any(record.change_is_unchecked for record in self.local.values())
+        return replace(whole, change_is_unchecked=is_unchecked and not self.remote_tables)
 
     def new_statuses(self) -> Iterator[CommitStatus]:
         """Each GPU's status, where GitHub does not show it yet."""
-        results = self.validation.results
         has_run = any(map(self.run_of, self.remote_tables))
         for gpu in (gpu for gpu in self.gpus if gpu in self.local or has_run):
-            own = [result for result in results if result.arch in (gpu, None)]
-            whole = self._judged((gpu,), own, self.validation.required)
+            own = tuple(r for r in self.validation.results if r.arch in (gpu, None))
+            whole = replace(self.validation, gpus=(gpu,), results=own)
             words = whole.verdict.title()
             if whole.verdict is Verdict.PASSED:
                 words += f" at level {whole.levels[gpu]}"
             if record := self.local.get(gpu):
-                cells = (f"{column} {cell}" for column, cell in record.tally.items())
-                tally = ", ".join([*cells, *record.mix])
-                mark = f"{self.kept.settings[:8]}.{record.status}.{record.level or _NO_LEVEL}"
-                words += f"{': ' * bool(tally)}{tally} [{mark}]"
+                cells = [f"{column} {cell}" for column, cell in record.tally.items()]
+                tally = ", ".join([*cells, *record.mix_words])
+                words = f"{words}: {tally}" if tally else words
+                words = codec.write_gpu(words, record)
             url = next((result.url for result in own if result.url), None)
             status = CommitStatus(ledger.context(gpu), _STATES[whole.verdict], words, url)
             if status != self._shown(gpu):
@@ -133,50 +112,62 @@ class Evidence:
         own = [status for status in self.statuses if status.context == ledger.context(gpu)]
         return replace(own[-1], created=0) if own else None
 
-    def _posted_record(self, gpu: str) -> tuple[float, LocalRecord] | None:
+    def _posted_record(self, gpu: str) -> tuple[float, GpuRecord] | None:
+        own = [status for status in self.statuses if status.context == ledger.context(gpu)]
+        if not own or not self.recall.outdated.isdisjoint((gpu, None)):
+            return None
         # The newest status may be from a config that asks for other checks.
-        for status in reversed(self.statuses):
-            found = status.context == ledger.context(gpu) and _GPU_STATUS.fullmatch(
-                status.description
-            )
-            if found and found[2] == self.kept.settings[:8]:
-                tally = dict(re.findall(r"([\w-]+) (\d+/\d+)", found[1] or ""))
-                level = None if found[4] == _NO_LEVEL else Level(found[4])
-                mix = re.findall(r"\d+ at \w+", found[1] or "")
-                return status.created, LocalRecord(Status(found[3]), level, tally, mix)
+        for status in reversed(own):
+            record = codec.read_gpu(status.description) or codec_v1.read_gpu(status.description)
+            if record and record.settings == self.recall.settings:
+                return status.created, record
+            # The first release's settings cover less, so any later status overrules them.
+            if record and status is own[-1] and record.settings == self.recall.settings_v1:
+                return status.created, record
         return None
 
-    def _record_of(self, gpu: str, found: GpuResults) -> LocalRecord:
+    def _record_of(self, gpu: str, found: GpuResults) -> GpuRecord:
         # Whether the GPU is covered is judged later, together with the remote runs.
-        whole = self._judged((), found.results, Level.COMPILED)
+        whole, changes = self._judged((), found.results, Level.COMPILED), self.recall.changes
         counted = [
-            r for r in found.results if r.status is not Status.NOT_APPLICABLE and not r.known
+            r
+            for r in found.results
+            if r.status is not Status.NOT_APPLICABLE and not (r.known or r.optional)
         ]
         total = Counter(str(result.operation or result.validator) for result in counted)
         passed = Counter(
             str(r.operation or r.validator) for r in counted if r.status is Status.PASSED
         )
-        level = replace(whole, gpus=(gpu,)).levels[gpu] if whole.verdict is Verdict.PASSED else None
-        reached = Counter(result.level for result in counted if level and result.level)
-        mix = [f"{number} at {at}" for at, number in reached.items() if len(reached) > 1]
-        tally, room = {}, _ROOM_FOR_TALLY - sum(len(f"{words}, ") for words in mix)
-        for column, number in total.items():
-            cell = f"{passed[column]}/{number}"
-            if (room := room - len(f"{column} {cell}, ")) >= 0:
-                tally[column] = cell
+        unchecked = codec.mask_of([item.path for item in found.unchecked], changes.files)
+        not_run = [result.validator for result in found.results if result.optional]
+        record = GpuRecord(
+            self.recall.settings,
+            Status.ERROR,
+            None,
+            tally={column: f"{passed[column]}/{number}" for column, number in total.items()},
+            inherited=sum(result.inherited for result in found.results),
+            unchecked=unchecked.bit_count(),
+            unchecked_mask=unchecked,
+            change_is_unchecked=is_whole_change(changes, found.unchecked),
+            not_run_mask=codec.mask_of(not_run, list(self.recall.tables)),
+        )
         if whole.verdict is Verdict.FAILED:
-            return LocalRecord(Status.FAILED, Level.GPU if found.had_gpu else None, tally)
+            return replace(record, status=Status.FAILED, level=Level.GPU if found.had_gpu else None)
         if whole.verdict is not Verdict.PASSED:
-            return LocalRecord(Status.ERROR, None, tally)
-        return LocalRecord(Status.PASSED, level, tally, mix)
+            return record
+        level = replace(whole, gpus=(gpu,)).levels[gpu]
+        reached = Counter(result.level for result in counted if result.arch and result.level)
+        mix = dict(reached) if len(reached) > 1 else {}
+        return replace(record, status=Status.PASSED, level=level, mix=mix)
 
     def _local_results(self) -> Iterator[Result]:
-        for gpu in self.gpus if self.kept.validators else ():
+        for gpu in self.gpus if self.recall.tables else ():
             if (record := self.local.get(gpu)) is None:
-                detail = "nothing built from this tree has been validated"
+                detail = "nothing built from this tree has been validated as the config asks now"
                 yield Result(LOCAL, gpu, LOCAL, Status.NOT_RUN, detail=detail)
             elif record.status is Status.PASSED:
-                yield Result(LOCAL, gpu, LOCAL, record.status, record.level, ", ".join(record.mix))
+                detail = ", ".join(record.mix_words)
+                yield Result(LOCAL, gpu, LOCAL, record.status, record.level, detail)
             else:
                 detail = (
                     "a case failed" if record.status is Status.FAILED else "a case was not judged"
@@ -195,10 +186,18 @@ class Evidence:
             yield Result(name, None, name, Status.ERROR, detail=run.words, url=run.url)
         # A run on fewer GPUs adds what it found, but cannot stand in for the whole one.
         for ended in (run, *ledger.narrowed_records(self.statuses, name, self.remote_tables[name])):
-            if ended and ended.state == "failure":
+            if ended and ended.phase == "failed":
                 yield Result(name, None, name, Status.FAILED, detail=ended.words, url=ended.url)
-            elif ended and ended.state == "success":
-                level, gpus = ledger.passes_in(ended.words)
-                yield from (
-                    Result(name, gpu, name, Status.PASSED, level, url=ended.url) for gpu in gpus
-                )
+            elif ended and ended.phase == "passed":
+                for gpu in ended.passed_on:
+                    yield Result(name, gpu, name, Status.PASSED, ended.level, url=ended.url)
+
+
+def _standing(old: GpuRecord, new: GpuRecord) -> GpuRecord:
+    """The newer record stands, unless it comes from a machine that could check less."""
+    is_lower = old.level is not None and (not new.level or new.level.rank < old.level.rank)
+    if new.status is Status.FAILED:
+        return old if old.status is Status.FAILED and is_lower else new
+    ran_fewer = bool(new.not_run_mask & ~old.not_run_mask)
+    is_weaker = new.status is Status.ERROR or is_lower or ran_fewer
+    return old if is_weaker and old.status is not Status.ERROR else new

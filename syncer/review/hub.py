@@ -12,9 +12,9 @@ from syncer.github.issues import Issues
 from syncer.github.pulls import Pulls
 from syncer.process import Processes
 from syncer.review.evidence import Evidence
-from syncer.validate.kept import Kept
 from syncer.validate.machines import Machines
-from syncer.validate.remote.ledger import CLAIMED
+from syncer.validate.recall import Recall
+from syncer.validate.remote.ledger import is_claim
 from syncer.validate.remote.validator import RemoteValidator
 from syncer.validate.results import Result
 from syncer.validate.validator import Bench
@@ -28,7 +28,7 @@ class Hub:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
         if not token():
             raise UsageError(f"This writes to GitHub. Set GITHUB_TOKEN{otherwise}.")
-        self.fork, self.repo, self.kept = fork, fork.github_repo, Kept(fork)
+        self.fork, self.repo = fork, fork.github_repo
         connection = Connection()
         self.commits = Commits(connection, self.repo)
         self.pulls = Pulls(connection, self.repo)
@@ -44,10 +44,10 @@ class Hub:
     def evidence(self, commit: Commit) -> Evidence:
         statuses = self._expected.pop(commit.id, None)
         # Whose claim on a remote run came first shows only in the whole history.
-        is_contested = any(status.description.startswith(CLAIMED) for status in statuses or ())
+        is_contested = any(map(is_claim, statuses or ()))
         if statuses is None or is_contested or time.monotonic() > self._expected_until:
             statuses = self.commits.statuses(commit.id)
-        return Evidence(self.fork, self.kept, commit, statuses)
+        return Evidence(self.fork, Recall(self.fork, commit), commit, statuses)
 
     def follow(self, evidence: Evidence, names: Sequence[str]) -> tuple[Evidence, list[Result]]:
         """Start these remote runs or look at them, without waiting."""

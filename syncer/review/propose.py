@@ -23,7 +23,7 @@ from syncer.review.evidence import Evidence
 from syncer.review.hub import Hub
 from syncer.review.rules import Finding, check
 from syncer.review.span import Span, current_branch, span_between, span_of
-from syncer.validate.kept import Kept
+from syncer.validate.recall import Recall
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def propose(fork: Fork, request: Request) -> Proposal:
             )
         description = Describer(Survey(space, span.start), span, findings).describe()
     commit, writer = span.members[-1].commit, Writer(fork)
-    evidence, pull, source = Evidence(fork, Kept(fork), commit, ()), None, ""
+    evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
     if hub and remote and not request.dry_run:
         # A mistake in the template is found before anything is sent.
         writer.write(description, span, evidence, "", None)

@@ -11,7 +11,6 @@ from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
 from syncer.fork.workspace import Workspace
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, short
-from syncer.git.remote import Remote
 
 MAX_COMMITS = 10_000
 
@@ -123,7 +122,7 @@ def span_of(space: Workspace, text: str | None) -> Span:
     if new:
         return span_between(space, fork.commit(old or "HEAD"), fork.commit(new[0] or "HEAD"))
     tip = fork.commit(old)
-    return span_between(space, _fork_branch(fork, tip), tip)
+    return span_between(space, fork.target_tip(tip), tip)
 
 
 def current_branch(fork: Fork, named: str | None) -> str:
@@ -135,19 +134,6 @@ def current_branch(fork: Fork, named: str | None) -> str:
     if not (repo.branch_tip(branch) or repo.resolve(f"refs/remotes/{repo.home_remote}/{branch}")):
         raise UsageError(f"There is no branch '{branch}'. Check its name.")
     return branch
-
-
-def _fork_branch(fork: Fork, tip: ObjectId) -> ObjectId:
-    """The local branch or the remote's, whichever is newer. A CI checkout may have neither."""
-    repo, name = fork.repo, fork.config.fork.branch
-    local = repo.branch_tip(name)
-    remote = Remote(repo) if repo.home_remote else None
-    pushed = remote and remote.known_tip(name)
-    if remote and not (local or pushed) and remote.is_reachable:
-        return remote.fetch(name)
-    if pushed and (local in (None, tip) or not repo.is_ancestor(pushed, local or pushed)):
-        return pushed
-    return fork.commit(name)
 
 
 def _trees(space: Workspace, commit: Commit) -> tuple[ObjectId, ObjectId]:

@@ -2,7 +2,9 @@
 
 import shlex
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from syncer.bump.course import Aim, Course
 from syncer.bump.operations import forecast, plan_bump
@@ -12,9 +14,13 @@ from syncer.fork.account import Account
 from syncer.fork.base import find_base
 from syncer.fork.series import identity
 from syncer.fork.survey import Survey
-from syncer.git.objects import ObjectId, short, under
-from syncer.pick.apply import commit_steps
+from syncer.fork.workspace import Workspace
+from syncer.git.objects import Edits, ObjectId, short, under
+from syncer.globs import Globs
+from syncer.pick.plan import Plan, Step
+from syncer.pick.replay import replay_steps
 from syncer.review.span import Member, Span
+from syncer.schedule import regenerating
 from syncer.schedule.outcome import Trouble
 from syncer.schedule.picking import Picker, Work, forced
 from syncer.schedule.wants import BUMPS, UNDOS, Want, bump_branch, is_bump_due
@@ -73,15 +79,22 @@ class _Bumper(_Chore):
         except RefusedError as error:
             return Trouble("refused", str(error).rstrip("."), "syncer carried", self.branch)
         account, target = found.account, found.account.target.commit
-        if stop := next((fate for fate in account.fates if fate.conflicts), None):
-            command = shlex.join(["syncer", "bump", target, *self.onto, "--branch", self.branch])
-            summary = f"On the new base, {short(stop.commit.id)} {stop.commit.subject} conflicts"
-            files = tuple(under(survey.space.fork.prefix, path) for path in stop.conflicts)
-            afterwards = f"syncer continue && syncer propose {self.branch}"
-            return Trouble(
-                "conflict", summary, command, (stop.commit.id, files), files, afterwards=afterwards
-            )
+        is_test = Globs(survey.space.fork.config.pick.tests, survey.space.fork.prefix)
+        may_regenerate = regenerating.is_enabled(survey.space)
+        for fate in account.fates:
+            if not all(may_regenerate and path in is_test for path in fate.conflicts):
+                return self._conflict(target, fate.commit.id, fate.commit.subject, fate.conflicts)
         return Work(f"the base would move to {short(target)}", lambda: self._write(account))
+
+    def _conflict(
+        self, base: ObjectId, patch: ObjectId, subject: str, paths: Sequence[str], why: str = ""
+    ) -> Trouble:
+        command = shlex.join(["syncer", "bump", base, *self.onto, "--branch", self.branch])
+        summary = f"On the new base, {short(patch)} {subject} conflicts"
+        summary += f". It was not regenerated: {why}" if why else ""
+        files = tuple(under(self.survey.space.fork.prefix, path) for path in paths)
+        afterwards = f"syncer continue && syncer propose {self.branch}"
+        return Trouble("conflict", summary, command, (patch, files), files, afterwards=afterwards)
 
     def lacks(self, want: Want, span: Span) -> bool:
         """That upstream has moved on is no reason to start a sweep again."""
@@ -109,8 +122,11 @@ class _Bumper(_Chore):
             else find_base(space, span.tip).commit
         )
         found = forecast(self._survey_at(span.start), Aim(base))
-        is_clean = found.moves and not any(fate.conflicts for fate in found.account.fates)
-        return self._write(found.account) if is_clean else None
+        has_conflicts = any(fate.conflicts for fate in found.account.fates)
+        if not found.moves or (has_conflicts and not regenerating.is_enabled(space)):
+            return None
+        again = self._write(found.account, partial(_as_regenerated_in, span))
+        return None if isinstance(again, Trouble) else again
 
     def _aim(self, want: Want) -> Aim:
         table = self.survey.space.fork.config.bump
@@ -121,9 +137,35 @@ class _Bumper(_Chore):
         is_same = commit == self.survey.tip and space is self.survey.space
         return self.survey if is_same else Survey(space, commit)
 
-    def _write(self, account: Account) -> ObjectId:
+    def _write(
+        self, account: Account, resolve: regenerating.Resolve = regenerating.regenerated
+    ) -> ObjectId | Trouble:
         plan = plan_bump(account, self.branch, exists=False)
-        return commit_steps(account.survey.space, plan, plan.steps)[1]
+
+        def replan(tip: ObjectId, rest: Sequence[Step]) -> Plan:
+            remaining = {step.original.target.commit for step in rest}
+            fates = [fate for fate in account.fates if fate.commit.id in remaining]
+            return replace(plan, start=tip, steps=tuple(replay_steps(account, fates, tip)))
+
+        tip = regenerating.commit_all(account.survey.space, plan, replan, resolve)
+        if isinstance(tip, str):
+            return tip
+        (stop, why), base = tip, account.target.commit
+        paths = [conflict.path for conflict in stop.conflicts]
+        return self._conflict(base, stop.original.target.commit, stop.original.subject, paths, why)
+
+
+def _as_regenerated_in(
+    span: Span, space: Workspace, plan: Plan, step: Step, tip: ObjectId
+) -> Edits | str:
+    """A step's tests as a run has regenerated them in the branch, which spares a build."""
+    repo, tree = space.fork.repo, space.store.tree_of(tip)
+    for commit in (member.commit for member in span.members if len(member.commit.parents) == 1):
+        is_ours = repo.committers(f"{commit.id}^!") == {repo.identity().email}
+        if is_ours and space.store.tree_of(commit.parents[0]) == tree:
+            copy = space.copy_in(commit.id)
+            return {conflict.path: copy.file(conflict.path) for conflict in step.conflicts}
+    return "a person resolved it"
 
 
 class _Undoer(_Chore):

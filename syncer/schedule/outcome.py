@@ -44,6 +44,9 @@ class Outcome:
     error: SyncerError | None = None
     writes: list[str] = field(default_factory=list)
     """What this run changed, in words."""
+    broken_build: Result | None = None
+    """A build's error that is the machine's or the target's, and that kept the branch back."""
+    was_built: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,3 +56,17 @@ class Run:
     asides: list[Aside]
     error: SyncerError | None = None
     """What stopped it before any branch."""
+    target: Outcome | None = None
+    """The trouble of the fork's own branch, if nothing could be built on it."""
+
+    @property
+    def everything(self) -> list[Outcome]:
+        return [*filter(None, [self.target]), *self.outcomes]
+
+
+class BrokenBuildError(Exception):
+    """Nothing can be built here, with or without the branch's commits."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.detail)
+        self.result = result

@@ -9,12 +9,12 @@ from syncer.fork import trailers
 from syncer.fork.survey import Survey
 from syncer.git.objects import ObjectId, short, under
 from syncer.phrases import count, listing
-from syncer.pick.apply import commit_steps
 from syncer.pick.message import describe, pick_message
-from syncer.pick.plan import Action, Options
-from syncer.pick.planning import plan_on
+from syncer.pick.plan import Action, Options, Plan, Step
+from syncer.pick.planning import plan_on, plan_rest
 from syncer.review.rules import check
 from syncer.review.span import Member, Span
+from syncer.schedule import regenerating
 from syncer.schedule.outcome import Trouble
 from syncer.schedule.wants import Part, Want
 from syncer.upstream.refs import parse_refs
@@ -26,7 +26,8 @@ class Work:
     """Commits that are ready to be made."""
 
     summary: str
-    write: Callable[[], ObjectId]
+    write: Callable[[], ObjectId | Trouble]
+    """It may have to regenerate tests, and find that they need a person after all."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,12 @@ class Picker:
             pr = next(iter(trailers.pulls(message, config.upstream.repo)), None)
             target = Target(source, pr, head=trailers.head(message))
             excluded = describe("excluded", config.schedule.exclude)
-            own = [line for line in trailers.differences(message) if line in excluded]
+            own = [
+                line
+                for line in trailers.differences(message)
+                if line in excluded
+                or (config.schedule.regenerate and line.startswith("regenerated "))
+            ]
             if message != pick_message(space.patches.commit(source).message, target, config, own):
                 return False
         return True
@@ -147,20 +153,35 @@ class Picker:
                 return Trouble(
                     "refused", f"{target.unmerged}, and its head is not pinned", command, want.refs
                 )
+        space = survey.space
         stop = plan.first(Action.REFUSE) or plan.first(Action.CONFLICT)
-        if stop is None:
-            picks = sum(step.action is Action.PICK for step in plan.steps)
-            summary = f"{count(picks, 'commit')} would be picked"
-            work = Work(summary, lambda: commit_steps(survey.space, plan, plan.steps)[1])
-            return work if picks else None
+        if stop and (why := regenerating.obstacle(space, stop, plan.start)) is not None:
+            return self._trouble(want, command, plan, stop, why)
+        picks = sum(step.action in (Action.PICK, Action.CONFLICT) for step in plan.steps)
+
+        def replan(tip: ObjectId, rest: Sequence[Step]) -> Plan:
+            return plan_rest(space, want.branch, tip, [s.original.target for s in rest], options)
+
+        def write() -> ObjectId | Trouble:
+            tip = regenerating.commit_all(space, plan, replan)
+            return tip if isinstance(tip, str) else self._trouble(want, command, plan, *tip)
+
+        summary = f"{count(picks, 'commit')} would be picked"
+        return (
+            Work(summary + (", with tests regenerated" if stop else ""), write) if picks else None
+        )
+
+    def _trouble(self, want: Want, command: str, plan: Plan, stop: Step, why: str) -> Trouble:
+        """`why` says what kept its tests from being regenerated, if that was tried."""
         commit = stop.original.target.commit
         summary = f"{short(commit)} {stop.original.subject}: {stop.reason}"
         if stop.action is Action.REFUSE:
             return Trouble("refused", summary, command, (want.refs, commit))
-        needs = plan.needs
+        needs, prefix = plan.needs, self.survey.space.fork.prefix
         if needs and needs.obstacles and (patches := needs.obstacles[0].patches):
             summary += f". The fork's own {listing(map(short, patches))} is in the way"
-        files = tuple(under(fork.prefix, conflict.path) for conflict in stop.conflicts)
+        summary += f". It was not regenerated: {why}" if why else ""
+        files = tuple(under(prefix, conflict.path) for conflict in stop.conflicts)
         earlier = needs.prerequisites if needs and not needs.taken else ()
         afterwards = f"syncer continue && syncer propose {want.branch}"
         identity = (want.refs, commit, files, [p.commit for p in earlier])
@@ -179,5 +200,16 @@ class Picker:
 def forced(work: Work | Trouble | None) -> Work | Trouble | None:
     """A person who takes over a fresh start replaces the branch that is out."""
     if isinstance(work, Trouble):
-        return replace(work, afterwards=work.afterwards and f"{work.afterwards} --force")
-    return work
+        return _with_force(work)
+    if work is None:
+        return None
+
+    def write() -> ObjectId | Trouble:
+        tip = work.write()
+        return _with_force(tip) if isinstance(tip, Trouble) else tip
+
+    return replace(work, write=write)
+
+
+def _with_force(trouble: Trouble) -> Trouble:
+    return replace(trouble, afterwards=trouble.afterwards and f"{trouble.afterwards} --force")

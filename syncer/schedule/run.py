@@ -1,6 +1,7 @@
 """`run`: the whole job, with no state but what git and GitHub hold."""
 
 import logging
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,10 +21,11 @@ from syncer.review.span import Span
 from syncer.schedule.board import Board
 from syncer.schedule.chores import picker_for
 from syncer.schedule.notices import Notices
-from syncer.schedule.outcome import Outcome, Run, Trouble
+from syncer.schedule.outcome import BrokenBuildError, Outcome, Run, Trouble
 from syncer.schedule.picking import Picker, Work
 from syncer.schedule.tending import Tending
 from syncer.schedule.wants import Part, Want, Wants
+from syncer.validate.results import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +47,12 @@ def run(fork: Fork, words: Sequence[str], mode: str | None) -> Run:
         if hub and remote:
             schedule = _Schedule(hub, remote, picker, mode, is_whole=not words)
             outcomes = schedule.run(list(wants), may_tidy=not wants.is_partial)
-        else:
-            outcomes = [Outcome(want.branch, want.refs) for want in wants]
-            for outcome, want in zip(outcomes, wants, strict=True):
-                with _apart(outcome):
-                    _plan(picker, outcome, want)
-            outcomes = [outcome for outcome in outcomes if outcome.state != "done"]
-    return Run(mode, outcomes, wants.asides)
+            return Run(mode, outcomes, wants.asides, target=schedule.target)
+        outcomes = [Outcome(want.branch, want.refs) for want in wants]
+        for outcome, want in zip(outcomes, wants, strict=True):
+            with _apart(outcome):
+                _plan(picker, outcome, want)
+        return Run(mode, [o for o in outcomes if o.state != "done"], wants.asides)
 
 
 def _hub(fork: Fork, mode: str) -> Hub | None:
@@ -89,6 +90,10 @@ def _apart(outcome: Outcome) -> Iterator[None]:
         yield
     except SyncerError as error:
         outcome.state, outcome.error = "error", error
+    except BrokenBuildError as error:
+        outcome.state, outcome.broken_build, outcome.was_built = "error", error.result, True
+        outcome.verdict = Verdict.INCOMPLETE
+        outcome.detail = "it cannot be built here. Nothing was pushed, and the next run tries again"
 
 
 class _Schedule:
@@ -100,6 +105,7 @@ class _Schedule:
         self._notices = Notices(hub) if mode in ("draft", "pr") else None
         self._board = Board(hub, remote, picker)
         self._outcomes: list[Outcome] = []
+        self.target: Outcome | None = None
 
     def run(self, wanted: Sequence[Want], may_tidy: bool) -> list[Outcome]:
         board, wants = self._board, {want.branch: want for want in wanted}
@@ -116,9 +122,23 @@ class _Schedule:
                 board.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
             with self._recording(want.branch, want) as outcome:
                 self._begin(outcome, want)
+        self._report_broken_build()
         if self._notices and self._is_whole and may_tidy:
-            self._notices.close_others({outcome.branch for outcome in self._outcomes})
+            told = filter(None, (*self._outcomes, self.target))
+            self._notices.close_others({outcome.branch for outcome in told})
         return self._outcomes
+
+    def _report_broken_build(self) -> None:
+        """Tell of it once, under the target's name, however many branches it keeps back."""
+        broken = next((o.broken_build for o in self._outcomes if o.broken_build), None)
+        if broken:
+            name = self._hub.fork.config.fork.branch
+            summary = f"No branch can be validated: {broken.detail}"
+            command = f"syncer doctor && syncer validate {shlex.quote(name)} --local"
+            trouble = Trouble("failed", summary, command, "the build", failures=(broken,))
+            self.target = Outcome(name, [], "attention", trouble=trouble)
+            with _apart(self.target):
+                self._tell(self.target, None)
 
     @contextmanager
     def _recording(self, branch: str, want: Want | None) -> Iterator[Outcome]:
@@ -165,9 +185,13 @@ class _Schedule:
         elif not (work := _plan(self._picker, outcome, want)):
             self._tell(outcome, None)
         elif self._mode != "report":
-            span, outcome.detail = board.span(work.write()), ""
-            log.info("Made %s", want.branch)
-            self._finish(replace(self._tending(outcome), may_open=True), span)
+            made, outcome.detail = work.write(), ""
+            if isinstance(made, Trouble):
+                outcome.state, outcome.trouble, outcome.was_built = "attention", made, True
+                self._tell(outcome, None)
+            else:
+                log.info("Made %s", want.branch)
+                self._finish(replace(self._tending(outcome), may_open=True), board.span(made))
 
     def _unclaimed(self, want: Want) -> Want:
         """Without the changes that are on their way in another branch."""
@@ -199,6 +223,7 @@ class _Schedule:
             or outcome.state in ("ready", "pushed")
             or (outcome.error and outcome.commit)
         }
-        failed = [o for o in self._outcomes if o.branch not in places and "pushed" in o.writes]
+        costly = (o for o in self._outcomes if o.was_built or "pushed" in o.writes)
+        failed = [outcome for outcome in costly if outcome.branch not in places]
         is_full = max(len(places | self._board.open.keys()), len(failed)) >= self._cap
         return not (is_full and self._is_whole)

@@ -6,7 +6,7 @@ Each step first looks at what git and GitHub show, so any run completes one that
 import logging
 from dataclasses import dataclass, replace
 
-from syncer.config.validators import JenkinsTable
+from syncer.config.validators import BUILD, JenkinsTable
 from syncer.errors import ExternalError
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.remote import Remote
@@ -19,9 +19,10 @@ from syncer.review.hub import Hub
 from syncer.review.marker import marker_in
 from syncer.review.rules import check
 from syncer.review.span import Span, span_between
-from syncer.schedule.outcome import Outcome, Trouble
+from syncer.schedule.outcome import BrokenBuildError, Outcome, Trouble
 from syncer.schedule.picking import Picker, Work
 from syncer.schedule.wants import Want
+from syncer.validate.recall import Recall
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
 from syncer.validate.selection import Request
@@ -59,9 +60,10 @@ class Tending:
                 outcome.detail = "a person has pushed to it, so nothing is added"
             return span
         work = picker.again(want or Want(outcome.branch), span, conflicts)
-        if isinstance(work, Work):
-            return self._span(work.write())
-        outcome.trouble = work
+        made = work.write() if isinstance(work, Work) else work
+        if isinstance(made, str):
+            return self._span(made)
+        outcome.trouble = made
         return span
 
     def finish(self, span: Span) -> None:
@@ -71,8 +73,11 @@ class Tending:
         outcome.trouble = outcome.trouble or self._objection(span, superseded)
         evidence = hub.evidence(commit) if span.tip == self.pushed else self._unpushed(commit)
         if not outcome.trouble and self._needs_local_run(evidence):
-            Suite(hub.fork, Request(local=True), span.tip).validate()
-            evidence = replace(evidence)
+            for result in Suite(hub.fork, Request(local=True), span.tip).validate().results:
+                if result.validator == BUILD and result.status is Status.ERROR:
+                    outcome.commit = self.pushed
+                    raise BrokenBuildError(result)
+            evidence = replace(evidence, recall=Recall(hub.fork, commit))
         if span.tip != self.pushed:
             self.remote.push(span.tip, outcome.branch, self.pushed)
             outcome.writes.append("pushed")
@@ -90,13 +95,14 @@ class Tending:
         outcome.trouble = outcome.trouble or self._failure(evidence, followed)
         outcome.state = "attention" if outcome.trouble else "open" if self.pull else "pushed"
         waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
-        outcome.detail = outcome.detail or verdict_words(evidence) + "".join(waits)
+        absent = (f" {r.validator} was not run here." for r in evidence.here if r.optional)
+        outcome.detail = outcome.detail or "".join([verdict_words(evidence), *waits, *absent])
 
     def _span(self, tip: ObjectId) -> Span:
         return span_between(self.picker.survey.space, self.picker.survey.tip, tip)
 
     def _unpushed(self, commit: Commit) -> Evidence:
-        return Evidence(self.hub.fork, self.hub.kept, commit, ())
+        return Evidence(self.hub.fork, Recall(self.hub.fork, commit), commit, ())
 
     def _objection(self, span: Span, superseded: list[ObjectId]) -> Trouble | None:
         """Why the branch must go to no GPU as it is."""
@@ -116,8 +122,8 @@ class Tending:
         return None
 
     def _needs_local_run(self, evidence: Evidence) -> bool:
-        config, kept = self.hub.fork.config, self.hub.kept
-        if not kept.validators or any(r.status is Status.FAILED for r in evidence.local.values()):
+        config, validators = self.hub.fork.config, evidence.recall.validators
+        if not validators or any(r.status is Status.FAILED for r in evidence.local.values()):
             return False
         if all(
             gpu in evidence.local and evidence.local[gpu].status is Status.PASSED
@@ -125,9 +131,7 @@ class Tending:
         ):
             return False
         # Without a build, the tools would not be this tree's, and their results would not count.
-        tools = any(
-            v.tool for v in Suite(self.hub.fork, Request(local=True), evidence.commit.id).validators
-        )
+        tools = any(validator.tool and not validator.own_build for validator in validators)
         return not config.validation.toolchain and (config.build is not None or not tools)
 
     def _publish(self, evidence: Evidence) -> Evidence:
@@ -169,8 +173,9 @@ class Tending:
         is_broken = any(result.status is Status.ERROR for result in validation.results)
         if validation.verdict is not Verdict.FAILED and not is_broken:
             return None
-        here = [result for found in evidence.here.values() for result in found.results]
-        bad = [r for r in (*here, *followed) if r.is_new_failure or r.status is Status.ERROR]
+        bad = [
+            r for r in (*evidence.here, *followed) if r.is_new_failure or r.status is Status.ERROR
+        ]
         failures = tuple(
             {r.key: r for r in sorted(bad, key=lambda r: not r.is_new_failure)}.values()
         )

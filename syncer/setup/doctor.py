@@ -1,13 +1,14 @@
 """`doctor`: what is missing, and how to mend it."""
 
+import json
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from syncer.config.validators import JenkinsTable, RemoteTable
+from syncer.config.validators import JenkinsTable, LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
 from syncer.fork.base import find_base, last_sync
 from syncer.fork.fork import Fork
@@ -21,12 +22,16 @@ from syncer.github.connection import token
 from syncer.phrases import listing
 from syncer.pick.operations import open_fork
 from syncer.pick.pause import Pauses
-from syncer.validate.build import BuildSite
+from syncer.process import Processes
+from syncer.setup.build_needs import missing_needs, unknown_gpus
+from syncer.validate.branch import BranchChanges
+from syncer.validate.build import Recipe, build_directory, compiler_cache
 from syncer.validate.conv.trial import gpus_not_served
 from syncer.validate.gpus import local_gpus
 from syncer.validate.known import KnownFailures
+from syncer.validate.machines import Machines
 from syncer.validate.run import Suite
-from syncer.validate.selection import Request, choose_validators
+from syncer.validate.selection import Request, make_validators
 
 Health = Literal["ok", "warning", "problem"]
 Finding = tuple[Health, str]
@@ -49,13 +54,17 @@ def examine(repo: Repository, config: Path | None) -> list[Check]:
         fork = open_fork(repo, config)
     except SyncerError as error:
         return [*checks, Check("config", "problem", str(error))]
+    tables = ((name, fork.config.all_validators[name]) for name in fork.config.default_validators)
+    own = [Recipe(t.build, name) for name, t in tables if isinstance(t, RocmlirTable) and t.build]
     return [
         *checks,
         Check("config", "ok", str(fork.config_path)),
         _check("base", "problem", lambda: _base(fork)),
         _check("github", "warning", lambda: _github(fork)),
         _check("toolchain", "warning", lambda: _toolchain(fork)),
+        *(_check(f"{r.validator} build", "warning", partial(_own_build, fork, r)) for r in own),
         _check("validators", "warning", lambda: _validators(fork)),
+        *([] if fork.is_pinned else [_check("tests", "warning", lambda: _tests(fork))]),
         _check("paused", "problem", lambda: _paused(repo)),
     ]
 
@@ -102,10 +111,7 @@ def _github(fork: Fork) -> Finding:
 
 def _toolchain(fork: Fork) -> Finding:
     if (build := fork.config.build) and not fork.config.validation.toolchain:
-        programs = dict.fromkeys(argv[0] for argv in build.commands if "/" not in argv[0])
-        if missing := [program for program in programs if not shutil.which(program)]:
-            return "warning", f"[build] needs {listing(missing)}. Install it, or correct [build]."
-        return "ok", f"each commit is built in {BuildSite(fork).source}"
+        return _main_build(fork, Recipe(build))
     suite = Suite(fork, Request(validators=["conv"]), "HEAD")
     assert suite.toolchain
     name = f"LLVM {suite.toolchain.version} ({suite.toolchain.path})"
@@ -117,10 +123,52 @@ def _toolchain(fork: Fork) -> Finding:
     return "ok", f"{name} compiles for every GPU"
 
 
-def _validators(fork: Fork) -> Finding:
-    """Making them reads their case files."""
+def _main_build(fork: Fork, recipe: Recipe) -> Finding:
+    problems = [f"[build] {need}." for need in missing_needs(fork, recipe)]
+    tip, gpus = fork.commit(fork.config.fork.branch), fork.config.validation.gpus
+    if unknown := unknown_gpus(fork.repo, tip, fork.prefix, gpus):
+        problems.append(f"The fork's LLVM has no {listing(unknown)}: correct validate.gpus.")
+    if problems:
+        return "warning", " ".join(problems)
+    cache = compiler_cache()
+    caching = f"with {cache}" if cache else "with no compiler cache. ccache would spare rebuilds"
+    return "ok", f"each commit is built in {build_directory(fork)}, {caching}"
+
+
+def _own_build(fork: Fork, recipe: Recipe) -> Finding:
+    if not (needs := missing_needs(fork, recipe)):
+        return "ok", f"the tools of {recipe.validator} can be built here"
+    return "warning", f"{recipe.validator} cannot run here: its build {'; '.join(needs)}."
+
+
+def _tests(fork: Fork) -> Finding:
     config = fork.config
-    choose_validators(fork, Request())
+    if any(isinstance(config.all_validators[n], LitTable) for n in config.default_validators):
+        notes = []
+    else:
+        name = "lit" if "lit" not in config.validator else "tests"
+        names = json.dumps([*config.default_validators, name])
+        table = "" if name == "lit" else ', with a table [validator.tests] of kind = "lit"'
+        notes = [
+            "No `lit` validator runs a pick's own tests. "
+            f"Under [validate], set validators = {names}{table}."
+        ]
+    if config.pick.regenerate and config.build:
+        notes.append("Remove pick.regenerate, and tests are regenerated with the pick's own tools.")
+    if not notes:
+        return "ok", "lit runs the tests that a branch adds or changes"
+    if not config.build:
+        return "ok", f"{notes[0]} It needs a [build] too."
+    return "warning", " ".join(notes)
+
+
+def _validators(fork: Fork) -> Finding:
+    """Listing their jobs reads their case files and paths."""
+    config = fork.config
+    tip = fork.commit(config.fork.branch)
+    made = make_validators(fork, Request(), config.default_validators, tip, BranchChanges())
+    for validator in made:
+        validator.jobs(config.validation.gpus, Machines(Processes(), config.launcher, 0))
     KnownFailures(config.known_failure)
     tables = [config.all_validators[name] for name in config.default_validators]
     needed = (

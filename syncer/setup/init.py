@@ -1,5 +1,6 @@
 """`init`: a preset, corrected by what the repository itself shows."""
 
+import logging
 import os
 import re
 from contextlib import suppress
@@ -22,6 +23,10 @@ from syncer.fork.workspace import open_workspace
 from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
+from syncer.phrases import listing
+from syncer.setup.build_needs import unknown_gpus
+
+log = logging.getLogger(__name__)
 
 _LLVM_SIGN = "llvm/CMakeLists.txt"
 _TRITON_PINS = ("cmake/llvm-info.json", "cmake/llvm-build-info.json", "cmake/llvm-hash.txt")
@@ -72,6 +77,7 @@ def initialise(
         _fill_in_pin(document, repo, tip)
     else:
         _fill_in_copy(document, _prefix(repo, tip, document["fork"].get("prefix")))
+        _drop_unknown_gpus(document, repo, tip)
     _fill_in_remotes(document, repo, hints, path.parent)
     text = tomlkit.dumps(document)
     fork = Fork(repo, parse_config(text, path), path)
@@ -86,8 +92,18 @@ def _fill_in_copy(document: Any, prefix: str | None) -> None:
     else:
         document["fork"].pop("prefix", None)
     for argv in document["build"]["commands"]:
-        if "{source}/llvm" in argv:
-            argv[argv.index("{source}/llvm")] = under("{source}", under(prefix or "", "llvm"))
+        if "-S" in argv:
+            argv[argv.index("-S") + 1] = under("{source}", under(prefix or "", "llvm"))
+
+
+def _drop_unknown_gpus(document: Any, repo: Repository, tip: ObjectId) -> None:
+    """An older LLVM lacks the newest GPUs, whose cases could only be errors."""
+    gpus = document["validate"]["gpus"]
+    unknown = unknown_gpus(repo, tip, document["fork"].get("prefix", ""), gpus)
+    if unknown and len(unknown) < len(gpus):
+        log.info("Leaving out %s, which the fork's LLVM does not have", listing(unknown))
+        for gpu in unknown:
+            gpus.remove(gpu)
 
 
 def _pins(repo: Repository, tip: ObjectId) -> list[str]:
@@ -108,7 +124,7 @@ def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId) -> None:
     if table["layout"] != "pin":
         table["layout"] = "pin"
         document["build"] = tomlkit.parse(presets()["iree"])["build"]
-        del document["pick"]
+        del document["validate"]["validators"]
     if not found:
         return
     file = table["pin_file"] if table.get("pin_file") in found else found[0]

@@ -55,7 +55,7 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
     later = repo.commits(*span)[::-1]
     if len(later) > MAX_COMMITS:
         raise UsageError(f"That is more than {MAX_COMMITS:,} commits. Give --good a later one.")
-    tip = suite.validate()
+    tip = suite.run(suite.revision, suite.commit, suite.toolchain)
     failures = [result for result in tip.results if result.is_new_failure]
     if not failures:
         return Bisection(tip, start, (), (), 1)

@@ -11,9 +11,10 @@ from syncer.process import Exit
 from syncer.validate.junit import read_junit
 from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
 from syncer.validate.results import Level, Result, Status
+from syncer.validate.store.identity import Identity, named_files
 from syncer.validate.streams import Finder
-from syncer.validate.toolchain import LLC
-from syncer.validate.validator import Bench, Job, Validator, fill_in, outside_inputs
+from syncer.validate.toolchain import LIT, LLC
+from syncer.validate.validator import Bench, Job, Validator, fill_in
 
 _NO_SUCH_FILE = re.compile("no such file|not found|(cannot|could not) open|no tests", re.IGNORECASE)
 
@@ -27,12 +28,19 @@ class CommandValidator(Validator):
         self._level = Level(table.level)
         self._is_per_gpu = bool(table.gpus) or table.mentions("arch") or self._level is Level.GPU
         self.tool = LLC if table.mentions("tools") else None
+        self._tools = set(re.findall(r"\{tools}/([\w.+-]+)", " ".join(table.run)))
+        self.is_opaque = not self._tools or LIT in self._tools
         shares_a_file = table.junit and "{arch}" not in table.junit
         self.most_at_once = 1 if shares_a_file else table.jobs
 
-    def settings(self) -> object:
-        outside = outside_inputs(self._table.run, self._home, folders=True)
-        return self._table.model_dump(exclude={"gpus", "jobs"}), outside
+    def settings(self) -> Identity:
+        table = self._table
+        files = named_files(table.run, self._home, any_directory=True)
+        own = table.model_dump(exclude={"gpus", "jobs", "timeout"})
+        return Identity.of((own, files.portable), machine=(table.timeout, files.machine))
+
+    def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        return self._tools
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
         if not self._is_per_gpu:

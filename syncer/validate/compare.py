@@ -11,6 +11,7 @@ from syncer.config.validators import BUILD
 from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.git.objects import short
+from syncer.validate.reproduce import reproducer
 from syncer.validate.results import Result, Status, Validation
 from syncer.validate.run import Suite
 from syncer.validate.selection import typed_toolchain
@@ -103,9 +104,8 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
     other = against if before.commit == after.commit else short(before.commit)
 
     def recipe(result: Result) -> str:
-        return (
-            f"{suite.recipe(result, after.commit, suite.toolchain)} --against {shlex.quote(other)}"
-        )
+        again = reproducer(fork, result, after.commit, suite.toolchain)
+        return f"{again} --against {shlex.quote(other)}"
 
     return Comparison(before, after, recipe)
 

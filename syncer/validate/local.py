@@ -1,25 +1,61 @@
 """Running the local validators on one commit: reuse what is stored, and build only for the rest."""
 
 import logging
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from syncer.config.validators import BuildTable
-from syncer.files import digest
+from syncer.config.validators import BUILD
 from syncer.fork.fork import Fork
 from syncer.phrases import count
-from syncer.validate.build import BuildSite
-from syncer.validate.journal import Journal, Shelf
+from syncer.validate.branch import BranchChanges
+from syncer.validate.build import BuildSite, Recipe, unmet_need
+from syncer.validate.ninja import Ninja
 from syncer.validate.pool import run_jobs
-from syncer.validate.provenance import provenance
+from syncer.validate.provenance import checkout_of, provenance
 from syncer.validate.results import Result, Status, ToolchainFacts
-from syncer.validate.toolchain import Toolchain, toolchain_in
-from syncer.validate.validator import Bench, Job, Validator, outside_inputs
+from syncer.validate.selection import Request
+from syncer.validate.store.cache import BuildRecord, ResultCache
+from syncer.validate.store.identity import Identity, recipe_identity
+from syncer.validate.store.reuse import StoredResults
+from syncer.validate.toolchain import toolchain_in
+from syncer.validate.unchecked import built_files
+from syncer.validate.validator import Bench, Job, Validator
 
 log = logging.getLogger(__name__)
+
+Work = Mapping[Validator, Sequence[Job]]
+
+
+@dataclass(frozen=True)
+class LocalResults:
+    facts: ToolchainFacts
+    results: list[Result]
+    built: set[str] = field(default_factory=set)
+    """The changed files that the validators' tools are built from."""
+
+    @property
+    def did_not_build(self) -> bool:
+        return any(result.validator == BUILD for result in self.results)
+
+
+def by_recipe(fork: Fork, work: Work) -> dict[Recipe | None, Work]:
+    """The work that each build serves, [build]'s first. None stands for having no build."""
+    main = Recipe(fork.config.build) if fork.config.build else None
+    shared = {v: jobs for v, jobs in work.items() if jobs and not v.own_build}
+    groups: dict[Recipe | None, Work] = {main: shared} if shared else {}
+    for validator, jobs in work.items():
+        if jobs and validator.own_build:
+            groups[Recipe(validator.own_build, validator.name)] = {validator: jobs}
+    return groups
+
+
+def not_run(work: Work) -> list[Result]:
+    jobs = (job for jobs in work.values() for job in jobs)
+    return [job.result(Status.NOT_RUN, detail="the build did not succeed") for job in jobs]
 
 
 @dataclass(frozen=True)
@@ -28,86 +64,162 @@ class LocalRun:
     bench: Bench
     threads: ThreadPoolExecutor
     at_once: int
-    fresh: bool
+    request: Request
+    changes: BranchChanges = field(default_factory=BranchChanges)
+    """The files to account for, and the commit that tells whether a failed build is their fault."""
 
-    def run(self, work: Mapping[Validator, Sequence[Job]]) -> tuple[ToolchainFacts, list[Result]]:
-        """With no toolchain on the bench, the config's build makes one."""
-        bench, given = self.bench, self.bench.toolchain
-        recipe = None if given else self.fork.config.build
-        identity = given.fingerprint() if given else self._recipe_identity()
-        shelf = Shelf(self.fork.state_directory, bench.tree)
-        journals = {v: shelf.journal(identity, v.name, v.settings()) for v in work}
-        done = self._stored(work, journals)
-        todo = {v: left for v, jobs in work.items() if (left := [j for j in jobs if j not in done])}
-        facts = self._facts(given) if not recipe else None if self.fresh else shelf.facts(identity)
-        builds = recipe and (todo or not facts)
-        with ExitStack() as stack:
-            site = BuildSite(self.fork)
-            if builds or any(validator.needs_source for validator in todo):
-                stack.enter_context(site.at(bench.commit))
-                bench = replace(bench, source=site.source)
-            if recipe and builds:
-                facts, built = _build(site, recipe, bench)
-                shelf.keep_facts(identity, None if isinstance(built, Result) else facts)
-                if isinstance(built, Result):
-                    return facts, [built, *_not_run(job for jobs in work.values() for job in jobs)]
-                bench = replace(bench, toolchain=built)
-            for validator, jobs in todo.items():
-                keep = partial(self._keep, journals[validator], done)
-                at_once = min(self.at_once, validator.most_at_once or self.at_once)
-                run_jobs(self.threads, validator, jobs, bench, at_once, keep)
-        assert facts
-        results = [result for jobs in work.values() for job in jobs for result in done[job]]
-        if given and todo and given.fingerprint() != identity:
-            detail = "it was rebuilt during the run. Run the command again"
-            results.append(Result("toolchain", None, "toolchain", Status.ERROR, detail=detail))
-        return replace(facts, built_from=bench.commit) if recipe else facts, results
-
-    def _recipe_identity(self) -> str:
-        commands = self.fork.config.build.commands if self.fork.config.build else ()
-        words = (word for argv in commands for word in argv)
-        return digest(
-            [commands, outside_inputs(words, self.fork.config_path.parent, folders=False)]
+    def run(self, work: Work) -> LocalResults:
+        """With no toolchain on the bench, the config's builds make them."""
+        groups = {None: work} if self.bench.toolchain else by_recipe(self.fork, work)
+        parts: list[LocalResults] = []
+        for recipe, part in groups.items():
+            if parts and parts[-1].did_not_build:
+                parts.append(LocalResults(parts[-1].facts, not_run(part)))
+            else:
+                parts.append(self._run_on_one_build(recipe, part))
+        if not parts:
+            return LocalResults(self._facts_without_build(), [])
+        return LocalResults(
+            next((part for part in parts if part.did_not_build), parts[0]).facts,
+            [result for part in parts for result in part.results],
+            {path for part in parts for path in part.built},
         )
 
-    def _facts(self, toolchain: Toolchain | None) -> ToolchainFacts:
-        if toolchain:
+    def _run_on_one_build(self, recipe: Recipe | None, work: Work) -> LocalResults:
+        bench, identity, shard = self.bench, self._identity(recipe), self.request.shard
+        cache = ResultCache(self.fork.state_directory, bench.tree)
+        stores = {v: StoredResults(cache, identity, v, bench.machines) for v in work}
+        record = self._usable_record(cache, recipe, identity)
+        done = {} if self.request.fresh else _reusable(work, stores)
+        todo = {v: left for v, jobs in work.items() if (left := [j for j in jobs if j not in done])}
+        is_commits = recipe or (record and record.facts.built_from)
+        changed = self.changes.files
+        built = {v: stores[v].built(changed, shard) for v in work}
+        unaccounted = [
+            v for v in work if built[v] is None and is_commits and not self.request.cases
+        ]
+        to_trace = {v: work[v] for v in unaccounted if changed and not v.is_opaque}
+        with ExitStack() as stack:
+            site, ninja = BuildSite(self.fork, bench.machines), None
+            if recipe and (todo or to_trace or not record):
+                cache.forget_build(identity)
+                if not (record := self._unmet(recipe, identity)):
+                    stack.enter_context(site.at(bench.commit))
+                    record, bench, ninja = self._build(site, recipe, identity, todo | to_trace)
+                cache.keep_build(record)
+                if failure := record.failure:
+                    rest = [] if failure.validator == recipe.validator else not_run(work)
+                    return LocalResults(record.facts, [failure, *rest])
+            elif any(validator.needs_source for validator in (*todo, *to_trace)):
+                stack.enter_context(site.at(bench.commit))
+                bench = replace(bench, source=site.source)
+            assert record
+            if bench.toolchain and record.is_users and is_commits:
+                bench = replace(bench, built_in=checkout_of(bench.toolchain))
+            for validator, jobs in todo.items():
+                keep = partial(_keep, stores[validator], done)
+                at_once = min(self.at_once, validator.most_at_once or self.at_once)
+                run_jobs(self.threads, validator, jobs, bench, at_once, keep)
+            for validator in unaccounted:
+                files = self._trace(validator, to_trace.get(validator, ()), bench, ninja)
+                stores[validator].keep_built(changed, shard, files)
+                built[validator] = files
+        results = [result for jobs in work.values() for job in jobs for result in done[job]]
+        if todo:
+            results += self._changed_meanwhile(recipe, identity, {v: stores[v] for v in todo})
+        facts = replace(record.facts, built_from=bench.commit) if recipe else record.facts
+        return LocalResults(facts, results, {p for paths in built.values() for p in paths or ()})
+
+    def _trace(
+        self, validator: Validator, jobs: Sequence[Job], bench: Bench, ninja: Ninja | None
+    ) -> tuple[str, ...]:
+        """The changed files that the tools which these jobs test are built from."""
+        if not (jobs and bench.toolchain):
+            return ()
+        tools = validator.tools(jobs, bench.source or self.fork.repo.root)
+        made = list(filter(bench.toolchain.has, tools))
+        return tuple(sorted(built_files(self.fork, self.changes, made, ninja)))
+
+    def _identity(self, recipe: Recipe | None) -> Identity:
+        if toolchain := self.bench.toolchain:
+            return Identity.of(toolchain.fingerprint())
+        return recipe_identity(recipe.table if recipe else None, self.fork.config_path.parent)
+
+    def _usable_record(
+        self, cache: ResultCache, recipe: Recipe | None, identity: Identity
+    ) -> BuildRecord | None:
+        """None if the recipe must run before any of its results is used."""
+        if recipe:
+            record = None if self.request.fresh else cache.build(identity)
+            return record if record and not record.failure else None
+        is_users = self.bench.toolchain is not None
+        record = BuildRecord(identity, self._facts_without_build(), time.time(), None, is_users)
+        if record.facts.built_from:
+            cache.keep_build(record)
+        return record
+
+    def _facts_without_build(self) -> ToolchainFacts:
+        if toolchain := self.bench.toolchain:
             return provenance(toolchain, self.fork.repo, self.bench.commit)
         evidence = "the commands ran in a checkout of this tree"
         return ToolchainFacts(built_from=self.bench.commit, evidence=evidence)
 
-    def _stored(
-        self, work: Mapping[Validator, Sequence[Job]], journals: Mapping[Validator, Journal]
-    ) -> dict[Job, list[Result]]:
-        done: dict[Job, list[Result]] = {}
-        for validator, jobs in work.items():
-            entries = {} if self.fresh else journals[validator].read()
-            done |= {job: found for job in jobs if (found := entries.get(self._key(job)))}
-        if done:
-            log.info("Reusing the results of %s. --fresh runs them again", count(len(done), "case"))
-        return done
+    def _unmet(self, recipe: Recipe, identity: Identity) -> BuildRecord | None:
+        """The record of a build whose needs this machine does not meet."""
+        failure = unmet_need(self.fork, recipe, self.bench.machines)
+        facts = ToolchainFacts(evidence="it cannot be built here")
+        return BuildRecord(identity, facts, time.time(), failure) if failure else None
 
-    def _keep(
-        self, journal: Journal, done: dict[Job, list[Result]], job: Job, results: list[Result]
-    ) -> None:
-        done[job] = results
-        # A broken machine may be mended by the next run.
-        journal.write(self._key(job), [] if any(r.is_unjudged for r in results) else results)
+    def _build(
+        self, site: BuildSite, recipe: Recipe, identity: Identity, work: Work
+    ) -> tuple[BuildRecord, Bench, Ninja | None]:
+        targets = {name for v, jobs in work.items() for name in v.extra_targets(jobs, site.source)}
+        built = site.build(recipe, targets, self.request.fresh)
+        if failure := built.failure:
+            if start := self.changes.start:
+                failure = site.blame(failure, recipe, targets, start.id)
+            facts = ToolchainFacts(evidence="the build failed", build_log=str(built.log))
+            return BuildRecord(identity, facts, time.time(), failure), self.bench, None
+        toolchain, evidence = toolchain_in(built.output), "syncer built it from this tree"
+        facts = ToolchainFacts(
+            str(toolchain.path), toolchain.version, None, evidence, str(built.log)
+        )
+        bench = replace(self.bench, toolchain=toolchain, source=site.source)
+        return BuildRecord(identity, facts, time.time()), bench, built.ninja
 
-    def _key(self, job: Job) -> str:
-        return f"{job.arch} ({self.bench.machines.place(job.arch)}) {job.case}"
+    def _changed_meanwhile(
+        self, recipe: Recipe | None, identity: Identity, stores: Mapping[Validator, StoredResults]
+    ) -> list[Result]:
+        """An error if the toolchain changed during the run, and a warning if a named file did."""
+        is_same = self._identity(recipe) == identity
+        if self.bench.toolchain and not is_same:
+            detail = "it was rebuilt during the run. Run the command again"
+            return [Result("toolchain", None, "toolchain", Status.ERROR, detail=detail)]
+        for validator, store in stores.items():
+            if not is_same or validator.settings() != store.settings:
+                log.warning(
+                    "A file that the config names changed while %s ran, so its results will not "
+                    "be reused or proposed. Commands should write only below {build}.",
+                    validator.name,
+                )
+        return []
 
 
-def _build(
-    site: BuildSite, recipe: BuildTable, bench: Bench
-) -> tuple[ToolchainFacts, Toolchain | Result]:
-    """The toolchain, or the build's failure."""
-    build_log, failure = site.build(recipe, bench.commit, bench.machines)
-    if failure:
-        return ToolchainFacts(evidence="the build failed", build_log=str(build_log)), failure
-    built, evidence = toolchain_in(site.output), "syncer built it from this tree"
-    return ToolchainFacts(str(built.path), built.version, None, evidence, str(build_log)), built
+def _reusable(work: Work, stores: Mapping[Validator, StoredResults]) -> dict[Job, list[Result]]:
+    entries = ((job, stores[v].of(job)) for v, jobs in work.items() for job in jobs)
+    # A broken machine may have been mended since.
+    done = {
+        job: list(entry.results)
+        for job, entry in entries
+        if entry and not any(result.is_unjudged for result in entry.results)
+    }
+    if done:
+        log.info("Reusing the results of %s. --fresh runs them again", count(len(done), "case"))
+    return done
 
 
-def _not_run(jobs: Iterable[Job]) -> list[Result]:
-    return [job.result(Status.NOT_RUN, detail="the build did not succeed") for job in jobs]
+def _keep(
+    store: StoredResults, done: dict[Job, list[Result]], job: Job, results: Iterable[Result]
+) -> None:
+    done[job] = list(results)
+    store.keep(job, done[job])

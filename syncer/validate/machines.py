@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from syncer.phrases import listing
-from syncer.process import Exit, Processes, Reader
+from syncer.process import Environment, Exit, Processes, Reader
 from syncer.validate import gpus
 
 BROKEN_MACHINE = (
@@ -52,6 +52,8 @@ class Call:
     stdin: IO[bytes] | None = None
     stdout: Reader | None = None
     watch: Reader | None = None
+    env: Environment | None = None
+    """Only for a program that runs here."""
 
 
 class Machines:
@@ -148,7 +150,7 @@ class Machines:
                 argv,
                 call.cwd,
                 limit,
-                env=env,
+                env={**(call.env or {}), **(env or {})},
                 stdin=call.stdin,
                 stdout=call.stdout,
                 watch=call.watch,

@@ -28,25 +28,27 @@ def run_jobs(
     at_once: int,
     keep: Callable[[Job, list[Result]], None],
 ) -> None:
-    """Each worker takes the next job, so a long list costs no more than its results."""
-    waiting, lock = iter(jobs), threading.Lock()
+    """Each worker takes the next batch, so a long list costs no more than its results."""
+    waiting, lock = iter(validator.batches(jobs)), threading.Lock()
     progress = _Progress(validator.name, len(jobs))
 
     def work() -> None:
         while True:
             with lock:
-                job = next(waiting, None)
-            if job is None:
+                batch = next(waiting, None)
+            if batch is None:
                 return
             # Raises once the run is stopped, also for jobs that start no program.
             bench.machines.processes.sleep(0)
             try:
-                results = validator.run(job, bench)
+                outcomes = validator.run_batch(batch, bench)
             except BrokenError as error:
-                results = [job.result(Status.ERROR, detail=str(error), log=error.log)]
+                facts = {"detail": str(error), "log": error.log}
+                outcomes = {job: [job.result(Status.ERROR, **facts)] for job in batch}
             with lock:
-                keep(job, results)
-                progress.advance(any(result.status is Status.FAILED for result in results))
+                for job, results in outcomes.items():
+                    keep(job, results)
+                    progress.advance(any(result.status is Status.FAILED for result in results))
 
     workers = [threads.submit(work) for _ in range(min(at_once, len(jobs)))]
     while busy := [worker for worker in workers if not worker.done() or worker.result()]:

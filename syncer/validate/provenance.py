@@ -25,6 +25,16 @@ def provenance(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> Tool
     )
 
 
+def checkout_of(toolchain: Toolchain) -> Path:
+    """The checkout that a toolchain was built in, once `provenance` has vouched for it."""
+    return Repository(Path(str(_cmake_source(toolchain))), offline=True).root
+
+
+def _cmake_source(toolchain: Toolchain) -> str | None:
+    caches = (folder / "CMakeCache.txt" for folder in toolchain.path.resolve().parents)
+    return next(filter(None, (_setting(c, r"CMAKE_HOME_DIRECTORY:\w+=(.+)") for c in caches)), None)
+
+
 def _doubt(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> str | None:
     if toolchain.is_from_pip:
         return "it comes from pip"
@@ -32,8 +42,7 @@ def _doubt(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> str | No
     headers = [tool.parent.parent / _HEADER for tool in tools]
     header = next(filter(Path.is_file, headers), headers[0])
     revision = _setting(header, r'#define LLVM_REVISION R?"\(?([0-9a-f]{40})')
-    caches = (folder / "CMakeCache.txt" for folder in tools[0].parents)
-    home = next(filter(None, (_setting(c, r"CMAKE_HOME_DIRECTORY:\w+=(.+)") for c in caches)), None)
+    home = _cmake_source(toolchain)
     if not revision or not home:
         return "it is not in a build directory that records a revision"
     tree = repo.resolve(commit, "tree")

@@ -28,6 +28,7 @@ def to_data(validation: Validation) -> dict[str, object]:
         **{field.name: getattr(validation, field.name) for field in fields(validation)},
         "toolchain": asdict(validation.toolchain),
         "shard": validation.shard and asdict(validation.shard),
+        "unchecked": list(map(asdict, validation.unchecked)),
         "levels": validation.levels,
         "gaps": validation.gaps,
         "results": [result_data(result) for result in validation.results],

@@ -43,6 +43,8 @@ class Verdict(StrEnum):
 
 _RANKS: dict[str, int] = {name: rank for kind in (Level, Status) for rank, name in enumerate(kind)}
 
+NOTHING_CHECKED = "Nothing that the branch changes was built or tested"
+
 Key = tuple[str, str | None, str]
 
 
@@ -89,6 +91,10 @@ class Result:
     failed_at: Level | None = None
     """The level at which a built-in kernel failed."""
     resources: Resources | None = None
+    inherited: bool = False
+    """It fails in the same way without the branch's commits."""
+    optional: bool = False
+    """Its validator did not run, and the config allows that on a machine like this one."""
 
     @property
     def key(self) -> Key:
@@ -96,7 +102,7 @@ class Result:
 
     @property
     def is_new_failure(self) -> bool:
-        return self.status is Status.FAILED and not self.known
+        return self.status is Status.FAILED and not (self.known or self.inherited)
 
     @property
     def is_unjudged(self) -> bool:
@@ -119,6 +125,15 @@ class ToolchainFacts:
     built_from: ObjectId | None = None
     evidence: str = ""
     build_log: str | None = None
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A test that did not run, or a changed source file that no validator built."""
+
+    path: str
+    kind: Literal["test", "source"]
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -148,6 +163,9 @@ class Validation:
     """Validators that the config asks for, and this run did not."""
     outage: bool = False
     """GitHub or Jenkins failed."""
+    unchecked: tuple[Unchecked, ...] = ()
+    change_is_unchecked: bool = False
+    """The branch changes source or tests, and all of that is among the `unchecked`."""
 
     @cached_property
     def levels(self) -> dict[str, Level | None]:
@@ -167,10 +185,11 @@ class Validation:
     @cached_property
     def gaps(self) -> list[str]:
         """Why this is not a pass, apart from failures and from runs that are still pending."""
-        unjudged = [r for r in self.results if r.is_unjudged and not r.pending]
+        unjudged = [r for r in self.results if r.is_unjudged and not (r.pending or r.optional)]
         gaps = [_describe(results) for results in _grouped(unjudged)]
         if not self._is_part:
             gaps += self._idle_validators()
+            gaps += [NOTHING_CHECKED] if self.change_is_unchecked else []
         elif not any(result.status is Status.PASSED for result in self.results):
             gaps.append(f"No case of shard {self.shard} passed")
         if not any(result.pending for result in self.results):
@@ -191,7 +210,7 @@ class Validation:
 
     def _idle_validators(self) -> list[str]:
         statuses: dict[str, dict[str | None, set[Status]]] = defaultdict(lambda: defaultdict(set))
-        for result in self.results:
+        for result in (result for result in self.results if not result.inherited):
             statuses[result.validator][result.arch].add(result.status)
         gaps = []
         for name, by_gpu in statuses.items():

@@ -1,24 +1,34 @@
 """Validating a commit of the fork."""
 
-import shlex
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from syncer.config.file import FILE_NAME
-from syncer.config.validators import BUILD, CasesTable, RocmlirTable
 from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
-from syncer.git.objects import ObjectId, short
+from syncer.git.objects import Commit, ObjectId
+from syncer.phrases import count
 from syncer.process import Processes
 from syncer.validate import shards
-from syncer.validate.kept import Kept
+from syncer.validate.branch import BranchChanges, branch_changes
+from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures
+from syncer.validate.lit.validator import LitValidator
 from syncer.validate.local import LocalRun
 from syncer.validate.machines import Machines
 from syncer.validate.pool import WAKE_SECONDS
 from syncer.validate.provenance import provenance
-from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, worst_of_each
+from syncer.validate.reproduce import with_reproducer
+from syncer.validate.results import (
+    Level,
+    Result,
+    Status,
+    ToolchainFacts,
+    Unchecked,
+    Validation,
+    worst_of_each,
+)
 from syncer.validate.selection import (
     Request,
     built_in_validator,
@@ -26,9 +36,14 @@ from syncer.validate.selection import (
     choose_validators,
     gpu_names,
     jobs_at_once,
+    make_validators,
+    without_jobs,
 )
-from syncer.validate.toolchain import LLVMLITE, Toolchain
+from syncer.validate.toolchain import Toolchain
+from syncer.validate.unchecked import find_unchecked, is_whole_change
 from syncer.validate.validator import Bench, Job, Validator
+
+log = logging.getLogger(__name__)
 
 
 class Suite:
@@ -38,7 +53,9 @@ class Suite:
         self.fork, self.request, self.revision = fork, request, revision
         self.commit = fork.commit(revision)
         self.gpus = gpu_names(request.arches) or tuple(dict.fromkeys(fork.config.validation.gpus))
-        self.validators = choose_validators(fork, request)
+        names = choose_validators(fork, request)
+        self._changes = branch_changes(fork, self._commit_of(self.commit))
+        self.validators = make_validators(fork, request, names, self.commit, self._changes)
         local = [validator for validator in self.validators if not validator.is_remote]
         self.toolchain = choose_toolchain(fork, request, local, self.gpus) if local else None
         self._known = KnownFailures(fork.config.known_failure)
@@ -46,7 +63,8 @@ class Suite:
             self._leave_out_what_it_cannot_serve(request.toolchain)
 
     def validate(self, extra: Iterable[Job] = ()) -> Validation:
-        return self.run(self.revision, self.commit, self.toolchain, extra=extra)
+        """Judge the branch: what fails without its commits too is not blamed on them."""
+        return self._run(self.revision, self.commit, self.toolchain, None, extra, self._changes)
 
     def run(
         self,
@@ -54,11 +72,21 @@ class Suite:
         commit: ObjectId,
         toolchain: Toolchain | None,
         only: Sequence[Job] | None = None,
-        extra: Iterable[Job] = (),
     ) -> Validation:
-        fork, settings = self.fork, self.fork.config.validation
-        tree = fork.repo.commits("--no-walk", commit)[0].tree
-        at_once = jobs_at_once(fork, self.request)
+        """Run the cases on any commit, and excuse nothing."""
+        return self._run(revision, commit, toolchain, only, (), BranchChanges())
+
+    def _run(
+        self,
+        revision: str,
+        commit: ObjectId,
+        toolchain: Toolchain | None,
+        only: Sequence[Job] | None,
+        extra: Iterable[Job],
+        changes: BranchChanges,
+    ) -> Validation:
+        fork, request, settings = self.fork, self.request, self.fork.config.validation
+        tree, at_once = self._commit_of(commit).tree, jobs_at_once(fork, request)
         # The processes are ended first, so that Ctrl-C does not wait for them.
         with (
             ThreadPoolExecutor(at_once + len(self.validators)) as threads,
@@ -70,34 +98,65 @@ class Suite:
             work = self._work(planned, only, list(extra))
             facts = ToolchainFacts(built_from=commit, evidence="remote runs check their commit")
             results: list[Result] = []
+            unchecked: tuple[Unchecked, ...] = ()
             if local := {v: jobs for v, jobs in work.items() if not v.is_remote}:
-                facts, results = LocalRun(fork, bench, threads, at_once, self.request.fresh).run(
-                    local
-                )
-            results = list(self._known.mark(results))
+                run = LocalRun(fork, bench, threads, at_once, request, changes)
+                done = run.run(local)
+                facts, results = done.facts, self._judged(run, done.results)
+                if facts.built_from and not request.cases:
+                    unchecked = find_unchecked(changes, local, results, done.built)
             remote = [(v, job) for v, jobs in work.items() if v.is_remote for job in jobs]
             later, outage = _run_remotely(threads, remote, bench, results)
         results += self._known.mark(later)
-        idle = [v for v, jobs in planned.items() if not jobs and only is None]
-        results += (_no_cases(v) for v in idle if not self._is_for_other_gpus(v))
+        if only is None:
+            results += without_jobs(fork, planned, self.gpus, bool(request.validators))
+        if self._is_about_no_gpu and not results:
+            name, detail = self.validators[0].name, "the branch adds or changes no test"
+            results.append(Result(name, None, name, Status.NOT_RUN, detail=detail))
+        results = list(worst_of_each(results).values())
         names = [validator.name for validator in self.validators]
-        validation = Validation(
+        return Validation(
             revision,
             commit,
             tree,
-            self.request.required or Level(settings.require),
-            self.gpus,
+            request.required or Level(settings.require),
+            () if self._is_about_no_gpu else self.gpus,
             tuple(dict.fromkeys(settings.gpus)),
             facts,
-            tuple(self._with_recipe(r, commit, toolchain) for r in worst_of_each(results).values()),
+            tuple(with_reproducer(fork, result, commit, toolchain) for result in results),
             {validator.name: shards.case_lists(jobs) for validator, jobs in planned.items()},
-            self.request.shard,
+            request.shard,
             tuple(name for name in fork.config.default_validators if name not in names),
             outage,
+            unchecked,
+            # A remote run builds the commit in its own way, and answers for that.
+            change_is_unchecked=is_whole_change(changes, unchecked) and not remote,
         )
-        if only is None and not (self.request.cases or self.request.shard):
-            Kept(fork).keep(validation, filter(machines.has, self.gpus))
-        return validation
+
+    def _judged(self, run: LocalRun, found: Iterable[Result]) -> list[Result]:
+        """The results, with the known and the inherited failures marked."""
+        results, start = list(self._known.mark(found)), run.changes.start
+        if self.request.validators:
+            results = [replace(r, optional=False) if r.optional else r for r in results]
+        # The user's own toolchain would be the same on both sides.
+        jobs = [] if run.bench.toolchain else excusable_jobs(self.validators, results)
+        if not (start and jobs):
+            return results
+        log.info("Trying %s without the branch's commits", count(len(jobs), "failing case"))
+        bench = replace(run.bench, commit=start.id, tree=start.tree)
+        work = self._work({validator: [] for validator in self.validators}, jobs, [])
+        without = replace(run, bench=bench, changes=BranchChanges()).run(work)
+        return mark_inherited(results, without.results)
+
+    @property
+    def _is_about_no_gpu(self) -> bool:
+        """Whether only lit runs, and no level is asked of any GPU."""
+        is_lit = all(isinstance(validator, LitValidator) for validator in self.validators)
+        is_floor_low = self.request.validators or self.fork.config.validation.require == "compiled"
+        return is_lit and bool(is_floor_low) and not self.request.required
+
+    def _commit_of(self, commit: ObjectId) -> Commit:
+        return self.fork.repo.commits("--no-walk", commit)[0]
 
     def job_for(self, result: Result) -> Job | None:
         owners = (v for v in self.validators if v.name == result.validator and not v.is_remote)
@@ -113,49 +172,14 @@ class Suite:
             work[validator] = [job for job in wanted if job.validator == validator.name]
         return work
 
-    def _is_for_other_gpus(self, validator: Validator) -> bool:
-        own = self.fork.config.all_validators[validator.name].gpus
-        return bool(own) and set(own).isdisjoint(self.gpus) and not self.request.validators
-
     def _leave_out_what_it_cannot_serve(self, toolchain: Toolchain) -> None:
         """Stock LLVM has no rocmlir-gen. A build of the commit that lacks one is incomplete."""
-        able = [v for v in self.validators if v.tool is None or v.tool in toolchain.tools]
+        able = [v for v in self.validators if v.can_use(toolchain)]
         if (
             able != self.validators
             and not provenance(toolchain, self.fork.repo, self.commit).built_from
         ):
             self.validators = able or [built_in_validator(self.fork, self.request)]
-
-    def _with_recipe(self, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> Result:
-        if result.status is not Status.FAILED:
-            return result
-        return replace(result, reproduce=self.recipe(result, commit, toolchain))
-
-    def recipe(self, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> str:
-        """The command that runs one case again."""
-        argv = ["syncer", "validate", short(commit)]
-        if self.fork.config_path != self.fork.repo.root / FILE_NAME:
-            argv += ["--config", str(self.fork.config_path)]
-        # A case that failed on a remote machine is reproduced here.
-        name, tables = result.validator.rpartition("/")[2], self.fork.config.all_validators
-        if name == BUILD or name not in tables:
-            argv += ["--local"]
-        elif result.operation and not result.part_of and isinstance(tables[name], CasesTable):
-            argv += ["--validator", name, "--case", result.case]
-        elif result.operation and result.url and "/" not in result.validator:
-            own = (
-                n
-                for n in self.fork.config.default_validators
-                if isinstance(tables[n], RocmlirTable)
-            )
-            argv += ["--validator", next(own, "rocmlir"), "--case", result.case]
-        else:
-            argv += ["--validator", name]
-        argv += ["--arch", result.arch] if result.arch else []
-        if toolchain and not result.url:
-            place = toolchain.path if len(toolchain.tools) == 1 else toolchain.root
-            argv += ["--toolchain", LLVMLITE if toolchain.is_from_pip else str(place)]
-        return shlex.join([*argv, "--fresh"])
 
 
 def _run_remotely(
@@ -178,8 +202,3 @@ def _run_remotely(
             results.append(job.result(Status.ERROR, detail=str(error)))
             outage = True
     return results, outage
-
-
-def _no_cases(validator: Validator) -> Result:
-    detail = "none of its cases is for these GPUs, or it needs a GPU that is not here"
-    return Result(validator.name, None, validator.name, Status.NOT_RUN, detail=detail)

@@ -1,7 +1,7 @@
 """From what was asked and what the config says, to validators, GPUs and a toolchain."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,21 +11,24 @@ from syncer.config.validators import (
     CommandTable,
     ConvTable,
     JenkinsTable,
+    LitTable,
     RemoteTable,
     RocmlirTable,
-    ValidatorTable,
 )
 from syncer.config.values import gpu_name
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
+from syncer.git.objects import ObjectId
+from syncer.validate.branch import BranchChanges
 from syncer.validate.cases.case import ConvCase
 from syncer.validate.cases.files import read_cases
 from syncer.validate.command import CommandValidator
 from syncer.validate.conv.validator import ConvValidator
-from syncer.validate.results import Level, Shard
+from syncer.validate.lit.validator import LitValidator
+from syncer.validate.results import Level, Result, Shard, Status
 from syncer.validate.rocmlir.validator import RocmlirValidator
 from syncer.validate.toolchain import GENERATOR, Toolchain, default_toolchain, named_toolchain
-from syncer.validate.validator import Validator
+from syncer.validate.validator import Job, Validator
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ def jobs_at_once(fork: Fork, request: Request) -> int:
     return request.at_once or fork.config.validation.jobs or os.cpu_count() or 1
 
 
-def choose_validators(fork: Fork, request: Request) -> list[Validator]:
+def choose_validators(fork: Fork, request: Request) -> list[str]:
+    """The names of the validators to run."""
     tables = fork.config.all_validators
     named = [word.lower() for word in _words(request.validators)]
     if unknown := [name for name in named if name not in tables]:
@@ -85,7 +89,35 @@ def choose_validators(fork: Fork, request: Request) -> list[Validator]:
         names = _local(fork, names)
     elif request.toolchain and not named:
         names = _local(fork, names)
-    return [_make(fork, request, name, tables[name]) for name in names]
+    return names
+
+
+def make_validators(
+    fork: Fork, request: Request, names: Sequence[str], commit: ObjectId, changes: BranchChanges
+) -> list[Validator]:
+    tables = fork.config.all_validators
+    return [
+        LitValidator(name, table, fork, commit, changes, jobs_at_once(fork, request))
+        if isinstance(table := tables[name], LitTable)
+        else _make(fork, request, name, table)
+        for name in names
+    ]
+
+
+def without_jobs(
+    fork: Fork, planned: Mapping[Validator, Sequence[Job]], gpus: Sequence[str], named: bool = False
+) -> list[Result]:
+    """A result for each validator that should have had something to run, and has not."""
+    detail = "none of its cases is for these GPUs, or it needs a GPU that is not here"
+    results = []
+    for validator, jobs in planned.items():
+        own = getattr(fork.config.all_validators[validator.name], "gpus", ())
+        is_for_other_gpus = own and set(own).isdisjoint(gpus) and not named
+        if not (jobs or is_for_other_gpus or validator.may_have_no_jobs):
+            results.append(
+                Job(validator.name, None, validator.name).result(Status.NOT_RUN, detail=detail)
+            )
+    return results
 
 
 def choose_toolchain(
@@ -96,7 +128,7 @@ def choose_toolchain(
         return request.toolchain
     if name := fork.config.validation.toolchain:
         return named_toolchain(name, fork.config_path.parent)
-    if fork.config.build or not any(validator.tool for validator in validators):
+    if fork.config.build or not any(v.tool and not v.own_build for v in validators):
         return None
     return default_toolchain(gpus)
 
@@ -120,13 +152,23 @@ def _local(fork: Fork, names: Sequence[str]) -> list[str]:
     )
 
 
-def _make(fork: Fork, request: Request, name: str, table: ValidatorTable) -> Validator:
+def _make(
+    fork: Fork,
+    request: Request,
+    name: str,
+    table: ConvTable | RocmlirTable | CommandTable | ActionsTable | JenkinsTable,
+) -> Validator:
     limit, home = fork.config.validation.timeout, fork.config_path.parent
     match table:
         case ConvTable():
-            return ConvValidator(name, table, request.cases or read_cases(table.cases, home), limit)
+            if request.cases:
+                return ConvValidator(name, table, request.cases, limit)
+            cases = read_cases(table.cases, home)
+            # Only a case that the user has not named may be excused.
+            named = read_cases((n for n in table.cases if n.lower() != "builtin"), home)
+            return ConvValidator(name, table, cases, limit, set(cases) - set(named))
         case RocmlirTable():
-            cases = request.cases or read_cases(table.cases, home)
+            cases = list(request.cases) or read_cases(table.cases, home)
             own = table.model_copy(update={"sweeps": ()}) if request.cases else table
             return RocmlirValidator(name, own, cases, limit, jobs_at_once(fork, request))
         case CommandTable():

@@ -11,6 +11,7 @@ from syncer.files import digest
 from syncer.git.objects import short
 from syncer.phrases import listing
 from syncer.validate.results import Level, Result, Shard, Status, Validation, worst_of_each
+from syncer.validate.unchecked import unchecked_by_all
 from syncer.validate.validator import Job
 
 MAX_SHARDS = 1000
@@ -78,6 +79,8 @@ def merge(reports: Sequence[Validation], gpus: Sequence[str], required: Level) -
             for name, own in lists.items()
         },
         shard=None,
+        unchecked=unchecked_by_all(reports),
+        change_is_unchecked=all(report.change_is_unchecked for report in reports),
         left_out=tuple(dict.fromkeys(n for r in reports for n in r.left_out if n not in lists)),
     )
 

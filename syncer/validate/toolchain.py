@@ -15,6 +15,7 @@ from syncer.process import Processes
 LLVMLITE = "llvmlite"
 TRIPLE = "amdgcn-amd-amdhsa"
 LLC, GENERATOR, DRIVER, SWEEPS = "llc", "rocmlir-gen", "rocmlir-driver", "parameterSweeps.py"
+LIT = "llvm-lit"
 RUNNERS = ("mlir-runner", "mlir-cpu-runner")
 TOOLS = (LLC, GENERATOR, DRIVER, *RUNNERS)
 
@@ -44,12 +45,23 @@ class Toolchain:
         script = Path(__file__).with_name("llvmlite_llc.py")
         return (sys.executable, "-P", str(script)) if self.is_from_pip else (str(self.tools[LLC]),)
 
+    @property
+    def directories(self) -> list[Path]:
+        """Where its programs are. rocMLIR's build has two such directories."""
+        return list(dict.fromkeys(tool.parent for tool in self.tools.values()))
+
+    def has(self, program: str) -> bool:
+        return any(_is_program(directory / program) for directory in self.directories)
+
     def fingerprint(self) -> str:
         """It changes with any program or shared library, since a rebuild may relink only one."""
         homes = {place.parent for tool in self.tools.values() for place in (tool, tool.resolve())}
         folders = {self.path / "binding"} if self.is_from_pip else {h.parent / "lib" for h in homes}
         libraries = (f for folder in folders for kind in _LIBRARIES for f in folder.glob(kind))
-        stamps = [stamp(file) for file in sorted({*self.tools.values(), *libraries})]
+        # A test may run any program beside llc.
+        has_lit = (home for home in self.directories if (home / LIT).exists())
+        programs = (file for home in has_lit for file in home.iterdir() if _is_program(file))
+        stamps = [stamp(file) for file in sorted({*self.tools.values(), *programs, *libraries})]
         return digest([self.version, stamps])
 
 
@@ -78,11 +90,11 @@ def toolchain_in(root: Path) -> Toolchain:
     return _probe(root, {name: tools[name] for name in TOOLS if name in tools})
 
 
-def remove_tools(root: Path) -> None:
+def remove_tools(root: Path, more: Collection[str] = ()) -> None:
     """The next build links them again, so one that it no longer makes is not taken for its own."""
     folders = [root]
     for _ in range(_SEARCH_DEPTH + 1):
-        for tool in (folder / name for folder in folders for name in TOOLS):
+        for tool in (folder / name for folder in folders for name in (*TOOLS, *more)):
             if _is_program(tool):
                 tool.unlink()
         folders = [child for f in folders for child in _subfolders(f) if not child.is_symlink()]

@@ -1,22 +1,18 @@
 """The interface that every validator has."""
 
 import re
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from syncer.files import stamp
+from syncer.config.validators import RecipeTable
 from syncer.git.objects import ObjectId
 from syncer.validate.machines import BrokenError, Machines
 from syncer.validate.results import Result, Status
+from syncer.validate.store.identity import Identity
 from syncer.validate.toolchain import Toolchain
-
-_MOST_INPUTS = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +40,8 @@ class Bench:
     toolchain: Toolchain | None = None
     source: Path | None = None
     """A checkout of the commit, if a validator needs one."""
+    built_in: Path | None = None
+    """The user's checkout of the commit, if the toolchain is theirs and was built there."""
 
     def tools(self, *needed: str) -> Toolchain:
         """The toolchain, which must have these programs."""
@@ -65,6 +63,11 @@ class Validator(ABC):
     tool: str | None = None
     """The program without which a toolchain is of no use to it."""
     most_at_once: int | None = None
+    own_build: RecipeTable | None = None
+    """What builds its tools, if [build] does not."""
+    is_opaque = False
+    """What it builds and tests cannot be told, so nothing is called unchecked beside it."""
+    may_have_no_jobs = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -77,9 +80,32 @@ class Validator(ABC):
     def run(self, job: Job, bench: Bench) -> list[Result]:
         """Called from many threads. Raises BrokenError if the machine is at fault."""
 
-    def settings(self) -> object:
+    def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
+        """Group the jobs that are quicker to run together."""
+        return [[job] for job in jobs]
+
+    def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
+        return {job: self.run(job, bench) for job in jobs}
+
+    def settings(self) -> Identity:
         """Whatever decides a result, besides the tree, the toolchain and the job."""
-        return None
+        return Identity.of(None)
+
+    def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        """The programs that these jobs test."""
+        return {self.tool} if self.tool else set()
+
+    def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        """The programs and libraries to build for these jobs, where the build can make them."""
+        return set()
+
+    def can_use(self, toolchain: Toolchain) -> bool:
+        """Whether a toolchain that was not built from the commit has what it takes."""
+        return self.tool is None or self.tool in toolchain.tools
+
+    def may_inherit(self, result: Result) -> bool:
+        """Whether a failure is excused if it is the same without the branch's commits."""
+        return False
 
     def job_for(self, result: Result) -> Job:
         """The least that must be run to get a result again."""
@@ -91,18 +117,3 @@ class Validator(ABC):
 def fill_in(word: str, values: Mapping[str, object]) -> str:
     """Replace the placeholders in one pass. Other braces stay."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), word)
-
-
-def outside_inputs(words: Iterable[str], home: Path, folders: bool) -> list[object]:
-    """The state of the files that a command names outside the tree, which change without it."""
-    stamps: list[object] = []
-    for path in (Path(fill_in(word, {"fork": home})) for word in words):
-        with suppress(OSError):  # a long word is no file's name
-            if path.is_absolute() and path.is_file():
-                stamps.append(stamp(path))
-            elif path.is_absolute() and folders and path.is_dir():
-                files = (f for f in path.rglob("*") if "__pycache__" not in f.parts and f.is_file())
-                inside = sorted(islice(files, _MOST_INPUTS))
-                # A folder too large to look through is taken to have changed.
-                stamps += map(stamp, inside) if len(inside) < _MOST_INPUTS else [time.time()]
-    return stamps

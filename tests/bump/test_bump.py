@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.bumps import bump, carried, differences, fates, pick
-from tests.support.repos import Script, numbered
+from tests.support.repos import numbered
 from tests.support.review import edit, revert
-from tests.support.validation import toml
-from tests.support.world import PREFIX, TEST, A, B, C
+from tests.support.world import PREFIX, A, B, C
 
 SOMEONE = {"GIT_AUTHOR_NAME": "Zoë", "GIT_AUTHOR_EMAIL": "z@example.invalid"}
 
@@ -310,18 +309,6 @@ def test_skip_and_abort(world):
 
     assert differences(world, target) == {A, C}
     assert [found["rule"] for found in world.json("check", "fix").json["warnings"]] == ["lost"] * 2
-
-
-def test_regenerating_starts_from_the_new_bases_test(world, tmp_path):
-    world.fork.write({"../update": Script('#!/bin/sh\necho regenerated >> "$1"\n')})
-    world.configure(f"[pick]\nregenerate = {toml([tmp_path / 'update'])}\n")
-    world.patch("Ours", {TEST: "ours\n"})
-    world.land(1, {TEST: "theirs\n"})
-    bump(world, status=3)
-
-    world.json("continue", "--regenerate")
-
-    assert world.read(TEST) == "theirs\nregenerated\n"
 
 
 def test_a_paused_bump_in_format_1_still_opens(world):

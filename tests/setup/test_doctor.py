@@ -4,6 +4,8 @@ from pathlib import Path
 from tests.support.repos import Repo, Script
 from tests.support.world import require
 
+PROCESSORS = "llvm/lib/Target/AMDGPU/GCNProcessors.td"
+
 
 def doctor(world, *arguments, status=0):
     checks = world.json("doctor", *arguments, status=status).json["checks"]
@@ -40,3 +42,32 @@ def test_an_old_git_is_named(world, monkeypatch):
     monkeypatch.setenv("PATH", f"{world.root}/bin:{os.environ['PATH']}")
 
     assert "2.34.1 is too old" in doctor(world, "--offline", status=1)["git"]
+
+
+def test_each_need_of_a_build_is_checked_without_building(world, monkeypatch):
+    require("cmake")
+    monkeypatch.setenv("LDFLAGS", "-fuse-ld=no-such-linker")
+    monkeypatch.setenv("ROCM_PATH", str(world.root))
+    world.patch("A back end", {PROCESSORS: 'def : ProcessorModel<"gfx942", M, F>;\n'})
+    world.configure(
+        '[validate]\ngpus = ["gfx942", "gfx950"]\n[pick]\nregenerate = ["update"]\n[build]\n'
+        'commands = [["cmake", "-S", "{source}"], ["no-ninja", "check-rocmlir-build-only"]]\n'
+    )
+
+    findings = doctor(world, "--offline")
+
+    for need in ("no-ninja", "C++ compiler", "needs ROCm", "hip and tomli", "has no gfx950"):
+        assert need in findings["toolchain"]
+    assert 'set validators = ["conv", "lit"]' in findings["tests"]
+    assert "Remove pick.regenerate" in findings["tests"]
+    assert not (world.fork.path / ".git/syncer/build").exists()
+
+
+def test_what_init_writes_needs_no_mending(world):
+    require("ninja")
+    world.patch("A back end", {PROCESSORS: 'def : ProcessorModel<"gfx942", M, F>;\n'})
+
+    world.json("init", "--force", "--url", world.upstream.path)
+
+    assert doctor(world, "--offline") == {}
+    assert 'gpus = ["gfx942"]' in (world.fork.path / "syncer.toml").read_text()

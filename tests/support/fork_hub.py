@@ -144,17 +144,21 @@ class ForkHub:
             return 422, {"message": f"No commit found for SHA: {sha}"}, {}
         if len(sent.description) > 140 or max(map(ord, sent.description)) > 0xFFFF:
             return 422, {"message": "Validation Failed"}, {}
+        status = self.add_status(sha, sent.state, sent.context, sent.description, sent.target_url)
+        return 201, self._status(status), {}
+
+    def add_status(self, sha, state, context, description, url):
         status = SimpleNamespace(
             id=next(self._ids),
             sha=sha,
-            state=sent.state,
-            context=sent.context,
-            description=sent.description,
-            url=sent.target_url or None,
+            state=state,
+            context=context,
+            description=description,
+            url=url or None,
             created=datetime.now(UTC),
         )
         self.statuses.append(status)
-        return 201, self._status(status), {}
+        return status
 
     def _status(self, status):
         facts = {key: getattr(status, key) for key in ("id", "state", "context", "description")}

@@ -1,11 +1,18 @@
 """The build worktree, and the reuse of results."""
 
+import os
+import re
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.repos import Repo
+from syncer.validate.build import compiler_cache_settings
+from tests.support import llvm
+from tests.support.repos import Repo, Script
 from tests.support.validation import CASE, INSTALL, fault, only, outcomes, plug_in, toml
 from tests.support.world import A, B, require
 
@@ -190,3 +197,84 @@ def test_commits_and_files_in_the_way_are_kept(world, source):
 
     assert world.fork.read("refs/syncer/discarded", "new") == "mine"
     assert world.fork.sha("refs/syncer/discarded^") == mine
+
+
+def test_only_syncers_own_logs_are_deleted(world):
+    logs = world.root / "big/logs"
+    Repo(logs).write(
+        {f"{name}.log": "" for n in range(60) for name in (n, f"{n:012}-20260101-000000")}
+    )
+    configure(world, extra='directory = "../big"')
+
+    validate(world)
+
+    assert sorted(len(log.stem) > 2 for log in logs.iterdir()) == [False] * 60 + [True] * 50
+
+
+def test_what_a_killed_run_left_going_is_ended_before_the_next_checkout(world, source):
+    wait = "echo $$ > build/pid; test -e quick || exec env -i sleep 300"
+    configure(world, ["sh", "-c", wait])
+    killed, pid = world.start("validate", "--validator", "rocmlir"), source.path / "build/pid"
+    while not (pid.exists() and pid.read_text()):
+        assert killed.poll() is None
+        time.sleep(0.02)
+    killed.kill()
+    killed.communicate()
+    leftover = psutil.Process(int(pid.read_text()))
+    world.fork.commit("Be quick", {"quick": ""})
+
+    validate(world)
+
+    assert not leftover.is_running() or leftover.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("programs", "chosen", "expected"),
+    [
+        (["ccache", "sccache"], None, "ccache"),
+        (["sccache"], None, "sccache"),
+        (["ccache"], "distcc", "distcc"),
+        ([], None, ""),
+    ],
+)
+def test_cmake_is_given_the_compiler_cache_that_is_there(
+    tmp_path, monkeypatch, programs, chosen, expected
+):
+    Repo(tmp_path / "bin").write(dict.fromkeys(programs, Script("")))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    name = "CMAKE_CXX_COMPILER_LAUNCHER"
+    monkeypatch.delenv(name, raising=False)
+    if chosen:
+        monkeypatch.setenv(name, chosen)
+
+    assert {**os.environ, **compiler_cache_settings([["cmake"]], tmp_path)}.get(
+        name, ""
+    ) == expected
+    assert name not in compiler_cache_settings([["cmake", "-DLLVM_CCACHE_BUILD=ON"]], tmp_path)
+
+
+def test_another_checkout_hits_ccache_and_cmake_runs_again_only_for_new_files(bare_world):
+    require("ccache")
+    world = llvm.add_llvm(bare_world).vendor()
+
+    def build():
+        llvm.configure(world)
+        return Path(world.json("validate").json["toolchain"]["build_log"]).read_text()
+
+    def hits():
+        stats = subprocess.run(["ccache", "--print-stats"], capture_output=True, text=True).stdout
+        return sum(map(int, re.findall(r"(?:direct|preprocessed)_cache_hit\t(\d+)", stats)))
+
+    build()
+    world.patch("Edit", llvm.MORE_WAITS)
+    edited = build()
+    world.patch("Add", {"llvm/tools/new/CMakeLists.txt": ""})
+    assert ("cmake -G" in edited, "Waits.c.o" in edited, "cmake -G" in build()) == (
+        False,
+        True,
+        True,
+    )
+    before = hits()
+    world.use_clone_of_fork()
+    build()
+    assert hits() - before == 3

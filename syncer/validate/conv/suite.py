@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 from syncer.errors import UsageError
-from syncer.files import digest
 from syncer.validate.cases.case import ConvCase, Form
 from syncer.validate.conv.kernel import Kernel, objection
 from syncer.validate.conv.matrix_cores import matrix_core
+
+VERSION = 1
+"""Raise it when a kernel, the emulator or a check changes what a pass means.
+
+No result or commit status of another version counts.
+"""
 
 
 def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
@@ -29,9 +32,3 @@ def only_kernel(cases: Sequence[ConvCase], gpus: Sequence[str]) -> Kernel:
     if why := objection(case, gpu):
         raise UsageError(f"There is no such kernel: {why}. Choose another case.")
     return Kernel(case, gpu)
-
-
-@cache
-def fingerprint() -> str:
-    """It changes with the kernels, the emulator and the checks, so no older result is reused."""
-    return digest([file.read_text("utf-8") for file in sorted(Path(__file__).parent.rglob("*.py"))])

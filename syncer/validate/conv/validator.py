@@ -1,15 +1,16 @@
 """The built-in validator: it compiles convolutions, executes them, and checks their numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from syncer.config.validators import ConvTable
 from syncer.validate.cases.case import ConvCase
 from syncer.validate.cases.line import parse_line
 from syncer.validate.conv.compiler import Compiler, KernelError
 from syncer.validate.conv.kernel import Kernel, objection
-from syncer.validate.conv.suite import fingerprint, variants
+from syncer.validate.conv.suite import VERSION, variants
 from syncer.validate.machines import Machines
 from syncer.validate.results import Result, Status
+from syncer.validate.store.identity import Identity
 from syncer.validate.toolchain import LLC
 from syncer.validate.validator import Bench, Job, Validator
 
@@ -18,14 +19,26 @@ class ConvValidator(Validator):
     tool = LLC
 
     def __init__(
-        self, name: str, table: ConvTable, cases: Sequence[ConvCase], limit: float
+        self,
+        name: str,
+        table: ConvTable,
+        cases: Sequence[ConvCase],
+        limit: float,
+        built_in: Collection[ConvCase] = (),
     ) -> None:
+        """`built_in` are those of the cases that come from the built-in list."""
         super().__init__(name)
         self._table, self._cases, self._limit = table, cases, table.timeout or limit
+        self._built_in = set(built_in)
         self.most_at_once = table.jobs
 
-    def settings(self) -> object:
-        return fingerprint(), self._limit
+    def settings(self) -> Identity:
+        return Identity.of(VERSION, machine=self._limit)
+
+    def may_inherit(self, result: Result) -> bool:
+        gpu = str(result.arch)
+        sources = [c for c in self._cases if result.case in map(str, variants(c, gpu))]
+        return bool(sources) and self._built_in.issuperset(sources)
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
         wanted = [gpu for gpu in gpus if gpu in (self._table.gpus or gpus)]

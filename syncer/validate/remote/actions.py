@@ -16,7 +16,7 @@ from syncer.github.commits import Commits
 from syncer.github.workflows import Artifact, Run, Workflow
 from syncer.validate import record, shards
 from syncer.validate.remote.service import LostError, Sighting, WaitingError
-from syncer.validate.results import Level, Result, Status, Validation, Verdict
+from syncer.validate.results import NOTHING_CHECKED, Level, Result, Status, Validation, Verdict
 from syncer.validate.validator import Bench, Job
 
 _ARTIFACT_PREFIX = "syncer-report"
@@ -80,10 +80,11 @@ class ActionsService:
         results = []
         try:
             if reports:
-                merged = shards.merge(reports, self.gpus, Level.COMPILED).results
-                results = [
-                    replace(r, validator=f"{self.job.validator}/{r.validator}") for r in merged
-                ]
+                merged = shards.merge(reports, self.gpus, Level.COMPILED)
+                name = self.job.validator
+                results = [replace(r, validator=f"{name}/{r.validator}") for r in merged.results]
+                if merged.change_is_unchecked:
+                    results.append(self.job.result(Status.NOT_RUN, detail=NOTHING_CHECKED))
         except UsageError as error:
             problems.append(str(error))
         if not results and not problems:

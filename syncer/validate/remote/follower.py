@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from syncer.errors import ServerError
-from syncer.validate.journal import Journal
-from syncer.validate.remote.ledger import STARTED, Ledger, Record
+from syncer.validate.remote.ledger import Ledger
 from syncer.validate.remote.service import LostError, Service, WaitingError
 from syncer.validate.results import Result, Status
+from syncer.validate.store.cache import Entry, Journal
+from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Job
 
 log = logging.getLogger(__name__)
@@ -17,9 +18,8 @@ log = logging.getLogger(__name__)
 # A trigger whose run has not appeared by then never reached the server.
 CLAIM_SECONDS = 300
 
-_NEVER_APPEARED = "It was accepted, but its run cannot be found"
-
-Judge = Callable[[list[Result]], tuple[str, str]]
+Judge = Callable[[RunRecord, list[Result]], RunRecord]
+"""Gives a run's record its verdict."""
 
 
 class Follower:
@@ -35,7 +35,7 @@ class Follower:
         self._job, self._service, self._ledger = job, service, ledger
         self._journal, self._judge = journal, judge
         self._fresh = fresh
-        self._record: Record | None = None
+        self._record: RunRecord | None = None
         self._ticket: str | None = None
         self._has_triggered = False
         self._doubt: ServerError | None = None
@@ -53,38 +53,42 @@ class Follower:
             assert self._record
             # Servers discard old runs, which takes nothing from a verdict that was recorded.
             if self._record.state == "pending":
-                self._ledger.write(replace(self._record, state="error", words=str(reason)))
-            elif kept := [r for r in self._journal.read().values() if r[0].url == self._record.url]:
-                return kept[-1]
+                self._ledger.write(replace(self._record, phase="lost", words=str(reason)))
+            elif kept := self._kept(self._record.url):
+                return kept
             detail = f"{reason}. --fresh starts another"
             return [self._job.result(Status.ERROR, detail=detail, url=self._record.url)]
 
-    def _locate(self) -> Record:
+    def _kept(self, url: str | None) -> list[Result]:
+        """The results that were last collected from a run."""
+        entries = reversed(self._journal.read().values())
+        return next((list(entry.results) for entry in entries if entry.results[0].url == url), [])
+
+    def _locate(self) -> RunRecord:
         record = self._ledger.read()
         if record and record.state == "pending" and not record.url:
             record = replace(record, url=self._service.find(record.ticket, record.claimed_at))
         if not self._has_triggered and self._needs_another(record):
             self._ticket = self._service.new_ticket()
-            claim = self._ledger.write(Record(record.attempt + 1 if record else 1, self._ticket))
+            claim = self._ledger.write(RunRecord(record.attempt + 1 if record else 1, self._ticket))
             record = self._ledger.read()
             if record is None or record.attempt < claim.attempt:
                 raise ServerError("GitHub does not show the status that it was just sent.")
         assert record
         self._fresh = False
-        if record.ticket == self._ticket and record.is_claim and not self._has_triggered:
+        if record.ticket == self._ticket and record.phase == "claimed" and not self._has_triggered:
             return self._trigger(record)
         return record
 
-    def _needs_another(self, record: Record | None) -> bool:
+    def _needs_another(self, record: RunRecord | None) -> bool:
         if record is None:
             return True
         if record.state == "pending":
             if record.url:
                 # It may have ended since anybody looked.
                 return self._fresh and self._has_ended(record.url)
-            return record.is_claim and _is_stale(record) and record.ticket != self._ticket
-        was_refused = not record.url and record.words != _NEVER_APPEARED
-        return self._fresh or was_refused
+            return record.phase == "claimed" and _is_stale(record) and record.ticket != self._ticket
+        return self._fresh or record.phase == "refused"
 
     def _has_ended(self, url: str) -> bool:
         try:
@@ -92,53 +96,58 @@ class Follower:
         except LostError:
             return True
 
-    def _trigger(self, claim: Record) -> Record:
+    def _trigger(self, claim: RunRecord) -> RunRecord:
         self._has_triggered = True
         try:
             url = self._service.start(claim.ticket)
         except ServerError as error:
             self._doubt = error
             if error.is_refusal:
-                self._ledger.write(replace(claim, state="error", words=f"Not started: {error}"))
+                self._ledger.write(replace(claim, phase="refused", words=f"Not started: {error}"))
             raise
-        self._record = replace(claim, words=STARTED, url=url)
+        self._record = _started(replace(claim, url=url))
         log.info("Started %s%s", self._job.validator, f": {url}" if url else "")
         return self._ledger.write(self._record)
 
-    def _unlocated(self, record: Record) -> list[Result]:
+    def _unlocated(self, record: RunRecord) -> list[Result]:
         if self._doubt:
             later = f"Run the command again: after {CLAIM_SECONDS // 60} minutes it starts another."
             advice = "" if self._doubt.is_refusal else f" No run has appeared. {later}"
             raise ServerError(f"{self._doubt}{advice}", self._doubt.answer)
         if record.state != "pending":
             raise LostError(record.words)
-        if record.is_claim:
+        if record.phase == "claimed":
             detail = (
                 "another call is starting it. If no run appears, a call "
                 f"{CLAIM_SECONDS // 60} minutes later starts one"
             )
             return [self._job.result(Status.NOT_RUN, detail=detail, pending="starting")]
         if _is_stale(record):
-            raise LostError(_NEVER_APPEARED)
+            raise LostError("It was accepted, but its run cannot be found")
         return [self._job.result(Status.NOT_RUN, detail="it has been started", pending="running")]
 
-    def _observe(self, record: Record, url: str) -> list[Result]:
+    def _observe(self, record: RunRecord, url: str) -> list[Result]:
         seen = self._service.look(url)
         self._record = record = replace(record, url=seen.url)
         if seen.ending is None:
-            self._ledger.write(replace(record, state="pending", words=STARTED))
+            self._ledger.write(_started(record))
             detail = "it is running"
             return [
                 self._job.result(Status.NOT_RUN, detail=detail, url=seen.url, pending="running")
             ]
         key = f"{seen.url} {seen.ending}"
-        if not (results := self._journal.read().get(key)):
+        if entry := self._journal.read().get(key):
+            results = list(entry.results)
+        else:
             results = [replace(result, url=seen.url) for result in self._service.collect(seen.url)]
-            self._journal.write(key, results)
-        state, words = self._judge(results)
-        self._ledger.write(replace(record, state=state, words=words))
+            self._journal.write(key, Entry(tuple(results)))
+        self._ledger.write(self._judge(_started(record), results))
         return results
 
 
-def _is_stale(record: Record) -> bool:
+def _started(record: RunRecord) -> RunRecord:
+    return replace(record, phase="started", words="Started", level=None, passed_on=())
+
+
+def _is_stale(record: RunRecord) -> bool:
     return time.time() - record.claimed_at > CLAIM_SECONDS

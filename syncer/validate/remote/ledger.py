@@ -1,36 +1,18 @@
 """The record of a remote run: the statuses of one context on the commit.
 
-Each description ends in `[settings.attempt.ticket]`. GitHub keeps every status in order, so when
-two machines claim the same attempt, both can see which came first.
+GitHub keeps every status in order, so when two machines claim the same attempt, both can see which
+came first.
 """
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from syncer.config.validators import ActionsTable, JenkinsTable
 from syncer.files import digest
-from syncer.github.commits import DESCRIPTION_LENGTH, Commits, CommitStatus
-from syncer.validate.results import Level
-
-CLAIMED, STARTED = "Starting", "Started"
-
-_MARK = re.compile(r"(.*) \[([0-9a-f]{8})\.([0-9]{1,6})\.([\w-]{1,40})\]", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Record:
-    attempt: int
-    ticket: str
-    state: str = "pending"
-    words: str = CLAIMED
-    url: str | None = None
-    claimed_at: float = 0
-
-    @property
-    def is_claim(self) -> bool:
-        """Nobody knows yet whether its trigger reached the server."""
-        return self.state == "pending" and self.words == CLAIMED
+from syncer.github.commits import Commits, CommitStatus
+from syncer.validate.store import statuses as codec
+from syncer.validate.store import statuses_v1 as codec_v1
+from syncer.validate.store.statuses import RunRecord
 
 
 def covered(table: ActionsTable | JenkinsTable, gpus: Sequence[str]) -> list[str]:
@@ -50,23 +32,23 @@ def context(name: str, narrowed_to: Sequence[str] = ()) -> str:
     return f"syncer/{name}/{','.join(narrowed_to)}".removesuffix("/")
 
 
-def passing_words(level: Level, gpus: Sequence[str]) -> str:
-    return f"Passed at level {level} on {', '.join(gpus)}"
+def is_claim(status: CommitStatus) -> bool:
+    return codec.is_claim(status.description) or codec_v1.is_claim(status.description)
 
 
-def passes_in(words: str) -> tuple[Level | None, list[str]]:
-    found = re.fullmatch(r"Passed at level (compiled|emulated|gpu) on (.*)", words)
-    return (Level(found[1]), re.findall(r"gfx\w+", found[2])) if found else (None, [])
-
-
-def newest_record(statuses: Sequence[CommitStatus], name: str, digested: str) -> Record | None:
+def newest_record(
+    statuses: Sequence[CommitStatus],
+    name: str,
+    table: ActionsTable | JenkinsTable,
+    gpus: Sequence[str],
+) -> RunRecord | None:
     """The newest word on the newest attempt, from whoever claimed that first."""
-    current: Record | None = None
-    for status in statuses:
-        mark = _MARK.fullmatch(status.description)
-        if status.context.lower() != name or not mark or mark[2] != digested:
+    digested = settings(table, gpus)
+    current: RunRecord | None = None
+    for status in (status for status in statuses if status.context.lower() == name):
+        found = codec.read_run(status, digested, gpus) or codec_v1.read_run(status, digested)
+        if found is None:
             continue
-        found = Record(int(mark[3]), mark[4], status.state, mark[1], status.url, status.created)
         if current is None or found.attempt > current.attempt:
             current = found
         elif (found.attempt, found.ticket) == (current.attempt, current.ticket):
@@ -77,12 +59,12 @@ def newest_record(statuses: Sequence[CommitStatus], name: str, digested: str) ->
 
 def narrowed_records(
     statuses: Sequence[CommitStatus], name: str, table: ActionsTable | JenkinsTable
-) -> list[Record | None]:
+) -> list[RunRecord | None]:
     """A validator's runs on some of its GPUs."""
     start = f"{context(name)}/"
     names = dict.fromkeys(s.context for s in statuses if s.context.startswith(start))
     gpus = {own: own.removeprefix(start).split(",") for own in names}
-    return [newest_record(statuses, own, settings(table, gpus[own])) for own in names]
+    return [newest_record(statuses, own, table, gpus[own]) for own in names]
 
 
 class Ledger:
@@ -93,24 +75,23 @@ class Ledger:
         commits: Commits,
         commit: str,
         name: str,
-        digested: str,
+        table: ActionsTable | JenkinsTable,
+        gpus: Sequence[str],
         known: Sequence[CommitStatus] | None,
     ) -> None:
         self._commits, self._commit, self._known = commits, commit, known
-        self._context, self._settings = name, digested
+        self._context, self._table, self._gpus = name, table, gpus
         self._shown: CommitStatus | None = None
 
-    def read(self) -> Record | None:
+    def read(self) -> RunRecord | None:
         statuses = self._commits.statuses(self._commit) if self._known is None else self._known
         own = [status for status in statuses if status.context.lower() == self._context]
         self._known, self._shown = None, replace(own[-1], created=0) if own else None
-        return newest_record(own, self._context, self._settings)
+        return newest_record(own, self._context, self._table, self._gpus)
 
-    def write(self, record: Record) -> Record:
+    def write(self, record: RunRecord) -> RunRecord:
         """Nothing is sent if GitHub shows this already."""
-        mark = f" [{self._settings}.{record.attempt}.{record.ticket}]"
-        words = " ".join(record.words.encode("ascii", "replace").decode().split())
-        description = words[: DESCRIPTION_LENGTH - len(mark)] + mark
+        description = codec.write_run(record, settings(self._table, self._gpus), self._gpus)
         status = CommitStatus(self._context, record.state, description, record.url)
         if status != self._shown:
             self._commits.post(self._commit, status)

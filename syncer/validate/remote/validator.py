@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from syncer.config.validators import ActionsTable, JenkinsTable
 from syncer.errors import ServerError, UsageError
@@ -10,7 +12,6 @@ from syncer.fork.fork import Fork
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
 from syncer.github.workflows import Workflow
-from syncer.validate.journal import Shelf
 from syncer.validate.known import KnownFailures
 from syncer.validate.machines import Machines
 from syncer.validate.remote import ledger
@@ -19,6 +20,8 @@ from syncer.validate.remote.follower import Follower
 from syncer.validate.remote.jenkins import JenkinsService
 from syncer.validate.remote.service import Service
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
+from syncer.validate.store.cache import ResultCache
+from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Bench, Job, Validator
 
 log = logging.getLogger(__name__)
@@ -98,14 +101,13 @@ class RemoteValidator(Validator):
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
         is_whole = self._gpus == ledger.covered(table, fork.config.validation.gpus)
         context = ledger.context(self.name, () if is_whole else self._gpus)
-        record = ledger.Ledger(commits, bench.commit, context, settings, self._known)
-        journal = Shelf(fork.state_directory, bench.tree).journal(
+        record = ledger.Ledger(commits, bench.commit, context, table, self._gpus, self._known)
+        journal = ResultCache(fork.state_directory, bench.tree).journal(
             bench.commit, self.name, settings, table.model_dump(exclude={"poll"})
         )
-        return Follower(job, service, record, journal, lambda r: self._judge(r, bench), self._fresh)
+        return Follower(job, service, record, journal, partial(self._judge, bench), self._fresh)
 
-    def _judge(self, results: list[Result], bench: Bench) -> tuple[str, str]:
-        """The state and the words of the commit status."""
+    def _judge(self, bench: Bench, record: RunRecord, results: list[Result]) -> RunRecord:
         marked = tuple(KnownFailures(self._fork.config.known_failure).mark(results))
         covered = tuple(dict.fromkeys(result.arch for result in marked if result.arch))
         facts = ToolchainFacts()
@@ -114,9 +116,10 @@ class RemoteValidator(Validator):
         verdict = whole.verdict
         if verdict is Verdict.PASSED:
             level = min(filter(None, whole.levels.values()), key=lambda x: x.rank, default=floor)
-            return "success", ledger.passing_words(level, covered)
+            words = f"Passed at level {level} on {', '.join(covered)}"
+            return replace(record, phase="passed", words=words, level=level, passed_on=covered)
         if verdict is Verdict.INCOMPLETE:
-            return "error", whole.gaps[0]
+            return replace(record, phase="error", words=whole.gaps[0])
         counts = Counter(result.status for result in marked)
         words = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
-        return "failure", words
+        return replace(record, phase="failed", words=words)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from syncer.config.validators import RocmlirTable
 from syncer.validate.cases.case import ConvCase
@@ -11,7 +12,8 @@ from syncer.validate.machines import Machines
 from syncer.validate.results import Result
 from syncer.validate.rocmlir.pipeline import Pipeline
 from syncer.validate.rocmlir.sweep import run_sweep
-from syncer.validate.toolchain import GENERATOR
+from syncer.validate.store.identity import Identity
+from syncer.validate.toolchain import DRIVER, GENERATOR
 from syncer.validate.validator import Bench, Job, Validator
 
 _SWEEP = "sweep "
@@ -25,14 +27,18 @@ class RocmlirValidator(Validator):
     ) -> None:
         super().__init__(name)
         self._table, self._cases = table, cases
+        self.own_build = table.build
         self._limit = table.timeout or limit
         self.most_at_once = self._at_once = table.jobs or at_once
         self._pipeline: tuple[Bench, Pipeline] | None = None
         self._lock = threading.Lock()
         self._sweeping: dict[str, threading.Lock] = {}
 
-    def settings(self) -> object:
-        return self._table.flags, self._limit, self._table.sweep_timeout
+    def settings(self) -> Identity:
+        return Identity.of(self._table.flags, machine=(self._limit, self._table.sweep_timeout))
+
+    def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        return {GENERATOR, DRIVER}
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
         wanted = [gpu for gpu in gpus if gpu in (self._table.gpus or gpus)]

@@ -10,7 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from syncer.config.values import SUPPORTED_GPUS
+from syncer.files import digest
+from syncer.validate.cases.files import read_cases
 from syncer.validate.conv import suite, validator
+from syncer.validate.conv.kernel import Kernel, objection
 from tests.support.kernels import assembly_of, editing_llc, kernel_of
 from tests.support.repos import Script
 from tests.support.review import checking
@@ -268,18 +272,26 @@ def test_a_known_failure_covers_its_forms(validate, world, form):
     assert only(validate(*case, toolchain=editing_llc(world, WRONG), status=1))["known"] == "old"
 
 
-def test_results_are_not_reused_once_the_suite_changes(validate, monkeypatch, tmp_path):
-    def edit_the_emulator(text):
-        (tmp_path / "conv/emulator").mkdir(parents=True, exist_ok=True)
-        (tmp_path / "conv/emulator/run.py").write_text(text)
-
-    monkeypatch.setattr(suite, "__file__", str(tmp_path / "conv/suite.py"))
-    monkeypatch.setattr(validator, "fingerprint", suite.fingerprint.__wrapped__)
-    edit_the_emulator("old")
+def test_results_are_not_reused_once_the_suites_version_changes(validate, monkeypatch):
     reused = [only(validate())["reused"], only(validate())["reused"]]
-    edit_the_emulator("new")
+    monkeypatch.setattr(validator, "VERSION", suite.VERSION + 1)
 
     assert [*reused, only(validate())["reused"]] == [False, True, False]
+
+
+def test_the_suites_version_is_raised_when_its_kernels_change():
+    kernels = (
+        Kernel(variant, gpu)
+        for case in read_cases(["builtin"], Path())
+        for gpu in SUPPORTED_GPUS
+        for variant in suite.variants(case, gpu)
+        if not objection(variant, gpu)
+    )
+
+    assert (suite.VERSION, digest([kernel.source() for kernel in kernels])) == (
+        1,
+        "f8ef9c0342ed541b76ebc88c84b8b676",
+    )
 
 
 def test_numpy_is_loaded_only_to_execute(validate, world):

@@ -1,0 +1,73 @@
+"""Running the config's `pick.regenerate` in a conflict's worktree."""
+
+import logging
+import os
+
+from syncer.errors import ExternalError
+from syncer.git.objects import ObjectId
+from syncer.globs import Globs
+from syncer.phrases import count, listing
+from syncer.pick.conflict import Desk
+from syncer.process import Processes
+from syncer.regenerate.conflicts import Regeneration, encode
+
+log = logging.getLogger(__name__)
+
+
+def run_configured(desk: Desk, parent: ObjectId, regeneration: Regeneration) -> None:
+    """Run it once on all the merged tests, and leave the worktree as it was."""
+    fork, paths = desk.space.fork, list(regeneration.merged)
+    command = fork.config.pick.regenerate
+    # A script from the tree needs its directory, which holds the modules that it imports.
+    tree = desk.space.copy_in(parent)
+    scripts = [word for word in map(os.path.normpath, command) if tree.file(word)]
+    desk.worktree.widen(desk.place(script.rpartition("/")[0] or script) for script in scripts)
+    argv = list(command)
+    for name, place in {
+        "{fork}": fork.config_path.parent,
+        "{worktree}": desk.worktree.path,
+    }.items():
+        argv = [word.replace(name, str(place)) for word in argv]
+    argv += [f"./{path}" if path.startswith(("-", "@")) else path for path in paths]
+    log.info("Regenerating %s with %s", count(len(paths), "test"), argv[0])
+    saved = {path: desk.file(path).read_bytes() for path in paths}
+    try:
+        for path, test in regeneration.merged.items():
+            desk.file(path).write_bytes(encode(test.text))
+        _run(argv, desk)
+        for path in paths:
+            file = desk.file(path)
+            regeneration.accept(path, file.read_bytes() if file.is_file() else b"")
+    finally:
+        for path, content in saved.items():
+            desk.file(path).write_bytes(content)
+
+
+def warn_of_other_compiler(desk: Desk, start: ObjectId, resolved: ObjectId) -> None:
+    """A compiler from outside the worktree cannot hold the source changes since `start`."""
+    fork = desk.space.fork
+    if any("{worktree}" in word for word in fork.config.pick.regenerate):
+        return
+    is_test = Globs(fork.config.pick.tests, fork.prefix)
+    changed = fork.repo.changed_files(start, resolved, "ADMT")
+    if sources := [p for p in changed if p.removeprefix(f"{fork.prefix}/") not in is_test]:
+        log.warning(
+            "pick.regenerate uses a compiler that syncer did not build, so it cannot hold the "
+            "source changes to %s, and the check lines may be wrong. Without that key, syncer "
+            "builds the resolved source with [build].",
+            listing(sources, 3),
+        )
+
+
+def _run(argv: list[str], desk: Desk) -> None:
+    try:
+        with Processes() as processes:
+            ended = processes.run(argv, cwd=desk.file(""))
+    except OSError as error:
+        raise ExternalError(
+            f"Cannot run {argv[0]}: {error.strerror}. Correct pick.regenerate in the config. "
+            "The conflict is as it was."
+        ) from None
+    if ended.status != 0:
+        raise ExternalError(f"{argv[0]} {ended}. The conflict is as it was.\n{ended.log}")
+    log.debug("%s", ended.log)

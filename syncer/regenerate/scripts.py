@@ -1,0 +1,153 @@
+"""Running each test's own script with tools built from the resolved source, and then the test."""
+
+import logging
+import os
+import re
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from syncer.config.validators import LitTable
+from syncer.errors import ExternalError
+from syncer.fork.fork import Fork
+from syncer.git.objects import ObjectId, directories_of, under
+from syncer.phrases import count
+from syncer.process import Processes
+from syncer.regenerate.conflicts import Regeneration, encode
+from syncer.validate.build import BuildSite, Recipe, unmet_need
+from syncer.validate.lit.runner import Lit, missing_tools, suite_of
+from syncer.validate.lit.test_file import UTILITIES, possible_targets
+from syncer.validate.machines import BrokenError, Call, Machines, headline
+from syncer.validate.results import Result, Status
+from syncer.validate.selection import Request, jobs_at_once
+from syncer.validate.toolchain import Toolchain, toolchain_in
+
+log = logging.getLogger(__name__)
+
+# The name comes from upstream's text, so nothing but one of LLVM's update scripts is run.
+_SCRIPT = re.compile(r"update_\w+\.py")
+# This script calls opt, whatever the RUN lines say.
+_EXTRA_TOOLS = {"update_cc_test_checks.py": {"opt"}}
+
+
+class BuildError(ExternalError):
+    def __init__(self, result: Result, build_log: Path | None) -> None:
+        where = f" The log is {build_log}." if build_log else ""
+        super().__init__(
+            f"The resolved source was not built: {result.detail}. The conflict is as it was.{where}"
+        )
+        self.result = result
+
+
+def run_scripts(
+    fork: Fork, commit: ObjectId, regeneration: Regeneration, start: ObjectId | None = None
+) -> None:
+    """Build `commit`, which holds the resolved source, and regenerate the merged tests there.
+
+    If the build fails, `start` is built to tell whether the commit is at fault.
+    """
+    assert fork.config.build
+    recipe, places = (
+        Recipe(fork.config.build),
+        {p: under(fork.prefix, p) for p in regeneration.merged},
+    )
+    at_once = jobs_at_once(fork, Request())
+    with ThreadPoolExecutor(at_once) as threads, Processes() as processes:
+        machines = Machines(processes, {}, 0)
+        if failure := unmet_need(fork, recipe, machines):
+            raise BuildError(failure, None)
+        site = BuildSite(fork, machines)
+        with site.at(commit):
+            scripts = _find_scripts(fork, site.source, regeneration)
+            if not scripts:
+                return
+            targets = set(UTILITIES)
+            for test in regeneration.merged.values():
+                targets |= possible_targets(test.text) | _EXTRA_TOOLS.get(test.script, set())
+            built = site.build(recipe, targets)
+            if failure := built.failure:
+                failure = site.blame(failure, recipe, targets, start) if start else failure
+                raise BuildError(failure, built.log)
+            run = _ScriptRun(fork, site.source, toolchain_in(built.output), machines, regeneration)
+            log.info("Regenerating %s", count(len(scripts), "test"))
+            try:
+                list(threads.map(run.regenerate, scripts, scripts.values()))
+                run.test(at_once)
+            finally:
+                site.restore([places[path] for path in scripts])
+
+
+def _find_scripts(fork: Fork, source: Path, regeneration: Regeneration) -> dict[str, Path]:
+    """Each test's script, from its own project's utils or from LLVM's."""
+    scripts = {}
+    for path, test in list(regeneration.merged.items()):
+        homes = (
+            source / fork.prefix / top / "utils" for top in (*directories_of(path), "llvm", "")
+        )
+        script = next(filter(Path.is_file, (home / test.script for home in homes)), None)
+        if script and _SCRIPT.fullmatch(test.script):
+            scripts[path] = script
+        else:
+            regeneration.leave(path, f"it names {test.script}, which is no update script here")
+    return scripts
+
+
+class _ScriptRun:
+    def __init__(
+        self,
+        fork: Fork,
+        source: Path,
+        toolchain: Toolchain,
+        machines: Machines,
+        regeneration: Regeneration,
+    ) -> None:
+        self._prefix, self._source, self._toolchain = fork.prefix, source, toolchain
+        self._machines, self._regeneration = machines, regeneration
+        tables = fork.config.all_validators.values()
+        self._limit = next((t for t in tables if isinstance(t, LitTable)), LitTable()).timeout
+
+    def regenerate(self, path: str, script: Path) -> None:
+        regeneration, file = self._regeneration, self._source / self._prefix / path
+        text = regeneration.merged[path].text
+        # The script would take the machine's own tool from PATH instead.
+        if absent := missing_tools(self._toolchain, text):
+            regeneration.leave(path, f"the build has no {absent[0]}")
+            return
+        file.write_bytes(encode(text))
+        tools = os.pathsep.join([*map(str, self._toolchain.directories), *os.get_exec_path()])
+        argv = [sys.executable, "-B", str(script), f"./{path}"]
+        try:
+            call = Call(argv, self._source / self._prefix, self._limit, env={"PATH": tools})
+            ended = self._machines.run(call)
+        except BrokenError as error:
+            regeneration.leave(path, str(error))
+            return
+        log.debug("%s", ended.log)
+        if ended.status != 0:
+            regeneration.leave(path, headline(script.name, ended))
+            return
+        regeneration.accept(path, file.read_bytes())
+        if path in regeneration.done:
+            file.write_bytes(regeneration.done[path])
+
+    def test(self, at_once: int) -> None:
+        """Run the regenerated tests. One that fails stays in conflict."""
+        suites: dict[str | None, dict[str, str]] = defaultdict(dict)
+        for path in sorted(self._regeneration.done):
+            place = under(self._prefix, path)
+            suites[suite_of(self._source, place)][place] = path
+        for paths in suites.values():
+            log.info("Running %s", count(len(paths), "regenerated test"))
+            try:
+                lit = Lit(self._toolchain, self._source, self._machines)
+                outcomes = lit.run(list(paths), at_once, self._limit)
+            except BrokenError as error:
+                log.warning("The regenerated tests were not run: %s.", error)
+                return
+            for place, outcome in outcomes.items():
+                if outcome.status is Status.FAILED:
+                    reason = f"it fails once regenerated: {outcome.detail}"
+                    self._regeneration.leave(paths[place], reason)
+                elif outcome.status is not Status.PASSED:
+                    log.warning("%s was regenerated, but not tested: %s.", place, outcome.detail)

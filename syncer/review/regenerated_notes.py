@@ -1,0 +1,89 @@
+"""What a PR says of regenerated tests: which they are, and how they differ from upstream's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from syncer import markup
+from syncer.bump.crossing import Crossing
+from syncer.fork import trailers
+from syncer.fork.workspace import Workspace
+from syncer.git.diffs import diff_text
+from syncer.git.draft import Draft
+from syncer.git.objects import EMPTY_TREE, Entry, short
+from syncer.phrases import count, listing
+from syncer.review.span import Member
+
+_DIFF_LINES, _LINE_LENGTH = 40, 200
+_LABEL = re.compile(r"-LABEL: (?:name: |[^@\n]*@|\{\{.*?}})?\"?([\w.$]+)")
+
+
+@dataclass(frozen=True)
+class RegeneratedTest:
+    """Both texts are Markdown."""
+
+    summary: str
+    diff: str
+
+
+def regenerated_tests(
+    space: Workspace, members: Sequence[Member], crossing: Crossing | None
+) -> Iterator[RegeneratedTest]:
+    for member in members:
+        commit = member.commit
+        carried = crossing.original_of(commit) if crossing else None
+        paths = trailers.declared(commit.message, "regenerated")
+        for path in paths:
+            ours = space.copy_in(commit.id).file(path)
+            if carried:
+                # In a bump, upstream's test is the one that the patch was applied to.
+                theirs = space.copy_in(commit.parents[0]).file(path)
+            else:
+                theirs = _upstreams(space, member, path)
+            if ours and theirs:
+                name = f"{markup.code(path)} in {markup.code(short(commit.id))}"
+                yield _compared(space, name, theirs, ours)
+
+
+def _upstreams(space: Workspace, member: Member, path: str) -> Entry | None:
+    for source in member.sources:
+        if not space.store.missing([source]):
+            entry = space.patches.patch(source).edits.get(path)
+            space.store.need([entry.id] if entry else [], space.upstream.mirror)
+            return entry
+    return None
+
+
+def _compared(space: Workspace, name: str, theirs: Entry, ours: Entry) -> RegeneratedTest:
+    store, repo = space.store, space.fork.repo
+    if ours.id == theirs.id:
+        return RegeneratedTest(f"{name} is the same as upstream's.", "")
+    trees = (Draft(store, EMPTY_TREE, repo).apply({"test": e}).write() for e in (theirs, ours))
+    diff = diff_text(store, store.diff(next(trees), next(trees), repo)).decode(errors="replace")
+    rows = diff[diff.find("\n@@") + 1 :].splitlines()
+    added, removed = (sum(row.startswith(sign) for row in rows) for sign in "+-")
+    old, new = (_checks_by_function(store.read(e.id)) for e in (theirs, ours))
+    groups = {
+        "Its checks differ in": [f for f in new if f in old and old[f] != new[f]],
+        "Only the fork has": [f for f in new if f not in old],
+        "Only upstream has": [f for f in old if f not in new],
+    }
+    sentences = [f"{name} adds {count(added, 'line')} to upstream's, and removes {removed}."]
+    sentences += (f"{w} {listing(map(markup.code, f), 10)}." for w, f in groups.items() if f)
+    shown = [row[:_LINE_LENGTH] for row in rows[:_DIFF_LINES]]
+    shown += [f"[{len(rows) - len(shown)} more lines]"] if rows[len(shown) :] else []
+    return RegeneratedTest(" ".join(sentences), markup.block("\n".join(shown)))
+
+
+def _checks_by_function(content: bytes) -> dict[str, list[str]]:
+    """The comment lines from each LABEL to the next line of code."""
+    checks: dict[str, list[str]] = {}
+    current: list[str] = []
+    for line in content.decode(errors="replace").splitlines():
+        if not line.lstrip().startswith((";", "#", "//")):
+            current = []
+            continue
+        if found := _LABEL.search(line):
+            current = checks.setdefault(found[1], [])
+        current.append(line)
+    return checks

@@ -1,0 +1,38 @@
+"""What a PR says of the failures that were excused, and of the changes that nothing checked."""
+
+from collections.abc import Iterable
+
+from syncer import markup
+from syncer.phrases import count, listing
+from syncer.review.evidence import Evidence
+from syncer.validate.store.statuses import masked
+
+_MOST_NAMES = 20
+
+
+def unchecked_notes(evidence: Evidence, name_cases: bool = True) -> list[str]:
+    """Lines of Markdown. All but the names of inherited cases can be read from the statuses."""
+    records, changes = evidence.local.values(), evidence.recall.changes
+    notes = []
+    validators = list(evidence.recall.tables)
+    if absent := {name for record in records for name in masked(record.not_run_mask, validators)}:
+        notes.append(f"Not run, since it could not be built there: {_names(sorted(absent))}.")
+    if number := max((record.unchecked for record in records), default=0):
+        paths = {p for record in records for p in masked(record.unchecked_mask, changes.files)}
+        if sources := [path for path in changes.sources if path in paths]:
+            notes.append(f"Changed source that no local validator built: {_names(sources)}.")
+        if tests := [path for path in changes.tests if path in paths]:
+            notes.append(f"Tests that did not run: {_names(tests)}.")
+        if not paths:
+            notes.append(f"{count(number, 'changed file')} were not built or run.")
+    if gpus := [gpu for gpu, record in evidence.local.items() if record.inherited]:
+        cases = dict.fromkeys(r.case for r in evidence.here if r.inherited and name_cases)
+        notes.append(
+            "Inherited failures, which are the same without these commits and count as no pass, "
+            f"on {listing(gpus, 10)}{f': {_names(cases)}' if cases else ''}."
+        )
+    return notes
+
+
+def _names(names: Iterable[str]) -> str:
+    return listing((markup.code(name[:300]) for name in names), _MOST_NAMES)

@@ -1,0 +1,109 @@
+"""What each of the config's builds needs and this machine lacks, found in seconds."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from syncer.fork.fork import Fork
+from syncer.git.objects import ObjectId, under
+from syncer.git.repository import Repository
+from syncer.process import Processes
+from syncer.validate.build import Recipe, build_directory, unmet_need
+from syncer.validate.machines import BrokenError, Call, Machines, headline
+from syncer.validate.validator import fill_in
+
+_PROCESSORS = "llvm/lib/Target/AMDGPU/GCNProcessors.td"
+_PROBE_SECONDS = 60
+# LLVM's source, and a build of llc and opt.
+_GIGABYTES = 4
+
+
+def missing_needs(fork: Fork, recipe: Recipe) -> list[str]:
+    """Each is the end of a sentence that starts with the build's name."""
+    home = fork.config_path.parent
+    commands = [[fill_in(word, {"fork": home}) for word in argv] for argv in recipe.table.commands]
+    with Processes() as processes:
+        machines = Machines(processes, {}, 0)
+        if failure := unmet_need(fork, recipe, machines):
+            return [failure.detail.removeprefix("its build ")]
+        missing = [f"needs {name}" for name in _programs(commands) if not shutil.which(name)]
+        for argv in (argv for argv in commands if _configures(argv)):
+            missing += _compiler_problems(argv, machines)
+        missing += _rocm_problems(commands, machines)
+    return [*missing, *_disk_problems(fork, commands)]
+
+
+def unknown_gpus(repo: Repository, commit: ObjectId, prefix: str, gpus: Sequence[str]) -> list[str]:
+    """The GPUs that the fork's own back end does not define. None if it has no such list."""
+    entry = repo.entry(commit, under(prefix, _PROCESSORS))
+    known = set(re.findall(rb'"(gfx\w+)"', repo.blob(entry.id))) if entry else set()
+    return [gpu for gpu in gpus if known and gpu.encode() not in known]
+
+
+def _configures(argv: Sequence[str]) -> bool:
+    return Path(argv[0]).name == "cmake" and not {"--build", "--install", "-E", "-P"} & set(argv)
+
+
+def _programs(commands: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A program in the commit's own tree cannot be looked for."""
+    names = [argv[0] for argv in commands if argv[0].startswith("/") or "/" not in argv[0]]
+    for argv in filter(_configures, commands):
+        names += ["python3", *(["ninja"] if {"Ninja", "-GNinja"} & set(argv) else [])]
+    yield from dict.fromkeys(names)
+
+
+def _compiler_problems(argv: Sequence[str], machines: Machines) -> list[str]:
+    """Compile and link a small C++17 program with the compiler and linker that CMake would use."""
+    options = dict(re.findall(r"-D(\w+)(?::\w+)?=(.*)", "\n".join(argv)))
+    chosen = options.get("CMAKE_CXX_COMPILER")
+    command = [chosen] if chosen else shlex.split(os.environ.get("CXX") or "c++")
+    command += shlex.split(os.environ.get("LDFLAGS", ""))
+    is_lld = options.get("LLVM_ENABLE_LLD", "").upper() in ("ON", "1", "TRUE")
+    if linker := options.get("LLVM_USE_LINKER") or ("lld" if is_lld else None):
+        command.append(f"-fuse-ld={linker}")
+    with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+        Path(scratch, "probe.cpp").write_text("#include <optional>\nint main() {}\n")
+        try:
+            call = Call([*command, "-std=c++17", "probe.cpp"], Path(scratch), _PROBE_SECONDS)
+            ended = machines.run(call)
+            problem = headline(command[0], ended) if ended.status != 0 else None
+        except BrokenError as error:
+            problem = str(error)
+    return [f"needs a C++ compiler that works ({problem})"] if problem else []
+
+
+def _rocm_problems(commands: Sequence[Sequence[str]], machines: Machines) -> list[str]:
+    """What rocMLIR's own targets need, which configs from the first preset build everywhere."""
+    words = {word for argv in commands for word in argv}
+    if words.isdisjoint(("rocmlir-gen", "check-rocmlir", "check-rocmlir-build-only")):
+        return []
+    named = (word.partition("=")[2] for word in words if word.startswith("-DROCM_PATH="))
+    rocm = Path(next(named, os.environ.get("ROCM_PATH", "/opt/rocm")))
+    problems = []
+    if not any(rocm.glob("lib*/libamdhip64.so*")):
+        problems.append(
+            f"needs ROCm for rocMLIR's tools, and {rocm} has no HIP. The rocmlir preset builds "
+            "them apart, in [validator.rocmlir.build], and only where it can"
+        )
+    if "check-rocmlir-build-only" in words:
+        is_met = False
+        with suppress(BrokenError):
+            call = Call(["python3", "-c", "import hip, tomli"], Path("/"), _PROBE_SECONDS)
+            is_met = machines.run(call).status == 0
+        problems += [] if is_met else ["needs Python's hip and tomli for check-rocmlir-build-only"]
+    return problems
+
+
+def _disk_problems(fork: Fork, commands: Sequence[Sequence[str]]) -> list[str]:
+    directory = build_directory(fork)
+    if (directory / "source").exists():
+        return []
+    free = shutil.disk_usage(next(filter(Path.exists, (directory, *directory.parents)))).free >> 30
+    if free < _GIGABYTES and any("llc" in argv for argv in commands):
+        return [f"needs {_GIGABYTES} GB in {directory}, which has {free}. Set build.directory"]
+    return []

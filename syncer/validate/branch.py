@@ -1,0 +1,77 @@
+"""What a commit changes against the branch that it is meant for."""
+
+import re
+from dataclasses import dataclass
+
+from syncer.errors import SyncerError
+from syncer.fork.base import searching_deeper
+from syncer.fork.fork import Fork
+from syncer.git.objects import Commit
+from syncer.globs import Globs
+
+LLVM_PROJECTS = frozenset(
+    {
+        *("llvm", "mlir", "clang", "clang-tools-extra", "lld", "lldb", "flang", "flang-rt"),
+        *("polly", "bolt", "compiler-rt", "libc", "libclc", "libcxx", "libcxxabi", "libunwind"),
+        *("offload", "openmp", "orc-rt"),
+    }
+)
+COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".def", ".td", ".pdll")
+
+_NOTHING_TO_CHECK = re.compile(
+    r"(^|/)(docs/.*|.*\.(md|rst)|(README|LICENSE|CREDITS|CODE_OWNERS)[^/]*|\.[^/]*)$"
+    r"|(test|tests|unittests)/(.*/)?CMakeLists\.txt$"
+)
+
+
+@dataclass(frozen=True)
+class BranchChanges:
+    """The files that a branch adds or changes, by their paths in the fork."""
+
+    start: Commit | None = None
+    """Where it leaves the target. None if the commit is the target's own, or no different."""
+    tests: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    problem: str | None = None
+    """Why all this is not known."""
+
+    @property
+    def files(self) -> list[str]:
+        return sorted((*self.tests, *self.sources))
+
+
+def branch_changes(fork: Fork, commit: Commit) -> BranchChanges:
+    repo, target = fork.repo, fork.config.fork.branch
+    try:
+        tip = fork.target_tip(commit.id)
+        found = searching_deeper(repo, lambda: repo.merge_base(tip, commit.id))
+    except SyncerError as error:
+        return BranchChanges(problem=str(error).partition("\n")[0].rstrip(".:"))
+    if found is None:
+        return BranchChanges(problem=f"it shares no history with {target}")
+    if found == commit.id:
+        return BranchChanges()
+    [start] = repo.commits("--no-walk", found)
+    changed = repo.changed_files(start.id, commit.id, "AMT")
+    changed = [path for path in changed if not _NOTHING_TO_CHECK.search(path)]
+    is_test = Globs(fork.config.pick.tests, fork.prefix)
+    tests = {path for path in changed if upstream_path(fork, path) in is_test}
+    sources = [path for path in changed if path not in tests and _is_source(fork, path)]
+    # Commits on the local target that are not pushed yet have their tests run, and no excuse.
+    is_own = start.tree == commit.tree or commit.id == repo.branch_tip(target)
+    return BranchChanges(None if is_own else start, tuple(sorted(tests)), tuple(sources))
+
+
+def upstream_path(fork: Fork, path: str) -> str:
+    """A path without the subtree's prefix. The fork's own paths stay as they are."""
+    return path.removeprefix(f"{fork.prefix}/")
+
+
+def project_of(fork: Fork, path: str) -> str:
+    """The top directory that a file is in. A pin stands for `llvm`."""
+    is_pin = path == fork.as_bumped.config.fork.pin_file
+    return "llvm" if is_pin else upstream_path(fork, path).partition("/")[0]
+
+
+def _is_source(fork: Fork, path: str) -> bool:
+    return project_of(fork, path) in LLVM_PROJECTS or path.endswith(COMPILED_SUFFIXES)

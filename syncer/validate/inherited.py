@@ -1,0 +1,38 @@
+"""Excusing the failures that are the same without a branch's commits."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from syncer.validate.results import Result, Status
+from syncer.validate.validator import Job, Validator
+
+# What differs between two runs of one failure: scratch files, addresses, the compiler's own lines.
+_INCIDENTAL = re.compile(r"\S*/syncer-\w+/|\b0x[0-9a-f]{9,}\b|(?<=\.cpp:)\d+|(?<=\.h:)\d+")
+
+
+def excusable_jobs(validators: Iterable[Validator], results: Iterable[Result]) -> list[Job]:
+    """The jobs to try without the branch's commits."""
+    by_name = {validator.name: validator for validator in validators}
+    return [
+        validator.job_for(result)
+        for result in results
+        if result.is_new_failure
+        and (validator := by_name.get(result.validator))
+        and validator.may_inherit(result)
+    ]
+
+
+def mark_inherited(results: Sequence[Result], without: Iterable[Result]) -> list[Result]:
+    """`without` are the results of the excusable jobs without the branch's commits."""
+    failures = {result.key: _way(result) for result in without if result.status is Status.FAILED}
+    return [
+        replace(result, inherited=True)
+        if result.is_new_failure and failures.get(result.key) == _way(result)
+        else result
+        for result in results
+    ]
+
+
+def _way(failure: Result) -> object:
+    return failure.failed_at, _INCIDENTAL.sub("", failure.detail)

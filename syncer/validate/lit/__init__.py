@@ -1,0 +1,1 @@
+"""LLVM's regression tests, run through the build's own lit."""

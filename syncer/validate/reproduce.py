@@ -1,0 +1,41 @@
+"""The command that runs one failed case again."""
+
+import shlex
+from dataclasses import replace
+
+from syncer.config.file import FILE_NAME
+from syncer.config.validators import BUILD, CasesTable, RocmlirTable
+from syncer.fork.fork import Fork
+from syncer.git.objects import ObjectId, short
+from syncer.validate.results import Result, Status
+from syncer.validate.toolchain import LLVMLITE, Toolchain
+
+
+def with_reproducer(
+    fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchain | None = None
+) -> Result:
+    if result.status is not Status.FAILED:
+        return result
+    return replace(result, reproduce=reproducer(fork, result, commit, toolchain))
+
+
+def reproducer(fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> str:
+    argv = ["syncer", "validate", short(commit)]
+    if fork.config_path != fork.repo.root / FILE_NAME:
+        argv += ["--config", str(fork.config_path)]
+    # A case that failed on a remote machine is reproduced here.
+    name, tables = result.validator.rpartition("/")[2], fork.config.all_validators
+    if name == BUILD or name not in tables:
+        argv += ["--local"]
+    elif result.operation and not result.part_of and isinstance(tables[name], CasesTable):
+        argv += ["--validator", name, "--case", result.case]
+    elif result.operation and result.url and "/" not in result.validator:
+        own = (n for n in fork.config.default_validators if isinstance(tables[n], RocmlirTable))
+        argv += ["--validator", next(own, "rocmlir"), "--case", result.case]
+    else:
+        argv += ["--validator", name]
+    argv += ["--arch", result.arch] if result.arch else []
+    if toolchain and not result.url:
+        place = toolchain.path if len(toolchain.tools) == 1 else toolchain.root
+        argv += ["--toolchain", LLVMLITE if toolchain.is_from_pip else str(place)]
+    return shlex.join([*argv, "--fresh"])

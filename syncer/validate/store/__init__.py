@@ -1,0 +1,1 @@
+"""Stored results: when they still count, their files, and their form as commit statuses."""

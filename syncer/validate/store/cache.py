@@ -1,0 +1,104 @@
+"""The files that hold one tree's results. Losing them only costs running the cases again."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from syncer.files import digest, keep_newest, write_atomically
+from syncer.git.objects import ObjectId
+from syncer.validate.results import Result, ToolchainFacts
+from syncer.validate.store.identity import Identity
+
+_KEPT_TREES = 200
+_FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    results: tuple[Result, ...] = ()
+    machine: str = ""
+    """The machine's part of the identity that they were made with."""
+    time: float = 0
+    built: tuple[str, ...] = ()
+    """Which changed files a validator's tools are built from. Such an entry has no results."""
+
+
+@dataclass(frozen=True)
+class BuildRecord:
+    identity: Identity
+    facts: ToolchainFacts
+    time: float
+    failure: Result | None = None
+    is_users: bool = False
+    """It is a toolchain that the user built, and not the outcome of a recipe."""
+
+
+_ENTRY = TypeAdapter(tuple[str, Entry])
+_BUILD = TypeAdapter(BuildRecord)
+
+
+class Journal:
+    """Entries by key, appended as they come so that a kill loses none. The last one stands."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+
+    def read(self) -> dict[str, Entry]:
+        entries = {}
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in filter(bytes.strip, file):
+                with suppress(ValidationError):  # a line that a kill cut short
+                    key, entry = _ENTRY.validate_json(line)
+                    reused = tuple(replace(result, reused=True) for result in entry.results)
+                    entries[key] = replace(entry, results=reused)
+        return entries
+
+    def write(self, key: str, entry: Entry) -> None:
+        line = _ENTRY.dump_json((key, entry), exclude_defaults=True)
+        with self._lock, self._path.open("ab", buffering=0) as file:
+            file.write(b"\n" + line)
+
+
+class ResultCache:
+    """Everything that is stored about one tree."""
+
+    def __init__(self, state: Path, tree: ObjectId) -> None:
+        self._directory = state / "results" / tree
+        self._directory.mkdir(parents=True, exist_ok=True)
+        self._directory.touch()
+        keep_newest(self._directory.parent.iterdir(), _KEPT_TREES)
+
+    def journal(self, *owners: object) -> Journal:
+        return Journal(self._directory / f"{digest([_release(), *owners])}.jsonl")
+
+    def builds(self) -> list[BuildRecord]:
+        records = []
+        for path in self._directory.glob("build-*.json"):
+            with suppress(FileNotFoundError, ValidationError):
+                records.append(_BUILD.validate_json(path.read_bytes()))
+        return records
+
+    def build(self, identity: Identity) -> BuildRecord | None:
+        return next((record for record in self.builds() if record.identity == identity), None)
+
+    def keep_build(self, record: BuildRecord) -> None:
+        write_atomically(self._build_file(record.identity), _BUILD.dump_json(record))
+
+    def forget_build(self, identity: Identity) -> None:
+        """The tree must then be built before any of its results is used again."""
+        self._build_file(identity).unlink(missing_ok=True)
+
+    def _build_file(self, identity: Identity) -> Path:
+        return self._directory / f"build-{identity.portable}.json"
+
+
+@cache
+def _release() -> tuple[int, str]:
+    """Another release may judge differently."""
+    return _FORMAT, version("upstream-syncer")

@@ -1,0 +1,99 @@
+"""What a stored result depends on, as digests. A result counts while they stay the same."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from syncer.config.validators import RecipeTable
+from syncer.errors import UsageError
+from syncer.files import digest, stamp
+
+MAX_NAMED_FILES = 500_000
+
+_MOST_FILES_READ = 1000
+_PATH = re.compile(r"""(>\s*["']?)?((?:\{fork}|(?<![\w.}/$)])/)[^\s"'`;&|<>(),:=]*)""")
+_WILDCARD = re.compile(r"/[^/]*[*?\[{$].*")
+_NOT_INPUTS = (".git", "__pycache__", ".pytest_cache")
+
+
+@dataclass(frozen=True)
+class Identity:
+    portable: str
+    """Of what is the same on every machine, so that a commit status can hold it."""
+    machine: str
+    """Of what only this machine can check, such as a time limit or a script outside the fork."""
+
+    @classmethod
+    def of(cls, portable: object, machine: object = None) -> "Identity":
+        return cls(digest(portable), digest(machine))
+
+
+def recipe_identity(recipe: RecipeTable | None, home: Path) -> Identity:
+    """The identity of whatever a recipe builds from a given tree."""
+    commands = recipe.commands if recipe else ()
+    # Another directory in a build's command is an SDK or a cache.
+    files = named_files((word for argv in commands for word in argv), home, any_directory=False)
+    return Identity.of((commands, files.portable), machine=files.machine)
+
+
+def named_files(words: Iterable[str], home: Path, any_directory: bool) -> Identity:
+    """The state of the files that a command names outside the tree under test.
+
+    A path counts wherever it stands in a word, unless the shell redirects output to it. A directory
+    stands for its files if it is in the fork or, with `any_directory`, if it is a whole word.
+    """
+    contents: dict[str, str] = {}
+    stamps: list[object] = []
+    home = home.resolve()
+    for path, is_whole_word in _named_paths(words, home):
+        is_in_fork = path.is_relative_to(home)
+        with suppress(OSError):  # a long word is no file's name
+            files = [path] if path.is_file() else []
+            if path.is_dir() and (is_in_fork or (any_directory and is_whole_word)):
+                files = _files_below(path)
+            if is_in_fork and len(files) <= _MOST_FILES_READ:
+                contents |= {str(file.relative_to(home)): _content_digest(file) for file in files}
+            else:
+                stamps += map(stamp, files)
+    return Identity.of(contents, machine=stamps)
+
+
+def _named_paths(words: Iterable[str], home: Path) -> Iterator[tuple[Path, bool]]:
+    """Each path that the words may name, and whether it is a whole word."""
+    for word in words:
+        # A path with spaces runs to the end of its word.
+        texts = [word, word.partition("=")[2]]
+        texts += (path for redirect, path in _PATH.findall(word) if not redirect)
+        for text in dict.fromkeys(texts):
+            if text.startswith(("{fork}", "/")):
+                literal = _WILDCARD.sub("", text).replace("{fork}", str(home))
+                if literal.strip("/"):
+                    yield Path(os.path.normpath(literal)), text == word
+
+
+def _files_below(directory: Path) -> list[Path]:
+    def walk() -> Iterator[Path]:
+        for parent, directories, names in os.walk(directory):
+            directories[:] = [name for name in directories if name not in _NOT_INPUTS]
+            yield from (Path(parent, name) for name in names if name not in _NOT_INPUTS)
+
+    files = list(islice(walk(), MAX_NAMED_FILES + 1))
+    if len(files) > MAX_NAMED_FILES:
+        raise UsageError(
+            f"A command in the config names {directory}, which holds more than the limit of "
+            f"{MAX_NAMED_FILES:,} files. Name the files or directories in it that it reads."
+        )
+    return sorted(files)
+
+
+def _content_digest(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""

@@ -1,0 +1,1 @@
+raise SystemExit("As in LLVM, a suite loads only through its site configuration.")

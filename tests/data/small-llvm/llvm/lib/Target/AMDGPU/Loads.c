@@ -1,0 +1,1 @@
+char *Loads = "-amdgpu-scalarize-global-loads=true";

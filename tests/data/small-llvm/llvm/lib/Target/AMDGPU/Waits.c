@@ -1,0 +1,1 @@
+char *Waits = "-amdgpu-waitcnt-forcezero=false";
