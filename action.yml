@@ -59,6 +59,8 @@ runs:
         PIP_CONSTRAINT: ${{ github.action_path }}/constraints.txt
         PIP_BUILD_CONSTRAINT: ${{ github.action_path }}/constraints.txt
       run: |
+        # Outside /opt/hostedtoolcache, as on a self-hosted runner, it cannot find its own library.
+        export LD_LIBRARY_PATH=${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         "$PYTHON" -m venv "$RUNNER_TEMP/syncer-venv"
         "$RUNNER_TEMP/syncer-venv/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
     # A cache is never changed, so each run saves a new one and restores the newest.
@@ -67,6 +69,11 @@ runs:
         path: ${{ runner.temp }}/syncer-cache/syncer
         key: syncer-upstream-${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: syncer-upstream-
+    - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/syncer-cache/compiler
+        key: syncer-compiler-${{ runner.os }}-${{ runner.arch }}-none
+        restore-keys: syncer-compiler-${{ runner.os }}-${{ runner.arch }}-
     - id: run
       name: Run syncer
       shell: bash
@@ -76,6 +83,7 @@ runs:
         GIT_COMMITTER_NAME: ${{ inputs.committer-name }}
         GIT_COMMITTER_EMAIL: ${{ inputs.committer-email }}
         XDG_CACHE_HOME: ${{ runner.temp }}/syncer-cache
+        PYTHON_PATH: ${{ steps.python.outputs.python-path }}
         REFS: ${{ inputs.refs }}
         MODE: ${{ inputs.mode }}
         CONFIG: ${{ inputs.config }}
@@ -85,8 +93,20 @@ runs:
         [ -z "$MODE" ] || options+=("--mode=$MODE")
         [ -z "$CONFIG" ] || options+=("--config=$CONFIG")
         [ -z "${REFS//[[:space:],]/}" ] || options+=(-- "$REFS")
+        # With upstream's, the newest caches stay well within GitHub's 10 GB for a repository.
+        cache=$XDG_CACHE_HOME/compiler
+        export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_MAXSIZE=${CCACHE_MAXSIZE:-2G}
+        export SCCACHE_DIR=${SCCACHE_DIR:-$cache/sccache} SCCACHE_CACHE_SIZE=${SCCACHE_CACHE_SIZE:-2G}
+        mkdir -p "$cache"
+        objects() { find "$cache" -type f ! -name stats | sort | cksum; }
+        before=$(objects)
+        # syncer takes this directory out of the path again for the programs that it starts.
+        lib=${PYTHON_PATH%/bin/*}/lib
+        unset PYTHON_PATH
         status=0
-        "$RUNNER_TEMP/syncer-venv/bin/syncer" run "${options[@]}" || status=$?
+        SYNCER_PYTHON_LIB=$lib LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+          "$RUNNER_TEMP/syncer-venv/bin/syncer" run "${options[@]}" || status=$?
+        [ "$(objects)" != "$before" ] || echo compiled=nothing >> "$GITHUB_OUTPUT"
         printf 'report=%s\nstatus=%s\n' "$report" "$status" >> "$GITHUB_OUTPUT"
         exit "$status"
     # Also after a conflict, which fails the step.
@@ -95,3 +115,9 @@ runs:
       with:
         path: ${{ runner.temp }}/syncer-cache/syncer
         key: syncer-upstream-${{ github.run_id }}-${{ github.run_attempt }}
+    # Also after a time limit, so that the next run goes on from there.
+    - if: ${{ always() && steps.run.outcome != 'skipped' && steps.run.outputs.compiled != 'nothing' }}
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/syncer-cache/compiler
+        key: syncer-compiler-${{ runner.os }}-${{ runner.arch }}-${{ github.run_id }}-${{ github.run_attempt }}

@@ -19,7 +19,7 @@ permissions: {}
 jobs:
   run:
     name: Pick and validate
-    runs-on: ubuntu-latest # local validators need a runner that can build the fork
+    runs-on: ubuntu-latest
     permissions:
       contents: write # to push branches
       statuses: write # to record results
@@ -33,6 +33,12 @@ jobs:
           filter: blob:none
           # Add the folder of any case file or template that syncer.toml names.
           sparse-checkout: .github
+      - name: Install the build's tools
+        if: ${{ runner.environment == 'github-hosted' }}
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq --no-install-recommends ccache clang cmake lld ninja-build
+          printf '%s\n' CC=clang CXX=clang++ LDFLAGS=-fuse-ld=lld >> "$GITHUB_ENV"
       - uses: OWNER/syncer@0000000000000000000000000000000000000000
         with:
           refs: ${{ inputs.refs }}

@@ -32,6 +32,8 @@ jobs:
     name: ${{ matrix.gpu }}, shard ${{ matrix.shard }}
     runs-on: [self-hosted, "${{ matrix.gpu }}"]
     timeout-minutes: 1440
+    env:
+      GITHUB_TOKEN: ${{ github.token }} # to fetch the fork's branch, which the commit is held against
     strategy:
       fail-fast: false
       matrix:
@@ -43,12 +45,20 @@ jobs:
         with:
           ref: ${{ inputs.commit }}
           persist-credentials: false
-      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+      # The build keeps the runner's own Python, which has the modules that it needs.
+      - id: python
+        uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
         with:
           python-version: "3.12"
+          update-environment: false
       - name: Install syncer
+        env:
+          PYTHON: ${{ steps.python.outputs.python-path }}
         run: |
-          python -m venv "$RUNNER_TEMP/syncer"
+          lib=${PYTHON%/bin/*}/lib
+          echo "SYNCER_PYTHON_LIB=$lib" >> "$GITHUB_ENV"
+          export LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+          "$PYTHON" -m venv "$RUNNER_TEMP/syncer"
           "$RUNNER_TEMP/syncer/bin/pip" install --quiet "${SYNCER_SOURCE:?is not set}"
       - name: Validate
         env:
@@ -59,6 +69,8 @@ jobs:
         run: |
           options=(--local --require compiled --arch "$GPU" --shard "$SHARD")
           [ "$GITHUB_RUN_ATTEMPT" = 1 ] || options+=(--fresh)
+          # syncer takes its Python's directory out of the path again for the build.
+          export LD_LIBRARY_PATH=$SYNCER_PYTHON_LIB${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
           "$RUNNER_TEMP/syncer/bin/syncer" validate "${options[@]}" \
             --report "$RUNNER_TEMP/reports/$JOB.json"
       - if: ${{ !cancelled() }}

@@ -1,8 +1,10 @@
 """The GitHub workflows that `init` writes into a fork."""
 
+import json
 import logging
 import re
 from collections.abc import Sequence
+from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
 
@@ -37,7 +39,7 @@ def check_request(names: Sequence[str], action: str | None) -> None:
 def write_workflows(
     fork: Fork, names: Sequence[str], action: str | None, force: bool
 ) -> list[Path]:
-    planned = {}
+    planned, action = {}, action or _installed_from()
     for name in map(str.lower, names):
         path = fork.repo.root / f".github/workflows/syncer-{name}.yml"
         text = _least(workflows()[name], fork.config).replace(ANY_ACTION, action or ANY_ACTION)
@@ -50,6 +52,14 @@ def write_workflows(
         if ANY_ACTION in text:
             log.warning("In %s, say where syncer is kept in the last `uses:` line.", path)
     return list(planned)
+
+
+def _installed_from() -> str | None:
+    """`OWNER/NAME@COMMIT`, if pip installed syncer from a repository on GitHub."""
+    origin = json.loads(distribution("upstream-syncer").read_text("direct_url.json") or "{}")
+    url, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
+    repo = re.fullmatch(r"\w+://(?:[^/]+@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?", url)
+    return f"{repo[1]}@{commit}" if repo and commit else None
 
 
 def _least(text: str, config: Config) -> str:

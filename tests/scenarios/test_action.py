@@ -19,8 +19,12 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support.review import configure, edit, revert
-from tests.support.world import A
+from syncer.process import Processes
+from tests.support import llvm
+from tests.support.fork_hub import ForkHub
+from tests.support.repos import Repo
+from tests.support.review import configure, edit, revert, tracking
+from tests.support.world import A, require
 
 PROJECT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((PROJECT / "action.yml").read_text())
@@ -124,6 +128,68 @@ def test_from_an_open_pr_to_its_revert(world, hub, github, git_server):
     assert hub.repo.read(undo.branch, world.place(A)) == edit(A)[A]
     stopped = runner.job(status=2, refs="--help; $(id)")
     assert (stopped["branches"], "is not a REF" in stopped["summary"]) == ("[]", True)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("preset", ["llvm", "rocmlir"])
+def test_a_presets_first_night_on_a_runner_without_rocm(
+    bare_world, github, git_server, monkeypatch, preset
+):
+    require("ccache")
+    processors = {"llvm/lib/Target/AMDGPU/GCNProcessors.td": '"gfx1030"\n'}
+    world = llvm.add_llvm(bare_world, processors).vendor()
+    with (world.upstream.path / "llvm/CMakeLists.txt").open("a") as build:
+        build.write('message("libraries: [$ENV{LD_LIBRARY_PATH}]")\n')
+    test = {f"{llvm.TESTS}/new.ll": llvm.checking_for("s_endpgm")}
+    world.land(7, llvm.VECTOR_LOADS | test)
+    hub = github.fork = ForkHub(github, world)
+    places = ("--url", world.upstream.path, "--base-url", world.upstream.path)
+    world.json("init", "--force", "--preset", preset, *places)
+    config = world.fork.path / "syncer.toml"
+    text = config.read_text().replace("amd-staging", "main")
+    config.write_text(text.replace("[fork]", f'[fork]\nrepo = "{hub.REPO}"') + tracking(7))
+    world.fork.git("add", "syncer.toml")
+    world.fork.commit("Set up")
+    hub.push("develop")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/the/runners/own")
+    runner = Runner(world, hub, git_server)
+
+    outputs = runner.job()
+
+    status = hub.latest("syncer/gfx1030")
+    assert status.state == ("success" if preset == "llvm" else "pending")
+    assert "lit 1/1" in status.description
+    assert ("rocmlir was not run here" in outputs["summary"]) == (preset == "rocmlir")
+    [log] = (world.root / "checkout").glob(".git/syncer/build/logs/*")
+    assert "libraries: [/the/runners/own]" in log.read_text()
+    assert "compiled" not in outputs and any(runner.temp.glob("syncer-cache/compiler/ccache/*"))
+    again = runner.job()
+    assert (again["changed"], again["compiled"]) == ("false", "nothing")
+
+
+def test_only_syncers_own_python_gets_its_libraries(monkeypatch):
+    monkeypatch.setenv("SYNCER_PYTHON_LIB", "/tool/cache/lib")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/tool/cache/lib")
+    show = "import os; print(os.environ['LD_LIBRARY_PATH'])"
+
+    with Processes() as processes:
+        assert processes.run([sys.executable, "-c", show]).log == "/tool/cache/lib"
+        assert "/tool/cache" not in processes.run(["env"]).log
+
+
+def test_the_workflow_names_the_commit_that_pip_installed(world, monkeypatch, tmp_path):
+    origin = {"url": "https://github.com/ROCm/syncer.git", "vcs_info": {"commit_id": "1" * 40}}
+    Repo(tmp_path / "site/upstream_syncer-0.1.0.dist-info").write(
+        {
+            "METADATA": "Name: upstream-syncer\nVersion: 0.1.0\n",
+            "direct_url.json": json.dumps(origin),
+        }
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+
+    [path] = world.json("init", "--workflow", "schedule").json["workflows"]
+
+    assert f"uses: ROCm/syncer@{'1' * 40}" in Path(path).read_text()
 
 
 def test_every_dependency_is_pinned_within_its_range():
