@@ -72,7 +72,7 @@ class Trial:
         file.write_text(text)
         env = {**os.environ, "PATH": f"{self.scratch}:{self.tools}:{os.environ['PATH']}"}
         argv = [sys.executable, "-B", str(self.source / "llvm/utils" / script), str(file)]
-        subprocess.run(argv, env=env, check=True, capture_output=True)
+        subprocess.run(argv, cwd=self.scratch, env=env, check=True, capture_output=True)
         return file.read_text()
 
     def _merge_text(self, base: str, ours: str, theirs: str) -> str | None:

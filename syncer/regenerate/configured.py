@@ -2,9 +2,10 @@
 
 import logging
 import os
+from pathlib import Path
 
 from syncer.errors import ExternalError
-from syncer.git.objects import ObjectId
+from syncer.git.objects import ObjectId, under
 from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.pick.conflict import Desk
@@ -20,7 +21,8 @@ def run_configured(desk: Desk, parent: ObjectId, regeneration: Regeneration) -> 
     command = fork.config.pick.regenerate
     # A script from the tree needs its directory, which holds the modules that it imports.
     tree = desk.space.copy_in(parent)
-    scripts = [word for word in map(os.path.normpath, command) if tree.file(word)]
+    words = (word.removeprefix(under("{worktree}", fork.prefix) + "/") for word in command)
+    scripts = [word for word in map(os.path.normpath, words) if tree.file(word)]
     desk.worktree.widen(desk.place(script.rpartition("/")[0] or script) for script in scripts)
     argv = list(command)
     for name, place in {
@@ -31,6 +33,8 @@ def run_configured(desk: Desk, parent: ObjectId, regeneration: Regeneration) -> 
     argv += [f"./{path}" if path.startswith(("-", "@")) else path for path in paths]
     log.info("Regenerating %s with %s", count(len(paths), "test"), argv[0])
     saved = {path: desk.file(path).read_bytes() for path in paths}
+    # LLVM's scripts do not substitute %t, so a RUN line may write a file of that name.
+    scratch_files = set(desk.file("").glob("%t*"))
     try:
         for path, test in regeneration.merged.items():
             desk.file(path).write_bytes(encode(test.text))
@@ -41,12 +45,15 @@ def run_configured(desk: Desk, parent: ObjectId, regeneration: Regeneration) -> 
     finally:
         for path, content in saved.items():
             desk.file(path).write_bytes(content)
+        for file in filter(Path.is_file, set(desk.file("").glob("%t*")) - scratch_files):
+            file.unlink()
 
 
 def warn_of_other_compiler(desk: Desk, start: ObjectId, resolved: ObjectId) -> None:
     """A compiler from outside the worktree cannot hold the source changes since `start`."""
     fork = desk.space.fork
-    if any("{worktree}" in word for word in fork.config.pick.regenerate):
+    places = " ".join(word for word in fork.config.pick.regenerate if not word.endswith(".py"))
+    if "{worktree}" in places and "{fork}" not in places:
         return
     is_test = Globs(fork.config.pick.tests, fork.prefix)
     changed = fork.repo.changed_files(start, resolved, "ADMT")

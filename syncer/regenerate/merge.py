@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from syncer.pick.conflict import PROBE
-from syncer.validate.lit.test_file import run_lines
+from syncer.validate.lit.test_file import label_in, run_lines
 
 MergeText = Callable[[str, str, str], str | None]
 """git's merge of a base, the fork's side and upstream's. None if they conflict."""
@@ -25,6 +25,7 @@ _PREFIX_OPTION = re.compile(r"--?check-prefix(?:es)?[= ]['\"]?([\w,-]+)")
 _CHECK = re.compile(
     r"(\s*(?://|[;#])\s*)([\w-]+?)(?:-(?:NEXT|NOT|DAG|LABEL|SAME|EMPTY|COUNT-\d+))?:(.*)"
 )
+_BY_HAND = re.compile(r"-(NOT|DAG|COUNT-\d+):")
 _SEPARATOR = re.compile(r"\s*(//|[;#])\.?\s*")
 # A script drops all that follows this line, and writes it again.
 _UNUSED_PREFIXES = re.compile(
@@ -49,6 +50,8 @@ class MergedTest:
     """The file name in its NOTE line."""
     is_contested: bool
     """Whether the probes stand for a conflict. Otherwise they only show that the script ran."""
+    own_checks: tuple[str, ...] = ()
+    """The check lines that the fork added, of kinds that only people write."""
 
     def accept(self, output: str) -> str:
         """The script's output without probes. Raises NotRegeneratedError if it will not do."""
@@ -61,6 +64,14 @@ class MergedTest:
             raise NotRegeneratedError("check lines that the script does not generate conflict")
         if lost := _code(self.text) - _code(output):
             raise NotRegeneratedError(f"the script dropped the line `{next(iter(lost))[:100]}`")
+        present = {line.strip() for line in _lines(output)}
+        if own := next((line for line in self.own_checks if line not in present), None):
+            raise NotRegeneratedError(f"the script would drop the fork's own `{own[:100]}`")
+        if function := next(_no_longer_checked(self.text, output), None):
+            raise NotRegeneratedError(
+                f"the script leaves {function} without checks, as it does when RUN lines that "
+                "share a prefix give different code"
+            )
         return "".join(line for line in _lines(output) if PROBE not in line)
 
 
@@ -102,7 +113,10 @@ def merge_test(base: str | None, fork: str, upstream: str, merge_text: MergeText
         text += [*block, *map(_probe, last), line]
     script = _NOTE.match(note)
     assert script
-    return MergedTest("".join(text), script[1], is_contested)
+    others = {line.strip() for line in _lines((fork if base is None else base) + upstream)}
+    own = (line.strip() for block in forks.values() for line in block if _BY_HAND.search(line))
+    own_checks = tuple(line for line in own if line not in others)
+    return MergedTest("".join(text), script[1], is_contested, own_checks)
 
 
 def sides_of(marked: str) -> tuple[str, str]:
@@ -120,8 +134,24 @@ def _lines(text: str) -> list[str]:
 
 
 def _prefixes(text: str) -> set[str]:
-    options = (found for line in run_lines(text) for found in _PREFIX_OPTION.findall(line))
-    return {prefix for option in options for prefix in option.split(",")}
+    return {prefix for prefixes in _prefixes_by_run(text) for prefix in prefixes}
+
+
+def _prefixes_by_run(text: str) -> Iterator[list[str]]:
+    for line in run_lines(text):
+        if "FileCheck" in line:
+            yield (",".join(_PREFIX_OPTION.findall(line)) or "CHECK").split(",")
+
+
+def _no_longer_checked(before: str, after: str) -> Iterator[str]:
+    """The functions that some RUN line checked, and checks no more."""
+    old, new = ({*filter(None, map(label_in, _lines(text)))} for text in (before, after))
+    defined = set(re.findall(r"[\w.$]+", " ".join(_code(after))))
+    for prefixes in _prefixes_by_run(after):
+        was, now = (
+            {name for prefix, name in labels if prefix in prefixes} for labels in (old, new)
+        )
+        yield from sorted((was - now) & defined)
 
 
 def _prefix_of(line: str) -> str | None:

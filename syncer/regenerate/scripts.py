@@ -1,9 +1,11 @@
 """Running each test's own script with tools built from the resolved source, and then the test."""
 
+import glob
 import logging
 import os
 import re
 import sys
+import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -116,10 +118,13 @@ class _ScriptRun:
             return
         file.write_bytes(encode(text))
         tools = os.pathsep.join([*map(str, self._toolchain.directories), *os.get_exec_path()])
-        argv = [sys.executable, "-B", str(script), f"./{path}"]
+        argv = [sys.executable, "-B", str(script), glob.escape(str(file))]
         try:
-            call = Call(argv, self._source / self._prefix, self._limit, env={"PATH": tools})
-            ended = self._machines.run(call)
+            # The scripts do not substitute %t, so a RUN line may write a file of that name.
+            with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+                ended = self._machines.run(
+                    Call(argv, Path(scratch), self._limit, env={"PATH": tools})
+                )
         except BrokenError as error:
             regeneration.leave(path, str(error))
             return

@@ -100,8 +100,13 @@ def caveats(validation: Validation) -> list[str]:
     """What the report does not speak for."""
     notes = [*_held_back(validation), *_unchecked(validation)]
     notes += (
-        f"{r.validator} was not run here: {r.detail}." for r in validation.results if r.optional
+        f"{r.validator} was not run here: {r.detail}."
+        for r in validation.results
+        if r.could_not_be_built
     )
+    ran = {result.validator for result in validation.results}
+    if idle := [name for name, own in validation.case_lists.items() if not (own or name in ran)]:
+        notes.append(f"{listing(idle)} had nothing to run for this commit.")
     if validation.toolchain.path and not validation.toolchain.built_from:
         notes.append(f"This speaks of the toolchain only, not of {validation.revision}.")
     if validation.left_out:
@@ -115,7 +120,8 @@ def _unchecked(validation: Validation) -> list[str]:
     groups: dict[str, list[str]] = defaultdict(list)
     for item in validation.unchecked:
         is_test = item.kind == "test"
-        heading = f"Not run, as {item.reason}" if is_test else "Changed, but built by no validator"
+        heading = "Not run" if is_test else "Changed, but built by no validator"
+        heading += f" ({item.reason})" if item.reason else ""
         groups[heading].append(item.path)
     notes = [f"{heading}: {listing(paths, 10)}." for heading, paths in groups.items()]
     if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):

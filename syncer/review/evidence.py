@@ -139,7 +139,7 @@ class Evidence:
             str(r.operation or r.validator) for r in counted if r.status is Status.PASSED
         )
         unchecked = codec.mask_of([item.path for item in found.unchecked], changes.files)
-        not_run = [result.validator for result in found.results if result.optional]
+        not_run = [result.validator for result in found.results if result.could_not_be_built]
         record = GpuRecord(
             self.recall.settings,
             Status.ERROR,
@@ -148,7 +148,7 @@ class Evidence:
             inherited=sum(result.inherited for result in found.results),
             unchecked=unchecked.bit_count(),
             unchecked_mask=unchecked,
-            change_is_unchecked=is_whole_change(changes, found.unchecked),
+            change_is_unchecked=is_whole_change(changes, self.recall.validators, found.unchecked),
             not_run_mask=codec.mask_of(not_run, list(self.recall.tables)),
         )
         if whole.verdict is Verdict.FAILED:

@@ -1,6 +1,5 @@
 """What a PR says of regenerated tests: which they are, and how they differ from upstream's."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,9 +12,9 @@ from syncer.git.draft import Draft
 from syncer.git.objects import EMPTY_TREE, Entry, short
 from syncer.phrases import count, listing
 from syncer.review.span import Member
+from syncer.validate.lit.test_file import label_in
 
 _DIFF_LINES, _LINE_LENGTH = 40, 200
-_LABEL = re.compile(r"-LABEL: (?:name: |[^@\n]*@|\{\{.*?}})?\"?([\w.$]+)")
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _checks_by_function(content: bytes) -> dict[str, list[str]]:
         if not line.lstrip().startswith((";", "#", "//")):
             current = []
             continue
-        if found := _LABEL.search(line):
-            current = checks.setdefault(found[1], [])
+        if label := label_in(line):
+            current = checks.setdefault(label[1], [])
         current.append(line)
     return checks

@@ -23,6 +23,8 @@ def unchecked_notes(evidence: Evidence, name_cases: bool = True) -> list[str]:
             notes.append(f"Changed source that no local validator built: {_names(sources)}.")
         if tests := [path for path in changes.tests if path in paths]:
             notes.append(f"Tests that did not run: {_names(tests)}.")
+        if opaque := [v.name for v in evidence.recall.validators if v.is_opaque]:
+            notes.append(f"What {_names(opaque)} builds or runs is not known, and may cover those.")
         if not paths:
             notes.append(f"{count(number, 'changed file')} were not built or run.")
     if gpus := [gpu for gpu, record in evidence.local.items() if record.inherited]:

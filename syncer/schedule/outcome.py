@@ -46,7 +46,6 @@ class Outcome:
     """What this run changed, in words."""
     broken_build: Result | None = None
     """A build's error that is the machine's or the target's, and that kept the branch back."""
-    was_built: bool = False
 
 
 @dataclass(frozen=True)

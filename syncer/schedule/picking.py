@@ -28,6 +28,8 @@ class Work:
     summary: str
     write: Callable[[], ObjectId | Trouble]
     """It may have to regenerate tests, and find that they need a person after all."""
+    builds: bool = False
+    """Whether writing takes a build, to regenerate tests."""
 
 
 @dataclass(frozen=True)
@@ -167,9 +169,8 @@ class Picker:
             return tip if isinstance(tip, str) else self._trouble(want, command, plan, *tip)
 
         summary = f"{count(picks, 'commit')} would be picked"
-        return (
-            Work(summary + (", with tests regenerated" if stop else ""), write) if picks else None
-        )
+        summary += ", with tests regenerated" if stop else ""
+        return Work(summary, write, builds=stop is not None) if picks else None
 
     def _trouble(self, want: Want, command: str, plan: Plan, stop: Step, why: str) -> Trouble:
         """`why` says what kept its tests from being regenerated, if that was tried."""

@@ -91,7 +91,7 @@ def _apart(outcome: Outcome) -> Iterator[None]:
     except SyncerError as error:
         outcome.state, outcome.error = "error", error
     except BrokenBuildError as error:
-        outcome.state, outcome.broken_build, outcome.was_built = "error", error.result, True
+        outcome.state, outcome.broken_build = "error", error.result
         outcome.verdict = Verdict.INCOMPLETE
         outcome.detail = "it cannot be built here. Nothing was pushed, and the next run tries again"
 
@@ -105,6 +105,7 @@ class _Schedule:
         self._notices = Notices(hub) if mode in ("draft", "pr") else None
         self._board = Board(hub, remote, picker)
         self._outcomes: list[Outcome] = []
+        self._not_regenerated = 0
         self.target: Outcome | None = None
 
     def run(self, wanted: Sequence[Want], may_tidy: bool) -> list[Outcome]:
@@ -184,10 +185,14 @@ class _Schedule:
             self._tell(outcome, None)
         elif not (work := _plan(self._picker, outcome, want)):
             self._tell(outcome, None)
+        elif work.builds and self._not_regenerated >= self._cap:
+            outcome.state = "queued"
+            outcome.detail = f"{self._cap} others could not be regenerated, and wait for a person"
         elif self._mode != "report":
             made, outcome.detail = work.write(), ""
             if isinstance(made, Trouble):
-                outcome.state, outcome.trouble, outcome.was_built = "attention", made, True
+                outcome.state, outcome.trouble = "attention", made
+                self._not_regenerated += 1
                 self._tell(outcome, None)
             else:
                 log.info("Made %s", want.branch)
@@ -223,7 +228,7 @@ class _Schedule:
             or outcome.state in ("ready", "pushed")
             or (outcome.error and outcome.commit)
         }
-        costly = (o for o in self._outcomes if o.was_built or "pushed" in o.writes)
+        costly = (o for o in self._outcomes if o.broken_build or "pushed" in o.writes)
         failed = [outcome for outcome in costly if outcome.branch not in places]
         is_full = max(len(places | self._board.open.keys()), len(failed)) >= self._cap
         return not (is_full and self._is_whole)

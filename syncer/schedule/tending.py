@@ -95,7 +95,9 @@ class Tending:
         outcome.trouble = outcome.trouble or self._failure(evidence, followed)
         outcome.state = "attention" if outcome.trouble else "open" if self.pull else "pushed"
         waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
-        absent = (f" {r.validator} was not run here." for r in evidence.here if r.optional)
+        absent = (
+            f" {r.validator} was not run here." for r in evidence.here if r.could_not_be_built
+        )
         outcome.detail = outcome.detail or "".join([verdict_words(evidence), *waits, *absent])
 
     def _span(self, tip: ObjectId) -> Span:

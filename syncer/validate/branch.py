@@ -16,7 +16,7 @@ LLVM_PROJECTS = frozenset(
         *("offload", "openmp", "orc-rt"),
     }
 )
-COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".def", ".td", ".pdll")
+_COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".def", ".td", ".pdll")
 
 _NOTHING_TO_CHECK = re.compile(
     r"(^|/)(docs/.*|.*\.(md|rst)|(README|LICENSE|CREDITS|CODE_OWNERS)[^/]*|\.[^/]*)$"
@@ -32,6 +32,8 @@ class BranchChanges:
     """Where it leaves the target. None if the commit is the target's own, or no different."""
     tests: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
+    deleted: frozenset[str] = frozenset()
+    """A deleted source file is among the `sources`, and a deleted test is nowhere else."""
     problem: str | None = None
     """Why all this is not known."""
 
@@ -52,14 +54,17 @@ def branch_changes(fork: Fork, commit: Commit) -> BranchChanges:
     if found == commit.id:
         return BranchChanges()
     [start] = repo.commits("--no-walk", found)
-    changed = repo.changed_files(start.id, commit.id, "AMT")
+    changed = repo.changed_files(start.id, commit.id, "ADMT")
+    deleted = frozenset(repo.changed_files(start.id, commit.id, "D"))
     changed = [path for path in changed if not _NOTHING_TO_CHECK.search(path)]
     is_test = Globs(fork.config.pick.tests, fork.prefix)
     tests = {path for path in changed if upstream_path(fork, path) in is_test}
     sources = [path for path in changed if path not in tests and _is_source(fork, path)]
     # Commits on the local target that are not pushed yet have their tests run, and no excuse.
     is_own = start.tree == commit.tree or commit.id == repo.branch_tip(target)
-    return BranchChanges(None if is_own else start, tuple(sorted(tests)), tuple(sources))
+    return BranchChanges(
+        None if is_own else start, tuple(sorted(tests - deleted)), tuple(sources), deleted
+    )
 
 
 def upstream_path(fork: Fork, path: str) -> str:
@@ -74,4 +79,4 @@ def project_of(fork: Fork, path: str) -> str:
 
 
 def _is_source(fork: Fork, path: str) -> bool:
-    return project_of(fork, path) in LLVM_PROJECTS or path.endswith(COMPILED_SUFFIXES)
+    return project_of(fork, path) in LLVM_PROJECTS or path.endswith(_COMPILED_SUFFIXES)

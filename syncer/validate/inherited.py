@@ -9,6 +9,7 @@ from syncer.validate.validator import Job, Validator
 
 # What differs between two runs of one failure: scratch files, addresses, the compiler's own lines.
 _INCIDENTAL = re.compile(r"\S*/syncer-\w+/|\b0x[0-9a-f]{9,}\b|(?<=\.cpp:)\d+|(?<=\.h:)\d+")
+_SIGN = re.compile(r"error: |LLVM ERROR|Assertion|Running pass |RUN: at line|Bad machine code")
 
 
 def excusable_jobs(validators: Iterable[Validator], results: Iterable[Result]) -> list[Job]:
@@ -35,4 +36,6 @@ def mark_inherited(results: Sequence[Result], without: Iterable[Result]) -> list
 
 
 def _way(failure: Result) -> object:
-    return failure.failed_at, _INCIDENTAL.sub("", failure.detail)
+    """A test that fails already may have gained another error, or crash in another pass."""
+    signs = (line for line in failure.log.splitlines() if _SIGN.search(line))
+    return failure.failed_at, [_INCIDENTAL.sub("", text) for text in (failure.detail, *signs)]

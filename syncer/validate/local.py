@@ -15,7 +15,7 @@ from syncer.validate.branch import BranchChanges
 from syncer.validate.build import BuildSite, Recipe, unmet_need
 from syncer.validate.ninja import Ninja
 from syncer.validate.pool import run_jobs
-from syncer.validate.provenance import checkout_of, provenance
+from syncer.validate.provenance import provenance, with_source
 from syncer.validate.results import Result, Status, ToolchainFacts
 from syncer.validate.selection import Request
 from syncer.validate.store.cache import BuildRecord, ResultCache
@@ -114,8 +114,8 @@ class LocalRun:
                 stack.enter_context(site.at(bench.commit))
                 bench = replace(bench, source=site.source)
             assert record
-            if bench.toolchain and record.is_users and is_commits:
-                bench = replace(bench, built_in=checkout_of(bench.toolchain))
+            if bench.toolchain and record.is_users and is_commits and (todo or to_trace):
+                bench = replace(bench, toolchain=with_source(bench.toolchain))
             for validator, jobs in todo.items():
                 keep = partial(_keep, stores[validator], done)
                 at_once = min(self.at_once, validator.most_at_once or self.at_once)
@@ -133,12 +133,13 @@ class LocalRun:
     def _trace(
         self, validator: Validator, jobs: Sequence[Job], bench: Bench, ninja: Ninja | None
     ) -> tuple[str, ...]:
-        """The changed files that the tools which these jobs test are built from."""
+        """The changed files that these jobs read, or that their tools are built from."""
         if not (jobs and bench.toolchain):
             return ()
-        tools = validator.tools(jobs, bench.source or self.fork.repo.root)
-        made = list(filter(bench.toolchain.has, tools))
-        return tuple(sorted(built_files(self.fork, self.changes, made, ninja)))
+        source = bench.source or self.fork.repo.root
+        tools = list(filter(bench.toolchain.has, validator.tools(jobs, source)))
+        built = built_files(self.fork, self.changes, tools, ninja)
+        return tuple(sorted(built | validator.inputs_read(jobs, source)))
 
     def _identity(self, recipe: Recipe | None) -> Identity:
         if toolchain := self.bench.toolchain:

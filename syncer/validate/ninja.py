@@ -16,7 +16,7 @@ _PROGRAM = re.compile(
     r"^((?!/)(?!(?:.*/)?NATIVE/)(?:\S*/)?(?:bin/([\w.+-]+)|lib/(?:lib)?([\w+-]+)\.(?:so|dylib))): ",
     re.MULTILINE,
 )
-_COMPILATION_UNITS = (".c", ".cc", ".cpp", ".cxx")
+_NEVER_INCLUDED = (".c", ".cc", ".cpp", ".cxx", ".ll", ".mir", ".mlir", ".s", ".txt", ".test")
 _MOST_ARGUMENTS = 1000
 
 
@@ -43,11 +43,16 @@ class Ninja:
         listed = self._ask("inputs", *targets) if targets else None
         if listed is None:
             return None
-        inputs = [line.strip("'") for line in listed.splitlines()]
+        inputs = _names(listed)
         used = self._in_source(inputs)
-        if any(path not in used and not path.endswith(_COMPILATION_UNITS) for path in paths):
+        if any(path not in used and not path.endswith(_NEVER_INCLUDED) for path in paths):
             used |= self._included_by([name for name in inputs if not name.startswith("/")])
         return used & set(paths)
+
+    def configured_from(self, paths: Collection[str]) -> set[str]:
+        """Those of the source's files that CMake read."""
+        listed = self._ask("inputs", MANIFEST) if paths else None
+        return self._in_source(_names(listed or "")) & set(paths)
 
     @cached_property
     def _programs(self) -> dict[str, str]:
@@ -79,3 +84,8 @@ class Ninja:
             return os.fsdecode(bytes(output)) if self._machines.run(call).status == 0 else None
         except BrokenError:
             return None
+
+
+def _names(listed: str) -> list[str]:
+    """ninja quotes a path for the shell if it has to."""
+    return [line.strip("'") for line in listed.splitlines()]

@@ -5,6 +5,7 @@ that says nothing of uncommitted edits, or of whether `llc` was linked afterward
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from syncer.config.file import FILE_NAME
@@ -25,9 +26,15 @@ def provenance(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> Tool
     )
 
 
-def checkout_of(toolchain: Toolchain) -> Path:
-    """The checkout that a toolchain was built in, once `provenance` has vouched for it."""
-    return Repository(Path(str(_cmake_source(toolchain))), offline=True).root
+def with_source(toolchain: Toolchain) -> Toolchain:
+    """A toolchain with the checkout that it was built in, once `provenance` has vouched for it."""
+    source = Repository(Path(str(_cmake_source(toolchain))), offline=True)
+    newest = max(map(_modified, _source_files(source)), default=0)
+    return replace(toolchain, source=source.root, source_time=newest)
+
+
+def _source_files(source: Repository) -> list[Path]:
+    return [source.root / path for path in source.tracked_files() if path != FILE_NAME]
 
 
 def _cmake_source(toolchain: Toolchain) -> str | None:
@@ -58,7 +65,7 @@ def _doubt(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> str | No
         return f"its source has uncommitted edits, such as {edited[0]}"
     oldest = min(tools, key=_modified)
     linked = _modified(oldest)
-    inputs = [header, *(source.root / path for path in source.tracked_files() if path != FILE_NAME)]
+    inputs = [header, *_source_files(source)]
     if newer := next((file for file in inputs if _modified(file) > linked), None):
         return f"{newer} is newer than {oldest.name}"
     return None

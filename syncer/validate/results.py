@@ -94,7 +94,8 @@ class Result:
     inherited: bool = False
     """It fails in the same way without the branch's commits."""
     optional: bool = False
-    """Its validator did not run, and the config allows that on a machine like this one."""
+    """It did not run here, and that is named but does not block: a lit test that the build does not
+    support, or a validator whose own build's needs are not met."""
 
     @property
     def key(self) -> Key:
@@ -107,6 +108,10 @@ class Result:
     @property
     def is_unjudged(self) -> bool:
         return self.status in (Status.ERROR, Status.NOT_RUN)
+
+    @property
+    def could_not_be_built(self) -> bool:
+        return self.optional and self.status is Status.NOT_RUN
 
     def stops_short_of(self, failure: "Result") -> bool:
         """A pass below the level at which a case failed elsewhere does not show that it works."""
@@ -210,8 +215,10 @@ class Validation:
 
     def _idle_validators(self) -> list[str]:
         statuses: dict[str, dict[str | None, set[Status]]] = defaultdict(lambda: defaultdict(set))
-        for result in (result for result in self.results if not result.inherited):
-            statuses[result.validator][result.arch].add(result.status)
+        has_pass = any(result.status is Status.PASSED for result in self.results)
+        for result in self.results:
+            if not (has_pass and (result.inherited or result.optional)):
+                statuses[result.validator][result.arch].add(result.status)
         gaps = []
         for name, by_gpu in statuses.items():
             checked = {Status.PASSED, Status.ERROR, Status.NOT_RUN}

@@ -130,14 +130,14 @@ class Suite:
             outage,
             unchecked,
             # A remote run builds the commit in its own way, and answers for that.
-            change_is_unchecked=is_whole_change(changes, unchecked) and not remote,
+            change_is_unchecked=is_whole_change(changes, local, unchecked) and not remote,
         )
 
     def _judged(self, run: LocalRun, found: Iterable[Result]) -> list[Result]:
         """The results, with the known and the inherited failures marked."""
         results, start = list(self._known.mark(found)), run.changes.start
         if self.request.validators:
-            results = [replace(r, optional=False) if r.optional else r for r in results]
+            results = [replace(r, optional=False) if r.could_not_be_built else r for r in results]
         # The user's own toolchain would be the same on both sides.
         jobs = [] if run.bench.toolchain else excusable_jobs(self.validators, results)
         if not (start and jobs):

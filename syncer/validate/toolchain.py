@@ -35,6 +35,10 @@ class Toolchain:
     version: str | None
     """None if it cannot even say."""
     is_from_pip: bool = False
+    source: Path | None = None
+    """The user's checkout that it was built in, if that is known to hold the commit."""
+    source_time: float = 0
+    """When a file there last changed. An older program is left over from another commit."""
 
     @property
     def path(self) -> Path:
@@ -51,7 +55,8 @@ class Toolchain:
         return list(dict.fromkeys(tool.parent for tool in self.tools.values()))
 
     def has(self, program: str) -> bool:
-        return any(_is_program(directory / program) for directory in self.directories)
+        files = (directory / program for directory in self.directories)
+        return any(_is_program(f) and f.stat().st_mtime >= self.source_time for f in files)
 
     def fingerprint(self) -> str:
         """It changes with any program or shared library, since a rebuild may relink only one."""

@@ -5,15 +5,13 @@ from fnmatch import fnmatch
 
 from syncer.config.validators import BUILD
 from syncer.fork.fork import Fork
-from syncer.git.objects import directories_of
+from syncer.phrases import listing
 from syncer.validate.branch import (
-    COMPILED_SUFFIXES,
     LLVM_PROJECTS,
     BranchChanges,
     project_of,
     upstream_path,
 )
-from syncer.validate.lit.test_file import directory_served_by
 from syncer.validate.lit.validator import LitValidator
 from syncer.validate.ninja import Ninja
 from syncer.validate.results import Result, Status, Unchecked, Validation
@@ -36,7 +34,7 @@ def built_files(
 ) -> set[str]:
     """The changed files that these tools are built from.
 
-    ninja knows that exactly of what is compiled. The rest is judged by its project.
+    ninja knows that exactly. Without it, a file is judged by its project.
     """
     if not tools:
         return set()
@@ -51,10 +49,14 @@ def built_files(
         if project_of(fork, path) not in LLVM_PROJECTS - projects
         and (has_forks_tool or not fork.prefix or upstream_path(fork, path) != path)
     }
-    compiled = {path for path in changes.files if path.endswith(COMPILED_SUFFIXES)}
-    if compiled and ninja and (used := ninja.inputs_among(compiled, tools)) is not None:
-        return (built - compiled) | used
-    return built
+    # ninja knows nothing of a file that is gone, or of a pin.
+    pin = fork.as_bumped.config.fork.pin_file
+    present = {path for path in changes.files if path not in changes.deleted and path != pin}
+    used = ninja.inputs_among(present, tools) if ninja and present else None
+    if ninja is None or used is None:
+        return built
+    # CMake reads the lists of every project that it configures, built or not.
+    return (built - present) | used | ninja.configured_from(built & present - used)
 
 
 def find_unchecked(
@@ -70,22 +72,24 @@ def find_unchecked(
     tests = [r for r in results if r.validator in lit and r.case != r.validator]
     ran = {test.case for test in tests if test.status in (Status.PASSED, Status.FAILED)}
     skipped = {test.case: test.detail for test in tests if test.case not in ran}
-    sources: list[str] = []
-    active = {result.validator for result in results}
-    if not any(validator.is_opaque and validator.name in active for validator in validators):
-        directories = {directory for path in ran for directory in directories_of(path)}
-        for path in changes.tests:
-            if not (path in ran or path in built or directory_served_by(path) in directories):
-                skipped.setdefault(path, _NO_VALIDATOR)
-        sources = [path for path in changes.sources if path not in built]
-    return (
-        *(Unchecked(path, "source") for path in sources),
-        *(Unchecked(path, "test", reason) for path, reason in sorted(skipped.items())),
-    )
+    sources: list[Unchecked] = []
+    if not all(validator.is_opaque for validator in validators):
+        opaque = listing(validator.name for validator in validators if validator.is_opaque)
+        doubt = f", unless {opaque} does" if opaque else ""
+        for path in (path for path in changes.tests if path not in ran and path not in built):
+            skipped.setdefault(path, _NO_VALIDATOR + doubt)
+        unbuilt = (path for path in changes.sources if path not in built)
+        sources = [Unchecked(path, "source", doubt.removeprefix(", ")) for path in unbuilt]
+    return (*sources, *(Unchecked(path, "test", why) for path, why in sorted(skipped.items())))
 
 
-def is_whole_change(changes: BranchChanges, unchecked: Iterable[Unchecked]) -> bool:
-    return bool(changes.files) and {item.path for item in unchecked} >= set(changes.files)
+def is_whole_change(
+    changes: BranchChanges, validators: Iterable[Validator], unchecked: Iterable[Unchecked]
+) -> bool:
+    """Whether it is certain that nothing which the branch changes was checked."""
+    if not changes.files or any(validator.is_opaque for validator in validators):
+        return False
+    return {item.path for item in unchecked} >= set(changes.files)
 
 
 def unchecked_by_all(reports: Sequence[Validation]) -> tuple[Unchecked, ...]:
@@ -94,5 +98,6 @@ def unchecked_by_all(reports: Sequence[Validation]) -> tuple[Unchecked, ...]:
     items = [item for report in reports for item in report.unchecked]
     # Only the part that was dealt a test knows why it did not run.
     kept = {item.path: item for item in items if item.path in everywhere}
-    kept |= {item.path: item for item in items if item.reason not in ("", _NO_VALIDATOR)}
+    tests = (item for item in items if item.kind == "test")
+    kept |= {test.path: test for test in tests if not test.reason.startswith(_NO_VALIDATOR)}
     return tuple(kept.values())

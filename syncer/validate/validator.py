@@ -40,8 +40,6 @@ class Bench:
     toolchain: Toolchain | None = None
     source: Path | None = None
     """A checkout of the commit, if a validator needs one."""
-    built_in: Path | None = None
-    """The user's checkout of the commit, if the toolchain is theirs and was built there."""
 
     def tools(self, *needed: str) -> Toolchain:
         """The toolchain, which must have these programs."""
@@ -66,7 +64,7 @@ class Validator(ABC):
     own_build: RecipeTable | None = None
     """What builds its tools, if [build] does not."""
     is_opaque = False
-    """What it builds and tests cannot be told, so nothing is called unchecked beside it."""
+    """What it builds and tests cannot be told, so it may check any change."""
     may_have_no_jobs = False
 
     def __init__(self, name: str) -> None:
@@ -94,6 +92,10 @@ class Validator(ABC):
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
         """The programs that these jobs test."""
         return {self.tool} if self.tool else set()
+
+    def inputs_read(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        """The branch's changed inputs of tests that these jobs read."""
+        return set()
 
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
         """The programs and libraries to build for these jobs, where the build can make them."""

@@ -250,6 +250,16 @@ def test_run_hands_a_hand_written_test_to_a_person_without_building(world, hub):
 
 
 @pytest.mark.exhaustive
+def test_a_pick_that_cannot_be_regenerated_holds_back_no_clean_one(world, hub):
+    diverge(world, theirs=F + "\n; CHECK: never\n")
+    world.land(2, {"llvm/include/Options.h": "extern char *Waits, *Loads;\n"})
+    hub.push("develop")
+    configure(world, "[schedule]\nregenerate = true\nmax_open = 1\n" + review.tracking(1, 2))
+
+    assert run(world, status=3).states == {"pr-1": "attention", "pr-2": "open"}
+
+
+@pytest.mark.exhaustive
 def test_run_regenerates_in_a_bump(world, hub):
     diverge(world)
     hub.push("develop")

@@ -79,3 +79,19 @@ def test_a_check_of_the_same_prefix_outside_any_function_is_not_taken_for_genera
 def test_written_parts_that_conflict(regenerate):
     with pytest.raises(NotRegeneratedError, match="people wrote"):
         regenerate(RUN + F, RUN + kernel("f", "or"), RUN + kernel("f", "and"))
+
+
+def test_a_function_is_not_left_without_checks(regenerate):
+    other_gpu = RUN.replace("gfx900", "gfx1100")
+
+    with pytest.raises(NotRegeneratedError, match="leaves g without checks"):
+        regenerate(RUN + F, RUN + G + F, RUN + other_gpu + F)
+
+
+def test_a_check_that_the_fork_added_by_hand_is_not_dropped_in_silence():
+    base, upstream = generated(RUN + F), generated(RUN + F, MORE_WAITS)
+    fork = base.replace("LABEL: f:\n", "LABEL: f:\n; CHECK-NOT: scratch\n")
+    merged = merge_test(base, fork, upstream, None)
+
+    with pytest.raises(NotRegeneratedError, match="own `; CHECK-NOT: scratch`"):
+        merged.accept(generated(merged.text, MORE_WAITS))

@@ -4,21 +4,26 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from syncer.validate.lit.test_file import possible_targets, tools_under_test
 from tests.support.llvm import (
+    CMAKE,
     MORE_WAITS,
+    RUN,
     TESTS,
     add_llvm,
     built_tools,
     by_case,
     checking_for,
     configure,
+    kernel,
     real_tools,
 )
+from tests.support.repos import Repo
 from tests.support.world import syncer
 
 X86 = "llvm/lib/Target/X86/Isel.c"
@@ -61,14 +66,16 @@ def test_each_test_of_the_branch_has_a_result_and_only_its_tools_are_built(world
         "xpass.ll": checking_for("s_endpgm", "; XFAIL: *\n"),
         "objdump.ll": "; RUN: llvm-objdump --version\n",
         "typo.ll": "; RUN: no-such-program %s\n",
+        "reads.ll": "; RUN: cat %S/Inputs/data.ll\n",
         "Inputs/data.ll": "; RUN: false\n",
+        "Inputs/unread.ll": "\n",
     }
 
     ran = validate(world, {f"{TESTS}/{name}": text for name, text in tests.items()}, status=1)
 
     results = by_case(ran)
     assert {name: result["status"] for name, result in results.items()} == {
-        **dict.fromkeys(("passes.ll", "opt.ll"), "passed"),
+        **dict.fromkeys(("passes.ll", "opt.ll", "reads.ll"), "passed"),
         **dict.fromkeys(("fails.ll", "xpass.ll"), "failed"),
         **dict.fromkeys(("x86.ll", "xfail.ll"), "not-applicable"),
         **dict.fromkeys(("objdump.ll", "typo.ll"), "error"),
@@ -80,7 +87,7 @@ def test_each_test_of_the_branch_has_a_result_and_only_its_tools_are_built(world
     )
     assert results["objdump.ll"]["detail"] == "the build has no llvm-objdump"
     assert results["typo.ll"]["detail"] == "there is no no-such-program"
-    assert unchecked(ran) == dict.fromkeys(("x86.ll", "xfail.ll", "objdump.ll", "typo.ll"), "test")
+    assert set(unchecked(ran)) == {"x86.ll", "xfail.ll", "objdump.ll", "typo.ll", "unread.ll"}
     assert {"opt", "llvm-mc", "mlir-opt"} & built_tools(world) == {"opt"}
     again = world.json(*shlex.split(results["fails.ll"]["reproduce"])[1:], status=1)
     assert by_case(again)["fails.ll"]["status"] == "failed"
@@ -107,21 +114,23 @@ def test_the_pr_names_what_nothing_checked_also_from_another_machine(world, hub)
         "llvm/include/Unused.h": "int unused;\n",
         "llvm/docs/Notes.rst": "Nothing to check\n",
         X86: "int Changed;\n",
-        f"{TESTS}/new.ll": checking_for("s_endpgm"),
+        "llvm/lib/Target/X86/CMakeLists.txt": "never read\n",
+        "llvm/paths.cmake": world.read("llvm/paths.cmake", "develop") + "\n",
+        "mlir/x": None,
         "clang/test/builtin.ll": "; RUN: %clang_cc1 %s\n",
         "llvm/unittests/Test.cpp": "TEST(a, b) {}\n",
     }
 
     ran = validate(world, files)
 
-    sources, tests = ("Unused.h", "Isel.c"), ("builtin.ll", "Test.cpp")
+    sources, tests = ("Unused.h", "Isel.c", "CMakeLists.txt", "x"), ("builtin.ll", "Test.cpp")
     assert unchecked(ran) == dict.fromkeys(sources, "source") | dict.fromkeys(tests, "test")
     assert f"built by no validator: {world.place('llvm/')}" in world.syncer("validate", "fix").out
     world.json("propose", "fix")
     shutil.rmtree(world.fork.path / ".git/syncer/results")
     proposal = world.json("propose", "fix").json
     assert (proposal["result"], proposal["verdict"]) == ("unchanged", "passed")
-    assert [name for name in (*sources, *tests, "new.ll") if name in proposal["body"]] == [
+    assert [name for name in (*sources, *tests, "Waits.c") if f"/{name}`" in proposal["body"]] == [
         *sources,
         *tests,
     ]
@@ -148,6 +157,36 @@ def test_only_an_untouched_test_that_fails_alike_on_the_target_is_inherited(worl
     results = by_case(world.json("validate", "fix", status=1))
     blamed = {name for name, r in results.items() if r["status"] == "failed" and not r["inherited"]}
     assert blamed == {"adjacent.ll", "broken.ll"}
+
+
+def test_a_test_that_fails_already_does_not_hide_a_new_error(world):
+    checks = ("-LABEL: f:", ": never", "-LABEL: g:", ": s_load_dword s4", "-NEXT: v_mov")
+    two = RUN + "".join(f"; CHECK{check}\n" for check in checks) + kernel("f") + kernel("g")
+    world.patch("A broken test", {"llvm/test/own/two.ll": two})
+    configure(world, '[validator.lit]\npaths = ["llvm/test/own"]\n')
+
+    result = by_case(validate(world, MORE_WAITS, status=1))["two.ll"]
+
+    assert (result["inherited"], result["detail"].endswith("(and 1 more)")) == (False, True)
+
+
+def test_in_the_users_own_build_a_tool_of_another_commit_is_an_error(world):
+    build, source = world.fork.path / "build", world.fork.path / world.place("llvm")
+    subprocess.run([*(word.format(build=build) for word in CMAKE), source], check=True)
+    subprocess.run(["ninja", "-C", build, "mlir-opt", "FileCheck"], check=True)
+    os.utime(build / "bin/mlir-opt", (1, 1))
+    tests = {"mlir/test/t.mlir": "// RUN: mlir-opt\n", f"{TESTS}/new.ll": checking_for("s_endpgm")}
+    world.land(1, {DIALECT: "not C\n", **tests})
+    world.pick(1)
+    world.fork.git("switch", "-q", "fix")
+    header = {"include/llvm/Support/VCSRevision.h": f'#define LLVM_REVISION "{world.fork.sha()}"'}
+    Repo(build).write(header)
+    subprocess.run(["ninja", "-C", build, "llc"], check=True)
+
+    results = by_case(world.json("validate", "--toolchain", build, status=1))
+
+    assert results["new.ll"]["status"] == "passed"
+    assert results["t.mlir"]["detail"] == "the build has no up-to-date mlir-opt"
 
 
 @pytest.mark.exhaustive

@@ -33,6 +33,7 @@ _NOT_FOUND = re.compile(
 )
 _CRASH = re.compile(r"LLVM ERROR: |Assertion .* failed|UNREACHABLE executed")
 _FILECHECK_ERROR = re.compile(r":\d+:\d+: error: |^(FileCheck )?error: (?!command failed)")
+_INPUT_DUMP = re.compile(r"^(# \| )?Input file: .*?^(# \| )?>{6}$", re.MULTILINE | re.DOTALL)
 _ECHO = re.compile(r"(# )?(RUN: at line|executed command)|\+ |\s*(\d+|\w+:\d+('\d+)?)[: ] ")
 
 
@@ -100,7 +101,8 @@ class Lit:
         # Without this, a tool on PATH would stand in for it, or `not` take its absence for success.
         text = (self._source / test).read_text(errors="replace")
         if absent := missing_tools(self._toolchain, text):
-            return Outcome(Status.ERROR, f"the build has no {absent[0]}", excerpt)
+            current = "up-to-date " if self._toolchain.source else ""
+            return Outcome(Status.ERROR, f"the build has no {current}{absent[0]}", excerpt)
         if code is None:
             cause = re.search(r"(?:fatal|error): .*", output)
             why = f": {cause[0][:200]}" if cause else ""
@@ -114,7 +116,7 @@ class Lit:
         if code == "XFAIL":
             return Outcome(Status.NOT_APPLICABLE, "it is marked XFAIL, and failed as expected")
         detail = "it is marked XFAIL, but passed" if code == "XPASS" else _cause(output, code)
-        return Outcome(Status.FAILED, detail.replace(f"{self._source}/", "")[:300], excerpt)
+        return Outcome(Status.FAILED, detail.replace(f"{self._source}/", "")[-600:], excerpt)
 
     def _left_out_of_build(self, test: str) -> str | None:
         """Why lit cannot load a test's suite: CMake configures one only for a project it builds."""
@@ -167,16 +169,16 @@ def _unsupported(output: str) -> str:
 
 def _cause(output: str, code: str) -> str:
     """A crash's message, or else FileCheck's first error."""
-    rows = [row.removeprefix("# | ") for row in output.splitlines()]
+    rows = [row.removeprefix("# | ") for row in _INPUT_DUMP.sub("", output).splitlines()]
     rows = [row.strip() for row in rows if row.strip() and not _ECHO.match(row)]
     for sign in (_CRASH, _FILECHECK_ERROR):
-        if row := next(filter(sign.search, rows), None):
-            return row
+        if found := list(filter(sign.search, rows)):
+            return found[0] + (f" (and {len(found) - 1} more)" if found[1:] else "")
     return f"{code}: {rows[0]}" if rows else code
 
 
 def _excerpt(output: str) -> str:
     # FileCheck's dump of its input would push the error out of a log's last lines.
     excerpt = Excerpt()
-    excerpt.feed(re.split(r"(?m)^(?:# \| )?Input file: ", output)[0].encode(errors="replace"))
+    excerpt.feed(_INPUT_DUMP.sub("", output).encode(errors="replace"))
     return str(excerpt)

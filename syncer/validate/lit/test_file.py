@@ -17,6 +17,7 @@ _TOOL_UNDER_TEST = re.compile(
     r"|(llvm|mlir|rocmlir|clang)-(?!lit$|config$|tblgen$)[\w-]+"
 )
 _ALIASES = {"clang_cc1": "clang", "clangxx": "clang", "llc_dwarf": "llc"}
+_LABEL = re.compile(r"([\w-]+)-LABEL: (?:name: |[^@\n]*@|\{\{.*?}})?[\"']?([\w.$]+)")
 _SUPPORT_FILE = re.compile(r"(.*?)/(?:Inputs/.*|lit\.[^/]*cfg[^/]*)")
 
 
@@ -24,6 +25,12 @@ def directory_served_by(path: str) -> str | None:
     """For an input of tests or a lit configuration, the directory of those tests."""
     found = _SUPPORT_FILE.fullmatch(path)
     return found[1] if found else None
+
+
+def label_in(line: str) -> tuple[str, str] | None:
+    """The prefix of a LABEL check, and the function that it names."""
+    found = _LABEL.search(line)
+    return (found[1], found[2]) if found else None
 
 
 def run_lines(text: str) -> Iterator[str]:

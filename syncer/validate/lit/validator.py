@@ -64,7 +64,7 @@ class LitValidator(Validator):
     def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
         if problem := self._changes.problem:
             raise BrokenError(f"cannot tell which tests the branch changes: {problem}")
-        source = bench.built_in or bench.source
+        source = (bench.toolchain and bench.toolchain.source) or bench.source
         assert source
         results: dict[Job, list[Result]] = {job: [] for job in jobs}
         suites: dict[str | None, list[Job]] = defaultdict(list)
@@ -77,11 +77,23 @@ class LitValidator(Validator):
                 outcome = outcomes[job.case]
                 level = Level.COMPILED if outcome.status is Status.PASSED else None
                 facts = {"detail": outcome.detail, "log": outcome.log, "command": outcome.command}
-                results[job] = [job.result(outcome.status, level=level, **facts)]
+                is_skipped = outcome.status is Status.NOT_APPLICABLE
+                results[job] = [
+                    job.result(outcome.status, level=level, optional=is_skipped, **facts)
+                ]
         return results
 
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {tool for _, text in _tests(jobs, source) for tool in tools_under_test(text)}
+
+    def inputs_read(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        inputs = {p: home for p in self._changes.tests if (home := directory_served_by(p))}
+        return {
+            path
+            for job, text in (_tests(jobs, source) if inputs else ())
+            for path, home in inputs.items()
+            if job.case.startswith(f"{home}/") and _is_read_by(path, text)
+        }
 
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {
@@ -118,3 +130,9 @@ def _tests(jobs: Sequence[Job], source: Path) -> Iterator[tuple[Job, str]]:
         file = source / job.case
         if file.is_file() and "RUN:" in (text := file.read_text(errors="replace")):
             yield job, text
+
+
+def _is_read_by(path: str, test: str) -> bool:
+    """A test names its inputs. A lit configuration serves every test below it."""
+    name = path.partition("/Inputs/")[2].partition("/")[0]
+    return not name or f"Inputs/{name}" in test
