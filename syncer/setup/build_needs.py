@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from syncer.fork.fork import Fork
+from syncer.git.command import GitError
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.process import Processes
@@ -39,9 +40,11 @@ def missing_needs(fork: Fork, recipe: Recipe) -> list[str]:
 
 
 def unknown_gpus(repo: Repository, commit: ObjectId, prefix: str, gpus: Sequence[str]) -> list[str]:
-    """The GPUs that the fork's own back end does not define. None if it has no such list."""
-    entry = repo.entry(commit, under(prefix, _PROCESSORS))
-    known = set(re.findall(rb'"(gfx\w+)"', repo.blob(entry.id))) if entry else set()
+    """The GPUs that the fork's own back end does not define, as far as that can be read."""
+    known: set[bytes] = set()
+    with suppress(GitError):  # a blobless clone that cannot fetch
+        if entry := repo.entry(commit, under(prefix, _PROCESSORS)):
+            known = set(re.findall(rb'"(gfx\w+)"', repo.blob(entry.id)))
     return [gpu for gpu in gpus if known and gpu.encode() not in known]
 
 

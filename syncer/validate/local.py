@@ -92,11 +92,11 @@ class LocalRun:
         record = self._usable_record(cache, recipe, identity)
         done = {} if self.request.fresh else _reusable(work, stores)
         todo = {v: left for v, jobs in work.items() if (left := [j for j in jobs if j not in done])}
-        is_commits = recipe or (record and record.facts.built_from)
+        is_of_commit = recipe or (record and record.facts.built_from)
         changed = self.changes.files
         built = {v: stores[v].built(changed, shard) for v in work}
         unaccounted = [
-            v for v in work if built[v] is None and is_commits and not self.request.cases
+            v for v in work if built[v] is None and is_of_commit and not self.request.cases
         ]
         to_trace = {v: work[v] for v in unaccounted if changed and not v.is_opaque}
         with ExitStack() as stack:
@@ -114,7 +114,7 @@ class LocalRun:
                 stack.enter_context(site.at(bench.commit))
                 bench = replace(bench, source=site.source)
             assert record
-            if bench.toolchain and record.is_users and is_commits and (todo or to_trace):
+            if bench.toolchain and record.is_users and is_of_commit and (todo or to_trace):
                 bench = replace(bench, toolchain=with_source(bench.toolchain))
             for validator, jobs in todo.items():
                 keep = partial(_keep, stores[validator], done)

@@ -55,6 +55,8 @@ class Suite:
         self.gpus = gpu_names(request.arches) or tuple(dict.fromkeys(fork.config.validation.gpus))
         names = choose_validators(fork, request)
         self._changes = branch_changes(fork, self._commit_of(self.commit))
+        if self._changes.problem and fork.config.build:
+            log.warning("Cannot tell what the branch changes: %s.", self._changes.problem)
         self.validators = make_validators(fork, request, names, self.commit, self._changes)
         local = [validator for validator in self.validators if not validator.is_remote]
         self.toolchain = choose_toolchain(fork, request, local, self.gpus) if local else None
