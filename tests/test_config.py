@@ -75,12 +75,14 @@ def test_what_people_type_gives_the_same_result(load, old, new):
         ('"gfx950"', '"mi300"', "'mi300' is not a GPU name"),
         ("[[track]]", "[track]", "double brackets"),
         ('"main"', "main", "line 3"),
-        ("gpus =", 'validators = ["lit"]\ngpus =', "names lit. Add [validator.lit]"),
+        ("gpus =", 'validators = ["unit"]\ngpus =', "names unit. Add [validator.unit]"),
         *(
             ("[[track]]", f"{table}\n[[track]]", message)
             for table, message in {
                 "[validator.rocmlir]\ncase = []": "`validator.rocmlir.case`. Did you mean `cases`",
-                "[validator.lit]": "`validator.lit` needs a `kind`",
+                "[validator.unit]": "`validator.unit` needs a `kind`",
+                "[validator.lit]\npath = []": "Did you mean `paths`",
+                "[validator.rocmlir.build]\nneed = []": "Did you mean `needs`",
                 "[validator.command]\nrun = ['ninja']": "Add a `pattern`",
                 "[validator.command]\nrun = 'ninja'": "`validator.command.run` must be a list",
                 "[validator.command]\nrun = ['x']\npattern = '.*'": "matches empty output",

@@ -98,6 +98,7 @@ def test_a_hand_written_test_and_a_written_conflict_wait_for_a_person(world):
     ]
 
 
+@pytest.mark.exhaustive
 def test_source_comes_first_and_must_build(world):
     diverge(world)
     world.patch("[EXTERNAL] Our waits", {WAITS: 'char *Waits = "-O2";\n'})
@@ -114,6 +115,7 @@ def test_source_comes_first_and_must_build(world):
     assert world.read(TEST) == merged()[TEST]
 
 
+@pytest.mark.exhaustive
 def test_a_test_that_fails_once_regenerated_stays_in_conflict(world):
     diverge(world, theirs=F + "\n; CHECK: never\n")
     world.pick(1, status=3)
@@ -139,6 +141,7 @@ def test_the_forks_functions_survive_a_bump_and_the_next(world):
     assert world.read(TEST) == merged()[TEST]
 
 
+@pytest.mark.exhaustive
 def test_a_function_added_to_a_regenerated_pick_outlives_the_pick(world):
     world.patch("[EXTERNAL] Ours", side(F, VECTOR_LOADS))
     world.land(1, side(F, MORE_WAITS))
@@ -204,6 +207,7 @@ def test_a_failure_leaves_the_conflict_as_it_was(world, command, status, cause):
     world.json("continue", status=3)
 
 
+@pytest.mark.exhaustive
 def test_a_kill_while_the_command_runs_leaves_nothing_that_can_be_committed(world):
     configure_command(world, ["sh", "-c", "kill -9 $PPID"])
     diverge(world)
@@ -240,6 +244,7 @@ def test_run_regenerates_by_itself_and_the_pr_says_how(world, hub):
     assert hub.repo.read(ONE, world.place(TEST)) == merged(kernel("ours", "or") + F + THEIRS)[TEST]
 
 
+@pytest.mark.exhaustive
 def test_run_hands_a_hand_written_test_to_a_person_without_building(world, hub):
     diverge(world, hand=True)
     hub.push("develop")

@@ -253,6 +253,7 @@ def test_cmake_is_given_the_compiler_cache_that_is_there(
     assert name not in compiler_cache_settings([["cmake", "-DLLVM_CCACHE_BUILD=ON"]], tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_another_checkout_hits_ccache_and_cmake_runs_again_only_for_new_files(bare_world):
     require("ccache")
     world = llvm.add_llvm(bare_world).vendor()

@@ -159,6 +159,7 @@ def test_only_an_untouched_test_that_fails_alike_on_the_target_is_inherited(worl
     assert blamed == {"adjacent.ll", "broken.ll"}
 
 
+@pytest.mark.exhaustive
 def test_a_test_that_fails_already_does_not_hide_a_new_error(world):
     checks = ("-LABEL: f:", ": never", "-LABEL: g:", ": s_load_dword s4", "-NEXT: v_mov")
     two = RUN + "".join(f"; CHECK{check}\n" for check in checks) + kernel("f") + kernel("g")
@@ -170,6 +171,7 @@ def test_a_test_that_fails_already_does_not_hide_a_new_error(world):
     assert (result["inherited"], result["detail"].endswith("(and 1 more)")) == (False, True)
 
 
+@pytest.mark.exhaustive
 def test_in_the_users_own_build_a_tool_of_another_commit_is_an_error(world):
     build, source = world.fork.path / "build", world.fork.path / world.place("llvm")
     subprocess.run([*(word.format(build=build) for word in CMAKE), source], check=True)
@@ -203,6 +205,7 @@ def test_against_and_bisect_build_each_side(world):
     assert finding["culprit"] == world.picks()[1]
 
 
+@pytest.mark.exhaustive
 def test_a_test_that_hangs_fails_alone_and_shards_merge(world, tmp_path):
     configure(world, "[validator.lit]\ntimeout = 3\njobs = 1\n", ["lit"])
     tests = {"a.ll": "; RUN: sleep 60\n", "b.ll": "; RUN: true\n", "c.ll": "; RUN: true\n"}
@@ -224,6 +227,7 @@ def test_a_test_that_hangs_fails_alone_and_shards_merge(world, tmp_path):
     assert [Path(item["path"]).name for item in merged["unchecked"]] == ["d.ll"]
 
 
+@pytest.mark.exhaustive
 def test_a_toolchain_without_lit_leaves_it_out_unless_it_is_named(world):
     options = ("--toolchain", real_tools())
 
