@@ -222,6 +222,7 @@ def test_a_kill_while_the_command_runs_leaves_nothing_that_can_be_committed(worl
     assert world.read(TEST) == generated(RUN + OURS + F + THEIRS)
 
 
+@pytest.mark.exhaustive
 def test_run_regenerates_by_itself_and_the_pr_says_how(world, hub):
     diverge(world)
     hub.push("develop")

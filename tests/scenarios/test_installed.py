@@ -8,12 +8,15 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.repos import Repo
 from tests.support.world import PREFIX, SYNCER, syncer
 
 PROJECT = Path(__file__).parents[2]
 
 
+@pytest.mark.exhaustive
 def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("syncer", "config"):

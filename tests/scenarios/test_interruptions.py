@@ -66,6 +66,7 @@ def land_three(world):
         world.land(number, {path: numbered(path[-5], l5="theirs")})
 
 
+@pytest.mark.exhaustive
 def test_a_clean_pick(world):
     land_three(world)
     for _ in after_each_kill(world, "pick", 1, 2, 3, "--branch", "fix"):

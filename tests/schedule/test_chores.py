@@ -90,6 +90,7 @@ def workaround(world, hub, files):
     return commit
 
 
+@pytest.mark.exhaustive
 def test_a_workaround_is_undone_once_the_fork_has_the_change(world, hub):
     commit = workaround(world, hub, {"mlir/x": "slow\n", world.place(C): "slow\n"})
     world.land(1, edit(A, l5="one"))
