@@ -22,7 +22,7 @@ _MOST_BYTES = 150_000
 # Each side's compiler is the real one with its output edited, which suits every script alike.
 _FORK = r"s/s_waitcnt/s_wait_fork/; s/COPY /COPY_FORK /; s/= load /= load_fork /"
 _UPSTREAM = (
-    r"s/\bv_/v_new_/; s/\bS_/S_NEW_/; s/\bG_/G_NEW_/; s/ = call / = call_new /; s/store /st /"
+    r"s/^\tv_/\tv_new_/; s/\bS_/S_NEW_/; s/\bG_/G_NEW_/; s/ = call / = call_new /; s/store /st /"
 )
 _IR_FUNCTION = re.compile(r"^define [^@\n]*@(\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
 _MIR_FUNCTION = re.compile(r"^---\s*\nname: +(\w+)\n.*?^\.\.\.\n", re.MULTILINE | re.DOTALL)

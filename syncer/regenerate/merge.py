@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import dropwhile
 
 from syncer.pick.conflict import PROBE
 from syncer.validate.lit.test_file import label_in, run_lines
@@ -216,10 +217,13 @@ def _merge_checks(base: list[str] | None, fork: list[str], upstream: list[str]) 
         if ours == theirs or (base is not None and ours == old):
             continue
         if base is not None and theirs == old:
-            merged = [*(line for line in merged if _prefix_of(line) != prefix), *ours]
+            at = merged.index(theirs[0]) if theirs else len(merged)
+            rest = [line for line in merged[at:] if _prefix_of(line) != prefix]
+            merged = [*merged[:at], *ours, *rest]
         else:
             merged += map(_probe, list(_differing(ours, theirs)) or ours[:1])
-    return merged
+    # A script would keep a separator that is left at the start, as a comment.
+    return list(dropwhile(lambda line: line not in upstream[:1] and not _prefix_of(line), merged))
 
 
 def _differing(one: Sequence[str], other: Sequence[str]) -> Iterator[str]:

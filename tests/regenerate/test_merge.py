@@ -95,3 +95,13 @@ def test_a_check_that_the_fork_added_by_hand_is_not_dropped_in_silence():
 
     with pytest.raises(NotRegeneratedError, match="own `; CHECK-NOT: scratch`"):
         merged.accept(generated(merged.text, MORE_WAITS))
+
+
+def test_sides_that_change_the_checks_of_different_prefixes_leave_no_stray_line():
+    runs = "".join(RUN.replace("FileCheck", f"FileCheck -check-prefix={p}") for p in "AB")
+    base = generated(runs + F)
+    fork, upstream = (base.replace(f"; {p}-NEXT:    s_endpgm", f"; {p}-NEXT: x") for p in "AB")
+
+    merged = merge_test(base, fork, upstream, None)
+
+    assert merged.accept(generated(merged.text)) == base
