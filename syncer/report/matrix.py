@@ -120,7 +120,7 @@ def _unchecked(validation: Validation) -> list[str]:
     groups: dict[str, list[str]] = defaultdict(list)
     for item in validation.unchecked:
         is_test = item.kind == "test"
-        heading = "Not run" if is_test else "Changed, but built by no validator"
+        heading = "Not checked" if is_test else "Changed, but built by no validator"
         heading += f" ({item.reason})" if item.reason else ""
         groups[heading].append(item.path)
     notes = [f"{heading}: {listing(paths, 10)}." for heading, paths in groups.items()]

@@ -22,11 +22,13 @@ def unchecked_notes(evidence: Evidence, name_cases: bool = True) -> list[str]:
         if sources := [path for path in changes.sources if path in paths]:
             notes.append(f"Changed source that no local validator built: {_names(sources)}.")
         if tests := [path for path in changes.tests if path in paths]:
-            notes.append(f"Tests that did not run: {_names(tests)}.")
+            notes.append(f"Tests that did not run, or are marked XFAIL: {_names(tests)}.")
         if opaque := [v.name for v in evidence.recall.validators if v.is_opaque]:
             notes.append(f"What {_names(opaque)} builds or runs is not known, and may cover those.")
         if not paths:
-            notes.append(f"{count(number, 'changed file')} were not built or run.")
+            notes.append(
+                f"Not built or run: {count(number, 'changed file')}, which the report names."
+            )
     if gpus := [gpu for gpu, record in evidence.local.items() if record.inherited]:
         cases = dict.fromkeys(r.case for r in evidence.here if r.inherited and name_cases)
         notes.append(

@@ -164,7 +164,7 @@ def missing_tools(toolchain: Toolchain, text: str) -> list[str]:
 
 def _unsupported(output: str) -> str:
     features = re.search(r"features: (.+)", output)
-    return "it is unsupported in this build" + (f" ({features[1][:100]})" if features else "")
+    return "it is unsupported in this build" + (f": {features[1][:100]}" if features else "")
 
 
 def _cause(output: str, code: str) -> str:
