@@ -118,12 +118,18 @@ class Processes:
     @contextmanager
     def logging_sessions(self, path: Path) -> Iterator[None]:
         """List in a file the session of each program that starts. A normal end removes it."""
-        try:
-            with path.open("wb", buffering=0) as self._session_log:
+        with path.open("wb", buffering=0) as self._session_log:
+            try:
                 yield
-        finally:
-            self._session_log = None
+            finally:
+                with self._lock:
+                    self._session_log = None
         path.unlink()
+
+    def _log_own_session(self) -> None:
+        """Runs in the child, so that no program starts unlisted, whenever we are killed."""
+        if self._session_log:
+            os.write(self._session_log.fileno(), b"%d\n" % os.getpid())
 
     def sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):
@@ -164,11 +170,10 @@ class Processes:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
                 start_new_session=True,
+                # It takes no lock, so it is safe beside threads.
+                preexec_fn=self._log_own_session if self._session_log else None,
             )
             self._running[child.pid] = group
-            if session_log := self._session_log:
-                with suppress(ValueError):  # another thread has just closed it
-                    session_log.write(b"%d\n" % child.pid)
         try:
             with child:
                 _follow(child, group, {child.stdout: stdout or take_log, child.stderr: take_log})
