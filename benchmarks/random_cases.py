@@ -4,7 +4,8 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from syncer.validate.cases.case import Axis, ConvCase, Form, Operation
+from syncer.validate.cases.case import Axis, ConvCase, Operation
+from syncer.validate.cases.options import Form
 from syncer.validate.conv.kernel import objection
 from syncer.validate.conv.tensors import ELEMENTS
 

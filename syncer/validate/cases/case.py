@@ -5,20 +5,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from syncer.config.values import gpu_name
+from syncer.validate.cases.options import Form, KernelOptions
 
 
 class Operation(StrEnum):
     FORWARD = "forward"
     BACKWARD_DATA = "backward-data"
     BACKWARD_WEIGHT = "backward-weight"
-
-
-class Form(StrEnum):
-    """A way in which the built-in suite writes a case as a kernel."""
-
-    DIRECT = "direct"
-    MATRIX = "matrix"
-    SPILL = "spill"
 
 
 DIRECTION_BITS = {Operation.FORWARD: 1, Operation.BACKWARD_DATA: 2, Operation.BACKWARD_WEIGHT: 4}
@@ -76,6 +69,7 @@ class ConvCase:
     """Further rocmlir-gen flags."""
     forms: tuple[Form, ...] = ()
     """Only these, in the built-in suite."""
+    options: KernelOptions = KernelOptions()  # noqa: RUF009  (it is frozen)
 
     @property
     def gpu(self) -> str | None:
@@ -87,12 +81,18 @@ class ConvCase:
 
     @property
     def shape(self) -> "ConvCase":
-        return replace(self, target=None, tuning=(), forms=())
+        return replace(self.without_options, target=None, tuning=())
+
+    @property
+    def without_options(self) -> "ConvCase":
+        """As a validator other than the built-in suite takes it."""
+        return replace(self, forms=(), options=KernelOptions())
 
     def __str__(self) -> str:
         """A line of a case file, and the case's name in reports."""
-        if self.forms:
-            return f"{replace(self, forms=())} --form {','.join(self.forms)}"
+        if self.forms or str(self.options):
+            form = f"--form {','.join(self.forms)}" if self.forms else ""
+            return " ".join(filter(None, (str(self.without_options), form, str(self.options))))
         h, w = self.height, self.width
         if self.target or self.tuning or h.before != h.after or w.before != w.after:
             return " ".join(self.generator_arguments(self.target))

@@ -14,9 +14,9 @@ from syncer.validate.cases.case import (
     GENERATOR_OPERATIONS,
     Axis,
     ConvCase,
-    Form,
     Operation,
 )
+from syncer.validate.cases.options import OPTION_FLAGS, parse_options
 
 # A field, then its names as a flag and in a sweep's record. Long names ignore case and `_`.
 _NAMES = {
@@ -45,7 +45,7 @@ _NAMES = {
     "j": "j dilation_w",
     "g": "g groupsize group_count group",
     "target": "arch",
-    "form": "form",
+    **{flag: flag for flag in OPTION_FLAGS},
     "-t": "t",
     "ignored": "m mode time V verify i iter w wall s search S solution kernel-repeats chip ho wo",
 }
@@ -159,9 +159,10 @@ def _cases(fields: Mapping[str, str], tuning: tuple[str, ...]) -> list[ConvCase]
     width = axis("W", "x", "q", ("left", "right"), "v", "j")
     target = _target(fields["target"]) if "target" in fields else None
     kinds = product(_operations(fields.get("direction", "0")), _types(fields), _layouts(fields))
-    forms = _forms(fields.get("form"))
+    forms, options = parse_options(fields)
     cases = [
-        ConvCase(*kind, n, c, k, height, width, groups, target, tuning, forms) for kind in kinds
+        ConvCase(*kind, n, c, k, height, width, groups, target, tuning, forms, options)
+        for kind in kinds
     ]
     # 8-bit types are forward only. A line that asks for nothing else is reported as not applicable.
     return [c for c in cases if not c.is_8_bit or c.operation is Operation.FORWARD] or cases
@@ -195,13 +196,6 @@ def _layouts(fields: Mapping[str, str]) -> list[tuple[str, str, str]]:
         (layout("filter", d, "N"), layout("input", d), layout("output", d, "C")) for d in _LAYOUTS
     ]
     return list(dict.fromkeys(found))
-
-
-def _forms(text: str | None) -> tuple[Form, ...]:
-    words = [] if text is None else text.lower().split(",")
-    if unknown := [word for word in words if word not in tuple(Form)]:
-        raise ValueError(f"'{unknown[0][:40]}' is not one of the forms {', '.join(Form)}")
-    return tuple(form for form in Form if form in words)
 
 
 def _target(text: str) -> str:

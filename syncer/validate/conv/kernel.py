@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from syncer.validate.cases.case import ConvCase, Form, Operation
+from syncer.validate.cases.case import ConvCase, Operation
+from syncer.validate.cases.options import Form
 from syncer.validate.conv.gemm import POINTER, Gemm, split
 from syncer.validate.conv.matrix_cores import TILE, MatrixCore, matrix_core
 from syncer.validate.conv.tensors import ELEMENTS, Tensor, tensors

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from syncer.errors import UsageError
-from syncer.validate.cases.case import ConvCase, Form
+from syncer.validate.cases.case import ConvCase
+from syncer.validate.cases.options import Form
 from syncer.validate.conv.kernel import Kernel, objection
 from syncer.validate.conv.matrix_cores import matrix_core
 
@@ -17,7 +18,7 @@ No result or commit status of another version counts.
 
 def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
     """One for each form that the GPU can have. With none, one stays to be called not applicable."""
-    forms = case.forms or tuple(Form)
+    forms = case.forms or tuple(Form)[:3]
     able = [form for form in forms if form is not Form.MATRIX or matrix_core(gpu, case.type)]
     return [replace(case.shape, forms=(form,)) for form in able or forms]
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from syncer.config.validators import RocmlirTable
@@ -42,7 +41,7 @@ class RocmlirValidator(Validator):
 
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
         wanted = [gpu for gpu in gpus if gpu in (self._table.gpus or gpus)]
-        cases = dict.fromkeys(replace(c, forms=()) if c.forms else c for c in self._cases)
+        cases = dict.fromkeys(case.without_options for case in self._cases)
         named = ((str(case), case.operation, case.gpu) for case in cases)
         jobs = [
             Job(self.name, gpu, name, operation)
