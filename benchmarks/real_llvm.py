@@ -63,11 +63,12 @@ class Forked:
         self.syncer("init", "--preset", "llvm", "--url", str(self.upstream))
         self._landed = 0
 
-    def syncer(self, *args: str, status: int = 0) -> Timed:
+    def syncer(self, *args: str, status: int | None = 0) -> Timed:
+        """A status of None allows any verdict."""
         start = time.perf_counter()
         argv = [sys.executable, "-c", _TIMED, *args, "--json", "--offline", "-C", str(self.fork)]
         done = subprocess.run(argv, capture_output=True, text=True)
-        if done.returncode != status:
+        if done.returncode not in ((0, 1) if status is None else (status,)):
             raise RuntimeError(f"{args} exited with {done.returncode}:\n{done.stderr}")
         seconds = time.perf_counter() - start
         return Timed(json.loads(done.stdout), seconds, float(done.stderr.split()[-1]))
