@@ -52,6 +52,14 @@ def parse(text):
         LINE.replace(" -n", " \\\n  -n").replace(" ", "\u00a0\t"),
         f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {LINE} -V 0",
         LINE.replace("-f ", "--fil_layout ").replace("-g 2", "--group_count=2"),
+        f"MIOpenDriver: {LINE}",
+        f"MIOpen(HIP): Command [LogCmdFindConvolution] MIOpenDriver.exe {LINE} -t 1 -M 1 -S 0",
+        f"(venv) root@3a0d34c2:/src/build# ./bin/MIOpenDriver {LINE} 2>&1 | tee log # again",
+        f"$ MIOPEN_FIND_MODE=1 MIOpenDriver {LINE} > log",
+        f'"./bin/MIOpenDriver {LINE}",',
+        f"- `{LINE}`",
+        f"MIOpenDriver {LINE} -w 1 .",
+        f"{LINE} -! 1 -@ 1 -# 1 -$ 0 -^ 1 -% 0 -_ 2 # short names",
     ],
 )
 def test_a_line_as_people_write_it(text):
@@ -139,7 +147,7 @@ def test_a_name_reads_back_as_its_case(case):
         (f"{SIZES} -p $(reboot)", "whole number"),
         (f"{SWEEP_LINE} --perf_config `id`", "not a value of perf_config"),
         (f"{SWEEP_LINE} --load=plugin.so", "not a flag"),
-        (f"{SWEEP_LINE} -o on", "not a flag"),
+        (f"{SWEEP_LINE} -E on", "not a flag"),
         (SWEEP_LINE.replace("gfx950", "gfx950;id"), "not a GPU name"),
         (SWEEP_RECORD[:-30], "cut short"),
         ("x" * 5000, "longer than"),

@@ -19,6 +19,9 @@ TIMESTAMP = re.compile(r"^\[\d{4}-\d\d-\d\dT[\d:.]+Z\] ?")
 
 _MAX_LINE = 4000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Neither a root shell's prompt nor MIOpenDriver's flag -# starts a comment.
+_PROMPT = re.compile(r"^(?:\(\w[\w.-]*\) )?\[?\w[\w.-]*@[\w.-]+[: ][^\s#]*#(?: |$)")
+_COMMENT = re.compile(r"(?<!\s-)#.*")
 # What parameterSweeps.py prints around its failing cases.
 _SWEEP_TALK = re.compile(r"\*\*\* Summary|Passed: \d|(PASS|INVALID|NOT_APPLICABLE): |-{20}")
 
@@ -58,11 +61,8 @@ def _entries(text: str) -> Iterator[tuple[int, str]]:
     start, entry = 0, ""
     for number, raw in enumerate(text.splitlines(), 1):
         # Joining files leaves byte order marks at the start of lines.
-        line = (
-            TIMESTAMP.sub("", _COLOUR.sub("", raw).strip().lstrip("\ufeff"))
-            .partition("#")[0]
-            .strip()
-        )
+        line = TIMESTAMP.sub("", _COLOUR.sub("", raw).strip().lstrip("\ufeff"))
+        line = _COMMENT.sub("", _PROMPT.sub("", line)).strip()
         start = start if entry else number
         entry = " ".join((entry, line.removesuffix("\\"))).strip()
         is_open = line.endswith("\\") or ("Configuration(" in entry and not entry.endswith(")"))

@@ -4,7 +4,8 @@ Every value becomes a number or a checked word, so a case can say nothing else t
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 
 from syncer.config.values import gpu_name
@@ -16,82 +17,49 @@ from syncer.validate.cases.case import (
     ConvCase,
     Operation,
 )
-from syncer.validate.cases.options import OPTION_FLAGS, parse_options
+from syncer.validate.cases.options import parse_options
+from syncer.validate.cases.words import DEFAULT_TYPES, read_arguments
 
-# A field, then its names as a flag and in a sweep's record. Long names ignore case and `_`.
-_NAMES = {
-    "direction": "F forw direction operation",
-    "type": "dtype datatype",
-    "filter layout": "f fil_layout filter_layout",
-    "input layout": "I in_layout input_layout",
-    "output layout": "O out_layout output_layout",
-    "layout": "layout",
-    "n": "n batchsize",
-    "c": "c in_channels",
-    "k": "k out_channels",
-    "H": "H in_h hi",
-    "W": "W in_w wi",
-    "y": "y fil_h",
-    "x": "x fil_w",
-    "p": "p pad_h padding_h",
-    "q": "q pad_w padding_w",
-    "top": "padding_h_l",
-    "bottom": "padding_h_r",
-    "left": "padding_w_l",
-    "right": "padding_w_r",
-    "u": "u conv_stride_h",
-    "v": "v conv_stride_w",
-    "l": "l dilation_h",
-    "j": "j dilation_w",
-    "g": "g groupsize group_count group",
-    "target": "arch",
-    **{flag: flag for flag in OPTION_FLAGS},
-    "-t": "t",
-    "ignored": "m mode time V verify i iter w wall s search S solution kernel-repeats chip ho wo",
-}
-_FIELDS = {name.replace("_", ""): key for key, names in _NAMES.items() for name in names.split()}
-_TUNING = {
-    name.lower().replace("_", ""): name
-    for name in (
-        *("perf_config", "num_cu", "num_chiplets", "rand", "rand_type"),
-        *("RMS_threshold", "absDiff_threshold", "relDiff_threshold"),
-    )
-}
-_TOGGLES = ("on", "off", "infer")
-_VERIFY_SWITCHES = ("pv", "ph", "pvwithgpu", "pvwithcpp", "pvwithmlir")
-
-_TYPES = {word: name for name, word in DRIVER_WORDS.items()}
-_DEFAULT_TYPES = ("f32", "f16", "bf16", "i8", "fp8")
 _OPERATIONS = {
     **{word: operation for operation, word in GENERATOR_OPERATIONS.items()},
     **{word.replace("conv", "conv2d"): op for op, word in GENERATOR_OPERATIONS.items()},
     **dict(zip(("fwd", "bwd", "wrw"), Operation, strict=True)),
 }
+_TRANSPOSED = {
+    Operation.FORWARD: Operation.BACKWARD_DATA,
+    Operation.BACKWARD_DATA: Operation.FORWARD,
+    Operation.BACKWARD_WEIGHT: Operation.BACKWARD_WEIGHT,
+}
+# MIOpenDriver's letters for the size, taps, padding, stride, dilation and output padding.
+_AXIS_FLAGS = {"h": tuple("HypulY"), "w": tuple("WxqvjX")}
 _LAYOUTS = ("NHWC", "NCHW")
 _LAYOUT_LETTERS = str.maketrans("01YX", "HWHW")
-
-_PROGRAM = re.compile(r"^.*(?:MIOpenDriver|rocmlir-gen)\s", re.IGNORECASE)
-_FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?", re.ASCII)
-_WORD = re.compile(r"\w[\w:,.+-]{0,199}", re.ASCII)
 _TARGET = re.compile(r"(?:amdgcn-amd-amdhsa(?:--|:))?(gfx\w+(?::\w+[+-])*)", re.ASCII)
-_RECORD_FIELD = re.compile(r"(\w{1,40})=(?:'([^']*)'|([\w.-]+))")
 
 
 def parse_line(line: str) -> list[ConvCase]:
     """The cases that a line stands for. Raises ValueError."""
-    if "Configuration(" in line:
-        if not line.endswith(")") or line.count("Configuration(") > 1:
-            raise ValueError("the record that starts here is cut short")
-        found = _RECORD_FIELD.findall(line)
-        pairs = [(name, quoted or bare) for name, quoted, bare in found if bare != "None"]
-    else:
-        pairs = list(_flags(_PROGRAM.sub("", line, count=1).partition("|")[0].split()))
-    fields, tuning = _sort_out(pairs)
-    if any(name == "operation" for name, _ in pairs):
-        fields.setdefault("type", fields.get("-t", "f32"))
-    elif not fields.get("-t", "0").isdigit():
-        raise ValueError("-t is not the type here. Start the line with a word such as convfp16")
-    return _cases(fields, tuning)
+    arguments = read_arguments(line)
+    fields = arguments.fields
+    tuning = tuple(f"--{name}={value}" for name, value in sorted(arguments.tuning.items()))
+    operations = _operations(fields.get("direction", "0"))
+    n, c, k = (_number(fields, key) for key in "nck")
+    groups = _number(fields, "g", 1)
+    is_transposed = _is_transposed(fields, is_depthwise=groups == c)
+    if c % groups or k % groups:
+        note = ". MIOpen logs -m trans with the -k of one group" if is_transposed else ""
+        raise ValueError(f"-c and -k must be multiples of -g{note}")
+    height, width = (_axis(fields, side, is_transposed) for side in "hw")
+    target = _target(fields["target"]) if "target" in fields else None
+    forms, options = parse_options(fields)
+    cases = [
+        ConvCase(*kind, n, c, k, height, width, groups, target, tuning, forms, options)
+        for kind in product(operations, _types(fields), _layouts(fields))
+    ]
+    if is_transposed:
+        cases = [_exchange_input_and_output(case) for case in cases]
+    # 8-bit types are forward only. A line that asks for nothing else is reported as not applicable.
+    return [c for c in cases if not c.is_8_bit or c.operation is Operation.FORWARD] or cases
 
 
 def parse_name(name: str) -> ConvCase | None:
@@ -102,70 +70,91 @@ def parse_name(name: str) -> ConvCase | None:
         return None
 
 
-def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
-    if words and not words[0].startswith("-"):
-        if (word := words.pop(0)).lower() not in _TYPES:
-            kinds = ", ".join(DRIVER_WORDS[name] for name in _DEFAULT_TYPES)
-            raise ValueError(f"'{word[:40]}' is not one of {kinds}")
-        yield "dtype", _TYPES[word.lower()]
-    rest = iter(words)
-    for word in rest:
-        if not (flag := _FLAG.fullmatch(word)):
-            raise ValueError(f"expected a flag, and found '{word[:40]}'")
-        if flag[1].replace("_", "") not in _VERIFY_SWITCHES:
-            if (value := next(rest, None) if flag[2] is None else flag[2]) is None:
-                raise ValueError(f"{word} has no value")
-            yield flag[1], value.strip("'\"")
+def _number(fields: Mapping[str, str], key: str, default: int | None = None, least: int = 1) -> int:
+    flag = f"-{key}" if len(key) == 1 else f"--{key}"
+    if (value := fields.get(key, default)) is None:
+        raise ValueError(f"{flag} is missing")
+    if not re.fullmatch(r"[0-9]{1,9}", str(value)) or int(value) < least:
+        wanted = f"a whole number from {least}, of up to 9 digits"
+        raise ValueError(f"{flag} must be {wanted}, not {str(value)[:40]}")
+    return int(value)
 
 
-def _sort_out(pairs: list[tuple[str, str]]) -> tuple[dict[str, str], tuple[str, ...]]:
-    fields: dict[str, str] = {}
-    tuning = {}
-    for name, value in pairs:
-        plain = name if len(name) == 1 else name.lower().replace("_", "")
-        if key := _FIELDS.get(plain):
-            if fields.setdefault(key, value) != value and key != "ignored":
-                raise ValueError(f"{key} is given twice, as {fields[key][:40]} and {value[:40]}")
-        elif plain not in _TUNING and (value not in _TOGGLES or len(name) == 1):
-            case = " (a flag's letter case matters)" if name.swapcase() in _FIELDS else ""
-            raise ValueError(f"-{name[:40]} is not a flag of a 2-D convolution{case}")
-        elif value:
-            if not _WORD.fullmatch(value):
-                raise ValueError(f"'{value[:40]}' is not a value of {name}")
-            tuning[_TUNING.get(plain, name)] = value
-    return fields, tuple(f"--{name}={value}" for name, value in sorted(tuning.items()))
+def _is_transposed(fields: Mapping[str, str], is_depthwise: bool) -> bool:
+    mode = fields.get("mode", "conv").lower()
+    # Early versions of MIOpen had modes for what -g now says alone.
+    if mode not in ("conv", "trans", "group") and not (mode == "dw" and is_depthwise):
+        raise ValueError(f"-m must be conv or trans, not {mode[:40]}")
+    return mode == "trans"
 
 
-def _cases(fields: Mapping[str, str], tuning: tuple[str, ...]) -> list[ConvCase]:
-    def number(key: str, default: int | None = None, least: int = 1) -> int:
-        if (value := fields.get(key, default)) is None:
-            raise ValueError(f"-{key} is missing")
-        if not re.fullmatch(r"[0-9]{1,9}", str(value)) or int(value) < least:
-            wanted = f"a whole number from {least}, of up to 9 digits"
-            raise ValueError(f"-{key} must be {wanted}, not {str(value)[:40]}")
-        return int(value)
+def _exchange_input_and_output(case: ConvCase) -> ConvCase:
+    """The convolution that computes a transposed one.
 
-    def axis(size: str, taps: str, pad: str, ends: tuple[str, str], *steps: str) -> Axis:
-        padding = (number(end, number(pad, 0, 0), 0) for end in ends)
-        found = Axis(number(size), number(taps), *padding, *(number(key, 1) for key in steps))
-        if found.output < 1:
-            raise ValueError(f"the filter (-{taps}) is larger than the padded input (-{size})")
-        return found
+    The filter stays as it is: MIOpen stores a transposed one with the input's channels as its N.
+    """
+    filters, inputs, outputs = case.layouts
+    operation = _TRANSPOSED[case.operation]
+    return replace(
+        case, operation=operation, layouts=(filters, outputs, inputs), c=case.k, k=case.c
+    )
 
-    n, c, k, groups = number("n"), number("c"), number("k"), number("g", 1)
-    if c % groups or k % groups:
-        raise ValueError("-c and -k must be multiples of -g")
-    height = axis("H", "y", "p", ("top", "bottom"), "u", "l")
-    width = axis("W", "x", "q", ("left", "right"), "v", "j")
-    target = _target(fields["target"]) if "target" in fields else None
-    kinds = product(_operations(fields.get("direction", "0")), _types(fields), _layouts(fields))
-    forms, options = parse_options(fields)
-    cases = [
-        ConvCase(*kind, n, c, k, height, width, groups, target, tuning, forms, options)
-        for kind in kinds
-    ]
-    # 8-bit types are forward only. A line that asks for nothing else is reported as not applicable.
-    return [c for c in cases if not c.is_8_bit or c.operation is Operation.FORWARD] or cases
+
+def _axis(fields: Mapping[str, str], side: str, is_transposed: bool) -> Axis:
+    size, taps, pad, stride, dilation, extra = _AXIS_FLAGS[side]
+    axis = Axis(
+        _number(fields, size),
+        _number(fields, taps),
+        *_padding(fields, side, _number(fields, pad, 0, least=0)),
+        stride=_number(fields, stride, 1),
+        dilation=_number(fields, dilation, 1),
+    )
+    pad_mode = _pad_mode(fields)
+    output_padding = _number(fields, extra, 0, least=0)
+    if is_transposed:
+        return _transposed_axis(axis, side, output_padding)
+    if output_padding:
+        raise ValueError(f"--trans_output_pad_{side} (-{extra}) goes only with -m trans")
+    if pad_mode != "default":
+        # MIOpenDriver pads both ends alike, and rounds down.
+        same = max(axis.taps - (axis.size % axis.stride or axis.stride), 0) // 2
+        padding = same if pad_mode == "same" else 0
+        axis = axis._replace(before=padding, after=padding)
+    if axis.output < 1:
+        raise ValueError(f"the filter (-{taps}) is larger than the padded input (-{size})")
+    if (stated := fields.get(f"out_{side}", "-1")) not in ("-1", str(axis.output)):
+        raise ValueError(f"--out_{side} is {stated[:40]}, but the other sizes give {axis.output}")
+    return axis
+
+
+def _transposed_axis(axis: Axis, side: str, output_padding: int) -> Axis:
+    """The axis whose output has the size of this one's input."""
+    if output_padding >= axis.stride:
+        raise ValueError(f"--trans_output_pad_{side} must be less than the stride")
+    reach = axis.dilation * (axis.taps - 1) + 1
+    size = (axis.size - 1) * axis.stride + reach - axis.before - axis.after + output_padding
+    if not 0 < size < 10**9:
+        raise ValueError(f"with -m trans, these sizes give an output of size {size}")
+    return axis._replace(size=size)
+
+
+def _padding(fields: Mapping[str, str], side: str, default: int) -> tuple[int, int]:
+    flag = f"padding_{side}"
+    before, after = (_number(fields, f"{flag}_{end}", default, least=0) for end in "lr")
+    if not (both := _number(fields, flag, 0, least=0)):
+        return before, after
+    # To rocmlir-gen, ends of 0 are ends that were not given.
+    if (before, after) not in ((0, 0), (both, both)):
+        raise ValueError(f"--{flag} disagrees with --{flag}_l and --{flag}_r. Give those two alone")
+    return both, both
+
+
+def _pad_mode(fields: Mapping[str, str]) -> str:
+    """The mode that MIOpenDriver applies, which is `default` for a dilated filter."""
+    if (mode := fields.get("pad_mode", "default").lower()) not in ("default", "same", "valid"):
+        raise ValueError(f"--pad_mode must be default, same or valid, not {mode[:40]}")
+    is_dilated = all(any(_number(fields, key, 1) > 1 for key in keys) for keys in ("lj", "yx"))
+    return "default" if is_dilated else mode
 
 
 def _operations(direction: str) -> list[Operation]:
@@ -177,11 +166,29 @@ def _operations(direction: str) -> list[Operation]:
 
 
 def _types(fields: Mapping[str, str]) -> tuple[str, ...]:
-    if "type" not in fields:
-        return _DEFAULT_TYPES
-    if (name := fields["type"].lower()) not in DRIVER_WORDS:
-        raise ValueError(f"'{name[:40]}' is not one of the types {', '.join(_DEFAULT_TYPES)}")
-    return (name,)
+    if not fields.keys() & {"type", "filter type", "input type", "output type"}:
+        return DEFAULT_TYPES
+    name = fields.get("type", "f32").lower()
+    implied = _tensor_types(name)
+    given = tuple(
+        fields.get(f"{tensor} type", default).lower()
+        for tensor, default in zip(("filter", "input", "output"), implied, strict=True)
+    )
+    if given == implied and name in DRIVER_WORDS:
+        return (name,)
+    if found := next((other for other in DRIVER_WORDS if _tensor_types(other) == given), None):
+        return (found,)
+    if given == implied:
+        raise ValueError(f"'{name[:40]}' is not one of the types {', '.join(DEFAULT_TYPES)}")
+    mix = ", ".join(word[:40] for word in given)
+    raise ValueError(f"no case has {mix} as its --fil_dtype, --in_dtype and --out_dtype. Use -t")
+
+
+def _tensor_types(name: str) -> tuple[str, ...]:
+    """The types of the filter, the input and the output for which rocmlir-gen's -t stands."""
+    filters, _, inputs = name.partition("_")
+    outputs = {"i8": "i32", "fp8": "f32", "bf8": "f32"}.get(filters, name)
+    return filters, inputs or filters, outputs
 
 
 def _layouts(fields: Mapping[str, str]) -> list[tuple[str, str, str]]:
