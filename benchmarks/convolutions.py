@@ -1,4 +1,4 @@
-"""The built-in suite on some toolchains: the default list, and seeded random shapes.
+"""The built-in suite on some toolchains: the default list, and the sweep's first kernels.
 
 python -m benchmarks.convolutions [TOOLCHAIN...]
 """
@@ -13,10 +13,11 @@ from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from benchmarks.random_cases import random_cases
 from benchmarks.shell import SYNCER, git, isolate
 from syncer.config.values import SUPPORTED_GPUS
+from syncer.validate.conv.random_cases import random_cases
 
 TOOLCHAINS = ("/usr/lib/llvm-22", "llvmlite", "/usr/lib/llvm-19")
 SHAPES, SEED = 200, 1
@@ -27,16 +28,20 @@ def _cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def _outcome(result: dict[str, Any]) -> str:
+    why = ", ".join(result["rules"]) or result["held_back"] or result["detail"]
+    return f"{result['level'] or result['status']} {why[:60]}".strip()
+
+
 def measure(folder: Path, toolchain: str, cases: str) -> str:
     argv = [*SYNCER, "validate", "--toolchain", toolchain, "--cases", cases, "--fresh", "--json"]
     start, spent = time.perf_counter(), _cpu_seconds()
     ran = subprocess.run([*argv, "-j2"], cwd=folder, capture_output=True, check=False)
     times = f"{time.perf_counter() - start:.1f} s | {_cpu_seconds() - spent:.1f} s"
     report = json.loads(ran.stdout)
-    outcomes = Counter(
-        f"{result['level'] or result['status']} {result['held_back'] or result['detail']}".strip()
-        for result in report["results"]
-    )
+    outcomes = Counter(map(_outcome, report["results"]))
+    for result in (result for result in report["results"] if result["status"] == "failed"):
+        print(f"{result['arch']} {result['case']}: {result['detail']}", file=sys.stderr)
     words = "; ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common())
     name = f"{report['toolchain']['version']} ({toolchain})"
     return f"| {name} | {cases} | {outcomes.total()} | {words} | {times} |"
@@ -52,7 +57,10 @@ def main() -> None:
         )
         git(folder, "init", "-q", "-b", "main")
         git(folder, "commit", "-q", "--allow-empty", "-m", "Start")
-        shapes = islice(random_cases(SEED, SUPPORTED_GPUS), SHAPES)
+        turns = zip(*(random_cases(SEED, gpu) for gpu in SUPPORTED_GPUS), strict=True)
+        shapes = islice(
+            (pair for t in turns for pair in zip(t, SUPPORTED_GPUS, strict=True)), SHAPES
+        )
         (folder / "random").write_text("".join(f"{replace(c, target=gpu)}\n" for c, gpu in shapes))
         print("| LLVM | cases | kernels | outcome | time | CPU |\n" + "| --- " * 6 + "|")
         for cases in ("builtin", "random"):

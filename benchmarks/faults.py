@@ -13,24 +13,19 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
-from syncer.config.values import SUPPORTED_GPUS
-from syncer.validate.cases.files import read_cases
-from syncer.validate.conv.emulation import emulate, launch_of
-from syncer.validate.conv.emulator.errors import FaultError, UnsupportedError
-from syncer.validate.conv.emulator.instructions.control import TIMING
-from syncer.validate.conv.emulator.listing import Line, read_blocks
-from syncer.validate.conv.emulator.program import Program
-from syncer.validate.conv.emulator.run import execute
-from syncer.validate.conv.kernel import KERNEL, Kernel
-from syncer.validate.conv.sample import Bytes, Sample
-from syncer.validate.conv.suite import variants
-from syncer.validate.toolchain import TRIPLE
+from benchmarks.subjects import Subject, default_subjects, kernel_in
+from syncer.amdgpu.assembly import Line
+from syncer.amdgpu.emulator.instructions.control import HINTS
+from syncer.amdgpu.emulator.program import Program
+from syncer.amdgpu.emulator.run import execute
+from syncer.amdgpu.errors import FaultError, UnsupportedError
+from syncer.amdgpu.targets import LEGACY_TRIPLE
+from syncer.validate.conv.inspection import emulate, launch_of
+from syncer.validate.conv.sample import Bytes
 
 CAUGHT, NO_EFFECT, MISSED, NOT_RUN = OUTCOMES = ("caught", "no effect", "missed", "not executed")
 FAULTS, SEED, TRIALS = 900, 1, 12
@@ -39,40 +34,23 @@ _REGISTER = re.compile(r"\b([vsa])(?:\d+\b|\[(\d+):(\d+)\])")
 _IMMEDIATE = re.compile(r"(?:(?<=, )|(?<=offset:))(?:0x[0-9a-f]+|-?\d+)(?![\w.])")
 
 
-@dataclass(frozen=True)
-class Subject:
-    kernel: Kernel
+def _output(subject: Subject, assembly: str, trial: int) -> bytes:
+    dice, gemm = np.random.default_rng(trial), subject.kernel.gemm
 
-    @cached_property
-    def assembly(self) -> str:
-        argv = ["llc-22", "-O3", f"-mcpu={self.kernel.gpu}"]
-        return subprocess.check_output(argv, input=self.kernel.source(), text=True)
+    def vary(data: Bytes) -> Bytes:
+        words = dice.permutation(data.view(f"<u{gemm.left.element.size}"))
+        noise = np.frombuffer(dice.bytes(data.size), words.dtype)
+        if trial % 3 > 0:  # fractions
+            words ^= noise >> (0 if words.itemsize == 1 else 9)
+        if trial % 3 > 1:  # a few NaNs, and a few numbers of any size
+            words = np.where(dice.random(words.size) < 0.005, ~(noise >> 10), words)
+            words = np.where(dice.random(words.size) < 0.01, noise, words)
+        return words.view(np.uint8)
 
-    @cached_property
-    def lines(self) -> list[Line]:
-        return [line for block in read_blocks(self.assembly, KERNEL) for line in block.lines]
-
-    @cached_property
-    def sample(self) -> Sample:
-        return Sample(self.kernel.gemm)
-
-    def output(self, assembly: str, trial: int) -> bytes:
-        dice, gemm = np.random.default_rng(trial), self.kernel.gemm
-
-        def vary(data: Bytes) -> Bytes:
-            words = dice.permutation(data.view(f"<u{gemm.left.element.size}"))
-            noise = np.frombuffer(dice.bytes(data.size), words.dtype)
-            if trial % 3 > 0:  # fractions
-                words ^= noise >> (0 if words.itemsize == 1 else 9)
-            if trial % 3 > 1:  # a few NaNs, and a few numbers of any size
-                words = np.where(dice.random(words.size) < 0.005, ~(noise >> 10), words)
-                words = np.where(dice.random(words.size) < 0.01, noise, words)
-            return words.view(np.uint8)
-
-        output = self.sample.blank_output()
-        launch = launch_of(self.kernel, list(map(vary, self.sample.inputs)), output)
-        execute(Program(assembly, KERNEL, self.kernel.gpu), replace(launch, seed=trial + 1))
-        return output.tobytes()
+    output = subject.sample.blank_output()
+    launch = launch_of(subject.kernel, list(map(vary, subject.sample.inputs)), output)
+    execute(Program(kernel_in(assembly), subject.kernel.gpu), replace(launch, seed=trial + 1))
+    return output.tobytes()
 
 
 @dataclass(frozen=True)
@@ -83,17 +61,17 @@ class Fault:
     text: str
 
     def outcome(self) -> str:
-        subject, rows = self.subject, self.subject.assembly.split("\n")
-        rows[self.line.number - 1] = self.text
-        harmed = "\n".join(rows)
+        subject = self.subject
+        harmed = subject.with_line(self.line, self.text)
         try:
-            if emulate(subject.kernel, harmed, subject.sample):
-                return CAUGHT
+            emulate(subject.kernel, kernel_in(harmed), subject.sample)
+        except FaultError:
+            return CAUGHT
         except UnsupportedError:
             return NOT_RUN
         try:
             is_same = all(
-                subject.output(harmed, trial) == subject.output(subject.assembly, trial)
+                _output(subject, harmed, trial) == _output(subject, subject.assembly, trial)
                 for trial in range(TRIALS)
             )
         except (FaultError, UnsupportedError):
@@ -134,7 +112,7 @@ KINDS: dict[str, Callable[[random.Random, Subject, str], str]] = {
 
 
 def inject(subjects: Sequence[Subject], seed: int) -> Iterator[Fault]:
-    """The kinds take turns. Waits and hints are spared, since the emulator cannot see them."""
+    """The kinds take turns. Waits, barriers and hints are left to `timing_faults`."""
     dice = random.Random(seed)
     while True:
         for kind, change in KINDS.items():
@@ -148,22 +126,17 @@ def inject(subjects: Sequence[Subject], seed: int) -> Iterator[Fault]:
 
 
 def _is_timing(line: Line) -> bool:
-    return line.text.split()[0] in TIMING
+    return line.text.startswith((*HINTS, "s_wait", "s_barrier"))
 
 
 def _assembles(text: str, gpu: str) -> bool:
-    argv = ["llvm-mc-22", f"-triple={TRIPLE}", f"-mcpu={gpu}"]
+    argv = ["llvm-mc-22", f"-triple={LEGACY_TRIPLE}", f"-mcpu={gpu}"]
     return not text or not subprocess.run(argv, input=text.encode(), capture_output=True).returncode
 
 
 def main() -> None:
     number, seed = [*map(int, sys.argv[1:]), *(FAULTS, SEED)[len(sys.argv) - 1 :]]
-    subjects = [
-        Subject(Kernel(variant, gpu))
-        for case in read_cases(["builtin"], Path())
-        for gpu in SUPPORTED_GPUS
-        for variant in variants(case, gpu)
-    ]
+    subjects = default_subjects()
     tally: dict[str, Counter[str]] = {kind: Counter() for kind in (*KINDS, "all")}
     for fault in islice(inject(subjects, seed), number):
         outcome, kernel = fault.outcome(), fault.subject.kernel
@@ -175,8 +148,6 @@ def main() -> None:
     print(f"| injected fault | {' | '.join(OUTCOMES)} |\n" + "| --- " * 5 + "|")
     for kind, counts in tally.items():
         print(f"| {kind} | {' | '.join(str(counts[outcome]) for outcome in OUTCOMES)} |")
-    lines = [line for subject in subjects for line in subject.lines]
-    print(f"Waits and hints, spared: {sum(map(_is_timing, lines)):,} of {len(lines):,} lines")
 
 
 if __name__ == "__main__":

@@ -65,6 +65,9 @@ def validate(
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run one of N parts of the cases.")
     ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Give the sweep other random kernels.")
+    ] = None,
     local: Annotated[bool, typer.Option("--local", help="Leave out remote validators.")] = False,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Return once remote runs have started.")
@@ -95,6 +98,7 @@ def validate(
         local=local or against is not None,
         fresh=fresh,
         wait=not no_wait,
+        seed=seed,
     )
     files = _files(common, json_file, markdown, junit)
     if against is None:
@@ -171,14 +175,22 @@ def kernel(
     common: Common,
     arch: Annotated[str, typer.Option(metavar="GPU", help="The GPU that it is for.")],
     case: Annotated[str, typer.Option(metavar="LINE", help="The case, as a report names it.")],
+    toolchain: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write it for this LLVM. Default: LLVM 22.")
+    ] = None,
 ) -> Page:
     """Print the LLVM IR of one built-in kernel."""
     from syncer.report.kernel import kernel_page
     from syncer.validate.cases.files import parse_cases
-    from syncer.validate.conv.suite import only_kernel
+    from syncer.validate.conv.forms import only_kernel
+    from syncer.validate.conv.ir import Dialect
+    from syncer.validate.conv.trial import dialect_of
     from syncer.validate.selection import gpu_names
+    from syncer.validate.toolchain import named_toolchain
 
-    return kernel_page(only_kernel(parse_cases(case, "--case"), gpu_names([arch])))
+    found = only_kernel(parse_cases(case, "--case"), gpu_names([arch]))
+    named = toolchain and named_toolchain(toolchain, common.cwd)
+    return kernel_page(found, dialect_of(named, found.gpu) if named else Dialect())
 
 
 def _suite(

@@ -25,6 +25,14 @@ def _argv(words: tuple[str, ...]) -> tuple[str, ...]:
     return words
 
 
+def _llc_flag(text: str) -> str:
+    if not re.fullmatch(r"-[!-~]+", text):
+        raise ValueError('write each flag as one word, such as "-O0" or "-mattr=+xnack"')
+    if re.fullmatch(r"--?(o|mcpu|filetype)(=.*)?", text):
+        raise ValueError("syncer sets -o, -filetype and -mcpu itself. List the GPUs in `gpus`")
+    return text
+
+
 def _pattern(text: str) -> str:
     try:
         if re.search(text, "") or re.search(text, "\n"):
@@ -116,6 +124,18 @@ class ConvTable(CasesTable):
     cases: tuple[str, ...] = ("builtin",)
 
 
+class SweepTable(LocalTable):
+    kind: Literal["sweep"] = "sweep"
+    seconds: Seconds = 60
+    seed: Annotated[int, Field(ge=0)] = 1
+
+
+class IrTable(LocalTable):
+    kind: Literal["ir"] = "ir"
+    files: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...] = Field(min_length=1)
+    flags: tuple[Annotated[str, AfterValidator(_llc_flag)], ...] = ()
+
+
 class RocmlirTable(CasesTable):
     kind: Literal["rocmlir"] = "rocmlir"
     cases: tuple[str, ...] = ("quick",)
@@ -197,7 +217,16 @@ class JenkinsTable(RemoteTable):
         return self
 
 
-ValidatorTable = ConvTable | LitTable | RocmlirTable | CommandTable | ActionsTable | JenkinsTable
+ValidatorTable = (
+    ConvTable
+    | SweepTable
+    | IrTable
+    | LitTable
+    | RocmlirTable
+    | CommandTable
+    | ActionsTable
+    | JenkinsTable
+)
 Validators = Annotated[
     dict[Name, Annotated[ValidatorTable, Field(discriminator="kind")]], BeforeValidator(_with_kinds)
 ]
@@ -205,6 +234,13 @@ Validators = Annotated[
 BUILT_IN: dict[str, type[ValidatorTable]] = {
     "conv": ConvTable,
     "lit": LitTable,
+    "sweep": SweepTable,
     "rocmlir": RocmlirTable,
 }
-KINDS = {**BUILT_IN, "command": CommandTable, "actions": ActionsTable, "jenkins": JenkinsTable}
+KINDS = {
+    **BUILT_IN,
+    "ir": IrTable,
+    "command": CommandTable,
+    "actions": ActionsTable,
+    "jenkins": JenkinsTable,
+}

@@ -47,8 +47,9 @@ def _test(suite: str, result: Result) -> Element:
     if result.level:
         properties = SubElement(test, "properties")
         SubElement(properties, "property", name="level", value=result.level)
-        if result.held_back:
-            SubElement(properties, "property", name="held_back", value=_text(result.held_back))
+        for name, reason in (("held_back", result.held_back), ("unchecked", result.unchecked)):
+            if reason:
+                SubElement(properties, "property", name=name, value=_text(reason))
     if outcome := _outcome(result):
         message = f"known failure: {result.known}" if result.known else result.detail
         message = f"inherited failure: {message}" if result.inherited else message

@@ -1,11 +1,12 @@
 """A built-in kernel's IR."""
 
 from syncer.report.page import Page, line
+from syncer.validate.conv.ir import Dialect
 from syncer.validate.conv.kernel import Kernel
 
 
-def kernel_page(kernel: Kernel) -> Page:
-    source = kernel.source()
+def kernel_page(kernel: Kernel, dialect: Dialect) -> Page:
+    source = kernel.source(dialect)
     data: dict[str, object] = {
         "arch": kernel.gpu,
         "case": str(kernel.case),

@@ -98,7 +98,7 @@ def conclusion(validation: Validation) -> str:
 
 def caveats(validation: Validation) -> list[str]:
     """What the report does not speak for."""
-    notes = [*_held_back(validation), *_unchecked(validation)]
+    notes = [*_held_back(validation), *_partly_checked(validation), *_unchecked(validation)]
     notes += (
         f"{r.validator} was not run here: {r.detail}."
         for r in validation.results
@@ -142,6 +142,15 @@ def _held_back(validation: Validation) -> list[str]:
     if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):
         notes[_MOST_REASONS:] = [f"So did {rest} more, for reasons that the JSON report gives."]
     return notes
+
+
+def _partly_checked(validation: Validation) -> list[str]:
+    """Of the passes whose unchecked waits and hazards are not what held them back."""
+    results = [r for r in validation.results if r.unchecked and r.unchecked != r.held_back]
+    if not results:
+        return []
+    gpus = listing(dict.fromkeys(str(result.arch) for result in results), 10)
+    return [f"Unchecked in {count(len(results), 'case')} on {gpus}: {results[0].unchecked}."]
 
 
 def _word(result: Result, by_level: bool) -> str:

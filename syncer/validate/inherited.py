@@ -26,13 +26,22 @@ def excusable_jobs(validators: Iterable[Validator], results: Iterable[Result]) -
 
 def mark_inherited(results: Sequence[Result], without: Iterable[Result]) -> list[Result]:
     """`without` are the results of the excusable jobs without the branch's commits."""
-    failures = {result.key: _way(result) for result in without if result.status is Status.FAILED}
+    failures = {result.key: result for result in without if result.status is Status.FAILED}
     return [
         replace(result, inherited=True)
-        if result.is_new_failure and failures.get(result.key) == _way(result)
+        if result.is_new_failure
+        and result.key in failures
+        and _is_like(result, failures[result.key])
         else result
         for result in results
     ]
+
+
+def _is_like(failure: Result, earlier: Result) -> bool:
+    # Any change to the back end moves a finding's lines and registers, so only its rule counts.
+    if failure.rules:
+        return set(failure.rules) <= set(earlier.rules)
+    return _way(failure) == _way(earlier)
 
 
 def _way(failure: Result) -> object:

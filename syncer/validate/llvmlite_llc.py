@@ -1,4 +1,4 @@
-"""As much of `llc` as validation uses, on the LLVM inside llvmlite.
+"""As much of `llc` and `opt` as validation uses, on the LLVM inside llvmlite.
 
 It runs as a child process, because LLVM reports a failure by aborting.
 """
@@ -21,6 +21,8 @@ def main() -> None:
     parser.add_argument("-O", type=int, default=2)
     parser.add_argument("-o", type=Path)
     parser.add_argument("-also-asm", type=Path, help="not llc's: it spares a second start")
+    parser.add_argument("-as-opt", action="store_true", help="optimize, and print IR")
+    parser.add_argument("-S", action="store_true")
     parser.add_argument("input", type=Path, nargs="?")
     options = parser.parse_args()
 
@@ -29,15 +31,23 @@ def main() -> None:
     machine = llvm.Target.from_triple(options.mtriple).create_target_machine(
         cpu=options.mcpu, opt=options.O, reloc="pic", codemodel="default"
     )
-    source = options.input.read_text() if options.input else sys.stdin.read()
+    source = options.input.read_bytes() if options.input else sys.stdin.buffer.read()
 
     def emit(filetype: str, path: Path | None) -> None:
-        module = llvm.parse_assembly(source)
-        module.data_layout = str(machine.target_data)
+        is_bitcode = source.startswith(b"BC")
+        module = llvm.parse_bitcode(source) if is_bitcode else llvm.parse_assembly(source.decode())
+        module.triple, module.data_layout = options.mtriple, str(machine.target_data)
         module.verify()
-        is_object = filetype == "obj"
-        data = machine.emit_object(module) if is_object else machine.emit_assembly(module).encode()
-        (path.write_bytes if path else sys.stdout.buffer.write)(data)
+        if options.as_opt:
+            tuning = llvm.create_pipeline_tuning_options(speed_level=options.O)
+            builder = llvm.create_pass_builder(machine, tuning)
+            builder.getModulePassManager().run(module, builder)
+            data = str(module).encode()
+        elif filetype == "obj":
+            data = machine.emit_object(module)
+        else:
+            data = machine.emit_assembly(module).encode()
+        (path.write_bytes if path and path != Path("-") else sys.stdout.buffer.write)(data)
 
     if options.also_asm:
         emit("asm", options.also_asm)

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from syncer.config.validators import CasesTable, ConvTable, LitTable, RemoteTable, ValidatorTable
+from syncer.config.validators import CasesTable, LitTable, RemoteTable, ValidatorTable
 from syncer.files import digest
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, ObjectId
 from syncer.process import Processes
 from syncer.validate.branch import BranchChanges, branch_changes
 from syncer.validate.cases.files import read_cases
-from syncer.validate.conv.suite import VERSION
 from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import Work, by_recipe, not_run
@@ -23,7 +22,6 @@ from syncer.validate.store.cache import BuildRecord, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
 from syncer.validate.store.reuse import StoredResults
 from syncer.validate.store.statuses import SETTINGS_LENGTH
-from syncer.validate.store.statuses_v1 import SUITE_DIGESTS
 from syncer.validate.unchecked import find_unchecked
 from syncer.validate.validator import Job, Validator
 
@@ -90,9 +88,11 @@ class Recall:
 
     @cached_property
     def settings_v1(self) -> str:
-        """The same as the first release wrote it, when it covered no build and no named file."""
-        suites = [SUITE_DIGESTS.get(VERSION) for t in self.tables.values() if type(t) is ConvTable]
-        return digest([*self._configured, suites])[:SETTINGS_LENGTH]
+        """The same as the first release wrote it, when it covered no build and no named file.
+
+        Its last item was a digest of that release's built-in suite, whose passes no longer count.
+        """
+        return digest([*self._configured, []])[:SETTINGS_LENGTH]
 
     @cached_property
     def by_gpu(self) -> dict[str, list[GpuResults]]:

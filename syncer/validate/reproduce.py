@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 
 from syncer.config.file import FILE_NAME
-from syncer.config.validators import BUILD, CasesTable, RocmlirTable
+from syncer.config.validators import BUILD, CasesTable, ConvTable, RocmlirTable, SweepTable
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short
 from syncer.validate.results import Result, Status
@@ -29,6 +29,9 @@ def reproducer(fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchai
         argv += ["--local"]
     elif result.operation and not result.part_of and isinstance(tables[name], CasesTable):
         argv += ["--validator", name, "--case", result.case]
+    elif result.operation and isinstance(tables[name], SweepTable):
+        takers = (n for n, table in tables.items() if isinstance(table, ConvTable))
+        argv += ["--validator", next(takers, "conv"), "--case", result.case]
     elif result.operation and result.url and "/" not in result.validator:
         own = (n for n in fork.config.default_validators if isinstance(tables[n], RocmlirTable))
         argv += ["--validator", next(own, "rocmlir"), "--case", result.case]

@@ -96,6 +96,10 @@ class Result:
     optional: bool = False
     """It did not run here, and that is named but does not block: a lit test that the build does not
     support, or a validator whose own build's needs are not met."""
+    rules: tuple[str, ...] = ()
+    """Those of the static checks and the emulator that a failed kernel breaks."""
+    unchecked: str | None = None
+    """Why some of a kernel's waits and hazards were not checked."""
 
     @property
     def key(self) -> Key:
@@ -114,7 +118,9 @@ class Result:
         return self.optional and self.status is Status.NOT_RUN
 
     def stops_short_of(self, failure: "Result") -> bool:
-        """A pass below the level at which a case failed elsewhere does not show that it works."""
+        """Whether this pass did not get as far as the check that failed the case elsewhere."""
+        if self.unchecked and failure.rules and failure.failed_at is Level.COMPILED:
+            return True
         return bool(self.level and failure.failed_at and self.level.rank < failure.failed_at.rank)
 
     @property

@@ -10,10 +10,12 @@ from syncer.config.validators import (
     CasesTable,
     CommandTable,
     ConvTable,
+    IrTable,
     JenkinsTable,
     LitTable,
     RemoteTable,
     RocmlirTable,
+    SweepTable,
 )
 from syncer.config.values import gpu_name
 from syncer.errors import UsageError
@@ -23,7 +25,9 @@ from syncer.validate.branch import BranchChanges
 from syncer.validate.cases.case import ConvCase
 from syncer.validate.cases.files import read_cases
 from syncer.validate.command import CommandValidator
+from syncer.validate.conv.sweep import SweepValidator
 from syncer.validate.conv.validator import ConvValidator
+from syncer.validate.ir_files import IrValidator
 from syncer.validate.lit.validator import LitValidator
 from syncer.validate.results import Level, Result, Shard, Status
 from syncer.validate.rocmlir.validator import RocmlirValidator
@@ -45,6 +49,7 @@ class Request:
     local: bool = False
     fresh: bool = False
     wait: bool = True
+    seed: int | None = None
 
 
 def gpu_names(arches: Sequence[str]) -> tuple[str, ...]:
@@ -89,6 +94,8 @@ def choose_validators(fork: Fork, request: Request) -> list[str]:
         names = _local(fork, names)
     elif request.toolchain and not named:
         names = _local(fork, names)
+    if request.seed is not None and not any(isinstance(tables[n], SweepTable) for n in names):
+        raise UsageError("Only a sweep takes --seed. Add --validator sweep.")
     return names
 
 
@@ -156,21 +163,33 @@ def _make(
     fork: Fork,
     request: Request,
     name: str,
-    table: ConvTable | RocmlirTable | CommandTable | ActionsTable | JenkinsTable,
+    table: ConvTable
+    | SweepTable
+    | IrTable
+    | RocmlirTable
+    | CommandTable
+    | ActionsTable
+    | JenkinsTable,
 ) -> Validator:
     limit, home = fork.config.validation.timeout, fork.config_path.parent
+    at_once = jobs_at_once(fork, request)
     match table:
         case ConvTable():
             if request.cases:
-                return ConvValidator(name, table, request.cases, limit)
+                return ConvValidator(name, table, request.cases, limit, at_once)
             cases = read_cases(table.cases, home)
             # Only a case that the user has not named may be excused.
             named = read_cases((n for n in table.cases if n.lower() != "builtin"), home)
-            return ConvValidator(name, table, cases, limit, set(cases) - set(named))
+            return ConvValidator(name, table, cases, limit, at_once, set(cases) - set(named))
+        case SweepTable():
+            seed = table.seed if request.seed is None else request.seed
+            return SweepValidator(name, table.model_copy(update={"seed": seed}), limit, at_once)
+        case IrTable():
+            return IrValidator(name, table, home, fork.config.validation.gpus, limit)
         case RocmlirTable():
             cases = list(request.cases) or read_cases(table.cases, home)
             own = table.model_copy(update={"sweeps": ()}) if request.cases else table
-            return RocmlirValidator(name, own, cases, limit, jobs_at_once(fork, request))
+            return RocmlirValidator(name, own, cases, limit, at_once)
         case CommandTable():
             return CommandValidator(name, table, home)
         case ActionsTable() | JenkinsTable():

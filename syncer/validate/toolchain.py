@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from syncer.amdgpu.targets import triples_of
 from syncer.errors import UsageError
 from syncer.files import digest, expand_home, stamp
 from syncer.process import Processes
 
 LLVMLITE = "llvmlite"
-TRIPLE = "amdgcn-amd-amdhsa"
 LLC, GENERATOR, DRIVER, SWEEPS = "llc", "rocmlir-gen", "rocmlir-driver", "parameterSweeps.py"
-LIT = "llvm-lit"
+LIT, OPT = "llvm-lit", "opt"
 RUNNERS = ("mlir-runner", "mlir-cpu-runner")
 TOOLS = (LLC, GENERATOR, DRIVER, *RUNNERS)
 
@@ -50,13 +50,27 @@ class Toolchain:
         return (sys.executable, "-P", str(script)) if self.is_from_pip else (str(self.tools[LLC]),)
 
     @property
+    def opt(self) -> tuple[str, ...]:
+        """The command for the `opt` that was built with its `llc`. Empty if there is none."""
+        if self.is_from_pip:
+            return (*self.llc, "-as-opt")
+        if LLC not in self.tools:
+            return ()
+        llc = self.tools[LLC]
+        # Such as opt-22 beside llc-22.
+        opt = llc.with_name(llc.name.replace(LLC, OPT, 1))
+        return (str(opt),) if opt != llc and self._is_current(opt) else ()
+
+    @property
     def directories(self) -> list[Path]:
         """Where its programs are. rocMLIR's build has two such directories."""
         return list(dict.fromkeys(tool.parent for tool in self.tools.values()))
 
     def has(self, program: str) -> bool:
-        files = (directory / program for directory in self.directories)
-        return any(_is_program(f) and f.stat().st_mtime >= self.source_time for f in files)
+        return any(self._is_current(directory / program) for directory in self.directories)
+
+    def _is_current(self, program: Path) -> bool:
+        return _is_program(program) and program.stat().st_mtime >= self.source_time
 
     def fingerprint(self) -> str:
         """It changes with any program or shared library, since a rebuild may relink only one."""
@@ -66,7 +80,8 @@ class Toolchain:
         # A test may run any program beside llc.
         has_lit = (home for home in self.directories if (home / LIT).exists())
         programs = (file for home in has_lit for file in home.iterdir() if _is_program(file))
-        stamps = [stamp(file) for file in sorted({*self.tools.values(), *programs, *libraries})]
+        opt = map(Path, () if self.is_from_pip else self.opt)
+        stamps = [stamp(f) for f in sorted({*self.tools.values(), *opt, *programs, *libraries})]
         return digest([self.version, stamps])
 
 
@@ -171,10 +186,11 @@ def _probe(root: Path, tools: Mapping[str, Path], is_from_pip: bool = False) -> 
 
 def _knows(toolchain: Toolchain, gpus: Collection[str]) -> bool:
     # Given no input, llc compiles an empty module, and says nothing if it knows the GPU.
-    options = (f"-mtriple={TRIPLE}", "-filetype=null")
-    return toolchain.version is not None and not any(
-        _ask(toolchain.llc, *options, f"-mcpu={gpu}") for gpu in gpus
-    )
+    def knows(gpu: str) -> bool:
+        options = (f"-mcpu={gpu}", "-filetype=null")
+        return not all(_ask(toolchain.llc, f"-mtriple={t}", *options) for t in triples_of(gpu))
+
+    return toolchain.version is not None and all(map(knows, gpus))
 
 
 def _ask(command: tuple[str, ...], *args: str) -> str:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.kernels import shorten_builtin
 from tests.support.repos import Script
 from tests.support.review import builds, checking, configure, edit, land_three, tracking
 from tests.support.schedule import ONE, assert_writes_nothing, run
@@ -54,8 +55,10 @@ def test_a_run_that_cannot_build_pushes_nothing_says_so_once_and_tries_again(
 
 
 @pytest.fixture
-def crashing(world):
+def crashing(world, monkeypatch):
     """A fork whose llc crashes, with the tree's `message`, on the built-in list's i8 kernels."""
+    shape = "-F 1 --layout NHWC -n 1 -c 4 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct"
+    shorten_builtin(monkeypatch, f"conv {shape}", f"convint8 {shape}")
     llc = (
         '#!/bin/sh\nfor word; do case $word in *.ll) grep -qs "load i8" "$word" && '
         '{ echo "LLVM ERROR: $(cat "${0%/*}/../message")"; exit 1; };; esac; done\n'
@@ -91,7 +94,6 @@ def test_a_built_in_case_is_inherited_from_stored_results_and_is_no_pass(crashin
     assert failures(crashing.json("validate", "fix", status=1)) == [False]
 
 
-@pytest.mark.exhaustive
 def test_a_case_that_fails_in_another_way_is_the_branchs(crashing):
     crashing.fork.git("switch", "-q", "fix")
     crashing.fork.commit("Crash otherwise", {"message": "new"})

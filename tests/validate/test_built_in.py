@@ -83,14 +83,18 @@ def test_a_level_that_was_not_reached_is_incomplete(world):
         (': > "$output"', "wrote nothing"),
         ('echo "not an object" > "$output"', "not an object file"),
         ('LLC "$@" && truncate -s 200 "$output"', "not an object file"),
-        ('LLC -mtriple=amdgcn-amd-amdhsa -mcpu=gfx900 -filetype=obj "$6" -o "$output"', "not for"),
-        ('echo > "$6"; LLC "$@"', "does not hold the kernel"),
+        (
+            'LLC -mtriple=amdgcn-amd-amdhsa -mcpu=gfx900 -filetype=obj "$source" -o "$output"',
+            "not for",
+        ),
+        ('echo > "$source"; LLC "$@"', "does not hold the kernel"),
         ("sleep 600", "time limit"),
     ],
 )
 def test_a_broken_compiler_never_passes(world, script, detail):
     world.configure(ONE_KERNEL + "timeout = 0.2\n" * ("sleep" in script))
-    fake_llc(world, script.replace("LLC", str(tools(22) / "llc")))
+    source = "for word; do case $word in *.ll) source=$word;; esac; done"
+    fake_llc(world, f"{source}\n{script.replace('LLC', str(tools(22) / 'llc'))}")
 
     ran = world.json("validate", "--toolchain", "build", "--arch", "gfx942", status=1)
 
@@ -121,7 +125,7 @@ def test_gpus_are_compiled_in_parallel(world, monkeypatch):
     meeting = world.root / "meeting"
     os.mkfifo(meeting)
     wait = f'if [ "$2" = -mcpu=gfx908 ]; then echo > {meeting}; else cat {meeting}; fi'
-    fake_llc(world, f'case "$*" in *=obj*) {wait};; esac; exec {tools(22)}/llc "$@"')
+    fake_llc(world, f'case "$*" in *-verify*) {wait};; esac; exec {tools(22)}/llc "$@"')
 
     ran = world.json("validate", "--toolchain", "build", "--arch", "gfx908,gfx90a")
 

@@ -46,7 +46,7 @@ def test_neutral_values_and_flags_of_no_bearing_change_nothing(line):
         (f"{GENERATOR} --padding_d_l 1", "--padding_d_l 1 belongs to a 3-D"),
         (f"{DRIVER} -b 1", "-b 1 adds a bias.*Leave out the flag"),
         (f"{GENERATOR} --bias on", "--bias on adds a bias"),
-        (f"{DRIVER} --relu on", "--relu is not a flag"),
+        (f"{DRIVER} --relu 1", "--relu is not a flag"),
         (f"{DRIVER} --pad_val 1", "--pad_val 1"),
         (f"{DRIVER} -Z 1 -L 4", "-Z 1 asks for a vectorized"),
         (f"{DRIVER} --wei_cast_type fp8", "--wei_cast_type fp8 casts"),

@@ -98,7 +98,9 @@ def test_a_stored_report_of_format_1_opens():
     ran = merged(DATA / "report-1.json", "--arch", "gfx950", status=1)
 
     stored = json.loads((DATA / "report-1.json").read_text())["results"]
-    added_since = dict.fromkeys(("held_back", "failed_at", "resources"))
+    added_since = dict.fromkeys(("held_back", "failed_at", "resources", "unchecked")) | {
+        "rules": []
+    }
     added_since |= dict.fromkeys(("inherited", "optional"), False)
     assert ran.json["results"] == [result | added_since for result in stored]
 

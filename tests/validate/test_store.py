@@ -91,17 +91,26 @@ def test_a_pass_on_eleven_gpus_lands(picked, hub):
     assert picked.json("land", "1").json["method"] == "merge"
 
 
-def test_the_first_releases_statuses_still_land_a_pr(picked, hub):
-    stored = json.loads((DATA / "statuses-1.json").read_text())
+def with_first_releases_statuses(picked, hub, kind):
+    stored = json.loads((DATA / "statuses-1.json").read_text())[kind]
     picked.configure(stored["config"])
     picked.json("propose", "fix")
     for status in stored["statuses"]:
         hub.add_status(picked.fork.sha("fix"), **status)
+    return picked.json("propose", "fix").json
 
-    body = picked.json("propose", "fix").json["body"]
 
-    assert "| gfx942 | 9/9 | 5/5 | 7/7 | passed at emulated | [passed at gpu]" in body
+def test_the_first_releases_statuses_still_land_a_pr(picked, hub):
+    body = with_first_releases_statuses(picked, hub, "command")["body"]
+
+    assert "| gfx942 | 1/1 | passed at compiled | [passed at gpu]" in body
     assert picked.json("land", "1").json["method"] == "merge"
+
+
+def test_a_pass_of_the_first_releases_suite_is_run_again_but_its_gpu_run_is_not(picked, hub):
+    proposed = with_first_releases_statuses(picked, hub, "conv")
+
+    assert (proposed["verdict"], "[passed at gpu]" in proposed["body"]) == ("incomplete", True)
 
 
 def test_a_build_that_the_first_release_blamed_on_a_branch_is_tried_again():

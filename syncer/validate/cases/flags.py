@@ -4,6 +4,7 @@ The lists follow `AddCmdLineArgs` in MIOpen's driver/conv_driver.hpp, and the op
 mlir/tools/rocmlir-gen/rocmlir-gen.cpp of rocMLIR and rocmlirTriton.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from syncer.validate.cases.options import OPTION_FLAGS
@@ -166,3 +167,8 @@ def find_flag(name: str) -> Flag | None:
 def is_switch(name: str) -> bool:
     """Whether the flag takes a value only after `=`."""
     return _plain(name) in _SWITCHES
+
+
+def unknown_among(tuning: Iterable[str]) -> tuple[str, ...]:
+    """Those of a case's `--name=value` flags that only a fork's own rocmlir-gen may know."""
+    return tuple(flag for flag in tuning if not find_flag(flag[2:].partition("=")[0]))

@@ -48,7 +48,7 @@ class Arguments:
     def add(self, name: str, value: str, flag: Flag | None) -> None:
         """Keep, drop or refuse one flag."""
         # A fork may add GPU features to rocmlir-gen, which itself refuses any that it lacks.
-        is_feature = flag is None and self.is_generator and len(name) > 1
+        is_feature = flag is None and len(name) > 1
         if value in TOGGLES and (is_feature or name in VERBOSITY):
             flag = Tuning(name)
         match flag:

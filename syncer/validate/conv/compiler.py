@@ -1,98 +1,136 @@
-"""Level `compiled`: the kernel through `llc`, to an object and to assembly."""
+"""Running the `llc` and the `opt` under test on a module, and telling whose fault a failure is."""
 
 import re
-import shlex
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from syncer.validate.conv.code_object import BadObjectError, is_same_kernel, read_resources
-from syncer.validate.conv.kernel import KERNEL, Kernel
+from syncer.amdgpu.targets import triples_of
+from syncer.process import Exit
+from syncer.validate.conv.buffers import buffer_probe
+from syncer.validate.conv.ir import Dialect
 from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
-from syncer.validate.results import Level, Resources
-from syncer.validate.toolchain import LLC, TRIPLE, Toolchain
+from syncer.validate.results import Level
+from syncer.validate.toolchain import LLC, OPT, Toolchain
+
+VERIFY = "-verify-machineinstrs"
 
 _SOURCE = "conv.ll"
+_EMPTY_KERNEL = "define amdgpu_kernel void @empty() {\n  ret void\n}\n"
 _UNKNOWN_GPU = re.compile(r"not a recognized processor")
 _NO_BACK_END = re.compile(r"unable to get target|No available targets", re.IGNORECASE)
 _REJECTED_IR = re.compile(rf"{_SOURCE}:\d+:\d+: error:")
 _OLDEST_LLVM = 19
 _PLACES = {Level.COMPILED: "", Level.EMULATED: "in the emulator, ", Level.GPU: "on the GPU, "}
-_MOST_BYTES = 16 << 20
-_TO_OBJECT = ("-verify-machineinstrs", "-filetype=obj")
-_TO_ASSEMBLY = ("-filetype=asm",)
+_MOST_BYTES = 64 << 20
 
 
 class KernelError(Exception):
     """The compiler under test got the kernel wrong."""
 
-    def __init__(self, detail: str, log: str = "", level: Level = Level.COMPILED) -> None:
+    def __init__(
+        self, detail: str, log: str = "", level: Level = Level.COMPILED, rules: Sequence[str] = ()
+    ) -> None:
         super().__init__(_PLACES[level] + detail)
-        self.log, self.level = log, level
+        self.log, self.level, self.rules = log, level, tuple(rules)
+
+
+class TooSlowError(KernelError):
+    """The compiler ran past its time limit."""
 
 
 @dataclass(frozen=True)
 class Compiled:
     code: bytes
     assembly: str
-    resources: Resources
 
 
 @dataclass(frozen=True)
 class Compiler:
+    """A toolchain, as it compiles for one GPU."""
+
     toolchain: Toolchain
     machines: Machines
     limit: float
+    gpu: str
+    _probed: dict[str, str] = field(default_factory=dict)
 
-    def compile(self, kernel: Kernel) -> Compiled:
-        """A fork's build need have no disassembler, so `llc` runs twice."""
+    @property
+    def triple(self) -> str:
+        """The legacy one, unless this LLVM objects to it and takes its successor."""
+        if "triple" not in self._probed:
+            legacy, _ = both = triples_of(self.gpu)
+            accepted = (triple for triple in both if self._accepts(_EMPTY_KERNEL, triple))
+            self._probed["triple"] = next(accepted, legacy)
+        return self._probed["triple"]
+
+    def dialect(self, with_buffers: bool) -> Dialect:
+        """Forks sit between releases, so the version does not tell. Each form is tried instead."""
+        if not with_buffers:
+            return Dialect(self.triple)
+        if "buffer size" not in self._probed:
+            choices = [Dialect(self.triple, size) for size in ("i64", "i32")]
+            accepted = (d for d in choices if self._accepts(buffer_probe(d), self.triple))
+            self._probed["buffer size"] = next(accepted, choices[0]).buffer_size
+        return Dialect(self.triple, self._probed["buffer size"])
+
+    def llc(self, flags: Sequence[str] = ()) -> list[str]:
+        return [*self.toolchain.llc, *self._target(self.triple), "-O3", *flags]
+
+    def opt(self, level: str) -> list[str]:
+        return [*self.toolchain.opt, *self._target(self.triple), f"-{level}", "-S"]
+
+    def compile(self, module: str, opt_level: str | None = None) -> Compiled:
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             source = Path(scratch, _SOURCE)
-            source.write_text(kernel.source())
-            output, listing = source.with_suffix(".o"), source.with_suffix(".s")
-            both = (f"-also-asm={listing}",) if self.toolchain.is_from_pip else ()
-            code = _read(output, self._run(kernel.gpu, (*_TO_OBJECT, *both), source, output))
-            try:
-                resources = read_resources(code, kernel.gpu)
-            except BadObjectError as error:
-                raise KernelError(f"llc exited with status 0, but {error}") from None
-            log = "" if both else self._run(kernel.gpu, _TO_ASSEMBLY, source, listing)
-            assembly = _read(listing, log).decode(errors="replace")
-        if f".amdhsa_kernel {KERNEL}" not in assembly:
-            raise KernelError("llc exited with status 0, but its assembly does not hold the kernel")
-        if kernel.core and not kernel.core.is_in(assembly):
-            raise KernelError(f"the code has no instruction for {kernel.core.intrinsic}")
-        return Compiled(code, assembly, resources)
+            source.write_text(module)
+            if opt_level:
+                optimized = source.with_name("optimized.ll")
+                _read(optimized, self._run(OPT, self.opt(opt_level), source, optimized), OPT)
+                source = optimized
+            return self.compile_file(source)
 
-    def mismatch(self, kernel: Kernel, compiled: Compiled) -> str | None:
-        """Why the assembly cannot stand for the object. `llc` assembles it, as module-level asm."""
-        if self.toolchain.is_from_pip:  # llvmlite has no assembler for AMDGPU
-            return None
-        text = re.sub(r'["\\\n]', lambda found: f"\\{ord(found[0]):02X}", compiled.assembly)
+    def compile_file(self, source: Path, flags: Sequence[str] = ()) -> Compiled:
+        """A fork's build need have no disassembler, so `llc` runs twice."""
+        llc = self.llc(flags)
+        with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+            output, listing = Path(scratch, "conv.o"), Path(scratch, "conv.s")
+            both = [f"-also-asm={listing}"] if self.toolchain.is_from_pip else []
+            log = self._run(LLC, [*llc, VERIFY, "-filetype=obj", *both], source, output)
+            code = _read(output, log)
+            log = "" if both else self._run(LLC, [*llc, "-filetype=asm"], source, listing)
+            return Compiled(code, _read(listing, log).decode(errors="replace"))
+
+    def assemble(self, assembly: str) -> bytes:
+        """`llc` does that too, given the text as module-level asm."""
+        text = re.sub(r'["\\\n]', lambda found: f"\\{ord(found[0]):02X}", assembly)
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             source, output = Path(scratch, _SOURCE), Path(scratch, "again.o")
             source.write_text(f'module asm "{text}"\n')
-            try:
-                again = _read(output, self._run(kernel.gpu, _TO_OBJECT[1:], source, output))
-            except KernelError as error:
-                return f"llc does not assemble its own assembly: {error}"
-        is_same = is_same_kernel(compiled.code, again)
-        return None if is_same else "llc's object does not hold the code of its assembly"
+            return _read(output, self._run(LLC, self.llc(["-filetype=obj"]), source, output))
 
-    def command(self, kernel: Kernel) -> str:
-        """What a person can type for the assembly."""
-        write = ["syncer", "kernel", "--arch", kernel.gpu, "--case", str(kernel.case)]
-        return f"{shlex.join(write)} | {shlex.join([*self._llc(kernel.gpu), _TO_OBJECT[0]])}"
+    def _target(self, triple: str) -> tuple[str, str]:
+        return f"-mtriple={triple}", f"-mcpu={self.gpu}"
 
-    def _llc(self, gpu: str) -> list[str]:
-        return [*self.toolchain.llc, f"-mtriple={TRIPLE}", f"-mcpu={gpu}", "-O3"]
+    def _accepts(self, module: str, triple: str) -> bool:
+        """Whether `llc` compiles it without an error or a warning."""
+        with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+            source = Path(scratch, _SOURCE)
+            source.write_text(module)
+            argv = [*self.toolchain.llc, *self._target(triple), "-filetype=obj"]
+            ended = self._start(argv, source, Path(scratch, "probe.o"))
+        return ended.status == 0 and "warning" not in ended.log
 
-    def _run(self, gpu: str, options: tuple[str, ...], source: Path, output: Path) -> str:
-        argv = [*self._llc(gpu), *options, str(source), "-o", str(output)]
-        ended = self.machines.run(Call(argv, source.parent, self.limit))
+    def _start(self, argv: Sequence[str], source: Path, output: Path) -> Exit:
+        call = Call([*argv, str(source), "-o", str(output)], output.parent, self.limit)
+        return self.machines.run(call)
+
+    def _run(self, program: str, argv: Sequence[str], source: Path, output: Path) -> str:
+        ended = self._start(argv, source, output)
         # LLVM only warns of a GPU that it does not know, and may go on to exit 0.
         if _UNKNOWN_GPU.search(ended.log):
-            raise BrokenError(f"this LLVM does not know {gpu}")
+            raise BrokenError(f"this LLVM does not know {self.gpu}")
         if _NO_BACK_END.search(ended.log):
             raise BrokenError("this LLVM was built without the AMDGPU back end")
         if ended.status != 0:
@@ -100,13 +138,14 @@ class Compiler:
             major = re.match(r"\d+", self.toolchain.version or "")
             if major and int(major[0]) < _OLDEST_LLVM and _REJECTED_IR.search(ended.log):
                 raise BrokenError(f"the built-in kernels need LLVM {_OLDEST_LLVM} or later")
-            raise KernelError(headline(LLC, ended), ended.log)
+            error = TooSlowError if ended.status is None else KernelError
+            raise error(headline(program, ended), ended.log)
         return ended.log
 
 
-def _read(output: Path, log: str) -> bytes:
+def _read(output: Path, log: str, program: str = LLC) -> bytes:
     if not output.is_file() or not (size := output.stat().st_size):
-        raise KernelError("llc exited with status 0, but wrote nothing", log)
+        raise KernelError(f"{program} exited with status 0, but wrote nothing", log)
     if size > _MOST_BYTES:
-        raise KernelError(f"llc wrote more than {_MOST_BYTES >> 20} MiB", log)
+        raise KernelError(f"{program} wrote more than {_MOST_BYTES >> 20} MiB", log)
     return output.read_bytes()

@@ -13,6 +13,7 @@ from syncer.validate.conv.tensors import Tensor, tensors
 
 POINTER = "ptr addrspace(1)"
 
+_OUT_OF_RANGE = -(1 << 31)
 _INDICES = {
     Operation.FORWARD: {"row": "k", "column": "n oh ow", "step": "c y x"},
     Operation.BACKWARD_DATA: {"row": "c", "column": "n h w", "step": "k y x"},
@@ -22,10 +23,14 @@ _COORDINATES = {"filter": "k g c y x", "input": "n g c h w", "output": "n g k oh
 
 
 class Gemm:
-    def __init__(self, case: ConvCase) -> None:
+    def __init__(self, case: ConvCase, channels_last: bool = False) -> None:
+        """With `channels_last`, an index runs through the channels of one tap before the next."""
         self.case = case
         self.left, self.right, self.result = tensors(case)
         self._parts = {index: names.split() for index, names in _INDICES[case.operation].items()}
+        for names in self._parts.values():
+            if channels_last and names[1:] == ["y", "x"]:
+                names.append(names.pop(0))
         self._sizes = {
             name: size
             for tensor in (self.left, self.right, self.result)
@@ -38,6 +43,26 @@ class Gemm:
             f"{index} = ({', '.join(names)}) < {self._extent(index)}"
             for index, names in self._parts.items()
         )
+
+    def run(self, tensor: Tensor, index: str) -> int:
+        """How many consecutive values of an index are always neighbours in a tensor's memory."""
+        strides = dict(zip(_COORDINATES[tensor.name].split(), tensor.strides, strict=True))
+        length = 1
+        for name in (name for name in reversed(self._parts[index]) if self._sizes[name] > 1):
+            if strides.get(name) != length:
+                break
+            length *= self._sizes[name]
+        return length
+
+    def locator(self, tensor: Tensor, first: str, second: str) -> str:
+        """`@locate.NAME`: an element's offset in bytes, or else one that no buffer reaches."""
+        return f"""\
+define internal i32 @locate.{tensor.name}(i32 %g, i32 %{first}, i32 %{second}) alwaysinline {{
+{self._locate(tensor, first, second)}
+  %bytes = mul i32 %offset, {tensor.element.size}
+  %found = select i1 %inside, i32 %bytes, i32 {_OUT_OF_RANGE}
+  ret i32 %found
+}}"""
 
     def loader(self, tensor: Tensor, index: str, branches: bool) -> str:
         """`@load.NAME`, which gives 0 in the padding and past the matrix's edge."""

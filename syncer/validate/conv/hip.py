@@ -11,7 +11,7 @@ import numpy as np
 from syncer.process import Exit
 from syncer.validate.conv import hip_launch
 from syncer.validate.conv.compiler import Compiler, KernelError
-from syncer.validate.conv.kernel import KERNEL, Kernel
+from syncer.validate.conv.kernel import Kernel
 from syncer.validate.conv.sample import UNWRITTEN, Sample
 from syncer.validate.machines import BrokenError, Call, check_machine
 from syncer.validate.results import Level
@@ -25,12 +25,14 @@ class NoRuntimeError(Exception):
     """This machine has the GPU, but nothing to run a kernel with."""
 
 
-def run_on_gpu(kernel: Kernel, code: bytes, sample: Sample, compiler: Compiler) -> None:
+def run_on_gpu(
+    kernel: Kernel, symbol: str, code: bytes, sample: Sample, compiler: Compiler
+) -> None:
     """Raises KernelError if the answer is wrong."""
     machines, printed = compiler.machines, bytearray()
     buffers = [_MARGIN + b.tobytes() + _MARGIN for b in (*sample.inputs, sample.blank_output())]
     job = {
-        "kernel": KERNEL,
+        "kernel": symbol,
         "tools": str(compiler.toolchain.path.parent),
         "workgroups": kernel.workgroups,
         "workgroup_size": kernel.workgroup_size,

@@ -1,14 +1,13 @@
-"""Each GPU's 16x16 matrix instructions, as a kernel calls them."""
+"""Each GPU's matrix instructions, as a kernel calls them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-TILE = 16
 
 
 @dataclass(frozen=True)
 class MatrixCore:
-    """A lane's column is lane % 16. The rest of its place follows from its band, lane / 16."""
+    """A lane's column is lane % side. The rest of its place follows from its band, lane / side."""
 
     intrinsic: str
     depth: int
@@ -20,18 +19,35 @@ class MatrixCore:
     """Both bands hold every step, and their rows of the result alternate."""
 
     @property
+    def side(self) -> int:
+        """Of its square tile."""
+        return 32 if "32x32" in self.intrinsic else 16
+
+    @property
     def inputs(self) -> int:
         """The elements of each operand that a lane holds."""
-        return self.depth if self.is_mirrored else self.depth * TILE // self.wave
+        return self.depth if self.is_mirrored else self.depth * self.side // self.wave
 
     @property
     def results(self) -> int:
-        return TILE * TILE // self.wave
+        return self.side * self.side // self.wave
 
-    def is_in(self, assembly: str) -> bool:
+    @property
+    def run(self) -> int:
+        """The consecutive rows of the result that one band gets, before the next band's turn."""
+        return 1 if self.is_mirrored else 4 if self.wave == 64 else 8
+
+    @property
+    def rows(self) -> list[int]:
+        """Of each of band 0's results."""
+        bands = self.wave // self.side
+        return [i // self.run * self.run * bands + i % self.run for i in range(self.results)]
+
+    def is_in(self, instructions: Iterable[str]) -> bool:
         """Each GPU spells the rest of the instruction's name in its own way."""
         family, total, _ = self.intrinsic.split(".", 2)
-        return bool(re.search(rf"^\s*v_{family}_{total}_16x16x{self.depth}\D", assembly, re.M))
+        name = re.compile(rf"v_{family}_{total}_{self.side}x{self.side}x{self.depth}\D")
+        return any(map(name.match, instructions))
 
     def arguments(self, left: str, right: str, total: str) -> list[str]:
         if self.intrinsic.startswith("mfma"):
@@ -70,9 +86,26 @@ _CORES = {
         "i8": MatrixCore("wmma.i32.16x16x16.iu8", 16, "<2 x i32>", 32),
     },
 }
+_WIDE_GFX908 = {
+    "f32": MatrixCore("mfma.f32.32x32x2f32", 2, "float"),
+    "f16": MatrixCore("mfma.f32.32x32x8f16", 8, "<4 x half>"),
+    "bf16": MatrixCore("mfma.f32.32x32x4bf16", 4, "<2 x i16>"),
+    "i8": MatrixCore("mfma.i32.32x32x8i8", 8, "i32"),
+}
+_WIDE_GFX90A = _WIDE_GFX908 | {"bf16": MatrixCore("mfma.f32.32x32x8bf16.1k", 8, "<4 x i16>")}
+_WIDE_CORES = {
+    "gfx908": _WIDE_GFX908,
+    "gfx90a": _WIDE_GFX90A,
+    "gfx942": _WIDE_GFX90A | {"i8": MatrixCore("mfma.i32.32x32x16.i8", 16, "i64")},
+    "gfx950": {
+        "f32": _WIDE_GFX908["f32"],
+        "f16": MatrixCore("mfma.f32.32x32x16.f16", 16, "<8 x half>"),
+        "bf16": MatrixCore("mfma.f32.32x32x16.bf16", 16, "<8 x bfloat>"),
+        "i8": MatrixCore("mfma.i32.32x32x32.i8", 32, "<4 x i32>"),
+    },
+}
 
 
-def matrix_core(gpu: str, type: str) -> MatrixCore | None:
-    return next(
-        (cores.get(type) for gpus, cores in _CORES.items() if re.fullmatch(gpus, gpu)), None
-    )
+def matrix_core(gpu: str, type: str, side: int = 16) -> MatrixCore | None:
+    table = _WIDE_CORES if side == 32 else _CORES
+    return next((cores.get(type) for gpus, cores in table.items() if re.fullmatch(gpus, gpu)), None)

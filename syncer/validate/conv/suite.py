@@ -1,35 +1,29 @@
-"""Which kernels a case stands for, and which version of the suite this is."""
+"""What the validators that compile IR share: the version of their checks, and their compilers."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import threading
 
-from syncer.errors import UsageError
-from syncer.validate.cases.case import ConvCase
-from syncer.validate.cases.options import Form
-from syncer.validate.conv.kernel import Kernel, objection
-from syncer.validate.conv.matrix_cores import matrix_core
+from syncer.validate.conv.compiler import Compiler
+from syncer.validate.toolchain import LLC
+from syncer.validate.validator import Bench
 
-VERSION = 1
+VERSION = 2
 """Raise it when a kernel, the emulator or a check changes what a pass means.
 
 No result or commit status of another version counts.
 """
 
 
-def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
-    """One for each form that the GPU can have. With none, one stays to be called not applicable."""
-    forms = case.forms or tuple(Form)[:3]
-    able = [form for form in forms if form is not Form.MATRIX or matrix_core(gpu, case.type)]
-    return [replace(case.shape, forms=(form,)) for form in able or forms]
+class Compilers:
+    """One for each GPU of the current bench, so that a toolchain is probed only once."""
 
+    def __init__(self, limit: float) -> None:
+        self._limit, self._lock = limit, threading.Lock()
+        self._bench: Bench | None = None
+        self._by_gpu: dict[str, Compiler] = {}
 
-def only_kernel(cases: Sequence[ConvCase], gpus: Sequence[str]) -> Kernel:
-    (case, gpu), *others = [(v, gpu) for c in cases for gpu in gpus for v in variants(c, gpu)]
-    if others:
-        raise UsageError(
-            f"That stands for {len(others) + 1} kernels. Name one GPU, and one case in full, "
-            f"such as: {case}"
-        )
-    if why := objection(case, gpu):
-        raise UsageError(f"There is no such kernel: {why}. Choose another case.")
-    return Kernel(case, gpu)
+    def of(self, bench: Bench, gpu: str) -> Compiler:
+        with self._lock:
+            if bench is not self._bench:
+                self._bench, self._by_gpu = bench, {}
+            compiler = Compiler(bench.tools(LLC), bench.machines, self._limit, gpu)
+            return self._by_gpu.setdefault(gpu, compiler)

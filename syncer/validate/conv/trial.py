@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from syncer.errors import UsageError
 from syncer.process import Processes
 from syncer.validate.cases.line import parse_line
+from syncer.validate.conv.code_object import BadObjectError, CodeObject
 from syncer.validate.conv.compiler import Compiler, KernelError
-from syncer.validate.conv.kernel import Kernel
+from syncer.validate.conv.forms import kernel_of
+from syncer.validate.conv.ir import Dialect
 from syncer.validate.machines import BrokenError, Machines
 from syncer.validate.toolchain import LLC, Toolchain
 
+_LIMIT = 60
 _CASE = "conv -F 1 -n 2 -c 3 -H 4 -W 4 -k 2 -y 1 -x 1 --form direct"
 
 
@@ -18,13 +22,27 @@ def gpus_not_served(toolchain: Toolchain, gpus: Sequence[str], limit: float) -> 
     if LLC not in toolchain.tools:
         return list(gpus)
     with ThreadPoolExecutor() as threads, Processes() as processes:
-        compiler = Compiler(toolchain, Machines(processes, {}, limit), limit)
+        machines = Machines(processes, {}, limit)
 
         def fails(gpu: str) -> bool:
+            compiler = Compiler(toolchain, machines, limit, gpu)
+            kernel = kernel_of(parse_line(_CASE)[0], gpu)
             try:
-                compiler.compile(Kernel(parse_line(_CASE)[0], gpu))
-            except (BrokenError, KernelError):
+                compiled = compiler.compile(kernel.source(compiler.dialect(with_buffers=False)))
+                CodeObject(compiled.code).require_gpu(gpu)
+            except (BrokenError, KernelError, BadObjectError):
                 return True
             return False
 
         return [gpu for gpu, failed in zip(gpus, threads.map(fails, gpus), strict=True) if failed]
+
+
+def dialect_of(toolchain: Toolchain, gpu: str) -> Dialect:
+    if LLC not in toolchain.tools:
+        raise UsageError(f"There is no llc in {toolchain.root}. Name a toolchain that has one.")
+    with Processes() as processes:
+        compiler = Compiler(toolchain, Machines(processes, {}, _LIMIT), _LIMIT, gpu)
+        try:
+            return compiler.dialect(with_buffers=True)
+        except BrokenError as error:
+            raise UsageError(f"--toolchain: {error}. Name another.") from None

@@ -1,18 +1,29 @@
 """The built-in validator: it compiles convolutions, executes them, and checks their numbers."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from syncer.config.validators import ConvTable
+from syncer.config.validators import LocalTable
 from syncer.validate.cases.case import ConvCase
 from syncer.validate.cases.line import parse_line
 from syncer.validate.conv.compiler import Compiler, KernelError
-from syncer.validate.conv.kernel import Kernel, objection
-from syncer.validate.conv.suite import VERSION, variants
+from syncer.validate.conv.forms import kernel_of, objection, variants
+from syncer.validate.conv.kernel import Kernel, ceiling
+from syncer.validate.conv.suite import VERSION, Compilers
 from syncer.validate.machines import Machines
 from syncer.validate.results import Result, Status
 from syncer.validate.store.identity import Identity
-from syncer.validate.toolchain import LLC
+from syncer.validate.toolchain import LLC, OPT
 from syncer.validate.validator import Bench, Job, Validator
+
+if TYPE_CHECKING:
+    from syncer.validate.conv.batch import Outcome
+
+_LARGEST_BATCH = 16
+# With fewer, the last batch would leave the other cores idle for long.
+_BATCHES_A_CORE = 3
 
 
 class ConvValidator(Validator):
@@ -21,16 +32,18 @@ class ConvValidator(Validator):
     def __init__(
         self,
         name: str,
-        table: ConvTable,
+        table: LocalTable,
         cases: Sequence[ConvCase],
         limit: float,
+        at_once: int,
         built_in: Collection[ConvCase] = (),
     ) -> None:
         """`built_in` are those of the cases that come from the built-in list."""
         super().__init__(name)
-        self._table, self._cases, self._limit = table, cases, table.timeout or limit
+        self._gpus, self._cases, self._limit = table.gpus, cases, table.timeout or limit
         self._built_in = set(built_in)
-        self.most_at_once = table.jobs
+        self.most_at_once = self._at_once = min(table.jobs or at_once, at_once)
+        self._compilers = Compilers(self._limit)
 
     def settings(self) -> Identity:
         return Identity.of(VERSION, machine=self._limit)
@@ -40,33 +53,84 @@ class ConvValidator(Validator):
         sources = [c for c in self._cases if result.case in map(str, variants(c, gpu))]
         return bool(sources) and self._built_in.issuperset(sources)
 
+    def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        return {LLC, *self.extra_targets(jobs, source)}
+
+    def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        return {OPT} if any(map(_opt_level, jobs)) else set()
+
     def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
-        wanted = [gpu for gpu in gpus if gpu in (self._table.gpus or gpus)]
         jobs = (
             Job(self.name, gpu, str(variant), case.operation)
             for case in self._cases
-            for gpu in wanted
+            for gpu in self._wanted(gpus)
             if case.gpu in (None, gpu)
             for variant in variants(case, gpu)
         )
         return list(dict.fromkeys(jobs))
 
-    def run(self, job: Job, bench: Bench) -> list[Result]:
-        from syncer.validate.conv.execution import execute  # NumPy is slow to load
+    def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
+        size = min(ceiling(len(jobs), _BATCHES_A_CORE * self._at_once), _LARGEST_BATCH)
+        return sorted(self._modules(jobs, size), key=len, reverse=True)
 
-        [case], gpu = parse_line(job.case), str(job.arch)
-        if why := objection(case, gpu):
-            return [job.result(Status.NOT_APPLICABLE, detail=why)]
-        kernel, compiler = (
-            Kernel(case, gpu),
-            Compiler(bench.tools(LLC), bench.machines, self._limit),
+    def run(self, job: Job, bench: Bench) -> list[Result]:
+        return self.run_batch([job], bench)[job]
+
+    def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
+        from syncer.validate.conv.batch import run_kernels  # NumPy is slow to load
+
+        results, kernels, gpu = {}, {}, str(jobs[0].arch)
+        for job in jobs:
+            [case] = parse_line(job.case)
+            why = objection(case, gpu)
+            if not why and case.options.opt and not bench.tools(LLC).opt:
+                why = "there is no opt beside this llc"
+            if why:
+                results[job] = [job.result(Status.NOT_APPLICABLE, detail=why)]
+            else:
+                kernels[job] = kernel_of(case, gpu)
+        if kernels:
+            compiler = self._compilers.of(bench, gpu)
+            outcomes = run_kernels(list(kernels.values()), compiler)
+            for (job, kernel), outcome in zip(kernels.items(), outcomes, strict=True):
+                results[job] = [_result(job, kernel, outcome, compiler)]
+        return results
+
+    def _modules(self, jobs: Sequence[Job], most: int) -> list[Sequence[Job]]:
+        """Jobs that can share a module, since they have one GPU and one level of `opt`."""
+        groups: dict[object, list[Job]] = defaultdict(list)
+        for job in jobs:
+            groups[job.arch, _opt_level(job)].append(job)
+        counts = ((group, ceiling(len(group), most)) for group in groups.values())
+        return [group[i::count] for group, count in counts for i in range(count)]
+
+    def _wanted(self, gpus: Sequence[str]) -> list[str]:
+        return [gpu for gpu in gpus if gpu in (self._gpus or gpus)]
+
+
+def _opt_level(job: Job) -> str | None:
+    return parse_line(job.case)[0].options.opt if "--opt" in job.case else None
+
+
+def _result(job: Job, kernel: Kernel, outcome: "Outcome", compiler: Compiler) -> Result:
+    from syncer.validate.conv.batch import command_for
+
+    if isinstance(error := outcome.error, KernelError):
+        return job.result(
+            Status.FAILED,
+            detail=str(error),
+            log=error.log,
+            command=command_for(kernel, compiler),
+            failed_at=error.level,
+            rules=error.rules,
+            resources=outcome.resources,
         )
-        resources = None
-        try:
-            compiled = compiler.compile(kernel)
-            resources = compiled.resources
-            level, held_back = execute(kernel, compiled, compiler)
-        except KernelError as error:
-            facts = {"detail": str(error), "log": error.log, "command": compiler.command(kernel)}
-            return [job.result(Status.FAILED, failed_at=error.level, resources=resources, **facts)]
-        return [job.result(Status.PASSED, level=level, held_back=held_back, resources=resources)]
+    if error:
+        return job.result(Status.ERROR, detail=str(error), log=error.log)
+    return job.result(
+        Status.PASSED,
+        level=outcome.level,
+        held_back=outcome.held_back,
+        unchecked=outcome.unchecked,
+        resources=outcome.resources,
+    )

@@ -57,7 +57,7 @@ def named_files(words: Iterable[str], home: Path, any_directory: bool) -> Identi
             if path.is_dir() and (is_in_fork or (any_directory and is_whole_word)):
                 files = _files_below(path)
             if is_in_fork and len(files) <= _MOST_FILES_READ:
-                contents |= {str(file.relative_to(home)): _content_digest(file) for file in files}
+                contents |= {str(file.relative_to(home)): content_digest(file) for file in files}
             else:
                 stamps += map(stamp, files)
     return Identity.of(contents, machine=stamps)
@@ -91,7 +91,7 @@ def _files_below(directory: Path) -> list[Path]:
     return sorted(files)
 
 
-def _content_digest(path: Path) -> str:
+def content_digest(path: Path) -> str:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -7,9 +7,6 @@ from syncer.github.commits import CommitStatus
 from syncer.validate.results import Level, Status
 from syncer.validate.store.statuses import GpuRecord, Phase, RunRecord
 
-SUITE_DIGESTS = {1: "1273d0204f93f10b9aa9543e0c381e46"}
-"""What that release put into a status's settings for the built-in suite, by the suite's version."""
-
 _GPU_STATUS = re.compile(
     r"[^:]*(?:: (.*))? \[([0-9a-f]{8})\.(passed|failed|error)\.(?:(compiled|emulated|gpu)|none)\]"
 )

@@ -7,24 +7,16 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from benchmarks.faults import CAUGHT, MISSED, NO_EFFECT, Fault, Subject, inject
-from syncer.validate.conv.emulator.errors import FaultError, UnsupportedError
-from syncer.validate.conv.emulator.memory import Buffer, Memory
-from tests.support.kernels import fault_in, kernel_of
+from benchmarks.faults import CAUGHT, MISSED, NO_EFFECT, Fault, inject
+from benchmarks.subjects import Subject
+from syncer.amdgpu.emulator.memory import Buffer, Memory
+from syncer.amdgpu.errors import FaultError, UnsupportedError
+from tests.support.kernels import fault_in, kernel_of, replacing
 from tests.support.world import require
 
 DIRECT = "conv -F 1 -n 2 -c 6 -H 5 -W 4 -k 6 -y 2 -x 2 -p 1 -g 2 --form direct"
 MATRIX = "convfp16 -F 1 -n 2 -c 18 -H 3 -W 3 -k 20 -y 1 -x 2 -g 2 --form matrix"
 SPILL = "conv -F 1 -n 2 -c 6 -H 5 -W 5 -k 50 -y 1 -x 1 --form spill"
-
-
-def replacing(pattern, replacement):
-    def edit(assembly):
-        edited, count = re.subn(pattern, replacement, assembly, count=1)
-        assert count, f"the assembly has no {pattern}"
-        return edited
-
-    return edit
 
 
 @pytest.mark.parametrize(

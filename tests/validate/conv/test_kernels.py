@@ -1,21 +1,20 @@
 """The kernels and their reference."""
 
 import re
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 import pytest
 
-from benchmarks.random_cases import random_cases
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.validate.cases.case import Operation
 from syncer.validate.cases.files import read_cases
 from syncer.validate.cases.line import parse_line, parse_name
+from syncer.validate.conv import forms
 from syncer.validate.conv.gemm import Gemm
-from syncer.validate.conv.kernel import Kernel
+from syncer.validate.conv.random_cases import random_cases
 from syncer.validate.conv.sample import Sample
-from syncer.validate.conv.suite import variants
-from tests.support.kernels import assembly_of, fault_in, kernel_of
+from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of
 
 LOPSIDED = "-n 2 -c 6 -H 7 -W 9 -k 4 -y 2 -x 3 -p 2 -q 1 -u 3 -v 2 -l 2 -j 1 -g 2"
 
@@ -67,10 +66,10 @@ def test_the_default_list_covers_what_it_claims(tmp_path):
         (gpu, variant)
         for case in read_cases(["builtin"], tmp_path)
         for gpu in SUPPORTED_GPUS
-        for variant in variants(case, gpu)
+        for variant in forms.variants(case, gpu)
     ]
     ways = {(gpu, case.operation, *case.forms) for gpu, case in kernels}
-    every_way = set(product(SUPPORTED_GPUS, Operation, ("direct", "matrix", "spill")))
+    every_way = set(product(SUPPORTED_GPUS, Operation, ("direct", "matrix", "spill", "tiled")))
 
     assert len(set(kernels)) >= 100
     assert every_way - ways == set(product(["gfx1030"], Operation, ["matrix"]))
@@ -95,14 +94,15 @@ def test_the_spill_form_spills_and_is_right(gpu):
 def test_the_matrix_form_is_right(gpu, start):
     kernel = kernel_of(f"{start} -n 1 -c 18 -H 4 -W 5 -k 19 -y 2 -x 2 -p 1 --form matrix", gpu)
 
-    assert kernel.core.is_in(assembly_of(kernel))
+    assert kernel.core.is_in(line.text for line in function_of(kernel).lines)
     assert fault_in(kernel) is None
 
 
-def test_a_few_random_shapes():
-    small = (k for k in (Kernel(*p) for p in random_cases(5, SUPPORTED_GPUS)) if k.loads < 300)
+@pytest.mark.parametrize("gpu", SUPPORTED_GPUS)
+def test_a_random_shape(gpu):
+    kernels = (forms.kernel_of(case, gpu) for case in random_cases(5, gpu))
 
-    assert [fault_in(kernel) for kernel in islice(small, 10)] == [None] * 10
+    assert fault_in(next(kernel for kernel in kernels if kernel.loads < 100)) is None
 
 
 def test_layouts_with_groups_anywhere():

@@ -13,8 +13,8 @@ import pytest
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.files import digest
 from syncer.validate.cases.files import read_cases
-from syncer.validate.conv import suite, validator
-from syncer.validate.conv.kernel import Kernel, objection
+from syncer.validate.conv import forms, suite, validator
+from syncer.validate.conv.ir import Dialect
 from tests.support.kernels import assembly_of, editing_llc, kernel_of
 from tests.support.repos import Script
 from tests.support.review import checking
@@ -39,21 +39,32 @@ def validate(world):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("version", [22, 19, "llvmlite"])
+@pytest.mark.parametrize("version", [22, "llvmlite"])
 def test_the_whole_default_list(world, version):
-    toolchain, lacks = (version if version == "llvmlite" else tools(version)), version == 19
+    toolchain = version if version == "llvmlite" else tools(version)
 
-    results = world.json("validate", "--toolchain", toolchain, status=int(lacks)).json["results"]
+    results = world.json("validate", "--toolchain", toolchain).json["results"]
 
-    known = [result for result in results if not (lacks and result["arch"] == "gfx950")]
-    assert len(known) >= 100
-    assert {(r["status"], r["level"]) for r in known} == {("passed", "emulated")}
-    assert {r["detail"] for r in results if r not in known} <= {"this LLVM does not know gfx950"}
-    spilling = [result for result in known if result["case"].endswith("spill")]
+    assert len(results) >= 200
+    assert {(r["status"], r["level"]) for r in results} == {("passed", "emulated")}
+    spilling = [result for result in results if result["case"].endswith("spill")]
     assert set(Counter(result["arch"] for result in spilling).values()) == {3}
     for result in spilling:
         assert result["resources"]["vgpr_spills"] > 0 < result["resources"]["scratch_bytes"]
         assert (result["resources"]["agprs"] > 0) == result["arch"].startswith("gfx9")
+
+
+@pytest.mark.exhaustive
+def test_the_default_list_finds_only_the_partial_spill_in_llvm_19(world):
+    results = world.json("validate", "--toolchain", tools(19), status=1).json["results"]
+
+    [failed] = [result for result in results if result["status"] == "failed"]
+    assert (failed["arch"], failed["rules"]) == ("gfx942", ["wrong-output"])
+    assert failed["case"].endswith("--form spill --tiles 3x4 --vgprs 40")
+    assert {(r["level"], r["detail"], r["arch"] == "gfx950") for r in results if r != failed} == {
+        ("emulated", "", False),
+        (None, "this LLVM does not know gfx950", True),
+    }
 
 
 def test_a_wrong_answer_fails_and_can_be_reproduced(validate, world):
@@ -213,8 +224,8 @@ def test_a_line_stands_for_each_form_that_the_gpu_has(validate):
     results = validate("--case", f"conv -F 1 {SMALL}", arch="gfx908,gfx1100").json["results"]
 
     assert [(result["arch"], result["case"].split()[-1]) for result in results] == [
-        *(("gfx908", form) for form in ("direct", "matrix", "spill")),
-        *(("gfx1100", form) for form in ("direct", "spill")),
+        *(("gfx908", form) for form in ("direct", "matrix", "spill", "tiled")),
+        *(("gfx1100", form) for form in ("direct", "spill", "tiled")),
     ]
 
 
@@ -224,6 +235,9 @@ def test_a_line_stands_for_each_form_that_the_gpu_has(validate):
         (f"convfp8 -F 1 {SMALL} --form direct", "not fp8"),
         (f"convint8 -F 2 {SMALL} --form direct", "forward only"),
         (f"conv -F 1 {SMALL} --form matrix", "gfx1030 has no matrix instruction"),
+        (f"conv -F 1 {SMALL} --form direct --relu on", "do not know --relu=on"),
+        (f"conv -F 1 {SMALL} --form tiled --tile-size 32", "no 32x32 matrix instruction"),
+        (f"conv -F 1 {SMALL} --form tiled --tiles 8x8 --stages 8", "bytes of LDS"),
         (f"conv -F 1 {SMALL.replace('-n 1', '-n 99999999')} --form direct", "up to 1 GiB"),
     ],
 )
@@ -281,16 +295,16 @@ def test_results_are_not_reused_once_the_suites_version_changes(validate, monkey
 
 def test_the_suites_version_is_raised_when_its_kernels_change():
     kernels = (
-        Kernel(variant, gpu)
+        forms.kernel_of(variant, gpu)
         for case in read_cases(["builtin"], Path())
         for gpu in SUPPORTED_GPUS
-        for variant in suite.variants(case, gpu)
-        if not objection(variant, gpu)
+        for variant in forms.variants(case, gpu)
+        if not forms.objection(variant, gpu)
     )
 
-    assert (suite.VERSION, digest([kernel.source() for kernel in kernels])) == (
-        1,
-        "f8ef9c0342ed541b76ebc88c84b8b676",
+    assert (suite.VERSION, digest([kernel.source(Dialect()) for kernel in kernels])) == (
+        2,
+        "2d0895aec465d8d68fc78da149e7f530",
     )
 
 
@@ -308,7 +322,7 @@ def test_the_kernel_command_wants_one_kernel():
     def refusal(line):
         return syncer("kernel", "--arch", "gfx1030", "--case", line, "--json", status=2).message
 
-    assert "stands for 6 kernels" in refusal(f"conv {SMALL}")
+    assert "stands for 9 kernels" in refusal(f"conv {SMALL}")
     assert "no matrix instruction" in refusal(f"conv -F 1 {SMALL} --form matrix")
     assert "not one of the forms direct, matrix, spill" in refusal(f"conv {SMALL} --form mfma")
 

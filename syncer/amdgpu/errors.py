@@ -1,0 +1,17 @@
+"""The two ways in which reading or running a kernel ends without an output."""
+
+
+class UnsupportedError(Exception):
+    """This package does not know something, which says nothing about the compiler."""
+
+
+class FaultError(Exception):
+    """The code does something that no correct kernel does."""
+
+    rule = "emulator-fault"
+
+
+class RaceError(FaultError):
+    """Two accesses to a byte of LDS may happen in either order."""
+
+    rule = "lds-race"

@@ -1,0 +1,70 @@
+"""The seeded sweep, and findings that a branch inherits."""
+
+import shlex
+from itertools import islice
+
+from syncer.validate.cases.line import parse_line
+from syncer.validate.conv.random_cases import random_cases
+from tests.support.kernels import editing_llc, shorten_builtin
+from tests.support.validation import only, toml, tools
+
+SWEEP = "[validator.sweep]\nseconds = 0.01\njobs = 1\n"
+
+
+def first_cases(seed, gpu, number=200):
+    return list(islice(random_cases(seed, gpu), number))
+
+
+def test_a_seed_gives_the_same_cases_and_each_reads_back_from_its_line():
+    cases = first_cases(1, "gfx950")
+
+    assert cases == first_cases(1, "gfx950") != first_cases(2, "gfx950")
+    assert [parse_line(str(case)) for case in cases] == [[case] for case in cases]
+    assert len({(case.options.tiles, case.options.vgprs) for case in cases}) > 50
+
+
+def test_a_sweep_reports_its_count_and_a_line_for_each_failure(world, monkeypatch):
+    monkeypatch.setattr("syncer.validate.conv.sweep._BATCH", 2)
+    world.configure(SWEEP)
+    kind = first_cases(30, "gfx1030", 2)
+    assert [str(case.forms[0]) for case in kind] == ["direct", "tiled"]
+    toolchain = editing_llc(world, "/s_barrier/d")
+    (world.fork.path / toolchain / "opt").symlink_to(tools(22) / "opt")
+
+    ran = world.json(
+        "validate", "--toolchain", toolchain, "--arch", "gfx1030", "--seed", "30", status=1
+    )
+
+    assert only(ran, "passed")["case"] == "random kernels for 0.01 s, seed 30"
+    assert only(ran, "passed")["detail"].startswith("2 kernels: 1 ")
+    failed = only(ran, "failed")
+    assert (failed["case"], failed["rules"]) == (str(kind[1]), ["lds-race"])
+    again = world.json(*shlex.split(failed["reproduce"])[1:], status=1)
+    assert only(again)["detail"] == failed["detail"]
+
+
+def test_a_seed_needs_a_sweep(world):
+    assert "--validator sweep" in world.json("validate", "--seed", "3", status=2).message
+
+
+def test_a_finding_is_inherited_by_its_rule(world, monkeypatch):
+    shorten_builtin(
+        monkeypatch,
+        "conv -F 1 --layout NCHW -n 1 -c 5 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct,matrix",
+    )
+    build = toml([["cp", "tool/llc", "{build}/llc"]])
+    world.configure(f'[validate]\ngpus = ["gfx942"]\n[build]\ncommands = {build}\n')
+
+    def commit(edit):
+        editing_llc(world, f"/v_mfma/,$ {{ {edit} }}", "tool")
+        world.fork.commit(edit)
+
+    commit("s/s_nop [0-9]+/s_nop 0/;")
+    world.fork.git("checkout", "-qb", "fix")
+    commit("s/s_nop [0-9]+/s_nop 1\\n/;")
+    moved = only(world.json("validate"), "failed")
+    commit("s/s_nop [0-9]+/s_nop 1/; /global_store/d;")
+    worse = only(world.json("validate", status=1), "failed")
+
+    assert (moved["rules"], moved["inherited"]) == (["mfma-to-read"], True)
+    assert (worse["rules"], worse["inherited"]) == (["mfma-to-read", "wrong-output"], False)
