@@ -31,7 +31,7 @@ jobs:
         with:
           persist-credentials: false
           filter: blob:none
-          # Add the folder of any case file or template that syncer.toml names.
+          # Add the folder of any case file, IR file or template that syncer.toml names.
           sparse-checkout: .github
       - name: Install the build's tools
         if: ${{ runner.environment == 'github-hosted' }}

@@ -1,7 +1,7 @@
 """The counters of outstanding memory operations: who raises them, and who waits for them.
 
-The source is "Data Dependency Resolution" in AMD's ISA guides, and `updateEventWaitcntAfter` in
-LLVM's SIInsertWaitcnts.cpp.
+The sources are section 4.4, "Data Dependency Resolution", of AMD's CDNA 4 ISA guide, and LLVM's
+SIInsertWaitcnts.cpp.
 """
 
 import re

@@ -1,11 +1,16 @@
 """The static checks, on the shortest code that breaks each rule and the least that mends it."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from syncer.amdgpu.assembly import read_functions
+from syncer.amdgpu.checks.hazard_rules import hazards_of
+from syncer.amdgpu.checks.mfma_rules import mfma_hazards_of
 from syncer.amdgpu.checks.run import check
+from syncer.amdgpu.targets import target_of
+from syncer.config.values import SUPPORTED_GPUS
 from tests.support.world import require
 
 LOAD, OTHER = "global_load_dword v0, v[8:9], off", "global_load_dword v1, v[8:9], off"
@@ -116,6 +121,10 @@ ROWS = [
     (
         *("gfx942", "part-of-vgpr-to-valu", "v_or_b32_sdwa v0, v1, v2 dst_sel:WORD_1"),
         *("", "s_nop 0", USE),
+    ),
+    (
+        *("gfx950", "valu-to-permlane", "v_mov_b32 v0, 0"),
+        *("s_nop 0", "s_nop 1", "v_permlane32_swap_b32 v0, v1"),
     ),
     ("gfx942", "valu-to-readlane", "v_mov_b32 v0, 0", "", "s_nop 0", "v_readfirstlane_b32 s0, v0"),
     (
@@ -235,3 +244,11 @@ def test_what_is_not_known_is_neither_a_finding_nor_clean(gpu, between, words):
 
     assert found.findings == []
     assert [unknown[: len(words)] for unknown in found.unknown] == [words]
+
+
+def test_the_manual_lists_every_hazard():
+    manual = (Path(__file__).parents[2] / "docs/waits-and-hazards.md").read_text()
+    targets = list(map(target_of, SUPPORTED_GPUS))
+    hazards = [h for t in targets for h in (*hazards_of(t, may_replay=True), *mfma_hazards_of(t))]
+
+    assert [hazard.rule for hazard in hazards if f"`{hazard.rule}`" not in manual] == []

@@ -1,6 +1,7 @@
 """The hazards of each GPU, apart from those of MFMAs.
 
-Each group names the function of LLVM's GCNHazardRecognizer.cpp that it is taken from.
+Each group names the function of LLVM's GCNHazardRecognizer.cpp that it is taken from. CDNA's are
+also in section 4.5, "Manually Inserted Wait States", of AMD's CDNA 4 ISA guide.
 """
 
 import re
@@ -33,6 +34,10 @@ def read_by(unit: Unit, among: RegisterSet) -> Registers:
     return lambda i: i.reads & among if i.unit is unit else 0
 
 
+def sources_of(*mnemonics: str) -> Registers:
+    return lambda i: i.reads & VECTOR if i.mnemonic.startswith(mnemonics) else 0
+
+
 def always(registers: RegisterSet, *mnemonics: str) -> Registers:
     """Registers that these instructions depend on without naming them."""
     return lambda i: registers if i.mnemonic.startswith(mnemonics) else 0
@@ -45,6 +50,12 @@ def hazards_of(target: Target, may_replay: bool) -> Iterator[Hazard]:
         yield from (*_clauses(Unit.SMEM), *_clauses(Unit.VMEM))
     if target.cdna >= 3:
         yield from _cdna_3()
+    if target.cdna >= 4:
+        swaps = "v_permlane"
+        yield Hazard("valu-to-permlane", written_by(Unit.VALU, VECTOR), sources_of(swaps), 2)
+        yield Hazard(
+            "valu-to-permlane", written_by(Unit.VALU, EXEC_SET), always(EXEC_SET, swaps), 4
+        )
     if target.generation >= 11:
         yield from _rdna_3_and_later(target)
 
@@ -105,7 +116,7 @@ def _cdna_3() -> Iterator[Hazard]:
     yield Hazard(
         "valu-to-readlane",
         written_by(Unit.VALU, ALL_VGPRS),
-        lambda i: i.reads if i.mnemonic.startswith(_LANE_ACCESS[:2]) else 0,
+        sources_of("v_readlane", "v_readfirstlane"),
         1,
     )
 

@@ -1,12 +1,13 @@
 """The hazards of MFMAs, of AGPRs and of dot products.
 
 They are taken from the functions of LLVM's GCNHazardRecognizer.cpp that are named below, with
-gfx950's extra wait state from llvm/llvm-project#117263 and #126132.
+gfx950's extra wait state from llvm/llvm-project#117263 and #126132. gfx942's are also in section
+7.5, "Dependency Resolution: Required Independent Instructions", of AMD's MI300 ISA guide.
 """
 
 from collections.abc import Callable, Iterator
 
-from syncer.amdgpu.checks.hazard_rules import always, written_by
+from syncer.amdgpu.checks.hazard_rules import always, sources_of, written_by
 from syncer.amdgpu.checks.hazards import Hazard, Registers
 from syncer.amdgpu.checks.instruction import Instruction, Unit
 from syncer.amdgpu.checks.mfma import Mfma
@@ -26,9 +27,9 @@ def mfma_hazards_of(target: Target) -> Iterator[Hazard]:
 
 def _cdna_1() -> Iterator[Hazard]:
     """From checkMAIHazards908 and checkMAILdStHazards."""
-    agpr_written, agpr_read = _results_of(_WRITE), _sources_of(_READ)
+    agpr_written, agpr_read = _results_of(_WRITE), sources_of(_READ)
     yield Hazard("valu-exec-to-mfma", _valu(EXEC_SET), always(EXEC_SET, "v_mfma", _WRITE), 4)
-    yield Hazard("valu-to-mfma", _valu(ALL_VGPRS), _sources_of("v_mfma", _WRITE), 2)
+    yield Hazard("valu-to-mfma", _valu(ALL_VGPRS), sources_of("v_mfma", _WRITE), 2)
     yield Hazard("mfma-to-src-ab", _result, _src_ab, 4, _unless_same(4, slice(1, 3)))
     yield Hazard("mfma-to-src-c", _result, _src_c, 2, _unless_same(2, slice(3, 4)))
     yield _by_passes("mfma-to-read", _result, agpr_read, lambda mfma: mfma.passes + 2)
@@ -73,7 +74,7 @@ def _cdna_2_and_later(cdna: int) -> Iterator[Hazard]:
         return 0 if is_chained else 3
 
     yield Hazard("valu-exec-to-mfma", _valu(EXEC_SET), always(EXEC_SET, "v_mfma"), 4)
-    yield Hazard("valu-to-mfma", _valu(VECTOR, "v_dot"), _sources_of("v_mfma"), 2)
+    yield Hazard("valu-to-mfma", _valu(VECTOR, "v_dot"), sources_of("v_mfma"), 2)
     yield _by_passes("mfma-to-src-ab", _result, _src_ab, to_result)
     yield Hazard("mfma-to-src-c", _result, _src_c, _MOST_STATES, to_src_c)
     yield _by_passes("mfma-to-read", _result, reads, to_result)
@@ -102,10 +103,6 @@ def _valu(among: RegisterSet, *spared: str) -> Registers:
 
 def _results_of(*mnemonics: str) -> Registers:
     return lambda i: i.writes if i.mnemonic.startswith(mnemonics) else 0
-
-
-def _sources_of(*mnemonics: str) -> Registers:
-    return lambda i: i.reads & VECTOR if i.mnemonic.startswith(mnemonics) else 0
 
 
 def _result(instruction: Instruction) -> RegisterSet:
