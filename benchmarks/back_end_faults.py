@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.real_llvm import BACK_END, Forked, edited, row
-from benchmarks.shell import git, isolate
+from benchmarks.shell import isolate
 
 # LLVM 19 does not know gfx950.
 GPUS = ("--arch", "gfx908,gfx90a,gfx942,gfx1030,gfx1100,gfx1201")
@@ -125,8 +125,7 @@ FAULTS = (
 
 
 def pick(world: Forked, edit: Edit) -> str:
-    """Land the edit on LLVM 19, and return the branch that holds its pick."""
-    git(world.upstream, "reset", "-q", "--hard", "base")
+    """Land the edit upstream, and return the branch that holds its pick and no other."""
     number = world.land(edited(world.upstream, f"{BACK_END}/{edit.file}", edit.pattern, edit.new))
     world.syncer("pick", number, "--branch", f"pr-{number}")
     return f"pr-{number}"
@@ -148,8 +147,14 @@ def fault(world: Forked, edit: Edit) -> bool:
     if any(result["validator"] != "conv" for result in new):
         raise RuntimeError(f"{edit.what}: {new[0]['detail']}")
     rules = sorted({rule for result in new for rule in result["rules"] or ["a crash"]})
-    row(edit.what, f"{ran.json['verdict']} | {len(new)} | {', '.join(rules)} | {ran.seconds:.0f} s")
+    row(edit.what, f"{ran.json['verdict']} | {len(new)} | {', '.join(rules)}")
     return bool(new)
+
+
+def measure(world: Forked) -> None:
+    story_one(world)
+    print("\n| fault | verdict | kernels that fail | rules |\n" + "| --- " * 4 + "|")
+    print(f"Stopped: {sum(fault(world, edit) for edit in FAULTS)} of {len(FAULTS)}")
 
 
 def main() -> None:
@@ -159,10 +164,7 @@ def main() -> None:
     directory.mkdir(parents=True, exist_ok=True)
     isolate(directory)
     os.environ["CCACHE_DIR"] = str(directory / "ccache")
-    world = Forked(directory)
-    story_one(world)
-    print("\n| fault | verdict | kernels that fail | rules | time |\n" + "| --- " * 5 + "|")
-    print(f"Stopped: {sum(fault(world, edit) for edit in FAULTS)} of {len(FAULTS)}")
+    measure(Forked(directory))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ _FUNCTION = re.compile(r"\.type (.+),@function")
 _END = re.compile(r"\.section\b|\.Lfunc_end")
 _HARMLESS_DIRECTIVE = re.compile(r"\.(p2align|cfi_\w+|loc|file)\b")
 _XNACK_OFF = re.compile(r"\.amdgcn_target .*:xnack-")
+_WITH_QUOTES = re.compile(r'(?:[^;"]|"[^"]*")*')
 _ENCODING = re.compile(r"(_e32|_e64)?(_sdwa|_dpp)?$")
 _COMMA = re.compile(r",(?![^\[(]*[\])])")
 
@@ -41,6 +42,8 @@ def read_functions(assembly: str) -> dict[str, Function]:
     may_replay, is_inline = not _XNACK_OFF.search(assembly), False
     for number, raw in enumerate(assembly.split("\n"), 1):
         code, _, comment = raw.partition(";")
+        if code.count('"') % 2 and (quoted := _WITH_QUOTES.match(raw)):
+            code, comment = quoted[0], ""
         if comment.startswith(";#ASM"):
             is_inline = comment.startswith(";#ASMSTART")
         if not (text := " ".join(code.split())):

@@ -15,3 +15,13 @@ class RaceError(FaultError):
     """Two accesses to a byte of LDS may happen in either order."""
 
     rule = "lds-race"
+
+
+class BoundsError(FaultError):
+    """An access lies outside every buffer, or outside LDS or scratch memory."""
+
+    rule = "out-of-bounds"
+
+
+class EndlessLoopError(FaultError):
+    rule = "endless-loop"

@@ -28,8 +28,8 @@ def _argv(words: tuple[str, ...]) -> tuple[str, ...]:
 def _llc_flag(text: str) -> str:
     if not re.fullmatch(r"-[!-~]+", text):
         raise ValueError('write each flag as one word, such as "-O0" or "-mattr=+xnack"')
-    if re.fullmatch(r"--?(o|mcpu|filetype)(=.*)?", text):
-        raise ValueError("syncer sets -o, -filetype and -mcpu itself. List the GPUs in `gpus`")
+    if re.fullmatch(r"--?(o|mcpu|mtriple|march|filetype)(=.*)?", text):
+        raise ValueError("syncer sets the output and the target itself. List the GPUs in `gpus`")
     return text
 
 

@@ -16,6 +16,7 @@ _WORDS: dict[str, Tone] = {
     "error": "warning",
     "not run": "warning",
     "pending": "warning",
+    "unchecked": "warning",
     "passed": "good",
     **dict.fromkeys(_AT_LEVEL.values(), "good"),
     "inherited": "warning",
@@ -155,6 +156,8 @@ def _partly_checked(validation: Validation) -> list[str]:
 
 def _word(result: Result, by_level: bool) -> str:
     """Where a GPU's passes are at several levels, they are counted apart."""
+    if result.unchecked and result.level is not Level.GPU:
+        return "unchecked"
     if by_level and result.level and result.status is Status.PASSED:
         return _AT_LEVEL[result.level]
     if result.pending:

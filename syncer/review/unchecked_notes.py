@@ -11,7 +11,7 @@ _MOST_NAMES = 20
 
 
 def unchecked_notes(evidence: Evidence, name_cases: bool = True) -> list[str]:
-    """Lines of Markdown. All but the names of inherited cases can be read from the statuses."""
+    """Lines of Markdown. All but those that name cases can be read from the statuses."""
     records, changes = evidence.local.values(), evidence.recall.changes
     notes = []
     validators = list(evidence.recall.tables)
@@ -29,6 +29,12 @@ def unchecked_notes(evidence: Evidence, name_cases: bool = True) -> list[str]:
             notes.append(
                 f"Not built or run: {count(number, 'changed file')}, which the report names."
             )
+    if partly := [result for result in evidence.here if result.unchecked and name_cases]:
+        gpus = list(dict.fromkeys(str(result.arch) for result in partly))
+        notes.append(
+            f"Compiled, but with waits and hazards unchecked, on {listing(gpus, 10)}: "
+            f"{_names(dict.fromkeys(result.case for result in partly))}."
+        )
     if gpus := [gpu for gpu, record in evidence.local.items() if record.inherited]:
         cases = dict.fromkeys(r.case for r in evidence.here if r.inherited and name_cases)
         notes.append(

@@ -15,7 +15,8 @@ from syncer.validate.reproduce import reproducer
 from syncer.validate.results import Result, Status, Validation
 from syncer.validate.run import Suite
 from syncer.validate.selection import typed_toolchain
-from syncer.validate.toolchain import LLVMLITE
+from syncer.validate.toolchain import LLVMLITE, Toolchain
+from syncer.validate.validator import Job
 
 
 class Change(StrEnum):
@@ -93,14 +94,19 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
         places = (folder / expand_home(against) for folder in (typed_in, fork.repo.root))
         if against != LLVMLITE and not any(place.exists() for place in places):
             raise
-        before = suite.run(against, suite.commit, typed_toolchain(fork, against, typed_in))
+        revision, commit = against, suite.commit
+        toolchain: Toolchain | None = typed_toolchain(fork, against, typed_in)
     else:
         if suite.toolchain and not fork.config.build:
             require_a_tree_dependent_suite(suite, "or give --against the other side's toolchain")
-        before = suite.run(revision, commit, None if fork.config.build else suite.toolchain)
+        toolchain = None if fork.config.build else suite.toolchain
+    before = suite.run(revision, commit, toolchain)
     # A sweep's failures are run one by one, since a sweep does not name what passes.
     failed = (result for result in before.results if result.status is Status.FAILED)
     after = suite.validate(extra=filter(None, map(suite.job_for, failed)))
+    if untried := _untried(suite, before, after):
+        more = suite.run(revision, commit, toolchain, only=untried).results
+        before = replace(before, results=(*before.results, *more))
     other = against if before.commit == after.commit else short(before.commit)
 
     def recipe(result: Result) -> str:
@@ -108,6 +114,19 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
         return f"{again} --against {shlex.quote(other)}"
 
     return Comparison(before, after, recipe)
+
+
+def _untried(suite: Suite, before: Validation, after: Validation) -> list[Job]:
+    """The failures that the other side may not have got to."""
+    varying = {validator.name: validator for validator in suite.validators if validator.cases_vary}
+    tried = {result.key for result in before.results}
+    return [
+        varying[result.validator].job_for(result)
+        for result in after.results
+        if result.validator in varying
+        and result.status is Status.FAILED
+        and result.key not in tried
+    ]
 
 
 def require_a_tree_dependent_suite(suite: Suite, alternative: str) -> None:

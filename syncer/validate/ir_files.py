@@ -29,7 +29,8 @@ _UNREAD = re.compile(
     r"|LLVM IR parsing error",
     re.MULTILINE,
 )
-_UNKNOWN_FLAG = re.compile(r"Unknown command line argument.*|unrecognized arguments.*")
+_BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_LDS_NOT_CHECKED = "only the emulator can tell whether its waits and barriers order LDS"
 
 
 class IrValidator(Validator):
@@ -43,6 +44,11 @@ class IrValidator(Validator):
         super().__init__(name)
         self._table, self._home, self._limit = table, home, table.timeout or limit
         self.most_at_once, self._compilers = table.jobs, Compilers(self._limit)
+        if others := [gpu for gpu in table.gpus if gpu not in gpus]:
+            raise UsageError(
+                f"[validator.{name}] is for {listing(others)}, so its files would never be "
+                "checked. Add that to validate.gpus."
+            )
         files = dict.fromkeys(file for pattern in table.files for file in self._find(pattern))
         self._own_gpus = {file: self._named_gpus(file, table.gpus or gpus) for file in files}
 
@@ -60,11 +66,11 @@ class IrValidator(Validator):
 
     def run(self, job: Job, bench: Bench) -> list[Result]:
         compiler, source = self._compilers.of(bench, str(job.arch)), self._home / job.case
+        if self._table.flags:
+            compiler.require_usable(self._table.flags)
         try:
             return [self._check(job, compiler, source)]
         except KernelError as error:
-            if flag := _UNKNOWN_FLAG.search(error.log):
-                raise BrokenError(f"llc does not take these `flags`: {flag[0]}") from None
             if _UNREAD.search(error.log):
                 advice = "Write it again for this LLVM"
                 raise BrokenError(f"llc cannot read {job.case}. {advice}", error.log) from None
@@ -87,7 +93,8 @@ class IrValidator(Validator):
             raise KernelError(f"in {name[:80]}, {first}", first.log, rules=list(rules))
         unchecked = next(filter(None, map(unchecked_in, found.values())), None)
         facts = {"unchecked": unchecked, "resources": _most_resources(compiled.code)}
-        return job.result(Status.PASSED, level=Level.COMPILED, **facts)
+        held_back = _LDS_NOT_CHECKED if any(i.shares_lds for i in found.values()) else None
+        return job.result(Status.PASSED, level=Level.COMPILED, held_back=held_back, **facts)
 
     def _find(self, pattern: str) -> list[str]:
         typed = str(expand_home(pattern))
@@ -105,9 +112,12 @@ class IrValidator(Validator):
         try:
             if path.stat().st_size > MAX_MEBIBYTES << 20:
                 raise UsageError(f"{path} is over the limit of {MAX_MEBIBYTES} MiB. Reduce it.")
-            named = sorted({gpu.decode() for gpu in _TARGET_CPU.findall(path.read_bytes())})
+            content = path.read_bytes()
         except OSError as error:
             raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+        if content.startswith(_BITCODE):
+            raise UsageError(f"{path} is bitcode. List the text that llvm-dis makes of it.")
+        named = sorted({gpu.decode() for gpu in _TARGET_CPU.findall(content)})
         if named and (len(named) > 1 or named[0] not in allowed):
             raise UsageError(
                 f'{path} has "target-cpu" {listing(named)}, so it is not for any one GPU of '

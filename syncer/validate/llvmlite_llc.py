@@ -34,8 +34,7 @@ def main() -> None:
     source = options.input.read_bytes() if options.input else sys.stdin.buffer.read()
 
     def emit(filetype: str, path: Path | None) -> None:
-        is_bitcode = source.startswith(b"BC")
-        module = llvm.parse_bitcode(source) if is_bitcode else llvm.parse_assembly(source.decode())
+        module = llvm.parse_assembly(source.decode(errors="replace"))
         module.triple, module.data_layout = options.mtriple, str(machine.target_data)
         module.verify()
         if options.as_opt:

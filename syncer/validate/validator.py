@@ -66,6 +66,8 @@ class Validator(ABC):
     is_opaque = False
     """What it builds and tests cannot be told, so it may check any change."""
     may_have_no_jobs = False
+    cases_vary = False
+    """Two runs may get to different cases, so one that a run does not name may fail there too."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -49,6 +49,11 @@ ROWS = [
         *("gfx942", "wait-before-read", "ds_read_b32 v0, v7/s_load_dword s5, s[0:1], 0x4"),
         *("s_waitcnt lgkmcnt(1)", "s_waitcnt lgkmcnt(0)", USE),
     ),
+    (
+        *("gfx942", "wait-before-read", f"{LOAD}/flat_load_dword v1, v[8:9]"),
+        *("s_waitcnt vmcnt(1)", "s_waitcnt vmcnt(0)", USE),
+    ),
+    ("gfx942", "wait-before-return", LOAD, "", "s_waitcnt vmcnt(0)", "s_setpc_b64 s[30:31]"),
     # From gfx10 on, stores have a counter of their own.
     (
         *("gfx1030", "wait-before-read", f"{LOAD}/global_store_dword v[8:9], v3, off"),
@@ -117,7 +122,14 @@ ROWS = [
     ),
     ("gfx942", "xnack-clause", LOAD, "", "s_nop 0", "global_load_dword v8, v[10:11], off"),
     ("gfx942", "trans-to-valu", "v_rcp_f32 v0, v1", "", "s_nop 0", USE),
-    ("gfx1100", "trans-to-valu", "v_rcp_f32 v0, v1", "s_nop 7", "s_waitcnt_depctr 0xfff", USE),
+    (
+        "gfx1100",
+        "trans-to-valu",
+        "v_rcp_f32 v0, v1",
+        "s_waitcnt_depctr 0xfffe",
+        "s_waitcnt_depctr 0xfff",
+        USE,
+    ),
     (
         *("gfx942", "part-of-vgpr-to-valu", "v_or_b32_sdwa v0, v1, v2 dst_sel:WORD_1"),
         *("", "s_nop 0", USE),
@@ -252,3 +264,9 @@ def test_the_manual_lists_every_hazard():
     hazards = [h for t in targets for h in (*hazards_of(t, may_replay=True), *mfma_hazards_of(t))]
 
     assert [hazard.rule for hazard in hazards if f"`{hazard.rule}`" not in manual] == []
+
+
+def test_a_quoted_name_may_hold_a_semicolon():
+    functions = read_functions('.type "a;b",@function ; it\n"a;b": ; @"a;b"\ns_endpgm\n')
+
+    assert [line.text for line in functions['"a;b"'].lines] == ["s_endpgm"]

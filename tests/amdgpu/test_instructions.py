@@ -48,6 +48,7 @@ v_mad_u64_u32 v[0:1], vcc, v2, 2, -1 | v2=80000000 | v0=ffffffff v1=0 vcc_lo=fff
 v_mul_hi_u32_u24_e32 v0, v1, v2 | v1=1800000 v2=800000 | v0=4000
 v_sub_u32_e64 v0, v1, v2 clamp | v1=1 v2=2 | v0=0
 v_subbrev_co_u32_e32 v0, vcc, 1, v1, vcc | v1=1 vcc_lo=ffffffff vcc_hi=ffffffff | v0=ffffffff
+v_mad_u16 v0, v1, v1, 1 op_sel:[1,0,0,1] | v0=1111 v1=20003 | v0=71111
 v_mad_legacy_u16 v0, v1, v1, 1 | v0=ffffffff v1=100 | v0=1
 v_dot4_i32_i8 v0, v1, v2, 1 | v1=ff020304 v2=01ff0101 | v0=5
 v_cvt_u32_f32_e32 v0, v1 | v1=bf800000 | v0=0

@@ -93,6 +93,27 @@ def test_what_the_checks_do_not_know_is_named_and_is_no_fix(validate, world):
     )
 
 
+def test_a_file_with_barriers_says_that_lds_was_not_checked(validate):
+    barrier = PLAIN.replace("  ret", "  call void @llvm.amdgcn.s.barrier()\n  ret")
+
+    results = validate({"a.ll": PLAIN, "b.ll": barrier}, "--arch", "gfx942").json["results"]
+
+    assert ["order LDS" in str(result["held_back"]) for result in results] == [False, True]
+
+
+def test_a_pull_request_names_an_unchecked_file(world, hub):
+    editing_llc(world, "s/s_waitcnt vmcnt.*/s_wait_newcnt 0/", "tool")
+    world.fork.commit("A compiler", {"a.ll": PLAIN})
+    build = toml([["cp", "tool/llc", "{build}/llc"]])
+    table = '[validator.ir]\nfiles = ["a.ll"]\n'
+    world.configure(f'[validate]\ngpus = ["gfx942"]\n[build]\ncommands = {build}\n{table}')
+    world.fork.git("checkout", "-qb", "fix")
+    world.fork.commit("A change", {"notes": "new"})
+
+    assert "1 unchecked" in world.syncer("validate").out
+    assert "waits and hazards unchecked, on gfx942: `a.ll`" in world.json("propose").json["body"]
+
+
 def test_an_edited_file_is_checked_again(validate):
     def is_reused(text):
         return only(validate({"a.ll": text}, "--arch", "gfx942"))["reused"]
@@ -112,7 +133,10 @@ def test_an_edited_file_is_checked_again(validate):
             "llc cannot read",
         ),
         ("; nothing\n", "", "defines no function"),
-        (PLAIN, 'flags = ["-no-such-flag"]', "does not take these `flags`"),
+        *(
+            (PLAIN, f'flags = ["{flag}"]', "does not take these `flags`")
+            for flag in ("-no-such-flag", "-O9", "-mattr=+xnak", "-mattr", "--version")
+        ),
     ],
 )
 def test_a_bad_file_or_flag_is_not_the_compilers_fault(validate, text, settings, words):
@@ -126,6 +150,8 @@ def test_a_bad_file_or_flag_is_not_the_compilers_fault(validate, text, settings,
     ("files", "settings", "words"),
     [
         ({}, "", "matches no file"),
+        ({"a.bc": b"BC\xc0\xde"}, "", "llvm-dis"),
+        ({"a.ll": PLAIN}, 'gpus = ["gfx950"]', "Add that to validate.gpus"),
         ({"a.ll": COPY.replace("ATTRIBUTES", '"target-cpu"="gfx90a"')}, "", '"target-cpu" gfx90a'),
         ({"a.ll": PLAIN}, 'flags = ["-mcpu=gfx90a"]', "List the GPUs in `gpus`"),
         ({"a.ll": PLAIN}, 'flags = ["-O0 -g"]', "each flag as one word"),

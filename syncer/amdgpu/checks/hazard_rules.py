@@ -23,6 +23,8 @@ from syncer.amdgpu.targets import Target
 
 _TRANSCENDENTAL = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_")
 _WIDE_STORE = re.compile(r"\w+_store_(dwordx[34]|format_xyzw?)$")
+# As a number, va_vdst is the top four of 16 bits.
+_WAIT_FOR_VGPRS = re.compile(r"s_wait(cnt_depctr|_alu) (.*va_vdst\(0\).*|0|0x0?[0-9a-f]{1,3})")
 _LANE_ACCESS = ("v_readlane", "v_readfirstlane", "v_writelane")
 
 
@@ -177,5 +179,5 @@ def _towards_trans_result(instruction: Instruction) -> int:
     """Six VALU instructions clear the hazard, or two transcendental ones, or a wait."""
     if instruction.unit is Unit.VALU:
         return 3 if _trans_result(instruction) else 1
-    is_wait = instruction.mnemonic in ("s_waitcnt_depctr", "s_wait_alu")
+    is_wait = _WAIT_FOR_VGPRS.fullmatch(instruction.text)
     return NEVER if is_wait or instruction.unit in (Unit.VMEM, Unit.LDS) else 0

@@ -6,7 +6,9 @@ from syncer.amdgpu.assembly import Function
 from syncer.amdgpu.checks.flow import Finding, Flow
 from syncer.amdgpu.checks.hazard_rules import hazards_of
 from syncer.amdgpu.checks.hazards import unmet_hazards
+from syncer.amdgpu.checks.instruction import Instruction, Unit
 from syncer.amdgpu.checks.mfma_rules import mfma_hazards_of
+from syncer.amdgpu.checks.register_sets import M0_SET
 from syncer.amdgpu.checks.waits import missing_waits
 from syncer.amdgpu.errors import UnsupportedError
 from syncer.amdgpu.targets import target_of
@@ -18,6 +20,8 @@ class Checked:
     """In the order of the assembly."""
     unknown: list[str]
     """What the checks do not know. No path was followed through it."""
+    shares_lds: bool = False
+    """It has barriers or direct loads, and whether those order LDS depends on addresses."""
 
 
 def check(function: Function, gpu: str) -> Checked:
@@ -28,4 +32,10 @@ def check(function: Function, gpu: str) -> Checked:
     flow = Flow(function, target)
     hazards = (*hazards_of(target, function.may_replay), *mfma_hazards_of(target))
     findings = [*missing_waits(flow), *unmet_hazards(flow, hazards)]
-    return Checked(sorted(findings, key=lambda f: (f.second, f.first)), list(flow.unknown))
+    findings.sort(key=lambda finding: (finding.second, finding.first))
+    return Checked(findings, list(flow.unknown), any(map(_shares_lds, flow.instructions.values())))
+
+
+def _shares_lds(instruction: Instruction) -> bool:
+    is_direct_load = instruction.unit is Unit.VMEM and instruction.reads & M0_SET
+    return bool(is_direct_load) or instruction.mnemonic.startswith("s_barrier")

@@ -13,10 +13,12 @@ from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.targets import Target
 
 DEALLOC = "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)"
+_RETURN = "s_setpc_b64 s[30:31]"
 
 _PROBLEMS = {
     "wait-before-read": "reads {register}, which {first} may still be loading",
     "wait-before-write": "writes {register}, which {first} may still be loading",
+    "wait-before-return": "returns while {first} may still be loading {register}",
     # llvm/llvm-project#157795 for gfx11, and #165587 for gfx12.
     "wait-for-d16": "uses {register} while {first} may still write the whole register",
     # llvm/llvm-project#178461. The message also frees the wave's scratch memory.
@@ -42,11 +44,12 @@ def _before_its_wait(flow: Flow, start: int, counter: Counter) -> Iterator[Findi
     def advance(instruction: Instruction, younger: int) -> int | None:
         if instruction.waits and instruction.waits.get(counter, younger + 1) <= younger:
             return None
-        return younger + (is_in_order and counter in instruction.raises)
+        follows = counter in instruction.raises and _is_in_order(instruction, target)
+        return younger + (is_in_order and follows)
 
     at_stake = whole(operation.writes)
     for index, later, _ in flow.walk(start, advance):
-        matters = (later.reads | later.writes) & at_stake or later.text == DEALLOC
+        matters = (later.reads | later.writes) & at_stake or later.text in (DEALLOC, _RETURN)
         if matters and (broken := _rule_broken(operation, later, counter, target)):
             rule, registers = broken
             problem = f"{_PROBLEMS[rule]}: no wait for {counter.name_on(target)} covers it"
@@ -59,6 +62,8 @@ def _rule_broken(
 ) -> tuple[str, RegisterSet] | None:
     if later.text == DEALLOC:
         return None if operation.writes else ("wait-before-dealloc", operation.operands[1])
+    if later.text == _RETURN:
+        return ("wait-before-return", operation.writes) if operation.writes else None
     if read := later.reads & operation.writes:
         return "wait-before-read", read
     written = later.writes & operation.writes

@@ -12,7 +12,7 @@ import numpy as np
 from syncer.amdgpu.assembly import Line
 from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.emulator.memory import Array
-from syncer.amdgpu.errors import FaultError, RaceError
+from syncer.amdgpu.errors import BoundsError, RaceError
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Lds:
 
     def _locate(self, access: Access) -> Array:
         if access.offsets.size and (last := int(access.offsets.max())) >= self._size:
-            raise FaultError(f"goes outside LDS, to byte {last} of {self._size}")
+            raise BoundsError(f"goes outside LDS, to byte {last} of {self._size}")
         places = self._places(access)
         self._direct_loads = self._outstanding(self._direct_loads)
         if self._direct_loads and access.counter is Counter.LDS:

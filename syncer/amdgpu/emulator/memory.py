@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from syncer.amdgpu.errors import FaultError, UnsupportedError
+from syncer.amdgpu.errors import BoundsError, FaultError, UnsupportedError
 
 Array = NDArray[Any]
 
@@ -62,11 +62,11 @@ class Memory:
                     yield buffer, chosen, offsets
             return
         if not 0 <= number < len(self._buffers):
-            raise FaultError(f"{verb} address {first:#x}, which is in no buffer")
+            raise BoundsError(f"{verb} address {first:#x}, which is in no buffer")
         base, buffer = self._buffers[number]
         if first < base or last + size > base + buffer.data.size:
             stray = (first if first < base else last) - base
-            raise FaultError(
+            raise BoundsError(
                 f"{verb} outside the {buffer.name}, at byte {stray} of {buffer.data.size}"
             )
         if buffer.is_opaque and verb == "reads":

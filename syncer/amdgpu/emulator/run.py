@@ -7,7 +7,7 @@ import numpy as np
 from syncer.amdgpu.emulator.launch import Launch
 from syncer.amdgpu.emulator.program import Block, Program
 from syncer.amdgpu.emulator.waves import Waves
-from syncer.amdgpu.errors import FaultError
+from syncer.amdgpu.errors import EndlessLoopError, FaultError
 
 # A kernel of one loop runs each instruction once a trip at most. This allows four times that.
 _SLACK = 4
@@ -43,7 +43,7 @@ def execute(program: Program, launch: Launch, watch: Callable[[], object] | None
                 is_held |= here
             elif block.exit.label:
                 if spent.max() > budget:
-                    raise FaultError(f"the loop through {block.lines[-1]} does not end")
+                    raise EndlessLoopError(f"the loop through {block.lines[-1]} does not end")
                 places[here & block.exit.taken(waves)] = ranks[program.labels[block.exit.label]]
 
 

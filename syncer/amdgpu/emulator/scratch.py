@@ -6,7 +6,7 @@ import numpy as np
 
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.waves import Waves
-from syncer.amdgpu.errors import FaultError, UnsupportedError
+from syncer.amdgpu.errors import BoundsError, FaultError, UnsupportedError
 
 # So near to a multiple of 2^32 that adding any wave's offset carries.
 _BASE = 0x7F_FFFF_FF00
@@ -45,7 +45,7 @@ def scratch_places(waves: Waves, offsets: Array, size: int) -> tuple[Any, ...]:
     first, last = int(used.min()), int(used.max())
     if first < 0 or last > waves.scratch_bytes - size:
         stray = first if first < 0 else last
-        raise FaultError(f"goes outside scratch memory, to byte {stray} of {waves.scratch_bytes}")
+        raise BoundsError(f"goes outside scratch memory, to byte {stray} of {waves.scratch_bytes}")
     if (used % size).any():
         raise UnsupportedError("an unaligned access to scratch memory")
     in_a_word = 4 // size

@@ -39,6 +39,7 @@ class Outcome:
 
 def run_kernels(kernels: Sequence[Kernel], compiler: Compiler) -> list[Outcome]:
     """They have one GPU and one level of `opt`. Raises BrokenError if none can be judged."""
+    cases = "\n".join(str(kernel.case) for kernel in kernels)
     try:
         together = _Module(kernels, compiler).outcomes()
     except KernelError as error:
@@ -48,11 +49,11 @@ def run_kernels(kernels: Sequence[Kernel], compiler: Compiler) -> list[Outcome]:
         is_explained = isinstance(error, TooSlowError) or any(
             outcome.error and not outcome.resources for outcome in alone
         )
-        return alone if is_explained else _blame_the_module(error, alone)
+        return alone if is_explained else _blame_the_module(error, alone, cases)
     if len(kernels) == 1:
         return together
     return [
-        _confirmed(outcome, _alone(kernel, compiler))
+        _confirmed(outcome, _alone(kernel, compiler), cases)
         if isinstance(outcome.error, KernelError)
         else outcome
         for kernel, outcome in zip(kernels, together, strict=True)
@@ -77,19 +78,22 @@ def _alone(kernel: Kernel, compiler: Compiler) -> Outcome:
     return run_kernels([kernel], compiler)[0]
 
 
-def _confirmed(together: Outcome, alone: Outcome) -> Outcome:
+def _confirmed(together: Outcome, alone: Outcome, cases: str) -> Outcome:
     """A failure that only a module of several kernels shows is still the compiler's."""
     if not isinstance(error := together.error, KernelError) or isinstance(alone.error, KernelError):
         return alone
     detail = f"only in one module with other kernels: {error}"
-    return replace(together, error=KernelError(detail, error.log, rules=error.rules))
+    log = f"{error.log}\nThe module's cases:\n{cases}".strip()
+    return replace(together, error=KernelError(detail, log, rules=error.rules))
 
 
-def _blame_the_module(error: KernelError, alone: list[Outcome]) -> list[Outcome]:
+def _blame_the_module(error: KernelError, alone: list[Outcome], cases: str) -> list[Outcome]:
     """LLVM's stack dump names the function that it was at, if there is one."""
     named = {int(n) for n in re.findall(rf"function '@{KERNEL}_(\d+)'", error.log)}
     return [
-        _confirmed(Outcome(error=error), outcome) if number in named or not named else outcome
+        _confirmed(Outcome(error=error), outcome, cases)
+        if number in named or not named
+        else outcome
         for number, outcome in enumerate(alone)
     ]
 

@@ -75,6 +75,16 @@ class Compiler:
             self._probed["buffer size"] = next(accepted, choices[0]).buffer_size
         return Dialect(self.triple, self._probed["buffer size"])
 
+    def require_usable(self, flags: Sequence[str] = ()) -> None:
+        """Raises BrokenError if `llc` objects to the flags or the GPU, whatever it compiles."""
+        ended = self._probe(_EMPTY_KERNEL, self.triple, flags)
+        if ended is None or ended.status != 0 or ended.log:
+            self._require_gpu(ended.log if ended else "")
+            plain = self._probe(_EMPTY_KERNEL, self.triple) if flags else None
+            if plain and plain.status == 0 and not (ended and ended.log == plain.log):
+                said = ended.log.partition("\n")[0][:200] if ended else "it writes no object"
+                raise BrokenError(f"llc does not take these `flags`: {said}")
+
     def llc(self, flags: Sequence[str] = ()) -> list[str]:
         return [*self.toolchain.llc, *self._target(self.triple), "-O3", *flags]
 
@@ -115,12 +125,24 @@ class Compiler:
 
     def _accepts(self, module: str, triple: str) -> bool:
         """Whether `llc` compiles it without an error or a warning."""
+        ended = self._probe(module, triple)
+        return ended is not None and ended.status == 0 and "warning" not in ended.log
+
+    def _probe(self, module: str, triple: str, flags: Sequence[str] = ()) -> Exit | None:
+        """How `llc` ends on a small module. None if it exits with 0, and writes nothing."""
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-            source = Path(scratch, _SOURCE)
+            source, output = Path(scratch, _SOURCE), Path(scratch, "probe.o")
             source.write_text(module)
-            argv = [*self.toolchain.llc, *self._target(triple), "-filetype=obj"]
-            ended = self._start(argv, source, Path(scratch, "probe.o"))
-        return ended.status == 0 and "warning" not in ended.log
+            argv = [*self.toolchain.llc, *self._target(triple), *flags, "-filetype=obj"]
+            ended = self._start(argv, source, output)
+            return ended if ended.status != 0 or output.exists() else None
+
+    def _require_gpu(self, log: str) -> None:
+        # LLVM only warns of a GPU that it does not know, and may go on to exit 0.
+        if _UNKNOWN_GPU.search(log):
+            raise BrokenError(f"this LLVM does not know {self.gpu}")
+        if _NO_BACK_END.search(log):
+            raise BrokenError("this LLVM was built without the AMDGPU back end")
 
     def _start(self, argv: Sequence[str], source: Path, output: Path) -> Exit:
         call = Call([*argv, str(source), "-o", str(output)], output.parent, self.limit)
@@ -128,11 +150,7 @@ class Compiler:
 
     def _run(self, program: str, argv: Sequence[str], source: Path, output: Path) -> str:
         ended = self._start(argv, source, output)
-        # LLVM only warns of a GPU that it does not know, and may go on to exit 0.
-        if _UNKNOWN_GPU.search(ended.log):
-            raise BrokenError(f"this LLVM does not know {self.gpu}")
-        if _NO_BACK_END.search(ended.log):
-            raise BrokenError("this LLVM was built without the AMDGPU back end")
+        self._require_gpu(ended.log)
         if ended.status != 0:
             check_machine(ended.log)
             major = re.match(r"\d+", self.toolchain.version or "")

@@ -24,7 +24,14 @@ def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
     able = [form for form in forms if form is not Form.MATRIX or matrix_core(gpu, case.type)]
     # Tuning that is known does not change the convolution. Any other may, so it stays in the name.
     plain = replace(case, target=None, tuning=unknown_among(case.tuning))
-    return [replace(plain, forms=(form,)) for form in able or forms]
+    return [_as_written(replace(plain, forms=(form,)), gpu) for form in able or forms]
+
+
+def _as_written(case: ConvCase, gpu: str) -> ConvCase:
+    """Without `--lds direct` where no load can be direct, so that no result claims to test one."""
+    if not case.options.lds or objection(case, gpu) or TiledKernel(case, gpu).has_direct_loads:
+        return case
+    return replace(case, options=replace(case.options, lds=None))
 
 
 def objection(case: ConvCase, gpu: str) -> str | None:

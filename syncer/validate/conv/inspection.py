@@ -47,6 +47,7 @@ class Inspection:
     """The first few of the static checks."""
     unknown: list[str] = field(default_factory=list)
     """To the static checks."""
+    shares_lds: bool = False
     fault: str | None = None
     """What went wrong in the emulator."""
     obstacle: str | None = None
@@ -101,7 +102,8 @@ def launch_of(kernel: Kernel, inputs: Sequence[Bytes], output: Bytes) -> Launch:
 def _check(function: Function, gpu: str) -> Inspection:
     checked = check(function, gpu)
     rules = list(dict.fromkeys(finding.rule for finding in checked.findings))
-    return Inspection(rules, list(map(str, checked.findings[:_MOST_FINDINGS])), checked.unknown)
+    findings = list(map(str, checked.findings[:_MOST_FINDINGS]))
+    return Inspection(rules, findings, checked.unknown, checked.shares_lds)
 
 
 def _add_emulation(

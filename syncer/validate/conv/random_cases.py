@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from syncer.validate.cases.case import Axis, ConvCase, Operation
 from syncer.validate.cases.options import Form, Grid, KernelOptions
-from syncer.validate.conv.forms import objection
+from syncer.validate.conv.forms import objection, variants
 from syncer.validate.conv.matrix_cores import matrix_core
 from syncer.validate.conv.tensors import ELEMENTS
 
@@ -17,7 +17,7 @@ def random_cases(seed: int, gpu: str) -> Iterator[ConvCase]:
     dice = random.Random(f"{seed} {gpu}")
     while True:
         if not objection(case := _case(dice, gpu), gpu):
-            yield case
+            yield from variants(case, gpu)
 
 
 def _case(dice: random.Random, gpu: str) -> ConvCase:

@@ -1,5 +1,6 @@
 """The validator `sweep`: seeded random kernels of the built-in suite, within a time budget."""
 
+import logging
 import threading
 import time
 from collections import Counter
@@ -17,6 +18,8 @@ from syncer.validate.results import Level, Result, Status
 from syncer.validate.toolchain import OPT
 from syncer.validate.validator import Bench, Job
 
+log = logging.getLogger(__name__)
+
 # A batch that has begun is finished, so this bounds how far the sweep overruns.
 _BATCH = 4
 # A compiler that fails this often has shown enough.
@@ -25,6 +28,8 @@ _MOST_FAILURES = 50
 
 class SweepValidator(ConvValidator):
     """A sweep's job names no operation. A failure's does, and runs that one kernel again."""
+
+    cases_vary = True
 
     def __init__(self, name: str, table: SweepTable, limit: float, at_once: int) -> None:
         super().__init__(name, table, (), limit, at_once)
@@ -51,7 +56,9 @@ class SweepValidator(ConvValidator):
         with self._sweeping:  # one fills the machine
             results = self._sweep(str(jobs[0].arch), bench)
         unpassed = [r for r in results if r.status in (Status.FAILED, Status.ERROR)]
-        return {jobs[0]: [_summary(jobs[0], results), *unpassed]}
+        summary = _summary(jobs[0], results)
+        log.info("%s on %s: %s", self.name, summary.arch, summary.detail)
+        return {jobs[0]: [summary, *unpassed]}
 
     def _sweep(self, gpu: str, bench: Bench) -> list[Result]:
         cases, lock = random_cases(self._seed, gpu), threading.Lock()
@@ -76,6 +83,8 @@ def _summary(job: Job, results: Sequence[Result]) -> Result:
     tally = Counter(result.level or result.status for result in results)
     parts = ", ".join(f"{number} {what}" for what, number in tally.most_common())
     detail = f"{count(len(results), 'kernel')}: {parts}"
+    if tally[Status.FAILED] >= _MOST_FAILURES:
+        detail += ", after which it stopped"
     passes = (result for result in results if result.status is Status.PASSED)
     lowest = min(passes, key=lambda result: (result.level or Level.COMPILED).rank, default=None)
     if not lowest:

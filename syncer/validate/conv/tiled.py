@@ -60,6 +60,7 @@ class TiledKernel(Kernel):
             sum(self._tiles) * self._steps // (core.depth if core else 1) * self._fragment.length
         )
         self.loads = self.trips * self._stages * (reads + sum(s.turns for s in self._stagings))
+        self.has_direct_loads = any(staging.direct_size for staging in self._stagings)
         self.lds_bytes = self._stages * sum(staging.lds_bytes for staging in self._stagings)
 
     @property

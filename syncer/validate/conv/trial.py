@@ -38,11 +38,14 @@ def gpus_not_served(toolchain: Toolchain, gpus: Sequence[str], limit: float) -> 
 
 
 def dialect_of(toolchain: Toolchain, gpu: str) -> Dialect:
-    if LLC not in toolchain.tools:
-        raise UsageError(f"There is no llc in {toolchain.root}. Name a toolchain that has one.")
+    if LLC not in toolchain.tools or not toolchain.version:
+        raise UsageError(
+            f"There is no working llc in {toolchain.root}. Name a toolchain that has one."
+        )
     with Processes() as processes:
         compiler = Compiler(toolchain, Machines(processes, {}, _LIMIT), _LIMIT, gpu)
         try:
+            compiler.require_usable()
             return compiler.dialect(with_buffers=True)
         except BrokenError as error:
             raise UsageError(f"--toolchain: {error}. Name another.") from None

@@ -122,6 +122,8 @@ def test_the_ir_is_written_for_the_llvm_under_test(validate, world):
     assert outcomes(ran) == [PASS, ("failed", None)]  # llvm/llvm-project#164911
     written = world.json("kernel", "--arch", "gfx942", "--case", TILED, "--toolchain", tools(19))
     assert "i16 0, i32 %size" in written.json["ir"]
+    options = ("--arch", "gfx950", "--case", TILED, "--toolchain", tools(19))
+    assert "does not know gfx950" in world.json("kernel", *options, status=2).message
 
 
 def test_an_llvm_that_deprecates_the_old_triple_gets_the_new_one(validate, world):

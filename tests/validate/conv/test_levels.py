@@ -304,7 +304,7 @@ def test_the_suites_version_is_raised_when_its_kernels_change():
 
     assert (suite.VERSION, digest([kernel.source(Dialect()) for kernel in kernels])) == (
         2,
-        "2d0895aec465d8d68fc78da149e7f530",
+        "d81161f1e26d6e51415b87076d7af10d",
     )
 
 

@@ -1,7 +1,7 @@
 """The seeded sweep, and findings that a branch inherits."""
 
 import shlex
-from itertools import islice
+from itertools import cycle, islice
 
 from syncer.validate.cases.line import parse_line
 from syncer.validate.conv.random_cases import random_cases
@@ -68,3 +68,20 @@ def test_a_finding_is_inherited_by_its_rule(world, monkeypatch):
 
     assert (moved["rules"], moved["inherited"]) == (["mfma-to-read"], True)
     assert (worse["rules"], worse["inherited"]) == (["mfma-to-read", "wrong-output"], False)
+
+
+def test_a_failure_that_the_other_side_did_not_get_to_is_tried_there(world, monkeypatch):
+    sides = iter((1, 2))
+    small = "conv -F 1 --layout NCHW -n {} -c 5 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct"
+    monkeypatch.setattr(
+        "syncer.validate.conv.sweep.random_cases",
+        lambda *_: cycle(parse_line(small.format(next(sides)))),
+    )
+    monkeypatch.setattr("syncer.validate.conv.sweep._BATCH", 1)
+    world.configure(SWEEP)
+    old, new = (editing_llc(world, "/global_store/d", f"build/{name}") for name in "ab")
+
+    ran = world.json("validate", "--toolchain", new, "--against", old, "--arch", "gfx942", status=1)
+
+    changes = [c["change"] for c in ran.json["against"]["changes"] if "--form" in c["case"]]
+    assert changes == ["unchanged", "unchanged"]

@@ -6,6 +6,8 @@ import pytest
 
 from syncer.amdgpu.checks.run import check
 from syncer.config.values import SUPPORTED_GPUS
+from syncer.validate.cases.line import parse_name
+from syncer.validate.conv.forms import variants
 from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of, replacing
 
 SHAPE = "--layout NHWC -n 1 -c 32 -H 4 -W 4 -k 48 -y 2 -x 2 -p 1 -g 2 --form tiled --tiles 1x1"
@@ -75,3 +77,9 @@ def test_transposed_and_scalar_chunks(gpu, line):
 )
 def test_an_injected_fault_is_named(gpu, line, pattern, replacement, words):
     assert re.search(words, fault_in(kernel_of(line, gpu), replacing(pattern, replacement)))
+
+
+def test_no_result_is_named_for_direct_loads_that_it_lacks():
+    names = {gpu: str(variants(parse_name(DIRECT), gpu)[0]) for gpu in ("gfx942", "gfx1100")}
+
+    assert [gpu for gpu, name in names.items() if "--lds direct" in name] == ["gfx942"]

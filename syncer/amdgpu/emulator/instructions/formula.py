@@ -40,10 +40,19 @@ class Formula:
         return step
 
     def bind(self, statement: Statement) -> tuple[Callable[[Waves], Any], list[Write]]:
-        words, function = iter(statement.expect(self._operands)), self._function
+        words, function = iter(self._with_halves(statement)), self._function
         writes = [_result(statement, kind, words) for kind in self._results]
         reads = [_source(statement, kind, words, i) for i, kind in enumerate(self._sources)]
         return lambda waves: function(*[read(waves) for read in reads]), writes
+
+    def _with_halves(self, statement: Statement) -> list[str]:
+        """The operands, with `.h` where op_sel says so. Its last bit is the result's."""
+        words, kinds = statement.expect(self._operands), (*self._results, *self._sources)
+        if "op_sel" not in statement.modifiers or not all(kind[1:] == "16" for kind in kinds):
+            return words
+        *sources, result = statement.take_bits("op_sel", len(words))
+        halves = zip(words, (result, *sources), strict=True)
+        return [f"{word.removesuffix('.h')}.h" if is_high else word for word, is_high in halves]
 
 
 def formulas(rows: Iterable[Row]) -> dict[str, Formula]:
