@@ -6,14 +6,10 @@ Each change lands as an upstream PR, is picked, and is validated by `conv` alone
 `benchmarks.real_llvm`.
 """
 
-import argparse
-import os
 from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.real_llvm import BACK_END, Forked, edited, row
-from benchmarks.shell import isolate
+from benchmarks.real_llvm import BACK_END, Forked, directory_from_arguments, edited, row
 
 # LLVM 19 does not know gfx950.
 GPUS = ("--arch", "gfx908,gfx90a,gfx942,gfx1030,gfx1100,gfx1201")
@@ -157,15 +153,5 @@ def measure(world: Forked) -> None:
     print(f"Stopped: {sum(fault(world, edit) for edit in FAULTS)} of {len(FAULTS)}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", metavar="DIR", type=Path)
-    directory = parser.parse_args().directory.resolve()
-    directory.mkdir(parents=True, exist_ok=True)
-    isolate(directory)
-    os.environ["CCACHE_DIR"] = str(directory / "ccache")
-    measure(Forked(directory))
-
-
 if __name__ == "__main__":
-    main()
+    measure(Forked(directory_from_arguments(__doc__)))

@@ -205,13 +205,19 @@ def broken_pick(world: Forked) -> None:
     row("`bisect`", f"{bisected.seconds:.1f} s, {bisected.json['tested']} commits, the right one")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def directory_from_arguments(description: str | None) -> Path:
+    """DIR, set up to hold git's settings and the caches."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("directory", metavar="DIR", type=Path)
     directory = parser.parse_args().directory.resolve()
     directory.mkdir(parents=True, exist_ok=True)
     isolate(directory)
     os.environ["CCACHE_DIR"] = str(directory / "ccache")
+    return directory
+
+
+def main() -> None:
+    directory = directory_from_arguments(__doc__)
     world = Forked(directory)
     print("| job | figure |\n| --- | --- |")
     fresh_checkout(world, directory / "ccache")

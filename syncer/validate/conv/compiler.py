@@ -21,7 +21,7 @@ _EMPTY_KERNEL = "define amdgpu_kernel void @empty() {\n  ret void\n}\n"
 _UNKNOWN_GPU = re.compile(r"not a recognized processor")
 _NO_BACK_END = re.compile(r"unable to get target|No available targets", re.IGNORECASE)
 _REJECTED_IR = re.compile(rf"{_SOURCE}:\d+:\d+: error:")
-_OLDEST_LLVM = 19
+_OLDEST_LLVM, _FIRST_WITH_I64 = 19, 22
 _PLACES = {Level.COMPILED: "", Level.EMULATED: "in the emulator, ", Level.GPU: "on the GPU, "}
 _MOST_BYTES = 64 << 20
 
@@ -61,18 +61,21 @@ class Compiler:
         """The legacy one, unless this LLVM objects to it and takes its successor."""
         if "triple" not in self._probed:
             legacy, _ = both = triples_of(self.gpu)
-            accepted = (triple for triple in both if self._accepts(_EMPTY_KERNEL, triple))
+            accepted = (triple for triple in both if self._accepts(triple))
             self._probed["triple"] = next(accepted, legacy)
         return self._probed["triple"]
 
     def dialect(self, with_buffers: bool) -> Dialect:
-        """Forks sit between releases, so the version does not tell. Each form is tried instead."""
+        """Forks sit between releases, so the version only says which form to try first."""
         if not with_buffers:
             return Dialect(self.triple)
         if "buffer size" not in self._probed:
-            choices = [Dialect(self.triple, size) for size in ("i64", "i32")]
-            accepted = (d for d in choices if self._accepts(buffer_probe(d), self.triple))
-            self._probed["buffer size"] = next(accepted, choices[0]).buffer_size
+            sizes = ("i32", "i64") if self._is_older_than(_FIRST_WITH_I64) else ("i64", "i32")
+            probes = (
+                (s, self._probe(buffer_probe(Dialect(buffer_size=s)), self.triple)) for s in sizes
+            )
+            accepted = (size for size, ended in probes if ended and ended.status == 0)
+            self._probed["buffer size"] = next(accepted, sizes[0])
         return Dialect(self.triple, self._probed["buffer size"])
 
     def require_usable(self, flags: Sequence[str] = ()) -> None:
@@ -123,9 +126,13 @@ class Compiler:
     def _target(self, triple: str) -> tuple[str, str]:
         return f"-mtriple={triple}", f"-mcpu={self.gpu}"
 
-    def _accepts(self, module: str, triple: str) -> bool:
-        """Whether `llc` compiles it without an error or a warning."""
-        ended = self._probe(module, triple)
+    def _is_older_than(self, release: int) -> bool:
+        major = re.match(r"\d+", self.toolchain.version or "")
+        return major is not None and int(major[0]) < release
+
+    def _accepts(self, triple: str) -> bool:
+        """Whether `llc` compiles for it without an error or a warning."""
+        ended = self._probe(_EMPTY_KERNEL, triple)
         return ended is not None and ended.status == 0 and "warning" not in ended.log
 
     def _probe(self, module: str, triple: str, flags: Sequence[str] = ()) -> Exit | None:
@@ -153,8 +160,7 @@ class Compiler:
         self._require_gpu(ended.log)
         if ended.status != 0:
             check_machine(ended.log)
-            major = re.match(r"\d+", self.toolchain.version or "")
-            if major and int(major[0]) < _OLDEST_LLVM and _REJECTED_IR.search(ended.log):
+            if self._is_older_than(_OLDEST_LLVM) and _REJECTED_IR.search(ended.log):
                 raise BrokenError(f"the built-in kernels need LLVM {_OLDEST_LLVM} or later")
             error = TooSlowError if ended.status is None else KernelError
             raise error(headline(program, ended), ended.log)
