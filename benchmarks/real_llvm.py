@@ -209,7 +209,7 @@ def directory_from_arguments(description: str | None) -> Path:
     """DIR, set up to hold git's settings and the caches."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("directory", metavar="DIR", type=Path)
-    directory = parser.parse_args().directory.resolve()
+    directory: Path = parser.parse_args().directory.resolve()
     directory.mkdir(parents=True, exist_ok=True)
     isolate(directory)
     os.environ["CCACHE_DIR"] = str(directory / "ccache")

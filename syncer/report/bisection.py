@@ -53,7 +53,9 @@ def bisection_page(bisection: Bisection, upstream: str) -> Page:
         lines += [*failure_lines(finding.failures), line()]
     skipped = f", and stepped over {len(bisection.skipped)}" if bisection.skipped else ""
     lines.append(line(f"Tried {count(bisection.tested, 'commit')}{skipped}.", "quiet"))
-    if all(map(_is_exact, findings)):
+    # A base's own bug is shown, but does not spoil the answer about the branch's.
+    own = [finding for finding in findings if not finding.is_excusable]
+    if own and all(map(_is_exact, own)):
         return Page(data, lines)
     if all(_is_exact(finding) or not finding.suspects for finding in findings):
         return Page(

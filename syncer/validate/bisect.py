@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from syncer.bump.between import Expanded
@@ -12,6 +12,7 @@ from syncer.fork.workspace import open_workspace
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import count
 from syncer.validate.compare import require_a_tree_dependent_suite
+from syncer.validate.inherited import excusable_jobs
 from syncer.validate.results import Key, Result, Status, Validation
 from syncer.validate.run import Suite
 
@@ -28,6 +29,8 @@ class Finding:
     failures: tuple[Result, ...]
     may_be_older: bool = False
     """The good commit could not be judged either."""
+    is_excusable: bool = False
+    """The cases fail on the fork's branch too, and are of the kind that a branch may inherit."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,16 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
         return Bisection(tip, start, (), (), 1)
     with open_workspace(fork) as space:
         line = Expanded(space, [*repo.commits("--no-walk", start), *later])
-        return _search(suite, line, tip, failures)
+        found = _search(suite, line, tip, failures)
+    if good:
+        return found
+    return replace(found, findings=tuple(_with_excuse(suite, f) for f in found.findings))
+
+
+def _with_excuse(suite: Suite, finding: Finding) -> Finding:
+    excusable = excusable_jobs(suite.validators, finding.failures)
+    is_excusable = not finding.suspects and len(excusable) == len(finding.failures)
+    return replace(finding, is_excusable=is_excusable)
 
 
 def _search(suite: Suite, line: Expanded, tip: Validation, failures: Sequence[Result]) -> Bisection:

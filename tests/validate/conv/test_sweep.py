@@ -1,4 +1,4 @@
-"""The seeded sweep, and findings that a branch inherits."""
+"""The seeded sweep, and kernels that fail on the base already."""
 
 import shlex
 from itertools import cycle, islice
@@ -85,3 +85,19 @@ def test_a_failure_that_the_other_side_did_not_get_to_is_tried_there(world, monk
 
     changes = [c["change"] for c in ran.json["against"]["changes"] if "--form" in c["case"]]
     assert changes == ["unchanged", "unchanged"]
+
+
+def test_a_bug_of_the_base_does_not_spoil_a_bisection(world, monkeypatch):
+    line = "conv -F 1 --layout NCHW -n 1 -c 5 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct,matrix"
+    shorten_builtin(monkeypatch, line)
+    build = toml([["cp", "tool/llc", "{build}/llc"]])
+    world.configure(f'[validate]\ngpus = ["gfx942"]\n[build]\ncommands = {build}\n')
+    editing_llc(world, "/v_mfma/d", "tool")
+    world.fork.commit("An old bug")
+    world.fork.git("checkout", "-qb", "fix")
+    editing_llc(world, "/v_mfma/d; s/v_fmac_f32/v_mul_f32/", "tool")
+    culprit = world.fork.commit("A new bug")
+
+    findings = world.json("bisect").json["findings"]
+
+    assert [finding["culprit"] for finding in findings] == [None, culprit]
