@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.shell import git, isolate, vendor
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import open_workspace
+from syncer.fork.session import open_session
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository
 
@@ -15,10 +15,10 @@ from syncer.git.repository import Repository
 def chains_of(fork: Path, commits: list[ObjectId], since: int) -> set[tuple[str, ...]]:
     """The chains with a revert that begin at any of these commits."""
     opened = Fork.open(Repository(fork, offline=True))
-    with open_workspace(opened) as space:
-        survey = Survey(space, opened.commit("develop"))
-        space.upstream.reach(since)
-        chains = survey.follow(commits, "all")
+    with open_session(opened) as session:
+        state = ForkState(session, opened.commit("develop"))
+        session.upstream.reach(since)
+        chains = state.follow(commits, "all")
         found = [chains.holding(commit)[0] for commit in commits]
     return {
         tuple(map(short, chain.commits))

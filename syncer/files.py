@@ -34,7 +34,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     unfinished.replace(path)
 
 
-def remembered(path: Path, question: bytes, answer: Callable[[], bytes]) -> bytes:
+def memoize_to_file(path: Path, question: bytes, answer: Callable[[], bytes]) -> bytes:
     """Keep the last answer in a file, for a question whose answer can never change."""
     key = hashlib.sha256(question).digest()
     with suppress(FileNotFoundError):
@@ -50,7 +50,7 @@ def digest(facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
-def stamp(path: Path) -> tuple[object, ...]:
+def stat_key(path: Path) -> tuple[object, ...]:
     """What changes when a file is written or replaced."""
     with suppress(OSError):
         found = path.stat()
@@ -75,7 +75,7 @@ def read_text(path: Path, mebibytes: int, if_missing: str) -> str:
 
 
 def keep_newest(paths: Iterable[Path], most: int) -> None:
-    for path in sorted(paths, key=lambda path: stamp(path)[2:], reverse=True)[most:]:
+    for path in sorted(paths, key=lambda path: stat_key(path)[2:], reverse=True)[most:]:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:

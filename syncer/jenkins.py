@@ -37,7 +37,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Job:
+class JenkinsJob:
     parameters: frozenset[str]
     next_build: int
 
@@ -82,7 +82,7 @@ class Jenkins:
         if secret:
             self._session.auth = HTTPBasicAuth(os.fsencode(user), os.fsencode(secret))
 
-    def job(self, job: str) -> Job | None:
+    def job(self, job: str) -> JenkinsJob | None:
         found = self._read(job, "nextBuildNumber,property[parameterDefinitions[name]]")
         if found is None:
             return None
@@ -92,7 +92,7 @@ class Jenkins:
             raise ServerError(
                 f"{self.url}{job} is a folder. Set `multibranch`, or name a job.", 404
             )
-        return Job(names, found["nextBuildNumber"])
+        return JenkinsJob(names, found["nextBuildNumber"])
 
     def exists(self, job: str) -> bool:
         return self._read(job, "name") is not None

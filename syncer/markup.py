@@ -13,14 +13,14 @@ _LINKED = re.compile(r"((?:https?://|www\.)\S+|[\w./-]*[@#][\w./-]*\w|\bGH-\d+)"
 _SPECIAL = re.compile(r"[\\`*_\[\]<>~&$#!]|^[-+=:]|^\d+[.)](?= |$)|(?<=:)(?=\w+:)")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """One line of anyone's text, made harmless to a terminal and to a workflow log."""
     return _UNPRINTABLE.sub(lambda found: _code_point(ord(found[0])), text)
 
 
 def prose(text: str) -> str:
     """One line."""
-    parts = _LINKED.split(inert(" ".join(text.split())))
+    parts = _LINKED.split(escape_controls(" ".join(text.split())))
     return "".join(
         code(part) if is_linked % 2 else _SPECIAL.sub(lambda found: _escaped(found[0]), part)
         for is_linked, part in enumerate(parts)
@@ -29,14 +29,14 @@ def prose(text: str) -> str:
 
 def code(text: str) -> str:
     """One line. Inside a table it must go through `table`, which guards its bars."""
-    flat = inert(text)
+    flat = escape_controls(text)
     ticks = "`" * (_longest_ticks(flat) + 1)
     return f"{ticks} {flat} {ticks}" if "`" in flat else f"`{flat or ' '}`"
 
 
 def block(text: str) -> str:
     fence = "`" * max(3, _longest_ticks(text) + 1)
-    return "\n".join([f"{fence}text", *map(inert, text.splitlines()), fence])
+    return "\n".join([f"{fence}text", *map(escape_controls, text.splitlines()), fence])
 
 
 def link(label: str, url: str) -> str:

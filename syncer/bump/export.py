@@ -5,8 +5,8 @@ from datetime import datetime
 from email.utils import format_datetime, quote
 from pathlib import Path
 
+from syncer.bump.rebase import RebasePlan, unexplained_commit
 from syncer.errors import UsageError
-from syncer.fork.account import Account, unexplained_commit
 from syncer.git.diffs import diff_text
 from syncer.git.objects import Author, Commit
 
@@ -15,25 +15,25 @@ _ENDS_A_MESSAGE = re.compile(r"^(?=---|diff -|Index: |From |[-\s]*(?:>8|8<))", r
 _LIKE_A_HEADER = re.compile(r"\A(?=(?:From|Subject|Date):|\[PATCH\])", re.IGNORECASE)
 
 
-def export_series(account: Account, folder: Path) -> list[Path]:
-    survey, series = account.survey, account.series
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is not an empty folder. Name a new one.")
+def export_series(rebase: RebasePlan, directory: Path) -> list[Path]:
+    state, series = rebase.state, rebase.series
+    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise UsageError(f"{directory} is not an empty directory. Name a new one.")
     patches = [(layer.commit, layer.patch) for layer in series.layers if layer.patch.changes]
     if series.unexplained.changes:
-        patches.insert(0, (unexplained_commit(survey), series.unexplained))
+        patches.insert(0, (unexplained_commit(state), series.unexplained))
     mails = {}
     for number, (commit, patch) in enumerate(patches, start=1):
         slug = re.sub(r"[^A-Za-z0-9]+", "-", commit.subject)[:52].strip("-")
-        author = commit.author if commit.author.date else survey.space.fork.repo.identity()
+        author = commit.author if commit.author.date else state.session.fork.repo.identity()
         name = f"{number:0{max(4, len(str(len(patches))))}}-{slug}.patch"
-        mails[name] = _mail(commit, author) + diff_text(survey.space.store, patch, for_mail=True)
-    folder.mkdir(parents=True, exist_ok=True)
+        mails[name] = _mail(commit, author) + diff_text(state.session.scratch, patch, for_mail=True)
+    directory.mkdir(parents=True, exist_ok=True)
     for name, mail in mails.items():
-        (folder / name).write_bytes(mail)
-    listed = [f"# These apply, in this order, to {survey.base.commit}", *mails, ""]
-    (folder / "series").write_text("\n".join(listed))
-    return [folder / name for name in mails]
+        (directory / name).write_bytes(mail)
+    listed = [f"# These apply, in this order, to {state.base.commit}", *mails, ""]
+    (directory / "series").write_text("\n".join(listed))
+    return [directory / name for name in mails]
 
 
 def _mail(commit: Commit, author: Author) -> bytes:

@@ -2,29 +2,28 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from syncer.bump.course import Aim, Course, LaterRevert
+from syncer.bump.base_selector import BaseSelector, BumpTarget, LaterRevert
 from syncer.bump.export import export_series
+from syncer.bump.rebase import Overrides, RebasePlan, RebasePlanner
+from syncer.bump.replay import plan_remaining_replays, replay_steps
 from syncer.bump.sync import check_sync, write_sync
 from syncer.errors import UsageError
 from syncer.files import exclusive
-from syncer.fork.account import Account, Accountant, Overrides
 from syncer.fork.base import find_base, new_base
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import Workspace, open_workspace
+from syncer.fork.session import Session, open_session
+from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.apply import carry_out
-from syncer.pick.conflict import Desk
-from syncer.pick.operations import go_on, in_the_way
-from syncer.pick.pause import Pause, Pauses
-from syncer.pick.plan import Action, Bumping, Options, Outcome, Plan, Step
 from syncer.pick.planning import default_branch, starting_point
-from syncer.pick.replay import replay_steps
+from syncer.sequencer.pause import Pause, Pauses
+from syncer.sequencer.paused import resume
+from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
+from syncer.sequencer.steps import Action, BumpOptions, Plan, Step
 from syncer.upstream.refs import parse_refs
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 class Forecast:
     """What a bump would do."""
 
-    account: Account
+    rebase: RebasePlan
     commits: int | None = 0
     """None if an end of the range is not on the base's branch."""
     later_reverts: Sequence[LaterRevert] = ()
@@ -42,7 +41,7 @@ class Forecast:
 
 
 @dataclass(frozen=True)
-class Carried:
+class CarriedReport:
     branch: str
     forecast: Forecast
     diff: str | None
@@ -50,8 +49,8 @@ class Carried:
 
 
 @dataclass(frozen=True)
-class Request:
-    aim: Aim
+class BumpRequest:
+    bump_target: BumpTarget
     branch: str | None = None
     onto: str | None = None
     keep: Sequence[str] = ()
@@ -60,7 +59,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Bumped:
+class BumpResult:
     branch: str
     forecast: Forecast | None
     """None if an earlier call has paused."""
@@ -69,119 +68,135 @@ class Bumped:
     existed: bool = False
 
 
-def carried(fork: Fork, aim: Aim, branch: str | None, diff: bool, folder: Path | None) -> Carried:
+def carried(
+    fork: Fork, bump_target: BumpTarget, branch: str | None, diff: bool, directory: Path | None
+) -> CarriedReport:
     branch = branch or fork.config.fork.branch
-    with open_workspace(fork) as space:
-        survey = Survey(space, fork.commit(branch))
+    with open_session(fork) as session:
+        state = ForkState(session, fork.commit(branch))
         try:
-            found = forecast(survey, aim)
+            found = forecast(state, bump_target)
         except FetchError as error:
-            if aim.ref or survey.base.is_fetched:
+            if bump_target.ref or state.base.is_fetched:
                 raise
             log.warning("The patches are held against the present base alone. %s", error)
-            found = Forecast(Accountant(survey).account(survey.base))
-        residue = found.account.series.unexplained
+            found = Forecast(RebasePlanner(state).rebase(state.base))
+        residue = found.rebase.series.unexplained
         text = (
-            diff_text(space.store, residue, fork.prefix).decode(errors="replace") if diff else None
+            diff_text(session.scratch, residue, fork.prefix).decode(errors="replace")
+            if diff
+            else None
         )
-        return Carried(
-            branch, found, text, export_series(found.account, folder) if folder else None
+        return CarriedReport(
+            branch, found, text, export_series(found.rebase, directory) if directory else None
         )
 
 
 def forecast(
-    survey: Survey, aim: Aim, keep: Sequence[str] = (), drop: Sequence[str] = ()
+    state: ForkState, bump_target: BumpTarget, keep: Sequence[str] = (), drop: Sequence[str] = ()
 ) -> Forecast:
-    course = Course(survey)
-    target = course.choose(aim)
+    selector = BaseSelector(state)
+    target = selector.choose(bump_target)
     if target is None:
-        return Forecast(Accountant(survey).account(survey.base))
-    commits, later = course.commits_to(target), course.later_reverts(target)
-    accountant = Accountant(survey)
-    overrides = Overrides(_patches(accountant, keep), _patches(accountant, drop))
+        return Forecast(RebasePlanner(state).rebase(state.base))
+    commits, later = selector.commits_to(target), selector.later_reverts(target)
+    planner = RebasePlanner(state)
+    overrides = Overrides(_patches(planner, keep), _patches(planner, drop))
     if both := set(overrides.keep) & set(overrides.drop):
         raise UsageError(f"--keep and --drop both name {short(min(both))}. Choose one.")
-    account = accountant.account(new_base(survey.space, target), overrides)
-    return Forecast(account, None if commits is None else len(commits), later, moves=True)
+    rebase = planner.rebase(new_base(state.session, target), overrides)
+    return Forecast(rebase, None if commits is None else len(commits), later, moves=True)
 
 
-def plan_bump(account: Account, branch: str, exists: bool) -> Plan:
+def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
     """This writes the sync commits, but no ref."""
-    sync, waiting = write_sync(account)
-    origin, overrides = account.survey.tip, account.overrides
-    bumping = Bumping(origin, sync, account.target.commit, overrides.keep, overrides.drop)
-    steps = tuple(replay_steps(account, waiting, sync)) if waiting else ()
-    return Plan(branch, sync, exists, Options(), steps, bump=bumping, origin=origin)
+    sync, waiting = write_sync(rebase)
+    origin, overrides = rebase.state.tip, rebase.overrides
+    bumping = BumpOptions(origin, sync, rebase.target.commit, overrides.keep, overrides.drop)
+    steps = tuple(replay_steps(rebase, waiting, sync)) if waiting else ()
+    return Plan(branch, origin, sync, exists, bumping, steps)
 
 
-def bump(fork: Fork, request: Request) -> Bumped:
+def bump(fork: Fork, request: BumpRequest) -> BumpResult:
     fork, pauses = fork.as_bumped, Pauses(fork.repo)
-    with exclusive(pauses.mutex, "this fork"), open_workspace(fork) as space:
-        branch = _default_branch(space, request) if request.branch is None else request.branch
+    with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
+        branch = _default_branch(session, request) if request.branch is None else request.branch
         start, exists = starting_point(fork, branch, request.onto)
         if pause := pauses.of(branch):
-            return Bumped(branch, None, _paused(space, pause, request))
-        found = forecast(Survey(space, start), request.aim, request.keep, request.drop)
+            return BumpResult(branch, None, _paused(session, pause, request))
+        found = forecast(ForkState(session, start), request.bump_target, request.keep, request.drop)
         if found.moves:
-            check_sync(found.account)
+            check_sync(found.rebase)
         elif request.keep or request.drop:
             raise UsageError(
                 f"{branch} needs no bump, so --keep and --drop would do nothing. To bump again "
                 "with them, delete that branch or name another --branch."
             )
         if request.dry_run or not found.moves:
-            return Bumped(branch, found, None, exists)
-        return Bumped(
-            branch, found, carry_out(space, plan_bump(found.account, branch, exists), None)
+            return BumpResult(branch, found, None, exists)
+        return BumpResult(
+            branch, found, carry_out(session, plan_bump(found.rebase, branch, exists), None)
         )
 
 
-def _default_branch(space: Workspace, request: Request) -> str:
+def _default_branch(session: Session, request: BumpRequest) -> str:
     """With no REF it is named for the old base, so that next month's bump gets another."""
-    fork, aim = space.fork, request.aim
-    if aim.include:
-        return default_branch(parse_refs(aim.include, fork.config.upstream.repo), "bump-for")
-    if aim.ref and aim.ref not in (space.base_history.branch, fork.config.base.branch):
-        is_relative = "^" in aim.ref or "~" in aim.ref
-        refs = [aim.ref] if is_relative else parse_refs([aim.ref], fork.config.upstream.repo)
+    fork, bump_target = session.fork, request.bump_target
+    if bump_target.include:
+        return default_branch(
+            parse_refs(bump_target.include, fork.config.upstream.repo), "bump-for"
+        )
+    if bump_target.ref and bump_target.ref not in (
+        session.base_history.branch,
+        fork.config.base.branch,
+    ):
+        is_relative = "^" in bump_target.ref or "~" in bump_target.ref
+        refs = (
+            [bump_target.ref]
+            if is_relative
+            else parse_refs([bump_target.ref], fork.config.upstream.repo)
+        )
         return default_branch(refs, "bump")
-    base = find_base(space, fork.commit(request.onto or fork.config.fork.branch))
+    base = find_base(session, fork.commit(request.onto or fork.config.fork.branch))
     return f"syncer/bump-from-{short(base.commit)}"
 
 
-def _paused(space: Workspace, pause: Pause, request: Request) -> Outcome:
-    """The same call again finds its pause, and completes one that was killed."""
-    desk, bumping = Desk(space, Pauses(space.fork.repo).worktree_path(pause)), pause.bump
-    if bumping is None or request.dry_run:
-        raise in_the_way(pause, desk)
-    aim = request.aim
+def _paused(session: Session, pause: Pause, request: BumpRequest) -> Outcome:
+    """Report the pause of an earlier, equal call, or complete one that was killed."""
+    begun = pause.operation
+    if not isinstance(begun, BumpOptions) or not _is_same_bump(session, begun, request):
+        raise in_the_way(session, pause)
+    worktree, conflict = waiting_worktree(session, pause, "bump"), pause.conflict
+    if not (worktree and conflict):
+        return resume(session, pause, plan_remaining_replays)
+    stop = Step(conflict.original, Action.CONFLICT, "conflicts", conflicts=conflict.files)
+    plan = Plan(pause.branch, conflict.parent, conflict.parent, True, begun, (stop,))
+    return Outcome(plan, is_paused=True, worktree=worktree.path)
+
+
+def _is_same_bump(session: Session, begun: BumpOptions, request: BumpRequest) -> bool:
+    if request.dry_run:
+        return False
     if request.keep or request.drop:
-        accountant = Accountant(Survey(space, bumping.origin))
-        asked = (_patches(accountant, words) for words in (request.keep, request.drop))
-        if tuple(asked) != (bumping.keep, bumping.drop):
-            raise in_the_way(pause, desk)
-    if (aim.ref or aim.include) and Course(Survey(space, bumping.origin)).choose(
-        aim
-    ) != bumping.base:
-        raise in_the_way(pause, desk)
-    if pause.conflict is None or not desk.worktree.exists:
-        desk.preserve(None, "bump")
-        return go_on(space, pause, [])
-    stop = Step(pause.conflict.original, Action.CONFLICT, "conflicts")
-    steps = (replace(stop, conflicts=pause.conflict.files),)
-    plan = Plan(pause.branch, pause.conflict.parent, True, Options(), steps, bump=bumping)
-    return Outcome(plan, is_paused=True, worktree=desk.worktree.path)
+        planner = RebasePlanner(ForkState(session, begun.origin))
+        asked = (_patches(planner, words) for words in (request.keep, request.drop))
+        if tuple(asked) != (begun.keep, begun.drop):
+            return False
+    wanted = request.bump_target
+    if wanted.ref or wanted.include:
+        return BaseSelector(ForkState(session, begun.origin)).choose(wanted) == begun.base
+    return True
 
 
-def _patches(accountant: Accountant, words: Sequence[str]) -> tuple[ObjectId, ...]:
-    survey = accountant.survey
-    ids = [layer.commit.id for layer in accountant.series.layers]
+def _patches(planner: RebasePlanner, words: Sequence[str]) -> tuple[ObjectId, ...]:
+    state = planner.state
+    ids = [layer.commit.id for layer in planner.series.layers]
     found = []
     for word in (part.strip() for text in words for part in text.split(",")):
         matches = [commit for commit in ids if len(word) > 3 and commit.startswith(word.lower())]
         if word.lower() == "unexplained":
-            matches = [survey.base.commit]
-        elif not matches and (commit := survey.space.fork.repo.resolve(word)) and commit in ids:
+            matches = [state.base.commit]
+        elif not matches and (commit := state.session.fork.repo.resolve(word)) and commit in ids:
             matches = [commit]
         if len(matches) != 1:
             raise UsageError(

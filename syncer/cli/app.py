@@ -103,7 +103,7 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except OSError as raised:
-        error = ExternalError(f"{raised}. Mend that, and run the command again.")
+        error = ExternalError(f"{raised}. Fix that, and run the command again.")
     except Exception as raised:
         log.debug("%s", traceback.format_exc())
         error = ExternalError(f"Unexpected {raised!r}. Please report it, with the output of -v.")

@@ -29,13 +29,17 @@ def carried(
 ) -> Page:
     """List the fork's patches, and what a bump would do with each."""
     from syncer.bump import operations
-    from syncer.bump.course import Aim
+    from syncer.bump.base_selector import BumpTarget
     from syncer.report.bumps import carried_page
 
     fork = common.fork()
     table = fork.config.bump
-    aim = Aim(ref) if ref else Aim(None, (), table.avoid_reverted, table.wait_days)
-    return carried_page(operations.carried(fork, aim, branch, diff, export and common.cwd / export))
+    bump_target = (
+        BumpTarget(ref) if ref else BumpTarget(None, (), table.avoid_reverted, table.wait_days)
+    )
+    return carried_page(
+        operations.carried(fork, bump_target, branch, diff, export and common.cwd / export)
+    )
 
 
 def bump(
@@ -70,7 +74,7 @@ def bump(
 ) -> Page:
     """Move the base on a branch, with the patches still needed."""
     from syncer.bump import operations
-    from syncer.bump.course import Aim
+    from syncer.bump.base_selector import BumpTarget
     from syncer.report.bumps import bump_page
 
     refs = refs or []
@@ -80,11 +84,11 @@ def bump(
     table = fork.config.bump
     # A commit that is named is meant, whatever the config prefers.
     by_default = table.avoid_reverted and not (refs or to_include)
-    aim = Aim(
+    bump_target = BumpTarget(
         None if to_include else next(iter(refs), None),
         [*to_include, *refs] if to_include else (),
         by_default if avoid_reverted is None else avoid_reverted,
         table.wait_days if wait_days is None else wait_days,
     )
-    request = operations.Request(aim, branch, onto, keep or (), drop or (), dry_run)
+    request = operations.BumpRequest(bump_target, branch, onto, keep or (), drop or (), dry_run)
     return bump_page(fork, operations.bump(fork, request))

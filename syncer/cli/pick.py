@@ -56,12 +56,14 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         allow_reverted: AllowReverted = False,
     ) -> Page:
         from syncer.pick import operations
-        from syncer.pick.plan import Options
         from syncer.report.picks import outcome_page, plan_page
+        from syncer.sequencer.steps import PickOptions
 
         fork = common.fork()
-        options = Options(tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes)
-        request = operations.Request(refs, branch, onto, options)
+        options = PickOptions(
+            tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes
+        )
+        request = operations.PickRequest(refs, branch, onto, options)
         if writes:
             return outcome_page(fork, operations.pick(fork, request))
         return plan_page(fork, operations.plan(fork, request))
@@ -90,7 +92,7 @@ def resume(
     ] = None,
 ) -> Page:
     """Commit a resolved conflict, and go on with the pick or bump."""
-    from syncer.pick import operations
+    from syncer import resume as operations
     from syncer.report.picks import outcome_page
 
     resume = partial(operations.resume, common.repository(), common.config_path, branch)
@@ -103,7 +105,7 @@ def resume(
 
 def skip(common: Common, branch: Paused = None) -> Page:
     """Leave out the commit that a pick or bump paused at, and go on."""
-    from syncer.pick import operations
+    from syncer import resume as operations
     from syncer.report.picks import outcome_page
 
     return outcome_page(*operations.skip(common.repository(), common.config_path, branch))
@@ -115,7 +117,7 @@ def abort(
     keep: Annotated[bool, typer.Option("--keep", help="Keep the picks made so far.")] = False,
 ) -> Page:
     """End a paused pick or bump, and put its branch back."""
-    from syncer.pick import operations
+    from syncer import resume as operations
     from syncer.report.picks import aborted_page
 
     return aborted_page(operations.abort(common.repository(), common.config_path, branch, keep))

@@ -16,20 +16,20 @@ Branch = Annotated[
 
 def check(
     common: Common,
-    span: Annotated[
+    commit_range: Annotated[
         str | None,
         typer.Argument(metavar="[RANGE]", help="A..B, or a branch. Default: what HEAD adds."),
     ] = None,
 ) -> Page:
     """Hold a branch to the fork's history rules."""
-    from syncer.fork.workspace import open_workspace
+    from syncer.fork.session import open_session
     from syncer.report.review import check_page
     from syncer.review import rules
-    from syncer.review.span import span_of
+    from syncer.review.commit_range import range_of
 
-    with open_workspace(common.fork()) as space:
-        commits = span_of(space, span)
-        return check_page(commits, rules.check(space, commits))
+    with open_session(common.fork()) as session:
+        commits = range_of(session, commit_range)
+        return check_page(commits, rules.check(session, commits))
 
 
 def split(
@@ -64,9 +64,11 @@ def propose(
 ) -> Page:
     """Push a branch, and open or refresh its pull request."""
     from syncer.report.review import proposal_page
-    from syncer.review.propose import Request, propose
+    from syncer.review.propose import ProposeRequest, propose
 
-    return proposal_page(propose(common.fork(), Request(branch, remote, draft, force, dry_run)))
+    return proposal_page(
+        propose(common.fork(), ProposeRequest(branch, remote, draft, force, dry_run))
+    )
 
 
 def land(
@@ -105,7 +107,7 @@ def run(
 
     from syncer.report.files import check_writable, opened
     from syncer.report.schedule import run_markdown, run_outputs, run_page
-    from syncer.schedule.outcome import Run
+    from syncer.schedule.outcome import ScheduledRun
     from syncer.schedule.run import run
 
     paths = [path and common.cwd / path for path in (json_file, markdown, outputs)]
@@ -113,7 +115,7 @@ def run(
     try:
         done = run(common.fork(), refs or (), "report" if dry_run else mode)
     except SyncerError as error:
-        done = Run(mode, [], [], error)
+        done = ScheduledRun(mode, [], [], error)
     page = run_page(done)
     texts = (json.dumps(page.json, indent=1), run_markdown(done), run_outputs(done))
     for path, how, text in zip(paths, "wwa", texts, strict=True):

@@ -54,7 +54,7 @@ def init(
 
 
 def doctor(common: Common) -> Page:
-    """Check the set-up, and say how to mend what is missing."""
+    """Check the set-up, and say how to fix what is missing."""
     from syncer.report.setup import doctor_page
     from syncer.setup.doctor import examine
 
@@ -63,8 +63,9 @@ def doctor(common: Common) -> Page:
 
 def demo(
     common: Common,
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A new folder. Default: a temporary one.")
+    directory: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="A new directory. Default: a temporary one."),
     ] = None,
 ) -> Page:
     """Show the whole job on a small made-up upstream and fork."""
@@ -72,7 +73,7 @@ def demo(
 
     from syncer.setup.demo import prepare_demo
 
-    made = prepare_demo(folder and common.cwd / folder)
+    made = prepare_demo(directory and common.cwd / directory)
     llvm = made.toolchain
     origin = "from pip (llvmlite)" if llvm.is_from_pip else f"installed at {llvm.path}"
     aside = common.as_json

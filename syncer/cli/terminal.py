@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from syncer.markup import inert
+from syncer.markup import escape_controls
 from syncer.report.page import Line, Page, Span, Tone, line, quoted_lines
 
 _STYLES: dict[Tone, dict[str, Any]] = {
@@ -49,7 +49,7 @@ def _row(spans: Line) -> str:
 
 
 def _styled(span: Span) -> str:
-    text = inert(span.text)
+    text = escape_controls(span.text)
     return typer.style(text, **_STYLES[span.tone]) if span.tone in _STYLES else text
 
 
@@ -67,7 +67,7 @@ class _Progress(logging.Handler):
         elif sys.stderr.isatty():
             width = shutil.get_terminal_size().columns - 3
             end = "\r\x1b[K" if message.endswith("done.") or "Total" in message else "\r"
-            typer.echo(f"  {inert(message)[:width]}\x1b[K{end}", err=True, nl=False)
+            typer.echo(f"  {escape_controls(message)[:width]}\x1b[K{end}", err=True, nl=False)
         elif getattr(record, "due", message.startswith("Receiving") and message.endswith("done.")):
             write([line(f"  {message}")], err=True)
 

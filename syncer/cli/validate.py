@@ -60,7 +60,9 @@ def validate(
     require: Require = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="REV", help="Compare with this commit, or with a toolchain's folder."),
+        typer.Option(
+            metavar="REV", help="Compare with this commit, or with a toolchain's directory."
+        ),
     ] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run one of N parts of the cases.")
@@ -147,7 +149,7 @@ def bisect(
 def report(
     common: Common,
     reports: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="JSON reports, or folders of them.")
+        list[Path], typer.Argument(metavar="FILE...", help="JSON reports, or directories of them.")
     ],
     arches: Arches = None,
     require: Require = None,
@@ -203,13 +205,13 @@ def _suite(
 ) -> "Suite":
     from syncer.validate.cases.files import parse_cases, read_cases
     from syncer.validate.run import Suite
-    from syncer.validate.selection import Request, typed_toolchain
+    from syncer.validate.selection import ValidateRequest, typed_toolchain
 
     fork = common.fork()
     cases = read_cases(case_files, common.cwd)
     cases += (case for text in case_lines for case in parse_cases(text, "--case"))
     named = None if toolchain is None else typed_toolchain(fork, toolchain, common.cwd)
-    return Suite(fork, Request(toolchain=named, cases=cases, **options), revision)
+    return Suite(fork, ValidateRequest(toolchain=named, cases=cases, **options), revision)
 
 
 def _files(common: Common, *paths: Path | None) -> "ReportFiles":

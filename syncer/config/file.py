@@ -27,7 +27,7 @@ def parse_config(text: str, path: Path) -> Config:
     try:
         return Config.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")

@@ -5,11 +5,11 @@ from enum import Enum, auto
 from functools import cached_property
 
 from syncer.fork.base import Base
-from syncer.fork.workspace import Workspace
-from syncer.git.draft import Draft
+from syncer.fork.session import Session
 from syncer.git.lines import undoes
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
+from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
 from syncer.upstream.history import DAY, Graph, History
 from syncer.upstream.pulls import is_revert_or_reland
@@ -31,8 +31,8 @@ class InBase(Enum):
 class BaseAncestry:
     """Ancestry alone proves nothing: a base such as amd-staging reverts some of what it merges."""
 
-    def __init__(self, space: Workspace, base: Base, trials: Trials) -> None:
-        self._space = space
+    def __init__(self, session: Session, base: Base, trials: Trials) -> None:
+        self._session = session
         self._base = base
         self._trials = trials
         self._graph: Graph | None = None
@@ -42,7 +42,7 @@ class BaseAncestry:
     def judge(self, commit: Commit, patch: Patch, pr: int | None) -> InBase:
         if not self.descends_from(commit):
             return InBase.NEVER
-        base = self._base.draft(self._space.store)
+        base = self._base.tree_builder(self._session.scratch)
         if self._trials.is_in(patch, base):
             return InBase.HELD
         if self._was_reverted(commit, patch, pr):
@@ -50,14 +50,16 @@ class BaseAncestry:
         if not self._trials.is_missing_from(patch, base):
             return InBase.HELD
         # It is gone without a word. Upstream's state at the last merge shows who removed it.
-        store = self._space.store
-        then = Draft(store, store.tree_of(self.last_merged), self._space.upstream.mirror)
+        scratch = self._session.scratch
+        then = TreeBuilder(
+            scratch, scratch.tree_of(self.last_merged), self._session.upstream.mirror
+        )
         return InBase.SUPERSEDED if self._trials.is_missing_from(patch, then) else InBase.REVERTED
 
     @cached_property
     def last_merged(self) -> ObjectId:
         """The newest commit of upstream's mainline that the base has, or else the oldest known."""
-        upstream = self._space.upstream
+        upstream = self._session.upstream
         while True:
             mainline = upstream.graph.mainline
             if found := next(filter(self.descends_from, reversed(mainline)), None):
@@ -68,16 +70,16 @@ class BaseAncestry:
 
     @cached_property
     def _history(self) -> History:
-        if self._base.commit in self._space.upstream.graph:
-            return self._space.upstream
+        if self._base.commit in self._session.upstream.graph:
+            return self._session.upstream
         # A second history of one mirror would cut the first short, and fetch it again.
-        branch = self._space.base_history
+        branch = self._session.base_history
         if branch.is_read and self._base.commit in branch.graph:
             return branch
-        return History(self._space.base_mirror, self._base.commit)
+        return History(self._session.base_mirror, self._base.commit)
 
     def descends_from(self, commit: Commit | Summary) -> bool:
-        upstream = self._space.upstream
+        upstream = self._session.upstream
         if self._unreachable or commit.id not in upstream.graph:
             return False
         if self._history is not upstream:
@@ -109,7 +111,7 @@ class BaseAncestry:
         title = commit.subject.removesuffix(f"(#{pr})").strip()
         phrases = filter(None, [commit.id[:7], title, pr and f"#{pr}"])
         for later in mirror.mentioning(self._base.commit, commit.id, map(str, phrases)):
-            tree = Draft(self._space.store, later.tree, mirror)
+            tree = TreeBuilder(self._session.scratch, later.tree, mirror)
             says_revert = "revert" in later.message.lower()
             if says_revert and (
                 self._trials.is_missing_from(patch, tree) or self._undoes(later, patch)
@@ -121,8 +123,8 @@ class BaseAncestry:
         return False
 
     def _undoes(self, later: Commit, patch: Patch) -> bool:
-        store = self._space.store
-        if not later.parents or store.missing(later.parents[:1]):
+        scratch = self._session.scratch
+        if not later.parents or scratch.missing(later.parents[:1]):
             return False
-        change = store.diff(store.tree_of(later.parents[0]), later.tree, self._history.mirror)
-        return undoes(store, change, patch, later.message)
+        change = scratch.diff(scratch.tree_of(later.parents[0]), later.tree, self._history.mirror)
+        return undoes(scratch, change, patch, later.message)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from syncer.errors import UsageError
+from syncer.fork.session import Session
 from syncer.fork.trailers import PREVIOUS_BASE, subtree_splits
-from syncer.fork.workspace import Workspace
-from syncer.git.draft import Draft
 from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Source, short
 from syncer.git.repository import Repository
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import TreeBuilder
 from syncer.upstream.history import DAY, History
 
 log = logging.getLogger(__name__)
@@ -38,32 +38,34 @@ class Base:
     is_fetched: bool = True
     """False when its repository cannot be reached, so that only its content is known."""
 
-    def draft(self, store: Store) -> Draft:
-        return Draft(store, self.tree, self.source)
+    def tree_builder(self, scratch: ScratchRepository) -> TreeBuilder:
+        return TreeBuilder(scratch, self.tree, self.source)
 
 
-def find_base(space: Workspace, tip: ObjectId) -> Base:
+def find_base(session: Session, tip: ObjectId) -> Base:
     """Find the base of one of the fork's commits, and fetch upstream's history since then."""
-    fork = space.fork
-    if fork.prefix and space.store.tree_of(tip, fork.prefix) == EMPTY_TREE:
+    fork = session.fork
+    if fork.prefix and session.scratch.tree_of(tip, fork.prefix) == EMPTY_TREE:
         raise UsageError(
             f"The fork has no directory {fork.prefix} at {short(tip)}. Correct fork.prefix in "
             f"{fork.config_path}."
         )
     if fork.is_pinned:
-        base = pinned_base(space, *space.pinned_by(tip))
-    elif configured := _configured_base(space, tip):
+        base = pinned_base(session, *session.pinned_by(tip))
+    elif configured := _configured_base(session, tip):
         base = configured
     elif fork.prefix:
-        base = _subtree_base(space, tip)
+        base = _subtree_base(session, tip)
     else:
-        base = _merge_base(space, tip)
-    space.upstream.update(since=base.time)
-    if space.upstream.mirror.can_fetch:
-        space.upstream.reach(base.time)
+        base = _merge_base(session, tip)
+    session.upstream.update(since=base.time)
+    if session.upstream.mirror.can_fetch:
+        session.upstream.reach(base.time)
         # Dates can be out of order. The search is bounded, as a base may lie on another branch.
-        if base.is_fetched and space.base_mirror is space.upstream.mirror:
-            while base.commit not in space.upstream.graph and space.upstream.look_before(base.time):
+        if base.is_fetched and session.base_mirror is session.upstream.mirror:
+            while base.commit not in session.upstream.graph and session.upstream.look_before(
+                base.time
+            ):
                 pass
     return base
 
@@ -96,30 +98,32 @@ def searching_deeper(repo: Repository, search: Callable[[], T | None]) -> T | No
     return found
 
 
-def new_base(space: Workspace, commit: ObjectId) -> Base:
+def new_base(session: Session, commit: ObjectId) -> Base:
     """A commit that the fork may move to."""
-    mirror = space.upstream.mirror if commit in space.upstream.graph else space.mirror_with(commit)
-    found = space.store.commit(commit)
+    mirror = (
+        session.upstream.mirror if commit in session.upstream.graph else session.mirror_with(commit)
+    )
+    found = session.scratch.commit(commit)
     return Base(commit, "a bump", commit, found.tree, mirror, found.committed)
 
 
-def _configured_base(space: Workspace, tip: ObjectId) -> Base | None:
+def _configured_base(session: Session, tip: ObjectId) -> Base | None:
     """None also once a bump has moved on from it, since history then tells the base."""
-    if not space.fork.config.base.commit:
+    if not session.fork.config.base.commit:
         return None
-    commit = ObjectId(space.fork.config.base.commit)
+    commit = ObjectId(session.fork.config.base.commit)
     try:
-        base = _fetched_base(space, commit, "config", commit)
+        base = _fetched_base(session, commit, "config", commit)
     except FetchError as error:
         raise FetchError(f"Cannot get base.commit {short(commit)}. Check it. {error}") from None
     search = ("--max-count=1", f"--max-age={base.time}", f"--grep=^{PREVIOUS_BASE}: {commit}")
-    return None if space.fork.repo.commit_ids(*search, tip) else base
+    return None if session.fork.repo.commit_ids(*search, tip) else base
 
 
-def pinned_base(space: Workspace, pinned: ObjectId, mirror: Mirror) -> Base:
+def pinned_base(session: Session, pinned: ObjectId, mirror: Mirror) -> Base:
     """The pinned commit, or where it left upstream if it is in a fork that carries picks."""
-    upstream, own = space.upstream, History(mirror, pinned)
-    time = space.store.commit(pinned).committed
+    upstream, own = session.upstream, History(mirror, pinned)
+    time = session.scratch.commit(pinned).committed
     upstream.update(since=time)
     shared = pinned if pinned in upstream.graph else None
     while shared is None:
@@ -134,25 +138,25 @@ def pinned_base(space: Workspace, pinned: ObjectId, mirror: Mirror) -> Base:
                 f"The pinned commit {short(pinned)} shares no history with "
                 f"{upstream.mirror.name}. Check fork.pin_file and [upstream]."
             )
-    found = space.store.commit(shared)
+    found = session.scratch.commit(shared)
     return Base(shared, "the pin", shared, found.tree, upstream.mirror, found.committed)
 
 
-def _subtree_base(space: Workspace, tip: ObjectId) -> Base:
-    repo, prefix = space.fork.repo, space.fork.prefix
+def _subtree_base(session: Session, tip: ObjectId) -> Base:
+    repo, prefix = session.fork.repo, session.fork.prefix
     sync = searching_deeper(repo, lambda: last_sync(repo, tip, prefix))
     if sync is None:
         raise UsageError(
             f"No commit has git-subtree's trailers for {prefix}, so history cannot tell the base. "
-            f'Add [base] with commit = "<the upstream SHA>" to {space.fork.config_path}.'
+            f'Add [base] with commit = "<the upstream SHA>" to {session.fork.config_path}.'
         )
     commit = subtree_splits(sync.message)[prefix]
     try:
-        return _fetched_base(space, commit, "subtree trailers", sync.id)
+        return _fetched_base(session, commit, "subtree trailers", sync.id)
     except FetchError as error:
         log.debug("%s", error)
     # A squash commit's tree is upstream's own. The other shape has it under the prefix.
-    copy = space.store.tree_of(sync.id, prefix)
+    copy = session.scratch.tree_of(sync.id, prefix)
     tree = sync.tree if copy == EMPTY_TREE else copy
     return Base(
         commit, "subtree trailers", sync.id, tree, repo, sync.committed - _ASSUMED_LAG, False
@@ -160,21 +164,21 @@ def _subtree_base(space: Workspace, tip: ObjectId) -> Base:
 
 
 def _fetched_base(
-    space: Workspace,
+    session: Session,
     commit: ObjectId,
     found_by: FoundBy,
     arrival: ObjectId,
 ) -> Base:
-    mirror = space.base_mirror
+    mirror = session.base_mirror
     mirror.fetch_commits([commit])
-    found = space.store.commit(commit)
+    found = session.scratch.commit(commit)
     return Base(commit, found_by, arrival, found.tree, mirror, found.committed)
 
 
-def _merge_base(space: Workspace, tip: ObjectId) -> Base:
-    repo, config = space.fork.repo, space.fork.config
+def _merge_base(session: Session, tip: ObjectId) -> Base:
+    repo, config = session.fork.repo, session.fork.config
     branch = config.base.branch or config.upstream.branch
-    history = space.base_history
+    history = session.base_history
     history.update()
     step = _FIRST_DEEPENING
     while True:
@@ -184,7 +188,7 @@ def _merge_base(space: Workspace, tip: ObjectId) -> Base:
         ours = set(repo.commit_ids(*limit, tip))
         shared = next((c for c in reversed(history.graph.commits) if c.id in ours), None)
         if shared:
-            tree = space.store.tree_of(shared.id)
+            tree = session.scratch.tree_of(shared.id)
             return Base(shared.id, "merge base", shared.id, tree, repo, shared.committed)
         fork_is_cut_first = not ours.isdisjoint(repo.boundary())
         if not ((fork_is_cut_first and repo.deepen(step)) or history.deepen()):

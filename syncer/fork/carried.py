@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from syncer.fork.base import Base
+from syncer.fork.session import Session
 from syncer.fork.trailers import picked_from, subtree_splits
-from syncer.fork.workspace import Workspace
-from syncer.git.draft import Draft
 from syncer.git.lines import changed_lines, share_repeated, undoes
 from syncer.git.merge import Merge
 from syncer.git.objects import EMPTY_TREE, Commit, Edits, ObjectId, Patch, blobs_of
+from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
 
 _BATCH = 200
@@ -45,14 +45,14 @@ class Carried:
 class Inventory:
     """The patches in one commit of the fork. Each answer is worked out when first asked for."""
 
-    def __init__(self, space: Workspace, base: Base, tip: ObjectId, trials: Trials) -> None:
-        self._space = space
+    def __init__(self, session: Session, base: Base, tip: ObjectId, trials: Trials) -> None:
+        self._session = session
         self._base = base
         self._tip = tip
         self._trials = trials
-        self._copy = space.copy_in(tip)
+        self._copy = session.vendored_tree(tip)
         self._patches: dict[ObjectId, ForkPatch] = {}
-        self._lines = cache(lambda one, path: changed_lines(space.store, one.patch, [path]))
+        self._lines = cache(lambda one, path: changed_lines(session.scratch, one.patch, [path]))
         # Nearly every answer needs this slow walk, which can run beside the caller's first merges.
         self._listing = ThreadPoolExecutor(1).submit(self._list_history)
 
@@ -76,21 +76,23 @@ class Inventory:
     def newer_than(self, patch: ForkPatch) -> list[ForkPatch]:
         return [self._patch_at(index) for index in range(self._candidates.index(patch.commit))]
 
-    def tree_after(self, patch: ForkPatch) -> Draft:
-        return Draft(self._space.store, patch.patch.after, self._copy.source)
+    def tree_after(self, patch: ForkPatch) -> TreeBuilder:
+        return TreeBuilder(self._session.scratch, patch.patch.after, self._copy.source)
 
-    def tree_before(self, patch: ForkPatch) -> Draft:
-        return Draft(self._space.store, patch.patch.before, self._copy.source)
+    def tree_before(self, patch: ForkPatch) -> TreeBuilder:
+        return TreeBuilder(self._session.scratch, patch.patch.before, self._copy.source)
 
     @cached_property
     def differing(self) -> frozenset[str]:
         """The paths at which the fork's copy differs from its base."""
-        return self._space.store.diff(self._base.tree, self._copy.write(), self._copy.source).paths
+        return self._session.scratch.diff(
+            self._base.tree, self._copy.write(), self._copy.source
+        ).paths
 
     @cached_property
     def carried(self) -> Carried:
         """Take patches off the fork's copy, newest first, until what is left is the base."""
-        base, tree = self._base.draft(self._space.store), self._copy.copy()
+        base, tree = self._base.tree_builder(self._session.scratch), self._copy.copy()
         remaining, taken = set(self.differing), dict[ForkPatch, Edits]()
         for index in range(len(self._candidates)):
             if not remaining:
@@ -114,7 +116,7 @@ class Inventory:
         standing = self._without_undone(list(reversed(taken)))
         return Carried(tuple(standing), frozenset(remaining), taken)
 
-    def _may_have_moved(self, candidate: ForkPatch, tree: Draft, remaining: set[str]) -> bool:
+    def _may_have_moved(self, candidate: ForkPatch, tree: TreeBuilder, remaining: set[str]) -> bool:
         """Whether a sync could have carried the patch along to a file's new name."""
         if all(tree.file(path) for path, _, new in candidate.patch.changes if new):
             return False
@@ -122,7 +124,7 @@ class Inventory:
         return any(tree.file(path) and not then.file(path) for path in remaining)
 
     def _own_edits(
-        self, candidate: ForkPatch, undo: Merge, base: Draft, remaining: set[str]
+        self, candidate: ForkPatch, undo: Merge, base: TreeBuilder, remaining: set[str]
     ) -> Edits:
         """The part of an undo that takes off what is still the patch's."""
         stuck = {conflict.path for conflict in undo.conflicts}
@@ -139,14 +141,16 @@ class Inventory:
 
     def _without_undone(self, patches: list[ForkPatch]) -> list[ForkPatch]:
         """Leave out each patch that a later one undid, and the later one if that is all it did."""
-        store, standing = self._space.store, list[ForkPatch]()
+        scratch, standing = self._session.scratch, list[ForkPatch]()
         edits = Counter(path for patch in patches for path in patch.patch.paths)
         shared = (c for patch in patches for c in patch.patch.changes if edits[c.path] > 1)
-        store.need(blobs_of([side for _, *sides in shared for side in sides]), self._copy.source)
+        scratch.need(blobs_of([side for _, *sides in shared for side in sides]), self._copy.source)
         for later in patches:
             undone = [earlier for earlier in standing if self._is_undone_by(earlier, later)]
             standing = [patch for patch in standing if patch not in undone]
-            its_share = sum(share_repeated(store, later.patch.reversed(), p.patch) for p in undone)
+            its_share = sum(
+                share_repeated(scratch, later.patch.reversed(), p.patch) for p in undone
+            )
             if its_share < 1:
                 standing.append(later)
         return standing
@@ -161,7 +165,7 @@ class Inventory:
         ):
             return False
         return self._trials.is_missing_from(earlier.patch, self.tree_after(later)) or undoes(
-            self._space.store, later.patch, earlier.patch, later.commit.message
+            self._session.scratch, later.patch, earlier.patch, later.commit.message
         )
 
     @property
@@ -169,12 +173,12 @@ class Inventory:
         return self._listing.result()
 
     def _list_history(self) -> list[Commit]:
-        repo, prefix = self._space.fork.repo, self._space.fork.prefix
+        repo, prefix = self._session.fork.repo, self._session.fork.prefix
         if prefix:
             return repo.commits("--topo-order", "--remove-empty", self._tip, "--", prefix)
         base = self._base
-        if self._space.fork.is_pinned:
-            pinned, mirror = self._space.pinned_by(self._tip)
+        if self._session.fork.is_pinned:
+            pinned, mirror = self._session.pinned_by(self._tip)
             if pinned == base.commit:
                 return []
             return mirror.commits("--topo-order", pinned, f"^{base.commit}")
@@ -184,7 +188,7 @@ class Inventory:
     @cached_property
     def _candidates(self) -> list[Commit]:
         """Newest first. A sync is no patch, whatever its message lists."""
-        prefix = self._space.fork.prefix
+        prefix = self._session.fork.prefix
         return [
             commit
             for commit in self._history
@@ -204,7 +208,7 @@ class Inventory:
         if self._base.found_by != "subtree trailers":
             return len(self._history)
         # A sync that left the copy as it was is not in the copy's history.
-        later = self._space.fork.repo.commit_ids("--ancestry-path", f"{arrival}..{self._tip}")
+        later = self._session.fork.repo.commit_ids("--ancestry-path", f"{arrival}..{self._tip}")
         return 1 + max((self._position.get(commit, -1) for commit in later), default=-1)
 
     @cached_property
@@ -222,12 +226,14 @@ class Inventory:
         return self._patches[self._candidates[index].id]
 
     def _load(self, commits: list[Commit]) -> None:
-        store, fork = self._space.store, self._space.fork
+        scratch, fork = self._session.scratch, self._session.fork
         pairs = []
         for commit in commits:
-            before, after = (store.tree_of(c, fork.prefix) for c in (commit.parents[0], commit.id))
+            before, after = (
+                scratch.tree_of(c, fork.prefix) for c in (commit.parents[0], commit.id)
+            )
             # Nor is the first import a patch, even if it has no trailers.
             pairs.append((after if before == EMPTY_TREE else before, after))
-        for commit, patch in zip(commits, store.diffs(pairs, self._copy.source), strict=True):
+        for commit, patch in zip(commits, scratch.diffs(pairs, self._copy.source), strict=True):
             follows_base = self._position[commit.id] < self._base_position
             self._patches[commit.id] = ForkPatch(commit, patch, follows_base)

@@ -35,9 +35,9 @@ class Pin:
 def read_pin(fork: Fork, commit: ObjectId) -> Pin:
     table = fork.config.fork
     entry = fork.repo.entry(commit, table.pin_file)
-    mend = f"Correct fork.pin_file and fork.pin_key in {fork.config_path}."
+    advice = f"Correct fork.pin_file and fork.pin_key in {fork.config_path}."
     if entry is None or entry.is_tree:
-        raise UsageError(f"The fork has no file {table.pin_file} at {short(commit)}. {mend}")
+        raise UsageError(f"The fork has no file {table.pin_file} at {short(commit)}. {advice}")
     if entry.mode == SUBMODULE_MODE:
         return Pin(entry.id, entry)
     data = fork.repo.blob(entry.id)
@@ -50,10 +50,10 @@ def read_pin(fork: Fork, commit: ObjectId) -> Pin:
         raise UsageError(f"{table.pin_file} is not UTF-8 text. Save it again as UTF-8.") from None
     except json.JSONDecodeError as error:
         raise UsageError(
-            f"{table.pin_file} is not JSON: {error}. Mend it, or remove fork.pin_key."
+            f"{table.pin_file} is not JSON: {error}. Fix it, or remove fork.pin_key."
         ) from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read the pin in {table.pin_file}: {error}. {mend}") from None
+        raise UsageError(f"Cannot read the pin in {table.pin_file}: {error}. {advice}") from None
     around = text[: found.start()], text[found.end() :]
     return Pin(ObjectId(found[0].lower()), entry, around, frozenset(beside))
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from syncer.fork.ancestry import BaseAncestry, InBase
 from syncer.fork.base import Base
 from syncer.fork.carried import ForkPatch, Inventory
+from syncer.fork.session import Session
 from syncer.fork.trailers import differences
-from syncer.fork.workspace import Workspace
-from syncer.git.draft import Draft
 from syncer.git.lines import undoes
 from syncer.git.objects import Commit, FileChange, ObjectId, Patch, short
+from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
 from syncer.phrases import listing
 
@@ -51,13 +51,13 @@ _IN_BASE = Finding(Holding.BASE, "already in the base")
 class Presence:
     """Answers for one commit of the fork."""
 
-    def __init__(self, space: Workspace, base: Base, tip: ObjectId, trials: Trials) -> None:
-        self.inventory = Inventory(space, base, tip, trials)
-        self.ancestry = BaseAncestry(space, base, trials)
-        self._space = space
+    def __init__(self, session: Session, base: Base, tip: ObjectId, trials: Trials) -> None:
+        self.inventory = Inventory(session, base, tip, trials)
+        self.ancestry = BaseAncestry(session, base, trials)
+        self._session = session
         self._trials = trials
-        self._base = base.draft(space.store)
-        self._tip = space.copy_in(tip)
+        self._base = base.tree_builder(session.scratch)
+        self._tip = session.vendored_tree(tip)
         self._found: dict[tuple[ObjectId, ObjectId], Finding] = {}
 
     def of(self, wanted: Wanted) -> Finding:
@@ -146,7 +146,7 @@ class Presence:
 
     def _in_carried_patches(self, wanted: Wanted) -> Finding | None:
         """What the fork's own edits to the patch's files show, if they show anything."""
-        patch, store = wanted.patch, self._space.store
+        patch, scratch = wanted.patch, self._session.scratch
         if all(self._tip.file(path) == self._base.file(path) for path in patch.paths):
             return None
         if self._trials.is_missing_from(patch, self._tip):
@@ -158,7 +158,7 @@ class Presence:
                 if self._trials.is_in(patch, tree):
                     return Finding(Holding.PICKED, f"the fork has had this content since {name}")
                 if self._trials.is_missing_from(patch, tree) or undoes(
-                    store, carried.patch, patch, carried.commit.message
+                    scratch, carried.patch, patch, carried.commit.message
                 ):
                     return Finding(Holding.UNDONE, f"the fork undid it in {name}")
         squashes = (p for p in self.inventory.carried.patches if len(p.sources) != 1)
@@ -170,7 +170,11 @@ class Presence:
 
     def _later_version(self, commit: Commit, patch: Patch) -> ObjectId | None:
         """A later upstream commit that the fork took along with this one, as a squash does."""
-        store, upstream, patches = self._space.store, self._space.upstream, self._space.patches
+        scratch, upstream, patches = (
+            self._session.scratch,
+            self._session.upstream,
+            self._session.patches,
+        )
         if commit.id not in upstream.graph:
             return None
         edits = upstream.mirror.edits_since(upstream.tip, commit.id, sorted(patch.paths))
@@ -179,15 +183,15 @@ class Presence:
         del later[_LATER_VERSIONS:]
         patches.load(later)
         for version in map(patches.commit, later):
-            if undoes(store, patches.patch(version.id), patch, version.message):
+            if undoes(scratch, patches.patch(version.id), patch, version.message):
                 return None
-            tree = Draft(store, version.tree, upstream.mirror)
+            tree = TreeBuilder(scratch, version.tree, upstream.mirror)
             changes = [FileChange(path, old, tree.file(path)) for path, old, _ in patch.changes]
             if any(old == new for _, old, new in changes):
                 continue
-            after = Draft(store, patch.before, upstream.mirror)
+            after = TreeBuilder(scratch, patch.before, upstream.mirror)
             after.apply({path: new for path, _, new in changes})
-            together = store.diff(patch.before, after.write(), upstream.mirror)
+            together = scratch.diff(patch.before, after.write(), upstream.mirror)
             if self._trials.is_in(together, self._tip):
                 return version.id
         return None

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from syncer.errors import ExternalError
 
-# Without this GitPython raises on import when git is missing, before we can say how to mend it.
+# Without this GitPython raises on import when git is missing, before we can say how to fix it.
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 import git
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from syncer.git.command import lines
 from syncer.git.objects import Entry, ObjectId, Patch, Source, blobs_of
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
 
 NEARLY_ALL = 0.8
 
@@ -17,13 +17,13 @@ _PAIR_OR_HUNK = re.compile(
 )
 
 
-class Lines(NamedTuple):
+class ChangedLines(NamedTuple):
     """What a patch does, without the lines that it only moves and those that hold no word."""
 
     removed: Counter[tuple[str, bytes]]
     added: Counter[tuple[str, bytes]]
 
-    def share_in(self, other: "Lines") -> float:
+    def share_in(self, other: "ChangedLines") -> float:
         shared = (self.removed & other.removed).total() + (self.added & other.added).total()
         return shared / max(1, self.removed.total() + self.added.total())
 
@@ -37,46 +37,48 @@ class Hunk(NamedTuple):
     new_end: int
 
 
-def changed_lines(store: Store, patch: Patch, within: Collection[str]) -> Lines:
+def changed_lines(
+    scratch: ScratchRepository, patch: Patch, within: Collection[str]
+) -> ChangedLines:
     changes = [change for change in patch.changes if change.path in within]
-    store.need(blobs_of([side for _, *sides in changes for side in sides]), patch.source)
-    result = Lines(Counter(), Counter())
+    scratch.need(blobs_of([side for _, *sides in changes for side in sides]), patch.source)
+    result = ChangedLines(Counter(), Counter())
     for path, old, new in changes:
-        before, after = _lines_of(store, old), _lines_of(store, new)
+        before, after = _lines_of(scratch, old), _lines_of(scratch, new)
         for side, rows in zip(result, (before - after, after - before), strict=True):
             side.update({(path, row): count for row, count in rows.items() if _WORD.search(row)})
     return result
 
 
-def share_repeated(store: Store, patch: Patch, later: Patch) -> float:
+def share_repeated(scratch: ScratchRepository, patch: Patch, later: Patch) -> float:
     """How much of `patch` a later one does too, from 0 to 1. Reverse it to ask what is undone."""
     if patch.paths.isdisjoint(later.paths):
         return 0
     if set(patch.changes) <= set(later.changes):
         return 1
-    whole = changed_lines(store, patch, patch.paths)
-    return whole.share_in(changed_lines(store, later, patch.paths))
+    whole = changed_lines(scratch, patch, patch.paths)
+    return whole.share_in(changed_lines(scratch, later, patch.paths))
 
 
-def undoes(store: Store, later: Patch, patch: Patch, message: str) -> bool:
+def undoes(scratch: ScratchRepository, later: Patch, patch: Patch, message: str) -> bool:
     """Whether `later`, which has that message, takes a patch back rather than rewrites it."""
-    if share_repeated(store, patch.reversed(), later) < NEARLY_ALL:
+    if share_repeated(scratch, patch.reversed(), later) < NEARLY_ALL:
         return False
     # Old lines that come back are proof. That new lines go away is also true of a rewrite.
     return (
-        bool(changed_lines(store, patch, patch.paths).removed)
-        or not changed_lines(store, later, patch.paths).added
+        bool(changed_lines(scratch, patch, patch.paths).removed)
+        or not changed_lines(scratch, later, patch.paths).added
         or "revert" in message.lower()
     )
 
 
-def hunks(store: Store, patches: Sequence[Patch], path: str) -> list[list[Hunk]]:
+def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> list[list[Hunk]]:
     """Where each patch changes one file, whose versions must have been fetched."""
     request = lines(f"{patch.before} {patch.after}" for patch in patches)
     options = ("-r", "-p", "-U0", "--histogram", "--no-renames", "--stdin")
     found: list[list[Hunk]] = []
     for pair, *numbers in _PAIR_OR_HUNK.findall(
-        store.git.run("diff-tree", *options, "--", path, stdin=request)
+        scratch.git.run("diff-tree", *options, "--", path, stdin=request)
     ):
         if pair:
             found.append([])
@@ -85,21 +87,23 @@ def hunks(store: Store, patches: Sequence[Patch], path: str) -> list[list[Hunk]]
     return found
 
 
-def has_own_edits(store: Store, commit: ObjectId, source: Source) -> bool:
+def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:
     """Whether a merge commit holds lines that neither of its parents has."""
     combined = ("diff-tree", "-r", "--no-renames", "--no-commit-id")
-    rows = store.git.run(*combined, "-c", "--raw", "-z", commit).split(b"\0")[:-1:2]
+    rows = scratch.git.run(*combined, "-c", "--raw", "-z", commit).split(b"\0")[:-1:2]
     blobs = {ObjectId(word.decode()) for row in rows for word in row.split() if len(word) == 40}
     if not blobs or b"160000" in b" ".join(rows).replace(b":", b" ").split():
         return bool(blobs)
-    store.need(blobs - {"0" * 40}, source)
-    return b"\n@@@" in store.git.run(*combined, "--cc", "-U0", commit)
+    scratch.need(blobs - {"0" * 40}, source)
+    return b"\n@@@" in scratch.git.run(*combined, "--cc", "-U0", commit)
 
 
-def _lines_of(store: Store, entry: Entry | None) -> Counter[bytes]:
+def _lines_of(scratch: ScratchRepository, entry: Entry | None) -> Counter[bytes]:
     if entry is None:
         return Counter()
-    return Counter((store.read(entry.id) if blobs_of([entry]) else entry.id.encode()).splitlines())
+    return Counter(
+        (scratch.read(entry.id) if blobs_of([entry]) else entry.id.encode()).splitlines()
+    )
 
 
 def _span(start: bytes, length: bytes) -> tuple[int, int]:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syncer.git.command import GitError, fields
-from syncer.git.draft import Draft, tree_row
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -29,7 +28,8 @@ from syncer.git.objects import (
     directories_of,
     under,
 )
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import TreeBuilder, tree_row
 
 FORK, UPSTREAM = "fork", "upstream"
 """The labels on conflict markers."""
@@ -61,7 +61,7 @@ class Merge:
         return not self.edits and not self.conflicts
 
 
-class Contest(NamedTuple):
+class FileMerge(NamedTuple):
     """A file that both sides edited in place."""
 
     path: str
@@ -70,9 +70,9 @@ class Contest(NamedTuple):
     theirs: Entry
 
 
-class Split(NamedTuple):
+class MergeRoutes(NamedTuple):
     spliced: dict[str, Entry | None]
-    contests: list[Contest]
+    file_merges: list[FileMerge]
 
 
 class Merger:
@@ -83,32 +83,32 @@ class Merger:
 
     def __init__(
         self,
-        store: Store,
+        scratch: ScratchRepository,
         prefix: str,
-        outer: Draft,
+        outer: TreeBuilder,
         local_attributes: Path,
         labels: tuple[str, str] = (FORK, UPSTREAM),
     ) -> None:
         """`labels` name the tree and the patch."""
-        self._store = store
+        self._scratch = scratch
         self._labels = labels
         self._prefix = prefix
         self._outer = outer
         self._attributes: dict[str, Entry | None] = {}
-        self._merged_files: dict[Contest, tuple[Entry | None, Conflict | None]] = {}
+        self._merged_files: dict[FileMerge, tuple[Entry | None, Conflict | None]] = {}
         if local_attributes.is_file():
-            shutil.copy(local_attributes, store.git_dir / "info/attributes")
+            shutil.copy(local_attributes, scratch.git_dir / "info/attributes")
 
-    def merge(self, patch: Patch, onto: Draft) -> Merge:
+    def merge(self, patch: Patch, onto: TreeBuilder) -> Merge:
         split = self.split(patch, onto)
         if split is None:
             return self._merge_whole_trees(patch, onto)
-        results = self.merge_files(split.contests, patch.source, onto)
+        results = self.merge_files(split.file_merges, patch.source, onto)
         merged = {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
         conflicts = tuple(conflict for _, conflict in results.values() if conflict)
         return Merge({**split.spliced, **merged}, conflicts)
 
-    def apply(self, patches: Iterable[Patch], onto: Draft) -> set[str]:
+    def apply(self, patches: Iterable[Patch], onto: TreeBuilder) -> set[str]:
         """Edit `onto`, but for the paths that conflict. Returns those."""
         stuck: set[str] = set()
         for patch in patches:
@@ -117,33 +117,33 @@ class Merger:
             onto.apply({path: new for path, new in merge.edits.items() if path not in stuck})
         return stuck
 
-    def split(self, patch: Patch, onto: Draft) -> Split | None:
+    def split(self, patch: Patch, onto: TreeBuilder) -> MergeRoutes | None:
         """Sort a patch's files into the first two routes. None if it must take the third."""
-        split = Split({}, [])
+        split = MergeRoutes({}, [])
         for change in patch.changes:
             path, old, new = change
             ours = onto.file(path)
             if ours == old and _no_rename_can_reach(change, patch, onto):
                 split.spliced[path] = new
-            elif contest := contest_of(change, ours):
-                split.contests.append(contest)
+            elif file_merge := file_merge_of(change, ours):
+                split.file_merges.append(file_merge)
             elif not (old and new and ours == new):
                 return None
         return split
 
-    def prepare(self, patches: Sequence[Patch], onto: Draft) -> None:
+    def prepare(self, patches: Sequence[Patch], onto: TreeBuilder) -> None:
         """Merge ahead, in one process, the first edit that a series makes to each file."""
         first = {change.path: change for patch in reversed(patches) for change in patch.changes}
-        contests = (contest_of(change, onto.file(path)) for path, change in first.items())
-        if found := [contest for contest in contests if contest]:
+        file_merges = (file_merge_of(change, onto.file(path)) for path, change in first.items())
+        if found := [file_merge for file_merge in file_merges if file_merge]:
             self.merge_files(found, patches[0].source, onto)
 
-    def without_attributes(self, paths: Collection[str], onto: Draft) -> set[str]:
+    def without_attributes(self, paths: Collection[str], onto: TreeBuilder) -> set[str]:
         """Those of `paths` whose merge no attribute has a say in."""
         self._lay_out_attributes(paths, onto)
         places = {under(self._prefix, path): path for path in paths}
         rows = fields(
-            self._store.git.run(
+            self._scratch.git.run(
                 *("check-attr", "-z", "--stdin", "merge", "text", "eol", "filter"),
                 stdin=b"".join(os.fsencode(place) + b"\0" for place in places),
             )
@@ -152,29 +152,31 @@ class Merger:
         return set(paths) - {places[place] for place, value in values if value != "unspecified"}
 
     def merge_files(
-        self, contests: Sequence[Contest], source: Source, onto: Draft
-    ) -> dict[Contest, tuple[Entry | None, Conflict | None]]:
+        self, file_merges: Sequence[FileMerge], source: Source, onto: TreeBuilder
+    ) -> dict[FileMerge, tuple[Entry | None, Conflict | None]]:
         """Merge files in one process, or recall that. No two may have the same path."""
-        if contests:
-            self._lay_out_attributes([contest.path for contest in contests], onto)
-        if todo := [contest for contest in contests if contest not in self._merged_files]:
-            store = self._store
-            store.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
-            store.need({c.ours.id for c in todo}, onto.source)
+        if file_merges:
+            self._lay_out_attributes([file_merge.path for file_merge in file_merges], onto)
+        if todo := [
+            file_merge for file_merge in file_merges if file_merge not in self._merged_files
+        ]:
+            scratch = self._scratch
+            scratch.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
+            scratch.need({c.ours.id for c in todo}, onto.source)
             sides = (
                 {c.path: getattr(c, side) for c in todo} for side in ("base", "ours", "theirs")
             )
             tree, conflicts = self._merge_tree(
-                *(Draft(store, EMPTY_TREE, source).apply(side).write() for side in sides)
+                *(TreeBuilder(scratch, EMPTY_TREE, source).apply(side).write() for side in sides)
             )
-            result, by_path = Draft(store, tree, source), {c.path: c for c in conflicts}
+            result, by_path = TreeBuilder(scratch, tree, source), {c.path: c for c in conflicts}
             self._merged_files |= {c: (result.file(c.path), by_path.get(c.path)) for c in todo}
-        return {contest: self._merged_files[contest] for contest in contests}
+        return {file_merge: self._merged_files[file_merge] for file_merge in file_merges}
 
-    def _merge_whole_trees(self, patch: Patch, onto: Draft) -> Merge:
-        store, ours = self._store, onto.write()
-        store.need(patch.blobs | self._blobs_of_vanished_directories(patch, onto), patch.source)
-        store.need(blobs_of([onto.file(path) for path in patch.paths]), onto.source)
+    def _merge_whole_trees(self, patch: Patch, onto: TreeBuilder) -> Merge:
+        scratch, ours = self._scratch, onto.write()
+        scratch.need(patch.blobs | self._blobs_of_vanished_directories(patch, onto), patch.source)
+        scratch.need(blobs_of([onto.file(path) for path in patch.paths]), onto.source)
         self._lay_out_attributes(patch.paths, onto)
         while True:
             try:
@@ -183,30 +185,30 @@ class Merger:
                 if not self._fetch_rename_targets(patch, onto):
                     raise
                 continue
-            edits = store.diff(ours, tree, patch.source).edits
+            edits = scratch.diff(ours, tree, patch.source).edits
             # A rename can carry the change into a directory that has attributes of its own.
             if not self._lay_out_attributes([*edits, *(c.path for c in conflicts)], onto):
                 return Merge(edits, conflicts)
 
-    def _blobs_of_vanished_directories(self, patch: Patch, onto: Draft) -> set[ObjectId]:
+    def _blobs_of_vanished_directories(self, patch: Patch, onto: TreeBuilder) -> set[ObjectId]:
         """What git reads to learn where a directory went when the patch adds a file to it."""
         parents = {path.rpartition("/")[0] for path, old, _ in patch.changes if old is None}
         return {
             blob
             for directory in parents
             if directory and not onto.has_directory(directory)
-            for blob in self._store.blobs_under(self._store.tree_of(patch.before, directory))
+            for blob in self._scratch.blobs_under(self._scratch.tree_of(patch.before, directory))
         }
 
-    def _fetch_rename_targets(self, patch: Patch, onto: Draft) -> bool:
+    def _fetch_rename_targets(self, patch: Patch, onto: TreeBuilder) -> bool:
         """Fetch the files that only a blobless `onto` has. False if none was missing."""
-        drift = self._store.diff(patch.before, onto.write(), onto.source)
+        drift = self._scratch.diff(patch.before, onto.write(), onto.source)
         added = blobs_of([new for _, old, new in drift.changes if old is None])
-        missing = self._store.missing(added)
-        self._store.need(missing, onto.source)
-        return self._store.missing(missing) != missing
+        missing = self._scratch.missing(added)
+        self._scratch.need(missing, onto.source)
+        return self._scratch.missing(missing) != missing
 
-    def _lay_out_attributes(self, paths: Iterable[str], onto: Draft) -> bool:
+    def _lay_out_attributes(self, paths: Iterable[str], onto: TreeBuilder) -> bool:
         """Put the `.gitattributes` above `paths` where git reads them. True if any changed."""
         outer = ["", *directories_of(self._prefix)] if self._prefix else []
         inner = {"", *(directory for path in paths for directory in directories_of(path))}
@@ -217,11 +219,11 @@ class Merger:
                 entry, place = tree.file(name), under(prefix, name)
                 if self._attributes.get(place) != entry:
                     self._attributes[place], changed = entry, True
-                    self._store.need(blobs_of([entry]), tree.source)
-                    file = self._store.work_tree / place
+                    self._scratch.need(blobs_of([entry]), tree.source)
+                    file = self._scratch.work_tree / place
                     file.parent.mkdir(parents=True, exist_ok=True)
                     file.write_bytes(
-                        self._store.read(entry.id) if entry and entry.is_regular_file else b""
+                        self._scratch.read(entry.id) if entry and entry.is_regular_file else b""
                     )
         if changed:
             self._merged_files.clear()
@@ -234,20 +236,20 @@ class Merger:
         parent = self._throwaway_commit(base, "")
         for label, tree in zip(self._labels, (ours, theirs), strict=True):
             commit = self._throwaway_commit(tree, f"parent {parent}\n")
-            (self._store.git_dir / "refs/heads" / label).write_text(commit + "\n")
-        finished = self._store.git.attempt("merge-tree", "--write-tree", "-z", *self._labels)
+            (self._scratch.git_dir / "refs/heads" / label).write_text(commit + "\n")
+        finished = self._scratch.git.attempt("merge-tree", "--write-tree", "-z", *self._labels)
         if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
             raise GitError("merge-tree", finished.stderr)
         output = iter(fields(finished.stdout))
-        tree = self._store.tree_of(ObjectId(next(output)), self._prefix)
+        tree = self._scratch.tree_of(ObjectId(next(output)), self._prefix)
         return tree, self._conflicts(output) if finished.status else ()
 
     def _throwaway_commit(self, tree: ObjectId, parent: str) -> ObjectId:
         for name in reversed(self._prefix.split("/") if self._prefix else []):
-            tree = self._store.write("tree", tree_row(os.fsencode(name), Entry(TREE_MODE, tree)))
+            tree = self._scratch.write("tree", tree_row(os.fsencode(name), Entry(TREE_MODE, tree)))
         nobody = "syncer <syncer@invalid> 0 +0000"
         text = f"tree {tree}\n{parent}author {nobody}\ncommitter {nobody}\n\n"
-        return self._store.write("commit", text.encode())
+        return self._scratch.write("commit", text.encode())
 
     def _conflicts(self, output: Iterator[str]) -> tuple[Conflict, ...]:
         stages: dict[str, dict[str, Entry]] = {}
@@ -276,15 +278,15 @@ class Merger:
         )
 
 
-def contest_of(change: FileChange, ours: Entry | None) -> Contest | None:
+def file_merge_of(change: FileChange, ours: Entry | None) -> FileMerge | None:
     path, old, new = change
     if not (old and ours and new) or ours in (old, new):
         return None
     regular = old.is_regular_file and ours.is_regular_file and new.is_regular_file
-    return Contest(path, old, ours, new) if regular else None
+    return FileMerge(path, old, ours, new) if regular else None
 
 
-def _no_rename_can_reach(change: FileChange, patch: Patch, onto: Draft) -> bool:
+def _no_rename_can_reach(change: FileChange, patch: Patch, onto: TreeBuilder) -> bool:
     """Whether a change to a path that the tree has left alone is sure to apply as it is.
 
     git pairs only deleted paths with added ones, and takes a directory for renamed only when it is

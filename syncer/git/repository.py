@@ -14,7 +14,7 @@ from syncer.git.credentials import has_token, token_environment
 from syncer.git.log import read_commits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, Entry, ObjectId
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
 
 log = logging.getLogger(__name__)
 
@@ -267,10 +267,10 @@ class Repository:
     def forget(self, ref: str) -> None:
         self.git.run("update-ref", "-d", ref, shielded=True)
 
-    def copy_in(self, objects: Collection[ObjectId], store: Store) -> None:
+    def copy_in(self, objects: Collection[ObjectId], scratch: ScratchRepository) -> None:
         """Take our own copy of objects, so that nothing here depends on the cache."""
         if objects:
-            with store.pack(objects).open("rb") as pack:
+            with scratch.pack(objects).open("rb") as pack:
                 self.take_pack(pack, len(objects))
 
     def take_pack(self, pack: IO[bytes], size: int) -> None:

@@ -105,9 +105,9 @@ class Worktree:
         copy = {"GIT_INDEX_FILE": str(shutil.copy2(index, index.with_name("index-snapshot")))}
         changed = self.unstaged() | self.unmerged()
         # Where a directory stands, as for a submodule, the disk holds nothing to take.
-        if folders := {path for path in changed if _is_directory(self.path / path)}:
-            self._git.run("reset", "--quiet", "HEAD", "--", *folders, env=copy, shielded=True)
-        self.stage(changed - folders, copy)
+        if directories := {path for path in changed if _is_directory(self.path / path)}:
+            self._git.run("reset", "--quiet", "HEAD", "--", *directories, env=copy, shielded=True)
+        self.stage(changed - directories, copy)
         tree = self._git.text("write-tree", "--missing-ok", env=copy, shielded=True)
         return ObjectId(self._git.text("commit-tree", "-p", "HEAD", "-m", message, tree))
 

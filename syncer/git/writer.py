@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from syncer.git.draft import Draft
 from syncer.git.objects import TREE_MODE, Author, Edits, Entry, ObjectId, blobs_of, under
 from syncer.git.pack import PackWriter
 from syncer.git.repository import Repository
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import TreeBuilder
 
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -25,16 +25,16 @@ class NewCommit:
 class CommitWriter:
     """A `NewCommit`'s paths lie under `prefix`."""
 
-    def __init__(self, repo: Repository, store: Store, prefix: str) -> None:
+    def __init__(self, repo: Repository, scratch: ScratchRepository, prefix: str) -> None:
         self._repo = repo
-        self._store = store
+        self._scratch = scratch
         self._prefix = prefix
 
     def write(self, parent: ObjectId, commits: Sequence[NewCommit]) -> list[ObjectId]:
         """Make a line of commits on `parent`, signed if the user signs commits."""
         made = self.write_unsigned(parent, commits)
         sign = self._repo.is_set("commit.gpgsign")
-        # commit-tree signs, and mends text that is not UTF-8 as a cherry-pick would.
+        # commit-tree signs, and fixes text that is not UTF-8 as a cherry-pick would.
         texts = (commit.author.name + commit.message for commit in commits)
         if sign or any(map(_UNDECODED_BYTE.search, texts)):
             for index, commit in enumerate(commits):
@@ -47,9 +47,9 @@ class CommitWriter:
         if not commits:
             return []
         blobs = blobs_of([entry for commit in commits for entry in commit.edits.values()])
-        self._store.need(blobs, self._repo)
+        self._scratch.need(blobs, self._repo)
         with ThreadPoolExecutor(1) as aside, tempfile.TemporaryFile() as file:
-            copying = aside.submit(self._repo.copy_in, blobs, self._store)
+            copying = aside.submit(self._repo.copy_in, blobs, self._scratch)
             pack = PackWriter(file)
             made = self._fill(pack, parent, commits)
             copying.result()
@@ -60,11 +60,11 @@ class CommitWriter:
         self, pack: PackWriter, parent: ObjectId, commits: Sequence[NewCommit]
     ) -> list[ObjectId]:
         committer, made = self._repo.identity(), []
-        draft = Draft(self._store, self._store.tree_of(parent), self._repo)
+        builder = TreeBuilder(self._scratch, self._scratch.tree_of(parent), self._repo)
         for commit in commits:
-            draft.apply({under(self._prefix, path): new for path, new in commit.edits.items()})
+            builder.apply({under(self._prefix, path): new for path, new in commit.edits.items()})
             text = (
-                f"tree {draft.write(pack.add_tree)}\nparent {parent}\n"
+                f"tree {builder.write(pack.add_tree)}\nparent {parent}\n"
                 f"author {commit.author}\ncommitter {committer}\n\n"
             )
             parent = pack.add_commit(_encode(text + commit.message))
@@ -93,14 +93,14 @@ class CommitWriter:
         args = ("commit-tree", *options, f"{tree}^{{tree}}")
         return ObjectId(self._repo.git.text(*args, stdin=_encode(message), env=env))
 
-    def replace_copy(self, commit: ObjectId, copy: Draft) -> ObjectId:
+    def replace_copy(self, commit: ObjectId, copy: TreeBuilder) -> ObjectId:
         """Give the repository the tree of `commit` with `copy` at the prefix, and return it."""
-        store, old = self._store, self._store.tree_of(commit)
+        scratch, old = self._scratch, self._scratch.tree_of(commit)
         entry = Entry(TREE_MODE, copy.write())
-        new = Draft(store, old, self._repo).apply({self._prefix: entry}).write()
-        added = store.added_objects(old, new)
-        store.need(blobs_of(added), copy.source)
-        self._repo.copy_in({entry.id for entry in added}, store)
+        new = TreeBuilder(scratch, old, self._repo).apply({self._prefix: entry}).write()
+        added = scratch.added_objects(old, new)
+        scratch.need(blobs_of(added), copy.source)
+        self._repo.copy_in({entry.id for entry in added}, scratch)
         return new
 
 

@@ -75,7 +75,7 @@ class Connection:
             with translating():
                 return request()
 
-        return patiently(attempt, self._sleep)
+        return retry_rate_limit(attempt, self._sleep)
 
     def ask_about_each(self, repo: str, field: str, kind: str, values: Sequence[str]) -> list[Any]:
         """One GraphQL field of a repository, with each value for its `$value`, in few requests."""
@@ -114,7 +114,7 @@ class Connection:
             raise
 
 
-def patiently(attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
+def retry_rate_limit(attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
     for _ in range(_RATE_LIMIT_TRIES - 1):
         try:
             return attempt()

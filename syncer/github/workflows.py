@@ -15,7 +15,7 @@ _SEARCHED_RUNS = 1000
 
 
 @dataclass(frozen=True)
-class Run:
+class ActionsRun:
     id: int
     url: str
     attempt: int
@@ -53,10 +53,10 @@ class Workflow:
                 raise
         return self._connection.call(lambda: send(details=False))
 
-    def run_named(self, word: str, since: str) -> Run | None:
+    def run_named(self, word: str, since: str) -> ActionsRun | None:
         """The run, created on or after a date, whose `run-name` holds this word."""
 
-        def search() -> Run | None:
+        def search() -> ActionsRun | None:
             workflow = self._remote.get_workflow(self._file)
             runs = workflow.get_runs(event="workflow_dispatch", created=f">={since}")
             named = (run for run in islice(runs, _SEARCHED_RUNS) if word in run.display_title)
@@ -64,7 +64,7 @@ class Workflow:
 
         return self._connection.find(search)
 
-    def run(self, number: int) -> Run | None:
+    def run(self, number: int) -> ActionsRun | None:
         return self._connection.find(lambda: _run(self._remote.get_workflow_run(number)))
 
     def artifacts(self, run: int) -> list[Artifact]:
@@ -100,6 +100,6 @@ class Workflow:
         return self._connection.client.get_repo(self._repo)
 
 
-def _run(run: "WorkflowRun") -> Run:
+def _run(run: "WorkflowRun") -> ActionsRun:
     conclusion = run.conclusion if run.status == "completed" else None
-    return Run(run.id, run.html_url, run.run_attempt, conclusion)
+    return ActionsRun(run.id, run.html_url, run.run_attempt, conclusion)

@@ -6,79 +6,100 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from syncer.fork.presence import Finding, Holding, Wanted
-from syncer.fork.survey import Survey
-from syncer.git.draft import part_of
+from syncer.fork.state import ForkState
 from syncer.git.lines import undoes
 from syncer.git.merge import Conflict, Merge
 from syncer.git.objects import ObjectId, Patch, directories_of
+from syncer.git.tree_builder import part_of
 from syncer.globs import Globs
 from syncer.phrases import count, listing
-from syncer.pick.plan import APPLIES_CLEANLY, Action, Options, Original, Step
-from syncer.upstream.resolve import Target
+from syncer.sequencer.steps import (
+    APPLIES_CLEANLY,
+    Action,
+    Omit,
+    Original,
+    Pick,
+    PickOptions,
+    Replay,
+    Revert,
+    Step,
+    Todo,
+)
 
 log = logging.getLogger(__name__)
 
 
 class Planner:
-    def __init__(self, survey: Survey, options: Options) -> None:
-        space = self._space = survey.space
-        self._survey = survey
+    def __init__(self, state: ForkState, options: PickOptions) -> None:
+        session = self._session = state.session
+        self._state = state
         self._options = options
-        self._base = survey.base.draft(space.store)
-        self._merger = survey.merger
-        self._trials = survey.trials
-        self._presence = survey.presence
-        self._exclude = Globs(options.exclude, space.fork.prefix)
-        self._tests = Globs(space.fork.config.pick.tests, space.fork.prefix)
+        self._base = state.base.tree_builder(session.scratch)
+        self._merger = state.merger
+        self._trials = state.trials
+        self._presence = state.presence
+        self._exclude = Globs(options.exclude, session.fork.prefix)
+        self._tests = Globs(session.fork.config.pick.tests, session.fork.prefix)
         self._known: dict[ObjectId, tuple[Wanted, tuple[str, ...]]] = {}
-        self._start = space.copy_in(survey.tip)
+        self._start = session.vendored_tree(state.tip)
         self._applied: list[Patch] = []
         self.tree = self._start
         """The fork's copy, as far as the latest series has got."""
 
-    def steps(self, targets: Sequence[Target]) -> Iterator[Step]:
+    def steps(self, todos: Sequence[Todo]) -> Iterator[Step]:
         """Decide a series, a step at a time. Each call starts again from the fork's commit."""
         self.tree, self._applied = self._start.copy(), []
-        if new := [target for target in targets if target.commit not in self._known]:
-            self._space.patches.load([t.commit for t in new if not t.undoes], "picks")
-            self._known |= {target.commit: self._wanted(target) for target in new}
-            self._survey.prefetch([self._known[t.commit][0].patch for t in new if not t.undoes])
-        wanted = [self._known[target.commit][0] for target in targets]
+        if new := [todo for todo in todos if todo.commit not in self._known]:
+            self._session.patches.load(
+                [t.commit for t in new if not isinstance(t, Revert)], "picks"
+            )
+            self._known |= {todo.commit: self._wanted(todo) for todo in new}
+            self._state.prefetch(
+                [self._known[t.commit][0].patch for t in new if not isinstance(t, Revert)]
+            )
+        wanted = [self._known[todo.commit][0] for todo in todos]
         if new:
-            upstream = [w.patch for w, t in zip(wanted, targets, strict=True) if not t.undoes]
+            upstream = [
+                w.patch for w, t in zip(wanted, todos, strict=True) if not isinstance(t, Revert)
+            ]
             self._merger.prepare(upstream, self.tree)
-        for index, (target, (commit, _, _)) in enumerate(zip(targets, wanted, strict=True)):
-            subject = f'Revert "{commit.subject}"' if target.undoes else commit.subject
-            original = Original(target, subject, commit.message, commit.author)
-            step = Step(original, Action.SKIP, excluded=self._known[target.commit][1])
+        for index, (todo, (commit, _, _)) in enumerate(zip(todos, wanted, strict=True)):
+            subject = f'Revert "{commit.subject}"' if isinstance(todo, Revert) else commit.subject
+            original = Original(todo, subject, commit.message, commit.author)
+            step = Step(original, Action.SKIP, excluded=self._known[todo.commit][1])
             yield self._decide(step, wanted[index], wanted[index + 1 :])
 
-    def _wanted(self, target: Target) -> tuple[Wanted, tuple[str, ...]]:
+    def _wanted(self, todo: Todo) -> tuple[Wanted, tuple[str, ...]]:
         """What to apply for a target, and the globs that leave something out of it."""
-        space = self._space
-        if target.undoes:
-            pick = space.store.commit(target.undoes)
-            trees = (space.store.tree_of(c, space.fork.prefix) for c in (pick.id, pick.parents[0]))
+        session = self._session
+        if isinstance(todo, Revert):
+            pick = session.scratch.commit(todo.undoes)
+            trees = (
+                session.scratch.tree_of(c, session.fork.prefix) for c in (pick.id, pick.parents[0])
+            )
             return Wanted(
-                pick, space.store.diff(next(trees), next(trees), space.fork.repo), None
+                pick, session.scratch.diff(next(trees), next(trees), session.fork.repo), None
             ), ()
-        whole = space.patches.patch(target.commit)
+        whole = session.patches.patch(todo.commit)
         globs = sorted(set(filter(None, map(self._exclude.first_match, whole.paths))))
-        commit = space.patches.commit(target.commit)
-        return Wanted(commit, self._without_excluded(whole), target.pr), tuple(globs)
+        commit = session.patches.commit(todo.commit)
+        return Wanted(commit, self._without_excluded(whole), todo.pr), tuple(globs)
 
     def _decide(self, step: Step, wanted: Wanted, later: Sequence[Wanted]) -> Step:
-        target, patch = step.original.target, wanted.patch
-        if target.refusal:
-            return replace(step, action=Action.REFUSE, reason=target.refusal)
+        todo, patch = step.todo, wanted.patch
+        if isinstance(todo, Omit):
+            action = Action.REFUSE if todo.is_refused else Action.SKIP
+            return replace(step, action=action, reason=todo.reason)
+        assert not isinstance(todo, Replay), "only a bump replays"
+        unmerged = todo.unmerged if isinstance(todo, Pick) else None
         if not patch.changes:
             empty = "all of its paths are excluded" if step.excluded else "it is an empty commit"
             return replace(step, reason=empty)
         merge = self._merger.merge(patch, self.tree)
-        finding = self._finding(target, wanted, merge, later)
+        finding = self._finding(todo, wanted, merge, later)
         if finding.present:
-            return replace(step, reason="; ".join(filter(None, [finding.reason, target.note])))
-        if refusal := self._refusal(target, patch, merge):
+            return replace(step, reason="; ".join(filter(None, [finding.reason, todo.note])))
+        if refusal := self._refusal(unmerged, patch, merge):
             return replace(step, action=Action.REFUSE, reason=refusal)
         if merge.conflicts:
             # The later steps are predicted as if this one were skipped.
@@ -93,18 +114,16 @@ class Planner:
         self._applied.append(patch)
         left_out = step.excluded and f"without {listing(step.excluded)}"
         notes = "; ".join(
-            note for note in (target.note or finding.reason, target.unmerged, left_out) if note
+            note for note in (todo.note or finding.reason, unmerged, left_out) if note
         )
         return replace(step, action=Action.PICK, reason=notes or APPLIES_CLEANLY, edits=merge.edits)
 
     def _finding(
-        self, target: Target, wanted: Wanted, merge: Merge, later: Sequence[Wanted]
+        self, todo: Todo, wanted: Wanted, merge: Merge, later: Sequence[Wanted]
     ) -> Finding:
-        if target.skip:
-            return Finding(Holding.PICKED, target.skip)
         if merge.changes_nothing:
             return self._presence.explain(wanted)
-        if target.undoes:
+        if isinstance(todo, Revert):
             return Finding(Holding.ABSENT)
         finding = self._presence.find(wanted)
         if finding.present:
@@ -113,9 +132,9 @@ class Planner:
         replaced = self._presence.replaced_by(wanted, later)
         return Finding(Holding.PICKED, replaced) if replaced else finding
 
-    def _refusal(self, target: Target, patch: Patch, merge: Merge) -> str | None:
-        if target.unmerged and not self._options.allow_open:
-            return f"{target.unmerged}. Pass --allow-open to pick it anyway"
+    def _refusal(self, unmerged: str | None, patch: Patch, merge: Merge) -> str | None:
+        if unmerged and not self._options.allow_open:
+            return f"{unmerged}. Pass --allow-open to pick it anyway"
         conflicted = {conflict.path for conflict in merge.conflicts}
         removed = set()
         for path, old, _ in patch.changes:
@@ -139,7 +158,7 @@ class Planner:
         touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
         return bool(touching) and (
             self._trials.is_missing_from(patch, self.tree)
-            or any(undoes(self._space.store, other, patch, "") for other in touching)
+            or any(undoes(self._session.scratch, other, patch, "") for other in touching)
         )
 
     def _without_excluded(self, patch: Patch) -> Patch:
@@ -155,7 +174,7 @@ class Planner:
             path for path, new in kept.items() if not new and path.rpartition("/")[2] in names
         ]:
             log.warning("Moving %s to an excluded place amounts to deleting it.", listing(moved))
-        return part_of(self._space.store, patch, kept)
+        return part_of(self._session.scratch, patch, kept)
 
 
 def describe_conflicts(conflicts: Sequence[Conflict], is_test: Globs) -> str:

@@ -8,16 +8,16 @@ from dataclasses import replace
 
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import Workspace
+from syncer.fork.session import Session
+from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.plan import Action, Needs, Options, Plan, Step
+from syncer.pick.plan import Needs, PickPlan
 from syncer.pick.planner import Planner
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
 from syncer.pick.series import select, with_fixes
+from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
 from syncer.upstream.refs import Ref
-from syncer.upstream.resolve import Target
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ def default_branch(refs: Sequence[object], verb: str = "pick") -> str:
 
 
 def plan_refs(
-    space: Workspace, refs: Sequence[Ref], branch: str, onto: str | None, options: Options
-) -> Plan:
-    fork = space.fork
+    session: Session, refs: Sequence[Ref], branch: str, onto: str | None, options: PickOptions
+) -> PickPlan:
+    fork = session.fork
     if fork.is_pinned:
         raise UsageError(
             "The pin layout holds no copy of upstream to pick into. "
@@ -45,7 +45,7 @@ def plan_refs(
             'Or pick in an LLVM fork with layout = "plain", and `syncer bump` to that commit.'
         )
     start, exists = starting_point(fork, branch, onto)
-    return replace(plan_on(Survey(space, start), refs, branch, options), branch_exists=exists)
+    return replace(plan_on(ForkState(session, start), refs, branch, options), branch_exists=exists)
 
 
 def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId, bool]:
@@ -58,47 +58,47 @@ def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId,
     return tip or pushed or fork.commit(onto or fork.config.fork.branch), bool(tip)
 
 
-def plan_on(survey: Survey, refs: Sequence[Ref], branch: str, options: Options) -> Plan:
+def plan_on(state: ForkState, refs: Sequence[Ref], branch: str, options: PickOptions) -> PickPlan:
     """A plan that starts from the surveyed commit, whatever branches there are."""
-    series, fixes = select(survey, refs, options)
-    steps, needs = _steps(survey, series, options, options.with_deps)
+    series, fixes = select(state, refs, options)
+    steps, needs = _steps(state, series, options, options.with_deps)
     # A prerequisite can have follow-ups, and those can have prerequisites.
     while needs and needs.taken:
-        taken = [step.original.target for step in steps if not step.original.target.undoes]
-        wider, fixes = with_fixes(survey, taken, options)
+        taken = [step.todo for step in steps if isinstance(step.todo, Pick)]
+        wider, fixes = with_fixes(state, taken, options)
         if not (more := wider[len(taken) :]):
             break
-        series = with_prerequisites(survey, series, more)
-        steps, needs = _steps(survey, series, options, take_needs=True)
+        series = with_prerequisites(state, series, more)
+        steps, needs = _steps(state, series, options, take_needs=True)
     for glob in options.exclude:
         if not any(glob in step.excluded for step in steps):
             log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
-    return Plan(branch, survey.tip, False, options, steps, tuple(fixes), needs)
+    return PickPlan(branch, state.tip, state.tip, False, options, steps, tuple(fixes), needs)
 
 
-def plan_rest(
-    space: Workspace, branch: str, start: ObjectId, targets: Sequence[Target], options: Options
-) -> Plan:
+def plan_remaining_picks(
+    session: Session, branch: str, start: ObjectId, todos: Sequence[Todo], options: PickOptions
+) -> PickPlan:
     """Plan what a pause left to do, even if the cache has been deleted since."""
-    plan = Plan(branch, start, space.fork.repo.branch_tip(branch) is not None, options, ())
-    if not targets:
+    plan = PickPlan(branch, start, start, True, options, ())
+    if not todos:
         return plan
-    survey = Survey(space, start)
-    space.upstream.mirror.fetch_commits(target.commit for target in targets if not target.undoes)
-    steps, needs = _steps(survey, targets, options, take_needs=False)
+    state = ForkState(session, start)
+    session.upstream.mirror.fetch_commits(t.commit for t in todos if not isinstance(t, Revert))
+    steps, needs = _steps(state, todos, options, take_needs=False)
     return replace(plan, steps=steps, needs=needs)
 
 
 def _steps(
-    survey: Survey, series: Sequence[Target], options: Options, take_needs: bool
+    state: ForkState, series: Sequence[Todo], options: PickOptions, take_needs: bool
 ) -> tuple[tuple[Step, ...], Needs | None]:
-    planner = Planner(survey, options)
+    planner = Planner(state, options)
     steps = tuple(planner.steps(series))
     actions = {step.action for step in steps}
     if Action.CONFLICT not in actions or Action.REFUSE in actions:
         return steps, None
     try:
-        needs = find_prerequisites(survey, series, options)
+        needs = find_prerequisites(state, series, options)
     except FetchError as error:
         if take_needs:
             raise
@@ -106,18 +106,20 @@ def _steps(
         return steps, None
     if not take_needs:
         return steps, needs
-    extra = [
-        Target(p.commit, p.pr, note=f"{short(p.needed_by)} needs it{' for tests' * p.tests_only}")
-        for p in needs.prerequisites
-    ]
-    steps = tuple(planner.steps(with_prerequisites(survey, series, extra)))
-    _warn_of_reverted(survey, [target.commit for target in extra], steps)
+    extra = []
+    for needed in needs.prerequisites:
+        purpose = " for tests" if needed.tests_only else ""
+        extra.append(
+            Pick(needed.commit, needed.pr, note=f"{short(needed.needed_by)} needs it{purpose}")
+        )
+    steps = tuple(planner.steps(with_prerequisites(state, series, extra)))
+    _warn_of_reverted(state, [todo.commit for todo in extra], steps)
     return steps, replace(needs, taken=True)
 
 
-def _warn_of_reverted(survey: Survey, added: Sequence[ObjectId], steps: Sequence[Step]) -> None:
-    taken = {step.original.target.commit for step in steps}
-    chains = survey.follow(added, "prerequisites")
+def _warn_of_reverted(state: ForkState, added: Sequence[ObjectId], steps: Sequence[Step]) -> None:
+    taken = {step.todo.commit for step in steps}
+    chains = state.follow(added, "prerequisites")
     for commit in added:
         for chain in chains.holding(commit):
             if (

@@ -11,42 +11,44 @@ from dataclasses import replace
 from glob import escape
 from pathlib import Path
 
-from syncer.fork.survey import Survey
+from syncer.fork.state import ForkState
 from syncer.git.lines import Hunk, hunks
 from syncer.git.objects import ObjectId, blobs_of
 from syncer.globs import Globs
-from syncer.pick.plan import Action, Needs, Obstacle, Options, Prerequisite, Step
+from syncer.pick.plan import Needs, Obstacle, Prerequisite
 from syncer.pick.planner import Planner
-from syncer.upstream.resolve import Target
+from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
 
 log = logging.getLogger(__name__)
 
 
-def find_prerequisites(survey: Survey, series: Sequence[Target], options: Options) -> Needs:
+def find_prerequisites(state: ForkState, series: Sequence[Todo], options: PickOptions) -> Needs:
     log.info("Looking for the commits that would make this apply")
-    return _Search(survey, series, options).run()
+    return _Search(state, series, options).run()
 
 
 def with_prerequisites(
-    survey: Survey, series: Sequence[Target], extra: Iterable[Target]
-) -> list[Target]:
+    state: ForkState, series: Sequence[Todo], extra: Iterable[Todo]
+) -> list[Todo]:
     """Merge commits into a series by upstream's order. An undo stays just before its PR."""
-    position = survey.space.upstream.graph.position
+    position = state.session.upstream.graph.position
     ranks, rank = {}, len(position)
-    for target in reversed(series):
-        rank = ranks[target] = rank if target.undoes else position.get(target.commit, len(position))
+    for todo in reversed(series):
+        rank = ranks[todo] = (
+            rank if isinstance(todo, Revert) else position.get(todo.commit, len(position))
+        )
     return sorted([*series, *extra], key=lambda t: ranks[t] if t in ranks else position[t.commit])
 
 
 class _Search:
-    def __init__(self, survey: Survey, series: Sequence[Target], options: Options) -> None:
-        self._survey = survey
-        self._space = survey.space
+    def __init__(self, state: ForkState, series: Sequence[Todo], options: PickOptions) -> None:
+        self._state = state
+        self._session = state.session
         self._series = list(series)
         self._options = replace(options, allow_open=True)
-        self._planner = Planner(survey, self._options)
-        self._bound = survey.space.fork.config.pick.max_prerequisites
-        self._tests = Globs(survey.space.fork.config.pick.tests, survey.space.fork.prefix)
+        self._planner = Planner(state, self._options)
+        self._bound = state.session.fork.config.pick.max_prerequisites
+        self._tests = Globs(state.session.fork.config.pick.tests, state.session.fork.prefix)
         self._needed_by: dict[ObjectId, ObjectId] = {}
         """For each candidate, the commit of the series on whose account it was taken."""
         self._edits: dict[str, list[ObjectId]] = {}
@@ -55,7 +57,7 @@ class _Search:
     def run(self) -> Needs:
         obstacles = []
         while step := self._conflict(self._needed_by):
-            commit = step.original.target.commit
+            commit = step.todo.commit
             root = self._needed_by.get(commit, commit)
             more = self._unused(self._on_the_same_lines(step))
             patches = () if more else self._in_the_way(step)
@@ -68,13 +70,13 @@ class _Search:
             paths = tuple(conflict.path for conflict in step.conflicts)
             obstacles.append(Obstacle(root, commit, paths, patches, bounded))
             # The rest of the series is searched as if this commit were skipped.
-            self._series = [target for target in self._series if target.commit != root]
+            self._series = [todo for todo in self._series if todo.commit != root]
             self._needed_by = {c: by for c, by in self._needed_by.items() if by != root}
         needed = self._pruned(list(self._needed_by))
         tests_only, test_files = self._needed_for_tests_alone(needed)
         found = []
-        for commit in self._space.upstream.graph.ordered(needed):
-            wanted = self._survey.wanted(commit)
+        for commit in self._session.upstream.graph.ordered(needed):
+            wanted = self._state.wanted(commit)
             by = self._needed_by[commit]
             found.append(
                 Prerequisite(commit, wanted.pr, wanted.commit.subject, by, commit in tests_only)
@@ -82,7 +84,7 @@ class _Search:
         return Needs(tuple(found), tuple(obstacles), test_files, self._bound)
 
     def _trial(self, extra: Iterable[ObjectId], planner: Planner) -> Iterable[Step]:
-        series = with_prerequisites(self._survey, self._series, map(Target, extra))
+        series = with_prerequisites(self._state, self._series, map(Pick, extra))
         return (step for step in planner.steps(series) if step.action is Action.CONFLICT)
 
     def _conflict(self, extra: Iterable[ObjectId], planner: Planner | None = None) -> Step | None:
@@ -90,7 +92,7 @@ class _Search:
 
     def _pruned(self, needed: list[ObjectId], planner: Planner | None = None) -> list[ObjectId]:
         """Drop commits until the series conflicts without any one of those that are left."""
-        needed, size = self._space.upstream.graph.ordered(needed), None
+        needed, size = self._session.upstream.graph.ordered(needed), None
         if not self._conflict([], planner):
             return []
         while size != len(needed):
@@ -105,17 +107,17 @@ class _Search:
         self, needed: list[ObjectId]
     ) -> tuple[set[ObjectId], tuple[str, ...]]:
         """The commits that excluding some tests would spare, and those tests."""
-        patches = map(self._space.patches.patch, needed)
+        patches = map(self._session.patches.patch, needed)
         if not any(path in self._tests for patch in patches for path in patch.paths):
             return set(), ()
-        globs = (*self._options.exclude, *self._space.fork.config.pick.tests)
-        without_tests = Planner(self._survey, replace(self._options, exclude=globs))
+        globs = (*self._options.exclude, *self._session.fork.config.pick.tests)
+        without_tests = Planner(self._state, replace(self._options, exclude=globs))
         if self._conflict(needed, without_tests):
             return set(), ()
         core, files = self._pruned(needed, without_tests), list[str]()
         while len(core) < len(needed):
             options = replace(self._options, exclude=(*self._options.exclude, *map(escape, files)))
-            step = self._conflict(core, Planner(self._survey, options))
+            step = self._conflict(core, Planner(self._state, options))
             if step is None:
                 return set(needed) - set(core), tuple(map(escape, files))
             more = [path for path in self._paths(step) if path in self._tests and path not in files]
@@ -125,23 +127,27 @@ class _Search:
         return set(), ()
 
     def _unused(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
-        used = {*self._needed_by, *(target.commit for target in self._series)}
+        used = {*self._needed_by, *(todo.commit for todo in self._series)}
         return [commit for commit in dict.fromkeys(commits) if commit not in used]
 
     def _paths(self, step: Step) -> list[str]:
         """The conflicted files, under upstream's names too if a rename is involved."""
         paths = {conflict.path for conflict in step.conflicts}
-        target = step.original.target
-        own = frozenset() if target.undoes else self._space.patches.patch(target.commit).paths
+        todo = step.todo
+        own = (
+            frozenset()
+            if isinstance(todo, Revert)
+            else self._session.patches.patch(todo.commit).paths
+        )
         in_place = paths <= own and not any("rename" in c.kind for c in step.conflicts)
         return sorted(paths if in_place else paths | own)
 
     def _earlier_edits(self, step: Step, paths: Sequence[str] = ()) -> list[ObjectId]:
         """The commits since the base, and before this one, that touch its conflicted files."""
         paths = paths or self._paths(step)
-        upstream, patches = self._space.upstream, self._space.patches
+        upstream, patches = self._session.upstream, self._session.patches
         if unknown := [path for path in paths if path not in self._edits]:
-            since = self._survey.presence.ancestry.last_merged
+            since = self._state.presence.ancestry.last_merged
             commits = upstream.graph.ordered(
                 upstream.mirror.edits_since(upstream.tip, since, unknown)
             )
@@ -149,7 +155,7 @@ class _Search:
             for path in unknown:
                 self._edits[path] = [c for c in commits if path in patches.patch(c).paths]
         position = upstream.graph.position
-        end = position.get(step.original.target.commit, len(position))
+        end = position.get(step.todo.commit, len(position))
         return [commit for path in paths for commit in self._edits[path] if position[commit] < end]
 
     def _under_former_names(self, step: Step) -> list[ObjectId]:
@@ -157,7 +163,7 @@ class _Search:
         names, waiting = set(self._paths(step)), self._paths(step)
         while waiting and len(names) < self._bound:
             path = waiting.pop()
-            for patch in map(self._space.patches.patch, self._earlier_edits(step, [path])):
+            for patch in map(self._session.patches.patch, self._earlier_edits(step, [path])):
                 if any(change.path == path and not change.old for change in patch.changes):
                     gone = {change.path for change in patch.changes if not change.new}
                     alike = {other for other in gone if Path(other).name == Path(path).name}
@@ -167,7 +173,7 @@ class _Search:
 
     def _on_the_same_lines(self, step: Step) -> list[ObjectId]:
         """Trace the lines that a commit changes back through each conflicted file's history."""
-        commit, found = step.original.target.commit, []
+        commit, found = step.todo.commit, []
         self._earlier_edits(step)
         for path in self._paths(step):
             earlier = self._earlier_edits(step, [path])[-self._bound :]
@@ -184,24 +190,22 @@ class _Search:
         return found
 
     def _hunks_of(self, path: str, commits: list[ObjectId]) -> dict[ObjectId, list[Hunk]]:
-        known, store = self._hunks.setdefault(path, {}), self._space.store
+        known, scratch = self._hunks.setdefault(path, {}), self._session.scratch
         if unknown := [commit for commit in commits if commit not in known]:
-            patches = [self._space.patches.patch(commit) for commit in unknown]
+            patches = [self._session.patches.patch(commit) for commit in unknown]
             sides = [side for p in patches for c in p.changes if c.path == path for side in c[1:]]
-            store.need(blobs_of(sides), self._space.upstream.mirror)
-            known |= zip(unknown, hunks(store, patches, path), strict=True)
+            scratch.need(blobs_of(sides), self._session.upstream.mirror)
+            known |= zip(unknown, hunks(scratch, patches, path), strict=True)
         return known
 
     def _in_the_way(self, step: Step) -> tuple[ObjectId, ...]:
         """The fork's own patches without which the conflicted files would merge."""
-        paths, merger = {conflict.path for conflict in step.conflicts}, self._survey.merger
-        carried = self._survey.presence.inventory.carried.patches
+        paths, merger = {conflict.path for conflict in step.conflicts}, self._state.merger
+        carried = self._state.presence.inventory.carried.patches
         suspects = [patch for patch in carried if not paths.isdisjoint(patch.patch.paths)]
-        if step.original.target.undoes:
-            return tuple(
-                p.commit.id for p in suspects if p.commit.id != step.original.target.undoes
-            )
-        wanted = self._space.patches.patch(step.original.target.commit)
+        if isinstance(step.todo, Revert):
+            return tuple(p.commit.id for p in suspects if p.commit.id != step.todo.undoes)
+        wanted = self._session.patches.patch(step.todo.commit)
         for group in (*([suspect] for suspect in reversed(suspects)), suspects[::-1]):
             tree = self._planner.tree.copy()
             for patch in group:

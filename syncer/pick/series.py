@@ -5,113 +5,119 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from syncer.fork.standing import stale_picks, standing
-from syncer.fork.survey import Survey
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
-from syncer.pick.plan import Fix, Options
+from syncer.pick.plan import Fix
+from syncer.sequencer.steps import Omit, Pick, PickOptions, Revert, Todo
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, Ref
-from syncer.upstream.resolve import Target
 
 log = logging.getLogger(__name__)
 
 
-def select(survey: Survey, refs: Sequence[Ref], options: Options) -> tuple[list[Target], list[Fix]]:
+def select(
+    state: ForkState, refs: Sequence[Ref], options: PickOptions
+) -> tuple[list[Todo], list[Fix]]:
     """The series in upstream order, and the follow-ups to it that it leaves out."""
-    named = survey.resolver.resolve(refs)
+    named = [Pick(**vars(resolved)) for resolved in state.resolver.resolve(refs)]
     by_number = {ref.number for ref in refs if isinstance(ref, PullRef)}
-    chains = survey.follow([target.commit for target in named], "picks")
-    commits = {target.commit for target in named}
-    chosen: dict[ObjectId, Target] = {}
-    for target in named:
-        for chain in chains.holding(target.commit):
-            exact = options.allow_reverted and not (chain.live and target.pr in by_number)
-            for found in _members(survey, chain, target, commits, exact):
-                if found.refusal or found.commit not in chosen:
+    chains = state.follow([todo.commit for todo in named], "picks")
+    commits = {todo.commit for todo in named}
+    chosen: dict[ObjectId, Todo] = {}
+    for todo in named:
+        for chain in chains.holding(todo.commit):
+            exact = options.allow_reverted and not (chain.live and todo.pr in by_number)
+            for found in _members(state, chain, todo, commits, exact):
+                if isinstance(found, Omit) or found.commit not in chosen:
                     chosen[found.commit] = found
     # A revert of several changes also takes out others that the fork holds. They come back too.
     for commit in [commit for commit in chosen if commit not in commits]:
         for chain in chains.holding(commit):
-            if commit not in chain.versions and standing(survey, chain).held:
+            if commit not in chain.versions and standing(state, chain).held:
                 if chain.live:
-                    chosen = {found.commit: found for found in _up_to_date(survey, chain)} | chosen
+                    chosen = {found.commit: found for found in _up_to_date(state, chain)} | chosen
                 else:
                     log.warning(
                         "%s also reverts %s, which the fork holds.",
                         *map(short, (commit, chain.commits[0])),
                     )
-    series, fixes = with_fixes(survey, list(chosen.values()), options)
-    return _replacing_unmerged(survey, in_order(survey, series)), fixes
+    series, fixes = with_fixes(state, list(chosen.values()), options)
+    return _replacing_unmerged(state, in_order(state, series)), fixes
 
 
 def with_fixes(
-    survey: Survey, targets: Sequence[Target], options: Options
-) -> tuple[list[Target], list[Fix]]:
+    state: ForkState, todos: Sequence[Todo], options: PickOptions
+) -> tuple[list[Todo], list[Fix]]:
     """The targets with their follow-ups if those are wanted, and the follow-ups left out."""
-    chosen = {target.commit: target for target in targets}
-    fixes = missing_fixes(survey, [c for c in chosen if _is_version(survey, c)], chosen)
+    chosen = {todo.commit: todo for todo in todos}
+    fixes = missing_fixes(state, [c for c in chosen if _is_version(state, c)], chosen)
     if not options.with_fixes:
-        return list(targets), fixes
+        return list(todos), fixes
     for fix in fixes:
-        for found in _up_to_date(survey, survey.chains.holding(fix.commit)[0]):
+        for found in _up_to_date(state, state.chains.holding(fix.commit)[0]):
             chosen.setdefault(found.commit, replace(found, note=found.note or fix.relation))
     return list(chosen.values()), []
 
 
-def in_order(survey: Survey, targets: Sequence[Target]) -> list[Target]:
-    position = survey.space.upstream.graph.position
-    return sorted(targets, key=lambda target: position.get(target.commit, len(position)))
+def in_order(state: ForkState, todos: Sequence[Todo]) -> list[Todo]:
+    position = state.session.upstream.graph.position
+    return sorted(todos, key=lambda todo: position.get(todo.commit, len(position)))
 
 
 def missing_fixes(
-    survey: Survey, commits: Sequence[ObjectId], taken: Collection[ObjectId] = ()
+    state: ForkState, commits: Sequence[ObjectId], taken: Collection[ObjectId] = ()
 ) -> list[Fix]:
     """The follow-ups to these commits that the fork lacks."""
-    found = [item for item in survey.chains.follow_ups(commits) if item.commit not in taken]
-    survey.space.patches.load(item.commit for item in found)
+    found = [item for item in state.chains.follow_ups(commits) if item.commit not in taken]
+    state.session.patches.load(item.commit for item in found)
     fixes = []
     for item in found:
         # Without what it follows, a partial revert changes nothing and would seem to be there.
-        wanted, followed = survey.wanted(item.commit), survey.wanted(item.follows)
-        if not (survey.presence.of(followed).present and survey.presence.of(wanted).present):
+        wanted, followed = state.wanted(item.commit), state.wanted(item.follows)
+        if not (state.presence.of(followed).present and state.presence.of(wanted).present):
             about = (item.commit, wanted.pr, wanted.commit.subject)
             fixes.append(Fix(*about, item.follows, item.is_partial_revert))
     return fixes
 
 
-def _is_version(survey: Survey, commit: ObjectId) -> bool:
-    return any(commit in chain.versions for chain in survey.chains.holding(commit))
+def _is_version(state: ForkState, commit: ObjectId) -> bool:
+    return any(commit in chain.versions for chain in state.chains.holding(commit))
 
 
 def _members(
-    survey: Survey, chain: Chain, target: Target, named: set[ObjectId], exact: bool
-) -> list[Target]:
+    state: ForkState, chain: Chain, todo: Pick, named: set[ObjectId], exact: bool
+) -> list[Todo]:
     asked = [link for link in chain.links if link.commit in named]
     last = asked[-1]
     if exact or len(chain.links) == 1 or last.role == "revert":
-        return [target]
+        return [todo]
     if chain.live is None:
         revert = short(chain.commits[-1])
         refusal = f"upstream reverted it in {revert}. Pass --allow-reverted to pick it anyway"
-        if standing(survey, chain).held:
+        if standing(state, chain).held:
             refusal = f"upstream reverted it. The fork holds it: `syncer pick {revert}` undoes that"
-        return [replace(target, refusal=refusal) if target.commit == last.commit else target]
+        return [
+            Omit(todo.commit, todo.pr, refusal, is_refused=True)
+            if todo.commit == last.commit
+            else todo
+        ]
     if any(link.role == "revert" for link in asked):
         # A range that holds a change and its revert is followed commit by commit.
-        return [target, *(_link(survey, chain, commit) for commit in chain.after(last.commit))]
-    if last.commit == chain.live == target.commit and not standing(survey, chain).held:
-        return [target]
-    return [replace(found, instead_of=target.commit) for found in _up_to_date(survey, chain)]
+        return [todo, *(_link(state, chain, commit) for commit in chain.after(last.commit))]
+    if last.commit == chain.live == todo.commit and not standing(state, chain).held:
+        return [todo]
+    return [replace(found, instead_of=todo.commit) for found in _up_to_date(state, chain)]
 
 
-def _up_to_date(survey: Survey, chain: Chain) -> list[Target]:
+def _up_to_date(state: ForkState, chain: Chain) -> list[Pick]:
     """The live version, or upstream's own way to it from the version that the fork holds."""
-    held = standing(survey, chain).held if len(chain.links) > 1 else None
+    held = standing(state, chain).held if len(chain.links) > 1 else None
     commits = chain.after(held) if held else chain.commits[-1:]
-    return [_link(survey, chain, commit) for commit in commits]
+    return [_link(state, chain, commit) for commit in commits]
 
 
-def _link(survey: Survey, chain: Chain, commit: ObjectId) -> Target:
-    citations, landing = survey.chains.citations, chain.commits[0]
+def _link(state: ForkState, chain: Chain, commit: ObjectId) -> Pick:
+    citations, landing = state.chains.citations, chain.commits[0]
     name = f"#{citations.pr(landing)}" if citations.pr(landing) else short(landing)
     if commit == landing:
         note = ""
@@ -119,28 +125,36 @@ def _link(survey: Survey, chain: Chain, commit: ObjectId) -> Target:
         note = f"the live version of {name}, which upstream reverted and relanded"
     else:
         note = f"on the way to the live version of {name}"
-    return Target(commit, citations.pr(commit), note=note)
+    return Pick(commit, citations.pr(commit), note=note)
 
 
-def _replacing_unmerged(survey: Survey, series: list[Target]) -> list[Target]:
+def _replacing_unmerged(state: ForkState, series: list[Todo]) -> list[Todo]:
     """Before a PR's commits, undo the picks that were made from an earlier head of it."""
-    for pr in dict.fromkeys(_pull_of(survey, target) for target in series):
-        own = [target for target in series if _pull_of(survey, target) == pr]
-        stale = stale_picks(survey, pr, [target.commit for target in own])[::-1] if pr else []
+    for pr in dict.fromkeys(_pull_of(state, todo) for todo in series):
+        own = [todo for todo in series if _pull_of(state, todo) == pr]
+        stale = stale_picks(state, pr, [todo.commit for todo in own])[::-1] if pr else []
         if not stale:
             continue
-        patches = [survey.space.patches.patch(target.commit) for target in own]
-        if survey.net_effect([*(pick.patch.reversed() for pick in stale), *patches]) is False:
+        patches = [state.session.patches.patch(todo.commit) for todo in own]
+        if state.net_effect([*(pick.patch.reversed() for pick in stale), *patches]) is False:
             same = f"already picked before it changed, as {short(stale[0].commit.id)}"
-            series = [replace(target, skip=same) if target in own else target for target in series]
+            series = [
+                Omit(t.commit, t.pr, same, instead_of=_instead_of(t)) if t in own else t
+                for t in series
+            ]
         else:
             why = f"undoes the pick of an earlier head of #{pr}"
-            undos = [Target(p.sources[-1], pr, note=why, undoes=p.commit.id) for p in stale]
+            undos = [Revert(p.sources[-1], pr, p.commit.id, why) for p in stale]
             at = series.index(own[0])
             series = [*series[:at], *undos, *series[at:]]
     return series
 
 
-def _pull_of(survey: Survey, target: Target) -> int | None:
+def _pull_of(state: ForkState, todo: Todo) -> int | None:
     """The PR that a target stands for, which for a reland is the one that was asked for."""
-    return survey.chains.citations.pr(target.instead_of) if target.instead_of else target.pr
+    asked = _instead_of(todo)
+    return state.chains.citations.pr(asked) if asked else todo.pr
+
+
+def _instead_of(todo: Todo) -> ObjectId | None:
+    return todo.instead_of if isinstance(todo, Pick) else None

@@ -8,50 +8,52 @@ from syncer.errors import ExternalError
 from syncer.git.objects import ObjectId, under
 from syncer.globs import Globs
 from syncer.phrases import count, listing
-from syncer.pick.conflict import Desk
 from syncer.process import Processes
 from syncer.regenerate.conflicts import Regeneration, encode
+from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
 
 
-def run_configured(desk: Desk, parent: ObjectId, regeneration: Regeneration) -> None:
+def run_configured(
+    worktree: ConflictWorktree, parent: ObjectId, regeneration: Regeneration
+) -> None:
     """Run it once on all the merged tests, and leave the worktree as it was."""
-    fork, paths = desk.space.fork, list(regeneration.merged)
+    fork, paths = worktree.session.fork, list(regeneration.merged)
     command = fork.config.pick.regenerate
     # A script from the tree needs its directory, which holds the modules that it imports.
-    tree = desk.space.copy_in(parent)
+    tree = worktree.session.vendored_tree(parent)
     words = (word.removeprefix(under("{worktree}", fork.prefix) + "/") for word in command)
     scripts = [word for word in map(os.path.normpath, words) if tree.file(word)]
-    desk.worktree.widen(desk.place(script.rpartition("/")[0] or script) for script in scripts)
+    worktree.widen(worktree.place(script.rpartition("/")[0] or script) for script in scripts)
     argv = list(command)
     for name, place in {
         "{fork}": fork.config_path.parent,
-        "{worktree}": desk.worktree.path,
+        "{worktree}": worktree.path,
     }.items():
         argv = [word.replace(name, str(place)) for word in argv]
     argv += [f"./{path}" if path.startswith(("-", "@")) else path for path in paths]
     log.info("Regenerating %s with %s", count(len(paths), "test"), argv[0])
-    saved = {path: desk.file(path).read_bytes() for path in paths}
+    saved = {path: worktree.file(path).read_bytes() for path in paths}
     # LLVM's scripts do not substitute %t, so a RUN line may write a file of that name.
-    scratch_files = set(desk.file("").glob("%t*"))
+    scratch_files = set(worktree.file("").glob("%t*"))
     try:
         for path, test in regeneration.merged.items():
-            desk.file(path).write_bytes(encode(test.text))
-        _run(argv, desk)
+            worktree.file(path).write_bytes(encode(test.text))
+        _run(argv, worktree)
         for path in paths:
-            file = desk.file(path)
+            file = worktree.file(path)
             regeneration.accept(path, file.read_bytes() if file.is_file() else b"")
     finally:
         for path, content in saved.items():
-            desk.file(path).write_bytes(content)
-        for file in filter(Path.is_file, set(desk.file("").glob("%t*")) - scratch_files):
+            worktree.file(path).write_bytes(content)
+        for file in filter(Path.is_file, set(worktree.file("").glob("%t*")) - scratch_files):
             file.unlink()
 
 
-def warn_of_other_compiler(desk: Desk, start: ObjectId, resolved: ObjectId) -> None:
+def warn_of_other_compiler(worktree: ConflictWorktree, start: ObjectId, resolved: ObjectId) -> None:
     """A compiler from outside the worktree cannot hold the source changes since `start`."""
-    fork = desk.space.fork
+    fork = worktree.session.fork
     places = " ".join(word for word in fork.config.pick.regenerate if not word.endswith(".py"))
     if "{worktree}" in places and "{fork}" not in places:
         return
@@ -66,10 +68,10 @@ def warn_of_other_compiler(desk: Desk, start: ObjectId, resolved: ObjectId) -> N
         )
 
 
-def _run(argv: list[str], desk: Desk) -> None:
+def _run(argv: list[str], worktree: ConflictWorktree) -> None:
     try:
         with Processes() as processes:
-            ended = processes.run(argv, cwd=desk.file(""))
+            ended = processes.run(argv, cwd=worktree.file(""))
     except OSError as error:
         raise ExternalError(
             f"Cannot run {argv[0]}: {error.strerror}. Correct pick.regenerate in the config. "

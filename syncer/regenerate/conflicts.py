@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from syncer.fork.workspace import Workspace
-from syncer.git.merge import Conflict, Contest
+from syncer.fork.session import Session
+from syncer.git.merge import Conflict, FileMerge
 from syncer.git.objects import Entry, ObjectId
 from syncer.regenerate.merge import MergedTest, NotRegeneratedError, merge_test, sides_of
 
@@ -32,24 +32,24 @@ class Regeneration:
 
 
 def merge_tests(
-    space: Workspace,
+    session: Session,
     parent: ObjectId,
     conflicts: Iterable[Conflict],
     is_replay: bool,
     edited: Mapping[str, bytes] | None = None,
 ) -> Regeneration:
     """`edited` are the files that a person has worked on, with whatever markers are left."""
-    store, merger, onto = space.store, space.merger(parent), space.copy_in(parent)
+    scratch, merger, onto = session.scratch, session.merger(parent), session.vendored_tree(parent)
 
     def text(entry: Entry | None) -> str:
-        store.need([entry.id] if entry else [], space.fork.repo)
-        return decode(store.read(entry.id)) if entry else ""
+        scratch.need([entry.id] if entry else [], session.fork.repo)
+        return decode(scratch.read(entry.id)) if entry else ""
 
     def merge(conflict: Conflict) -> MergedTest:
         def merge_text(*texts: str) -> str | None:
-            blobs = (Entry("100644", store.write("blob", encode(side))) for side in texts)
-            contest = Contest(conflict.path, *blobs)
-            entry, clash = merger.merge_files([contest], space.fork.repo, onto)[contest]
+            blobs = (Entry("100644", scratch.write("blob", encode(side))) for side in texts)
+            contest = FileMerge(conflict.path, *blobs)
+            entry, clash = merger.merge_files([contest], session.fork.repo, onto)[contest]
             return None if clash else text(entry)
 
         if not (conflict.ours and conflict.theirs):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import dropwhile
 
-from syncer.pick.conflict import PROBE
+from syncer.sequencer.worktree import PROBE
 from syncer.validate.lit.test_file import label_in, run_lines
 
 MergeText = Callable[[str, str, str], str | None]

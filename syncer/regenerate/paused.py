@@ -3,22 +3,23 @@
 from dataclasses import replace
 
 from syncer.errors import ConflictError, UsageError
-from syncer.git.draft import Draft
+from syncer.git.tree_builder import TreeBuilder
 from syncer.globs import Globs
 from syncer.phrases import count, listing
-from syncer.pick.conflict import PROBE, Desk
-from syncer.pick.pause import OpenConflict, Pause, Pauses
 from syncer.regenerate.configured import run_configured, warn_of_other_compiler
 from syncer.regenerate.conflicts import Regeneration, merge_tests
 from syncer.regenerate.merge import WRITTEN_CONFLICT
 from syncer.regenerate.scripts import run_scripts
+from syncer.sequencer.pause import Conflicted, Pause, Pauses
+from syncer.sequencer.steps import Replay
+from syncer.sequencer.worktree import PROBE, ConflictWorktree
 
 _LISTED = 20
 
 
-def regenerate_paused(desk: Desk, pause: Pause) -> Pause:
+def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
     """Regenerate the unresolved tests, and record that. Raises ConflictError if any is left."""
-    space, fork, conflict = desk.space, desk.space.fork, pause.conflict
+    session, fork, conflict = worktree.session, worktree.session.fork, pause.conflict
     assert conflict
     command = fork.config.pick.regenerate
     if not (command or fork.config.build):
@@ -26,31 +27,31 @@ def regenerate_paused(desk: Desk, pause: Pause) -> Pause:
             "--regenerate needs a command in pick.regenerate, or a [build] that makes the tools "
             f"for each test's own script. Add one to {fork.config_path}: the presets have [build]."
         )
-    unresolved, is_test = desk.unresolved(conflict), Globs(fork.config.pick.tests, fork.prefix)
+    unresolved, is_test = worktree.unresolved(conflict), Globs(fork.config.pick.tests, fork.prefix)
     if sources := [path for path in unresolved if path not in is_test]:
         raise ConflictError(
-            f"--regenerate mends only tests. First resolve {listing(map(desk.place, sources))} "
-            f"in {desk.worktree.path}."
+            f"--regenerate fixes only tests. First resolve {listing(map(worktree.place, sources))} "
+            f"in {worktree.path}."
         )
     wanted = {*unresolved, *conflict.to_regenerate}
     tests = [file for file in conflict.files if file.path in wanted]
-    gone = [test.path for test in tests if not desk.file(test.path).is_file()]
+    gone = [test.path for test in tests if not worktree.file(test.path).is_file()]
     tests = [test for test in tests if test.path not in gone]
-    edited = _edited(desk, conflict, [test.path for test in tests])
-    is_replay = conflict.original.target.replays
-    regeneration = merge_tests(space, conflict.parent, tests, is_replay, edited)
+    edited = _edited(worktree, conflict, [test.path for test in tests])
+    is_replay = isinstance(conflict.original.todo, Replay)
+    regeneration = merge_tests(session, conflict.parent, tests, is_replay, edited)
     regeneration.left |= {path: "it is not in the worktree" for path in gone if path in unresolved}
     if regeneration.merged:
-        desk.preserve(conflict, "continue --regenerate")
-        resolved = desk.worktree.snapshot("The resolved source, for syncer continue --regenerate")
+        worktree.preserve(conflict, "continue --regenerate")
+        resolved = worktree.snapshot("The resolved source, for syncer continue --regenerate")
         if command:
-            warn_of_other_compiler(desk, pause.tips[0], resolved)
-            run_configured(desk, conflict.parent, regeneration)
+            warn_of_other_compiler(worktree, pause.tips[0], resolved)
+            run_configured(worktree, conflict.parent, regeneration)
         else:
             run_scripts(fork, resolved, regeneration)
     for path, content in regeneration.done.items():
-        desk.file(path).write_bytes(content)
-    desk.worktree.stage(map(desk.place, regeneration.done))
+        worktree.file(path).write_bytes(content)
+    worktree.stage(map(worktree.place, regeneration.done))
     written = [path for path, reason in regeneration.left.items() if reason == WRITTEN_CONFLICT]
     conflict = replace(
         conflict,
@@ -58,27 +59,29 @@ def regenerate_paused(desk: Desk, pause: Pause) -> Pause:
         edited_first=(*conflict.edited_first, *(p for p in regeneration.done if p in edited)),
         to_regenerate=tuple(written),
     )
-    pause = Pauses(fork.repo).save(replace(pause, conflict=conflict))
+    pause = Pauses(fork.repo).save(replace(pause, phase=conflict))
     if regeneration.left:
-        raise ConflictError(_still_in_conflict(desk, regeneration, bool(written)))
+        raise ConflictError(_still_in_conflict(worktree, regeneration, bool(written)))
     return pause
 
 
-def _edited(desk: Desk, conflict: OpenConflict, paths: list[str]) -> dict[str, bytes]:
+def _edited(worktree: ConflictWorktree, conflict: Conflicted, paths: list[str]) -> dict[str, bytes]:
     """The tests that a person has changed since the pause. Probes are what a killed run left."""
-    store, fork = desk.space.store, desk.space.fork
-    shown = Draft(store, store.tree_of(conflict.shown, fork.prefix), fork.repo)
+    scratch, fork = worktree.session.scratch, worktree.session.fork
+    shown = TreeBuilder(scratch, scratch.tree_of(conflict.shown, fork.prefix), fork.repo)
     edited = {}
     for path in paths:
-        entry, content = shown.file(path), desk.file(path).read_bytes()
-        if entry and content != store.read(entry.id) and PROBE.encode() not in content:
+        entry, content = shown.file(path), worktree.file(path).read_bytes()
+        if entry and content != scratch.read(entry.id) and PROBE.encode() not in content:
             edited[path] = content
     return edited
 
 
-def _still_in_conflict(desk: Desk, regeneration: Regeneration, any_written: bool) -> str:
+def _still_in_conflict(
+    worktree: ConflictWorktree, regeneration: Regeneration, any_written: bool
+) -> str:
     done, left = regeneration.done, regeneration.left
-    rows = [f"{desk.place(path)}: {reason}" for path, reason in left.items()]
+    rows = [f"{worktree.place(path)}: {reason}" for path, reason in left.items()]
     rows[_LISTED:] = [f"and {len(rows) - _LISTED} more"] if rows[_LISTED:] else []
     advice = "Resolve them there, then run `syncer continue`."
     if any_written:
@@ -89,7 +92,7 @@ def _still_in_conflict(desk: Desk, regeneration: Regeneration, any_written: bool
     return "\n".join(
         [
             f"Regenerated {count(len(done), 'test')}, and left {len(left)} in conflict in "
-            f"{desk.worktree.path}. {advice}",
+            f"{worktree.path}. {advice}",
             *rows,
         ]
     )

@@ -18,11 +18,11 @@ from syncer.phrases import count
 from syncer.process import Processes
 from syncer.regenerate.conflicts import Regeneration, encode
 from syncer.validate.build import BuildSite, Recipe, unmet_need
+from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.lit.runner import Lit, missing_tools, suite_of
 from syncer.validate.lit.test_file import UTILITIES, possible_targets
-from syncer.validate.machines import BrokenError, Call, Machines, headline
 from syncer.validate.results import Result, Status
-from syncer.validate.selection import Request, jobs_at_once
+from syncer.validate.selection import ValidateRequest, jobs_at_once
 from syncer.validate.toolchain import Toolchain, toolchain_in
 
 log = logging.getLogger(__name__)
@@ -54,12 +54,12 @@ def run_scripts(
         Recipe(fork.config.build),
         {p: under(fork.prefix, p) for p in regeneration.merged},
     )
-    at_once = jobs_at_once(fork, Request())
+    at_once = jobs_at_once(fork, ValidateRequest())
     with ThreadPoolExecutor(at_once) as threads, Processes() as processes:
-        machines = Machines(processes, {}, 0)
-        if failure := unmet_need(fork, recipe, machines):
+        executor = Executor(processes, {}, 0)
+        if failure := unmet_need(fork, recipe, executor):
             raise BuildError(failure, None)
-        site = BuildSite(fork, machines)
+        site = BuildSite(fork, executor)
         with site.at(commit):
             scripts = _find_scripts(fork, site.source, regeneration)
             if not scripts:
@@ -71,7 +71,7 @@ def run_scripts(
             if failure := built.failure:
                 failure = site.blame(failure, recipe, targets, start) if start else failure
                 raise BuildError(failure, built.log)
-            run = _ScriptRun(fork, site.source, toolchain_in(built.output), machines, regeneration)
+            run = _ScriptRun(fork, site.source, toolchain_in(built.output), executor, regeneration)
             log.info("Regenerating %s", count(len(scripts), "test"))
             try:
                 list(threads.map(run.regenerate, scripts, scripts.values()))
@@ -101,11 +101,11 @@ class _ScriptRun:
         fork: Fork,
         source: Path,
         toolchain: Toolchain,
-        machines: Machines,
+        executor: Executor,
         regeneration: Regeneration,
     ) -> None:
         self._prefix, self._source, self._toolchain = fork.prefix, source, toolchain
-        self._machines, self._regeneration = machines, regeneration
+        self._executor, self._regeneration = executor, regeneration
         tables = fork.config.all_validators.values()
         self._limit = next((t for t in tables if isinstance(t, LitTable)), LitTable()).timeout
 
@@ -122,7 +122,7 @@ class _ScriptRun:
         try:
             # The scripts do not substitute %t, so a RUN line may write a file of that name.
             with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-                ended = self._machines.run(
+                ended = self._executor.run(
                     Call(argv, Path(scratch), self._limit, env={"PATH": tools})
                 )
         except BrokenError as error:
@@ -145,7 +145,7 @@ class _ScriptRun:
         for paths in suites.values():
             log.info("Running %s", count(len(paths), "regenerated test"))
             try:
-                lit = Lit(self._toolchain, self._source, self._machines)
+                lit = Lit(self._toolchain, self._source, self._executor)
                 outcomes = lit.run(list(paths), at_once, self._limit)
             except BrokenError as error:
                 log.warning("The regenerated tests were not run: %s.", error)

@@ -5,16 +5,17 @@ from dataclasses import asdict
 
 from syncer.git.objects import short
 from syncer.phrases import count, listing
-from syncer.pick.plan import Needs, Obstacle, Plan
+from syncer.pick.plan import Fix, Needs, Obstacle, PickPlan
 from syncer.report.page import Line, Span, line
+from syncer.sequencer.steps import Plan
 
 _LISTED = 30
 
 
 def advice_data(plan: Plan) -> dict[str, object]:
-    needs = plan.needs or Needs((), (), (), 0)
+    fixes, needs = _advice(plan)
     return {
-        "follow_ups": list(map(asdict, plan.fixes)),
+        "follow_ups": list(map(asdict, fixes)),
         "prerequisites": list(map(asdict, needs.prerequisites)),
         "obstacles": list(map(asdict, needs.obstacles)),
         "exclude_for_tests": needs.test_globs,
@@ -22,13 +23,17 @@ def advice_data(plan: Plan) -> dict[str, object]:
 
 
 def advice_lines(plan: Plan, is_paused: bool) -> list[Line]:
-    lines = []
-    if plan.fixes:
+    (fixes, needs), lines = _advice(plan), []
+    if fixes:
         lines += [line(), line("Upstream has followed these up. --with-fixes takes:", "strong")]
-        lines += [_commit_line(fix.commit, fix.subject, fix.relation) for fix in plan.fixes]
-    if plan.needs:
-        lines += _needs_lines(plan.needs, is_paused)
-    return lines
+        lines += [_commit_line(fix.commit, fix.subject, fix.relation) for fix in fixes]
+    return lines + _needs_lines(needs, is_paused)
+
+
+def _advice(plan: Plan) -> tuple[tuple[Fix, ...], Needs]:
+    """A plan's follow-ups and prerequisites. A bump has none."""
+    no_needs = Needs((), (), (), 0)
+    return (plan.fixes, plan.needs or no_needs) if isinstance(plan, PickPlan) else ((), no_needs)
 
 
 def _needs_lines(needs: Needs, is_paused: bool) -> list[Line]:

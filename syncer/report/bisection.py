@@ -8,7 +8,7 @@ from syncer.report.matrix import conclusion
 from syncer.report.page import Line, Page, line
 from syncer.report.validation import failure_lines
 from syncer.upstream.pulls import claimed_number
-from syncer.validate.bisect import Bisection, Finding
+from syncer.validate.bisect import Bisection, BisectResult
 from syncer.validate.record import result_data
 from syncer.validate.results import Verdict
 
@@ -64,11 +64,11 @@ def bisection_page(bisection: Bisection, upstream: str) -> Page:
     return Page(data, lines, CheckError("Commits that could not be judged hide the one to blame."))
 
 
-def _is_exact(finding: Finding) -> bool:
+def _is_exact(finding: BisectResult) -> bool:
     return len(finding.suspects) == 1 and not finding.may_be_older
 
 
-def _heading(finding: Finding, bisection: Bisection) -> str:
+def _heading(finding: BisectResult, bisection: Bisection) -> str:
     cases, good = count(len(finding.failures), "case"), short(bisection.good)
     if not finding.suspects:
         return f"{cases} failed already at {good}:"

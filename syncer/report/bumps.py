@@ -4,10 +4,10 @@ import shlex
 from collections import Counter
 from dataclasses import asdict, replace
 
-from syncer.bump.operations import Bumped, Carried, Forecast
+from syncer.bump.operations import BumpResult, CarriedReport, Forecast
+from syncer.bump.rebase import PatchAction, RebasePlan
 from syncer.errors import ConflictError
 from syncer.fork import trailers
-from syncer.fork.account import Account, Fate
 from syncer.fork.fork import Fork
 from syncer.git.objects import short, under
 from syncer.phrases import count, listing
@@ -19,50 +19,50 @@ _LISTED = 30
 _BUILD_NOTE = "That is the pin in {}. Once it is built, put its hash and checksums in {}."
 
 
-def carried_page(carried: Carried) -> Page:
-    forecast, account = carried.forecast, carried.forecast.account
+def carried_page(carried: CarriedReport) -> Page:
+    forecast, rebase = carried.forecast, carried.forecast.rebase
     data = {"branch": carried.branch, **_data(forecast)}
-    judged = f", judged for {short(account.target.commit)}" if forecast.moves else ""
-    heading = f"{carried.branch}, on base {short(account.survey.base.commit)}{judged}"
-    lines = [line(heading, "quiet"), *_account_lines(forecast)]
+    judged = f", judged for {short(rebase.target.commit)}" if forecast.moves else ""
+    heading = f"{carried.branch}, on base {short(rebase.state.base.commit)}{judged}"
+    lines = [line(heading, "quiet"), *_rebase_lines(forecast)]
     if carried.diff is not None:
         data["diff"] = carried.diff
         lines += [line(), *map(line, carried.diff.splitlines())] if carried.diff else []
-    elif account.unexplained:
+    elif rebase.unexplained:
         lines.append(line("  `syncer carried --diff` shows them.", "quiet"))
-    lines += [line(), line(_tally(account), "strong")]
+    lines += [line(), line(_tally(rebase), "strong")]
     if carried.exported is not None:
         data["exported"] = list(map(str, carried.exported))
     if carried.exported:
-        folder = shlex.quote(str(carried.exported[0].parent))
-        base = short(account.survey.base.commit)
-        lines.append(line(f"To replay them on {base}: git am -k {folder}/*.patch"))
+        directory = shlex.quote(str(carried.exported[0].parent))
+        base = short(rebase.state.base.commit)
+        lines.append(line(f"To replay them on {base}: git am -k {directory}/*.patch"))
     return Page(data, lines)
 
 
-def bump_page(fork: Fork, bumped: Bumped) -> Page:
+def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     forecast, outcome, branch = bumped.forecast, bumped.outcome, bumped.branch
     page = outcome_page(fork, outcome) if outcome else Page({"branch": branch, "steps": []})
     if forecast is None:
         return page
-    account = forecast.account
-    old, new = short(account.survey.base.commit), short(account.target.commit)
+    rebase = forecast.rebase
+    old, new = short(rebase.state.base.commit), short(rebase.target.commit)
     data = {**page.data, **_data(forecast), "moved": outcome is not None}
     if not forecast.moves:
-        return Page(data, _standstill(fork, bumped, account))
+        return Page(data, _standstill(fork, bumped, rebase))
     across = f", across {count(forecast.commits, 'commit')}" if forecast.commits else ""
-    lines = [line(f"From {old} to {new}{across}", "quiet"), *_account_lines(forecast), line()]
+    lines = [line(f"From {old} to {new}{across}", "quiet"), *_rebase_lines(forecast), line()]
     if forecast.commits is None and not fork.is_pinned:
         warning = f"warning: {old} is not on the base's branch. What only it has is left behind."
         lines += [line(warning, "warning"), line()]
     if outcome is None:
-        stuck = any(fate.next == "refresh" for fate in account.fates)
+        stuck = any(action.next == "refresh" for action in rebase.actions)
         error = ConflictError("`syncer bump` would pause for a patch to be refreshed.")
-        lines.append(line(f"{_tally(account)} `syncer bump` would write {branch}.", "strong"))
+        lines.append(line(f"{_tally(rebase)} `syncer bump` would write {branch}.", "strong"))
         return Page(data, lines, error if stuck else None)
     if outcome.worktree:
         return replace(page, data=data, lines=[*lines, *pause_lines(fork, outcome)])
-    lines.append(line(f"{branch} is on {new}. {_tally(account)}", "strong"))
+    lines.append(line(f"{branch} is on {new}. {_tally(rebase)}", "strong"))
     table = fork.config.fork
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
@@ -71,13 +71,15 @@ def bump_page(fork: Fork, bumped: Bumped) -> Page:
     return Page(data, lines)
 
 
-def _standstill(fork: Fork, bumped: Bumped, account: Account) -> list[Line]:
+def _standstill(fork: Fork, bumped: BumpResult, rebase: RebasePlan) -> list[Line]:
     table = fork.config.fork
     place = bumped.branch if bumped.existed else "the fork"
-    lines = [line(f"Nothing to do: {place} is on {short(account.survey.base.commit)} already.")]
+    lines = [line(f"Nothing to do: {place} is on {short(rebase.state.base.commit)} already.")]
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
-    if reverted := [short(fate.commit.id) for fate in account.fates if fate.cause == "reverted"]:
+    if reverted := [
+        short(action.commit.id) for action in rebase.actions if action.cause == "reverted"
+    ]:
         warning = f"warning: it carries {listing(reverted)}, which upstream reverted."
         lines += [
             line(warning, "warning"),
@@ -87,47 +89,49 @@ def _standstill(fork: Fork, bumped: Bumped, account: Account) -> list[Line]:
 
 
 def _data(forecast: Forecast) -> dict[str, object]:
-    account = forecast.account
+    rebase = forecast.rebase
     return {
-        "base": account.survey.base.commit,
-        "target": account.target.commit,
+        "base": rebase.state.base.commit,
+        "target": rebase.target.commit,
         "commits": forecast.commits,
-        "patches": [_patch_data(account, fate) for fate in account.patches],
-        "unexplained": _places(account, account.series.unexplained.paths),
-        "unexplained_next": account.unexplained and account.unexplained.next,
-        "returning": [commit.id for commit in account.returning],
+        "patches": [_patch_data(rebase, action) for action in rebase.patches],
+        "unexplained": _places(rebase, rebase.series.unexplained.paths),
+        "unexplained_next": rebase.unexplained and rebase.unexplained.next,
+        "returning": [commit.id for commit in rebase.returning],
         "later_reverts": list(map(asdict, forecast.later_reverts)),
     }
 
 
-def _patch_data(account: Account, fate: Fate) -> dict[str, object]:
-    survey, message = account.survey, fate.commit.message
-    numbers = trailers.pulls(message, survey.space.fork.config.upstream.repo)
-    numbers += filter(None, map(survey.chains.citations.pr, fate.sources))
+def _patch_data(rebase: RebasePlan, action: PatchAction) -> dict[str, object]:
+    state, message = rebase.state, action.commit.message
+    numbers = trailers.pulls(message, state.session.fork.config.upstream.repo)
+    numbers += filter(None, map(state.chains.citations.pr, action.sources))
     return {
-        "commit": fate.commit.id,
-        "subject": fate.commit.subject,
-        "kind": fate.kind,
-        "next": fate.next,
-        "cause": fate.cause,
-        "reason": fate.reason,
-        "picked_from": list(fate.sources) or trailers.picked_from(message),
+        "commit": action.commit.id,
+        "subject": action.commit.subject,
+        "kind": action.kind,
+        "next": action.next,
+        "cause": action.cause,
+        "reason": action.reason,
+        "picked_from": list(action.sources) or trailers.picked_from(message),
         "pr": next(iter(numbers), None),
-        "paths": _places(account, fate.paths),
-        "conflicts": _places(account, frozenset(fate.conflicts)),
+        "paths": _places(rebase, action.paths),
+        "conflicts": _places(rebase, frozenset(action.conflicts)),
     }
 
 
-def _places(account: Account, paths: frozenset[str]) -> list[str]:
-    return sorted(under(account.survey.space.fork.prefix, path) for path in paths)
+def _places(rebase: RebasePlan, paths: frozenset[str]) -> list[str]:
+    return sorted(under(rebase.state.session.fork.prefix, path) for path in paths)
 
 
-def _account_lines(forecast: Forecast) -> list[Line]:
-    account, lines = forecast.account, []
-    for fate in account.patches:
-        name = Span(f"{fate.kind:7}{short(fate.commit.id)}  ", "quiet")
-        lines.append([Span(f"{fate.next:9}", _TONES[fate.next]), name, Span(fate.commit.subject)])
-        lines += [line(f"{'':9}({fate.reason})", "quiet")] if fate.reason else []
+def _rebase_lines(forecast: Forecast) -> list[Line]:
+    rebase, lines = forecast.rebase, []
+    for action in rebase.patches:
+        name = Span(f"{action.kind:7}{short(action.commit.id)}  ", "quiet")
+        lines.append(
+            [Span(f"{action.next:9}", _TONES[action.next]), name, Span(action.commit.subject)]
+        )
+        lines += [line(f"{'':9}({action.reason})", "quiet")] if action.reason else []
     lines = [line(), *lines] if lines else []
     if forecast.later_reverts:
         lines += [line(), line("warning: upstream later reverts these of the new base:", "warning")]
@@ -136,11 +140,11 @@ def _account_lines(forecast: Forecast) -> list[Line]:
             for later in forecast.later_reverts
         )
         lines.append(line("  Pick the reverts, or bump with --avoid-reverted.", "quiet"))
-    if account.returning:
+    if rebase.returning:
         lines += [line(), line("warning: the new base brings back what the fork undid:", "warning")]
-        lines += (line(f"  {short(one.id)}  {one.subject}") for one in account.returning)
-    if residue := account.unexplained:
-        paths = _places(account, residue.paths)
+        lines += (line(f"  {short(one.id)}  {one.subject}") for one in rebase.returning)
+    if residue := rebase.unexplained:
+        paths = _places(rebase, residue.paths)
         lines += [line(), line(f"No commit explains these. {_outlook(residue)}", "warning")]
         lines += (line(f"  {path}") for path in paths[:_LISTED])
         lines += [line(f"  and {len(paths) - _LISTED} more")] if paths[_LISTED:] else []
@@ -148,16 +152,16 @@ def _account_lines(forecast: Forecast) -> list[Line]:
     return lines
 
 
-def _outlook(residue: Fate) -> str:
+def _outlook(residue: PatchAction) -> str:
     if residue.next == "drop":
         return f"A bump drops them: {residue.reason}."
     pauses = ", and pauses there" if residue.conflicts else ""
     return f"A bump keeps them as a commit of their own{pauses}:"
 
 
-def _tally(account: Account) -> str:
-    tally = Counter[str](fate.next for fate in account.patches)
+def _tally(rebase: RebasePlan) -> str:
+    tally = Counter[str](action.next for action in rebase.patches)
     words = ", ".join(f"{word} {tally[word]}" for word in _TONES if tally[word])
-    paths = len(account.series.unexplained.paths)
+    paths = len(rebase.series.unexplained.paths)
     unexplained = f"{count(paths, 'file')} unexplained." if paths else "Nothing is unexplained."
     return f"Patches: {words or 'none'}. {unexplained}"

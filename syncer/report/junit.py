@@ -6,7 +6,7 @@ from typing import IO
 from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
-from syncer.markup import inert
+from syncer.markup import escape_controls
 from syncer.validate.results import Result, Status, Validation
 
 
@@ -60,4 +60,8 @@ def _test(suite: str, result: Result) -> Element:
 
 def _text(text: str) -> str:
     """XML cannot hold most control characters, even escaped."""
-    return "\n".join(map(inert, text.splitlines())).replace("\ufffe", "").replace("\uffff", "")
+    return (
+        "\n".join(map(escape_controls, text.splitlines()))
+        .replace("\ufffe", "")
+        .replace("\uffff", "")
+    )

@@ -7,7 +7,7 @@ from syncer.markup import block, code, link, prose, table
 from syncer.report.matrix import caveats, conclusion, matrix, set_apart, title, toolchain_words
 from syncer.report.resources import changed_kernels, resource_summary, resource_table
 from syncer.report.validation import sides
-from syncer.validate.compare import Change, Comparison
+from syncer.validate.compare import Comparison, ResultChange
 from syncer.validate.results import Result, Validation
 
 _IN_FULL, _BY_NAME, _LOG_CHARACTERS, _NAME_CHARACTERS = 5, 15, 1500, 600
@@ -33,9 +33,9 @@ def validation_markdown(validation: Validation, comparison: Comparison | None = 
     for heading, items in set_apart(validation).items():
         parts += _list(heading, items)
     if comparison:
-        counts = ", ".join(f"{len(comparison.of_kind(change))} {change}" for change in Change)
+        counts = ", ".join(f"{len(comparison.of_kind(change))} {change}" for change in ResultChange)
         parts.append(f"**Against {code(comparison.before.revision)}:** {counts}.")
-        for change in (Change.FIXED, Change.REGRESSED, Change.UNKNOWN):
+        for change in (ResultChange.FIXED, ResultChange.REGRESSED, ResultChange.UNKNOWN):
             parts += _list(
                 change.title(), [(d.result, sides(d)) for d in comparison.of_kind(change)]
             )

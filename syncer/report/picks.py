@@ -9,10 +9,21 @@ from syncer.fork.series import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.globs import Globs
 from syncer.phrases import count
-from syncer.pick.operations import Aborted
-from syncer.pick.plan import APPLIES_CLEANLY, Action, Outcome, Plan, Step
 from syncer.report.advice import advice_data, advice_lines
 from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.sequencer.paused import Aborted
+from syncer.sequencer.run import Outcome
+from syncer.sequencer.steps import (
+    APPLIES_CLEANLY,
+    Action,
+    BumpOptions,
+    Omit,
+    Pick,
+    Plan,
+    Replay,
+    Revert,
+    Step,
+)
 
 _TONES: dict[Action, Tone] = {
     Action.PICK: "good",
@@ -50,8 +61,8 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     stop = next((step for step in plan.steps if step.stops), None)
     branch = shlex.quote(plan.branch)
     if stop is None:
-        if plan.bump:
-            done = f"The bump is complete: {plan.branch} is on {short(plan.bump.base)}."
+        if isinstance(plan.operation, BumpOptions):
+            done = f"The bump is complete: {plan.branch} is on {short(plan.operation.base)}."
             lines += [line(), line(done, "strong"), line(f"Next: syncer validate {branch}")]
         elif made:
             lines += [line(), line(f"Added {count(made, 'commit')} to {plan.branch}.", "strong")]
@@ -93,14 +104,14 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
     tests = _tests(fork)
     steps = [
         {
-            "commit": step.original.target.commit,
+            "commit": step.todo.commit,
             "fork_commit": step.fork_commit,
-            "pr": step.original.target.pr,
+            "pr": step.todo.pr,
             "subject": step.original.subject,
             "action": step.action,
             "reason": step.reason,
-            "instead_of": step.original.target.instead_of,
-            "undoes": step.original.target.undoes,
+            "instead_of": step.todo.instead_of if isinstance(step.todo, Pick | Omit) else None,
+            "undoes": step.todo.undoes if isinstance(step.todo, Revert) else None,
             "conflicts": [
                 {"path": under(fork.prefix, c.path), "kind": c.kind, "test": c.path in tests}
                 for c in step.conflicts
@@ -112,7 +123,7 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
 
 
 def _step_lines(step: Step, word: str) -> list[Line]:
-    commit = short(step.original.target.commit)
+    commit = short(step.todo.commit)
     made = f" -> {short(step.fork_commit)}" if step.fork_commit else ""
     lines = [
         [
@@ -128,7 +139,7 @@ def _step_lines(step: Step, word: str) -> list[Line]:
 
 def _past_tense(step: Step) -> str:
     if step.action is Action.PICK:
-        done = "applied" if step.original.target.replays else "picked"
+        done = "applied" if isinstance(step.todo, Replay) else "picked"
         return done if step.fork_commit else "waiting"
     return {Action.SKIP: "skipped", Action.REFUSE: "refused"}.get(step.action, step.action)
 
@@ -156,7 +167,7 @@ def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line
     commands = [("syncer continue", "once the files are resolved")]
     if any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("syncer continue --regenerate", "merge the tests, and regenerate checks"))
-    whole = "undo the whole bump" if step.original.target.replays else "undo the whole pick"
+    whole = "undo the whole bump" if isinstance(step.todo, Replay) else "undo the whole pick"
     commands += [("syncer skip", "leave this commit out"), ("syncer abort", whole)]
     commands = [(f"{command} --branch {branch}", why) for command, why in commands]
     commands.append(("git sparse-checkout disable", "there, to get every file and build"))
@@ -173,7 +184,7 @@ def _tests(fork: Fork) -> Globs:
 
 
 def _name(step: Step) -> str:
-    target = step.original.target
+    todo = step.todo
     if step.original.subject == UNEXPLAINED:
         return "the commit of unexplained differences"
-    return short(target.commit) + (f" (#{target.pr})" if target.pr else "")
+    return short(todo.commit) + (f" (#{todo.pr})" if todo.pr else "")

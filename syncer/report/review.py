@@ -7,25 +7,30 @@ from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import count
 from syncer.report.page import Line, Page, Span, line
-from syncer.review import span as spans
+from syncer.review.commit_range import CommitRange
 from syncer.review.description import verdict_words
 from syncer.review.land import Landing
 from syncer.review.propose import Proposal
-from syncer.review.rules import Finding
+from syncer.review.rules import Violation
 from syncer.review.split import Split
 from syncer.validate.results import Verdict
 
 
-def check_page(span: spans.Span, findings: Sequence[Finding]) -> Page:
-    data = {"commits": [member.commit.id for member in span.members], **_findings_data(findings)}
+def check_page(commit_range: CommitRange, findings: Sequence[Violation]) -> Page:
+    data = {
+        "commits": [branch_commit.commit.id for branch_commit in commit_range.commits],
+        **_findings_data(findings),
+    }
     lines = _finding_lines(findings)
     if problems := sum(not finding.is_warning for finding in findings):
         return Page(
             data, lines, CheckError(f"{count(problems, 'problem')} in the branch's history.")
         )
-    if not span.members:
+    if not commit_range.commits:
         return Page(data, [line("The range holds no commit, so nothing was checked.", "warning")])
-    return Page(data, [*lines, line(f"{count(len(span.members), 'commit')} checked.", "good")])
+    return Page(
+        data, [*lines, line(f"{count(len(commit_range.commits), 'commit')} checked.", "good")]
+    )
 
 
 def split_page(split: Split) -> Page:
@@ -93,14 +98,14 @@ def landing_page(landing: Landing) -> Page:
     return Page(data, [line(f"PR {pull.number} was merged {how}, at {short(pull.head)}.", "good")])
 
 
-def _findings_data(findings: Sequence[Finding]) -> dict[str, object]:
+def _findings_data(findings: Sequence[Violation]) -> dict[str, object]:
     return {
         "problems": [asdict(finding) for finding in findings if not finding.is_warning],
         "warnings": [asdict(finding) for finding in findings if finding.is_warning],
     }
 
 
-def _finding_lines(findings: Sequence[Finding]) -> list[Line]:
+def _finding_lines(findings: Sequence[Violation]) -> list[Line]:
     lines = []
     for finding in findings:
         label = Span("warning  ", "warning") if finding.is_warning else Span("problem  ", "bad")

@@ -8,29 +8,31 @@ from syncer.errors import CheckError, ConflictError, ExternalError, RefusedError
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.report.page import Line, Page, Span, Tone, line, quoted_lines
-from syncer.schedule.notices import trouble_markdown
-from syncer.schedule.outcome import Outcome, Run
+from syncer.schedule.notices import blocker_markdown
+from syncer.schedule.outcome import BranchOutcome, ScheduledRun
 from syncer.validate.record import result_data
 
 _TONES: dict[str, Tone] = {"attention": "bad", "error": "bad", "queued": "quiet", "closed": "quiet"}
 _LISTED, _IN_FULL = 200, 20
 
 
-def run_page(run: Run) -> Page:
+def run_page(run: ScheduledRun) -> Page:
     data: dict[str, object] = {
         "mode": run.mode,
         "branches": list(map(_outcome_data, run.outcomes)),
         "target": run.target and _outcome_data(run.target),
-        "asides": list(map(asdict, run.asides)),
+        "asides": list(map(asdict, run.skipped)),
     }
     lines = [row for outcome in run.everything for row in _outcome_lines(outcome)]
-    lines += (line(f"{'aside':11}{aside.ref}: {aside.reason}", "quiet") for aside in run.asides)
+    lines += (
+        line(f"{'skipped':11}{skipped.ref}: {skipped.reason}", "quiet") for skipped in run.skipped
+    )
     if not (run.error or any(outcome.writes for outcome in run.everything)):
         lines.append(line("Nothing was written." if run.outcomes else "There is nothing to pick."))
     return Page(data, lines, run.error or _error(run))
 
 
-def run_markdown(run: Run) -> str:
+def run_markdown(run: ScheduledRun) -> str:
     if run.error:
         return f"## syncer\n\nThe run stopped:\n\n{markup.block(str(run.error)[:4000])}\n"
     rows = [["branch", "state", "", "this run"]]
@@ -41,46 +43,46 @@ def run_markdown(run: Run) -> str:
     parts = ["## syncer", markup.table(rows) if run.outcomes else "There is nothing to pick."]
     if run.outcomes[_LISTED:]:
         parts.append(f"And {len(run.outcomes) - _LISTED} more, which the JSON report lists.")
-    for outcome in [o for o in run.everything if o.trouble or o.error][:_IN_FULL]:
+    for outcome in [o for o in run.everything if o.blocker or o.error][:_IN_FULL]:
         parts.append(f"### {markup.code(outcome.branch)}")
-        parts += [trouble_markdown(outcome.trouble)] if outcome.trouble else []
+        parts += [blocker_markdown(outcome.blocker)] if outcome.blocker else []
         parts += [markup.block(str(outcome.error)[:4000])] if outcome.error else []
-    asides = (
-        f"- {markup.code(a.ref)}: {markup.prose(a.reason[:300])}" for a in run.asides[:_LISTED]
+    skipped = (
+        f"- {markup.code(a.ref)}: {markup.prose(a.reason[:300])}" for a in run.skipped[:_LISTED]
     )
-    parts += ["### Not picked", "\n".join(asides)] if run.asides else []
+    parts += ["### Not picked", "\n".join(skipped)] if run.skipped else []
     return "\n\n".join(parts) + "\n"
 
 
-def run_outputs(run: Run) -> str:
+def run_outputs(run: ScheduledRun) -> str:
     """Each value is JSON on one line, and holds none of upstream's text."""
     outcomes = run.everything
     values = {
         "changed": any(outcome.writes for outcome in outcomes),
         "branches": [outcome.branch for outcome in outcomes if outcome.commit],
         "pull-requests": [outcome.pr for outcome in outcomes if outcome.pr],
-        "attention": [outcome.branch for outcome in outcomes if outcome.trouble or outcome.error],
+        "attention": [outcome.branch for outcome in outcomes if outcome.blocker or outcome.error],
     }
     return "".join(f"{name}={json.dumps(value)}\n" for name, value in values.items())
 
 
-def _words(outcome: Outcome) -> str:
+def _words(outcome: BranchOutcome) -> str:
     if outcome.error:
         return str(outcome.error).partition("\n")[0]
-    return outcome.trouble.summary if outcome.trouble else outcome.detail
+    return outcome.blocker.summary if outcome.blocker else outcome.detail
 
 
-def _outcome_lines(outcome: Outcome) -> list[Line]:
+def _outcome_lines(outcome: BranchOutcome) -> list[Line]:
     state = Span(f"{outcome.state:11}", _TONES.get(outcome.state, "good"))
     rows = quoted_lines(str(outcome.error)) if outcome.error else []
-    if trouble := outcome.trouble:
-        rows.append(f"Cause: {trouble.summary}")
-        rows += [f"Files: {listing(trouble.files, 10)}"] if trouble.files else []
-        if trouble.prerequisites:
-            rows.append(f"Needs: {listing((short(p.commit) for p in trouble.prerequisites), 10)}")
-        rows += (f"Reproduce: {r.reproduce}" for r in trouble.failures[:3] if r.reproduce)
-        rows.append(f"Next: {trouble.command}")
-        rows += [f"Then: {trouble.afterwards}"] if trouble.afterwards else []
+    if blocker := outcome.blocker:
+        rows.append(f"Cause: {blocker.summary}")
+        rows += [f"Files: {listing(blocker.files, 10)}"] if blocker.files else []
+        if blocker.prerequisites:
+            rows.append(f"Needs: {listing((short(p.commit) for p in blocker.prerequisites), 10)}")
+        rows += (f"Reproduce: {r.reproduce}" for r in blocker.failures[:3] if r.reproduce)
+        rows.append(f"Next: {blocker.command}")
+        rows += [f"Then: {blocker.afterwards}"] if blocker.afterwards else []
     elif outcome.detail:
         rows.append(outcome.detail[0].upper() + outcome.detail[1:])
     rows += [f"This run {listing(outcome.writes, 10)}."] if outcome.writes else []
@@ -92,8 +94,8 @@ def _outcome_lines(outcome: Outcome) -> list[Line]:
     return [heading, *(line(f"{'':11}{row}") for row in rows)]
 
 
-def _outcome_data(outcome: Outcome) -> dict[str, object]:
-    trouble = outcome.trouble
+def _outcome_data(outcome: BranchOutcome) -> dict[str, object]:
+    blocker = outcome.blocker
     return {
         **{
             name: getattr(outcome, name)
@@ -103,33 +105,33 @@ def _outcome_data(outcome: Outcome) -> dict[str, object]:
         "detail": _words(outcome),
         "writes": outcome.writes,
         "error": outcome.error and str(outcome.error),
-        "trouble": trouble
+        "trouble": blocker
         and {
-            "kind": trouble.kind,
-            "command": trouble.command,
-            "afterwards": trouble.afterwards,
-            "files": trouble.files,
-            "prerequisites": list(map(asdict, trouble.prerequisites)),
-            "failures": list(map(result_data, trouble.failures)),
+            "kind": blocker.kind,
+            "command": blocker.command,
+            "afterwards": blocker.afterwards,
+            "files": blocker.files,
+            "prerequisites": list(map(asdict, blocker.prerequisites)),
+            "failures": list(map(result_data, blocker.failures)),
         },
     }
 
 
-def _error(run: Run) -> SyncerError | None:
+def _error(run: ScheduledRun) -> SyncerError | None:
     if broken := [outcome for outcome in run.everything if outcome.error]:
         first = broken[0].error or ExternalError()
         kind = type(first) if first.status != ExternalError.status else ExternalError
         return kind(f"{listing(outcome.branch for outcome in broken)}: {first}")
     if run.target:
-        return CheckError(f"Nothing can be built here. Mend the machine or {run.target.branch}.")
+        return CheckError(f"Nothing can be built here. Fix the machine or {run.target.branch}.")
     kinds = {
         "failed": CheckError,
         "conflict": ConflictError,
         "reverted": RefusedError,
         "refused": RefusedError,
     }
-    troubles = [outcome.trouble for outcome in run.outcomes if outcome.trouble]
+    troubles = [outcome.blocker for outcome in run.outcomes if outcome.blocker]
     for name, kind in kinds.items():
-        if any(trouble.kind == name for trouble in troubles):
+        if any(blocker.kind == name for blocker in troubles):
             return kind(f"A person is needed for {count(len(troubles), 'change')}.")
     return None

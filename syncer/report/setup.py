@@ -50,5 +50,5 @@ def doctor_page(checks: Sequence[Check]) -> Page:
         )
         lines += [line(f"{'':18}{text}", "quiet") for text in rest]
     problems = [check.name for check in checks if check.health == "problem"]
-    error = CheckError(f"Mend this before you pick: {listing(problems)}.") if problems else None
+    error = CheckError(f"Fix this before you pick: {listing(problems)}.") if problems else None
     return Page({"checks": [vars(check) for check in checks]}, lines, error)

@@ -9,8 +9,8 @@ from syncer.phrases import count, listing
 from syncer.report.page import Line, Page, Span, Tone, line
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
-from syncer.track.scan import Found, Scan
-from syncer.track.status import Alert, Status
+from syncer.track.scan import Scan, ScannedChange
+from syncer.track.status import Alert, StatusReport
 
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("landed", "relanded", "base", "picked", "land", "reland"), "good"),
@@ -37,7 +37,7 @@ def edits_page(edits: Mapping[str, Edit]) -> Page:
     )
 
 
-def status_page(status: Status) -> Page:
+def status_page(status: StatusReport) -> Page:
     data: dict[str, object] = {
         "branch": status.branch,
         "base": status.base,
@@ -106,7 +106,7 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
         lines.append([Span(f"  {'undo':10}"), _state(workaround.state), note])
     idle = (
-        "ask again once the cause above is mended"
+        "ask again once the cause above is fixed"
         if change.upstream == "unknown"
         else "nothing to do"
     )
@@ -142,7 +142,7 @@ def _alert_lines(alert: Alert) -> list[Line]:
     ]
 
 
-def _found_line(found: Found) -> Line:
+def _found_line(found: ScannedChange) -> Line:
     change = found.change
     if found.waits_until:
         verdict = Span(f"waits to {_day(found.waits_until)[5:]}  ", "quiet")

@@ -13,15 +13,15 @@ from syncer.report.resources import (
     resource_summary,
     resource_table,
 )
-from syncer.validate.compare import Change, Comparison, Difference
+from syncer.validate.compare import Comparison, Difference, ResultChange
 from syncer.validate.record import to_data
 from syncer.validate.results import Result, Status, Validation, Verdict
 
 _IN_FULL, _BY_NAME, _LOG_LINES, _KERNELS = 3, 20, 12, 5
-_CHANGE_TONES: dict[Change, Tone] = {
-    Change.FIXED: "good",
-    Change.REGRESSED: "bad",
-    Change.UNKNOWN: "warning",
+_CHANGE_TONES: dict[ResultChange, Tone] = {
+    ResultChange.FIXED: "good",
+    ResultChange.REGRESSED: "bad",
+    ResultChange.UNKNOWN: "warning",
 }
 
 
@@ -39,7 +39,9 @@ def comparison_page(comparison: Comparison) -> Page:
         if key in ("revision", "commit", "tree", "toolchain", "verdict")
     }
     against["changes"] = list(map(_difference_data, comparison.differences))
-    summary = ", ".join(f"{tally[c]} {c}" for c in Change if tally[c] or c is not Change.UNKNOWN)
+    summary = ", ".join(
+        f"{tally[c]} {c}" for c in ResultChange if tally[c] or c is not ResultChange.UNKNOWN
+    )
     lines = [*_body(after), line(), line(f"Against {before.revision}: {summary}", "strong")]
     if before.toolchain.path and not before.toolchain.built_from:
         lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))

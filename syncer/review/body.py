@@ -16,18 +16,18 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.github.pulls import BODY_LENGTH, TITLE_LENGTH, Pull
 from syncer.phrases import count
+from syncer.review.commit_range import CommitRange
 from syncer.review.description import Description, matrix, results_markdown, verdict_words
 from syncer.review.evidence import Evidence
 from syncer.review.marker import Marker, line_hash, marker_in, refreshed
-from syncer.review.span import Span
 from syncer.review.unchecked_notes import unchecked_notes
 
 _PICK_LENGTH, _MOST_PICKS = 10, 500
 
 
-def picks_of(span: Span) -> tuple[str, ...]:
+def picks_of(commit_range: CommitRange) -> tuple[str, ...]:
     """How a marker names a branch's content."""
-    return tuple(source[:_PICK_LENGTH] for source in span.sources[:_MOST_PICKS])
+    return tuple(source[:_PICK_LENGTH] for source in commit_range.sources[:_MOST_PICKS])
 
 
 @cache
@@ -36,7 +36,7 @@ def _compiled(text: str) -> Template:
     return settings.from_string(text)
 
 
-class Writer:
+class BodyWriter:
     def __init__(self, fork: Fork) -> None:
         self._fork, self._table = fork, fork.config.propose
 
@@ -50,7 +50,7 @@ class Writer:
     def write(
         self,
         description: Description,
-        span: Span,
+        commit_range: CommitRange,
         evidence: Evidence,
         state: str,
         pull: Pull | None,
@@ -63,11 +63,14 @@ class Writer:
             description.headline.replace("`", "'"),
         )
         prefix = self._table.title_prefix if description.is_upstreams else ""
-        title = markup.inert(f"{prefix} {headline}".strip())[:TITLE_LENGTH].strip()
-        marker, earlier = Marker(picks_of(span), state, line_hash(title)), pull.body if pull else ""
+        title = markup.escape_controls(f"{prefix} {headline}".strip())[:TITLE_LENGTH].strip()
+        marker, earlier = (
+            Marker(picks_of(commit_range), state, line_hash(title)),
+            pull.body if pull else "",
+        )
         if pull and line_hash(pull.title) != (marker_in(pull.body) or Marker()).title:
             title = pull.title
-        for text in self._shorter_and_shorter(description, span, evidence):
+        for text in self._shorter_and_shorter(description, commit_range, evidence):
             # GitHub's count is at most that of UTF-16's units.
             if len((body := refreshed(earlier, text, marker)).encode("utf-16")) // 2 < BODY_LENGTH:
                 return title, body
@@ -85,9 +88,9 @@ class Writer:
         return read_text(path, 1, f"Correct propose.{key}.")
 
     def _shorter_and_shorter(
-        self, whole: Description, span: Span, evidence: Evidence
+        self, whole: Description, commit_range: CommitRange, evidence: Evidence
     ) -> Iterator[str]:
-        yield self._render(whole, span, evidence, "")
+        yield self._render(whole, commit_range, evidence, "")
         described = sum(bool(pick.description) for pick in whole.picks)
         picks = [replace(pick, description="") for pick in whole.picks]
         bare = replace(whole, picks=picks, regenerated=())
@@ -113,11 +116,13 @@ class Writer:
             note = (
                 f"Left out for length: {', '.join([*omitted, *cuts])}. The commits have them all."
             )
-            yield self._render(part, span, evidence, note)
+            yield self._render(part, commit_range, evidence, note)
             most = most * 3 // 4
         yield f"The description is left out for length. {markup.prose(verdict_words(evidence))}"
 
-    def _render(self, description: Description, span: Span, evidence: Evidence, note: str) -> str:
+    def _render(
+        self, description: Description, commit_range: CommitRange, evidence: Evidence, note: str
+    ) -> str:
         config, picks = self._fork.config, description.picks
         heading = ["PR", "commit", "subject", "chain", "needs"]
         rows = [[pick.pr, pick.commit, pick.subject, pick.chain, pick.needs] for pick in picks]
@@ -130,7 +135,7 @@ class Writer:
                 table=markup.table([heading, *rows]) if rows else "",
                 differences=description.differences,
                 regenerated=description.regenerated,
-                commit=markup.code(short(span.tip)),
+                commit=markup.code(short(commit_range.tip)),
                 validators=", ".join(map(markup.code, config.default_validators)),
                 required=config.validation.require,
                 verdict=markup.prose(verdict_words(evidence)),
@@ -141,5 +146,5 @@ class Writer:
         except Exception as error:  # a template is the user's code
             line = f", line {number}" if (number := getattr(error, "lineno", None)) else ""
             name = self._table.bump_template if description.bump else self._table.template
-            raise UsageError(f"{name}{line}: {error}. Mend the template.") from None
+            raise UsageError(f"{name}{line}: {error}. Fix the template.") from None
         return f"{text.strip()}\n\n{note}".strip()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from syncer import markup
-from syncer.bump.crossing import Crossing, Passage
+from syncer.bump.audit import BumpAudit, PatchOutcome
 from syncer.git.objects import short
 from syncer.phrases import count
 
@@ -40,34 +40,34 @@ class BumpNotes:
         return BumpNotes(self.headline, self.range, patches, cut(self.later_reverts))
 
 
-def bump_notes(crossing: Crossing) -> BumpNotes:
-    repo, old, new = crossing.account.survey.space.fork.base_repo, crossing.old, crossing.new
-    across = "the comparison" if crossing.commits is None else count(crossing.commits, "commit")
+def bump_notes(audit: BumpAudit) -> BumpNotes:
+    repo, old, new = audit.rebase.state.session.fork.base_repo, audit.old, audit.new
+    across = "the comparison" if audit.commits is None else count(audit.commits, "commit")
     link = markup.link(across, f"{SITE}/{repo}/compare/{old}...{new}")
-    span = f"from {markup.code(short(old))} to {markup.code(short(new))}"
+    commit_range = f"from {markup.code(short(old))} to {markup.code(short(new))}"
     patches = {
         heading: rows
         for result, heading in _HEADINGS.items()
-        if (rows := [_row(one) for one in crossing.passages if one.result == result])
+        if (rows := [_row(one) for one in audit.outcomes if one.result == result])
     }
-    if returning := [_named(one.id, one.subject) for one in crossing.account.returning]:
+    if returning := [_named(one.id, one.subject) for one in audit.rebase.returning]:
         patches["Back with the new base, though the fork had undone them"] = returning
     later = [
         f"{_named(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
-        for one in crossing.later_reverts
+        for one in audit.later_reverts
     ]
     headline = f"Bump {repo} to {short(new)}"
-    return BumpNotes(headline, f"{span} of {markup.code(repo)}: {link}", patches, later)
+    return BumpNotes(headline, f"{commit_range} of {markup.code(repo)}: {link}", patches, later)
 
 
-def _row(passage: Passage) -> str:
-    fate = passage.fate
-    if fate.kind == "unexplained":
-        return f"The differences that no commit explained, in {count(len(fate.paths), 'file')}"
-    now = passage.now and passage.now.id != fate.commit.id and markup.code(short(passage.now.id))
-    notes = [markup.prose(fate.reason), now and f"now {now}"]
+def _row(outcome: PatchOutcome) -> str:
+    action = outcome.action
+    if action.kind == "unexplained":
+        return f"The differences that no commit explained, in {count(len(action.paths), 'file')}"
+    now = outcome.now and outcome.now.id != action.commit.id and markup.code(short(outcome.now.id))
+    notes = [markup.prose(action.reason), now and f"now {now}"]
     note = "; ".join(text for text in notes if text)
-    return _named(fate.commit.id, fate.commit.subject) + (f" ({note})" if note else "")
+    return _named(action.commit.id, action.commit.subject) + (f" ({note})" if note else "")
 
 
 def _named(commit: str, subject: str) -> str:

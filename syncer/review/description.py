@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from syncer import markup
 from syncer.config.tables import TrackTable
 from syncer.fork import trailers
-from syncer.fork.survey import Survey
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
+from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.evidence import LOCAL, Evidence
 from syncer.review.regenerated_notes import RegeneratedTest, regenerated_tests
-from syncer.review.rules import Finding
-from syncer.review.span import Member, Span
+from syncer.review.rules import Violation
 from syncer.review.unchecked_notes import unchecked_notes
 from syncer.track.lists import listed_ref
 from syncer.upstream.refs import CommitRef, PullRef, Ref
@@ -26,7 +26,7 @@ _PAST = {"land": "landed", "revert": "reverted", "reland": "relanded"}
 
 
 @dataclass(frozen=True)
-class Pick:
+class PickRow:
     pr: str
     commit: str
     subject: str
@@ -40,7 +40,7 @@ class Description:
     headline: str
     """Plain text, for the title."""
     motivation: list[str]
-    picks: list[Pick]
+    picks: list[PickRow]
     differences: list[str]
     bump: BumpNotes | None = None
     is_upstreams: bool = True
@@ -49,33 +49,41 @@ class Description:
 
 
 class Describer:
-    """`survey` is of a commit of the fork's branch, which lacks the picks."""
+    """`state` is of a commit of the fork's branch, which lacks the picks."""
 
-    def __init__(self, survey: Survey, span: Span, findings: Sequence[Finding]) -> None:
+    def __init__(
+        self, state: ForkState, commit_range: CommitRange, findings: Sequence[Violation]
+    ) -> None:
         is_false = any(finding.rule == "sync" for finding in findings)
-        self._crossing = crossing = None if is_false else span.crossing
-        self._regenerated = list(regenerated_tests(survey.space, span.members, crossing))
-        if crossing:
-            others = (m for m in span.members if not (m.sync or crossing.original_of(m.commit)))
-            span = replace(span, members=tuple(others))
-        self._survey, self._span, self._findings = survey, span, findings
-        self._fork, graph = survey.space.fork, survey.space.upstream.graph
+        self._audit = audit = None if is_false else commit_range.audit
+        self._regenerated = list(regenerated_tests(state.session, commit_range.commits, audit))
+        if audit:
+            others = (
+                m for m in commit_range.commits if not (m.sync or audit.original_of(m.commit))
+            )
+            commit_range = replace(commit_range, commits=tuple(others))
+        self._state, self._commit_range, self._findings = state, commit_range, findings
+        self._fork, graph = state.session.fork, state.session.upstream.graph
         self._repo = self._fork.config.upstream.repo
-        self._landed = [source for source in span.sources if source in graph]
-        survey.space.patches.load(self._landed)
+        self._landed = [source for source in commit_range.sources if source in graph]
+        state.session.patches.load(self._landed)
         self._last_edits: dict[str, ObjectId] = {}
-        self._chains = survey.follow(self._landed, "check")
+        self._chains = state.follow(self._landed, "check")
         self._tracked = [
             (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.config.track
         ]
 
     def describe(self) -> Description:
-        members = self._span.picks
-        with self._survey.trying(self._landed, "describe"):
-            picks = [self._pick(member, source) for member in members for source in member.sources]
-        reasons = [line for member in members for line in self._motivation(member)]
-        undone = [self._retired(member) for member in self._span.members]
-        bump = bump_notes(self._crossing) if self._crossing else None
+        commits = self._commit_range.picks
+        with self._state.trying(self._landed, "describe"):
+            picks = [
+                self._pick(branch_commit, source)
+                for branch_commit in commits
+                for source in branch_commit.sources
+            ]
+        reasons = [line for branch_commit in commits for line in self._motivation(branch_commit)]
+        undone = [self._retired(branch_commit) for branch_commit in self._commit_range.commits]
+        bump = bump_notes(self._audit) if self._audit else None
         return Description(
             bump.headline if bump else self._headline(),
             list(dict.fromkeys([*reasons, *filter(None, undone)])),
@@ -86,13 +94,13 @@ class Describer:
             self._regenerated,
         )
 
-    def _retired(self, member: Member) -> str | None:
+    def _retired(self, branch_commit: BranchCommit) -> str | None:
         """Why a commit that undoes a tracked workaround does so."""
         names = [
             f"PR {self._pr_link(ref.number)}" if isinstance(ref, PullRef) else markup.code(str(ref))
             for ref, entry in self._tracked
             if entry.workaround
-            and f"This reverts commit {entry.workaround}" in member.commit.message
+            and f"This reverts commit {entry.workaround}" in branch_commit.commit.message
         ]
         if not names:
             return None
@@ -102,19 +110,19 @@ class Describer:
         )
 
     def _headline(self) -> str:
-        members = self._span.picks or self._span.members
-        names = list(dict.fromkeys(str(self._pr(m) or short(m.commit.id)) for m in members))
+        commits = self._commit_range.picks or self._commit_range.commits
+        names = list(dict.fromkeys(str(self._pr(m) or short(m.commit.id)) for m in commits))
         if len(names) > 1 and all(name.isdigit() for name in names):
             return f"Pick {self._repo} PRs {listing(names, 8)}"
         more = f", and {count(len(names) - 1, 'more change')}" if names[1:] else ""
-        return self._subject(members[-1]) + more
+        return self._subject(commits[-1]) + more
 
-    def _subject(self, member: Member) -> str:
-        subject = member.commit.subject.removeprefix(self._fork.config.fork.subject_prefix)
+    def _subject(self, branch_commit: BranchCommit) -> str:
+        subject = branch_commit.commit.subject.removeprefix(self._fork.config.fork.subject_prefix)
         return _OWN_NUMBER.sub("", subject).strip()[:LONGEST_SUBJECT]
 
-    def _pr(self, member: Member) -> int | None:
-        return next(iter(trailers.pulls(member.commit.message, self._repo)), None)
+    def _pr(self, branch_commit: BranchCommit) -> int | None:
+        return next(iter(trailers.pulls(branch_commit.commit.message, self._repo)), None)
 
     def _pr_link(self, number: int) -> str:
         return markup.link(str(number), f"{SITE}/{self._repo}/pull/{number}")
@@ -122,14 +130,14 @@ class Describer:
     def _commit_link(self, commit: ObjectId) -> str:
         return markup.link(markup.code(commit[:10]), f"{SITE}/{self._repo}/commit/{commit}")
 
-    def _pick(self, member: Member, source: ObjectId) -> Pick:
-        number, chain = self._pr(member), self._chains.holding(source)[0]
+    def _pick(self, branch_commit: BranchCommit, source: ObjectId) -> PickRow:
+        number, chain = self._pr(branch_commit), self._chains.holding(source)[0]
         story = ", ".join(f"{_PAST[role]} {self._commit_link(c)}" for c, role in chain.links)
-        body = trailers.without_provenance(member.commit.message).partition("\n")[2].strip()
-        return Pick(
+        body = trailers.without_provenance(branch_commit.commit.message).partition("\n")[2].strip()
+        return PickRow(
             self._pr_link(number) if number else "",
             self._commit_link(source),
-            markup.prose(self._subject(member)),
+            markup.prose(self._subject(branch_commit)),
             story if chain.links[1:] else "",
             listing(map(self._commit_link, self._needs(source))),
             # As a quotation, none of its lines can pass for syncer's marker.
@@ -138,21 +146,23 @@ class Describer:
 
     def _needs(self, source: ObjectId) -> list[ObjectId]:
         """The last earlier pick in each of its files, if it does not apply without them."""
-        survey = self._survey
-        paths = sorted(survey.space.patches.patch(source).paths) if source in self._landed else []
+        state = self._state
+        paths = sorted(state.session.patches.patch(source).paths) if source in self._landed else []
         near = {path: self._last_edits[path] for path in paths if path in self._last_edits}
         self._last_edits |= dict.fromkeys(paths, source)
-        is_alone = not near or (all(map(survey.copy.file, near)) and survey.applies([source]))
+        is_alone = not near or (
+            all(map(state.vendored_tree.file, near)) and state.applies([source])
+        )
         return [] if is_alone else list(dict.fromkeys(near.values()))
 
-    def _motivation(self, member: Member) -> list[str]:
+    def _motivation(self, branch_commit: BranchCommit) -> list[str]:
         lines = []
-        for source in member.sources:
+        for source in branch_commit.sources:
             for chain in self._chains.holding(source):
                 first = (
                     self._chains.citations.pr(chain.commits[0]) if source in self._landed else None
                 )
-                number = first or self._pr(member)
+                number = first or self._pr(branch_commit)
                 name = (
                     f"PR {self._pr_link(number)}" if number else self._commit_link(chain.commits[0])
                 )
@@ -162,22 +172,22 @@ class Describer:
                 named = (
                     e
                     for ref, e in self._tracked
-                    if _names(ref, number, self._pr(member), chain.commits)
+                    if _names(ref, number, self._pr(branch_commit), chain.commits)
                 )
                 lines += (f"{name}: {why}" for why in map(_why, named) if why)
         return lines
 
     def _differences(self) -> list[str]:
         lines = []
-        for member in self._span.members:
-            commit = member.commit
-            name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(member))}"
+        for branch_commit in self._commit_range.commits:
+            commit = branch_commit.commit
+            name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(branch_commit))}"
             if declared := trailers.differences(commit.message):
                 lines.append(f"{name}: {markup.prose('; '.join(declared))}")
-            if member.sources and (head := trailers.head(commit.message)):
+            if branch_commit.sources and (head := trailers.head(commit.message)):
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
-            if not member.sources and member.patch.changes:
-                where = "the copy of upstream" if member.vendored else "the fork's own files"
+            if not branch_commit.sources and branch_commit.patch.changes:
+                where = "the copy of upstream" if branch_commit.vendored else "the fork's own files"
                 lines.append(f"{name}: not from upstream, and edits {where}")
         lines += (f"Regenerated: {test.summary}" for test in self._regenerated)
         problems = (finding for finding in self._findings if not finding.is_warning)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from syncer.errors import CheckError, RefusedError, UsageError
 from syncer.fork.fork import Fork
-from syncer.fork.workspace import open_workspace
+from syncer.fork.session import open_session
 from syncer.git.objects import ObjectId, short
 from syncer.git.remote import Remote
 from syncer.github.connection import GitHubError
 from syncer.github.pulls import MergeMethod, Pull
+from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.description import verdict_words
-from syncer.review.hub import Hub
+from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.rules import check
-from syncer.review.span import Span, span_between
 from syncer.upstream.refs import PullRef, parse_refs
 from syncer.validate.results import Verdict
 
@@ -33,8 +33,8 @@ class Landing:
 
 
 def land(fork: Fork, word: str) -> Landing:
-    hub = Hub(fork)
-    pull = _find(hub, word)
+    github = ForkOnGitHub(fork)
+    pull = _find(github, word)
     if pull.state == "merged":
         return Landing(pull, None)
     target, head = fork.config.fork.branch, ObjectId(pull.head)
@@ -45,47 +45,49 @@ def land(fork: Fork, word: str) -> Landing:
     remote = Remote(fork.repo)
     newest = remote.fetch(target)
     remote.fetch_commits([head])
-    evidence = hub.collect(hub.evidence(fork.repo.commits("--no-walk", head)[0]))
-    hub.publish(evidence)
+    evidence = github.collect(github.evidence(fork.repo.commits("--no-walk", head)[0]))
+    github.publish(evidence)
     if evidence.validation.verdict is not Verdict.PASSED:
         raise CheckError(
             f"PR {pull.number} was not merged. At its head: {verdict_words(evidence)} "
             f"Run `syncer validate {short(head)}`."
         )
-    with open_workspace(fork) as space:
-        span = span_between(space, newest, head)
-        problems = [finding for finding in check(space, span) if not finding.is_warning]
+    with open_session(fork) as session:
+        commit_range = range_between(session, newest, head)
+        problems = [finding for finding in check(session, commit_range) if not finding.is_warning]
     if problems:
         first = problems[0]
         raise CheckError(
             f"PR {pull.number} was not merged. {short(first.commit)}: {first.message}."
         )
-    return Landing(pull, _merge(hub, pull, _methods(hub, span)))
+    return Landing(pull, _merge(github, pull, _methods(github, commit_range)))
 
 
-def _find(hub: Hub, word: str) -> Pull:
+def _find(github: ForkOnGitHub, word: str) -> Pull:
     try:
-        refs = parse_refs([word], hub.repo)
+        refs = parse_refs([word], github.repo)
     except UsageError:
         refs = []
     if len(refs) != 1 or not isinstance(refs[0], PullRef):
-        raise UsageError(f"Name one PR of {hub.repo}, by its number or its URL.")
-    if pull := hub.pulls.get(refs[0].number):
+        raise UsageError(f"Name one PR of {github.repo}, by its number or its URL.")
+    if pull := github.pulls.get(refs[0].number):
         return pull
-    raise UsageError(f"{hub.repo} has no PR {refs[0].number}. Check the number.")
+    raise UsageError(f"{github.repo} has no PR {refs[0].number}. Check the number.")
 
 
-def _methods(hub: Hub, span: Span) -> list[MergeMethod]:
+def _methods(github: ForkOnGitHub, commit_range: CommitRange) -> list[MergeMethod]:
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
-    can_rebase = not span.has_sync and all(member.patch.changes for member in span.members)
-    allowed = [method for method in hub.pulls.merge_methods() if can_rebase or method == "merge"]
-    return sorted(allowed, key=lambda method: method != hub.fork.config.propose.merge)
+    can_rebase = not commit_range.has_sync and all(
+        branch_commit.patch.changes for branch_commit in commit_range.commits
+    )
+    allowed = [method for method in github.pulls.merge_methods() if can_rebase or method == "merge"]
+    return sorted(allowed, key=lambda method: method != github.fork.config.propose.merge)
 
 
-def _merge(hub: Hub, pull: Pull, methods: Sequence[MergeMethod]) -> MergeMethod:
+def _merge(github: ForkOnGitHub, pull: Pull, methods: Sequence[MergeMethod]) -> MergeMethod:
     for method in methods:
         try:
-            hub.pulls.merge(pull.number, pull.head, method)
+            github.pulls.merge(pull.number, pull.head, method)
         except GitHubError as error:
             if error.answer == 409:
                 raise RefusedError(
@@ -97,8 +99,8 @@ def _merge(hub: Hub, pull: Pull, methods: Sequence[MergeMethod]) -> MergeMethod:
                 if _METHOD_FORBIDDEN.search(str(error)):
                     continue
                 raise RefusedError(f"PR {pull.number} was not merged. {error}") from None
-            now = None if error.is_refusal else hub.pulls.get(pull.number)
+            now = None if error.is_refusal else github.pulls.get(pull.number)
             if not now or now.state != "merged":
                 raise
         return method
-    raise RefusedError(f"{hub.repo} {_ONLY_SQUASH}")
+    raise RefusedError(f"{github.repo} {_ONLY_SQUASH}")

@@ -8,21 +8,21 @@ from typing import Literal
 from syncer.config.values import repo_name
 from syncer.errors import ConflictError, RefusedError, UsageError
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import Workspace, open_workspace
+from syncer.fork.session import Session, open_session
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.git.remote import Remote
 from syncer.git.worktree import DISCARDED
 from syncer.github.commits import CommitStatus
 from syncer.github.connection import GitHubError, token
 from syncer.github.pulls import Pull
-from syncer.pick.pause import Pauses
-from syncer.review.body import Writer
+from syncer.review.body import BodyWriter
+from syncer.review.commit_range import CommitRange, current_branch, range_between, range_of
 from syncer.review.description import Describer
 from syncer.review.evidence import Evidence
-from syncer.review.hub import Hub
-from syncer.review.rules import Finding, check
-from syncer.review.span import Span, current_branch, span_between, span_of
+from syncer.review.fork_on_github import ForkOnGitHub
+from syncer.review.rules import Violation, check
+from syncer.sequencer.pause import Pauses
 from syncer.validate.recall import Recall
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ Change = Literal["opened", "refreshed", "unchanged", "dry-run"]
 
 
 @dataclass(frozen=True)
-class Request:
+class ProposeRequest:
     branch: str | None
     remote: str | None = None
     draft: bool = False
@@ -49,10 +49,10 @@ class Proposal:
     evidence: Evidence
     statuses: list[CommitStatus]
     """Those that were posted, or would be."""
-    findings: list[Finding]
+    findings: list[Violation]
 
 
-def propose(fork: Fork, request: Request) -> Proposal:
+def propose(fork: Fork, request: ProposeRequest) -> Proposal:
     branch = current_branch(fork, request.branch)
     if Pauses(fork.repo).of(branch):
         raise ConflictError(
@@ -60,57 +60,61 @@ def propose(fork: Fork, request: Request) -> Proposal:
         )
     # A dry run reads GitHub if it can, to show the body with what people have added to it.
     is_online = not request.dry_run or (token() and not fork.repo.offline)
-    hub = Hub(fork, ", or pass --dry-run") if is_online else None
-    remote = Remote(fork.repo, request.remote) if hub else None
-    with open_workspace(fork) as space:
-        span = _span(space, branch, None if request.dry_run else remote)
-        findings = check(space, span)
+    github = ForkOnGitHub(fork, ", or pass --dry-run") if is_online else None
+    remote = Remote(fork.repo, request.remote) if github else None
+    with open_session(fork) as session:
+        commit_range = _commit_range(session, branch, None if request.dry_run else remote)
+        findings = check(session, commit_range)
         if marked := [finding for finding in findings if finding.rule == "markers"]:
             raise ConflictError(
                 f"Nothing was sent. {short(marked[0].commit)}: {marked[0].message}."
             )
-        description = Describer(Survey(space, span.start), span, findings).describe()
-    commit, writer = span.members[-1].commit, Writer(fork)
+        description = Describer(
+            ForkState(session, commit_range.start), commit_range, findings
+        ).describe()
+    commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
     evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
-    if hub and remote and not request.dry_run:
+    if github and remote and not request.dry_run:
         # A mistake in the template is found before anything is sent.
-        writer.write(description, span, evidence, "", None)
-        _push(fork, remote, branch, span.tip, request.force)
-    if hub and remote:
-        evidence = hub.evidence(commit) if request.dry_run else hub.collect(hub.evidence(commit))
-        pull = hub.pulls.open_from(source := hub.pulls.source(branch, _repo_of(remote)))
-    title, body = writer.write(description, span, evidence, "", pull)
+        writer.write(description, commit_range, evidence, "", None)
+        _push(fork, remote, branch, commit_range.tip, request.force)
+    if github and remote:
+        evidence = (
+            github.evidence(commit) if request.dry_run else github.collect(github.evidence(commit))
+        )
+        pull = github.pulls.open_from(source := github.pulls.source(branch, _repo_of(remote)))
+    title, body = writer.write(description, commit_range, evidence, "", pull)
     statuses = list(evidence.new_statuses())
-    if request.dry_run or not hub:
+    if request.dry_run or not github:
         return Proposal(branch, title, body, "dry-run", pull, evidence, statuses, findings)
     change: Change = "unchanged"
     if pull is None:
         target = fork.config.fork.branch
-        pull, change = hub.pulls.create(source, target, title, body, request.draft), "opened"
+        pull, change = github.pulls.create(source, target, title, body, request.draft), "opened"
     elif (title, body) != (pull.title, pull.body.replace("\r\n", "\n")):
-        hub.pulls.edit(pull.number, title, body)
+        github.pulls.edit(pull.number, title, body)
         change = "refreshed"
     try:
-        hub.publish(evidence)
+        github.publish(evidence)
     except GitHubError as error:
         if error.answer not in (403, 404):
             raise
-        log.warning("No status was posted, since that needs push access to %s.", hub.repo)
+        log.warning("No status was posted, since that needs push access to %s.", github.repo)
         statuses = []
     return Proposal(branch, title, body, change, pull, evidence, statuses, findings)
 
 
-def _span(space: Workspace, branch: str, remote: Remote | None) -> Span:
+def _commit_range(session: Session, branch: str, remote: Remote | None) -> CommitRange:
     """The PR will show all that the fork's branch on GitHub lacks, whatever the local one has."""
-    fork = space.fork
+    fork = session.fork
     target = fork.config.fork.branch
     if remote and (_repo_of(remote) or fork.github_repo).lower() == fork.github_repo.lower():
-        span = span_between(space, remote.fetch(target), fork.commit(branch))
+        commit_range = range_between(session, remote.fetch(target), fork.commit(branch))
     else:
-        span = span_of(space, branch)
-    if not span.members:
+        commit_range = range_of(session, branch)
+    if not commit_range.commits:
         raise UsageError(f"{branch} adds no commit to {target}, so there is nothing to propose.")
-    return span
+    return commit_range
 
 
 def _repo_of(remote: Remote) -> str | None:

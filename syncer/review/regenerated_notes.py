@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from syncer import markup
-from syncer.bump.crossing import Crossing
+from syncer.bump.audit import BumpAudit
 from syncer.fork import trailers
-from syncer.fork.workspace import Workspace
+from syncer.fork.session import Session
 from syncer.git.diffs import diff_text
-from syncer.git.draft import Draft
 from syncer.git.objects import EMPTY_TREE, Entry, short
+from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count, listing
-from syncer.review.span import Member
+from syncer.review.commit_range import BranchCommit
 from syncer.validate.lit.test_file import label_in
 
 _DIFF_LINES, _LINE_LENGTH = 40, 200
@@ -26,42 +26,44 @@ class RegeneratedTest:
 
 
 def regenerated_tests(
-    space: Workspace, members: Sequence[Member], crossing: Crossing | None
+    session: Session, commits: Sequence[BranchCommit], audit: BumpAudit | None
 ) -> Iterator[RegeneratedTest]:
-    for member in members:
-        commit = member.commit
-        carried = crossing.original_of(commit) if crossing else None
+    for branch_commit in commits:
+        commit = branch_commit.commit
+        carried = audit.original_of(commit) if audit else None
         paths = trailers.declared(commit.message, "regenerated")
         for path in paths:
-            ours = space.copy_in(commit.id).file(path)
+            ours = session.vendored_tree(commit.id).file(path)
             if carried:
                 # In a bump, upstream's test is the one that the patch was applied to.
-                theirs = space.copy_in(commit.parents[0]).file(path)
+                theirs = session.vendored_tree(commit.parents[0]).file(path)
             else:
-                theirs = _upstreams(space, member, path)
+                theirs = _upstreams(session, branch_commit, path)
             if ours and theirs:
                 name = f"{markup.code(path)} in {markup.code(short(commit.id))}"
-                yield _compared(space, name, theirs, ours)
+                yield _compared(session, name, theirs, ours)
 
 
-def _upstreams(space: Workspace, member: Member, path: str) -> Entry | None:
-    for source in member.sources:
-        if not space.store.missing([source]):
-            entry = space.patches.patch(source).edits.get(path)
-            space.store.need([entry.id] if entry else [], space.upstream.mirror)
+def _upstreams(session: Session, branch_commit: BranchCommit, path: str) -> Entry | None:
+    for source in branch_commit.sources:
+        if not session.scratch.missing([source]):
+            entry = session.patches.patch(source).edits.get(path)
+            session.scratch.need([entry.id] if entry else [], session.upstream.mirror)
             return entry
     return None
 
 
-def _compared(space: Workspace, name: str, theirs: Entry, ours: Entry) -> RegeneratedTest:
-    store, repo = space.store, space.fork.repo
+def _compared(session: Session, name: str, theirs: Entry, ours: Entry) -> RegeneratedTest:
+    scratch, repo = session.scratch, session.fork.repo
     if ours.id == theirs.id:
         return RegeneratedTest(f"{name} is the same as upstream's.", "")
-    trees = (Draft(store, EMPTY_TREE, repo).apply({"test": e}).write() for e in (theirs, ours))
-    diff = diff_text(store, store.diff(next(trees), next(trees), repo)).decode(errors="replace")
+    trees = (
+        TreeBuilder(scratch, EMPTY_TREE, repo).apply({"test": e}).write() for e in (theirs, ours)
+    )
+    diff = diff_text(scratch, scratch.diff(next(trees), next(trees), repo)).decode(errors="replace")
     rows = diff[diff.find("\n@@") + 1 :].splitlines()
     added, removed = (sum(row.startswith(sign) for row in rows) for sign in "+-")
-    old, new = (_checks_by_function(store.read(e.id)) for e in (theirs, ours))
+    old, new = (_checks_by_function(scratch.read(e.id)) for e in (theirs, ours))
     groups = {
         "Its checks differ in": [f for f in new if f in old and old[f] != new[f]],
         "Only the fork has": [f for f in new if f not in old],

@@ -8,13 +8,13 @@ from syncer.errors import RefusedError
 from syncer.files import exclusive
 from syncer.fork import trailers
 from syncer.fork.fork import Fork
-from syncer.fork.workspace import Workspace, open_workspace
-from syncer.git.draft import Draft
+from syncer.fork.session import Session, open_session
 from syncer.git.objects import Commit, FileChange, ObjectId, short
+from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter, NewCommit
 from syncer.phrases import listing
-from syncer.pick.pause import Pauses
-from syncer.review.span import Member, Span, current_branch, span_of
+from syncer.review.commit_range import BranchCommit, CommitRange, current_branch, range_of
+from syncer.sequencer.pause import Pauses
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Split:
 
 @dataclass(frozen=True)
 class _Part:
-    member: Member
+    branch_commit: BranchCommit
     changes: Sequence[FileChange]
     message: str
 
@@ -44,80 +44,91 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
         raise RefusedError("The two new branches need names of their own.")
     for name in wanted:
         repo.check_branch_name(name)
-    with exclusive(Pauses(repo).mutex, "this fork"), open_workspace(fork) as space:
-        span = span_of(space, branch)
-        parts = _parts(span, fork.config.fork.subject_prefix)
+    with exclusive(Pauses(repo).mutex, "this fork"), open_session(fork) as session:
+        commit_range = range_of(session, branch)
+        parts = _parts(commit_range, fork.config.fork.subject_prefix)
         if not all(parts):
             return Split(branch, ())
-        middle = _settle(space, wanted[0], span.start, _write(space, span.start, parts[0]))
-        tips = middle, _settle(space, wanted[1], span.start, _write(space, middle, parts[1]))
-        if space.store.tree_of(tips[1]) != space.store.tree_of(span.tip):
+        middle = _settle(
+            session, wanted[0], commit_range.start, _write(session, commit_range.start, parts[0])
+        )
+        tips = (
+            middle,
+            _settle(session, wanted[1], commit_range.start, _write(session, middle, parts[1])),
+        )
+        if session.scratch.tree_of(tips[1]) != session.scratch.tree_of(commit_range.tip):
             raise RefusedError(f"Reordering {branch} would change its content. Split it by hand.")
         for name, tip in zip(wanted, tips, strict=True):
             repo.move_branch(name, repo.branch_tip(name), tip, "syncer split")
-    spans = zip(wanted, (span.start, tips[0]), tips, strict=True)
+    spans = zip(wanted, (commit_range.start, tips[0]), tips, strict=True)
     return Split(
         branch, tuple(Side(n, tuple(repo.commits(f"{a}..{b}")[::-1])) for n, a, b in spans)
     )
 
 
-def _parts(span: Span, tag: str) -> tuple[list[_Part], list[_Part]]:
-    if span.has_sync:
+def _parts(commit_range: CommitRange, tag: str) -> tuple[list[_Part], list[_Part]]:
+    if commit_range.has_sync:
         raise RefusedError(
             "It holds a bump, which keeps the fork's fixes with it. Propose it whole."
         )
     upstream, own = [], []
-    for member in span.members:
-        commit, message = member.commit, member.commit.message
+    for branch_commit in commit_range.commits:
+        commit, message = branch_commit.commit, branch_commit.commit.message
         if len(commit.parents) != 1:
             raise RefusedError(
                 f"{short(commit.id)} is a merge, which cannot be reordered. "
                 "Rebase the branch first."
             )
-        if member.vendored:
-            is_tagged = member.is_tagged(tag)
+        if branch_commit.vendored:
+            is_tagged = branch_commit.is_tagged(tag)
             upstream.append(
-                _Part(member, member.vendored, message if is_tagged else f"{tag} {message}")
+                _Part(
+                    branch_commit,
+                    branch_commit.vendored,
+                    message if is_tagged else f"{tag} {message}",
+                )
             )
-        if member.own and member.vendored:
+        if branch_commit.own and branch_commit.vendored:
             untagged = re.sub(rf"\A{re.escape(tag)}\s*", "", message, flags=re.IGNORECASE)
-            own.append(_Part(member, member.own, trailers.without_provenance(untagged)))
-        elif not member.vendored:
-            own.append(_Part(member, member.own, message))
+            own.append(
+                _Part(branch_commit, branch_commit.own, trailers.without_provenance(untagged))
+            )
+        elif not branch_commit.vendored:
+            own.append(_Part(branch_commit, branch_commit.own, message))
     return upstream, own
 
 
-def _write(space: Workspace, parent: ObjectId, parts: Sequence[_Part]) -> ObjectId:
+def _write(session: Session, parent: ObjectId, parts: Sequence[_Part]) -> ObjectId:
     """A commit that needs no change keeps its id, and so its results."""
-    store, repo, waiting = space.store, space.fork.repo, list(parts)
+    scratch, repo, waiting = session.scratch, session.fork.repo, list(parts)
     while waiting and _is_unchanged(waiting[0], parent):
-        parent = waiting.pop(0).member.commit.id
-    tree, commits = Draft(store, store.tree_of(parent), repo), []
+        parent = waiting.pop(0).branch_commit.commit.id
+    tree, commits = TreeBuilder(scratch, scratch.tree_of(parent), repo), []
     for part in waiting:
         edits = {path: new for path, _, new in part.changes}
         # Only in the plain layout can both sides edit one file.
         if any(tree.file(path) != old for path, old, _ in part.changes):
-            merge = space.merger(parent).merge(part.member.patch, tree)
+            merge = session.merger(parent).merge(part.branch_commit.patch, tree)
             if merge.conflicts:
                 raise RefusedError(
-                    f"{short(part.member.commit.id)} cannot be moved: it conflicts in "
+                    f"{short(part.branch_commit.commit.id)} cannot be moved: it conflicts in "
                     f"{listing(c.path for c in merge.conflicts)}. Split the branch by hand."
                 )
             edits = dict(merge.edits)
         tree.apply(edits)
-        commits.append(NewCommit(part.member.commit.author, part.message, edits))
-    return [parent, *CommitWriter(repo, store, "").write(parent, commits)][-1]
+        commits.append(NewCommit(part.branch_commit.commit.author, part.message, edits))
+    return [parent, *CommitWriter(repo, scratch, "").write(parent, commits)][-1]
 
 
 def _is_unchanged(part: _Part, parent: ObjectId) -> bool:
-    commit = part.member.commit
-    is_whole = len(part.changes) == len(part.member.patch.changes)
+    commit = part.branch_commit.commit
+    is_whole = len(part.changes) == len(part.branch_commit.patch.changes)
     return commit.parents == (parent,) and is_whole and part.message == commit.message
 
 
-def _settle(space: Workspace, branch: str, start: ObjectId, tip: ObjectId) -> ObjectId:
+def _settle(session: Session, branch: str, start: ObjectId, tip: ObjectId) -> ObjectId:
     """The tip that a branch is to have: its own, if an earlier split made it just so."""
-    repo = space.fork.repo
+    repo = session.fork.repo
 
     def content(end: ObjectId) -> list[tuple[ObjectId, str]]:
         return [(commit.tree, commit.message) for commit in repo.commits(f"{start}..{end}")]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from syncer.fork.base import find_base
 from syncer.fork.pin import read_pin
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import Workspace
+from syncer.fork.session import Session
+from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, blobs_of, short
 from syncer.phrases import listing
@@ -17,36 +17,36 @@ class Objection(NamedTuple):
     """Whether it is only that a person resolved a conflict there."""
 
 
-def check_copy(space: Workspace, commit: Commit, base: ObjectId) -> Objection | None:
+def check_copy(session: Session, commit: Commit, base: ObjectId) -> Objection | None:
     """git subtree's squash commit, or a sync of the single-parent shape."""
-    store, prefix = space.store, space.fork.prefix
+    scratch, prefix = session.scratch, session.fork.prefix
     try:
-        space.base_mirror.fetch_commits([base])
+        session.base_mirror.fetch_commits([base])
     except FetchError:
-        if not space.base_mirror.can_fetch:
+        if not session.base_mirror.can_fetch:
             raise
         return Objection(f"it says that it syncs to {short(base)}, which cannot be fetched")
     # A squash commit's tree is upstream's own. The other shape has it under the prefix.
-    copy = store.tree_of(commit.id, prefix)
-    if (commit.tree if copy == EMPTY_TREE else copy) != store.tree_of(base):
+    copy = scratch.tree_of(commit.id, prefix)
+    if (commit.tree if copy == EMPTY_TREE else copy) != scratch.tree_of(base):
         return Objection(f"it says that it syncs to {short(base)}, but holds other content")
-    return _outside(space, commit) if copy != EMPTY_TREE and commit.parents else None
+    return _outside(session, commit) if copy != EMPTY_TREE and commit.parents else None
 
 
-def check_subtree_merge(space: Workspace, commit: Commit, squash: Commit) -> Objection | None:
-    return _outside(space, commit) or _beyond_the_merge(space, commit, squash.tree)
+def check_subtree_merge(session: Session, commit: Commit, squash: Commit) -> Objection | None:
+    return _outside(session, commit) or _beyond_the_merge(session, commit, squash.tree)
 
 
-def check_plain_merge(space: Workspace, commit: Commit, base: ObjectId) -> Objection | None:
+def check_plain_merge(session: Session, commit: Commit, base: ObjectId) -> Objection | None:
     """Upstream's commits are under no rule, so they must be shown to be upstream's."""
-    if find_base(space, commit.id).commit != base:
+    if find_base(session, commit.id).commit != base:
         return Objection(f"it merges {short(base)}, which is not on the base's branch")
-    return _beyond_the_merge(space, commit, space.store.tree_of(base))
+    return _beyond_the_merge(session, commit, session.scratch.tree_of(base))
 
 
-def check_pin(space: Workspace, commit: Commit, claimed: ObjectId | None) -> Objection | None:
+def check_pin(session: Session, commit: Commit, claimed: ObjectId | None) -> Objection | None:
     """Any commit that edits a pin, and one that says it does."""
-    fork, parent = space.fork, commit.parents[0]
+    fork, parent = session.fork, commit.parents[0]
     for view in (fork.as_bumped, fork):
         file = view.config.fork.pin_file
         if all(fork.repo.entry(side, file) for side in (parent, commit.id)):
@@ -58,24 +58,24 @@ def check_pin(space: Workspace, commit: Commit, claimed: ObjectId | None) -> Obj
     return None
 
 
-def _outside(space: Workspace, commit: Commit) -> Objection | None:
-    store, prefix = space.store, space.fork.prefix
-    changed = store.diff(store.tree_of(commit.parents[0]), commit.tree, space.fork.repo).paths
+def _outside(session: Session, commit: Commit) -> Objection | None:
+    scratch, prefix = session.scratch, session.fork.prefix
+    changed = scratch.diff(scratch.tree_of(commit.parents[0]), commit.tree, session.fork.repo).paths
     if outside := sorted(path for path in changed if not path.startswith(f"{prefix}/")):
         return Objection(f"it syncs {prefix}, and also edits {listing(outside, 3)}")
     return None
 
 
-def _beyond_the_merge(space: Workspace, commit: Commit, base: ObjectId) -> Objection | None:
+def _beyond_the_merge(session: Session, commit: Commit, base: ObjectId) -> Objection | None:
     """Each file must be the new base's, or what git merges, or that with some patches dropped."""
-    store, copy = space.store, space.copy_in(commit.id)
-    strange = set(store.diff(base, copy.write(), copy.source).paths)
+    scratch, copy = session.scratch, session.vendored_tree(commit.id)
+    strange = set(scratch.diff(base, copy.write(), copy.source).paths)
     conflicted: set[str] = set()
-    if strange and space.copy_in(commit.parents[0]).write() != EMPTY_TREE:
-        before, after = (Survey(space, side) for side in (commit.parents[0], commit.id))
-        net = store.diff(before.base.tree, before.copy.write(), copy.source)
-        store.need(blobs_of([old for _, old, _ in net.changes]), before.base.source)
-        merged = after.base_copy.copy()
+    if strange and session.vendored_tree(commit.parents[0]).write() != EMPTY_TREE:
+        before, after = (ForkState(session, side) for side in (commit.parents[0], commit.id))
+        net = scratch.diff(before.base.tree, before.vendored_tree.write(), copy.source)
+        scratch.need(blobs_of([old for _, old, _ in net.changes]), before.base.source)
+        merged = after.base_tree.copy()
         conflicted = before.merger.apply([net], merged)
         strange = {p for p in strange if p in conflicted or merged.file(p) != copy.file(p)}
         strange = strange and strange & after.presence.inventory.carried.unexplained

@@ -6,31 +6,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from syncer.bump.course import Aim, Course
+from syncer.bump.base_selector import BaseSelector, BumpTarget
 from syncer.bump.operations import forecast, plan_bump
+from syncer.bump.rebase import RebasePlan
+from syncer.bump.replay import replay_steps
 from syncer.bump.sync import check_sync
 from syncer.errors import RefusedError
-from syncer.fork.account import Account
 from syncer.fork.base import find_base
 from syncer.fork.series import identity
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import Workspace
+from syncer.fork.session import Session
+from syncer.fork.state import ForkState
 from syncer.git.objects import Edits, ObjectId, short, under
 from syncer.globs import Globs
-from syncer.pick.plan import Plan, Step
-from syncer.pick.replay import replay_steps
-from syncer.review.span import Member, Span
+from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.schedule import regenerating
-from syncer.schedule.outcome import Trouble
-from syncer.schedule.picking import Picker, Work, forced
-from syncer.schedule.wants import BUMPS, UNDOS, Want, bump_branch, is_bump_due
+from syncer.schedule.desired import BUMPS, UNDOS, DesiredBranch, bump_branch, is_bump_due
+from syncer.schedule.outcome import Blocker
+from syncer.schedule.picking import Picker, ReadyCommits, forced
+from syncer.sequencer.steps import Plan, Step
 from syncer.track.workarounds import workaround_state, write_undo
 
 
 def picker_for(picker: Picker, branch: str) -> Picker:
     kinds = {BUMPS: _Bumper, UNDOS: _Undoer}
     kind = next((kinds[start] for start in kinds if branch.startswith(start)), None)
-    return kind(picker.survey, picker.remote, branch) if kind else picker
+    return kind(picker.state, picker.remote, branch) if kind else picker
 
 
 @dataclass(frozen=True)
@@ -38,146 +38,161 @@ class _Chore(Picker, ABC):
     branch: str
     catch_up = "merge"
 
-    def again(self, want: Want, span: Span, conflicts: bool) -> Work | Trouble | None:
-        return forced(self.start(want)) if want.parts else None
+    def again(
+        self, desired: DesiredBranch, commit_range: CommitRange, conflicts: bool
+    ) -> ReadyCommits | Blocker | None:
+        return forced(self.start(desired)) if desired.parts else None
 
-    def effect(self, span: Span) -> bool | None:
-        tip, space = self.survey.tip, self.survey.space
-        if span.start == tip:
+    def effect(self, commit_range: CommitRange) -> bool | None:
+        tip, session = self.state.tip, self.state.session
+        if commit_range.start == tip:
             return True
-        merged = space.fork.repo.merged_tree(tip, span.tip)
-        return merged != space.store.tree_of(tip) if merged else None
+        merged = session.fork.repo.merged_tree(tip, commit_range.tip)
+        return merged != session.scratch.tree_of(tip) if merged else None
 
-    def is_spent(self, span: Span) -> bool:
-        return self.effect(span) is False
+    def is_spent(self, commit_range: CommitRange) -> bool:
+        return self.effect(commit_range) is False
 
-    def made(self, span: Span) -> bool:
+    def made(self, commit_range: CommitRange) -> bool:
         """Only if doing it again gives the same."""
-        repo = self.survey.space.fork.repo
-        if repo.committers(f"{span.tip}^!") - {repo.identity().email}:
+        repo = self.state.session.fork.repo
+        if repo.committers(f"{commit_range.tip}^!") - {repo.identity().email}:
             return False
-        again = self._once_more(span)
+        again = self._once_more(commit_range)
         ends = [
-            repo.commits("--first-parent", f"{span.start}..{end}")
-            for end in (span.tip, again or span.start)
+            repo.commits("--first-parent", f"{commit_range.start}..{end}")
+            for end in (commit_range.tip, again or commit_range.start)
         ]
         return len({tuple((commit.tree, commit.message) for commit in end) for end in ends}) == 1
 
     @abstractmethod
-    def _once_more(self, span: Span) -> ObjectId | None:
+    def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
         """The tip that a run gives from the same start, if it needs no person."""
 
 
 class _Bumper(_Chore):
-    def start(self, want: Want) -> Work | Trouble | None:
-        survey = self._survey_at(self.survey.tip)
+    def start(self, desired: DesiredBranch) -> ReadyCommits | Blocker | None:
+        state = self._state_at(self.state.tip)
         try:
-            found = forecast(survey, self._aim(want))
+            found = forecast(state, self._bump_target(desired))
             if not found.moves:
                 return None
-            check_sync(found.account)
+            check_sync(found.rebase)
         except RefusedError as error:
-            return Trouble("refused", str(error).rstrip("."), "syncer carried", self.branch)
-        account, target = found.account, found.account.target.commit
-        is_test = Globs(survey.space.fork.config.pick.tests, survey.space.fork.prefix)
-        may_regenerate = regenerating.is_enabled(survey.space)
-        for fate in account.fates:
-            if not all(may_regenerate and path in is_test for path in fate.conflicts):
-                return self._conflict(target, fate.commit.id, fate.commit.subject, fate.conflicts)
-        return Work(f"the base would move to {short(target)}", lambda: self._write(account))
+            return Blocker("refused", str(error).rstrip("."), "syncer carried", self.branch)
+        rebase, target = found.rebase, found.rebase.target.commit
+        is_test = Globs(state.session.fork.config.pick.tests, state.session.fork.prefix)
+        may_regenerate = regenerating.is_enabled(state.session)
+        for action in rebase.actions:
+            if not all(may_regenerate and path in is_test for path in action.conflicts):
+                return self._conflict(
+                    target, action.commit.id, action.commit.subject, action.conflicts
+                )
+        return ReadyCommits(f"the base would move to {short(target)}", lambda: self._write(rebase))
 
     def _conflict(
         self, base: ObjectId, patch: ObjectId, subject: str, paths: Sequence[str], why: str = ""
-    ) -> Trouble:
+    ) -> Blocker:
         command = shlex.join(["syncer", "bump", base, *self.onto, "--branch", self.branch])
         summary = f"On the new base, {short(patch)} {subject} conflicts"
         summary += f". It was not regenerated: {why}" if why else ""
-        files = tuple(under(self.survey.space.fork.prefix, path) for path in paths)
+        files = tuple(under(self.state.session.fork.prefix, path) for path in paths)
         afterwards = f"syncer continue && syncer propose {self.branch}"
-        return Trouble("conflict", summary, command, (patch, files), files, afterwards=afterwards)
+        return Blocker("conflict", summary, command, (patch, files), files, afterwards=afterwards)
 
-    def lacks(self, want: Want, span: Span) -> bool:
+    def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
         """That upstream has moved on is no reason to start a sweep again."""
-        return bool(want.refs and Course(self._survey_at(span.tip)).choose(self._aim(want)))
-
-    def repeats(self, want: Want, span: Span) -> bool:
-        """A bump that a person closed comes back after another period."""
-        return not (self.lacks(want, span) or is_bump_due(self._survey_at(span.tip)))
-
-    def is_spent(self, span: Span) -> bool:
-        return self.branch != bump_branch(self.survey) or super().is_spent(span)
-
-    def new_picks(self, span: Span) -> list[Member]:
-        tag = self.survey.space.fork.config.fork.subject_prefix
-        carried = {
-            identity(p.commit, tag) for p in self.survey.presence.inventory.carried.taken_off
-        }
-        return [member for member in span.picks if identity(member.commit, tag) not in carried]
-
-    def _once_more(self, span: Span) -> ObjectId | None:
-        space = self.survey.space.as_bumped
-        base = (
-            space.pinned_by(span.tip)[0]
-            if space.fork.is_pinned
-            else find_base(space, span.tip).commit
+        return bool(
+            desired.refs
+            and BaseSelector(self._state_at(commit_range.tip)).choose(self._bump_target(desired))
         )
-        found = forecast(self._survey_at(span.start), Aim(base))
-        has_conflicts = any(fate.conflicts for fate in found.account.fates)
-        if not found.moves or (has_conflicts and not regenerating.is_enabled(space)):
+
+    def repeats(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
+        """A bump that a person closed comes back after another period."""
+        return not (
+            self.lacks(desired, commit_range) or is_bump_due(self._state_at(commit_range.tip))
+        )
+
+    def is_spent(self, commit_range: CommitRange) -> bool:
+        return self.branch != bump_branch(self.state) or super().is_spent(commit_range)
+
+    def new_picks(self, commit_range: CommitRange) -> list[BranchCommit]:
+        tag = self.state.session.fork.config.fork.subject_prefix
+        carried = {identity(p.commit, tag) for p in self.state.presence.inventory.carried.taken_off}
+        return [
+            branch_commit
+            for branch_commit in commit_range.picks
+            if identity(branch_commit.commit, tag) not in carried
+        ]
+
+    def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
+        session = self.state.session.as_bumped
+        base = (
+            session.pinned_by(commit_range.tip)[0]
+            if session.fork.is_pinned
+            else find_base(session, commit_range.tip).commit
+        )
+        found = forecast(self._state_at(commit_range.start), BumpTarget(base))
+        has_conflicts = any(action.conflicts for action in found.rebase.actions)
+        if not found.moves or (has_conflicts and not regenerating.is_enabled(session)):
             return None
-        again = self._write(found.account, partial(_as_regenerated_in, span))
-        return None if isinstance(again, Trouble) else again
+        again = self._write(found.rebase, partial(_as_regenerated_in, commit_range))
+        return None if isinstance(again, Blocker) else again
 
-    def _aim(self, want: Want) -> Aim:
-        table = self.survey.space.fork.config.bump
-        return Aim(None, want.refs, table.avoid_reverted, table.wait_days)
+    def _bump_target(self, desired: DesiredBranch) -> BumpTarget:
+        table = self.state.session.fork.config.bump
+        return BumpTarget(None, desired.refs, table.avoid_reverted, table.wait_days)
 
-    def _survey_at(self, commit: ObjectId) -> Survey:
-        space = self.survey.space.as_bumped
-        is_same = commit == self.survey.tip and space is self.survey.space
-        return self.survey if is_same else Survey(space, commit)
+    def _state_at(self, commit: ObjectId) -> ForkState:
+        session = self.state.session.as_bumped
+        is_same = commit == self.state.tip and session is self.state.session
+        return self.state if is_same else ForkState(session, commit)
 
     def _write(
-        self, account: Account, resolve: regenerating.Resolve = regenerating.regenerated
-    ) -> ObjectId | Trouble:
-        plan = plan_bump(account, self.branch, exists=False)
+        self, rebase: RebasePlan, resolve: regenerating.Resolve = regenerating.regenerated
+    ) -> ObjectId | Blocker:
+        plan = plan_bump(rebase, self.branch, exists=False)
 
         def replan(tip: ObjectId, rest: Sequence[Step]) -> Plan:
-            remaining = {step.original.target.commit for step in rest}
-            fates = [fate for fate in account.fates if fate.commit.id in remaining]
-            return replace(plan, start=tip, steps=tuple(replay_steps(account, fates, tip)))
+            remaining = {step.todo.commit for step in rest}
+            actions = [action for action in rebase.actions if action.commit.id in remaining]
+            return replace(plan, start=tip, steps=tuple(replay_steps(rebase, actions, tip)))
 
-        tip = regenerating.commit_all(account.survey.space, plan, replan, resolve)
+        tip = regenerating.commit_all(rebase.state.session, plan, replan, resolve)
         if isinstance(tip, str):
             return tip
-        (stop, why), base = tip, account.target.commit
+        (stop, why), base = tip, rebase.target.commit
         paths = [conflict.path for conflict in stop.conflicts]
-        return self._conflict(base, stop.original.target.commit, stop.original.subject, paths, why)
+        return self._conflict(base, stop.todo.commit, stop.original.subject, paths, why)
 
 
 def _as_regenerated_in(
-    span: Span, space: Workspace, plan: Plan, step: Step, tip: ObjectId
+    commit_range: CommitRange, session: Session, plan: Plan, step: Step, tip: ObjectId
 ) -> Edits | str:
     """A step's tests as a run has regenerated them in the branch, which spares a build."""
-    repo, tree = space.fork.repo, space.store.tree_of(tip)
-    for commit in (member.commit for member in span.members if len(member.commit.parents) == 1):
+    repo, tree = session.fork.repo, session.scratch.tree_of(tip)
+    for commit in (
+        branch_commit.commit
+        for branch_commit in commit_range.commits
+        if len(branch_commit.commit.parents) == 1
+    ):
         is_ours = repo.committers(f"{commit.id}^!") == {repo.identity().email}
-        if is_ours and space.store.tree_of(commit.parents[0]) == tree:
-            copy = space.copy_in(commit.id)
+        if is_ours and session.scratch.tree_of(commit.parents[0]) == tree:
+            copy = session.vendored_tree(commit.id)
             return {conflict.path: copy.file(conflict.path) for conflict in step.conflicts}
     return "a person resolved it"
 
 
 class _Undoer(_Chore):
-    def start(self, want: Want) -> Work | Trouble | None:
-        space, tip = self.survey.space, self.survey.tip
-        found = workaround_state(space, tip, self._sha, is_due=True)
+    def start(self, desired: DesiredBranch) -> ReadyCommits | Blocker | None:
+        session, tip = self.state.session, self.state.tip
+        found = workaround_state(session, tip, self._sha, is_due=True)
         if found.conflicts:
             switch = shlex.join(["git", "switch", "-C", self.branch, *self.onto[1:]])
             command = f"{switch} && {found.command}"
             summary = f"The workaround {short(found.commit)} can go, but undoing it conflicts"
             afterwards = f"git revert --continue && syncer propose {self.branch}"
-            return Trouble(
+            return Blocker(
                 "conflict",
                 summary,
                 command,
@@ -186,18 +201,18 @@ class _Undoer(_Chore):
                 afterwards=afterwards,
             )
         summary = f"the workaround {short(found.commit)} would be undone"
-        return Work(summary, lambda: write_undo(space, tip, self._sha))
+        return ReadyCommits(summary, lambda: write_undo(session, tip, self._sha))
 
-    def is_spent(self, span: Span) -> bool:
-        found = workaround_state(self.survey.space, self.survey.tip, self._sha, is_due=True)
+    def is_spent(self, commit_range: CommitRange) -> bool:
+        found = workaround_state(self.state.session, self.state.tip, self._sha, is_due=True)
         return found.state == "undone"
 
     @property
     def _sha(self) -> str:
         return self.branch.removeprefix(UNDOS)
 
-    def _once_more(self, span: Span) -> ObjectId | None:
-        space = self.survey.space
-        found = workaround_state(space, span.start, self._sha, is_due=True)
+    def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
+        session = self.state.session
+        found = workaround_state(session, commit_range.start, self._sha, is_due=True)
         is_clean = found.state == "ready" and not found.conflicts
-        return write_undo(space, span.start, self._sha) if is_clean else None
+        return write_undo(session, commit_range.start, self._sha) if is_clean else None

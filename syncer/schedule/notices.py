@@ -10,9 +10,9 @@ from syncer.git.objects import short
 from syncer.github.connection import GitHubError
 from syncer.github.issues import Issue
 from syncer.github.pulls import Pull
-from syncer.review.hub import Hub
+from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import Marker, refreshed
-from syncer.schedule.outcome import Outcome, Trouble
+from syncer.schedule.outcome import Blocker, BranchOutcome
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +29,21 @@ _TITLES = {
 }
 
 
-def trouble_markdown(trouble: Trouble) -> str:
-    parts = [f"{markup.prose(trouble.summary[:1000]).rstrip('.')}."]
+def blocker_markdown(blocker: Blocker) -> str:
+    parts = [f"{markup.prose(blocker.summary[:1000]).rstrip('.')}."]
     needs = [
         f"{markup.code(short(p.commit))} {markup.prose(p.subject[:200])}"
-        for p in trouble.prerequisites
+        for p in blocker.prerequisites
     ]
     for heading, items in (
-        ("The conflicts are in:", [markup.code(path[:300]) for path in trouble.files]),
+        ("The conflicts are in:", [markup.code(path[:300]) for path in blocker.files]),
         ("It applies after these earlier commits, which `--with-deps` takes:", needs),
     ):
         more = [f"and {len(items) - _LISTED} more"] if items[_LISTED:] else []
         parts += (
             [heading, "\n".join(f"- {item}" for item in (*items[:_LISTED], *more))] if items else []
         )
-    for result in trouble.failures[:_WITH_LOGS]:
+    for result in blocker.failures[:_WITH_LOGS]:
         place = " on ".join(filter(None, (result.validator, result.arch)))
         name = markup.link(markup.prose(place), result.url or "")
         parts.append(
@@ -54,11 +54,11 @@ def trouble_markdown(trouble: Trouble) -> str:
         ]
     parts += [
         "To take it over, run this in a clone, after `git fetch`:",
-        markup.block(trouble.command),
+        markup.block(blocker.command),
     ]
-    if trouble.afterwards:
+    if blocker.afterwards:
         parts.append(
-            f"{markup.code(trouble.afterwards)} hands it back. "
+            f"{markup.code(blocker.afterwards)} hands it back. "
             "To drop it, untrack it and delete its branch."
         )
     return "\n\n".join(parts)
@@ -67,23 +67,23 @@ def trouble_markdown(trouble: Trouble) -> str:
 class Notices:
     """Each step can be repeated, and a label comes first and goes last, so a kill loses nothing."""
 
-    def __init__(self, hub: Hub) -> None:
-        self._issues = hub.issues
+    def __init__(self, github: ForkOnGitHub) -> None:
+        self._issues = github.issues
 
     @cached_property
     def _by_branch(self) -> dict[str, Issue]:
         marked = ((_MARK.search(issue.body), issue) for issue in self._issues.labelled(LABEL))
         return {mark[1]: issue for mark, issue in marked if mark}
 
-    def settle(self, outcome: Outcome, pull: Pull | None) -> None:
-        trouble = outcome.trouble
-        identity = digest(trouble and trouble.identity)[:12]
+    def settle(self, outcome: BranchOutcome, pull: Pull | None) -> None:
+        blocker = outcome.blocker
+        identity = digest(blocker and blocker.identity)[:12]
         mark = f"<!-- syncer-attention 1 {outcome.branch} {identity} -->"
-        text = f"{mark}\n{trouble_markdown(trouble)}" if trouble else None
+        text = f"{mark}\n{blocker_markdown(blocker)}" if blocker else None
         if pull:
             self._on_pull(outcome, pull, mark, text)
-        if trouble and text and not pull:
-            self._in_issue(outcome, mark, f"{outcome.branch} {_TITLES[trouble.kind]}", text)
+        if blocker and text and not pull:
+            self._in_issue(outcome, mark, f"{outcome.branch} {_TITLES[blocker.kind]}", text)
         elif issue := self._by_branch.get(outcome.branch):
             self._close(issue)
             outcome.writes.append(f"closed issue {issue.number}")
@@ -95,7 +95,7 @@ class Notices:
             self._close(issue)
         return [issue.number for issue in stale]
 
-    def _on_pull(self, outcome: Outcome, pull: Pull, mark: str, text: str | None) -> None:
+    def _on_pull(self, outcome: BranchOutcome, pull: Pull, mark: str, text: str | None) -> None:
         if not text and LABEL not in pull.labels:
             return
         comments = self._issues.comments(pull.number)
@@ -113,7 +113,7 @@ class Notices:
             self._issues.remove_label(pull.number, LABEL)
             outcome.writes.append("cleared the label and the comment")
 
-    def _in_issue(self, outcome: Outcome, mark: str, title: str, text: str) -> None:
+    def _in_issue(self, outcome: BranchOutcome, mark: str, title: str, text: str) -> None:
         issue = self._by_branch.get(outcome.branch)
         if issue is None:
             if sum(known.is_open for known in self._by_branch.values()) >= _MOST_ISSUES:

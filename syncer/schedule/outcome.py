@@ -6,7 +6,7 @@ from typing import Literal
 from syncer.errors import SyncerError
 from syncer.git.objects import ObjectId
 from syncer.pick.plan import Prerequisite
-from syncer.schedule.wants import Aside
+from syncer.schedule.desired import SkippedChange
 from syncer.validate.results import Result, Verdict
 
 State = Literal[
@@ -16,7 +16,7 @@ State = Literal[
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Blocker:
     kind: Literal["conflict", "failed", "reverted", "refused"]
     summary: str
     command: str
@@ -31,7 +31,7 @@ class Trouble:
 
 
 @dataclass
-class Outcome:
+class BranchOutcome:
     branch: str
     refs: list[str]
     state: State = "done"
@@ -40,7 +40,7 @@ class Outcome:
     pr: int | None = None
     url: str | None = None
     verdict: Verdict | None = None
-    trouble: Trouble | None = None
+    blocker: Blocker | None = None
     error: SyncerError | None = None
     writes: list[str] = field(default_factory=list)
     """What this run changed, in words."""
@@ -49,17 +49,17 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Run:
+class ScheduledRun:
     mode: str | None
-    outcomes: list[Outcome]
-    asides: list[Aside]
+    outcomes: list[BranchOutcome]
+    skipped: list[SkippedChange]
     error: SyncerError | None = None
     """What stopped it before any branch."""
-    target: Outcome | None = None
+    target: BranchOutcome | None = None
     """The trouble of the fork's own branch, if nothing could be built on it."""
 
     @property
-    def everything(self) -> list[Outcome]:
+    def everything(self) -> list[BranchOutcome]:
         return [*filter(None, [self.target]), *self.outcomes]
 
 

@@ -9,22 +9,22 @@ from dataclasses import replace
 from syncer.errors import SyncerError, UsageError
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import Workspace, open_workspace
+from syncer.fork.session import Session, open_session
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId
 from syncer.git.remote import Remote
-from syncer.github.connection import patiently
+from syncer.github.connection import retry_rate_limit
 from syncer.github.pulls import Pull
-from syncer.review.body import Writer
-from syncer.review.hub import Hub
-from syncer.review.span import Span
-from syncer.schedule.board import Board
+from syncer.review.body import BodyWriter
+from syncer.review.commit_range import CommitRange
+from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.schedule.chores import picker_for
+from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState
 from syncer.schedule.notices import Notices
-from syncer.schedule.outcome import BrokenBuildError, Outcome, Run, Trouble
-from syncer.schedule.picking import Picker, Work
-from syncer.schedule.tending import Tending
-from syncer.schedule.wants import Part, Want, Wants
+from syncer.schedule.observed import ObservedState
+from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError, ScheduledRun
+from syncer.schedule.picking import Picker, ReadyCommits
+from syncer.schedule.reconcile import Reconciler
 from syncer.validate.results import Verdict
 
 log = logging.getLogger(__name__)
@@ -32,59 +32,59 @@ log = logging.getLogger(__name__)
 _LOOK_AHEAD = 50
 
 
-def run(fork: Fork, words: Sequence[str], mode: str | None) -> Run:
+def run(fork: Fork, words: Sequence[str], mode: str | None) -> ScheduledRun:
     repo, branch = fork.repo, fork.config.fork.branch
     mode = mode or ("report" if repo.offline else fork.config.schedule.mode)
-    hub = _hub(fork, mode)
-    remote = Remote(repo) if hub or repo.home_remote else None
+    github = _github(fork, mode)
+    remote = Remote(repo) if github or repo.home_remote else None
     with (
         exclusive(fork.state_directory / "run-mutex", "the schedule"),
-        open_workspace(fork) as space,
+        open_session(fork) as session,
     ):
         tip = remote.fetch(branch) if remote and remote.is_reachable else fork.commit(branch)
-        survey, wants = patiently(lambda: _survey(space, tip, words))
-        picker = Picker(survey, remote.name if remote else None)
-        if hub and remote:
-            schedule = _Schedule(hub, remote, picker, mode, is_whole=not words)
+        state, wants = retry_rate_limit(lambda: _state(session, tip, words))
+        picker = Picker(state, remote.name if remote else None)
+        if github and remote:
+            schedule = _Schedule(github, remote, picker, mode, is_whole=not words)
             outcomes = schedule.run(list(wants), may_tidy=not wants.is_partial)
-            return Run(mode, outcomes, wants.asides, target=schedule.target)
-        outcomes = [Outcome(want.branch, want.refs) for want in wants]
-        for outcome, want in zip(outcomes, wants, strict=True):
+            return ScheduledRun(mode, outcomes, wants.skipped, target=schedule.target)
+        outcomes = [BranchOutcome(desired.branch, desired.refs) for desired in wants]
+        for outcome, desired in zip(outcomes, wants, strict=True):
             with _apart(outcome):
-                _plan(picker, outcome, want)
-        return Run(mode, [o for o in outcomes if o.state != "done"], wants.asides)
+                _plan(picker, outcome, desired)
+        return ScheduledRun(mode, [o for o in outcomes if o.state != "done"], wants.skipped)
 
 
-def _hub(fork: Fork, mode: str) -> Hub | None:
+def _github(fork: Fork, mode: str) -> ForkOnGitHub | None:
     """A report reads GitHub if it can, to tell what is out already."""
     try:
-        return Hub(fork, ", or pass --mode report")
+        return ForkOnGitHub(fork, ", or pass --mode report")
     except UsageError:
         if mode != "report":
             raise
         return None
 
 
-def _survey(space: Workspace, tip: ObjectId, words: Sequence[str]) -> tuple[Survey, Wants]:
+def _state(session: Session, tip: ObjectId, words: Sequence[str]) -> tuple[ForkState, DesiredState]:
     """If GitHub does not answer, "nothing has landed" is not the conclusion."""
-    survey = Survey(space, tip)
-    wants = Wants(survey, words)
-    if survey.github and survey.github.failure:
-        raise survey.github.failure
-    return survey, wants
+    state = ForkState(session, tip)
+    wants = DesiredState(state, words)
+    if state.github and state.github.failure:
+        raise state.github.failure
+    return state, wants
 
 
-def _plan(picker: Picker, outcome: Outcome, want: Want) -> Work | None:
-    work = picker_for(picker, want.branch).start(want)
-    if isinstance(work, Trouble):
-        outcome.state, outcome.trouble = "attention", work
+def _plan(picker: Picker, outcome: BranchOutcome, desired: DesiredBranch) -> ReadyCommits | None:
+    work = picker_for(picker, desired.branch).start(desired)
+    if isinstance(work, Blocker):
+        outcome.state, outcome.blocker = "attention", work
         return None
     outcome.state, outcome.detail = ("ready", work.summary) if work else ("done", "")
     return work
 
 
 @contextmanager
-def _apart(outcome: Outcome) -> Iterator[None]:
+def _apart(outcome: BranchOutcome) -> Iterator[None]:
     """One branch's failure does not hold back the others."""
     try:
         yield
@@ -97,32 +97,34 @@ def _apart(outcome: Outcome) -> Iterator[None]:
 
 
 class _Schedule:
-    def __init__(self, hub: Hub, remote: Remote, picker: Picker, mode: str, is_whole: bool) -> None:
-        self._hub, self._remote, self._picker = hub, remote, picker
+    def __init__(
+        self, github: ForkOnGitHub, remote: Remote, picker: Picker, mode: str, is_whole: bool
+    ) -> None:
+        self._github, self._remote, self._picker = github, remote, picker
         self._mode, self._is_whole = mode, is_whole
-        self._writer, self._cap = Writer(hub.fork), hub.fork.config.schedule.max_open
+        self._writer, self._cap = BodyWriter(github.fork), github.fork.config.schedule.max_open
         # A project that wants a person to open its PRs wants no issue or comment from a tool.
-        self._notices = Notices(hub) if mode in ("draft", "pr") else None
-        self._board = Board(hub, remote, picker)
-        self._outcomes: list[Outcome] = []
+        self._notices = Notices(github) if mode in ("draft", "pr") else None
+        self._observed = ObservedState(github, remote, picker)
+        self._outcomes: list[BranchOutcome] = []
         self._not_regenerated = 0
-        self.target: Outcome | None = None
+        self.target: BranchOutcome | None = None
 
-    def run(self, wanted: Sequence[Want], may_tidy: bool) -> list[Outcome]:
-        board, wants = self._board, {want.branch: want for want in wanted}
-        live = [name for name in board.live if self._is_whole or name in wants]
-        self._hub.expect([board.tips[name] for name in live])
+    def run(self, wanted: Sequence[DesiredBranch], may_tidy: bool) -> list[BranchOutcome]:
+        observed, wants = self._observed, {desired.branch: desired for desired in wanted}
+        live = [name for name in observed.live if self._is_whole or name in wants]
+        self._github.expect([observed.tips[name] for name in live])
         # The branches that are out come first, since they decide how much room there is.
         for name in live:
             with self._recording(name, wants.get(name)) as outcome:
                 self._carry_on(outcome, wants.get(name))
         busy = {outcome.branch for outcome in self._outcomes}
-        new = [want for want in wanted if want.branch not in busy]
-        for index, want in enumerate(new):
-            if not board.knows_of(want.branch) and self._has_room():
-                board.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
-            with self._recording(want.branch, want) as outcome:
-                self._begin(outcome, want)
+        new = [desired for desired in wanted if desired.branch not in busy]
+        for index, desired in enumerate(new):
+            if not observed.knows_of(desired.branch) and self._has_room():
+                observed.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
+            with self._recording(desired.branch, desired) as outcome:
+                self._begin(outcome, desired)
         self._report_broken_build()
         if self._notices and self._is_whole and may_tidy:
             told = filter(None, (*self._outcomes, self.target))
@@ -133,91 +135,99 @@ class _Schedule:
         """Tell of it once, under the target's name, however many branches it keeps back."""
         broken = next((o.broken_build for o in self._outcomes if o.broken_build), None)
         if broken:
-            name = self._hub.fork.config.fork.branch
+            name = self._github.fork.config.fork.branch
             summary = f"No branch can be validated: {broken.detail}"
             command = f"syncer doctor && syncer validate {shlex.quote(name)} --local"
-            trouble = Trouble("failed", summary, command, "the build", failures=(broken,))
-            self.target = Outcome(name, [], "attention", trouble=trouble)
+            blocker = Blocker("failed", summary, command, "the build", failures=(broken,))
+            self.target = BranchOutcome(name, [], "attention", blocker=blocker)
             with _apart(self.target):
                 self._tell(self.target, None)
 
     @contextmanager
-    def _recording(self, branch: str, want: Want | None) -> Iterator[Outcome]:
-        outcome = Outcome(branch, want.refs if want else [])
-        if pull := self._board.open.get(branch):
+    def _recording(self, branch: str, desired: DesiredBranch | None) -> Iterator[BranchOutcome]:
+        outcome = BranchOutcome(branch, desired.refs if desired else [])
+        if pull := self._observed.open.get(branch):
             outcome.pr, outcome.url = pull.number, pull.url
         with _apart(outcome):
             yield outcome
         if outcome.state != "done":
             self._outcomes.append(outcome)
 
-    def _carry_on(self, outcome: Outcome, want: Want | None) -> None:
-        board, picker = self._board, picker_for(self._picker, outcome.branch)
-        span = board.span(board.tips[outcome.branch])
-        held = Want(outcome.branch, [Part((), picker.new_sources(span))])
-        if not span.members or picker.is_spent(span):
+    def _carry_on(self, outcome: BranchOutcome, desired: DesiredBranch | None) -> None:
+        observed, picker = self._observed, picker_for(self._picker, outcome.branch)
+        commit_range = observed.commit_range(observed.tips[outcome.branch])
+        held = DesiredBranch(outcome.branch, [DesiredChange((), picker.new_sources(commit_range))])
+        if not commit_range.commits or picker.is_spent(commit_range):
             if outcome.pr:
                 outcome.state, outcome.detail = "open", "the fork has all of it now: close the PR"
-            elif span.members and not picker.made(span):
+            elif commit_range.commits and not picker.made(commit_range):
                 outcome.state, outcome.detail = "closed", "the fork has all of it now: delete it"
-        elif not outcome.pr and held.commits and (closed := board.closed_for(held)):
+        elif not outcome.pr and held.commits and (closed := observed.closed_for(held)):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
         elif self._mode == "report":
-            outcome.state, outcome.commit = "open" if outcome.pr else "pushed", span.tip
+            outcome.state, outcome.commit = "open" if outcome.pr else "pushed", commit_range.tip
         else:
-            tending = self._tending(outcome)
-            self._finish(tending, tending.update(span, want and self._unclaimed(want)))
+            reconciler = self._reconciler(outcome)
+            self._finish(
+                reconciler, reconciler.update(commit_range, desired and self._unclaimed(desired))
+            )
 
-    def _begin(self, outcome: Outcome, whole: Want) -> None:
-        board, want = self._board, self._unclaimed(whole)
-        if not want.parts:
-            place = board.holder(whole.branch, whole.parts[0].commits)
+    def _begin(self, outcome: BranchOutcome, whole: DesiredBranch) -> None:
+        observed, desired = self._observed, self._unclaimed(whole)
+        if not desired.parts:
+            place = observed.holder(whole.branch, whole.parts[0].commits)
             outcome.state, outcome.detail = "elsewhere", f"{place} has it"
-        elif closed := board.closed_for(want):
+        elif closed := observed.closed_for(desired):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
         elif not self._has_room():
             outcome.state, outcome.detail = "queued", f"schedule.max_open is {self._cap}"
-        elif board.holds_a_persons_work(want.branch):
+        elif observed.holds_a_persons_work(desired.branch):
             summary = "Its branch is in the way: its PR was closed, and it holds a person's work"
-            command = f"git push {self._remote.name} --delete {want.branch}"
+            command = f"git push {self._remote.name} --delete {desired.branch}"
             outcome.state = "attention"
-            outcome.trouble = Trouble("refused", summary, command, board.tips[want.branch])
+            outcome.blocker = Blocker("refused", summary, command, observed.tips[desired.branch])
             self._tell(outcome, None)
-        elif not (work := _plan(self._picker, outcome, want)):
+        elif not (work := _plan(self._picker, outcome, desired)):
             self._tell(outcome, None)
         elif work.builds and self._not_regenerated >= self._cap:
             outcome.state = "queued"
             outcome.detail = f"{self._cap} others could not be regenerated, and wait for a person"
         elif self._mode != "report":
             made, outcome.detail = work.write(), ""
-            if isinstance(made, Trouble):
-                outcome.state, outcome.trouble = "attention", made
+            if isinstance(made, Blocker):
+                outcome.state, outcome.blocker = "attention", made
                 self._not_regenerated += 1
                 self._tell(outcome, None)
             else:
-                log.info("Made %s", want.branch)
-                self._finish(replace(self._tending(outcome), may_open=True), board.span(made))
+                log.info("Made %s", desired.branch)
+                self._finish(
+                    replace(self._reconciler(outcome), may_open=True), observed.commit_range(made)
+                )
 
-    def _unclaimed(self, want: Want) -> Want:
+    def _unclaimed(self, desired: DesiredBranch) -> DesiredBranch:
         """Without the changes that are on their way in another branch."""
-        parts = [part for part in want.parts if not self._board.holder(want.branch, part.commits)]
-        return replace(want, parts=parts)
+        parts = [
+            part
+            for part in desired.parts
+            if not self._observed.holder(desired.branch, part.commits)
+        ]
+        return replace(desired, parts=parts)
 
-    def _finish(self, tending: Tending, span: Span) -> None:
-        self._board.note(tending.outcome.branch, span)
-        tending.finish(span)
-        self._tell(tending.outcome, tending.pull)
+    def _finish(self, reconciler: Reconciler, commit_range: CommitRange) -> None:
+        self._observed.note(reconciler.outcome.branch, commit_range)
+        reconciler.finish(commit_range)
+        self._tell(reconciler.outcome, reconciler.pull)
 
-    def _tell(self, outcome: Outcome, pull: Pull | None) -> None:
+    def _tell(self, outcome: BranchOutcome, pull: Pull | None) -> None:
         if self._notices:
             self._notices.settle(outcome, pull)
 
-    def _tending(self, outcome: Outcome) -> Tending:
-        board, name = self._board, outcome.branch
-        pulls = len(board.open.keys() | {o.branch for o in self._outcomes if o.pr})
-        helpers = (self._hub, self._remote, picker_for(self._picker, name), self._writer)
-        place = (board.tips.get(name), board.open.get(name))
-        return Tending(*helpers, self._mode, outcome, *place, may_open=pulls < self._cap)
+    def _reconciler(self, outcome: BranchOutcome) -> Reconciler:
+        observed, name = self._observed, outcome.branch
+        pulls = len(observed.open.keys() | {o.branch for o in self._outcomes if o.pr})
+        helpers = (self._github, self._remote, picker_for(self._picker, name), self._writer)
+        place = (observed.tips.get(name), observed.open.get(name))
+        return Reconciler(*helpers, self._mode, outcome, *place, may_open=pulls < self._cap)
 
     def _has_room(self) -> bool:
         """A failed validation leaves no PR but costs a build, so those have a cap of their own."""
@@ -230,5 +240,5 @@ class _Schedule:
         }
         costly = (o for o in self._outcomes if o.broken_build or "pushed" in o.writes)
         failed = [outcome for outcome in costly if outcome.branch not in places]
-        is_full = max(len(places | self._board.open.keys()), len(failed)) >= self._cap
+        is_full = max(len(places | self._observed.open.keys()), len(failed)) >= self._cap
         return not (is_full and self._is_whole)

@@ -15,7 +15,7 @@ from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.process import Processes
 from syncer.validate.build import Recipe, build_directory, unmet_need
-from syncer.validate.machines import BrokenError, Call, Machines, headline
+from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.validator import fill_in
 
 _PROCESSORS = "llvm/lib/Target/AMDGPU/GCNProcessors.td"
@@ -29,13 +29,13 @@ def missing_needs(fork: Fork, recipe: Recipe) -> list[str]:
     home = fork.config_path.parent
     commands = [[fill_in(word, {"fork": home}) for word in argv] for argv in recipe.table.commands]
     with Processes() as processes:
-        machines = Machines(processes, {}, 0)
-        if failure := unmet_need(fork, recipe, machines):
+        executor = Executor(processes, {}, 0)
+        if failure := unmet_need(fork, recipe, executor):
             return [failure.detail.removeprefix("its build ")]
         missing = [f"needs {name}" for name in _programs(commands) if not shutil.which(name)]
         for argv in (argv for argv in commands if _configures(argv)):
-            missing += _compiler_problems(argv, machines)
-        missing += _rocm_problems(commands, machines)
+            missing += _compiler_problems(argv, executor)
+        missing += _rocm_problems(commands, executor)
     return [*missing, *_disk_problems(fork, commands)]
 
 
@@ -60,7 +60,7 @@ def _programs(commands: Sequence[Sequence[str]]) -> Iterator[str]:
     yield from dict.fromkeys(names)
 
 
-def _compiler_problems(argv: Sequence[str], machines: Machines) -> list[str]:
+def _compiler_problems(argv: Sequence[str], executor: Executor) -> list[str]:
     """Compile and link a small C++17 program with the compiler and linker that CMake would use."""
     options = dict(re.findall(r"-D(\w+)(?::\w+)?=(.*)", "\n".join(argv)))
     chosen = options.get("CMAKE_CXX_COMPILER")
@@ -73,14 +73,14 @@ def _compiler_problems(argv: Sequence[str], machines: Machines) -> list[str]:
         Path(scratch, "probe.cpp").write_text("#include <optional>\nint main() {}\n")
         try:
             call = Call([*command, "-std=c++17", "probe.cpp"], Path(scratch), _PROBE_SECONDS)
-            ended = machines.run(call)
+            ended = executor.run(call)
             problem = headline(command[0], ended) if ended.status != 0 else None
         except BrokenError as error:
             problem = str(error)
     return [f"needs a C++ compiler that works ({problem})"] if problem else []
 
 
-def _rocm_problems(commands: Sequence[Sequence[str]], machines: Machines) -> list[str]:
+def _rocm_problems(commands: Sequence[Sequence[str]], executor: Executor) -> list[str]:
     """What rocMLIR's own targets need, which configs from the first preset build everywhere."""
     words = {word for argv in commands for word in argv}
     if words.isdisjoint(("rocmlir-gen", "check-rocmlir", "check-rocmlir-build-only")):
@@ -97,7 +97,7 @@ def _rocm_problems(commands: Sequence[Sequence[str]], machines: Machines) -> lis
         is_met = False
         with suppress(BrokenError):
             call = Call(["python3", "-c", "import hip, tomli"], Path("/"), _PROBE_SECONDS)
-            is_met = machines.run(call).status == 0
+            is_met = executor.run(call).status == 0
         problems += [] if is_met else ["needs Python's hip and tomli for check-rocmlir-build-only"]
     return problems
 

@@ -40,11 +40,11 @@ class Demo:
     scenes: tuple[Scene, ...]
 
 
-def prepare_demo(folder: Path | None) -> Demo:
-    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is not an empty folder. Name a new one, or none at all.")
+def prepare_demo(directory: Path | None) -> Demo:
+    if directory and directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise UsageError(f"{directory} is not an empty directory. Name a new one, or none at all.")
     toolchain = default_toolchain(SUPPORTED_GPUS)
-    root = (folder or Path(tempfile.mkdtemp(prefix="syncer-demo-"))).absolute()
+    root = (directory or Path(tempfile.mkdtemp(prefix="syncer-demo-"))).absolute()
     root.mkdir(parents=True, exist_ok=True)
     return Demo(root, _make_repositories(root), toolchain, _scenes(toolchain))
 
@@ -55,7 +55,7 @@ def _scenes(toolchain: Toolchain) -> tuple[Scene, ...]:
     llc = LLVMLITE if toolchain.is_from_pip else str(toolchain.path)
     return (
         Scene(
-            "A gfx950 convolution fails in rocMLIR's sweeps, and three LLVM PRs mend it.\n"
+            "A gfx950 convolution fails in rocMLIR's sweeps, and three LLVM PRs fix it.\n"
             "First, syncer learns how the fork holds LLVM.",
             ("syncer", "init", "--preset", "rocmlir", *remotes),
         ),

@@ -1,4 +1,4 @@
-"""`doctor`: what is missing, and how to mend it."""
+"""`doctor`: what is missing, and how to fix it."""
 
 import json
 import os
@@ -12,29 +12,29 @@ from syncer.config.validators import JenkinsTable, LitTable, RemoteTable, Rocmli
 from syncer.errors import SyncerError
 from syncer.fork.base import find_base, last_sync
 from syncer.fork.fork import Fork
+from syncer.fork.session import cache_directory, open_session
 from syncer.fork.trailers import subtree_splits
-from syncer.fork.workspace import cache_directory, open_workspace
 from syncer.git.command import git_version
 from syncer.git.objects import short
 from syncer.git.repository import Repository
 from syncer.github.client import GitHub
 from syncer.github.connection import token
 from syncer.phrases import listing
-from syncer.pick.operations import open_fork
-from syncer.pick.pause import Pauses
 from syncer.process import Processes
+from syncer.sequencer.pause import Pauses
+from syncer.sequencer.paused import open_fork
 from syncer.setup.build_needs import missing_needs, unknown_gpus
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
 from syncer.validate.conv.trial import gpus_not_served
+from syncer.validate.executor import Executor
 from syncer.validate.gpus import local_gpus
 from syncer.validate.known import KnownFailures
-from syncer.validate.machines import Machines
 from syncer.validate.run import Suite
-from syncer.validate.selection import Request, make_validators
+from syncer.validate.selection import ValidateRequest, make_validators
 
 Health = Literal["ok", "warning", "problem"]
-Finding = tuple[Health, str]
+Diagnosis = tuple[Health, str]
 
 
 @dataclass(frozen=True)
@@ -69,23 +69,23 @@ def examine(repo: Repository, config: Path | None) -> list[Check]:
     ]
 
 
-def _check(name: str, if_it_fails: Health, look: Callable[[], Finding]) -> Check:
+def _check(name: str, if_it_fails: Health, look: Callable[[], Diagnosis]) -> Check:
     try:
         return Check(name, *look())
     except (SyncerError, OSError) as error:
         return Check(name, if_it_fails, str(error))
 
 
-def _git(repo: Repository) -> Finding:
+def _git(repo: Repository) -> Diagnosis:
     repo.check_supported()
     return "ok", ".".join(map(str, git_version()))
 
 
-def _base(fork: Fork) -> Finding:
+def _base(fork: Fork) -> Diagnosis:
     tip = fork.commit(fork.config.fork.branch)
-    with open_workspace(fork) as space:
-        base = find_base(space, tip)
-        upstream, source = space.upstream.mirror.name, space.base_mirror.name
+    with open_session(fork) as session:
+        base = find_base(session, tip)
+        upstream, source = session.upstream.mirror.name, session.base_mirror.name
     found = f"{short(base.commit)}, from {base.found_by}"
     if not base.is_fetched:
         return "warning", (
@@ -99,7 +99,7 @@ def _base(fork: Fork) -> Finding:
     return "ok", f"{found}. {upstream} is cached in {cache_directory()}"
 
 
-def _github(fork: Fork) -> Finding:
+def _github(fork: Fork) -> Diagnosis:
     if fork.repo.offline:
         return "ok", "not asked, because of --offline"
     repo = fork.config.upstream.repo
@@ -109,10 +109,10 @@ def _github(fork: Fork) -> Finding:
     return "ok", f"{repo} answers. Without GITHUB_TOKEN it allows 60 requests an hour"
 
 
-def _toolchain(fork: Fork) -> Finding:
+def _toolchain(fork: Fork) -> Diagnosis:
     if (build := fork.config.build) and not fork.config.validation.toolchain:
         return _main_build(fork, Recipe(build))
-    suite = Suite(fork, Request(validators=["conv"]), "HEAD")
+    suite = Suite(fork, ValidateRequest(validators=["conv"]), "HEAD")
     assert suite.toolchain
     name = f"LLVM {suite.toolchain.version} ({suite.toolchain.path})"
     if gpus := gpus_not_served(suite.toolchain, suite.gpus, fork.config.validation.timeout):
@@ -123,7 +123,7 @@ def _toolchain(fork: Fork) -> Finding:
     return "ok", f"{name} compiles for every GPU"
 
 
-def _main_build(fork: Fork, recipe: Recipe) -> Finding:
+def _main_build(fork: Fork, recipe: Recipe) -> Diagnosis:
     problems = [f"[build] {need}." for need in missing_needs(fork, recipe)]
     tip, gpus = fork.commit(fork.config.fork.branch), fork.config.validation.gpus
     if unknown := unknown_gpus(fork.repo, tip, fork.prefix, gpus):
@@ -135,13 +135,13 @@ def _main_build(fork: Fork, recipe: Recipe) -> Finding:
     return "ok", f"each commit is built in {build_directory(fork)}, {caching}"
 
 
-def _own_build(fork: Fork, recipe: Recipe) -> Finding:
+def _own_build(fork: Fork, recipe: Recipe) -> Diagnosis:
     if not (needs := missing_needs(fork, recipe)):
         return "ok", f"the tools of {recipe.validator} can be built here"
     return "warning", f"{recipe.validator} cannot run here: its build {'; '.join(needs)}."
 
 
-def _tests(fork: Fork) -> Finding:
+def _tests(fork: Fork) -> Diagnosis:
     config = fork.config
     if any(isinstance(config.all_validators[n], LitTable) for n in config.default_validators):
         notes = []
@@ -162,13 +162,13 @@ def _tests(fork: Fork) -> Finding:
     return "warning", " ".join(notes)
 
 
-def _validators(fork: Fork) -> Finding:
+def _validators(fork: Fork) -> Diagnosis:
     """Listing their jobs reads their case files and paths."""
     config = fork.config
     tip = fork.commit(config.fork.branch)
-    made = make_validators(fork, Request(), config.default_validators, tip, BranchChanges())
+    made = make_validators(fork, ValidateRequest(), config.default_validators, tip, BranchChanges())
     for validator in made:
-        validator.jobs(config.validation.gpus, Machines(Processes(), config.launcher, 0))
+        validator.jobs(config.validation.gpus, Executor(Processes(), config.launcher, 0))
     KnownFailures(config.known_failure)
     tables = [config.all_validators[name] for name in config.default_validators]
     needed = (
@@ -185,7 +185,7 @@ def _validators(fork: Fork) -> Finding:
     return "ok", found
 
 
-def _paused(repo: Repository) -> Finding:
+def _paused(repo: Repository) -> Diagnosis:
     if branches := [pause.branch for pause in Pauses(repo).all()]:
         return "warning", f"{listing(branches)}. Run `syncer continue`, `skip` or `abort`."
     return "ok", "no pick or bump is paused"

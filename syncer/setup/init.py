@@ -18,8 +18,8 @@ from syncer.files import write_atomically
 from syncer.fork.base import find_base, last_sync, searching_deeper
 from syncer.fork.fork import Fork
 from syncer.fork.pin import read_pin
+from syncer.fork.session import open_session
 from syncer.fork.trailers import subtree_splits
-from syncer.fork.workspace import open_workspace
 from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
@@ -155,7 +155,9 @@ def _prefix(repo: Repository, tip: ObjectId, usual: str | None) -> str | None:
         return None
     tops = repo.directories(tip)
     nested = [under(top, name) for top in tops for name in repo.directories(tip, top)]
-    if copies := repo.existing(tip, [under(folder, _LLVM_SIGN) for folder in (*tops, *nested)]):
+    if copies := repo.existing(
+        tip, [under(directory, _LLVM_SIGN) for directory in (*tops, *nested)]
+    ):
         return copies[0].removesuffix(f"/{_LLVM_SIGN}")
 
     def subtrees() -> list[str] | None:
@@ -198,8 +200,8 @@ def _base(fork: Fork, tip: ObjectId) -> tuple[ObjectId | None, str]:
         tracking = repo.resolve(f"refs/remotes/upstream/{fork.config.upstream.branch}")
         if not prefix and tracking and (shared := repo.merge_base(tip, tracking)):
             return shared, "from merge base"
-        with open_workspace(fork) as space:
-            base = find_base(space, tip)
+        with open_session(fork) as session:
+            base = find_base(session, tip)
         return base.commit, f"from {base.found_by}"
     except SyncerError as error:
         return None, str(error)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from syncer.config.tables import TrackTable
 from syncer.fork import trailers
-from syncer.fork.standing import ForkState, Standing, stale_picks, standing, unmerged_picks
-from syncer.fork.survey import Survey
+from syncer.fork.standing import Standing, StateName, stale_picks, standing, unmerged_picks
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
@@ -34,7 +34,7 @@ class Change:
     pr: int | None
     upstream: UpstreamState
     upstream_evidence: str
-    fork: ForkState
+    fork: StateName
     fork_evidence: str
     next: str | None = None
     """The command to run, if there is anything to do."""
@@ -58,9 +58,9 @@ class Change:
         return self.chain[0].subject if self.chain else ""
 
 
-def landed_change(survey: Survey, ref: str, pr: int | None, chains: Sequence[Chain]) -> Change:
+def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[Chain]) -> Change:
     """A change on upstream's branch. It has one chain for each of its commits."""
-    graph, citations = survey.chains.citations.graph, survey.chains.citations
+    graph, citations = state.chains.citations.graph, state.chains.citations
     roles = {commit: role for chain in chains for commit, role in chain.links}
     events = [
         Event(
@@ -73,23 +73,23 @@ def landed_change(survey: Survey, ref: str, pr: int | None, chains: Sequence[Cha
         for commit in graph.ordered(roles)
     ]
     live = graph.ordered({chain.live for chain in chains if chain.live})
-    state, evidence = _upstream_state(chains, events, live)
-    standings = [standing(survey, chain) for chain in chains]
-    held = _stale_standing(survey, pr, chains) or _together(chains, standings)
-    fixes = missing_fixes(survey, live)
+    upstream_state, evidence = _upstream_state(chains, events, live)
+    standings = [standing(state, chain) for chain in chains]
+    held = _stale_standing(state, pr, chains) or _together(chains, standings)
+    fixes = missing_fixes(state, live)
     command, steps = None, _updates(chains, standings)
-    applies = not steps or survey.applies(steps)
+    applies = not steps or state.applies(steps)
     gone = [c.commits[-1] for c, s in zip(chains, standings, strict=True) if s.held and not c.live]
     # The REF itself may name a revert, which `pick` would take at its word.
     names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
     if gone:
-        command = pick_command(survey, list(map(short, gone)), applies)
+        command = pick_command(state, list(map(short, gone)), applies)
     elif live and (fixes or not held.is_current):
-        command = pick_command(survey, names, applies, [fix.commit for fix in fixes])
+        command = pick_command(state, names, applies, [fix.commit for fix in fixes])
     return Change(
         ref,
         pr,
-        state,
+        upstream_state,
         evidence,
         held.state,
         held.evidence,
@@ -114,20 +114,20 @@ def _updates(chains: Sequence[Chain], standings: Sequence[Standing]) -> set[Obje
 
 
 def pick_command(
-    survey: Survey, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
+    state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
 ) -> str:
-    if survey.space.fork.is_pinned:
+    if state.session.fork.is_pinned:
         return " ".join(["syncer bump --to-include", *dict.fromkeys(names), *map(short, fixes)])
     flags = ["--with-deps"] * (not applies) + ["--with-fixes"] * bool(fixes)
     return " ".join(["syncer pick", *dict.fromkeys(names), *flags])
 
 
-def unmerged_change(survey: Survey, ref: str, unmerged: Unmerged) -> Change:
+def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
-    is_open, can_pick = pull.state == "open", not survey.space.fork.is_pinned
+    is_open, can_pick = pull.state == "open", not state.session.fork.is_pinned
     command = f"syncer pick {pull.number} --allow-open" if is_open and can_pick else None
     held = Standing("absent", "it has no pick of this")
-    if picks := unmerged_picks(survey, pull.number):
+    if picks := unmerged_picks(state, pull.number):
         names = [short(pick.commit.id) for pick in reversed(picks)]
         picked_at = trailers.head(picks[-1].commit.message) or head
         if pull.state == "closed":
@@ -137,14 +137,16 @@ def unmerged_change(survey: Survey, ref: str, unmerged: Unmerged) -> Change:
             held = Standing("outdated", f"picked at {short(picked_at)}, but the head has moved")
         else:
             held, command = Standing("picked", f"picked at this head, as {listing(names)}"), None
-    state: UpstreamState = "open" if is_open else "closed"
+    upstream_state: UpstreamState = "open" if is_open else "closed"
     evidence = f"{unmerged.why}; its head is {short(head)}"
-    return Change(ref, pull.number, state, evidence, held.state, held.evidence, command, head=head)
+    return Change(
+        ref, pull.number, upstream_state, evidence, held.state, held.evidence, command, head=head
+    )
 
 
-def unknown_change(survey: Survey, ref: str, pr: int | None, why: str) -> Change:
+def unknown_change(state: ForkState, ref: str, pr: int | None, why: str) -> Change:
     """Upstream is silent, but the fork's own trailers may still tell."""
-    inventory, repo = survey.presence.inventory, survey.space.fork.config.upstream.repo
+    inventory, repo = state.presence.inventory, state.session.fork.config.upstream.repo
     carried = inventory.carried.patches if pr and inventory.mentions(f"#{pr}") else ()
     if picks := [p.commit.id for p in carried if pr in trailers.pulls(p.commit.message, repo)]:
         return Change(ref, pr, "unknown", why, "picked", f"it carries {listing(map(short, picks))}")
@@ -165,15 +167,15 @@ def _upstream_state(
     return "landed", f"landed as {listing(map(short, live))}{flag}"
 
 
-def _stale_standing(survey: Survey, pr: int | None, chains: Sequence[Chain]) -> Standing | None:
+def _stale_standing(state: ForkState, pr: int | None, chains: Sequence[Chain]) -> Standing | None:
     """How the fork stands if it picked this PR while that was open, and the PR changed since."""
     commits = [chain.live or chain.commits[0] for chain in chains]
-    if not (stale := stale_picks(survey, pr, commits) if pr else []):
+    if not (stale := stale_picks(state, pr, commits) if pr else []):
         return None
     undo = [pick.patch.reversed() for pick in reversed(stale)]
-    redo = [survey.space.patches.patch(chain.live) for chain in chains if chain.live]
+    redo = [state.session.patches.patch(chain.live) for chain in chains if chain.live]
     names = listing(short(pick.commit.id) for pick in stale)
-    if survey.net_effect([*undo, *redo]) is False:
+    if state.net_effect([*undo, *redo]) is False:
         return Standing("picked", f"picked while open, as {names}, and it merged unchanged")
     return Standing("outdated", f"picked while open, as {names}, and it has changed since")
 

@@ -15,7 +15,7 @@ from syncer.config.file import MAX_BYTES, parse_config
 from syncer.errors import UsageError
 from syncer.files import exclusive, write_atomically
 from syncer.fork.fork import Fork
-from syncer.pick.pause import Pauses
+from syncer.sequencer.pause import Pauses
 from syncer.upstream.refs import CommitRef, RangeRef, Ref, parse_refs
 
 ListName = Literal["track", "decline"]

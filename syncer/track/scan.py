@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from syncer.config.tables import WatchTable
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import open_workspace
+from syncer.fork.session import open_session
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, Summary
 from syncer.github.client import SEARCH_RESULTS
 from syncer.github.connection import GitHubError
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Found:
+class ScannedChange:
     change: Change
     rules: list[str]
     waits_until: int | None
@@ -39,7 +39,7 @@ class Found:
 @dataclass(frozen=True)
 class Scan:
     base: ObjectId
-    found: list[Found]
+    found: list[ScannedChange]
     declined: int
     unchecked: list[str]
     """The rules that could not be applied, because only GitHub knows labels."""
@@ -51,26 +51,26 @@ def scan(fork: Fork, branch: str | None) -> Scan:
             f"{fork.config_path} has no watch rule. Add one, such as\n"
             '[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]'
         )
-    with open_workspace(fork) as space:
-        return scan_of(Survey(space, fork.commit(branch or fork.config.fork.branch)))
+    with open_session(fork) as session:
+        return scan_of(ForkState(session, fork.commit(branch or fork.config.fork.branch)))
 
 
-def scan_of(survey: Survey) -> Scan:
-    return _Scanner(survey).run()
+def scan_of(state: ForkState) -> Scan:
+    return _Scanner(state).run()
 
 
 class _Scanner:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._fork = survey.space.fork
-        self._upstream = survey.space.upstream
-        self._since = survey.presence.ancestry.last_merged
+    def __init__(self, state: ForkState) -> None:
+        self._state = state
+        self._fork = state.session.fork
+        self._upstream = state.session.upstream
+        self._since = state.presence.ancestry.last_merged
         self._declined = [
             listed_ref(self._fork, "decline", e.ref) for e in self._fork.config.decline
         ]
 
     def run(self) -> Scan:
-        survey, graph = self._survey, self._upstream.graph
+        state, graph = self._state, self._upstream.graph
         recent = [c for c in graph.between(self._since, self._upstream.tip) if len(c.parents) == 1]
         matched: dict[ObjectId, list[tuple[str, WatchTable]]] = {}
         unchecked = []
@@ -82,7 +82,7 @@ class _Scanner:
             except GitHubError as error:
                 log.warning("%s is left out, because it needs labels. %s", name, error)
                 unchecked.append(name)
-        chains = survey.follow(sorted(matched), "scan")
+        chains = state.follow(sorted(matched), "scan")
         groups: dict[int | ObjectId, dict[Chain, list[tuple[str, WatchTable]]]] = {}
         for commit in chains.citations.graph.ordered(matched):
             for chain in chains.holding(commit):
@@ -91,12 +91,12 @@ class _Scanner:
                 group.setdefault(chain, []).extend(matched[commit])
         wanted = {key: group for key, group in groups.items() if not self._is_declined(key, group)}
         landings = [chain.commits[0] for group in wanted.values() for chain in group]
-        with survey.trying(chains.surroundings(landings), "scan"):
+        with state.trying(chains.surroundings(landings), "scan"):
             found = list(filter(None, (self._judge(key, group) for key, group in wanted.items())))
-        return Scan(survey.base.commit, found, len(groups) - len(wanted), unchecked)
+        return Scan(state.base.commit, found, len(groups) - len(wanted), unchecked)
 
     def _whole_pull(self, key: int | ObjectId) -> dict[Chain, list[tuple[str, WatchTable]]]:
-        chains = self._survey.chains
+        chains = self._state.chains
         commits = chains.citations.commits_of(key) if isinstance(key, int) else []
         return {chain: [] for commit in commits for chain in chains.holding(commit)}
 
@@ -117,7 +117,7 @@ class _Scanner:
         return found
 
     def _labelled(self, labels: Sequence[str]) -> set[ObjectId]:
-        github, graph = self._survey.github, self._upstream.graph
+        github, graph = self._state.github, self._upstream.graph
         if github is None:
             raise GitHubError("Drop --offline to ask GitHub.")
         numbers = set(github.labelled(labels, graph[self._since].committed))
@@ -129,13 +129,13 @@ class _Scanner:
         unseen = [PullRef(number) for number in sorted(numbers) if not index.landings(number)]
         github.expect((ref.number for ref in unseen), ration=True)
         for ref in unseen:
-            if isinstance(answer := self._survey.resolver.lookup(ref), list):
+            if isinstance(answer := self._state.resolver.lookup(ref), list):
                 found.update(target.commit for target in answer)
         return found
 
     def _is_declined(self, key: int | ObjectId, chains: Iterable[Chain]) -> bool:
         """By any version's PR or SHA, so that a reland of a declined change stays declined."""
-        citations = self._survey.chains.citations
+        citations = self._state.chains.citations
         commits = [commit for chain in chains for commit in chain.versions]
         for ref in self._declined:
             if isinstance(ref, PullRef) and ref.number in (key, *map(citations.pr, commits)):
@@ -146,9 +146,9 @@ class _Scanner:
 
     def _judge(
         self, key: int | ObjectId, group: dict[Chain, list[tuple[str, WatchTable]]]
-    ) -> Found | None:
+    ) -> ScannedChange | None:
         pr = key if isinstance(key, int) else None
-        change = landed_change(self._survey, str(key)[:12], pr, list(group))
+        change = landed_change(self._state, str(key)[:12], pr, list(group))
         if change.fork in ("base", "picked"):
             return None
         rules = dict(rule for rules in group.values() for rule in rules)
@@ -157,6 +157,6 @@ class _Scanner:
         waits = (
             ready if change.live and ready > time.time() and ready > change.chain[-1].time else None
         )
-        return Found(
+        return ScannedChange(
             change, list(rules), waits, next((r.group for r in rules.values() if r.group), None)
         )

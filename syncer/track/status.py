@@ -11,9 +11,9 @@ from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.carried import ForkPatch
 from syncer.fork.fork import Fork
+from syncer.fork.session import open_session
 from syncer.fork.standing import standing
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import open_workspace
+from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.github.connection import GitHubError
@@ -29,10 +29,10 @@ from syncer.track.lists import listed_ref
 from syncer.track.workarounds import Workaround, workaround_state
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
-from syncer.upstream.resolve import Target, Unmerged, UnresolvedError
+from syncer.upstream.resolve import ResolvedCommit, Unmerged, UnresolvedError
 from syncer.upstream.wording import plain_title
 
-Answer = list[Target] | Unmerged | str
+Answer = list[ResolvedCommit] | Unmerged | str
 """A string says why nothing is known."""
 
 
@@ -49,18 +49,18 @@ class Alert:
 
 
 @dataclass(frozen=True)
-class Status:
+class StatusReport:
     branch: str
     base: ObjectId
     changes: list[Change]
     alerts: list[Alert]
 
 
-def status(fork: Fork, words: Sequence[str], branch: str | None) -> Status:
+def status(fork: Fork, words: Sequence[str], branch: str | None) -> StatusReport:
     branch = branch or fork.config.fork.branch
-    with open_workspace(fork) as space:
+    with open_session(fork) as session:
         refs = refs_to_show(fork, words)
-        return status_of(Survey(space, fork.commit(branch)), refs, not words, branch)
+        return status_of(ForkState(session, fork.commit(branch)), refs, not words, branch)
 
 
 def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
@@ -68,35 +68,35 @@ def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
     return parse_refs(words, fork.config.upstream.repo) if words else tracked
 
 
-def status_of(survey: Survey, refs: Sequence[Ref], tolerant: bool, branch: str) -> Status:
-    fork = survey.space.fork
+def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str) -> StatusReport:
+    fork = state.session.fork
     tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.config.track}
-    survey.resolver.expect(refs, ration=True)
-    answers = {ref: _lookup(survey, ref, tolerant) for ref in refs}
+    state.resolver.expect(refs, ration=True)
+    answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
-    chains = survey.follow(commits, "status")
-    picks = _carried_picks(survey)
+    chains = state.follow(commits, "status")
+    picks = _carried_picks(state)
     on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
     chains.prepare(on_branch, "status-picks")
-    with survey.trying(chains.surroundings(on_branch), "status"):
-        found = {ref: _changes(survey, ref, answer) for ref, answer in answers.items()}
-        workarounds = _workarounds(survey, tracked, found)
+    with state.trying(chains.surroundings(on_branch), "status"):
+        found = {ref: _changes(state, ref, answer) for ref, answer in answers.items()}
+        workarounds = _workarounds(state, tracked, found)
         changes = [
             _as_tracked(change, tracked.get(ref), workarounds.get(ref))
             for ref in found
             for change in found[ref]
         ]
-        return Status(branch, survey.base.commit, changes, _alerts(survey, picks))
+        return StatusReport(branch, state.base.commit, changes, _alerts(state, picks))
 
 
 def _workarounds(
-    survey: Survey, tracked: Mapping[Ref, TrackTable], changes: Mapping[Ref, Sequence[Change]]
+    state: ForkState, tracked: Mapping[Ref, TrackTable], changes: Mapping[Ref, Sequence[Change]]
 ) -> dict[Ref, Workaround]:
     """A workaround that several entries name waits for them all."""
     shas = {ref: entry.workaround for ref, entry in tracked.items() if entry.workaround}
 
     def is_in_fork(ref: Ref) -> bool:
-        own = changes.get(ref) or _changes(survey, ref, _lookup(survey, ref, tolerant=True))
+        own = changes.get(ref) or _changes(state, ref, _lookup(state, ref, tolerant=True))
         return all(c.fork in ("base", "picked") and c.upstream != "reverted" for c in own)
 
     found = {}
@@ -104,7 +104,7 @@ def _workarounds(
         if ref in changes:
             awaited = (other for other, its in shas.items() if its[:7] == sha[:7])
             found[ref] = workaround_state(
-                survey.space, survey.tip, sha, all(map(is_in_fork, awaited))
+                state.session, state.tip, sha, all(map(is_in_fork, awaited))
             )
     return found
 
@@ -119,9 +119,9 @@ def _as_tracked(change: Change, entry: TrackTable | None, workaround: Workaround
     return replace(change, entry=entry, reason=entry.reason, next=command, workaround=workaround)
 
 
-def _lookup(survey: Survey, ref: Ref, tolerant: bool) -> Answer:
+def _lookup(state: ForkState, ref: Ref, tolerant: bool) -> Answer:
     try:
-        return survey.resolver.lookup(ref)
+        return state.resolver.lookup(ref)
     except (UnresolvedError, GitHubError, FetchError) as error:
         return str(error)
     except UsageError as error:
@@ -131,37 +131,37 @@ def _lookup(survey: Survey, ref: Ref, tolerant: bool) -> Answer:
         raise
 
 
-def _changes(survey: Survey, ref: Ref, answer: Answer) -> list[Change]:
+def _changes(state: ForkState, ref: Ref, answer: Answer) -> list[Change]:
     pr = ref.number if isinstance(ref, PullRef) else None
     if isinstance(answer, Unmerged):
-        return [unmerged_change(survey, str(ref), answer)]
+        return [unmerged_change(state, str(ref), answer)]
     if isinstance(answer, str) or not answer or answer[0].unmerged:
         why = answer if isinstance(answer, str) else "it is not on upstream's branch"
-        return [unknown_change(survey, str(ref), pr, why)]
+        return [unknown_change(state, str(ref), pr, why)]
     # A range holds many changes, and so can one revert.
     groups: dict[int | ObjectId, dict[Chain, None]] = {}
     for target in answer:
-        for chain in survey.chains.holding(target.commit):
+        for chain in state.chains.holding(target.commit):
             landing = chain.commits[0]
             own = target.pr if landing == target.commit else None
-            groups.setdefault(own or survey.chains.citations.pr(landing) or landing, {})[chain] = (
+            groups.setdefault(own or state.chains.citations.pr(landing) or landing, {})[chain] = (
                 None
             )
     changes = []
     for key, chains in groups.items():
         name = str(key)[:12] if isinstance(ref, RangeRef) else str(ref)
         changes.append(
-            landed_change(survey, name, key if isinstance(key, int) else None, list(chains))
+            landed_change(state, name, key if isinstance(key, int) else None, list(chains))
         )
     return changes
 
 
-def _carried_picks(survey: Survey) -> dict[ObjectId, ForkPatch]:
+def _carried_picks(state: ForkState) -> dict[ObjectId, ForkPatch]:
     """The upstream commits that the fork's patches come from, by trailer or else by subject."""
-    citations = survey.chains.citations
+    citations = state.chains.citations
     found: dict[ObjectId, ForkPatch] = {}
-    repo = survey.space.fork.config.upstream.repo
-    for patch in survey.presence.inventory.carried.patches:
+    repo = state.session.fork.config.upstream.repo
+    for patch in state.presence.inventory.carried.patches:
         sources, subject = patch.sources, patch.commit.subject
         numbers = trailers.pulls(patch.commit.message, repo)
         if not sources:
@@ -170,7 +170,7 @@ def _carried_picks(survey: Survey) -> dict[ObjectId, ForkPatch]:
         sources += (commit for number in numbers for commit in citations.commits_of(number))
         if not sources and patch.patch.paths:
             # Nothing in its message tells, so content must: it is held against each rival.
-            known = survey.space.patches
+            known = state.session.patches
             known.load(citations.spoken_of, "spoken-of")
             sources = [
                 c
@@ -181,17 +181,17 @@ def _carried_picks(survey: Survey) -> dict[ObjectId, ForkPatch]:
     return found
 
 
-def _alerts(survey: Survey, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
+def _alerts(state: ForkState, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
     alerts: dict[Chain, Alert] = {}
     for commit, patch in picks.items():
-        for chain in survey.chains.holding(commit):
+        for chain in state.chains.holding(commit):
             if commit not in chain.versions or chain in alerts:
                 continue
-            fixes = [fix.commit for fix in missing_fixes(survey, [commit])] if chain.live else []
+            fixes = [fix.commit for fix in missing_fixes(state, [commit])] if chain.live else []
             if len(chain.links) == 1 and not fixes:
                 continue
             # Only content shows that the patch really is this change.
-            found, last = standing(survey, chain), chain.commits[-1]
+            found, last = standing(state, chain), chain.commits[-1]
             about = (patch.commit.id, commit, patch.commit.subject)
             if found.held:
                 kind: Literal["relanded", "reverted"] = "relanded" if chain.live else "reverted"
@@ -199,9 +199,9 @@ def _alerts(survey: Survey, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
                     *about,
                     kind,
                     [last],
-                    pick_command(survey, [short(last)], survey.applies(chain.after(found.held))),
+                    pick_command(state, [short(last)], state.applies(chain.after(found.held))),
                 )
             elif fixes and found.state == "picked":
-                command = pick_command(survey, [short(last)], True, fixes)
+                command = pick_command(state, [short(last)], True, fixes)
                 alerts[chain] = Alert(*about, "fixed", fixes, command)
     return list(alerts.values())

@@ -8,10 +8,10 @@ from syncer.fork import trailers
 from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
 from syncer.fork.series import identity
-from syncer.fork.workspace import Workspace
-from syncer.git.draft import Draft
+from syncer.fork.session import Session
 from syncer.git.merge import Merge
 from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter, NewCommit
 from syncer.track.lists import listed_ref
 from syncer.upstream.refs import PullRef
@@ -36,11 +36,11 @@ def workaround_id(fork: Fork, revision: str) -> ObjectId:
     raise UsageError(f"--workaround takes a commit of the fork, and '{revision}' is none.")
 
 
-def workaround_state(space: Workspace, tip: ObjectId, sha: str, is_due: bool) -> Workaround:
-    commit = _find(space.fork, sha)
+def workaround_state(session: Session, tip: ObjectId, sha: str, is_due: bool) -> Workaround:
+    commit = _find(session.fork, sha)
     if commit is None:
         return Workaround(sha, "", "unknown")
-    (copy, undo), repo = _undo(space, tip, commit), space.fork.repo
+    (copy, undo), repo = _undo(session, tip, commit), session.fork.repo
     said = ("--max-count=1", f"--grep=^This reverts commit {commit.id[:7]}", f"{commit.id}..{tip}")
     # After a revert that was resolved by hand, undoing it again conflicts.
     if (undo.conflicts or not undo.edits) and repo.commit_ids(*said):
@@ -55,11 +55,11 @@ def workaround_state(space: Workspace, tip: ObjectId, sha: str, is_due: bool) ->
     )
 
 
-def write_undo(space: Workspace, tip: ObjectId, sha: str) -> ObjectId:
+def write_undo(session: Session, tip: ObjectId, sha: str) -> ObjectId:
     """One commit, or two if the workaround edits both the copy and the fork's own files."""
-    fork, commit = space.fork, _find(space.fork, sha)
+    fork, commit = session.fork, _find(session.fork, sha)
     assert commit, "only a workaround that is ready is undone"
-    edits, tag = _undo(space, tip, commit)[1].edits, fork.config.fork.subject_prefix
+    edits, tag = _undo(session, tip, commit)[1].edits, fork.config.fork.subject_prefix
     vendored = {p: e for p, e in edits.items() if fork.prefix and p.startswith(f"{fork.prefix}/")}
     own = {path: entry for path, entry in edits.items() if path not in vendored}
     subject = f'Revert "{commit.subject}"'
@@ -71,7 +71,7 @@ def write_undo(space: Workspace, tip: ObjectId, sha: str) -> ObjectId:
     tagged = subject if trailers.has_tag(subject, tag) else f"{tag} {subject}"
     parts = ((tagged, vendored), (subject, own))
     commits = [NewCommit(fork.repo.identity(), head + body, part) for head, part in parts if part]
-    return [tip, *CommitWriter(fork.repo, space.store, "").write(tip, commits)][-1]
+    return [tip, *CommitWriter(fork.repo, session.scratch, "").write(tip, commits)][-1]
 
 
 def _full_name(fork: Fork, text: str) -> str:
@@ -79,17 +79,17 @@ def _full_name(fork: Fork, text: str) -> str:
     return f"{repo}#{ref}" if isinstance(ref, PullRef) else f"{repo}@{ref}"
 
 
-def _undo(space: Workspace, tip: ObjectId, commit: Commit) -> tuple[Commit, Merge]:
+def _undo(session: Session, tip: ObjectId, commit: Commit) -> tuple[Commit, Merge]:
     """If a bump has refreshed it, that newer copy is what there is to undo."""
-    store, repo, prefix = space.store, space.fork.repo, space.fork.prefix
-    undo = store.diff(commit.tree, store.tree_of(commit.parents[0]), repo)
-    merge = space.whole_merger(tip).merge(undo, Draft(store, store.tree_of(tip), repo))
+    scratch, repo, prefix = session.scratch, session.fork.repo, session.fork.prefix
+    undo = scratch.diff(commit.tree, scratch.tree_of(commit.parents[0]), repo)
+    merge = session.whole_merger(tip).merge(undo, TreeBuilder(scratch, scratch.tree_of(tip), repo))
     if merge.conflicts and all(path.startswith(prefix) for path in undo.paths):
-        tag = space.fork.config.fork.subject_prefix
+        tag = session.fork.config.fork.subject_prefix
         search = ("--fixed-strings", f"--author={commit.author.email}", f"{commit.id}..{tip}")
         for copy in repo.commits(*search):
             if identity(copy, tag) == identity(commit, tag):
-                return _undo(space, tip, copy)
+                return _undo(session, tip, copy)
     return commit, merge
 
 

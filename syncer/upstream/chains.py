@@ -107,7 +107,7 @@ class Chains:
             said = [citation.source for citation in cited if citation.verb == "follows"]
             for commit in (*chain.partial_reverts, *said):
                 own = self.holding(commit)[0]
-                # A revert that says it mends the build is no fix to take.
+                # A revert that says it fixes the build is no fix to take.
                 if commit not in seen and commit in own.versions:
                     seen.update(own.commits)
                     if own.live:
@@ -126,17 +126,17 @@ class Chains:
         suspects = [c.target for c in citations.made_by(commit) if c.verb != "follows"]
         suspects += (
             other
-            for other in citations.namesakes(commit)
+            for other in citations.with_same_title(commit)
             if self._position[other] < self._position[commit] and self._may_be_reverted(other)
         )
-        if citations.is_adrift(commit) and (paths := self._patches.patch(commit).paths):
+        if citations.is_unresolved(commit) and (paths := self._patches.patch(commit).paths):
             suspects += self._history.mirror.touching([commit], paths, _RECENT_EDITS + 1)[:-1]
         return suspects
 
     def _may_be_reverted(self, commit: ObjectId) -> bool:
         cited = self.citations.of(commit)
         return any(
-            c.verb == "reverts" or self.citations.stance(c.source) == "revert" for c in cited
+            c.verb == "reverts" or self.citations.subject_kind(c.source) == "revert" for c in cited
         )
 
     def _starting_at(self, landing: ObjectId) -> Chain:
@@ -171,11 +171,11 @@ class Chains:
         suspects = {
             citation.source for link in links for citation in self.citations.of(link.commit)
         }
-        if self.citations.adrift:
+        if self.citations.unresolved:
             for path in self._patches.patch(newest).paths:
-                suspects.update(self._adrift_by_path.get(path, ()))
+                suspects.update(self._unresolved_by_path.get(path, ()))
         if links[-1].role == "revert":
-            suspects.update(self.citations.namesakes(links[0].commit))
+            suspects.update(self.citations.with_same_title(links[0].commit))
         later = (commit for commit in suspects if self._position[commit] > self._position[newest])
         return self.citations.graph.ordered(later)
 
@@ -203,29 +203,33 @@ class Chains:
     def _reverts(
         self, commit: ObjectId, cited: list[Citation], members: dict[ObjectId, Role], live: ObjectId
     ) -> Literal["revert", "partial"] | None:
-        stance = self.citations.stance(commit)
+        subject_kind = self.citations.subject_kind(commit)
         cited = [citation for citation in cited if members[citation.target] != "revert"]
         verbs = {citation.verb for citation in cited}
-        if "partly reverts" in verbs or (stance == "partial" and verbs - {"mentions", None}):
+        if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
             return "partial"
-        if verbs == {"follows"} and stance != "revert":
+        if verbs == {"follows"} and subject_kind != "revert":
             return None
-        if "reverts" in verbs and stance == "revert":
+        if "reverts" in verbs and subject_kind == "revert":
             if any(citation.of_several for citation in cited):
                 return "revert"
             if self._patches.overlap(live, commit):
                 return "partial" if self._leaves_source_in_place(live, commit) else "revert"
             return None if self._names_another_by_content(commit) else "revert"
-        worth_a_look = verbs - {"mentions"} or (cited and stance) or self._covers(live, commit)
+        worth_a_look = (
+            verbs - {"mentions"} or (cited and subject_kind) or self._covers(live, commit)
+        )
         if not (self._patches.overlap(live, commit) and worth_a_look):
             return None
-        if not stance and "reverts" not in verbs and not self._only_undoes(live, commit):
+        if not subject_kind and "reverts" not in verbs and not self._only_undoes(live, commit):
             return None
         share = self._patches.share_undone(live, commit)
-        named = "reverts" in verbs or (None in verbs and stance != "reland")
-        if stance != "partial" and share >= (_HALF if named and stance == "revert" else NEARLY_ALL):
+        named = "reverts" in verbs or (None in verbs and subject_kind != "reland")
+        if subject_kind != "partial" and share >= (
+            _HALF if named and subject_kind == "revert" else NEARLY_ALL
+        ):
             return "revert"
-        says_so = named or (stance in ("revert", "partial") and "mentions" in verbs)
+        says_so = named or (subject_kind in ("revert", "partial") and "mentions" in verbs)
         mostly_undoes = share and says_so and self._patches.share_undone(commit, live) > _HALF
         return "partial" if mostly_undoes else None
 
@@ -251,31 +255,34 @@ class Chains:
 
     def _relands(self, commit: ObjectId, cited: list[Citation], links: list[Link]) -> bool:
         version, revert = links[-2].commit, links[-1].commit
-        stance, verbs = self.citations.stance(commit), {citation.verb for citation in cited}
+        subject_kind, verbs = (
+            self.citations.subject_kind(commit),
+            {citation.verb for citation in cited},
+        )
         said_of_revert = any(c.verb == "reverts" and c.target == revert for c in cited)
         said_of_version = any(c.verb == "relands" and c.target != revert for c in cited)
         reverted = {c.target for c in self.citations.made_by(revert) if c.verb == "reverts"}
-        if said_of_revert and stance in ("revert", "reland") and len(reverted) < 2:
+        if said_of_revert and subject_kind in ("revert", "reland") and len(reverted) < 2:
             return True
         if not self._patches.overlap(version, commit):
-            return stance == "reland" and (said_of_version or verbs >= {None, "mentions"})
+            return subject_kind == "reland" and (said_of_version or verbs >= {None, "mentions"})
         sources = _sources(self._patches.patch(version).paths)
         if sources and not _sources(self._patches.patch(commit).paths):
             return False  # only its tests have come back
-        same_title = commit in self.citations.namesakes(links[0].commit)
+        same_title = commit in self.citations.with_same_title(links[0].commit)
         if not (cited or same_title or self._covers(version, commit)):
             return False
-        if stance in ("revert", "partial") and not said_of_revert:
+        if subject_kind in ("revert", "partial") and not said_of_revert:
             return self._patches.share_redone(version, commit) >= NEARLY_ALL
-        if said_of_version or (stance == "reland" and None in verbs):
+        if said_of_version or (subject_kind == "reland" and None in verbs):
             return True
         return self._patches.share_redone(version, commit) >= (_SOME if same_title else _HALF)
 
     @cached_property
-    def _adrift_by_path(self) -> dict[str, list[ObjectId]]:
-        self._patches.load(self.citations.adrift, "adrift")
+    def _unresolved_by_path(self) -> dict[str, list[ObjectId]]:
+        self._patches.load(self.citations.unresolved, "adrift")
         found = defaultdict(list)
-        for commit in self.citations.adrift:
+        for commit in self.citations.unresolved:
             for path in self._patches.patch(commit).paths:
                 found[path].append(commit)
         return found

@@ -11,7 +11,7 @@ from syncer.git.objects import ObjectId
 from syncer.upstream import wording
 from syncer.upstream.history import History
 from syncer.upstream.pulls import claimed_number, pull_index
-from syncer.upstream.wording import Pointer, Reading, Verb, plain_titles
+from syncer.upstream.wording import ParsedMessage, Pointer, Verb, plain_titles
 
 # A title can be used again and again, and a revert means a recent use.
 _RECENT_USES = 3
@@ -37,16 +37,16 @@ class Citations:
         self.graph = history.graph
         self._index = pull_index(self.graph)
         self._pulls = pulls
-        self._readings = _read_history(history, repo)
+        self._parsed = _read_history(history, repo)
         self._made: dict[ObjectId, list[Citation]] = {}
         self._received: dict[ObjectId, list[Citation]] = defaultdict(list)
-        for source, reading in self._readings.items():
-            self._made[source] = self._resolve(source, reading)
+        for source, parsed in self._parsed.items():
+            self._made[source] = self._resolve(source, parsed)
             for citation in self._made[source]:
                 self._received[citation.target].append(citation)
 
-    def stance(self, commit: ObjectId) -> wording.Stance:
-        return self._readings[commit].stance if commit in self._readings else ""
+    def subject_kind(self, commit: ObjectId) -> wording.SubjectKind:
+        return self._parsed[commit].subject_kind if commit in self._parsed else ""
 
     def made_by(self, commit: ObjectId) -> list[Citation]:
         return self._made.get(commit, [])
@@ -63,16 +63,16 @@ class Citations:
         landings = self._index.landings(number)
         return self._brought_by(landings[0].id) if len(landings) == 1 else []
 
-    def namesakes(self, commit: ObjectId) -> list[ObjectId]:
+    def with_same_title(self, commit: ObjectId) -> list[ObjectId]:
         """Every commit with the same title, oldest first."""
         return self.titled(self._titles.get(commit, ""))
 
     def titled(self, title: str) -> list[ObjectId]:
         return self._by_title.get(title, [])
 
-    def is_adrift(self, commit: ObjectId) -> bool:
+    def is_unresolved(self, commit: ObjectId) -> bool:
         """Whether its subject says revert or reland, but it names nothing that is to be found."""
-        return self.stance(commit) in ("revert", "reland", "hint") and all(
+        return self.subject_kind(commit) in ("revert", "reland", "hint") and all(
             citation.verb in ("mentions", "follows") for citation in self._made[commit]
         )
 
@@ -83,20 +83,20 @@ class Citations:
         return sorted(c for c, citations in cited if any(x.verb != "mentions" for x in citations))
 
     @cached_property
-    def adrift(self) -> list[ObjectId]:
-        return sorted(filter(self.is_adrift, self._readings))
+    def unresolved(self) -> list[ObjectId]:
+        return sorted(filter(self.is_unresolved, self._parsed))
 
-    def _resolve(self, source: ObjectId, reading: Reading) -> list[Citation]:
+    def _resolve(self, source: ObjectId, parsed: ParsedMessage) -> list[Citation]:
         position = self.graph.position
         found = []
-        for verb, name in reading.pointers:
+        for verb, name in parsed.pointers:
             targets = self.commits_of(int(name[1:])) if name[0] == "#" else self.with_sha(name)
             found += [Citation(source, target, verb, len(targets) > 1) for target in targets]
-        if reading.title:
+        if parsed.title:
             uses = (
-                self._cut_title(reading.title)
-                if reading.title[-1] == "…"
-                else self.titled(reading.title)
+                self._cut_title(parsed.title)
+                if parsed.title[-1] == "…"
+                else self.titled(parsed.title)
             )
             before = bisect_left(uses, position[source], key=position.__getitem__)
             found += [
@@ -133,9 +133,7 @@ class Citations:
         commits = [commit for commit in self.graph.commits if len(commit.parents) < 2]
         titles = plain_titles(commit.subject for commit in commits)
         own = dict(zip((commit.id for commit in commits), titles, strict=True))
-        return own | {
-            commit: found.title for commit, found in self._readings.items() if found.title
-        }
+        return own | {commit: found.title for commit, found in self._parsed.items() if found.title}
 
     @cached_property
     def _asked(self) -> dict[ObjectId, int]:
@@ -156,20 +154,20 @@ class Citations:
         return found
 
 
-def _read_history(history: History, repo: str) -> dict[ObjectId, Reading]:
+def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:
     graph = history.graph
 
     def read(revisions: Sequence[str]) -> bytes:
         rows = []
         for commit in history.mirror.matching(revisions, wording.KEYWORDS):
-            reading = wording.read(commit.message, repo)
+            parsed = wording.read(commit.message, repo)
             own = f"#{claimed_number(graph[commit.id])}"
-            if reading.stance or any(pointer.target != own for pointer in reading.pointers):
-                rows.append(json.dumps([commit.id, *reading]) + ",")
+            if parsed.subject_kind or any(pointer.target != own for pointer in parsed.pointers):
+                rows.append(json.dumps([commit.id, *parsed]) + ",")
         return "".join(rows).encode()
 
     rows = history.mirror.growing(f"readings-{wording.VERSION}-{repo}", history.tip, read)
     return {
-        commit: Reading(stance, title, tuple(Pointer(*pointer) for pointer in pointers))
-        for commit, stance, title, pointers in json.loads(b"[%b]" % rows.rstrip(b","))
+        commit: ParsedMessage(subject_kind, title, tuple(Pointer(*pointer) for pointer in pointers))
+        for commit, subject_kind, title, pointers in json.loads(b"[%b]" % rows.rstrip(b","))
     }

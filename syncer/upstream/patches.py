@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from syncer.git.draft import Draft
 from syncer.git.lines import share_repeated
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import TreeBuilder
 
 
 class Patches:
-    def __init__(self, store: Store, mirror: Mirror) -> None:
-        self._store = store
+    def __init__(self, scratch: ScratchRepository, mirror: Mirror) -> None:
+        self._scratch = scratch
         self._mirror = mirror
         self._commits: dict[ObjectId, Commit] = {}
         self._patches: dict[ObjectId, Patch] = {}
@@ -21,14 +21,14 @@ class Patches:
         wanted = [commit for commit in dict.fromkeys(ids) if commit not in self._patches]
         if not wanted:
             return
-        self._commits |= self._store.commits(wanted)
+        self._commits |= self._scratch.commits(wanted)
         commits = [self._commits[commit] for commit in wanted]
         parents = [commit.parents[0] for commit in commits if commit.parents]
-        self._mirror.fetch_commits(self._store.missing(parents))
-        trees = {parent: found.tree for parent, found in self._store.commits(parents).items()}
+        self._mirror.fetch_commits(self._scratch.missing(parents))
+        trees = {parent: found.tree for parent, found in self._scratch.commits(parents).items()}
         pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
         memo = self._mirror.path / f"diffs-{purpose}" if purpose else None
-        self._patches |= zip(wanted, self._store.diffs(pairs, self._mirror, memo), strict=True)
+        self._patches |= zip(wanted, self._scratch.diffs(pairs, self._mirror, memo), strict=True)
 
     def commit(self, commit: ObjectId) -> Commit:
         self.load([commit])
@@ -44,11 +44,11 @@ class Patches:
     def left_intact(self, earlier: ObjectId, later: ObjectId) -> list[str]:
         """The files that, after `later`, are still just as `earlier` made them."""
         changes = [c for c in self.patch(earlier).changes if c.path not in self.patch(later).paths]
-        tree = Draft(self._store, self.patch(later).after, self._mirror)
+        tree = TreeBuilder(self._scratch, self.patch(later).after, self._mirror)
         return [path for path, _, new in changes if tree.file(path) == new]
 
     def share_undone(self, earlier: ObjectId, later: ObjectId) -> float:
-        return share_repeated(self._store, self.patch(earlier).reversed(), self.patch(later))
+        return share_repeated(self._scratch, self.patch(earlier).reversed(), self.patch(later))
 
     def share_redone(self, earlier: ObjectId, later: ObjectId) -> float:
-        return share_repeated(self._store, self.patch(earlier), self.patch(later))
+        return share_repeated(self._scratch, self.patch(earlier), self.patch(later))

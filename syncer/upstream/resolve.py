@@ -10,7 +10,7 @@ from syncer.errors import RefusedError, UsageError
 from syncer.git.lines import has_own_edits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, Summary, short
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
 from syncer.github.client import LISTED_COMMITS, GitHub, PullRequest
 from syncer.github.connection import GitHubError
 from syncer.phrases import listing
@@ -25,8 +25,8 @@ _RANGE_END = re.compile(r"(?P<name>.+?)(?P<steps>(?:\^|~\d{0,6})*)")
 
 
 @dataclass(frozen=True)
-class Target:
-    """One upstream commit to pick."""
+class ResolvedCommit:
+    """One upstream commit that a REF names."""
 
     commit: ObjectId
     pr: int | None = None
@@ -34,16 +34,6 @@ class Target:
     """Why it is not on the tracked branch, if it is not."""
     head: ObjectId | None = None
     """The head of its PR, while that is not on the tracked branch."""
-    note: str = ""
-    """Why it is picked, if it was not named."""
-    instead_of: ObjectId | None = None
-    """The named commit whose live version it leads to."""
-    refusal: str | None = None
-    skip: str | None = None
-    undoes: ObjectId | None = None
-    """The fork's pick of this commit, which is to be reverted."""
-    replays: bool = False
-    """Whether `commit` is a carried patch of the fork's, which a bump applies again."""
 
 
 class Unmerged(NamedTuple):
@@ -60,21 +50,21 @@ class Resolver:
         self,
         history: History,
         branch: str,
-        store: Store,
+        scratch: ScratchRepository,
         github: GitHub | None,
         base_time: int,
     ) -> None:
         self._history = history
         self._branch = branch
-        self._store = store
+        self._scratch = scratch
         self._github = github
         self._base_time = base_time
         self.asked: dict[int, list[ObjectId]] = {}
         """The commits of the landed PRs that only GitHub could find."""
 
-    def resolve(self, refs: Sequence[Ref]) -> list[Target]:
+    def resolve(self, refs: Sequence[Ref]) -> list[ResolvedCommit]:
         """Each commit once, in upstream order. Unmerged ones come last."""
-        found: dict[ObjectId, Target] = {}
+        found: dict[ObjectId, ResolvedCommit] = {}
         self.expect(refs, ration=False)
         for ref in refs:
             answer = self.lookup(ref)
@@ -100,7 +90,7 @@ class Resolver:
     def _pulls(self) -> PullIndex:
         return pull_index(self._history.graph)
 
-    def lookup(self, ref: Ref) -> list[Target] | Unmerged:
+    def lookup(self, ref: Ref) -> list[ResolvedCommit] | Unmerged:
         match ref:
             case PullRef(number):
                 return self._pull(number)
@@ -112,9 +102,9 @@ class Resolver:
                 commit = self._commit(sha)
                 if commit in self._history.graph:
                     return self._landed(commit)
-                return [Target(commit, unmerged=f"it is not on upstream's {self._branch}")]
+                return [ResolvedCommit(commit, unmerged=f"it is not on upstream's {self._branch}")]
 
-    def _pull(self, number: int) -> list[Target] | Unmerged:
+    def _pull(self, number: int) -> list[ResolvedCommit] | Unmerged:
         landings = self._find_landings(number, thorough=self._github is None)
         if len(landings) != 1 and self._github is not None:
             try:
@@ -156,7 +146,7 @@ class Resolver:
     def _look_further(self, thorough: bool) -> bool:
         return self._history.look_before(self._base_time, thorough)
 
-    def _ask_about(self, number: int, github: GitHub) -> list[Target] | Unmerged:
+    def _ask_about(self, number: int, github: GitHub) -> list[ResolvedCommit] | Unmerged:
         pull = github.pull_request(number)
         if pull is None:
             raise UsageError(f"{github.repo} has no PR {number}. Check the number.")
@@ -172,8 +162,10 @@ class Resolver:
                 )
             why = f"PR {number} was merged into {pull.target}, not {self._branch}"
             return Unmerged(pull, why)
-        if pull.commit_count > 1 and len(self._store.commit(landing).parents) == 1:
-            return [Target(commit, number) for commit in self._rebased(pull, landing, github)]
+        if pull.commit_count > 1 and len(self._scratch.commit(landing).parents) == 1:
+            return [
+                ResolvedCommit(commit, number) for commit in self._rebased(pull, landing, github)
+            ]
         return self._landed(landing, number)
 
     def _rebased(self, pull: PullRequest, last: ObjectId, github: GitHub) -> list[ObjectId]:
@@ -191,7 +183,7 @@ class Resolver:
                 break
         originals = github.commits_of(pull)
         listed = {(c.author_email, c.authored, c.message.strip()) for c in originals}
-        commits = self._store.commits(chain)
+        commits = self._scratch.commits(chain)
         matches = [
             (c.author.email, c.author.time, c.message.strip()) in listed
             for c in map(commits.__getitem__, chain)
@@ -201,7 +193,7 @@ class Resolver:
             return [last]
         return chain[: [*matches, False].index(False, matches.index(True))][::-1]
 
-    def _unmerged(self, pull: PullRequest, why: str) -> list[Target]:
+    def _unmerged(self, pull: PullRequest, why: str) -> list[ResolvedCommit]:
         assert self._github, "only GitHub can have said that a PR is unmerged"
         if pull.commit_count > LISTED_COMMITS:
             raise RefusedError(
@@ -213,34 +205,36 @@ class Resolver:
             self._history.mirror.fetch_commits(ids)
         except FetchError as error:
             raise RefusedError(f"{why}, and its commits cannot be fetched. {error}") from None
-        commits = self._store.commits(ids)
+        commits = self._scratch.commits(ids)
         singles = [commit for commit in ids if len(commits[commit].parents) < 2]
         if not singles:
             raise RefusedError(f"{why}, and has no commits to pick.")
-        return [Target(commit, pull.number, why, ObjectId(pull.head)) for commit in singles]
+        return [ResolvedCommit(commit, pull.number, why, ObjectId(pull.head)) for commit in singles]
 
-    def _landed(self, commit: ObjectId, number: int | None = None) -> list[Target]:
+    def _landed(self, commit: ObjectId, number: int | None = None) -> list[ResolvedCommit]:
         """The commit itself, or for a merge the commits that it brought."""
-        parents = self._store.commit(commit).parents if self._is_cut(commit) else None
+        parents = self._scratch.commit(commit).parents if self._is_cut(commit) else None
         if len(parents or self._history.graph[commit].parents) < 2:
-            return [Target(commit, number or self._pulls.number_of(commit))]
+            return [ResolvedCommit(commit, number or self._pulls.number_of(commit))]
         while self._is_cut(commit) and self._history.deepen():
             pass
         merged = self._range(self._history.graph[commit].parents[0], commit, short(commit))
-        return [Target(target.commit, number or target.pr) for target in merged]
+        return [ResolvedCommit(target.commit, number or target.pr) for target in merged]
 
-    def _range(self, start: ObjectId, end: ObjectId, name: object) -> list[Target]:
+    def _range(self, start: ObjectId, end: ObjectId, name: object) -> list[ResolvedCommit]:
         commits = self._history.between(start, end)
         if not commits:
             raise UsageError(f"{name} holds no commits. A range is written OLDER..NEWER.")
         merges = [commit.id for commit in commits if len(commit.parents) > 1]
-        if edited := [m for m in merges if has_own_edits(self._store, m, self._history.mirror)]:
+        if edited := [m for m in merges if has_own_edits(self._scratch, m, self._history.mirror)]:
             log.warning(
                 "Merge commits are not picked, and these hold edits of their own. Make those "
                 "edits by hand: %s",
                 listing(map(short, edited)),
             )
-        return [Target(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2]
+        return [
+            ResolvedCommit(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2
+        ]
 
     def on_branch(self, text: str) -> ObjectId:
         """A SHA or the branch's name, perhaps with `^` or `~N`."""
@@ -292,7 +286,7 @@ class Resolver:
                     raise
                 log.debug("%s", error)
                 return False
-            self._history.reach(self._store.commit(commit).committed - 1)
+            self._history.reach(self._scratch.commit(commit).committed - 1)
         return commit in self._history.graph
 
     def _is_cut(self, commit: ObjectId) -> bool:

@@ -15,7 +15,7 @@ KEYWORDS = (
 """A message without one of these says nothing, which lets git pass over most of them."""
 
 Verb = Literal["reverts", "relands", "partly reverts", "follows", "mentions"]
-Stance = Literal["revert", "reland", "partial", "hint", ""]
+SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
 """A `hint` has such a verb, but not at its head: "Fix it without reverting", or "X; revert Y"."""
 
 
@@ -25,8 +25,8 @@ class Pointer(NamedTuple):
     """A SHA, perhaps short, or `#N`."""
 
 
-class Reading(NamedTuple):
-    stance: Stance
+class ParsedMessage(NamedTuple):
+    subject_kind: SubjectKind
     """What the subject says that the commit is, once nested reverts have cancelled out."""
     title: str
     """The subject that it quotes, as `plain_title` gives it. A final `…` means that it was cut."""
@@ -116,25 +116,27 @@ def plain_titles(subjects: Iterable[str]) -> list[str]:
     return [" ".join(title.split()) for title in text.translate(_PUNCTUATION).split("\n")[1:]]
 
 
-def read(message: str, repo: str) -> Reading:
+def read(message: str, repo: str) -> ParsedMessage:
     subject, _, body = message.replace("\r", "").strip().partition("\n")
     body = body.strip()
     if (cut := _CUT.search(subject)) and body.startswith(("…", "...")):
         # GitHub moves the end of a long subject into the body.
         rest, _, body = body.lstrip("….").partition("\n")
         subject = subject[: cut.start()] + rest
-    stance, quoted = _stance(subject)
+    subject_kind, quoted = _subject_kind(subject)
     title = plain_title(_CUT.sub("", quoted)) + ("…" if _CUT.search(quoted) else "")
     pointers = dict.fromkeys([*_pointers(subject, repo), *_pointers(body, repo)])
-    if stance == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
-        stance = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
-    if not stance and not any(p.verb in ("reverts", "relands") for p in pointers):
+    if subject_kind == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
+        subject_kind = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
+    if not subject_kind and not any(p.verb in ("reverts", "relands") for p in pointers):
         speaks_of_it = _ANY_VERB.search(body) or _TAKES_OUT.search(message)
         pointers = {p: None for p in pointers if p.verb != "mentions" or speaks_of_it}
-    return Reading(stance, title if stance not in ("", "hint") else "", tuple(pointers))
+    return ParsedMessage(
+        subject_kind, title if subject_kind not in ("", "hint") else "", tuple(pointers)
+    )
 
 
-def _stance(subject: str) -> tuple[Stance, str]:
+def _subject_kind(subject: str) -> tuple[SubjectKind, str]:
     """The subject's stance, and the rest of it."""
     undone, rest, partial = False, subject, False
     while lead := _LEAD.match(rest):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from syncer.bump.between import Expanded
+from syncer.bump.bisection_range import BisectionRange
 from syncer.config.validators import BUILD
 from syncer.errors import UsageError
-from syncer.fork.workspace import open_workspace
+from syncer.fork.session import open_session
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import count
 from syncer.validate.compare import require_a_tree_dependent_suite
@@ -23,7 +23,7 @@ _MOST_UNJUDGED = 32
 
 
 @dataclass(frozen=True)
-class Finding:
+class BisectResult:
     suspects: tuple[Commit, ...]
     """One, unless those before it could not be judged. None, if the cases failed from the start."""
     failures: tuple[Result, ...]
@@ -37,7 +37,7 @@ class Finding:
 class Bisection:
     tip: Validation
     good: ObjectId
-    findings: tuple[Finding, ...]
+    findings: tuple[BisectResult, ...]
     skipped: tuple[Commit, ...]
     tested: int
     upstream: frozenset[ObjectId] = frozenset()
@@ -54,29 +54,31 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
             f"{suite.revision} adds no commit to {good or fork.config.fork.branch}. "
             "Name a branch of picks, or give --good an earlier commit."
         )
-    span = ("--first-parent", f"--max-count={MAX_COMMITS + 1}", f"{start}..{suite.commit}")
-    later = repo.commits(*span)[::-1]
+    commit_range = ("--first-parent", f"--max-count={MAX_COMMITS + 1}", f"{start}..{suite.commit}")
+    later = repo.commits(*commit_range)[::-1]
     if len(later) > MAX_COMMITS:
         raise UsageError(f"That is more than {MAX_COMMITS:,} commits. Give --good a later one.")
     tip = suite.run(suite.revision, suite.commit, suite.toolchain)
     failures = [result for result in tip.results if result.is_new_failure]
     if not failures:
         return Bisection(tip, start, (), (), 1)
-    with open_workspace(fork) as space:
-        line = Expanded(space, [*repo.commits("--no-walk", start), *later])
+    with open_session(fork) as session:
+        line = BisectionRange(session, [*repo.commits("--no-walk", start), *later])
         found = _search(suite, line, tip, failures)
     if good:
         return found
     return replace(found, findings=tuple(_with_excuse(suite, f) for f in found.findings))
 
 
-def _with_excuse(suite: Suite, finding: Finding) -> Finding:
+def _with_excuse(suite: Suite, finding: BisectResult) -> BisectResult:
     excusable = excusable_jobs(suite.validators, finding.failures)
     is_excusable = not finding.suspects and len(excusable) == len(finding.failures)
     return replace(finding, is_excusable=is_excusable)
 
 
-def _search(suite: Suite, line: Expanded, tip: Validation, failures: Sequence[Result]) -> Bisection:
+def _search(
+    suite: Suite, line: BisectionRange, tip: Validation, failures: Sequence[Result]
+) -> Bisection:
     commits, bisector = line.commits, _Bisector(suite, line)
     # The good commit is built only if the search ends there: builds are what a bisection costs.
     findings = bisector.between(-1, len(commits) - 1, failures, frozenset())
@@ -86,7 +88,7 @@ def _search(suite: Suite, line: Expanded, tip: Validation, failures: Sequence[Re
 
 
 class _Bisector:
-    def __init__(self, suite: Suite, line: Expanded) -> None:
+    def __init__(self, suite: Suite, line: BisectionRange) -> None:
         self._suite, self._line, self._commits = suite, line, line.commits
         self.skipped: set[int] = set()
         self.tested: set[int] = set()
@@ -94,7 +96,7 @@ class _Bisector:
 
     def between(
         self, good: int, bad: int, failures: Sequence[Result], avoid: frozenset[int]
-    ) -> list[Finding]:
+    ) -> list[BisectResult]:
         """Cases part ways where their outcomes differ, so each finds its own commit."""
         while failures:
             edges = [good, *sorted(index for index in avoid if good < index < bad), bad]
@@ -102,7 +104,7 @@ class _Bisector:
             low, high = max(pairwise(edges), key=lambda gap: gap[1] - gap[0])
             if high - low < 2 or len(edges) - 2 >= _MOST_UNJUDGED:
                 suspects = tuple(self._commits[max(good + 1, 1) : bad + 1])
-                return [Finding(suspects, tuple(failures), good < 0 < bad)]
+                return [BisectResult(suspects, tuple(failures), good < 0 < bad)]
             middle = (low + high + 1) // 2
             fails = self._outcomes(middle, failures)
             failing, passing, unknown = (

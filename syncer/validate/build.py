@@ -21,8 +21,8 @@ from syncer.git.objects import ObjectId, short
 from syncer.git.worktree import DISCARDED
 from syncer.globs import Globs
 from syncer.process import end_leftovers
+from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
 from syncer.validate.lit.test_file import is_tool_under_test
-from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
 from syncer.validate.ninja import MANIFEST, Ninja
 from syncer.validate.results import Result, Status
 from syncer.validate.toolchain import remove_tools
@@ -58,8 +58,8 @@ class Built:
 
 
 class BuildSite:
-    def __init__(self, fork: Fork, machines: Machines) -> None:
-        self._fork, self._machines = fork, machines
+    def __init__(self, fork: Fork, executor: Executor) -> None:
+        self._fork, self._executor = fork, executor
         self._home = build_directory(fork)
         self.source = self._home / "source"
 
@@ -71,7 +71,7 @@ class BuildSite:
             if sessions.exists():
                 # A killed run's compiler would write its commit's code into this one's build.
                 end_leftovers(sessions, self.source)
-            with self._machines.processes.logging_sessions(sessions):
+            with self._executor.processes.logging_sessions(sessions):
                 self._check_out(commit)
                 yield
 
@@ -98,7 +98,7 @@ class BuildSite:
                 configured.unlink(missing_ok=True)
                 if not (failure := self._run_all(commands, deadline, file, env)):
                     configured.write_text(f"{commit} {digest(commands)}")
-            ninja = None if failure else Ninja.find(output, self.source, self._machines)
+            ninja = None if failure else Ninja.find(output, self.source, self._executor)
             if ninja and (more := ninja.targets(targets)):
                 argv = ["ninja", "-C", str(ninja.directory), *_ninja_limits(commands), *more]
                 failure = self._run_all([argv], deadline, file, env)
@@ -195,7 +195,7 @@ class BuildSite:
         file.write(f"$ {command}\n".encode(errors="replace"))
         program = Path(argv[0]).name
         try:
-            ended = self._machines.run(Call(argv, self.source, limit, watch=record, env=env))
+            ended = self._executor.run(Call(argv, self.source, limit, watch=record, env=env))
             if ended.status == 0:
                 return None
             check_machine(ended.log)
@@ -213,13 +213,13 @@ def build_directory(fork: Fork) -> Path:
     return home.resolve()
 
 
-def unmet_need(fork: Fork, recipe: Recipe, machines: Machines) -> Result | None:
+def unmet_need(fork: Fork, recipe: Recipe, executor: Executor) -> Result | None:
     """What stands for a build, if one of its `needs` fails on this machine."""
     home = fork.config_path.parent
     for words in recipe.table.needs:
         argv = [fill_in(word, {"fork": home}) for word in words]
         with suppress(BrokenError):
-            if machines.run(Call(argv, home, _NEED_SECONDS)).status == 0:
+            if executor.run(Call(argv, home, _NEED_SECONDS)).status == 0:
                 continue
         detail = f"its build needs `{shlex.join(argv)}`, which fails here"
         if name := recipe.validator:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from syncer.config.validators import CommandTable
 from syncer.process import Exit
+from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
 from syncer.validate.junit import read_junit
-from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.store.identity import Identity, named_files
 from syncer.validate.streams import Finder
 from syncer.validate.toolchain import LIT, LLC
-from syncer.validate.validator import Bench, Job, Validator, fill_in
+from syncer.validate.validator import Job, JobContext, Validator, fill_in
 
 _NO_SUCH_FILE = re.compile("no such file|not found|(cannot|could not) open|no tests", re.IGNORECASE)
 
@@ -42,28 +42,28 @@ class CommandValidator(Validator):
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return self._tools
 
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         if not self._is_per_gpu:
             return [Job(self.name, None, self.name)]
         if self._table.gpus or self._level is not Level.GPU:
             return [Job(self.name, g, self.name) for g in gpus if g in (self._table.gpus or gpus)]
-        return [Job(self.name, gpu, self.name) for gpu in gpus if machines.has(gpu)]
+        return [Job(self.name, gpu, self.name) for gpu in gpus if executor.has(gpu)]
 
-    def run(self, job: Job, bench: Bench) -> list[Result]:
-        if self._level is Level.GPU and not bench.machines.has(job.arch):
+    def run(self, job: Job, context: JobContext) -> list[Result]:
+        if self._level is Level.GPU and not context.executor.has(job.arch):
             return [job.result(Status.NOT_RUN, detail="that GPU is not here, and has no launcher")]
-        table, source = self._table, bench.source or self._home
-        values = self._placeholders(job, bench, source)
+        table, source = self._table, context.source or self._home
+        values = self._placeholders(job, context, source)
         junit = Path(values["junit"]) if table.junit or table.mentions("junit") else None
         if junit:
             _clear(junit)
         argv = [fill_in(word, values) for word in table.run]
         gpu = job.arch if self._level is Level.GPU else None
         finder = Finder(table.pattern) if table.pattern else None
-        ended = bench.machines.run(
+        ended = context.executor.run(
             Call(argv, source, table.timeout or 0, gpu, watch=finder.feed if finder else None)
         )
-        command = f"cd {shlex.quote(str(source))} && {bench.machines.show(argv, gpu)}"
+        command = f"cd {shlex.quote(str(source))} && {context.executor.show(argv, gpu)}"
         tests, unread = read_junit(junit, job, self._level) if junit else ([], None)
         tests = [replace(t, command=command) if t.status is Status.FAILED else t for t in tests]
         problem = _problem(Path(argv[0]).name, ended, tests) or unread
@@ -78,11 +78,11 @@ class CommandValidator(Validator):
             ]
         return tests or [job.result(Status.PASSED, level=self._level)]
 
-    def _placeholders(self, job: Job, bench: Bench, source: Path) -> dict[str, str]:
-        values = {"source": source, "fork": self._home, "arch": job.arch, "commit": bench.commit}
-        values["build"] = bench.toolchain.root if bench.toolchain else source / "build"
+    def _placeholders(self, job: Job, context: JobContext, source: Path) -> dict[str, str]:
+        values = {"source": source, "fork": self._home, "arch": job.arch, "commit": context.commit}
+        values["build"] = context.toolchain.root if context.toolchain else source / "build"
         if self.tool:
-            values["tools"] = bench.tools(self.tool).path.parent
+            values["tools"] = context.tools(self.tool).path.parent
         name = self._table.junit or f"build/syncer-{self.name}-{job.arch or 'all'}.xml"
         values["junit"] = source / fill_in(name, values)
         return {key: str(value) for key, value in values.items()}

@@ -19,7 +19,7 @@ from syncer.validate.toolchain import LLVMLITE, Toolchain
 from syncer.validate.validator import Job
 
 
-class Change(StrEnum):
+class ResultChange(StrEnum):
     FIXED = "fixed"
     REGRESSED = "regressed"
     UNCHANGED = "unchanged"
@@ -29,7 +29,7 @@ class Change(StrEnum):
 
 @dataclass(frozen=True)
 class Difference:
-    change: Change
+    change: ResultChange
     before: Result | None
     after: Result | None
 
@@ -57,19 +57,21 @@ class Comparison:
             change = _change(before, after)
             # A sweep and a build name only what fails.
             if not before and after and after.status is Status.FAILED and key[:2] not in unsure:
-                change = Change.REGRESSED
+                change = ResultChange.REGRESSED
             elif key[0] == BUILD and before and before.status is Status.FAILED and not after:
-                change = Change.FIXED if self.after.toolchain.build_log else Change.UNKNOWN
+                change = (
+                    ResultChange.FIXED if self.after.toolchain.build_log else ResultChange.UNKNOWN
+                )
             differences.append(Difference(change, before, after))
         return differences
 
-    def of_kind(self, change: Change) -> list[Difference]:
+    def of_kind(self, change: ResultChange) -> list[Difference]:
         return [difference for difference in self.differences if difference.change is change]
 
     @cached_property
     def judged(self) -> Validation:
         """The side under test, in which a case that is newly rejected has failed."""
-        lost = {d.result.key for d in self.of_kind(Change.REGRESSED)}
+        lost = {d.result.key for d in self.of_kind(ResultChange.REGRESSED)}
         since = f"it passed at {self.before.revision}, and is now not applicable"
         results = (
             replace(
@@ -91,7 +93,7 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
     try:
         revision, commit = against, fork.commit(against)
     except UsageError:
-        places = (folder / expand_home(against) for folder in (typed_in, fork.repo.root))
+        places = (directory / expand_home(against) for directory in (typed_in, fork.repo.root))
         if against != LLVMLITE and not any(place.exists() for place in places):
             raise
         revision, commit = against, suite.commit
@@ -137,17 +139,17 @@ def require_a_tree_dependent_suite(suite: Suite, alternative: str) -> None:
         )
 
 
-def _change(before: Result | None, after: Result | None) -> Change:
+def _change(before: Result | None, after: Result | None) -> ResultChange:
     if not before or not after or before.is_unjudged or after.is_unjudged:
-        return Change.UNKNOWN
+        return ResultChange.UNKNOWN
     if before.stops_short_of(after) or after.stops_short_of(before):
-        return Change.UNKNOWN
+        return ResultChange.UNKNOWN
     # A case that is no longer executed may have broken unseen.
     if before.level and after.level and after.level.rank < before.level.rank:
-        return Change.UNKNOWN
+        return ResultChange.UNKNOWN
     if before.status is after.status:
-        return Change.UNCHANGED
+        return ResultChange.UNCHANGED
     # A case that used to work and is now rejected is lost, as surely as one that fails.
     if before.status is Status.PASSED or after.status is Status.FAILED:
-        return Change.REGRESSED
-    return Change.FIXED if after.status is Status.PASSED else Change.UNKNOWN
+        return ResultChange.REGRESSED
+    return ResultChange.FIXED if after.status is Status.PASSED else ResultChange.UNKNOWN

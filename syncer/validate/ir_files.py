@@ -14,11 +14,11 @@ from syncer.phrases import listing
 from syncer.validate.conv.code_object import BadObjectError, CodeObject
 from syncer.validate.conv.compiler import VERIFY, Compiler, KernelError
 from syncer.validate.conv.suite import VERSION, Compilers
-from syncer.validate.machines import BrokenError, Machines
+from syncer.validate.executor import BrokenError, Executor
 from syncer.validate.results import Level, Resources, Result, Status
 from syncer.validate.store.identity import Identity, content_digest
 from syncer.validate.toolchain import LLC
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 MAX_MEBIBYTES = 64
 
@@ -56,7 +56,7 @@ class IrValidator(Validator):
         contents = {file: content_digest(self._home / file) for file in self._own_gpus}
         return Identity.of((VERSION, self._table.flags, contents), machine=self._limit)
 
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         return [
             Job(self.name, gpu, file)
             for file, own in self._own_gpus.items()
@@ -64,8 +64,8 @@ class IrValidator(Validator):
             if gpu in (own or self._table.gpus or gpus)
         ]
 
-    def run(self, job: Job, bench: Bench) -> list[Result]:
-        compiler, source = self._compilers.of(bench, str(job.arch)), self._home / job.case
+    def run(self, job: Job, context: JobContext) -> list[Result]:
+        compiler, source = self._compilers.of(context, str(job.arch)), self._home / job.case
         if self._table.flags:
             compiler.require_usable(self._table.flags)
         try:
@@ -84,7 +84,7 @@ class IrValidator(Validator):
 
         compiled = compiler.compile_file(source, self._table.flags)
         task = Task(compiler.gpu, compiled.assembly, None, self._limit)
-        found = run_inspection(task, compiler.machines)
+        found = run_inspection(task, compiler.executor)
         if not found:
             raise BrokenError(f"{job.case} defines no function, so it checks nothing")
         failures = {name: error for name, i in found.items() if (error := failure_in(i))}

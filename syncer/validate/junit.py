@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from syncer.process import Excerpt
-from syncer.validate.machines import BROKEN_MACHINE
+from syncer.validate.executor import BROKEN_MACHINE
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.validator import Job
 

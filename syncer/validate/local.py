@@ -17,13 +17,13 @@ from syncer.validate.ninja import Ninja
 from syncer.validate.pool import run_jobs
 from syncer.validate.provenance import provenance, with_source
 from syncer.validate.results import Result, Status, ToolchainFacts
-from syncer.validate.selection import Request
+from syncer.validate.selection import ValidateRequest
 from syncer.validate.store.cache import BuildRecord, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
 from syncer.validate.store.reuse import StoredResults
 from syncer.validate.toolchain import toolchain_in
 from syncer.validate.unchecked import built_files
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
 
@@ -61,16 +61,16 @@ def not_run(work: Work) -> list[Result]:
 @dataclass(frozen=True)
 class LocalRun:
     fork: Fork
-    bench: Bench
+    context: JobContext
     threads: ThreadPoolExecutor
     at_once: int
-    request: Request
+    request: ValidateRequest
     changes: BranchChanges = field(default_factory=BranchChanges)
     """The files to account for, and the commit that tells whether a failed build is their fault."""
 
     def run(self, work: Work) -> LocalResults:
         """With no toolchain on the bench, the config's builds make them."""
-        groups = {None: work} if self.bench.toolchain else by_recipe(self.fork, work)
+        groups = {None: work} if self.context.toolchain else by_recipe(self.fork, work)
         parts: list[LocalResults] = []
         for recipe, part in groups.items():
             if parts and parts[-1].did_not_build:
@@ -86,9 +86,9 @@ class LocalRun:
         )
 
     def _run_on_one_build(self, recipe: Recipe | None, work: Work) -> LocalResults:
-        bench, identity, shard = self.bench, self._identity(recipe), self.request.shard
-        cache = ResultCache(self.fork.state_directory, bench.tree)
-        stores = {v: StoredResults(cache, identity, v, bench.machines) for v in work}
+        context, identity, shard = self.context, self._identity(recipe), self.request.shard
+        cache = ResultCache(self.fork.state_directory, context.tree)
+        stores = {v: StoredResults(cache, identity, v, context.executor) for v in work}
         record = self._usable_record(cache, recipe, identity)
         done = {} if self.request.fresh else _reusable(work, stores)
         todo = {v: left for v, jobs in work.items() if (left := [j for j in jobs if j not in done])}
@@ -100,49 +100,49 @@ class LocalRun:
         ]
         to_trace = {v: work[v] for v in unaccounted if changed and not v.is_opaque}
         with ExitStack() as stack:
-            site, ninja = BuildSite(self.fork, bench.machines), None
+            site, ninja = BuildSite(self.fork, context.executor), None
             if recipe and (todo or to_trace or not record):
                 cache.forget_build(identity)
                 if not (record := self._unmet(recipe, identity)):
-                    stack.enter_context(site.at(bench.commit))
-                    record, bench, ninja = self._build(site, recipe, identity, todo | to_trace)
+                    stack.enter_context(site.at(context.commit))
+                    record, context, ninja = self._build(site, recipe, identity, todo | to_trace)
                 cache.keep_build(record)
                 if failure := record.failure:
                     rest = [] if failure.validator == recipe.validator else not_run(work)
                     return LocalResults(record.facts, [failure, *rest])
             elif any(validator.needs_source for validator in (*todo, *to_trace)):
-                stack.enter_context(site.at(bench.commit))
-                bench = replace(bench, source=site.source)
+                stack.enter_context(site.at(context.commit))
+                context = replace(context, source=site.source)
             assert record
-            if bench.toolchain and record.is_users and is_of_commit and (todo or to_trace):
-                bench = replace(bench, toolchain=with_source(bench.toolchain))
+            if context.toolchain and record.is_users and is_of_commit and (todo or to_trace):
+                context = replace(context, toolchain=with_source(context.toolchain))
             for validator, jobs in todo.items():
                 keep = partial(_keep, stores[validator], done)
                 at_once = min(self.at_once, validator.most_at_once or self.at_once)
-                run_jobs(self.threads, validator, jobs, bench, at_once, keep)
+                run_jobs(self.threads, validator, jobs, context, at_once, keep)
             for validator in unaccounted:
-                files = self._trace(validator, to_trace.get(validator, ()), bench, ninja)
+                files = self._trace(validator, to_trace.get(validator, ()), context, ninja)
                 stores[validator].keep_built(changed, shard, files)
                 built[validator] = files
         results = [result for jobs in work.values() for job in jobs for result in done[job]]
         if todo:
             results += self._changed_meanwhile(recipe, identity, {v: stores[v] for v in todo})
-        facts = replace(record.facts, built_from=bench.commit) if recipe else record.facts
+        facts = replace(record.facts, built_from=context.commit) if recipe else record.facts
         return LocalResults(facts, results, {p for paths in built.values() for p in paths or ()})
 
     def _trace(
-        self, validator: Validator, jobs: Sequence[Job], bench: Bench, ninja: Ninja | None
+        self, validator: Validator, jobs: Sequence[Job], context: JobContext, ninja: Ninja | None
     ) -> tuple[str, ...]:
         """The changed files that these jobs read, or that their tools are built from."""
-        if not (jobs and bench.toolchain):
+        if not (jobs and context.toolchain):
             return ()
-        source = bench.source or self.fork.repo.root
-        tools = list(filter(bench.toolchain.has, validator.tools(jobs, source)))
+        source = context.source or self.fork.repo.root
+        tools = list(filter(context.toolchain.has, validator.tools(jobs, source)))
         built = built_files(self.fork, self.changes, tools, ninja)
         return tuple(sorted(built | validator.inputs_read(jobs, source)))
 
     def _identity(self, recipe: Recipe | None) -> Identity:
-        if toolchain := self.bench.toolchain:
+        if toolchain := self.context.toolchain:
             return Identity.of(toolchain.fingerprint())
         return recipe_identity(recipe.table if recipe else None, self.fork.config_path.parent)
 
@@ -153,47 +153,47 @@ class LocalRun:
         if recipe:
             record = None if self.request.fresh else cache.build(identity)
             return record if record and not record.failure else None
-        is_users = self.bench.toolchain is not None
+        is_users = self.context.toolchain is not None
         record = BuildRecord(identity, self._facts_without_build(), time.time(), None, is_users)
         if record.facts.built_from:
             cache.keep_build(record)
         return record
 
     def _facts_without_build(self) -> ToolchainFacts:
-        if toolchain := self.bench.toolchain:
-            return provenance(toolchain, self.fork.repo, self.bench.commit)
+        if toolchain := self.context.toolchain:
+            return provenance(toolchain, self.fork.repo, self.context.commit)
         evidence = "the commands ran in a checkout of this tree"
-        return ToolchainFacts(built_from=self.bench.commit, evidence=evidence)
+        return ToolchainFacts(built_from=self.context.commit, evidence=evidence)
 
     def _unmet(self, recipe: Recipe, identity: Identity) -> BuildRecord | None:
         """The record of a build whose needs this machine does not meet."""
-        failure = unmet_need(self.fork, recipe, self.bench.machines)
+        failure = unmet_need(self.fork, recipe, self.context.executor)
         facts = ToolchainFacts(evidence="it cannot be built here")
         return BuildRecord(identity, facts, time.time(), failure) if failure else None
 
     def _build(
         self, site: BuildSite, recipe: Recipe, identity: Identity, work: Work
-    ) -> tuple[BuildRecord, Bench, Ninja | None]:
+    ) -> tuple[BuildRecord, JobContext, Ninja | None]:
         targets = {name for v, jobs in work.items() for name in v.extra_targets(jobs, site.source)}
         built = site.build(recipe, targets, self.request.fresh)
         if failure := built.failure:
             if start := self.changes.start:
                 failure = site.blame(failure, recipe, targets, start.id)
             facts = ToolchainFacts(evidence="the build failed", build_log=str(built.log))
-            return BuildRecord(identity, facts, time.time(), failure), self.bench, None
+            return BuildRecord(identity, facts, time.time(), failure), self.context, None
         toolchain, evidence = toolchain_in(built.output), "syncer built it from this tree"
         facts = ToolchainFacts(
             str(toolchain.path), toolchain.version, None, evidence, str(built.log)
         )
-        bench = replace(self.bench, toolchain=toolchain, source=site.source)
-        return BuildRecord(identity, facts, time.time()), bench, built.ninja
+        context = replace(self.context, toolchain=toolchain, source=site.source)
+        return BuildRecord(identity, facts, time.time()), context, built.ninja
 
     def _changed_meanwhile(
         self, recipe: Recipe | None, identity: Identity, stores: Mapping[Validator, StoredResults]
     ) -> list[Result]:
         """An error if the toolchain changed during the run, and a warning if a named file did."""
         is_same = self._identity(recipe) == identity
-        if self.bench.toolchain and not is_same:
+        if self.context.toolchain and not is_same:
             detail = "it was rebuilt during the run. Run the command again"
             return [Result("toolchain", None, "toolchain", Status.ERROR, detail=detail)]
         for validator, store in stores.items():
@@ -208,7 +208,7 @@ class LocalRun:
 
 def _reusable(work: Work, stores: Mapping[Validator, StoredResults]) -> dict[Job, list[Result]]:
     entries = ((job, stores[v].of(job)) for v, jobs in work.items() for job in jobs)
-    # A broken machine may have been mended since.
+    # A broken machine may have been fixed since.
     done = {
         job: list(entry.results)
         for job, entry in entries

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from syncer.validate.machines import BrokenError, Call, Machines
+from syncer.validate.executor import BrokenError, Call, Executor
 
 MANIFEST = "build.ninja"
 
@@ -21,16 +21,16 @@ _MOST_ARGUMENTS = 1000
 
 
 class Ninja:
-    def __init__(self, directory: Path, source: Path, machines: Machines) -> None:
+    def __init__(self, directory: Path, source: Path, executor: Executor) -> None:
         self.directory = directory
-        self._source, self._machines = source, machines
+        self._source, self._executor = source, executor
 
     @classmethod
-    def find(cls, output: Path, source: Path, machines: Machines) -> "Ninja | None":
+    def find(cls, output: Path, source: Path, executor: Executor) -> "Ninja | None":
         """The build in `output` or directly below it, if there is one and ninja is installed."""
         manifests = [output / MANIFEST, *sorted(output.glob(f"*/{MANIFEST}"))]
         found = next(filter(Path.is_file, manifests), None)
-        return cls(found.parent, source, machines) if found and shutil.which("ninja") else None
+        return cls(found.parent, source, executor) if found and shutil.which("ninja") else None
 
     def targets(self, names: Collection[str]) -> list[str]:
         """The targets of those programs and shared libraries that this build can make."""
@@ -81,7 +81,7 @@ class Ninja:
         argv = ["ninja", "-t", tool, *arguments]
         try:
             call = Call(argv, self.directory, _QUERY_SECONDS, stdout=output.extend)
-            return os.fsdecode(bytes(output)) if self._machines.run(call).status == 0 else None
+            return os.fsdecode(bytes(output)) if self._executor.run(call).status == 0 else None
         except BrokenError:
             return None
 

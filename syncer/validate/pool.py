@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from syncer.phrases import count
-from syncer.validate.machines import BrokenError
+from syncer.validate.executor import BrokenError
 from syncer.validate.results import Result, Status
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def run_jobs(
     threads: ThreadPoolExecutor,
     validator: Validator,
     jobs: Sequence[Job],
-    bench: Bench,
+    context: JobContext,
     at_once: int,
     keep: Callable[[Job, list[Result]], None],
 ) -> None:
@@ -39,9 +39,9 @@ def run_jobs(
             if batch is None:
                 return
             # Raises once the run is stopped, also for jobs that start no program.
-            bench.machines.processes.sleep(0)
+            context.executor.processes.sleep(0)
             try:
-                outcomes = validator.run_batch(batch, bench)
+                outcomes = validator.run_batch(batch, context)
             except BrokenError as error:
                 facts = {"detail": str(error), "log": error.log}
                 outcomes = {job: [job.result(Status.ERROR, **facts)] for job in batch}

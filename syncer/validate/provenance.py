@@ -38,7 +38,7 @@ def _source_files(source: Repository) -> list[Path]:
 
 
 def _cmake_source(toolchain: Toolchain) -> str | None:
-    caches = (folder / "CMakeCache.txt" for folder in toolchain.path.resolve().parents)
+    caches = (directory / "CMakeCache.txt" for directory in toolchain.path.resolve().parents)
     return next(filter(None, (_setting(c, r"CMAKE_HOME_DIRECTORY:\w+=(.+)") for c in caches)), None)
 
 

@@ -11,13 +11,13 @@ from syncer.git.objects import Commit, ObjectId
 from syncer.process import Processes
 from syncer.validate.branch import BranchChanges, branch_changes
 from syncer.validate.cases.files import read_cases
+from syncer.validate.executor import Executor
 from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import Work, by_recipe, not_run
-from syncer.validate.machines import Machines
 from syncer.validate.reproduce import with_reproducer
 from syncer.validate.results import Result, Unchecked, worst_of_each
-from syncer.validate.selection import Request, make_validators, without_jobs
+from syncer.validate.selection import ValidateRequest, make_validators, without_jobs
 from syncer.validate.store.cache import BuildRecord, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
 from syncer.validate.store.reuse import StoredResults
@@ -61,7 +61,7 @@ class Recall:
     def __init__(self, fork: Fork, commit: Commit) -> None:
         self._fork, self._commit, self._home = fork, commit, fork.config_path.parent
         self._gpus = tuple(dict.fromkeys(fork.config.validation.gpus))
-        self._machines = Machines(Processes(), fork.config.launcher, 0)
+        self._executor = Executor(Processes(), fork.config.launcher, 0)
         self.tables = local_tables(fork)
 
     @cached_property
@@ -71,7 +71,7 @@ class Recall:
     @cached_property
     def validators(self) -> list[Validator]:
         names = list(self.tables)
-        return make_validators(self._fork, Request(), names, self._commit.id, self.changes)
+        return make_validators(self._fork, ValidateRequest(), names, self._commit.id, self.changes)
 
     @cached_property
     def settings(self) -> str:
@@ -112,7 +112,7 @@ class Recall:
             job.arch
             for identity, work in self._builds(self._work, None).items()
             for validator, jobs in work.items()
-            for store in [StoredResults(cache, identity, validator, self._machines)]
+            for store in [StoredResults(cache, identity, validator, self._executor)]
             for job in filter(store.is_outdated, jobs)
         }
 
@@ -127,7 +127,7 @@ class Recall:
 
     @cached_property
     def _work(self) -> Work:
-        return {v: v.jobs(self._gpus, self._machines) for v in self.validators}
+        return {v: v.jobs(self._gpus, self._executor) for v in self.validators}
 
     def _whole_sets(self, toolchain: BuildRecord | None) -> Iterator[tuple[str, GpuResults]]:
         found = self._look_up(self._commit.tree, self._work, toolchain, self.changes.files)
@@ -147,7 +147,7 @@ class Recall:
         for gpu in (gpu for gpu in self._gpus if found.missing.isdisjoint((gpu, None))):
             own = tuple(result for result in everything if result.arch in (gpu, None))
             time = max(found.times.get(gpu, 0), found.times.get(None, 0))
-            yield gpu, GpuResults(own, unchecked, self._machines.has(gpu), time)
+            yield gpu, GpuResults(own, unchecked, self._executor.has(gpu), time)
 
     def _look_up(
         self,
@@ -168,7 +168,7 @@ class Recall:
                 return _Found([record.failure, *not_run(work)], times={None: record.time})
             else:
                 for validator, jobs in part.items():
-                    store = StoredResults(cache, identity, validator, self._machines)
+                    store = StoredResults(cache, identity, validator, self._executor)
                     _add_results(found, store, jobs)
                     if jobs and changed is not None:
                         built = store.built(changed)

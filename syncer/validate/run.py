@@ -12,11 +12,11 @@ from syncer.phrases import count
 from syncer.process import Processes
 from syncer.validate import shards
 from syncer.validate.branch import BranchChanges, branch_changes
+from syncer.validate.executor import Executor
 from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures
 from syncer.validate.lit.validator import LitValidator
 from syncer.validate.local import LocalRun
-from syncer.validate.machines import Machines
 from syncer.validate.pool import WAKE_SECONDS
 from syncer.validate.provenance import provenance
 from syncer.validate.reproduce import with_reproducer
@@ -30,7 +30,7 @@ from syncer.validate.results import (
     worst_of_each,
 )
 from syncer.validate.selection import (
-    Request,
+    ValidateRequest,
     built_in_validator,
     choose_toolchain,
     choose_validators,
@@ -41,7 +41,7 @@ from syncer.validate.selection import (
 )
 from syncer.validate.toolchain import Toolchain
 from syncer.validate.unchecked import find_unchecked, is_whole_change
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 class Suite:
     """One request, ready to be run on a commit and on others that it is compared with."""
 
-    def __init__(self, fork: Fork, request: Request, revision: str) -> None:
+    def __init__(self, fork: Fork, request: ValidateRequest, revision: str) -> None:
         self.fork, self.request, self.revision = fork, request, revision
         self.commit = fork.commit(revision)
         self.gpus = gpu_names(request.arches) or tuple(dict.fromkeys(fork.config.validation.gpus))
@@ -94,21 +94,21 @@ class Suite:
             ThreadPoolExecutor(at_once + len(self.validators)) as threads,
             Processes() as processes,
         ):
-            machines = Machines(processes, fork.config.launcher, settings.launch_timeout)
-            bench = Bench(commit, tree, machines, toolchain)
-            planned = {v: v.jobs(self.gpus, machines) for v in self.validators}
+            executor = Executor(processes, fork.config.launcher, settings.launch_timeout)
+            context = JobContext(commit, tree, executor, toolchain)
+            planned = {v: v.jobs(self.gpus, executor) for v in self.validators}
             work = self._work(planned, only, list(extra))
             facts = ToolchainFacts(built_from=commit, evidence="remote runs check their commit")
             results: list[Result] = []
             unchecked: tuple[Unchecked, ...] = ()
             if local := {v: jobs for v, jobs in work.items() if not v.is_remote}:
-                run = LocalRun(fork, bench, threads, at_once, request, changes)
+                run = LocalRun(fork, context, threads, at_once, request, changes)
                 done = run.run(local)
                 facts, results = done.facts, self._judged(run, done.results)
                 if facts.built_from and not request.cases:
                     unchecked = find_unchecked(changes, local, results, done.built)
             remote = [(v, job) for v, jobs in work.items() if v.is_remote for job in jobs]
-            later, outage = _run_remotely(threads, remote, bench, results)
+            later, outage = _run_remotely(threads, remote, context, results)
         results += self._known.mark(later)
         if only is None:
             results += without_jobs(fork, planned, self.gpus, bool(request.validators))
@@ -141,13 +141,13 @@ class Suite:
         if self.request.validators:
             results = [replace(r, optional=False) if r.could_not_be_built else r for r in results]
         # The user's own toolchain would be the same on both sides.
-        jobs = [] if run.bench.toolchain else excusable_jobs(self.validators, results)
+        jobs = [] if run.context.toolchain else excusable_jobs(self.validators, results)
         if not (start and jobs):
             return results
         log.info("Trying %s without the branch's commits", count(len(jobs), "failing case"))
-        bench = replace(run.bench, commit=start.id, tree=start.tree)
+        context = replace(run.context, commit=start.id, tree=start.tree)
         work = self._work({validator: [] for validator in self.validators}, jobs, [])
-        without = replace(run, bench=bench, changes=BranchChanges()).run(work)
+        without = replace(run, context=context, changes=BranchChanges()).run(work)
         return mark_inherited(results, without.results)
 
     @property
@@ -187,7 +187,7 @@ class Suite:
 def _run_remotely(
     threads: ThreadPoolExecutor,
     work: Sequence[tuple[Validator, Job]],
-    bench: Bench,
+    context: JobContext,
     local: Sequence[Result],
 ) -> tuple[list[Result], bool]:
     """Their results, and whether a server failed."""
@@ -195,7 +195,7 @@ def _run_remotely(
         detail = "not started, because a local check failed"
         return [job.result(Status.NOT_RUN, detail=detail) for _, job in work], False
     results, outage = [], False
-    for job, running in [(job, threads.submit(v.run, job, bench)) for v, job in work]:
+    for job, running in [(job, threads.submit(v.run, job, context)) for v, job in work]:
         while not running.done():
             wait([running], WAKE_SECONDS)
         try:

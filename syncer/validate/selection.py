@@ -36,7 +36,7 @@ from syncer.validate.validator import Job, Validator
 
 
 @dataclass(frozen=True)
-class Request:
+class ValidateRequest:
     """What the command line adds to the config."""
 
     toolchain: Toolchain | None = None
@@ -59,11 +59,11 @@ def gpu_names(arches: Sequence[str]) -> tuple[str, ...]:
         raise UsageError(f"--arch: {error}.") from None
 
 
-def jobs_at_once(fork: Fork, request: Request) -> int:
+def jobs_at_once(fork: Fork, request: ValidateRequest) -> int:
     return request.at_once or fork.config.validation.jobs or os.cpu_count() or 1
 
 
-def choose_validators(fork: Fork, request: Request) -> list[str]:
+def choose_validators(fork: Fork, request: ValidateRequest) -> list[str]:
     """The names of the validators to run."""
     tables = fork.config.all_validators
     named = [word.lower() for word in _words(request.validators)]
@@ -100,7 +100,11 @@ def choose_validators(fork: Fork, request: Request) -> list[str]:
 
 
 def make_validators(
-    fork: Fork, request: Request, names: Sequence[str], commit: ObjectId, changes: BranchChanges
+    fork: Fork,
+    request: ValidateRequest,
+    names: Sequence[str],
+    commit: ObjectId,
+    changes: BranchChanges,
 ) -> list[Validator]:
     tables = fork.config.all_validators
     return [
@@ -128,7 +132,7 @@ def without_jobs(
 
 
 def choose_toolchain(
-    fork: Fork, request: Request, validators: Sequence[Validator], gpus: Sequence[str]
+    fork: Fork, request: ValidateRequest, validators: Sequence[Validator], gpus: Sequence[str]
 ) -> Toolchain | None:
     """None if the config's build is to make it, or if no validator needs one."""
     if request.toolchain:
@@ -145,7 +149,7 @@ def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
     return named_toolchain(name, typed_in if (typed_in / name).exists() else fork.repo.root)
 
 
-def built_in_validator(fork: Fork, request: Request) -> Validator:
+def built_in_validator(fork: Fork, request: ValidateRequest) -> Validator:
     table = fork.config.all_validators["conv"]
     return _make(fork, request, "conv", table if isinstance(table, ConvTable) else ConvTable())
 
@@ -161,7 +165,7 @@ def _local(fork: Fork, names: Sequence[str]) -> list[str]:
 
 def _make(
     fork: Fork,
-    request: Request,
+    request: ValidateRequest,
     name: str,
     table: ConvTable
     | SweepTable

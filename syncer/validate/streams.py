@@ -8,7 +8,7 @@ _OVERLAP = 4000
 _MOST_MATCHES = 1000
 
 
-class Lines:
+class LineSplitter:
     """Hands on whole lines, several at a time. An overlong one is cut."""
 
     def __init__(self, take: Callable[[str], object]) -> None:
@@ -28,7 +28,7 @@ class Lines:
             self.feed(rest + b"\n")
 
 
-class Finder(Lines):
+class Finder(LineSplitter):
     """Collects a pattern's matches, or its first group's. A match may span a few lines."""
 
     def __init__(self, pattern: str) -> None:

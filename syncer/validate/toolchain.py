@@ -10,7 +10,7 @@ from pathlib import Path
 
 from syncer.amdgpu.targets import triples_of
 from syncer.errors import UsageError
-from syncer.files import digest, expand_home, stamp
+from syncer.files import digest, expand_home, stat_key
 from syncer.process import Processes
 
 LLVMLITE = "llvmlite"
@@ -29,7 +29,7 @@ _INSTALL_FOLDERS = ("usr/lib/llvm-*/bin", "opt/rocm*/llvm/bin", "opt/homebrew/op
 @dataclass(frozen=True)
 class Toolchain:
     root: Path
-    """The folder that was named or built."""
+    """The directory that was named or built."""
     tools: Mapping[str, Path]
     """Those of `TOOLS` that it has. pip's `llc` is llvmlite's package."""
     version: str | None
@@ -75,35 +75,41 @@ class Toolchain:
     def fingerprint(self) -> str:
         """It changes with any program or shared library, since a rebuild may relink only one."""
         homes = {place.parent for tool in self.tools.values() for place in (tool, tool.resolve())}
-        folders = {self.path / "binding"} if self.is_from_pip else {h.parent / "lib" for h in homes}
-        libraries = (f for folder in folders for kind in _LIBRARIES for f in folder.glob(kind))
+        directories = (
+            {self.path / "binding"} if self.is_from_pip else {h.parent / "lib" for h in homes}
+        )
+        libraries = (
+            f for directory in directories for kind in _LIBRARIES for f in directory.glob(kind)
+        )
         # A test may run any program beside llc.
         has_lit = (home for home in self.directories if (home / LIT).exists())
         programs = (file for home in has_lit for file in home.iterdir() if _is_program(file))
         opt = map(Path, () if self.is_from_pip else self.opt)
-        stamps = [stamp(f) for f in sorted({*self.tools.values(), *opt, *programs, *libraries})]
+        stamps = [stat_key(f) for f in sorted({*self.tools.values(), *opt, *programs, *libraries})]
         return digest([self.version, stamps])
 
 
 def named_toolchain(name: str, relative_to: Path) -> Toolchain:
-    """A folder of LLVM's tools, a build root to search, `llc` itself, or the word llvmlite."""
+    """A directory of LLVM's tools, a build root to search, `llc` itself, or the word llvmlite."""
     place = relative_to / expand_home(name)
     if name == LLVMLITE and not place.exists():
         return pip_toolchain()
     if not place.exists():
-        raise UsageError(f"The toolchain {place} does not exist. Build it, or name another folder.")
+        raise UsageError(
+            f"The toolchain {place} does not exist. Build it, or name another directory."
+        )
     found = _probe(place.parent, {LLC: place}) if place.is_file() else toolchain_in(place)
     if not found.tools:
         raise UsageError(
             f"There is no executable llc or rocmlir-gen in or below {place}. Build one, "
-            "or name the folder that holds it."
+            "or name the directory that holds it."
         )
     return found
 
 
 def toolchain_in(root: Path) -> Toolchain:
     tools = _nearest_tools(root)
-    # Given rocMLIR's build/bin, the LLVM tools are in a folder beside it.
+    # Given rocMLIR's build/bin, the LLVM tools are in a directory beside it.
     if root.name == "bin" and GENERATOR in tools:
         root = root.parent
         tools = _nearest_tools(root)
@@ -112,12 +118,14 @@ def toolchain_in(root: Path) -> Toolchain:
 
 def remove_tools(root: Path, more: Collection[str] = ()) -> None:
     """The next build links them again, so one that it no longer makes is not taken for its own."""
-    folders = [root]
+    directories = [root]
     for _ in range(_SEARCH_DEPTH + 1):
-        for tool in (folder / name for folder in folders for name in (*TOOLS, *more)):
+        for tool in (directory / name for directory in directories for name in (*TOOLS, *more)):
             if _is_program(tool):
                 tool.unlink()
-        folders = [child for f in folders for child in _subfolders(f) if not child.is_symlink()]
+        directories = [
+            child for f in directories for child in _subdirectories(f) if not child.is_symlink()
+        ]
 
 
 def default_toolchain(gpus: Collection[str]) -> Toolchain:
@@ -142,33 +150,35 @@ def pip_toolchain() -> Toolchain:
 
 def _nearest_tools(root: Path) -> dict[str, Path]:
     tools: dict[str, Path] = {}
-    folders = [root]
+    directories = [root]
     for _ in range(_SEARCH_DEPTH + 1):
         for name in (name for name in TOOLS if name not in tools):
-            found = {tool.resolve(): tool for f in folders if _is_program(tool := f / name)}
+            found = {tool.resolve(): tool for f in directories if _is_program(tool := f / name)}
             if len(found) > 1:
                 homes = " or ".join(sorted(str(tool.parent) for tool in found.values()))
                 raise UsageError(f"{root} holds several builds. Name one: {homes}.")
             tools.update((name, tool) for tool in found.values())
         if LLC in tools and (GENERATOR not in tools or tools.keys() & set(RUNNERS)):
             break
-        folders = [child for folder in folders for child in _subfolders(folder)]
+        directories = [child for directory in directories for child in _subdirectories(directory)]
     return tools
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def _subdirectories(directory: Path) -> list[Path]:
     # NATIVE holds the host tools of a cross build.
-    _, names, _ = next(os.walk(folder), ("", [], []))
+    _, names, _ = next(os.walk(directory), ("", [], []))
     return [
-        folder / n for n in names if not n.startswith(".") and n not in ("CMakeFiles", "NATIVE")
+        directory / n for n in names if not n.startswith(".") and n not in ("CMakeFiles", "NATIVE")
     ]
 
 
 def _installed() -> Iterator[Path]:
-    folders = [Path(folder) for folder in os.get_exec_path()]
-    folders += [folder for pattern in _INSTALL_FOLDERS for folder in Path("/").glob(pattern)]
-    for folder in folders:
-        for llc in folder.glob("llc*"):
+    directories = [Path(directory) for directory in os.get_exec_path()]
+    directories += [
+        directory for pattern in _INSTALL_FOLDERS for directory in Path("/").glob(pattern)
+    ]
+    for directory in directories:
+        for llc in directory.glob("llc*"):
             if re.fullmatch(r"llc(-\d+)?", llc.name) and _is_program(llc):
                 yield llc.resolve()
 

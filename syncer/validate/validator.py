@@ -9,7 +9,7 @@ from typing import Any
 
 from syncer.config.validators import RecipeTable
 from syncer.git.objects import ObjectId
-from syncer.validate.machines import BrokenError, Machines
+from syncer.validate.executor import BrokenError, Executor
 from syncer.validate.results import Result, Status
 from syncer.validate.store.identity import Identity
 from syncer.validate.toolchain import Toolchain
@@ -31,12 +31,12 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Bench:
+class JobContext:
     """What a job runs with."""
 
     commit: ObjectId
     tree: ObjectId
-    machines: Machines
+    executor: Executor
     toolchain: Toolchain | None = None
     source: Path | None = None
     """A checkout of the commit, if a validator needs one."""
@@ -73,19 +73,19 @@ class Validator(ABC):
         self.name = name
 
     @abstractmethod
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         """Known before any build, so that stored results can spare one."""
 
     @abstractmethod
-    def run(self, job: Job, bench: Bench) -> list[Result]:
+    def run(self, job: Job, context: JobContext) -> list[Result]:
         """Called from many threads. Raises BrokenError if the machine is at fault."""
 
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         """Group the jobs that are quicker to run together."""
         return [[job] for job in jobs]
 
-    def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
-        return {job: self.run(job, bench) for job in jobs}
+    def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
+        return {job: self.run(job, context) for job in jobs}
 
     def settings(self) -> Identity:
         """Whatever decides a result, besides the tree, the toolchain and the job."""

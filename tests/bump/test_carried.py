@@ -323,6 +323,6 @@ def test_the_exported_series_replays_on_the_base(world, tmp_path):
     )
     assert len(set(authors)) == 1
     assert (
-        "not an empty folder"
+        "not an empty directory"
         in world.json("carried", "--export", tmp_path / "out", status=2).message
     )

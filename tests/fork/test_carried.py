@@ -1,6 +1,6 @@
 from syncer.fork.fork import Fork
-from syncer.fork.survey import Survey
-from syncer.fork.workspace import open_workspace
+from syncer.fork.session import open_session
+from syncer.fork.state import ForkState
 from syncer.git.repository import Repository
 from tests.support.repos import numbered
 from tests.support.world import FILES, A, B, C
@@ -10,8 +10,8 @@ FIX = numbered("a", l5="fixed")
 
 def carried(world):
     fork, tip = Fork.open(Repository(world.fork.path)), world.fork.sha()
-    with open_workspace(fork) as space:
-        found = Survey(space, tip).presence.inventory.carried
+    with open_session(fork) as session:
+        found = ForkState(session, tip).presence.inventory.carried
     return [patch.commit.id for patch in found.patches], set(found.unexplained)
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from syncer.git.draft import Draft
 from syncer.git.merge import Merger
 from syncer.git.repository import Repository
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import TreeBuilder
 from tests.support.repos import Repo, numbered
 
 START = {path: ("100644", numbered(path, 12)) for path in ("top", "d/a", "d/b", "d/s/c", "e/x")}
@@ -74,8 +74,8 @@ def make_commits(repo, states):
 
 
 def compare(prefix, ours, earlier, picked):
-    with tempfile.TemporaryDirectory() as folder:
-        repo = Repo.create(Path(folder, "repo"), "unused")
+    with tempfile.TemporaryDirectory() as directory:
+        repo = Repo.create(Path(directory, "repo"), "unused")
         parent = edited(START, earlier)
         make_commits(
             repo,
@@ -86,13 +86,15 @@ def compare(prefix, ours, earlier, picked):
             },
         )
         source = Repository(repo.path)
-        store = Store(Path(folder, "scratch"), [source.common_dir / "objects"], [])
+        scratch = ScratchRepository(Path(directory, "scratch"), [source.common_dir / "objects"], [])
         trees = repo.git("rev-parse", "fork:", "parent:", "pick:").split()
-        tree = Draft(store, trees[0], source)
-        merger = Merger(store, prefix, Draft(store, trees[0], source), Path(folder, "none"))
-        merge = merger.merge(store.diff(trees[1], trees[2], source), tree)
+        tree = TreeBuilder(scratch, trees[0], source)
+        merger = Merger(
+            scratch, prefix, TreeBuilder(scratch, trees[0], source), Path(directory, "none")
+        )
+        merge = merger.merge(scratch.diff(trees[1], trees[2], source), tree)
         result = tree.apply(merge.edits).write()
-        store.close()
+        scratch.close()
 
         repo.git("switch", "-q", "fork")
         by_git = repo.run("cherry-pick", "--no-commit", "pick")

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from syncer.config.file import parse_config
-from syncer.pick.message import describe, pick_message
-from syncer.upstream.resolve import Target
+from syncer.sequencer.message import describe, pick_message
+from syncer.sequencer.steps import Pick
 
 CONFIG = parse_config(
     '[upstream]\nrepo = "o/n"\n[fork]\nbranch = "b"\nlayout = "plain"\nsubject_prefix = "[EXT]"',
@@ -14,7 +14,7 @@ FOOTER = f"\n\n(cherry picked from commit {'a' * 40})\n"
 
 
 def body(text):
-    message = pick_message(f"Subject\n\n{text}\n", Target("a" * 40), CONFIG, [])
+    message = pick_message(f"Subject\n\n{text}\n", Pick("a" * 40), CONFIG, [])
     return message.removeprefix("[EXT] Subject\n\n").removesuffix(FOOTER)
 
 
@@ -51,7 +51,7 @@ def test_other_text_is_kept_whole(text):
 
 
 def test_the_subject_prefix_is_not_doubled():
-    assert pick_message("[ext] Done\n", Target("a" * 40), CONFIG, []) == "[ext] Done" + FOOTER
+    assert pick_message("[ext] Done\n", Pick("a" * 40), CONFIG, []) == "[ext] Done" + FOOTER
 
 
 def test_a_trailer_stays_on_one_line_and_a_long_list_is_cut():
@@ -62,4 +62,4 @@ def test_a_trailer_stays_on_one_line_and_a_long_list_is_cut():
 def test_upstreams_trailers_stay_trailers():
     text = "Subject\n\nBody.\n\nCo-authored-by: Tester <tester@example.invalid>"
 
-    assert pick_message(text, Target("a" * 40), CONFIG, []) == f"[EXT] {text}{FOOTER[1:]}"
+    assert pick_message(text, Pick("a" * 40), CONFIG, []) == f"[EXT] {text}{FOOTER[1:]}"

@@ -159,7 +159,7 @@ def test_the_fork_can_replace_the_template(world):
     )
     assert dry_run(world)["body"].startswith("Ours: Change things\n\n<!--")
     template.write_text("{{ '{a}'.format() }}")
-    assert "Mend the template" in propose(world, "--dry-run", status=2).message
+    assert "Fix the template" in propose(world, "--dry-run", status=2).message
     template.write_text("{{ pics }}")
     assert "'pics' is undefined" in propose(world, "--dry-run", status=2).message
 

@@ -55,4 +55,4 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
 
 
 def test_the_demo_leaves_a_used_folder_alone(tmp_path):
-    assert "not an empty folder" in syncer("demo", tmp_path, status=2).err
+    assert "not an empty directory" in syncer("demo", tmp_path, status=2).err

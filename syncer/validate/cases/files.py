@@ -48,7 +48,7 @@ def parse_cases(text: str, source: str, room: int = MAX_CASES) -> list[ConvCase]
                 raise ValueError(f"it is longer than {_MAX_LINE} characters")
             cases += [] if _SWEEP_TALK.match(line) else parse_line(line)
         except ValueError as error:
-            raise UsageError(f"{source}, line {number}: {error}. Mend that line.") from None
+            raise UsageError(f"{source}, line {number}: {error}. Fix that line.") from None
         if len(cases) > room:
             raise UsageError(f"{source} goes past the limit of {MAX_CASES:,} cases. Divide it.")
     if not cases:

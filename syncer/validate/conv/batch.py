@@ -21,13 +21,13 @@ from syncer.validate.conv.kernel import KERNEL, Kernel
 from syncer.validate.conv.limits import too_large_to_check
 from syncer.validate.conv.sample import Sample
 from syncer.validate.conv.workers import NUMPY, failure_in, run_inspection, unchecked_in
-from syncer.validate.machines import BrokenError
+from syncer.validate.executor import BrokenError
 from syncer.validate.results import Level, Resources
 from syncer.validate.toolchain import LLVMLITE
 
 
 @dataclass(frozen=True)
-class Outcome:
+class KernelOutcome:
     """A kernel's level, or the error that says why it has none."""
 
     level: Level | None = None
@@ -37,14 +37,14 @@ class Outcome:
     unchecked: str | None = None
 
 
-def run_kernels(kernels: Sequence[Kernel], compiler: Compiler) -> list[Outcome]:
+def run_kernels(kernels: Sequence[Kernel], compiler: Compiler) -> list[KernelOutcome]:
     """They have one GPU and one level of `opt`. Raises BrokenError if none can be judged."""
     cases = "\n".join(str(kernel.case) for kernel in kernels)
     try:
         together = _Module(kernels, compiler).outcomes()
     except KernelError as error:
         if len(kernels) == 1:
-            return [Outcome(error=error)]
+            return [KernelOutcome(error=error)]
         alone = [_alone(kernel, compiler) for kernel in kernels]
         is_explained = isinstance(error, TooSlowError) or any(
             outcome.error and not outcome.resources for outcome in alone
@@ -74,11 +74,11 @@ def dialect_for(kernels: Sequence[Kernel], compiler: Compiler) -> Dialect:
     return compiler.dialect(with_buffers=any(kernel.form is Form.TILED for kernel in kernels))
 
 
-def _alone(kernel: Kernel, compiler: Compiler) -> Outcome:
+def _alone(kernel: Kernel, compiler: Compiler) -> KernelOutcome:
     return run_kernels([kernel], compiler)[0]
 
 
-def _confirmed(together: Outcome, alone: Outcome, cases: str) -> Outcome:
+def _confirmed(together: KernelOutcome, alone: KernelOutcome, cases: str) -> KernelOutcome:
     """A failure that only a module of several kernels shows is still the compiler's."""
     if not isinstance(error := together.error, KernelError) or isinstance(alone.error, KernelError):
         return alone
@@ -87,11 +87,13 @@ def _confirmed(together: Outcome, alone: Outcome, cases: str) -> Outcome:
     return replace(together, error=KernelError(detail, log, rules=error.rules))
 
 
-def _blame_the_module(error: KernelError, alone: list[Outcome], cases: str) -> list[Outcome]:
+def _blame_the_module(
+    error: KernelError, alone: list[KernelOutcome], cases: str
+) -> list[KernelOutcome]:
     """LLVM's stack dump names the function that it was at, if there is one."""
     named = {int(n) for n in re.findall(rf"function '@{KERNEL}_(\d+)'", error.log)}
     return [
-        _confirmed(Outcome(error=error), outcome, cases)
+        _confirmed(KernelOutcome(error=error), outcome, cases)
         if number in named or not named
         else outcome
         for number, outcome in enumerate(alone)
@@ -117,23 +119,23 @@ class _Module:
         except BadObjectError as error:
             raise KernelError(f"llc exited with status 0, but {error}") from None
 
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[KernelOutcome]:
         compiler, assembly = self._compiler, self._compiled.assembly
         cases = {symbol: str(kernel.case) for symbol, kernel in self._kernels.items()}
         task = Task(compiler.gpu, assembly, cases, compiler.limit)
-        found, functions = run_inspection(task, compiler.machines), read_functions(assembly)
+        found, functions = run_inspection(task, compiler.executor), read_functions(assembly)
         outcomes = []
         for symbol, resources in self._resources.items():
             try:
                 outcome = self._outcome(symbol, functions, found)
             except (KernelError, BrokenError) as error:
-                outcome = Outcome(error=error)
+                outcome = KernelOutcome(error=error)
             outcomes.append(replace(outcome, resources=resources))
         return outcomes
 
     def _outcome(
         self, symbol: str, functions: Mapping[str, Function], found: Mapping[str, Inspection]
-    ) -> Outcome:
+    ) -> KernelOutcome:
         kernel = self._kernels[symbol]
         if not (inspection := found.get(symbol)):
             raise KernelError("llc exited with status 0, but its assembly does not hold the kernel")
@@ -147,12 +149,12 @@ class _Module:
         unchecked = unchecked_in(inspection)
         obstacle = inspection.obstacle or unchecked or self._mismatch(symbol)
         level = Level.COMPILED if obstacle else Level.EMULATED
-        if not self._compiler.machines.has(kernel.gpu):
-            return Outcome(level, held_back=obstacle, unchecked=unchecked)
+        if not self._compiler.executor.has(kernel.gpu):
+            return KernelOutcome(level, held_back=obstacle, unchecked=unchecked)
         if second := too_large_to_check(kernel) or self._launch(symbol):
             held_back = "; ".join(filter(None, (obstacle, second)))
-            return Outcome(level, held_back=held_back, unchecked=unchecked)
-        return Outcome(Level.GPU, unchecked=unchecked)
+            return KernelOutcome(level, held_back=held_back, unchecked=unchecked)
+        return KernelOutcome(Level.GPU, unchecked=unchecked)
 
     def _mismatch(self, symbol: str) -> str | None:
         """Why the assembly cannot stand for the object."""
@@ -173,7 +175,7 @@ class _Module:
     def _launch(self, symbol: str) -> str | None:
         kernel = self._kernels[symbol]
         with NUMPY:  # large references would also fill the memory
-            self._compiler.machines.processes.sleep(0)
+            self._compiler.executor.processes.sleep(0)
             sample = Sample(kernel.gemm, is_signed=not kernel.needs_positive_inputs)
         try:
             run_on_gpu(kernel, symbol, self._compiled.code, sample, self._compiler)

@@ -10,7 +10,7 @@ from syncer.amdgpu.targets import triples_of
 from syncer.process import Exit
 from syncer.validate.conv.buffers import buffer_probe
 from syncer.validate.conv.ir import Dialect
-from syncer.validate.machines import BrokenError, Call, Machines, check_machine, headline
+from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
 from syncer.validate.results import Level
 from syncer.validate.toolchain import LLC, OPT, Toolchain
 
@@ -51,7 +51,7 @@ class Compiler:
     """A toolchain, as it compiles for one GPU."""
 
     toolchain: Toolchain
-    machines: Machines
+    executor: Executor
     limit: float
     gpu: str
     _probed: dict[str, str] = field(default_factory=dict)
@@ -153,7 +153,7 @@ class Compiler:
 
     def _start(self, argv: Sequence[str], source: Path, output: Path) -> Exit:
         call = Call([*argv, str(source), "-o", str(output)], output.parent, self.limit)
-        return self.machines.run(call)
+        return self.executor.run(call)
 
     def _run(self, program: str, argv: Sequence[str], source: Path, output: Path) -> str:
         ended = self._start(argv, source, output)

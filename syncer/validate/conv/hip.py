@@ -13,7 +13,7 @@ from syncer.validate.conv import hip_launch
 from syncer.validate.conv.compiler import Compiler, KernelError
 from syncer.validate.conv.kernel import Kernel
 from syncer.validate.conv.sample import UNWRITTEN, Sample
-from syncer.validate.machines import BrokenError, Call, check_machine
+from syncer.validate.executor import BrokenError, Call, check_machine
 from syncer.validate.results import Level
 
 # Around each buffer. A stray write shows in it, and a stray read gets a number that spoils a sum.
@@ -29,7 +29,7 @@ def run_on_gpu(
     kernel: Kernel, symbol: str, code: bytes, sample: Sample, compiler: Compiler
 ) -> None:
     """Raises KernelError if the answer is wrong."""
-    machines, printed = compiler.machines, bytearray()
+    executor, printed = compiler.executor, bytearray()
     buffers = [_MARGIN + b.tobytes() + _MARGIN for b in (*sample.inputs, sample.blank_output())]
     job = {
         "kernel": symbol,
@@ -39,7 +39,7 @@ def run_on_gpu(
         "margin": len(_MARGIN),
         "sizes": [len(data) for data in (code, *buffers)],
     }
-    size, is_here = len(buffers[-1]), machines.place(kernel.gpu) == "here"
+    size, is_here = len(buffers[-1]), executor.place(kernel.gpu) == "here"
 
     def take(chunk: bytes) -> None:
         printed.extend(chunk[: size + _MOST_CHATTER - len(printed)])
@@ -49,11 +49,11 @@ def run_on_gpu(
     with tempfile.TemporaryFile() as stdin:
         stdin.writelines([json.dumps(job).encode(), b"\n", code, *buffers])
         stdin.seek(0)
-        ended = machines.run(Call(argv, Path("/"), compiler.limit, kernel.gpu, stdin, take))
+        ended = executor.run(Call(argv, Path("/"), compiler.limit, kernel.gpu, stdin, take))
     if ended.status == hip_launch.NO_RUNTIME and is_here:
         raise NoRuntimeError(_reason(ended))
     if hip_launch.LAUNCHING not in printed or ended.status == hip_launch.BROKEN:
-        advice = ". Mend that, or set HIP_VISIBLE_DEVICES=-1 to do without the GPU" * is_here
+        advice = ". Fix that, or set HIP_VISIBLE_DEVICES=-1 to do without the GPU" * is_here
         raise BrokenError(f"the kernel could not be launched: {_reason(ended)}{advice}", ended.log)
     if ended.status != 0:
         check_machine(ended.log)

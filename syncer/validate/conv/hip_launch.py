@@ -38,9 +38,9 @@ def _runtime() -> ctypes.CDLL:
 
 def _link(code: bytes, tools: str) -> bytes:
     """HIP loads only shared objects."""
-    folders = os.pathsep.join([tools, str(_ROCM / "llvm/bin"), *os.get_exec_path()])
+    directories = os.pathsep.join([tools, str(_ROCM / "llvm/bin"), *os.get_exec_path()])
     names = ["ld.lld", *(f"ld.lld-{version}" for version in range(40, 18, -1))]
-    linker = next(filter(None, (shutil.which(name, path=folders) for name in names)), None)
+    linker = next(filter(None, (shutil.which(name, path=directories) for name in names)), None)
     if not linker:
         _stop(BROKEN, "there is no ld.lld beside llc, in ROCm or on the PATH. Install lld")
     with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:

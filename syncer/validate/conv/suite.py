@@ -4,7 +4,7 @@ import threading
 
 from syncer.validate.conv.compiler import Compiler
 from syncer.validate.toolchain import LLC
-from syncer.validate.validator import Bench
+from syncer.validate.validator import JobContext
 
 VERSION = 2
 """Raise it when a kernel, the emulator or a check changes what a pass means.
@@ -18,12 +18,12 @@ class Compilers:
 
     def __init__(self, limit: float) -> None:
         self._limit, self._lock = limit, threading.Lock()
-        self._bench: Bench | None = None
+        self._context: JobContext | None = None
         self._by_gpu: dict[str, Compiler] = {}
 
-    def of(self, bench: Bench, gpu: str) -> Compiler:
+    def of(self, context: JobContext, gpu: str) -> Compiler:
         with self._lock:
-            if bench is not self._bench:
-                self._bench, self._by_gpu = bench, {}
-            compiler = Compiler(bench.tools(LLC), bench.machines, self._limit, gpu)
+            if context is not self._context:
+                self._context, self._by_gpu = context, {}
+            compiler = Compiler(context.tools(LLC), context.executor, self._limit, gpu)
             return self._by_gpu.setdefault(gpu, compiler)

@@ -13,10 +13,10 @@ from syncer.config.validators import SweepTable
 from syncer.phrases import count
 from syncer.validate.conv.random_cases import random_cases
 from syncer.validate.conv.validator import ConvValidator
-from syncer.validate.machines import Machines
+from syncer.validate.executor import Executor
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.toolchain import OPT
-from syncer.validate.validator import Bench, Job
+from syncer.validate.validator import Job, JobContext
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class SweepValidator(ConvValidator):
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {OPT}
 
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         name = f"random kernels for {self._seconds:g} s, seed {self._seed}"
         return [Job(self.name, gpu, name) for gpu in self._wanted(gpus)]
 
@@ -50,17 +50,17 @@ class SweepValidator(ConvValidator):
         sweeps: list[Sequence[Job]] = [[job] for job in jobs if not job.operation]
         return sweeps + super().batches([job for job in jobs if job.operation])
 
-    def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
+    def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
         if jobs[0].operation:
-            return super().run_batch(jobs, bench)
+            return super().run_batch(jobs, context)
         with self._sweeping:  # one fills the machine
-            results = self._sweep(str(jobs[0].arch), bench)
+            results = self._sweep(str(jobs[0].arch), context)
         unpassed = [r for r in results if r.status in (Status.FAILED, Status.ERROR)]
         summary = _summary(jobs[0], results)
         log.info("%s on %s: %s", self.name, summary.arch, summary.detail)
         return {jobs[0]: [summary, *unpassed]}
 
-    def _sweep(self, gpu: str, bench: Bench) -> list[Result]:
+    def _sweep(self, gpu: str, context: JobContext) -> list[Result]:
         cases, lock = random_cases(self._seed, gpu), threading.Lock()
         deadline, results = time.monotonic() + self._seconds, list[Result]()
 
@@ -69,7 +69,7 @@ class SweepValidator(ConvValidator):
                 with lock:
                     jobs = [Job(self.name, gpu, str(c), c.operation) for c in islice(cases, _BATCH)]
                 for batch in self._modules(jobs, _BATCH):
-                    results.extend(found for [found] in self.run_batch(batch, bench).values())
+                    results.extend(found for [found] in self.run_batch(batch, context).values())
                 failures = sum(result.status is Status.FAILED for result in results)
                 if time.monotonic() > deadline or failures >= _MOST_FAILURES:
                     return

@@ -10,7 +10,7 @@ from syncer.validate.conv.code_object import BadObjectError, CodeObject
 from syncer.validate.conv.compiler import Compiler, KernelError
 from syncer.validate.conv.forms import kernel_of
 from syncer.validate.conv.ir import Dialect
-from syncer.validate.machines import BrokenError, Machines
+from syncer.validate.executor import BrokenError, Executor
 from syncer.validate.toolchain import LLC, Toolchain
 
 _LIMIT = 60
@@ -22,10 +22,10 @@ def gpus_not_served(toolchain: Toolchain, gpus: Sequence[str], limit: float) -> 
     if LLC not in toolchain.tools:
         return list(gpus)
     with ThreadPoolExecutor() as threads, Processes() as processes:
-        machines = Machines(processes, {}, limit)
+        executor = Executor(processes, {}, limit)
 
         def fails(gpu: str) -> bool:
-            compiler = Compiler(toolchain, machines, limit, gpu)
+            compiler = Compiler(toolchain, executor, limit, gpu)
             kernel = kernel_of(parse_line(_CASE)[0], gpu)
             try:
                 compiled = compiler.compile(kernel.source(compiler.dialect(with_buffers=False)))
@@ -43,7 +43,7 @@ def dialect_of(toolchain: Toolchain, gpu: str) -> Dialect:
             f"There is no working llc in {toolchain.root}. Name a toolchain that has one."
         )
     with Processes() as processes:
-        compiler = Compiler(toolchain, Machines(processes, {}, _LIMIT), _LIMIT, gpu)
+        compiler = Compiler(toolchain, Executor(processes, {}, _LIMIT), _LIMIT, gpu)
         try:
             compiler.require_usable()
             return compiler.dialect(with_buffers=True)

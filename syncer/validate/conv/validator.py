@@ -12,14 +12,14 @@ from syncer.validate.conv.compiler import Compiler, KernelError
 from syncer.validate.conv.forms import kernel_of, objection, variants
 from syncer.validate.conv.kernel import Kernel, ceiling
 from syncer.validate.conv.suite import VERSION, Compilers
-from syncer.validate.machines import Machines
+from syncer.validate.executor import Executor
 from syncer.validate.results import Result, Status
 from syncer.validate.store.identity import Identity
 from syncer.validate.toolchain import LLC, OPT
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 if TYPE_CHECKING:
-    from syncer.validate.conv.batch import Outcome
+    from syncer.validate.conv.batch import KernelOutcome
 
 _LARGEST_BATCH = 16
 # With fewer, the last batch would leave the other cores idle for long.
@@ -59,7 +59,7 @@ class ConvValidator(Validator):
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {OPT} if any(map(_opt_level, jobs)) else set()
 
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         jobs = (
             Job(self.name, gpu, str(variant), case.operation)
             for case in self._cases
@@ -73,24 +73,24 @@ class ConvValidator(Validator):
         size = min(ceiling(len(jobs), _BATCHES_A_CORE * self._at_once), _LARGEST_BATCH)
         return sorted(self._modules(jobs, size), key=len, reverse=True)
 
-    def run(self, job: Job, bench: Bench) -> list[Result]:
-        return self.run_batch([job], bench)[job]
+    def run(self, job: Job, context: JobContext) -> list[Result]:
+        return self.run_batch([job], context)[job]
 
-    def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
+    def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
         from syncer.validate.conv.batch import run_kernels  # NumPy is slow to load
 
         results, kernels, gpu = {}, {}, str(jobs[0].arch)
         for job in jobs:
             [case] = parse_line(job.case)
             why = objection(case, gpu)
-            if not why and case.options.opt and not bench.tools(LLC).opt:
+            if not why and case.options.opt and not context.tools(LLC).opt:
                 why = "there is no opt beside this llc"
             if why:
                 results[job] = [job.result(Status.NOT_APPLICABLE, detail=why)]
             else:
                 kernels[job] = kernel_of(case, gpu)
         if kernels:
-            compiler = self._compilers.of(bench, gpu)
+            compiler = self._compilers.of(context, gpu)
             outcomes = run_kernels(list(kernels.values()), compiler)
             for (job, kernel), outcome in zip(kernels.items(), outcomes, strict=True):
                 results[job] = [_result(job, kernel, outcome, compiler)]
@@ -112,7 +112,7 @@ def _opt_level(job: Job) -> str | None:
     return parse_line(job.case)[0].options.opt if "--opt" in job.case else None
 
 
-def _result(job: Job, kernel: Kernel, outcome: "Outcome", compiler: Compiler) -> Result:
+def _result(job: Job, kernel: Kernel, outcome: "KernelOutcome", compiler: Compiler) -> Result:
     from syncer.validate.conv.batch import command_for
 
     if isinstance(error := outcome.error, KernelError):

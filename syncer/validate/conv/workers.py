@@ -8,7 +8,7 @@ from pathlib import Path
 from syncer.validate.conv import inspection
 from syncer.validate.conv.compiler import KernelError
 from syncer.validate.conv.inspection import INSPECTIONS, TASK, Inspection, Task, inspect
-from syncer.validate.machines import BrokenError, Call, Machines, headline
+from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.results import Level
 
 NUMPY = threading.Lock()
@@ -20,23 +20,23 @@ _START_SECONDS = 0.3
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
-def run_inspection(task: Task, machines: Machines) -> dict[str, Inspection]:
+def run_inspection(task: Task, executor: Executor) -> dict[str, Inspection]:
     if not NUMPY.acquire(timeout=_START_SECONDS):
-        return _in_a_worker(task, machines)
+        return _in_a_worker(task, executor)
     try:
-        return inspect(task, lambda: machines.processes.sleep(0))  # raises once the run is stopped
+        return inspect(task, lambda: executor.processes.sleep(0))  # raises once the run is stopped
     finally:
         NUMPY.release()
 
 
-def _in_a_worker(task: Task, machines: Machines) -> dict[str, Inspection]:
+def _in_a_worker(task: Task, executor: Executor) -> dict[str, Inspection]:
     argv, printed = [sys.executable, "-P", "-m", inspection.__name__], bytearray()
     limit = task.limit * (len(task.cases or ()) + 1) + 60
     with tempfile.TemporaryFile() as stdin:
         stdin.write(TASK.dump_json(task))
         stdin.seek(0)
         call = Call(argv, Path.cwd(), limit, stdin=stdin, stdout=printed.extend, env=_ONE_THREAD)
-        ended = machines.run(call)
+        ended = executor.run(call)
     if ended.status != 0:
         raise BrokenError(headline("the emulator's process", ended), ended.log)
     return INSPECTIONS.validate_json(printed)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from syncer.git.objects import directories_of
 from syncer.process import Excerpt, Exit
+from syncer.validate.executor import BROKEN_MACHINE, BrokenError, Call, Executor
 from syncer.validate.lit.test_file import tools_under_test
-from syncer.validate.machines import BROKEN_MACHINE, BrokenError, Call, Machines
 from syncer.validate.results import Status
 from syncer.validate.toolchain import LIT, LLC, Toolchain
 
@@ -38,7 +38,7 @@ _ECHO = re.compile(r"(# )?(RUN: at line|executed command)|\+ |\s*(\d+|\w+:\d+('\
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LitOutcome:
     status: Status
     detail: str = ""
     log: str = ""
@@ -48,18 +48,18 @@ class Outcome:
 class Lit:
     """The lit beside `llc`. Tests are named by their paths below `source`."""
 
-    def __init__(self, toolchain: Toolchain, source: Path, machines: Machines) -> None:
-        self._toolchain, self._source, self._machines = toolchain, source, machines
+    def __init__(self, toolchain: Toolchain, source: Path, executor: Executor) -> None:
+        self._toolchain, self._source, self._executor = toolchain, source, executor
         self._program = lit_of(toolchain)
         if self._program is None:
             raise BrokenError(
                 f"there is no {LIT} beside {LLC} in {toolchain.root}. Have [build] make both"
             )
 
-    def run(self, tests: Sequence[str], at_once: int, limit: float) -> dict[str, Outcome]:
+    def run(self, tests: Sequence[str], at_once: int, limit: float) -> dict[str, LitOutcome]:
         """Run tests of one suite. `limit` is in seconds, for each of them."""
         if reason := self._left_out_of_build(tests[0]):
-            return dict.fromkeys(tests, Outcome(Status.NOT_APPLICABLE, reason))
+            return dict.fromkeys(tests, LitOutcome(Status.NOT_APPLICABLE, reason))
         ended, reports = self._invoke(tests, at_once, limit)
         if ended.status is None and len(tests) > 1:
             # lit's own time limit needs psutil in the build's Python.
@@ -82,7 +82,7 @@ class Lit:
             argv = [str(self._program), "-v", f"-j{at_once}", "-o", str(report)]
             argv += (str(self._source / test) for test in tests)
             env: dict[str, str | None] = dict.fromkeys(_USERS_SETTINGS)
-            ended = self._machines.run(Call(argv, self._source, limit, env=env))
+            ended = self._executor.run(Call(argv, self._source, limit, env=env))
             reports = {}
             with suppress(OSError, ValueError, LookupError):
                 for entry in json.loads(report.read_bytes())["tests"]:
@@ -91,32 +91,32 @@ class Lit:
                         reports[min(matches, key=len)] = entry["code"], entry["output"] or ""
         return ended, reports
 
-    def _judge(self, test: str, report: tuple[str, str] | None, ended: Exit) -> Outcome:
+    def _judge(self, test: str, report: tuple[str, str] | None, ended: Exit) -> LitOutcome:
         if ended.status is None:
-            return Outcome(Status.FAILED, "it ran past its time limit", ended.log)
+            return LitOutcome(Status.FAILED, "it ran past its time limit", ended.log)
         code, output = report or (None, ended.log)
         excerpt = _excerpt(output)
         if code == "UNSUPPORTED":
-            return Outcome(Status.NOT_APPLICABLE, _unsupported(output))
+            return LitOutcome(Status.NOT_APPLICABLE, _unsupported(output))
         # Without this, a tool on PATH would stand in for it, or `not` take its absence for success.
         text = (self._source / test).read_text(errors="replace")
         if absent := missing_tools(self._toolchain, text):
             current = "up-to-date " if self._toolchain.source else ""
-            return Outcome(Status.ERROR, f"the build has no {current}{absent[0]}", excerpt)
+            return LitOutcome(Status.ERROR, f"the build has no {current}{absent[0]}", excerpt)
         if code is None:
             cause = re.search(r"(?:fatal|error): .*", output)
             why = f": {cause[0][:200]}" if cause else ""
-            return Outcome(Status.ERROR, f"{LIT} {ended} before it ran{why}", excerpt)
+            return LitOutcome(Status.ERROR, f"{LIT} {ended} before it ran{why}", excerpt)
         if code in ("PASS", "FLAKYPASS"):
-            return Outcome(Status.PASSED)
+            return LitOutcome(Status.PASSED)
         if found := _NOT_FOUND.search(output):
-            return Outcome(Status.ERROR, f"there is no {found[found.lastindex or 0]}", excerpt)
+            return LitOutcome(Status.ERROR, f"there is no {found[found.lastindex or 0]}", excerpt)
         if sign := re.search(BROKEN_MACHINE, output):
-            return Outcome(Status.ERROR, f"the machine is broken: {sign[0]}", excerpt)
+            return LitOutcome(Status.ERROR, f"the machine is broken: {sign[0]}", excerpt)
         if code == "XFAIL":
-            return Outcome(Status.NOT_APPLICABLE, "it is marked XFAIL, and failed as expected")
+            return LitOutcome(Status.NOT_APPLICABLE, "it is marked XFAIL, and failed as expected")
         detail = "it is marked XFAIL, but passed" if code == "XPASS" else _cause(output, code)
-        return Outcome(Status.FAILED, detail.replace(f"{self._source}/", "")[-600:], excerpt)
+        return LitOutcome(Status.FAILED, detail.replace(f"{self._source}/", "")[-600:], excerpt)
 
     def _left_out_of_build(self, test: str) -> str | None:
         """Why lit cannot load a test's suite: CMake configures one only for a project it builds."""

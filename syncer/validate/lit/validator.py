@@ -10,6 +10,7 @@ from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short, under
 from syncer.validate.branch import BranchChanges, upstream_path
+from syncer.validate.executor import BrokenError, Executor
 from syncer.validate.lit.runner import Lit, configured_suites, lit_of, suite_of
 from syncer.validate.lit.test_file import (
     UTILITIES,
@@ -17,11 +18,10 @@ from syncer.validate.lit.test_file import (
     possible_targets,
     tools_under_test,
 )
-from syncer.validate.machines import BrokenError, Machines
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.store.identity import Identity
 from syncer.validate.toolchain import LLC, Toolchain
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 _BATCH_SIZE = 50
 
@@ -50,7 +50,7 @@ class LitValidator(Validator):
     def settings(self) -> Identity:
         return Identity.of(None, machine=self._table.timeout)
 
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         paths = dict.fromkeys((*self._changes.tests, *self._listed))
         jobs = [Job(self.name, None, path) for path in paths if not directory_served_by(path)]
         return [Job(self.name, None, self.name)] if self._changes.problem else jobs
@@ -58,20 +58,20 @@ class LitValidator(Validator):
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         return [jobs[start : start + _BATCH_SIZE] for start in range(0, len(jobs), _BATCH_SIZE)]
 
-    def run(self, job: Job, bench: Bench) -> list[Result]:
-        return self.run_batch([job], bench)[job]
+    def run(self, job: Job, context: JobContext) -> list[Result]:
+        return self.run_batch([job], context)[job]
 
-    def run_batch(self, jobs: Sequence[Job], bench: Bench) -> dict[Job, list[Result]]:
+    def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
         if problem := self._changes.problem:
             raise BrokenError(f"cannot tell which tests the branch changes: {problem}")
-        source = (bench.toolchain and bench.toolchain.source) or bench.source
+        source = (context.toolchain and context.toolchain.source) or context.source
         assert source
         results: dict[Job, list[Result]] = {job: [] for job in jobs}
         suites: dict[str | None, list[Job]] = defaultdict(list)
         for job, _ in _tests(jobs, source):
             suites[suite_of(source, job.case)].append(job)
         for tests in suites.values():
-            lit = Lit(bench.tools(LLC), source, bench.machines)
+            lit = Lit(context.tools(LLC), source, context.executor)
             outcomes = lit.run([job.case for job in tests], self._at_once, self._table.timeout)
             for job in tests:
                 outcome = outcomes[job.case]

@@ -13,11 +13,11 @@ from syncer.config.validators import ActionsTable
 from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
 from syncer.github.commits import Commits
-from syncer.github.workflows import Artifact, Run, Workflow
+from syncer.github.workflows import ActionsRun, Artifact, Workflow
 from syncer.validate import record, shards
-from syncer.validate.remote.service import LostError, Sighting, WaitingError
+from syncer.validate.remote.service import LostError, RunState, WaitingError
 from syncer.validate.results import NOTHING_CHECKED, Level, Result, Status, Validation, Verdict
-from syncer.validate.validator import Bench, Job
+from syncer.validate.validator import Job, JobContext
 
 _ARTIFACT_PREFIX = "syncer-report"
 _MAX_MATRIX_JOBS, _MAX_INPUTS = 256, 25
@@ -28,7 +28,7 @@ _MAX_BYTES = record.MAX_MEBIBYTES << 20
 class ActionsService:
     job: Job
     table: ActionsTable
-    bench: Bench
+    context: JobContext
     gpus: Sequence[str]
     commits: Commits
     workflow: Workflow
@@ -40,8 +40,8 @@ class ActionsService:
             raise ServerError(f"GitHub runs {_MAX_MATRIX_JOBS} jobs at most. Lower `shards`.", 422)
         if len(self._inputs("")) > _MAX_INPUTS:
             raise ServerError(f"GitHub takes {_MAX_INPUTS} inputs at most. Remove some.", 422)
-        if not self.commits.has(self.bench.commit):
-            commit = short(self.bench.commit)
+        if not self.commits.has(self.context.commit):
+            commit = short(self.context.commit)
             raise WaitingError(f"waiting for {commit} to be pushed to {self.commits.repo}")
         return secrets.token_hex(8)
 
@@ -63,9 +63,9 @@ class ActionsService:
         run = self.workflow.run_named(ticket, day.isoformat())
         return run.url if run else None
 
-    def look(self, url: str) -> Sighting:
+    def look(self, url: str) -> RunState:
         run = self._run(url)
-        return Sighting(run.url, run.conclusion and f"{run.attempt} {run.conclusion}")
+        return RunState(run.url, run.conclusion and f"{run.attempt} {run.conclusion}")
 
     def collect(self, url: str) -> list[Result]:
         run = self._run(url)
@@ -101,13 +101,13 @@ class ActionsService:
         count = self.table.shards
         return {
             **self.table.inputs,
-            "commit": self.bench.commit,
+            "commit": self.context.commit,
             "gpus": json.dumps(self.gpus),
             "shards": json.dumps([f"{index}/{count}" for index in range(1, count + 1)]),
             "ticket": ticket,
         }
 
-    def _run(self, url: str) -> Run:
+    def _run(self, url: str) -> ActionsRun:
         number = re.search(r"/actions/runs/([0-9]{1,18})", url)
         if run := number and self.workflow.run(int(number[1])):
             return run
@@ -126,7 +126,7 @@ class ActionsService:
                     yield record.from_json(archive.read(member), member.filename)
 
     def _checked(self, report: Validation) -> Validation:
-        if report.tree != self.bench.tree:
+        if report.tree != self.context.tree:
             raise UsageError(f"it is about another tree, that of {short(report.commit)}")
         if not report.toolchain.built_from and any(
             result.status is Status.PASSED for result in report.results

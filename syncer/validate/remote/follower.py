@@ -9,7 +9,7 @@ from syncer.errors import ServerError
 from syncer.validate.remote.ledger import Ledger
 from syncer.validate.remote.service import LostError, Service, WaitingError
 from syncer.validate.results import Result, Status
-from syncer.validate.store.cache import Entry, Journal
+from syncer.validate.store.cache import CacheEntry, Journal
 from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Job
 
@@ -140,7 +140,7 @@ class Follower:
             results = list(entry.results)
         else:
             results = [replace(result, url=seen.url) for result in self._service.collect(seen.url)]
-            self._journal.write(key, Entry(tuple(results)))
+            self._journal.write(key, CacheEntry(tuple(results)))
         self._ledger.write(self._judge(_started(record), results))
         return results
 

@@ -13,12 +13,12 @@ from syncer.github.commits import Commits
 from syncer.jenkins import URL_VARIABLE, Build, Jenkins, branch_job_name, job_path
 from syncer.phrases import listing
 from syncer.process import Excerpt
-from syncer.validate.machines import BROKEN_MACHINE
-from syncer.validate.remote.service import LostError, Sighting, WaitingError
+from syncer.validate.executor import BROKEN_MACHINE
+from syncer.validate.remote.service import LostError, RunState, WaitingError
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.streams import Finder
-from syncer.validate.validator import Bench, Job, fill_in
+from syncer.validate.validator import Job, JobContext, fill_in
 
 _QUEUE_URL = re.compile(r"/queue/item/([0-9]{1,18})/(?:#([\w%.~-]+))?$", re.ASCII)
 _BUILD_URL = re.compile(r"/job/([\w%.~-]+)/([0-9]{1,18})/$", re.ASCII)
@@ -28,10 +28,15 @@ class JenkinsService:
     """Only numbers and a job's name are taken from a recorded URL, and never a host."""
 
     def __init__(
-        self, job: Job, table: JenkinsTable, bench: Bench, gpus: Sequence[str], commits: Commits
+        self,
+        job: Job,
+        table: JenkinsTable,
+        context: JobContext,
+        gpus: Sequence[str],
+        commits: Commits,
     ) -> None:
         self._job, self._table, self._gpus, self._commits = job, table, gpus, commits
-        self._commit, self._processes = bench.commit, bench.machines.processes
+        self._commit, self._processes = context.commit, context.executor.processes
         try:
             self._server = Jenkins(
                 table.url or web_address(os.environ.get(URL_VARIABLE, "").strip())
@@ -77,15 +82,15 @@ class JenkinsService:
                 return self._build_url(self._path, build.number)
         return self._queue_url(queued[0].number) if queued else None
 
-    def look(self, url: str) -> Sighting:
+    def look(self, url: str) -> RunState:
         if queued := _QUEUE_URL.search(url):
             path = f"{self._project}/job/{queued[2]}" if queued[2] else self._project
             number = self._build_from_queue(path, int(queued[1]))
             if number is None:
-                return Sighting(self._server.url + queued[0], None)
+                return RunState(self._server.url + queued[0], None)
             url = self._build_url(path, number)
         path, build = self._build(url)
-        return Sighting(self._build_url(path, build.number), build.result)
+        return RunState(self._build_url(path, build.number), build.result)
 
     def collect(self, url: str) -> list[Result]:
         path, build = self._build(url)

@@ -15,7 +15,7 @@ class LostError(Exception):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RunState:
     url: str
     """It changes when a queued build starts."""
     ending: str | None
@@ -32,7 +32,7 @@ class Service(Protocol):
     def find(self, ticket: str, since: float) -> str | None:
         """The URL of the run that this ticket started, if it started one."""
 
-    def look(self, url: str) -> Sighting:
+    def look(self, url: str) -> RunState:
         """Raises LostError."""
 
     def collect(self, url: str) -> list[Result]:

@@ -12,8 +12,8 @@ from syncer.fork.fork import Fork
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
 from syncer.github.workflows import Workflow
+from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
-from syncer.validate.machines import Machines
 from syncer.validate.remote import ledger
 from syncer.validate.remote.actions import ActionsService
 from syncer.validate.remote.follower import Follower
@@ -22,7 +22,7 @@ from syncer.validate.remote.service import Service
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store.cache import ResultCache
 from syncer.validate.store.statuses import RunRecord
-from syncer.validate.validator import Bench, Job, Validator
+from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +48,18 @@ class RemoteValidator(Validator):
         self._wait, self._fresh, self._known = wait, fresh, known
         self._gpus: list[str] = []
 
-    def jobs(self, gpus: Sequence[str], machines: Machines) -> list[Job]:
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         self._gpus = ledger.covered(self._table, gpus)
         return [Job(self.name, None, self.name)] if self._gpus else []
 
-    def run(self, job: Job, bench: Bench) -> list[Result]:
+    def run(self, job: Job, context: JobContext) -> list[Result]:
         try:
-            follower = self._follower(job, bench)
+            follower = self._follower(job, context)
         except UsageError as error:
             return [job.result(Status.NOT_RUN, detail=str(error))]
-        return self._follow(follower, bench)
+        return self._follow(follower, context)
 
-    def _follow(self, follower: Follower, bench: Bench) -> list[Result]:
+    def _follow(self, follower: Follower, context: JobContext) -> list[Result]:
         failures, tries, url = 0, 0, None
         while True:
             tries += 1
@@ -80,39 +80,41 @@ class RemoteValidator(Validator):
                     log.info("Waiting for %s. Ctrl-C leaves it running", url := first.url)
             is_early = not url and tries <= _QUICK_TRIES
             poll = self._table.poll
-            bench.machines.processes.sleep(min(poll, _QUICK_SECONDS) if is_early else poll)
+            context.executor.processes.sleep(min(poll, _QUICK_SECONDS) if is_early else poll)
 
-    def _follower(self, job: Job, bench: Bench) -> Follower:
+    def _follower(self, job: Job, context: JobContext) -> Follower:
         fork, table = self._fork, self._table
         if not token():
             raise UsageError(
                 "a remote run is recorded as a commit status. Set GITHUB_TOKEN, or pass --local"
             )
-        connection = Connection(bench.machines.processes.sleep)
+        connection = Connection(context.executor.processes.sleep)
         commits = Commits(connection, fork.github_repo)
         service: Service
         if isinstance(table, ActionsTable):
             workflow = Workflow(connection, commits.repo, table.workflow)
             ref = table.ref or fork.config.fork.branch
-            service = ActionsService(job, table, bench, self._gpus, commits, workflow, ref)
+            service = ActionsService(job, table, context, self._gpus, commits, workflow, ref)
         else:
-            service = JenkinsService(job, table, bench, self._gpus, commits)
+            service = JenkinsService(job, table, context, self._gpus, commits)
         settings = ledger.settings(table, self._gpus)
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
         is_whole = self._gpus == ledger.covered(table, fork.config.validation.gpus)
-        context = ledger.context(self.name, () if is_whole else self._gpus)
-        record = ledger.Ledger(commits, bench.commit, context, table, self._gpus, self._known)
-        journal = ResultCache(fork.state_directory, bench.tree).journal(
-            bench.commit, self.name, settings, table.model_dump(exclude={"poll"})
+        status_context = ledger.context(self.name, () if is_whole else self._gpus)
+        record = ledger.Ledger(
+            commits, context.commit, status_context, table, self._gpus, self._known
         )
-        return Follower(job, service, record, journal, partial(self._judge, bench), self._fresh)
+        journal = ResultCache(fork.state_directory, context.tree).journal(
+            context.commit, self.name, settings, table.model_dump(exclude={"poll"})
+        )
+        return Follower(job, service, record, journal, partial(self._judge, context), self._fresh)
 
-    def _judge(self, bench: Bench, record: RunRecord, results: list[Result]) -> RunRecord:
+    def _judge(self, context: JobContext, record: RunRecord, results: list[Result]) -> RunRecord:
         marked = tuple(KnownFailures(self._fork.config.known_failure).mark(results))
         covered = tuple(dict.fromkeys(result.arch for result in marked if result.arch))
         facts = ToolchainFacts()
         floor = Level(self._fork.config.validation.require)
-        whole = Validation("", bench.commit, bench.tree, floor, covered, covered, facts, marked)
+        whole = Validation("", context.commit, context.tree, floor, covered, covered, facts, marked)
         verdict = whole.verdict
         if verdict is Verdict.PASSED:
             level = min(filter(None, whole.levels.values()), key=lambda x: x.rank, default=floor)

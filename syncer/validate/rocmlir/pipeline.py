@@ -11,11 +11,11 @@ from typing import IO
 
 from syncer.process import Excerpt, Exit
 from syncer.validate.cases.case import GENERATOR_OPERATIONS, ConvCase, Operation
-from syncer.validate.machines import BrokenError, Call, check_machine, headline
+from syncer.validate.executor import BrokenError, Call, check_machine, headline
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.streams import Finder
 from syncer.validate.toolchain import DRIVER, GENERATOR, RUNNERS
-from syncer.validate.validator import Bench, Job
+from syncer.validate.validator import Job, JobContext
 
 INVALID_SHAPE = "does not have valid dimension"
 
@@ -44,9 +44,9 @@ class _Stage:
 
 
 class Pipeline:
-    def __init__(self, bench: Bench, limit: float, flags: Sequence[str]) -> None:
-        self._toolchain = bench.tools(GENERATOR, DRIVER)
-        self._machines, self._limit, self._flags = bench.machines, limit, flags
+    def __init__(self, context: JobContext, limit: float, flags: Sequence[str]) -> None:
+        self._toolchain = context.tools(GENERATOR, DRIVER)
+        self._executor, self._limit, self._flags = context.executor, limit, flags
         self._generator, self._driver = (str(self._toolchain.tools[n]) for n in (GENERATOR, DRIVER))
         self._operations = self._probe_operations()
         self._checks_applicability = True
@@ -56,7 +56,7 @@ class Pipeline:
         gpu = str(job.arch)
         if reason := self._why_not(case, gpu):
             return job.result(Status.NOT_APPLICABLE, detail=reason)
-        runner = self._runner_command() if self._machines.has(gpu) else None
+        runner = self._runner_command() if self._executor.has(gpu) else None
         arguments = case.generator_arguments(case.target or gpu, self._operations[case.operation])
         own = {flag.lstrip("-").partition("=")[0] for flag in case.tuning}
         flags = [flag for flag in self._flags if flag.lstrip("-").partition("=")[0] not in own]
@@ -69,7 +69,7 @@ class Pipeline:
                     self._execute(runner, module, gpu)
         except _OutcomeError as outcome:
             stages = [shlex.join(generate), shlex.join(lower)]
-            stages += [self._machines.show(runner, gpu)] if runner else []
+            stages += [self._executor.show(runner, gpu)] if runner else []
             command = " | ".join(stages) if outcome.status is Status.FAILED else None
             return job.result(outcome.status, detail=str(outcome), log=outcome.log, command=command)
         return job.result(Status.PASSED, level=Level.GPU if runner else Level.COMPILED)
@@ -114,7 +114,7 @@ class Pipeline:
     def _check_applicability(self, module: IO[bytes]) -> None:
         module.seek(0)
         argv = [self._driver, "--kernel-pipeline=applicability"]
-        ended = self._machines.run(
+        ended = self._executor.run(
             Call(argv, self._toolchain.root, self._limit, stdin=module, stdout=len)
         )
         if ended.status == 1 and _NO_SUCH_CHECK.search(ended.log):
@@ -134,7 +134,7 @@ class Pipeline:
             printed.feed(chunk)
 
         module.seek(0)
-        ended = self._machines.run(Call(argv, self._toolchain.root, self._limit, gpu, module, take))
+        ended = self._executor.run(Call(argv, self._toolchain.root, self._limit, gpu, module, take))
         log, name = f"{printed}\n{ended.log}".strip(), Path(argv[0]).name
         check_machine(log)
         if "Failed to create MemoryBuffer for" in log or "cannot open shared object" in log:
@@ -173,17 +173,20 @@ class Pipeline:
         if source:
             source.seek(0)
         call = Call(argv, self._toolchain.root, self._limit, stdin=source, stdout=take)
-        return _Stage(self._machines.run(call), output, size)
+        return _Stage(self._executor.run(call), output, size)
 
     def _runner_command(self) -> list[str]:
         if self._runner is None:
             runner = self.runner_path()
-            folders = [runner.parent.parent / "lib", Path(self._generator).parent.parent / "lib"]
+            directories = [
+                runner.parent.parent / "lib",
+                Path(self._generator).parent.parent / "lib",
+            ]
             libraries: list[str] = []
             for name in (*_LIBRARIES, *_NEWER_LIBRARIES):
-                found = [file for f in folders if (file := f / f"lib{name}.so").is_file()]
+                found = [file for f in directories if (file := f / f"lib{name}.so").is_file()]
                 if not found and name in _LIBRARIES:
-                    raise BrokenError(f"there is no lib{name}.so in {folders[0]}. Build it too")
+                    raise BrokenError(f"there is no lib{name}.so in {directories[0]}. Build it too")
                 libraries += map(str, found[:1])
             shared = f"--shared-libs={','.join(libraries)}"
             self._runner = [str(runner), "-O2", "--entry-point-result=void", shared]
@@ -193,7 +196,7 @@ class Pipeline:
         """Older trees say conv2d, and newer ones have no backward-weight."""
         listed = Finder(r"^\s*=(conv\w*)")
         argv = [self._generator, "--help"]
-        self._machines.run(Call(argv, self._toolchain.root, self._limit, watch=listed.feed))
+        self._executor.run(Call(argv, self._toolchain.root, self._limit, watch=listed.feed))
         offered = {word.replace("conv2d", "conv"): word for word in listed.matches()}
         if "conv" not in offered:
             return dict(GENERATOR_OPERATIONS)

@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 
 from syncer.phrases import listing
-from syncer.validate.machines import BROKEN_MACHINE, BrokenError, Call, headline
+from syncer.validate.executor import BROKEN_MACHINE, BrokenError, Call, headline
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.rocmlir.pipeline import Pipeline
 from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.streams import Finder
 from syncer.validate.toolchain import GENERATOR, SWEEPS
-from syncer.validate.validator import Bench, Job
+from syncer.validate.validator import Job, JobContext
 
 # The script passes a case whose runner prints nothing, so it is given a runner that always prints.
 _STRICT_RUNNER = """#!/bin/sh
@@ -25,9 +25,9 @@ _RUN_ALONE = 200
 
 
 def run_sweep(
-    job: Job, sweep: str, bench: Bench, pipeline: Pipeline, at_once: int, limit: float
+    job: Job, sweep: str, context: JobContext, pipeline: Pipeline, at_once: int, limit: float
 ) -> list[Result]:
-    build = bench.tools(GENERATOR).tools[GENERATOR].parent.parent
+    build = context.tools(GENERATOR).tools[GENERATOR].parent.parent
     script = build / "bin" / SWEEPS
     if not script.is_file():
         raise BrokenError(f"there is no {script}. Build the target ci-performance-scripts")
@@ -43,13 +43,13 @@ def run_sweep(
     with tempfile.TemporaryDirectory(prefix=".syncer-", dir=build) as scratch:
         _copy_with_strict_runner(build, Path(scratch), pipeline.runner_path())
         strict = [*argv, "--mlir-build-dir", scratch]
-        ended = bench.machines.run(Call(strict, build, limit, job.arch, None, take, broken.feed))
+        ended = context.executor.run(Call(strict, build, limit, job.arch, None, take, broken.feed))
     output.close()
     if signs := broken.matches():
         raise BrokenError(f"the machine is broken: {min(signs)}", ended.log)
     if gpus.matches() and job.arch not in gpus.matches():
         raise BrokenError(f"the sweep ran on {listing(gpus.matches())}, not on {job.arch}")
-    command = f"cd {shlex.quote(str(build))} && {bench.machines.show(argv, job.arch)}"
+    command = f"cd {shlex.quote(str(build))} && {context.executor.show(argv, job.arch)}"
     results = []
     for number, (case, detail) in enumerate(output.failures.items()):
         own = Job(job.validator, job.arch, str(case), case.operation)
@@ -77,7 +77,7 @@ def run_sweep(
 
 
 def _copy_with_strict_runner(original: Path, copy: Path, runner: Path) -> None:
-    """Links to everything, but for the folders on the way to the runner."""
+    """Links to everything, but for the directories on the way to the runner."""
     for entry in original.iterdir():
         twin = copy / entry.name
         if entry == runner:

@@ -6,7 +6,7 @@ from syncer.validate.cases.case import ConvCase
 from syncer.validate.cases.files import TIMESTAMP
 from syncer.validate.cases.line import parse_name
 from syncer.validate.rocmlir.pipeline import INVALID_SHAPE
-from syncer.validate.streams import Lines
+from syncer.validate.streams import LineSplitter
 
 MOST_FAILURES = 10_000
 
@@ -17,7 +17,7 @@ _COMMAND = re.compile(r"(Generator c|C)ommand line = (.*)")
 _RETURN_CODE = re.compile(r"Return code = (-?\d{1,9})$")
 
 
-class SweepLog(Lines):
+class SweepLog(LineSplitter):
     def __init__(self) -> None:
         super().__init__(self._take_lines)
         self.totals: tuple[int, int, int] | None = None

@@ -19,7 +19,7 @@ _FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     results: tuple[Result, ...] = ()
     machine: str = ""
     """The machine's part of the identity that they were made with."""
@@ -38,7 +38,7 @@ class BuildRecord:
     """It is a toolchain that the user built, and not the outcome of a recipe."""
 
 
-_ENTRY = TypeAdapter(tuple[str, Entry])
+_ENTRY = TypeAdapter(tuple[str, CacheEntry])
 _BUILD = TypeAdapter(BuildRecord)
 
 
@@ -49,7 +49,7 @@ class Journal:
         self._path = path
         self._lock = threading.Lock()
 
-    def read(self) -> dict[str, Entry]:
+    def read(self) -> dict[str, CacheEntry]:
         entries = {}
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             for line in filter(bytes.strip, file):
@@ -59,7 +59,7 @@ class Journal:
                     entries[key] = replace(entry, results=reused)
         return entries
 
-    def write(self, key: str, entry: Entry) -> None:
+    def write(self, key: str, entry: CacheEntry) -> None:
         line = _ENTRY.dump_json((key, entry), exclude_defaults=True)
         with self._lock, self._path.open("ab", buffering=0) as file:
             file.write(b"\n" + line)

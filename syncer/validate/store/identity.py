@@ -11,7 +11,7 @@ from pathlib import Path
 
 from syncer.config.validators import RecipeTable
 from syncer.errors import UsageError
-from syncer.files import digest, stamp
+from syncer.files import digest, stat_key
 
 MAX_NAMED_FILES = 500_000
 
@@ -59,7 +59,7 @@ def named_files(words: Iterable[str], home: Path, any_directory: bool) -> Identi
             if is_in_fork and len(files) <= _MOST_FILES_READ:
                 contents |= {str(file.relative_to(home)): content_digest(file) for file in files}
             else:
-                stamps += map(stamp, files)
+                stamps += map(stat_key, files)
     return Identity.of(contents, machine=stamps)
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from syncer.files import digest
-from syncer.validate.machines import Machines
+from syncer.validate.executor import Executor
 from syncer.validate.results import Result, Shard
-from syncer.validate.store.cache import Entry, ResultCache
+from syncer.validate.store.cache import CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity
 from syncer.validate.validator import Job, Validator
 
@@ -20,14 +20,14 @@ class StoredResults:
     """One validator's results for one tree and one build."""
 
     def __init__(
-        self, cache: ResultCache, build: Identity, validator: Validator, machines: Machines
+        self, cache: ResultCache, build: Identity, validator: Validator, executor: Executor
     ) -> None:
         self.settings = validator.settings()
         self._journal = cache.journal(build.portable, validator.name, self.settings.portable)
         self._machine = digest([build.machine, self.settings.machine])
-        self._machines = machines
+        self._executor = executor
 
-    def of(self, job: Job) -> Entry | None:
+    def of(self, job: Job) -> CacheEntry | None:
         return self._current(self._job_key(job))
 
     def is_outdated(self, job: Job) -> bool:
@@ -35,7 +35,9 @@ class StoredResults:
         return self._job_key(job) in self._entries and self.of(job) is None
 
     def keep(self, job: Job, results: Iterable[Result]) -> None:
-        self._journal.write(self._job_key(job), Entry(tuple(results), self._machine, time.time()))
+        self._journal.write(
+            self._job_key(job), CacheEntry(tuple(results), self._machine, time.time())
+        )
 
     def built(self, changed: Sequence[str], shard: Shard | None = None) -> tuple[str, ...] | None:
         """Which of the changed files the validator's tools are built from, if that is stored."""
@@ -43,16 +45,16 @@ class StoredResults:
         return entry.built if entry else None
 
     def keep_built(self, changed: Sequence[str], shard: Shard | None, built: Iterable[str]) -> None:
-        entry = Entry(machine=self._machine, built=tuple(built))
+        entry = CacheEntry(machine=self._machine, built=tuple(built))
         self._journal.write(digest([changed, shard]), entry)
 
     @cached_property
-    def _entries(self) -> dict[str, Entry]:
+    def _entries(self) -> dict[str, CacheEntry]:
         return self._journal.read()
 
-    def _current(self, key: str) -> Entry | None:
+    def _current(self, key: str) -> CacheEntry | None:
         entry = self._entries.get(key)
         return entry if entry and entry.machine == self._machine else None
 
     def _job_key(self, job: Job) -> str:
-        return f"{job.arch} ({self._machines.place(job.arch)}) {job.case}"
+        return f"{job.arch} ({self._executor.place(job.arch)}) {job.case}"

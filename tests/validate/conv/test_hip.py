@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from syncer.validate.conv import hip_launch
-from syncer.validate.machines import Machines
+from syncer.validate.executor import Executor
 from tests.support.kernels import editing_llc
 from tests.support.validation import DATA, ONE_KERNEL, by_gpu, only, plug_in, toml, tools
 from tests.support.world import require
@@ -96,7 +96,7 @@ def test_the_real_hip_without_a_device_is_a_broken_machine(validate, monkeypatch
 
 def test_a_gpu_without_hip_stays_emulated(validate, monkeypatch):
     """The child is given a loader that finds no library."""
-    real = Machines.run
+    real = Executor.run
     without = "import ctypes\ndef fail(name): raise OSError\nctypes.CDLL = fail\n"
 
     def run(self, call):
@@ -104,7 +104,7 @@ def test_a_gpu_without_hip_stays_emulated(validate, monkeypatch):
             call.argv[-1] = without + Path(hip_launch.__file__).read_text()
         return real(self, call)
 
-    monkeypatch.setattr(Machines, "run", run)
+    monkeypatch.setattr(Executor, "run", run)
 
     result = only(validate("--require", "gpu", status=1), "passed")
 

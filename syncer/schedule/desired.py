@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from syncer.bump.course import Aim, Course
-from syncer.fork.survey import Survey
+from syncer.bump.base_selector import BaseSelector, BumpTarget
+from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.planning import default_branch
@@ -21,7 +21,7 @@ _VERBS = {"reverted": "revert", "relanded": "reland"}
 
 
 @dataclass(frozen=True)
-class Part:
+class DesiredChange:
     """One change."""
 
     refs: Sequence[str]
@@ -31,9 +31,9 @@ class Part:
 
 
 @dataclass
-class Want:
+class DesiredBranch:
     branch: str
-    parts: list[Part] = field(default_factory=list)
+    parts: list[DesiredChange] = field(default_factory=list)
     is_revert: bool = False
 
     @property
@@ -50,22 +50,22 @@ class Want:
 
 
 @dataclass(frozen=True)
-class Aside:
+class SkippedChange:
     """A tracked change that is not picked, for a reason that a person may want to know."""
 
     ref: str
     reason: str
 
 
-class Wants:
+class DesiredState:
     """With `words`, those changes alone, in one branch."""
 
-    def __init__(self, survey: Survey, words: Sequence[str]) -> None:
-        self._survey, self._config = survey, survey.space.fork.config
-        self._wants: dict[str, Want] = {}
+    def __init__(self, state: ForkState, words: Sequence[str]) -> None:
+        self._state, self._config = state, state.session.fork.config
+        self._wants: dict[str, DesiredBranch] = {}
         self._seen: set[ObjectId] = set()
-        self.asides: list[Aside] = []
-        status = status_of(survey, refs_to_show(survey.space.fork, words), not words, "")
+        self.skipped: list[SkippedChange] = []
+        status = status_of(state, refs_to_show(state.session.fork, words), not words, "")
         self.is_partial = any(change.upstream == "unknown" for change in status.changes)
         """Something could not be looked up, so a change that is not wanted now may yet be."""
         self._together = None
@@ -77,9 +77,11 @@ class Wants:
         for alert in () if words else status.alerts:
             if alert.kind != "fixed":
                 name = f"{_VERBS[alert.kind]}-{short(alert.by[0])}"
-                self._note(name, Part(alert.by, alert.by), is_revert=alert.kind == "reverted")
+                self._note(
+                    name, DesiredChange(alert.by, alert.by), is_revert=alert.kind == "reverted"
+                )
         if self._config.watch and not words:
-            scan = scan_of(survey)
+            scan = scan_of(state)
             self.is_partial |= bool(scan.unchecked)
             for found in scan.found:
                 if found.is_offered:
@@ -89,20 +91,20 @@ class Wants:
                 self._chore(UNDOS + short(change.workaround.commit), [change.ref])
             elif change.workaround and change.workaround.state == "unknown":
                 reason = f"its workaround {short(change.workaround.commit)} is not in the fork"
-                self.asides.append(Aside(change.ref, reason))
+                self.skipped.append(SkippedChange(change.ref, reason))
         if not words and self._may_bump():
-            self._chore(bump_branch(survey), [])
+            self._chore(bump_branch(state), [])
 
-    def __iter__(self) -> Iterator[Want]:
+    def __iter__(self) -> Iterator[DesiredBranch]:
         """Reverts come first: they take a known fault out of the fork."""
-        return iter(sorted(self._wants.values(), key=lambda want: not want.is_revert))
+        return iter(sorted(self._wants.values(), key=lambda desired: not desired.is_revert))
 
     def _chore(self, branch: str, refs: Sequence[str]) -> None:
-        self._wants.setdefault(branch, Want(branch)).parts.append(Part(refs, ()))
+        self._wants.setdefault(branch, DesiredBranch(branch)).parts.append(DesiredChange(refs, ()))
 
     def _may_bump(self) -> bool:
         try:
-            return is_bump_due(self._survey)
+            return is_bump_due(self._state)
         except FetchError:
             # The bump then reports that, and holds back nothing else.
             return True
@@ -111,11 +113,11 @@ class Wants:
         pin, reason = change.entry.head if change.entry else None, None
         if change.upstream == "open" and pin and pin == change.head:
             if change.fork != "picked":
-                self._note(_name(change, group), Part([str(change.pr)], (), ObjectId(pin)))
+                self._note(_name(change, group), DesiredChange([str(change.pr)], (), ObjectId(pin)))
         elif change.upstream == "open" and pin:
             reason = f"its head has moved from the pinned {short(pin)}"
         elif change.reverts:
-            part = Part(change.reverts, change.reverts)
+            part = DesiredChange(change.reverts, change.reverts)
             self._note(f"revert-{short(change.reverts[-1])}", part, is_revert=True)
         elif not change.live:
             reason = change.fork_evidence if change.fork == "outdated" else None
@@ -127,43 +129,45 @@ class Wants:
             fixes = [fix.commit for fix in change.fixes] if self._config.schedule.with_fixes else []
             missing = [] if change.fork in ("base", "picked") else change.live
             if missing or fixes:
-                self._note(_name(change, group), Part(change.names, [*missing, *fixes]))
-        self.asides += [Aside(change.ref, reason)] if reason else []
+                self._note(_name(change, group), DesiredChange(change.names, [*missing, *fixes]))
+        self.skipped += [SkippedChange(change.ref, reason)] if reason else []
 
     def _was_turned_down(self, change: Change) -> bool:
         """A fork that only followed upstream's revert wants the reland."""
-        picks_of = self._survey.presence.inventory.picks_of
+        picks_of = self._state.presence.inventory.picks_of
         followed = any(picks_of(event.commit) for event in change.chain if event.role == "revert")
         return change.fork == "reverted" and (not followed or any(map(picks_of, change.live)))
 
-    def _note(self, name: str, part: Part, is_revert: bool = False) -> None:
+    def _note(self, name: str, part: DesiredChange, is_revert: bool = False) -> None:
         """A change can be tracked, watched and carried at once. The first to want it has it."""
-        if self._survey.space.fork.is_pinned:
+        if self._state.session.fork.is_pinned:
             # A pin takes a change only by moving past it.
             if part.commits:
-                self._chore(bump_branch(self._survey), part.commits)
+                self._chore(bump_branch(self._state), part.commits)
         elif not part.commits or not self._seen.issuperset(part.commits):
             branch = BRANCHES + (self._together or name)
-            self._wants.setdefault(branch, Want(branch, is_revert=is_revert)).parts.append(part)
+            self._wants.setdefault(branch, DesiredBranch(branch, is_revert=is_revert)).parts.append(
+                part
+            )
             self._seen.update(part.commits)
 
 
-def bump_branch(survey: Survey) -> str:
+def bump_branch(state: ForkState) -> str:
     """It is named for where it starts, so that it stays the same while upstream moves."""
-    space = survey.space.as_bumped
-    start = space.pinned_by(survey.tip)[0] if space.fork.is_pinned else survey.base.commit
+    session = state.session.as_bumped
+    start = session.pinned_by(state.tip)[0] if session.fork.is_pinned else state.base.commit
     return BUMPS + short(start)
 
 
-def is_bump_due(survey: Survey) -> bool:
-    config = survey.space.fork.config
+def is_bump_due(state: ForkState) -> bool:
+    config = state.session.fork.config
     if config.schedule.bump_days is None:
         return False
-    course = Course(survey)
-    target = course.choose(Aim(wait_days=config.bump.wait_days))
+    selector = BaseSelector(state)
+    target = selector.choose(BumpTarget(wait_days=config.bump.wait_days))
     if target is None:
         return False
-    gain = course.history.graph[target].committed - survey.base.time
+    gain = selector.history.graph[target].committed - state.base.time
     return max(gain, 0) >= config.schedule.bump_days * DAY
 
 

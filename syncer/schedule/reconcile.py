@@ -12,119 +12,123 @@ from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.remote import Remote
 from syncer.github.pulls import Pull
 from syncer.phrases import count, listing
-from syncer.review.body import Writer
+from syncer.review.body import BodyWriter
+from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.description import Describer, verdict_words
 from syncer.review.evidence import Evidence
-from syncer.review.hub import Hub
+from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
 from syncer.review.rules import check
-from syncer.review.span import Span, span_between
-from syncer.schedule.outcome import BrokenBuildError, Outcome, Trouble
-from syncer.schedule.picking import Picker, Work
-from syncer.schedule.wants import Want
+from syncer.schedule.desired import DesiredBranch
+from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError
+from syncer.schedule.picking import Picker, ReadyCommits
 from syncer.validate.recall import Recall
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
-from syncer.validate.selection import Request
+from syncer.validate.selection import ValidateRequest
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Tending:
-    hub: Hub
+class Reconciler:
+    github: ForkOnGitHub
     remote: Remote
     picker: Picker
-    writer: Writer
+    writer: BodyWriter
     mode: str
-    outcome: Outcome
+    outcome: BranchOutcome
     pushed: ObjectId | None
     """The branch's tip on the remote."""
     pull: Pull | None
     may_open: bool = True
 
-    def update(self, span: Span, want: Want | None) -> Span:
+    def update(self, commit_range: CommitRange, desired: DesiredBranch | None) -> CommitRange:
         """The branch with what is new."""
         picker, outcome = self.picker, self.outcome
-        conflicts = picker.effect(span) is None
-        is_behind = want is not None and picker.lacks(want, span)
+        conflicts = picker.effect(commit_range) is None
+        is_behind = desired is not None and picker.lacks(desired, commit_range)
         if not (conflicts or is_behind):
-            return span
-        if not picker.made(span):
+            return commit_range
+        if not picker.made(commit_range):
             if conflicts:
-                target = f"{self.remote.name}/{self.hub.fork.config.fork.branch}"
+                target = f"{self.remote.name}/{self.github.fork.config.fork.branch}"
                 summary = f"It conflicts with {target} now, and holds a person's work"
                 command = f"git switch {outcome.branch} && git {picker.catch_up} {target}"
-                outcome.trouble = Trouble("conflict", summary, command, span.tip)
+                outcome.blocker = Blocker("conflict", summary, command, commit_range.tip)
             else:
                 outcome.detail = "a person has pushed to it, so nothing is added"
-            return span
-        work = picker.again(want or Want(outcome.branch), span, conflicts)
-        made = work.write() if isinstance(work, Work) else work
+            return commit_range
+        work = picker.again(desired or DesiredBranch(outcome.branch), commit_range, conflicts)
+        made = work.write() if isinstance(work, ReadyCommits) else work
         if isinstance(made, str):
-            return self._span(made)
-        outcome.trouble = made
-        return span
+            return self._commit_range(made)
+        outcome.blocker = made
+        return commit_range
 
-    def finish(self, span: Span) -> None:
-        hub, outcome, commit = self.hub, self.outcome, span.members[-1].commit
-        outcome.commit = span.tip
-        superseded = self.picker.superseded(self.picker.new_sources(span))
-        outcome.trouble = outcome.trouble or self._objection(span, superseded)
-        evidence = hub.evidence(commit) if span.tip == self.pushed else self._unpushed(commit)
-        if not outcome.trouble and self._needs_local_run(evidence):
-            for result in Suite(hub.fork, Request(local=True), span.tip).validate().results:
+    def finish(self, commit_range: CommitRange) -> None:
+        github, outcome, commit = self.github, self.outcome, commit_range.commits[-1].commit
+        outcome.commit = commit_range.tip
+        superseded = self.picker.superseded(self.picker.new_sources(commit_range))
+        outcome.blocker = outcome.blocker or self._objection(commit_range, superseded)
+        evidence = (
+            github.evidence(commit) if commit_range.tip == self.pushed else self._unpushed(commit)
+        )
+        if not outcome.blocker and self._needs_local_run(evidence):
+            for result in (
+                Suite(github.fork, ValidateRequest(local=True), commit_range.tip).validate().results
+            ):
                 if result.validator == BUILD and result.status is Status.ERROR:
                     outcome.commit = self.pushed
                     raise BrokenBuildError(result)
-            evidence = replace(evidence, recall=Recall(hub.fork, commit))
-        if span.tip != self.pushed:
-            self.remote.push(span.tip, outcome.branch, self.pushed)
+            evidence = replace(evidence, recall=Recall(github.fork, commit))
+        if commit_range.tip != self.pushed:
+            self.remote.push(commit_range.tip, outcome.branch, self.pushed)
             outcome.writes.append("pushed")
         evidence = self._publish(evidence)
-        is_sound = not outcome.trouble and all(
+        is_sound = not outcome.blocker and all(
             r.status is Status.PASSED for r in evidence.local.values()
         )
         if is_sound and not self.pull and self.mode in ("draft", "pr") and self.may_open:
-            self._open(span, evidence, superseded)
+            self._open(commit_range, evidence, superseded)
         evidence, followed = self._follow(evidence, may_start=is_sound)
         evidence = self._publish(evidence)
         if self.pull:
-            self._refresh(self.pull, span, evidence, superseded)
+            self._refresh(self.pull, commit_range, evidence, superseded)
         outcome.verdict = evidence.validation.verdict
-        outcome.trouble = outcome.trouble or self._failure(evidence, followed)
-        outcome.state = "attention" if outcome.trouble else "open" if self.pull else "pushed"
+        outcome.blocker = outcome.blocker or self._failure(evidence, followed)
+        outcome.state = "attention" if outcome.blocker else "open" if self.pull else "pushed"
         waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
         absent = (
             f" {r.validator} was not run here." for r in evidence.here if r.could_not_be_built
         )
         outcome.detail = outcome.detail or "".join([verdict_words(evidence), *waits, *absent])
 
-    def _span(self, tip: ObjectId) -> Span:
-        return span_between(self.picker.survey.space, self.picker.survey.tip, tip)
+    def _commit_range(self, tip: ObjectId) -> CommitRange:
+        return range_between(self.picker.state.session, self.picker.state.tip, tip)
 
     def _unpushed(self, commit: Commit) -> Evidence:
-        return Evidence(self.hub.fork, Recall(self.hub.fork, commit), commit, ())
+        return Evidence(self.github.fork, Recall(self.github.fork, commit), commit, ())
 
-    def _objection(self, span: Span, superseded: list[ObjectId]) -> Trouble | None:
+    def _objection(self, commit_range: CommitRange, superseded: list[ObjectId]) -> Blocker | None:
         """Why the branch must go to no GPU as it is."""
         branch = self.outcome.branch
-        if unpinned := self.picker.unpinned(span):
+        if unpinned := self.picker.unpinned(commit_range):
             summary = (
                 f"{listing(map(short, unpinned))} has not landed upstream, so a run does not test "
                 "it. Pin its head with `syncer track PR --head SHA`, or validate it yourself"
             )
-            return Trouble("refused", summary, f"syncer validate {branch}", unpinned)
+            return Blocker("refused", summary, f"syncer validate {branch}", unpinned)
         if superseded:
             names = " ".join(map(short, superseded))
             summary = f"Upstream has reverted or replaced what it picks, in {names}"
-            return Trouble(
+            return Blocker(
                 "reverted", summary, f"syncer pick {names} --branch {branch}", superseded
             )
         return None
 
     def _needs_local_run(self, evidence: Evidence) -> bool:
-        config, validators = self.hub.fork.config, evidence.recall.validators
+        config, validators = self.github.fork.config, evidence.recall.validators
         if not validators or any(r.status is Status.FAILED for r in evidence.local.values()):
             return False
         if all(
@@ -137,7 +141,7 @@ class Tending:
         return not config.validation.toolchain and (config.build is not None or not tools)
 
     def _publish(self, evidence: Evidence) -> Evidence:
-        if posted := self.hub.publish(evidence):
+        if posted := self.github.publish(evidence):
             self.outcome.writes.append(f"posted {count(len(posted), 'GPU result')}")
         return replace(evidence, statuses=[*evidence.statuses, *posted])
 
@@ -156,7 +160,7 @@ class Tending:
                 started.add(name)
         if not names:
             return evidence, []
-        evidence, results = self.hub.follow(evidence, names)
+        evidence, results = self.github.follow(evidence, names)
         self.outcome.writes += (
             f"started {r.validator}" for r in results if r.validator in started and r.url
         )
@@ -170,7 +174,7 @@ class Tending:
             )
         return evidence, results
 
-    def _failure(self, evidence: Evidence, followed: list[Result]) -> Trouble | None:
+    def _failure(self, evidence: Evidence, followed: list[Result]) -> Blocker | None:
         validation = evidence.validation
         is_broken = any(result.status is Status.ERROR for result in validation.results)
         if validation.verdict is not Verdict.FAILED and not is_broken:
@@ -184,18 +188,22 @@ class Tending:
         command = f"syncer validate {self.outcome.branch} --fresh"
         identity = (evidence.commit.id, validation.verdict)
         afterwards = f"syncer propose {self.outcome.branch}"
-        return Trouble(
+        return Blocker(
             "failed", verdict_words(evidence), command, identity, (), (), failures, afterwards
         )
 
-    def _texts(self, span: Span, evidence: Evidence, state: str) -> tuple[str, str]:
-        survey = self.picker.survey
-        description = Describer(survey, span, check(survey.space, span)).describe()
-        return self.writer.write(description, span, evidence, state, self.pull)
+    def _texts(
+        self, commit_range: CommitRange, evidence: Evidence, fingerprint: str
+    ) -> tuple[str, str]:
+        state = self.picker.state
+        description = Describer(state, commit_range, check(state.session, commit_range)).describe()
+        return self.writer.write(description, commit_range, evidence, fingerprint, self.pull)
 
-    def _open(self, span: Span, evidence: Evidence, superseded: list[ObjectId]) -> None:
-        title, body = self._texts(span, evidence, self.writer.state(evidence, superseded))
-        pulls, target = self.hub.pulls, self.hub.fork.config.fork.branch
+    def _open(
+        self, commit_range: CommitRange, evidence: Evidence, superseded: list[ObjectId]
+    ) -> None:
+        title, body = self._texts(commit_range, evidence, self.writer.state(evidence, superseded))
+        pulls, target = self.github.pulls, self.github.fork.config.fork.branch
         self.pull = pulls.create(
             pulls.source(self.outcome.branch), target, title, body, self.mode == "draft"
         )
@@ -203,14 +211,14 @@ class Tending:
         self.outcome.writes.append(f"opened PR {self.pull.number}")
 
     def _refresh(
-        self, pull: Pull, span: Span, evidence: Evidence, superseded: list[ObjectId]
+        self, pull: Pull, commit_range: CommitRange, evidence: Evidence, superseded: list[ObjectId]
     ) -> None:
         state, marker = self.writer.state(evidence, superseded), marker_in(pull.body)
         if marker and marker.state == state:
             return
         # Someone may have edited it during a long build.
-        self.pull = pull = self.hub.pulls.get(pull.number) or pull
-        title, body = self._texts(span, evidence, state)
+        self.pull = pull = self.github.pulls.get(pull.number) or pull
+        title, body = self._texts(commit_range, evidence, state)
         if (title, body) != (pull.title, pull.body):
-            self.hub.pulls.edit(pull.number, title, body)
+            self.github.pulls.edit(pull.number, title, body)
             self.outcome.writes.append("refreshed the PR" if marker else "adopted the PR")

@@ -1,4 +1,4 @@
-"""The record of a paused pick. It lives in the fork's git directory, never in the cache."""
+"""The record of a paused pick or bump. It lives in the fork's git directory, never in the cache."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from syncer.errors import UsageError
 from syncer.files import write_atomically
@@ -15,13 +15,30 @@ from syncer.git.merge import Conflict
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.phrases import listing
-from syncer.pick.plan import Bumping, Options, Original
-from syncer.upstream.resolve import Target
+from syncer.sequencer.pause_v1 import from_format_1
+from syncer.sequencer.steps import Operation, Original, Todo
 
 
 @dataclass(frozen=True)
-class OpenConflict:
-    """All that is needed to commit a resolution, with no help from upstream or the cache."""
+class Running:
+    """Nothing waits for a person. Another run finds this phase only after a kill."""
+
+    kind: Literal["running"] = "running"
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The first step that is left was refused."""
+
+    kind: Literal["refused"] = "refused"
+
+
+@dataclass(frozen=True)
+class Conflicted:
+    """The first step that is left waits in the worktree.
+
+    This is all that it takes to commit a resolution, with no help from upstream or the cache.
+    """
 
     original: Original
     excluded: tuple[str, ...]
@@ -34,29 +51,46 @@ class OpenConflict:
     known_markers: dict[str, dict[str, int]]
     """For each file, the marker-like lines that its two sides had anyway."""
     regenerated: tuple[str, ...] = ()
-    committed_as: ObjectId | None = None
     to_regenerate: tuple[str, ...] = ()
     """The generated tests that wait for a person to resolve their written parts."""
     edited_first: tuple[str, ...] = ()
     """Those of the regenerated tests that a person had worked on."""
+    kind: Literal["conflicted"] = "conflicted"
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The resolution is committed, but a kill may have kept the branch from moving to it."""
+
+    conflict: Conflicted
+    commit: ObjectId
+    kind: Literal["resolved"] = "resolved"
+
+
+Phase = Running | Refused | Conflicted | Resolved
 
 
 @dataclass(frozen=True)
 class Pause:
+    """A pick or a bump that has begun and not ended."""
+
     branch: str
     config: str
     worktree: str
-    options: Options
+    operation: Operation
     before: ObjectId | None
     """Where `abort` puts the branch. None deletes it."""
     tips: tuple[ObjectId, ...]
-    """Everywhere this pick has put the branch, which tells its moves from anyone else's."""
-    remaining: tuple[Target, ...]
-    stopped_at: ObjectId | None
-    conflict: OpenConflict | None = None
-    """None after a refusal, or when a run was killed before the worktree was ready."""
-    bump: Bumping | None = None
-    format: Literal[1] = 1
+    """Everywhere that this has put the branch, which tells its moves from anyone else's."""
+    remaining: tuple[Todo, ...]
+    phase: Phase
+    format: Literal[2] = 2
+
+    @property
+    def conflict(self) -> Conflicted | None:
+        """The conflict that the worktree was given."""
+        phase = self.phase.conflict if isinstance(self.phase, Resolved) else self.phase
+        return phase if isinstance(phase, Conflicted) else None
 
     def moving(self, old: ObjectId | None, new: ObjectId) -> "Pause":
         """Note a move of the branch. `abort` never goes back past someone else's commits."""
@@ -64,11 +98,15 @@ class Pause:
         return replace(self, before=before, tips=(*self.tips, new))
 
     def past_the_stop(self) -> "Pause":
-        remaining = tuple(target for target in self.remaining if target.commit != self.stopped_at)
-        return replace(self, remaining=remaining, stopped_at=None, conflict=None)
+        """The pause without the step that it stopped at."""
+        if isinstance(self.phase, Running):
+            return self
+        return replace(self, remaining=self.remaining[1:], phase=Running())
 
 
 class Pauses:
+    """The pauses of one repository, one for each branch."""
+
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
         self._home = repo.common_dir / "syncer"
@@ -88,6 +126,7 @@ class Pauses:
         return next((pause for pause in self.all() if pause.worktree == self._repo.root.name), None)
 
     def choose(self, branch: str | None) -> Pause:
+        """The pause on a branch, or else the one that is meant without saying."""
         if chosen := self.of(branch) if branch else self.here():
             return chosen
         pauses = self.all()
@@ -131,8 +170,10 @@ def _slug(branch: str) -> str:
 
 def _load(path: Path) -> Pause:
     try:
-        return TypeAdapter(Pause).validate_python(json.loads(path.read_bytes()))
-    except (ValidationError, ValueError):
+        record = json.loads(path.read_bytes())
+        current = from_format_1(record) if record["format"] == 1 else record
+        return TypeAdapter(Pause).validate_python(current)
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise UsageError(
             f"Cannot read the paused pick in {path}. If a newer syncer wrote it, use that one. "
             "Otherwise delete the file: the branch and the worktree stay as they are."

@@ -4,19 +4,19 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from syncer.bump.crossing import Crossing, crossing_of
+from syncer.bump.audit import BumpAudit, audit_bump
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
-from syncer.fork.workspace import Workspace
+from syncer.fork.session import Session
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, short
 
 MAX_COMMITS = 10_000
 
 
 @dataclass(frozen=True)
-class Member:
+class BranchCommit:
     """One commit of a branch."""
 
     commit: Commit
@@ -55,40 +55,40 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Span:
+class CommitRange:
     start: ObjectId
     """Where it leaves the fork's branch."""
     tip: ObjectId
-    members: tuple[Member, ...]
+    commits: tuple[BranchCommit, ...]
     """Oldest first."""
-    space: Workspace = field(compare=False)
+    session: Session = field(compare=False)
 
     @cached_property
-    def crossing(self) -> Crossing | None:
+    def audit(self) -> BumpAudit | None:
         """Its bump, if it has one."""
-        may_bump = self.members and (self.has_sync or self.space.fork.is_pinned)
-        return crossing_of(self.space, self.start, self.tip) if may_bump else None
+        may_bump = self.commits and (self.has_sync or self.session.fork.is_pinned)
+        return audit_bump(self.session, self.start, self.tip) if may_bump else None
 
     @property
     def has_sync(self) -> bool:
-        return any(member.sync for member in self.members)
+        return any(branch_commit.sync for branch_commit in self.commits)
 
     @property
-    def picks(self) -> list[Member]:
-        return [member for member in self.members if member.sources]
+    def picks(self) -> list[BranchCommit]:
+        return [branch_commit for branch_commit in self.commits if branch_commit.sources]
 
     @property
     def sources(self) -> list[ObjectId]:
-        return [source for member in self.members for source in member.sources]
+        return [source for branch_commit in self.commits for source in branch_commit.sources]
 
 
-def span_between(space: Workspace, old: ObjectId, tip: ObjectId) -> Span:
-    repo, store, prefix = space.fork.repo, space.store, space.fork.prefix
+def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange:
+    repo, scratch, prefix = session.fork.repo, session.scratch, session.fork.prefix
 
     def whole() -> tuple[ObjectId, list[Commit]] | None:
         start = repo.merge_base(old, tip)
         limit = f"--max-count={MAX_COMMITS + 1}"
-        ends = [tip, f"^{old}", *_merged_bases(space.fork, old, tip)] if start else []
+        ends = [tip, f"^{old}", *_merged_bases(session.fork, old, tip)] if start else []
         commits = repo.commits("--topo-order", limit, *ends) if start else []
         if len(commits) > MAX_COMMITS:
             raise UsageError(f"That is more than the limit of {MAX_COMMITS:,} commits.")
@@ -98,13 +98,13 @@ def span_between(space: Workspace, old: ObjectId, tip: ObjectId) -> Span:
     if not (found := searching_deeper(repo, whole)):
         raise UsageError(f"{short(tip)} shares no history with {short(old)}. Check their names.")
     start, commits = found
-    pairs = [_trees(space, commit) for commit in commits]
-    patches = store.diffs(pairs, repo) if pairs else []
-    members = (
-        Member(commit, patch, prefix, space.fork.is_pinned)
+    pairs = [_trees(session, commit) for commit in commits]
+    patches = scratch.diffs(pairs, repo) if pairs else []
+    own = (
+        BranchCommit(commit, patch, prefix, session.fork.is_pinned)
         for commit, patch in zip(commits, patches, strict=True)
     )
-    return Span(start, tip, tuple(members), space)
+    return CommitRange(start, tip, tuple(own), session)
 
 
 def _merged_bases(fork: Fork, old: ObjectId, tip: ObjectId) -> list[str]:
@@ -115,14 +115,14 @@ def _merged_bases(fork: Fork, old: ObjectId, tip: ObjectId) -> list[str]:
     return [f"^{m.parents[1]}" for m in merges if (trailers.bumped_to(m.message),) == m.parents[1:]]
 
 
-def span_of(space: Workspace, text: str | None) -> Span:
+def range_of(session: Session, text: str | None) -> CommitRange:
     """`A..B`, or what a revision adds to the fork's branch."""
-    fork = space.fork
+    fork = session.fork
     old, *new = re.split(r"\.\.\.?", text or "HEAD", maxsplit=1)
     if new:
-        return span_between(space, fork.commit(old or "HEAD"), fork.commit(new[0] or "HEAD"))
+        return range_between(session, fork.commit(old or "HEAD"), fork.commit(new[0] or "HEAD"))
     tip = fork.commit(old)
-    return span_between(space, fork.target_tip(tip), tip)
+    return range_between(session, fork.target_tip(tip), tip)
 
 
 def current_branch(fork: Fork, named: str | None) -> str:
@@ -136,7 +136,7 @@ def current_branch(fork: Fork, named: str | None) -> str:
     return branch
 
 
-def _trees(space: Workspace, commit: Commit) -> tuple[ObjectId, ObjectId]:
-    if len(commit.parents) > 1 or space.fork.prefix in trailers.subtree_splits(commit.message):
+def _trees(session: Session, commit: Commit) -> tuple[ObjectId, ObjectId]:
+    if len(commit.parents) > 1 or session.fork.prefix in trailers.subtree_splits(commit.message):
         return commit.tree, commit.tree
-    return space.store.tree_of(commit.parents[0]) if commit.parents else EMPTY_TREE, commit.tree
+    return session.scratch.tree_of(commit.parents[0]) if commit.parents else EMPTY_TREE, commit.tree

@@ -11,20 +11,20 @@ import platformdirs
 
 from syncer.fork.fork import Fork
 from syncer.fork.pin import read_pin
-from syncer.git.draft import Draft
 from syncer.git.merge import FORK, UPSTREAM, Merger
 from syncer.git.mirror import FetchError, Mirror, is_local
 from syncer.git.objects import ObjectId, short
-from syncer.git.store import Store
+from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
 from syncer.upstream.history import History
 from syncer.upstream.patches import Patches
 
 
 @dataclass(frozen=True)
-class Workspace:
+class Session:
     fork: Fork
-    store: Store
+    scratch: ScratchRepository
     upstream: History
     base_mirror: Mirror
     """The same as upstream's, unless [base] names another repository."""
@@ -32,10 +32,10 @@ class Workspace:
 
     @cached_property
     def patches(self) -> Patches:
-        return Patches(self.store, self.upstream.mirror)
+        return Patches(self.scratch, self.upstream.mirror)
 
     @property
-    def as_bumped(self) -> "Workspace":
+    def as_bumped(self) -> "Session":
         if not self.fork.config.fork.pin_build_file:
             return self
         return replace(self, fork=self.fork.as_bumped, _pins={})
@@ -50,12 +50,14 @@ class Workspace:
             return self.upstream
         return History(self.base_mirror, f"refs/heads/{branch}")
 
-    def copy_in(self, commit: ObjectId) -> Draft:
+    def vendored_tree(self, commit: ObjectId) -> TreeBuilder:
         """The copy of upstream in one of the fork's commits, or the one that it pins."""
         if self.fork.is_pinned:
             pinned, mirror = self.pinned_by(commit)
-            return Draft(self.store, self.store.tree_of(pinned), mirror)
-        return Draft(self.store, self.store.tree_of(commit, self.fork.prefix), self.fork.repo)
+            return TreeBuilder(self.scratch, self.scratch.tree_of(pinned), mirror)
+        return TreeBuilder(
+            self.scratch, self.scratch.tree_of(commit, self.fork.prefix), self.fork.repo
+        )
 
     def pinned_by(self, commit: ObjectId) -> tuple[ObjectId, Mirror]:
         if commit not in self._pins:
@@ -91,12 +93,12 @@ class Workspace:
 
     def _merger(self, commit: ObjectId, prefix: str, labels: tuple[str, str]) -> Merger:
         repo = self.fork.repo
-        outer = Draft(self.store, self.store.tree_of(commit), repo)
-        return Merger(self.store, prefix, outer, repo.common_dir / "info/attributes", labels)
+        outer = TreeBuilder(self.scratch, self.scratch.tree_of(commit), repo)
+        return Merger(self.scratch, prefix, outer, repo.common_dir / "info/attributes", labels)
 
     @property
     def writer(self) -> CommitWriter:
-        return CommitWriter(self.fork.repo, self.store, self.fork.prefix)
+        return CommitWriter(self.fork.repo, self.scratch, self.fork.prefix)
 
 
 def cache_directory() -> Path:
@@ -104,16 +106,16 @@ def cache_directory() -> Path:
 
 
 @contextmanager
-def open_workspace(fork: Fork) -> Iterator[Workspace]:
+def open_session(fork: Fork) -> Iterator[Session]:
     repo = fork.repo
     repo.check_supported()
     cache = cache_directory() / "repositories"
     mirrors = {url: Mirror(cache, url, repo.offline) for url in {fork.upstream_url, fork.base_url}}
     upstream = History(mirrors[fork.upstream_url], f"refs/heads/{fork.config.upstream.branch}")
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
-    with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-        store = Store(Path(scratch), lenders, repo.merge_settings)
+    with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
+        scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings)
         try:
-            yield Workspace(fork, store, upstream, mirrors[fork.base_url])
+            yield Session(fork, scratch, upstream, mirrors[fork.base_url])
         finally:
-            store.close()
+            scratch.close()

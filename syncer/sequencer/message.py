@@ -1,11 +1,11 @@
-"""A pick's commit message."""
+"""The commit message of each kind of step."""
 
 import re
 from collections.abc import Sequence
 
 from syncer.config.tables import Config
 from syncer.fork import trailers
-from syncer.upstream.resolve import Target
+from syncer.sequencer.steps import Pick, Revert
 
 _LISTED_PATHS = 20
 
@@ -22,18 +22,19 @@ _CODE_OR_NUMBER = re.compile(
 
 
 def pick_message(
-    upstream_message: str, target: Target, config: Config, differences: Sequence[str]
+    upstream_message: str, pick: Pick, config: Config, differences: Sequence[str]
 ) -> str:
+    """Upstream's message with the fork's tag and our trailers. It closes no issue."""
     repo, prefix = config.upstream.repo, config.fork.subject_prefix
     text = _CLOSING.sub(r"\1upstream ", upstream_message.lstrip("\r\n").rstrip())
     text = _CODE_OR_NUMBER.sub(lambda m: f"{repo}#{m['number']}" if m["number"] else m[0], text)
     if not text.lower().startswith(prefix.lower()):
         text = f"{prefix} {text}".rstrip()
-    footer = [trailers.picked_from_line(target.commit)]
-    if target.pr:
-        footer.append(f"{trailers.PR}: {repo}#{target.pr}")
-    if target.head:
-        footer.append(f"{trailers.HEAD}: {target.head}")
+    footer = [trailers.picked_from_line(pick.commit)]
+    if pick.pr:
+        footer.append(f"{trailers.PR}: {repo}#{pick.pr}")
+    if pick.head:
+        footer.append(f"{trailers.HEAD}: {pick.head}")
     footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
     # As with `git cherry-pick -x`, upstream's own trailers stay trailers.
     gap = [] if _ENDS_IN_TRAILERS.search(text) else [""]
@@ -54,12 +55,13 @@ def replay_message(message: str, differences: Sequence[str]) -> str:
     return "\n".join([message.rstrip(), *gap, *(f"{trailers.DIFFERS}: {text}" for text in new), ""])
 
 
-def undo_message(pick: str, target: Target, config: Config) -> str:
+def revert_message(pick: str, revert: Revert, config: Config) -> str:
+    """The message that reverts the pick of an earlier head of a PR."""
     prefix = config.fork.subject_prefix
     subject = pick.partition("\n")[0].removeprefix(prefix).strip()
     return (
-        f'{prefix} Revert "{subject}"\n\nThis reverts commit {target.undoes}.\n\n'.lstrip()
-        + f"It was picked from an earlier head of {config.upstream.repo}#{target.pr}.\n"
+        f'{prefix} Revert "{subject}"\n\nThis reverts commit {revert.undoes}.\n\n'.lstrip()
+        + f"It was picked from an earlier head of {config.upstream.repo}#{revert.pr}.\n"
     )
 
 

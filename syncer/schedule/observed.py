@@ -6,25 +6,25 @@ from functools import cached_property
 from syncer.git.objects import ObjectId
 from syncer.git.remote import Remote
 from syncer.github.pulls import EndedPull
-from syncer.review.hub import Hub
+from syncer.review.commit_range import CommitRange, range_between
+from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
-from syncer.review.span import Span, span_between
 from syncer.schedule.chores import picker_for
+from syncer.schedule.desired import BRANCHES, DesiredBranch
 from syncer.schedule.picking import Picker
-from syncer.schedule.wants import BRANCHES, Want
 
 
-class Board:
-    def __init__(self, hub: Hub, remote: Remote, picker: Picker) -> None:
-        self._hub, self._remote, self._picker = hub, remote, picker
+class ObservedState:
+    def __init__(self, github: ForkOnGitHub, remote: Remote, picker: Picker) -> None:
+        self._github, self._remote, self._picker = github, remote, picker
         self.tips = remote.tips(f"{BRANCHES}*")
-        self._pulls = hub.pulls.all_open()
-        ours = hub.pulls.source(BRANCHES)
+        self._pulls = github.pulls.all_open()
+        ours = github.pulls.source(BRANCHES)
         self.open = {
             p.source.partition(":")[2]: p for p in self._pulls if p.source.startswith(ours)
         }
         self._ended: dict[str, list[EndedPull]] = {}
-        self._spans: dict[ObjectId, Span] = {}
+        self._ranges: dict[ObjectId, CommitRange] = {}
         self.look_up(name for name in self.tips if name not in self.open)
         self.live = [name for name in self.tips if not self._ended_at_tip(name)]
         """The branches that are still on their way, those with a PR first."""
@@ -36,34 +36,38 @@ class Board:
 
     def look_up(self, branches: Iterable[str]) -> None:
         """Ask for these branches' closed PRs, in one request."""
-        self._ended |= self._hub.pulls.ended([name for name in branches if name not in self._ended])
+        self._ended |= self._github.pulls.ended(
+            [name for name in branches if name not in self._ended]
+        )
 
-    def span(self, tip: ObjectId) -> Span:
-        if tip not in self._spans:
-            survey = self._picker.survey
+    def commit_range(self, tip: ObjectId) -> CommitRange:
+        if tip not in self._ranges:
+            state = self._picker.state
             self._remote.fetch_commits([tip])
-            self._spans[tip] = span_between(survey.space, survey.tip, tip)
-        return self._spans[tip]
+            self._ranges[tip] = range_between(state.session, state.tip, tip)
+        return self._ranges[tip]
 
-    def note(self, branch: str, span: Span) -> None:
-        self._holders[branch] = (branch, tuple(span.sources))
+    def note(self, branch: str, commit_range: CommitRange) -> None:
+        self._holders[branch] = (branch, tuple(commit_range.sources))
 
     def holder(self, branch: str, commits: Sequence[ObjectId]) -> str | None:
         """Another branch, or a member's PR, that picks these commits."""
         others = (found for name, found in self._holders.items() if name != branch)
         return next((place for place, picks in others if _holds(picks, commits)), None)
 
-    def closed_for(self, want: Want) -> EndedPull | None:
+    def closed_for(self, desired: DesiredBranch) -> EndedPull | None:
         """The PR in which a person turned this content down."""
         for name, pulls in self._ended.items():
             for pull in (pull for pull in pulls if not pull.is_merged):
                 marker = marker_in(pull.body)
-                if marker and want.commits:
+                if marker and desired.commits:
                     # If it was closed over a pick that upstream reverted, the rest may go on.
-                    if _holds(marker.picks, want.commits) and not self._is_outdated(marker.picks):
+                    if _holds(marker.picks, desired.commits) and not self._is_outdated(
+                        marker.picks
+                    ):
                         return pull
-                elif name == want.branch and picker_for(self._picker, name).repeats(
-                    want, self.span(ObjectId(pull.head))
+                elif name == desired.branch and picker_for(self._picker, name).repeats(
+                    desired, self.commit_range(ObjectId(pull.head))
                 ):
                     return pull
         return None
@@ -74,20 +78,20 @@ class Board:
         return bool(
             pull
             and not pull.is_merged
-            and not picker_for(self._picker, branch).made(self.span(self.tips[branch]))
+            and not picker_for(self._picker, branch).made(self.commit_range(self.tips[branch]))
         )
 
     @cached_property
     def _holders(self) -> dict[str, tuple[str, tuple[str, ...]]]:
         """For each branch, what to call it and the starts of the upstream commits that it picks."""
-        ours, found = self._hub.pulls.source(""), dict[str, tuple[str, tuple[str, ...]]]()
+        ours, found = self._github.pulls.source(""), dict[str, tuple[str, tuple[str, ...]]]()
         for pull in self._pulls:
             if (pull.source.startswith(ours) or pull.is_by_member) and (
                 marker := marker_in(pull.body)
             ):
                 found[pull.source.removeprefix(ours)] = (f"PR {pull.number}", marker.picks)
         for name in (name for name in self.live if name not in found):
-            found[name] = (name, tuple(self.span(self.tips[name]).sources))
+            found[name] = (name, tuple(self.commit_range(self.tips[name]).sources))
         return found
 
     def _ended_at_tip(self, branch: str) -> EndedPull | None:
@@ -95,7 +99,7 @@ class Board:
         return next((pull for pull in reversed(pulls) if pull.head == self.tips.get(branch)), None)
 
     def _is_outdated(self, picks: Sequence[str]) -> bool:
-        graph = self._picker.survey.space.upstream.graph
+        graph = self._picker.state.session.upstream.graph
         return bool(
             self._picker.superseded([c for pick in picks for c in graph.starting_with(pick)])
         )

@@ -10,7 +10,7 @@ from syncer.errors import RefusedError, UsageError
 from syncer.fork.ancestry import BaseAncestry, InBase
 from syncer.fork.base import new_base, pinned_base
 from syncer.fork.standing import standing
-from syncer.fork.survey import Survey
+from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY, History
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Aim:
+class BumpTarget:
     ref: str | None = None
     include: Sequence[str] = ()
     avoid_reverted: bool = False
@@ -36,28 +36,30 @@ class LaterRevert:
     revert: ObjectId
 
 
-class Course:
+class BaseSelector:
     """The branch that the base moves along, from the base onwards."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._space, self._base = survey, survey.space, survey.base
-        self.history = history = survey.space.base_history
+    def __init__(self, state: ForkState) -> None:
+        self._state, self._session, self._base = state, state.session, state.base
+        self.history = history = state.session.base_history
         history.update(since=self._base.time)
         if history.mirror.can_fetch:
             history.reach(self._base.time)
 
-    def choose(self, aim: Aim) -> ObjectId | None:
+    def choose(self, bump_target: BumpTarget) -> ObjectId | None:
         """None if the fork has no need to move."""
-        if aim.include:
-            return self._including(aim)
-        target = self._named(aim.ref) if aim.ref else self._newest(aim.wait_days)
+        if bump_target.include:
+            return self._including(bump_target)
+        target = (
+            self._named(bump_target.ref) if bump_target.ref else self._newest(bump_target.wait_days)
+        )
         is_outside = target not in self.history.graph
         if is_outside and target == self._now:
             return None
         footing = target
         if is_outside:
-            footing = pinned_base(self._space, target, self._space.mirror_with(target)).commit
-        if aim.ref and self._place(footing) < self._place(self._base.commit):
+            footing = pinned_base(self._session, target, self._session.mirror_with(target)).commit
+        if bump_target.ref and self._place(footing) < self._place(self._base.commit):
             raise RefusedError(
                 f"{short(target)} is older than the base {short(self._base.commit)}, and a bump "
                 "only moves forward. Name a later commit."
@@ -66,8 +68,8 @@ class Course:
             return target
         if not self._is_ahead(target):
             # A pin may be moved from an LLVM fork back to upstream's own commit.
-            return target if aim.ref and self._now != target else None
-        return self._newest_clean(target) if aim.avoid_reverted else target
+            return target if bump_target.ref and self._now != target else None
+        return self._newest_clean(target) if bump_target.avoid_reverted else target
 
     def commits_to(self, target: ObjectId) -> list[Summary] | None:
         """None if either end is not on the branch."""
@@ -78,23 +80,23 @@ class Course:
 
     def later_reverts(self, target: ObjectId) -> list[LaterRevert]:
         """The changes in `target` that upstream reverts after it."""
-        survey, upstream = self._survey, self._space.upstream
+        state, upstream = self._state, self._session.upstream
         if target == upstream.tip:
             return []
-        ancestry = BaseAncestry(self._space, new_base(self._space, target), survey.trials)
+        ancestry = BaseAncestry(self._session, new_base(self._session, target), state.trials)
         after = upstream.graph.between(ancestry.last_merged, upstream.tip)
-        citations = survey.follow((), "nothing").citations
+        citations = state.follow((), "nothing").citations
         suspects = [
             commit.id
             for commit in after
-            if citations.stance(commit.id)
+            if citations.subject_kind(commit.id)
             or any(citation.verb == "reverts" for citation in citations.made_by(commit.id))
         ]
-        chains, found = survey.follow(suspects, "later-reverts"), []
+        chains, found = state.follow(suspects, "later-reverts"), []
         for chain in dict.fromkeys(c for suspect in suspects for c in chains.holding(suspect)):
             held = [c for c in chain.commits if ancestry.descends_from(upstream.graph[c])]
             if held and held[-1] in chain.versions and (later := chain.after(held[-1])):
-                wanted = survey.wanted(held[-1])
+                wanted = state.wanted(held[-1])
                 # A base from another repository may have reverted it already.
                 if target in upstream.graph or ancestry.judge(*wanted) is InBase.HELD:
                     found.append(LaterRevert(held[-1], wanted.pr, wanted.commit.subject, later[0]))
@@ -102,8 +104,8 @@ class Course:
 
     @property
     def _now(self) -> ObjectId:
-        is_pinned = self._space.fork.is_pinned
-        return self._space.pinned_by(self._survey.tip)[0] if is_pinned else self._base.commit
+        is_pinned = self._session.fork.is_pinned
+        return self._session.pinned_by(self._state.tip)[0] if is_pinned else self._base.commit
 
     def _place(self, commit: ObjectId) -> int:
         return self.history.graph.position.get(commit, -1)
@@ -122,7 +124,7 @@ class Course:
         """The first commit of the branch's mainline that holds a commit."""
         history = self.history
         if commit not in history.graph and history.mirror.can_fetch:
-            history.reach(self._space.store.commit(commit).committed - 1)
+            history.reach(self._session.scratch.commit(commit).committed - 1)
         return history.graph.landing_of(commit).id if commit in history.graph else None
 
     def _required_arrival(self, commit: ObjectId) -> ObjectId:
@@ -134,12 +136,12 @@ class Course:
         )
 
     def _named(self, word: str) -> ObjectId:
-        space, history = self._space, self.history
-        resolver = Resolver(history, history.branch, space.store, None, self._base.time)
+        session, history = self._session, self.history
+        resolver = Resolver(history, history.branch, session.scratch, None, self._base.time)
         if word == history.branch or re.search(r"[\^~]\d*$", word):
             return self._required_arrival(resolver.on_branch(word))
-        if space.fork.is_pinned and word == space.fork.config.base.branch:
-            own = History(space.base_mirror, f"refs/heads/{word}")
+        if session.fork.is_pinned and word == session.fork.config.base.branch:
+            own = History(session.base_mirror, f"refs/heads/{word}")
             own.update()
             return own.tip
         ref = self._one_ref(word)
@@ -147,41 +149,45 @@ class Course:
             sha = ObjectId(ref.sha)
             if history.graph.starting_with(sha) or (len(sha) == 40 and resolver.is_on_branch(sha)):
                 return self._required_arrival(resolver.on_branch(sha))
-            if space.fork.is_pinned and len(sha) == 40:
-                return new_base(space, sha).commit
+            if session.fork.is_pinned and len(sha) == 40:
+                return new_base(session, sha).commit
         return self._required_arrival(self._landed(ref)[-1])
 
     def _one_ref(self, word: str) -> Ref:
-        refs = parse_refs([word], self._space.fork.config.upstream.repo)
+        refs = parse_refs([word], self._session.fork.config.upstream.repo)
         if len(refs) > 1 or not isinstance(refs[0], PullRef | CommitRef):
             raise UsageError("Name one commit or PR to move to, or several with --to-include.")
         return refs[0]
 
     def _landed(self, ref: Ref) -> list[ObjectId]:
-        answer = self._survey.resolver.lookup(ref)
+        answer = self._state.resolver.lookup(ref)
         why = answer.why if isinstance(answer, Unmerged) else answer[0].unmerged
         if isinstance(answer, Unmerged) or why:
             raise RefusedError(f"The base cannot move to hold {ref}: {why}.")
         return [target.commit for target in answer]
 
-    def _including(self, aim: Aim) -> ObjectId | None:
-        chains = self._chains(parse_refs(aim.include, self._space.fork.config.upstream.repo))
-        states = {chain: self._state(chain) for chain in chains}
+    def _including(self, bump_target: BumpTarget) -> ObjectId | None:
+        chains = self._chains(
+            parse_refs(bump_target.include, self._session.fork.config.upstream.repo)
+        )
+        states = {chain: self._presence(chain) for chain in chains}
         # A pin's picks do as well as its base, until it moves and leaves them behind.
-        if set(states.values()) <= ({"base", "picked"} if self._space.fork.is_pinned else {"base"}):
+        if set(states.values()) <= (
+            {"base", "picked"} if self._session.fork.is_pinned else {"base"}
+        ):
             return None
         needed = [chain.commits[-1] for chain in chains if states[chain] != "base"]
         target = max(map(self._required_arrival, needed), key=self._place)
-        while awaited := self._awaited(target, chains, aim.avoid_reverted):
+        while awaited := self._awaited(target, chains, bump_target.avoid_reverted):
             target = max(map(self._required_arrival, awaited), key=self._place)
         if not self._is_ahead(target):
             raise RefusedError(
                 f"The base descends from {short(needed[0])} already, but the change was undone "
                 "since. No bump brings it back: `syncer status` shows who undid it."
             )
-        ancestry = BaseAncestry(self._space, new_base(self._space, target), self._survey.trials)
-        for commit in needed if target not in self._space.upstream.graph else ():
-            if ancestry.judge(*self._survey.wanted(commit)) is InBase.REVERTED:
+        ancestry = BaseAncestry(self._session, new_base(self._session, target), self._state.trials)
+        for commit in needed if target not in self._session.upstream.graph else ():
+            if ancestry.judge(*self._state.wanted(commit)) is InBase.REVERTED:
                 raise RefusedError(
                     f"{self.history.branch} merged {short(commit)} and reverted it. "
                     "`syncer pick` it instead."
@@ -189,9 +195,9 @@ class Course:
         return target
 
     def _chains(self, refs: Sequence[Ref]) -> list[Chain]:
-        self._survey.resolver.expect(refs, ration=False)
+        self._state.resolver.expect(refs, ration=False)
         named = [commit for ref in refs for commit in self._landed(ref)]
-        chains = self._survey.follow(named, "picks")
+        chains = self._state.follow(named, "picks")
         found = list(dict.fromkeys(chain for commit in named for chain in chains.holding(commit)))
         for chain in found:
             if chain.live is None and chain.commits[-1] not in named:
@@ -201,12 +207,12 @@ class Course:
                 )
         return found
 
-    def _state(self, chain: Chain) -> str:
+    def _presence(self, chain: Chain) -> str:
         """A chain that ends in a revert was asked for by that revert."""
         if chain.live:
-            return standing(self._survey, chain).state
-        revert = self._space.upstream.graph[chain.commits[-1]]
-        return "base" if self._survey.presence.ancestry.descends_from(revert) else "absent"
+            return standing(self._state, chain).state
+        revert = self._session.upstream.graph[chain.commits[-1]]
+        return "base" if self._state.presence.ancestry.descends_from(revert) else "absent"
 
     def _awaited(self, target: ObjectId, chains: Sequence[Chain], clean: bool) -> list[ObjectId]:
         """The later commits without which `target` will not do."""
@@ -220,7 +226,7 @@ class Course:
 
     def _added_and_reverted(self, target: ObjectId) -> list[LaterRevert]:
         """No choice of a later commit undoes what the base has already."""
-        in_base, upstream = self._survey.presence.ancestry.descends_from, self._space.upstream
+        in_base, upstream = self._state.presence.ancestry.descends_from, self._session.upstream
         return [
             one for one in self.later_reverts(target) if not in_base(upstream.graph[one.commit])
         ]

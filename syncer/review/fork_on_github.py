@@ -12,17 +12,17 @@ from syncer.github.issues import Issues
 from syncer.github.pulls import Pulls
 from syncer.process import Processes
 from syncer.review.evidence import Evidence
-from syncer.validate.machines import Machines
+from syncer.validate.executor import Executor
 from syncer.validate.recall import Recall
 from syncer.validate.remote.ledger import is_claim
 from syncer.validate.remote.validator import RemoteValidator
 from syncer.validate.results import Result
-from syncer.validate.validator import Bench
+from syncer.validate.validator import JobContext
 
 _FRESH_SECONDS = 60
 
 
-class Hub:
+class ForkOnGitHub:
     def __init__(self, fork: Fork, otherwise: str = "") -> None:
         if fork.repo.offline:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
@@ -53,12 +53,12 @@ class Hub:
         """Start these remote runs or look at them, without waiting."""
         commit, results, is_stale = evidence.commit, [], False
         with Processes() as processes:
-            bench = Bench(commit.id, commit.tree, Machines(processes, {}, 0))
+            context = JobContext(commit.id, commit.tree, Executor(processes, {}, 0))
             for name in names:
                 table = evidence.remote_tables[name]
                 validator = RemoteValidator(name, table, self.fork, False, False, evidence.statuses)
-                [job] = validator.jobs(evidence.gpus, bench.machines)
-                results += (found := validator.run(job, bench))
+                [job] = validator.jobs(evidence.gpus, context.executor)
+                results += (found := validator.run(job, context))
                 before = evidence.run_of(name)
                 is_as_before = (
                     before and found[0].pending == "running" and found[0].url == before.url

@@ -14,23 +14,23 @@ from syncer.git.objects import (
     Source,
     directories_of,
 )
-from syncer.git.store import Listing, Store
+from syncer.git.scratch import Listing, ScratchRepository
 
 
-class Draft:
+class TreeBuilder:
     """Loads only the directories that it is asked about, and writes nothing until `write`."""
 
-    def __init__(self, store: Store, tree: ObjectId, source: Source) -> None:
+    def __init__(self, scratch: ScratchRepository, tree: ObjectId, source: Source) -> None:
         self.source = source
-        self._store = store
+        self._scratch = scratch
         self._tree = tree
         self._edited: dict[str, Listing] = {}
         self._unwritten: set[str] = set()
         self._read: dict[str, Listing] = {}
         self._added: dict[str, set[bytes]] = {}
 
-    def copy(self) -> "Draft":
-        twin = Draft(self._store, self._tree, self.source)
+    def copy(self) -> "TreeBuilder":
+        twin = TreeBuilder(self._scratch, self._tree, self.source)
         twin._edited = {directory: dict(listing) for directory, listing in self._edited.items()}
         twin._unwritten = set(self._unwritten)
         twin._added = {directory: set(names) for directory, names in self._added.items()}
@@ -45,7 +45,7 @@ class Draft:
         entry = self._entry(path)
         return entry is not None and entry.is_tree
 
-    def apply(self, edits: Edits) -> "Draft":
+    def apply(self, edits: Edits) -> "TreeBuilder":
         # Deletes go first, so that a file can take a directory's place.
         for path, entry in edits.items():
             if entry is None and self.file(path):
@@ -62,7 +62,7 @@ class Draft:
             if directory in self._added:
                 self._sort(directory)
             data = b"".join(self._edited[directory].values())
-            tree = save(directory, data) if save else self._store.write("tree", data)
+            tree = save(directory, data) if save else self._scratch.write("tree", data)
             if directory:
                 self._put(directory, Entry(TREE_MODE, tree))
             else:
@@ -82,7 +82,9 @@ class Draft:
             return self._edited[directory]
         if directory not in self._read:
             entry = self._entry(directory) if directory else Entry(TREE_MODE, self._tree)
-            self._read[directory] = self._store.listing(entry.id) if entry and entry.is_tree else {}
+            self._read[directory] = (
+                self._scratch.listing(entry.id) if entry and entry.is_tree else {}
+            )
         return self._read[directory]
 
     def _open(self, directory: str) -> None:
@@ -125,13 +127,13 @@ class Draft:
             self._unwritten.discard(parent)
 
 
-def part_of(store: Store, patch: Patch, paths: Container[str]) -> Patch:
+def part_of(scratch: ScratchRepository, patch: Patch, paths: Container[str]) -> Patch:
     """What a patch does to these paths."""
     edits = {path: new for path, _, new in patch.changes if path in paths}
     if len(edits) == len(patch.changes):
         return patch
-    after = Draft(store, patch.before, patch.source).apply(edits).write()
-    return store.diff(patch.before, after, patch.source)
+    after = TreeBuilder(scratch, patch.before, patch.source).apply(edits).write()
+    return scratch.diff(patch.before, after, patch.source)
 
 
 def tree_row(name: bytes, entry: Entry) -> bytes:

@@ -56,7 +56,7 @@ class Call:
     """Only for a program that runs here."""
 
 
-class Machines:
+class Executor:
     def __init__(
         self, processes: Processes, launchers: Mapping[str, Sequence[str]], queue_limit: float
     ) -> None:

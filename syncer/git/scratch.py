@@ -14,7 +14,7 @@ from pathlib import Path
 from gitdb import IStream, LooseObjectDB
 
 from syncer.errors import ExternalError, RefusedError
-from syncer.files import remembered
+from syncer.files import memoize_to_file
 from syncer.git.command import Git, GitError, fields, lines
 from syncer.git.log import read_commits
 from syncer.git.objects import (
@@ -41,13 +41,13 @@ _CACHED_LISTINGS = 256
 _FEW = 50
 
 
-class Store:
+class ScratchRepository:
     def __init__(self, directory: Path, lenders: Iterable[Path], settings: Iterable[str]) -> None:
         self.work_tree = directory
         self.git_dir = directory / ".git"
         # Made by hand, so that no template or default format of the user's applies.
-        for folder in ("objects/info", "refs/heads", "info"):
-            (self.git_dir / folder).mkdir(parents=True)
+        for name in ("objects/info", "refs/heads", "info"):
+            (self.git_dir / name).mkdir(parents=True)
         (self.git_dir / "HEAD").write_text("ref: refs/heads/none\n")
         (self.git_dir / "objects/info/alternates").write_bytes(lines(map(str, lenders)))
         self.settings = list(settings)
@@ -128,7 +128,7 @@ class Store:
                 raise GitError("diff-tree", compared.stderr)
             return compared.stdout
 
-        output = remembered(memo, request, compare) if memo else compare()
+        output = memoize_to_file(memo, request, compare) if memo else compare()
         groups: list[list[FileChange]] = []
         for header, old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
             if header:

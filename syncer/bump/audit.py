@@ -1,0 +1,88 @@
+"""What a branch that moves the base really did with each patch, read from its content."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from syncer.bump.base_selector import BaseSelector, LaterRevert
+from syncer.bump.moves import moves_between
+from syncer.bump.rebase import PatchAction, RebasePlanner
+from syncer.fork.base import new_base
+from syncer.fork.series import identity
+from syncer.fork.session import Session
+from syncer.fork.state import ForkState
+from syncer.git.objects import Commit, ObjectId
+
+PatchResult = Literal["dropped", "kept", "refreshed", "left out"]
+
+
+@dataclass(frozen=True)
+class PatchOutcome:
+    action: PatchAction
+    """What `syncer bump` would do by itself."""
+    result: PatchResult
+    now: Commit | None
+
+
+class BumpAudit:
+    def __init__(self, session: Session, first: Commit, base: ObjectId, tip: ObjectId) -> None:
+        self.commit, self._session = first, session
+        self._before, self._after = ForkState(session, first.parents[0]), ForkState(session, tip)
+        self._selector = BaseSelector(self._before)
+        self.old, self.new = self._before.base.commit, base
+        self.rebase = RebasePlanner(self._before).rebase(new_base(session, base))
+        self._tag = session.fork.config.fork.subject_prefix
+
+    @cached_property
+    def commits(self) -> int | None:
+        found = self._selector.commits_to(self.new)
+        return None if found is None else len(found)
+
+    @property
+    def leaves_the_branch(self) -> bool:
+        return not self._session.fork.is_pinned and self.new not in self._selector.history.graph
+
+    @cached_property
+    def later_reverts(self) -> list[LaterRevert]:
+        return self._selector.later_reverts(self.new)
+
+    @cached_property
+    def outcomes(self) -> list[PatchOutcome]:
+        carried, found = self._after.presence.inventory.carried, []
+        there: dict[object, list[Commit]] = defaultdict(list)
+        for patch in carried.taken_off:
+            there[identity(patch.commit, self._tag)].append(patch.commit)
+        standing = {patch.commit.id for patch in carried.patches}
+        for action in self.rebase.actions:
+            copies = there[identity(action.commit, self._tag)]
+            now = copies.pop() if copies else None
+            # An LLVM fork that a pin moves to is that pin's new base, picks and all.
+            is_carried = now and now.id in standing and not self._session.fork.is_pinned
+            if now and (is_carried or action.next != "drop"):
+                found.append(PatchOutcome(action, "refreshed" if action.conflicts else "kept", now))
+            elif action.next == "drop":
+                found.append(PatchOutcome(action, "dropped", None))
+            else:
+                is_there = action.paths <= carried.unexplained
+                found.append(PatchOutcome(action, "kept" if is_there else "left out", None))
+        return found
+
+    def original_of(self, commit: Commit) -> PatchAction | None:
+        """The carried patch that a commit of the branch applies again."""
+        return self._actions.get(identity(commit, self._tag))
+
+    @cached_property
+    def _actions(self) -> dict[object, PatchAction]:
+        return {
+            identity(action.commit, self._tag): action for action in reversed(self.rebase.actions)
+        }
+
+
+def audit_bump(session: Session, start: ObjectId, tip: ObjectId) -> BumpAudit | None:
+    session = session.as_bumped
+    moves = moves_between(session, start, tip)
+    if not moves:
+        return None
+    base = session.pinned_by(tip)[0] if session.fork.is_pinned else moves[-1].new
+    return BumpAudit(session, moves[0].commit, base, tip)

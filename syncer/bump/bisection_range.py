@@ -1,0 +1,123 @@
+"""The fork as it would be on each upstream commit that a bump crosses, for `bisect` to build."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from syncer.bump.base_selector import BaseSelector
+from syncer.bump.moves import BaseMove, moves_between
+from syncer.bump.rebase import RebasePlan, RebasePlanner
+from syncer.bump.sync import take_history, with_pin
+from syncer.fork.base import new_base
+from syncer.fork.series import identity, series_of
+from syncer.fork.session import Session
+from syncer.fork.state import ForkState
+from syncer.git.objects import Commit, ObjectId, Patch, short
+from syncer.git.tree_builder import TreeBuilder
+from syncer.git.writer import NewCommit
+
+log = logging.getLogger(__name__)
+
+# How many of the fork's later commits are tried for the fixes that a new base needs to build.
+_LATER_FIXES = 8
+
+
+class BisectionRange:
+    """A line of the fork's commits, with upstream's in place of each bump."""
+
+    def __init__(self, session: Session, line: Sequence[Commit]) -> None:
+        self._session = session = session.as_bumped
+        self.commits = [line[0]]
+        self.upstream: dict[ObjectId, _Range] = {}
+        self._ends: dict[ObjectId, ObjectId] = {}
+        moves = {move.commit.id: move for move in moves_between(session, line[0].id, line[-1].id)}
+        replays: set[ObjectId] = set()
+        for index, commit in enumerate(line[1:], start=1):
+            if move := moves.get(commit.id):
+                crossed = _Range(session, move, line[index + 1 :])
+                self.commits += crossed.commits
+                self.upstream |= {one.id: crossed for one in crossed.commits}
+                # Half-way through its patches a bump lacks some, which says nothing of any commit.
+                replays |= set(crossed.replays)
+                self._ends[commit.id] = crossed.end
+            if commit.id not in replays:
+                self.commits.append(commit)
+
+    def stand_ins(self, commit: Commit) -> Iterator[ObjectId]:
+        """The commits of the fork to build for one of `commits`, until one of them builds."""
+        if crossed := self.upstream.get(commit.id):
+            return crossed.stand_ins(commit.id)
+        return iter([self._ends.get(commit.id, commit.id)])
+
+
+class _Range:
+    def __init__(self, session: Session, move: BaseMove, later: Sequence[Commit]) -> None:
+        self._session, self._state = session, ForkState(session, move.commit.parents[0])
+        self._tag = session.fork.config.fork.subject_prefix
+        selector = BaseSelector(self._state)
+        crossed = {commit.id for commit in selector.commits_to(move.new) or ()}
+        ids = [commit.id for commit in selector.history.graph.mainline if commit.id in crossed]
+        self.commits = list(map(session.scratch.commits(ids).__getitem__, ids)) if ids else []
+        self._planner = RebasePlanner(self._state)
+        carried = [identity(f.commit, self._tag) for f in self._rebase(move.new).actions]
+        self.replays: list[ObjectId] = []
+        for commit in later:
+            if identity(commit, self._tag) not in carried:
+                break
+            self.replays.append(commit.id)
+        self.end = [move.commit.id, *self.replays][-1]
+        self._fixes = [commit.id for commit in later[len(self.replays) :][:_LATER_FIXES]]
+
+    def stand_ins(self, base: ObjectId) -> Iterator[ObjectId]:
+        """First with the fork's own files as they were, then as its later commits made them."""
+        session, seen = self._session, set()
+        for outer in (self._state.tip, self.end, *self._fixes):
+            commit = self._stand_in(base, outer)
+            if (tree := session.scratch.tree_of(commit)) not in seen:
+                seen.add(tree)
+                yield commit
+
+    def _rebase(self, base: ObjectId) -> RebasePlan:
+        return self._planner.rebase(new_base(self._session, base), hindsight=False)
+
+    @cached_property
+    def _refreshed(self) -> dict[object, Patch]:
+        layers = series_of(ForkState(self._session, self.end)).layers
+        return {identity(layer.commit, self._tag): layer.patch for layer in layers}
+
+    def _stand_in(self, base: ObjectId, outer: ObjectId) -> ObjectId:
+        session, message = self._session, f"The fork on {base}, for syncer bisect\n"
+        if session.fork.is_pinned:
+            return with_pin(session, outer, base, message)
+        rebase, me = self._rebase(base), session.fork.repo.identity()
+        bare = rebase.target.tree_builder(session.scratch)
+        tree = self._patched(rebase, bare.copy())
+        if outer in self._fixes:
+            old, new = (session.vendored_tree(end).write() for end in (self.end, outer))
+            self._state.merger.apply([session.scratch.diff(old, new, session.fork.repo)], tree)
+        parent = base
+        if session.fork.prefix:
+            parent = session.writer.commit(
+                session.writer.replace_copy(outer, bare), [], message, me
+            )
+        else:
+            take_history(session, base)
+        edits = session.scratch.diff(rebase.target.tree, tree.write(), tree.source).edits
+        return session.writer.write_unsigned(parent, [NewCommit(me, message, edits)])[0]
+
+    def _patched(self, rebase: RebasePlan, tree: TreeBuilder) -> TreeBuilder:
+        """Each patch as it was before the bump, or else as the bump refreshed it."""
+        for action in (action for action in rebase.actions if action.next != "drop"):
+            merge = rebase.merge(action, tree)
+            if merge.conflicts and (
+                patch := self._refreshed.get(identity(action.commit, self._tag))
+            ):
+                merge = self._state.merger.merge(patch, tree)
+            if merge.conflicts:
+                base = short(rebase.target.commit)
+                log.warning(
+                    "%s does not apply to %s, and is left out.", short(action.commit.id), base
+                )
+            else:
+                tree.apply(merge.edits)
+        return tree

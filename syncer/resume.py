@@ -1,0 +1,50 @@
+"""`continue`, `skip` and `abort`, which hand a pause back to the planner of a pick or a bump."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from syncer.bump.replay import plan_remaining_replays
+from syncer.errors import UsageError
+from syncer.fork.fork import Fork
+from syncer.fork.session import Session
+from syncer.git.objects import ObjectId
+from syncer.git.repository import Repository
+from syncer.pick.planning import plan_remaining_picks
+from syncer.sequencer import paused
+from syncer.sequencer.pause import Pause
+from syncer.sequencer.run import Outcome
+from syncer.sequencer.steps import PickOptions, Plan
+
+
+def resume(
+    repo: Repository,
+    config: Path | None,
+    branch: str | None,
+    exclude: Sequence[str],
+    regenerate: paused.Regenerate | None = None,
+) -> tuple[Fork, Outcome]:
+    with paused.open_pause(repo, config, branch) as (session, pause):
+        if isinstance(options := pause.operation, PickOptions):
+            pause = replace(pause, operation=replace(options, exclude=(*options.exclude, *exclude)))
+        elif exclude:
+            raise UsageError(
+                "--exclude is for picks. In a bump, resolve the file or skip the patch."
+            )
+        return session.fork, paused.resume(session, pause, _replan, regenerate)
+
+
+def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[Fork, Outcome]:
+    with paused.open_pause(repo, config, branch) as (session, pause):
+        return session.fork, paused.skip(session, pause, _replan)
+
+
+def abort(repo: Repository, config: Path | None, branch: str | None, keep: bool) -> paused.Aborted:
+    with paused.open_pause(repo, config, branch) as (session, pause):
+        return paused.abort(session, pause, keep)
+
+
+def _replan(session: Session, pause: Pause, start: ObjectId) -> Plan:
+    if isinstance(pause.operation, PickOptions):
+        return plan_remaining_picks(session, pause.branch, start, pause.remaining, pause.operation)
+    return plan_remaining_replays(session, pause, start)

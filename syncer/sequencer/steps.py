@@ -1,0 +1,143 @@
+"""The kinds of step, and a plan: the frozen value that `plan` prints and `pick` carries out."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from syncer.git.merge import Conflict
+from syncer.git.objects import Author, Edits, ObjectId
+from syncer.upstream.resolve import ResolvedCommit
+
+APPLIES_CLEANLY = "applies cleanly"
+
+
+@dataclass(frozen=True)
+class Pick(ResolvedCommit):
+    """Apply an upstream commit."""
+
+    note: str = ""
+    """Why it is picked, if it was not named."""
+    instead_of: ObjectId | None = None
+    """The named commit whose live version it leads to."""
+    kind: Literal["pick"] = "pick"
+
+
+@dataclass(frozen=True)
+class Omit:
+    """Leave an upstream commit out, for a reason that is known before any merge."""
+
+    commit: ObjectId
+    pr: int | None
+    reason: str
+    is_refused: bool = False
+    instead_of: ObjectId | None = None
+    kind: Literal["omit"] = "omit"
+
+
+@dataclass(frozen=True)
+class Revert:
+    """Revert `undoes`, the fork's pick of an upstream commit."""
+
+    commit: ObjectId
+    pr: int | None
+    undoes: ObjectId
+    note: str = ""
+    kind: Literal["revert"] = "revert"
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Apply one of the fork's carried patches again, on a new base."""
+
+    commit: ObjectId
+    pr: int | None = None
+    kind: Literal["replay"] = "replay"
+
+
+Todo = Pick | Omit | Revert | Replay
+
+
+@dataclass(frozen=True)
+class Original:
+    """What to do, with all that the new commit takes from the old one but the content."""
+
+    todo: Todo
+    subject: str
+    message: str
+    author: Author
+
+
+class Action(StrEnum):
+    """How a step turns out."""
+
+    PICK = "pick"
+    SKIP = "skip"
+    CONFLICT = "conflict"
+    REFUSE = "refuse"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One thing to do, and what comes of doing it."""
+
+    original: Original
+    action: Action
+    reason: str = ""
+    edits: Edits = field(default_factory=dict)
+    conflicts: tuple[Conflict, ...] = ()
+    excluded: tuple[str, ...] = ()
+    """The globs that left something out."""
+    fork_commit: ObjectId | None = None
+
+    @property
+    def todo(self) -> Todo:
+        return self.original.todo
+
+    @property
+    def stops(self) -> bool:
+        return self.action in (Action.CONFLICT, Action.REFUSE)
+
+
+@dataclass(frozen=True)
+class PickOptions:
+    """The flags of a pick, which also hold for what is left after a pause."""
+
+    exclude: tuple[str, ...] = ()
+    allow_open: bool = False
+    allow_reverted: bool = False
+    with_deps: bool = False
+    with_fixes: bool = False
+    kind: Literal["pick"] = "pick"
+
+
+@dataclass(frozen=True)
+class BumpOptions:
+    """What it takes to work out a bump's patches again."""
+
+    origin: ObjectId
+    """The fork's commit before the bump."""
+    sync: ObjectId
+    base: ObjectId
+    keep: tuple[ObjectId, ...] = ()
+    drop: tuple[ObjectId, ...] = ()
+    kind: Literal["bump"] = "bump"
+
+
+Operation = PickOptions | BumpOptions
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The steps of a pick or a bump, and where they go."""
+
+    branch: str
+    origin: ObjectId
+    """Where the branch is, or starts if it is new."""
+    start: ObjectId
+    """The commit that the steps go on: the origin, or a bump's sync."""
+    branch_exists: bool
+    operation: Operation
+    steps: tuple[Step, ...]
+
+    def first(self, action: Action) -> Step | None:
+        return next((step for step in self.steps if step.action is action), None)
