@@ -41,7 +41,9 @@ class BumpAudit:
 
     @property
     def leaves_the_branch(self) -> bool:
-        return not self._session.fork.is_pinned and self.new not in self._selector.history.graph
+        return (
+            self._session.fork.layout.is_vendored and self.new not in self._selector.history.graph
+        )
 
     @cached_property
     def later_reverts(self) -> list[LaterRevert]:
@@ -58,7 +60,7 @@ class BumpAudit:
             copies = there[identity(action.commit, self._tag)]
             now = copies.pop() if copies else None
             # An LLVM fork that a pin moves to is that pin's new base, picks and all.
-            is_carried = now and now.id in standing and not self._session.fork.is_pinned
+            is_carried = now and now.id in standing and self._session.fork.layout.is_vendored
             if now and (is_carried or action.next != "drop"):
                 found.append(PatchOutcome(action, "refreshed" if action.conflicts else "kept", now))
             elif action.next == "drop":
@@ -80,9 +82,9 @@ class BumpAudit:
 
 
 def audit_bump(session: Session, start: ObjectId, tip: ObjectId) -> BumpAudit | None:
-    session = session.as_bumped
+    session = session.for_bump
     moves = moves_between(session, start, tip)
     if not moves:
         return None
-    base = session.pinned_by(tip)[0] if session.fork.is_pinned else moves[-1].new
+    base = session.fork.layout.revision(session, tip)
     return BumpAudit(session, moves[0].commit, base, tip)

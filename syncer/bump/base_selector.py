@@ -5,10 +5,11 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from syncer.errors import RefusedError, UsageError
 from syncer.fork.ancestry import BaseAncestry, InBase
-from syncer.fork.base import new_base, pinned_base
+from syncer.fork.base import fork_point, new_base
 from syncer.fork.standing import standing
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, Summary, short
@@ -58,7 +59,7 @@ class BaseSelector:
             return None
         footing = target
         if is_outside:
-            footing = pinned_base(self._session, target, self._session.mirror_with(target)).commit
+            footing = fork_point(self._session, target, self._session.mirror_with(target)).commit
         if bump_target.ref and self._place(footing) < self._place(self._base.commit):
             raise RefusedError(
                 f"{short(target)} is older than the base {short(self._base.commit)}, and a bump "
@@ -102,10 +103,9 @@ class BaseSelector:
                     found.append(LaterRevert(held[-1], wanted.pr, wanted.commit.subject, later[0]))
         return found
 
-    @property
+    @cached_property
     def _now(self) -> ObjectId:
-        is_pinned = self._session.fork.is_pinned
-        return self._session.pinned_by(self._state.tip)[0] if is_pinned else self._base.commit
+        return self._session.fork.layout.revision(self._session, self._state.tip)
 
     def _place(self, commit: ObjectId) -> int:
         return self.history.graph.position.get(commit, -1)
@@ -140,7 +140,7 @@ class BaseSelector:
         resolver = Resolver(history, history.branch, session.scratch, None, self._base.time)
         if word == history.branch or re.search(r"[\^~]\d*$", word):
             return self._required_arrival(resolver.on_branch(word))
-        if session.fork.is_pinned and word == session.fork.config.base.branch:
+        if not session.fork.layout.is_vendored and word == session.fork.config.base.branch:
             own = History(session.base_mirror, f"refs/heads/{word}")
             own.update()
             return own.tip
@@ -149,7 +149,7 @@ class BaseSelector:
             sha = ObjectId(ref.sha)
             if history.graph.starting_with(sha) or (len(sha) == 40 and resolver.is_on_branch(sha)):
                 return self._required_arrival(resolver.on_branch(sha))
-            if session.fork.is_pinned and len(sha) == 40:
+            if not session.fork.layout.is_vendored and len(sha) == 40:
                 return new_base(session, sha).commit
         return self._required_arrival(self._landed(ref)[-1])
 
@@ -173,7 +173,7 @@ class BaseSelector:
         states = {chain: self._presence(chain) for chain in chains}
         # A pin's picks do as well as its base, until it moves and leaves them behind.
         if set(states.values()) <= (
-            {"base", "picked"} if self._session.fork.is_pinned else {"base"}
+            {"base", "picked"} if not self._session.fork.layout.is_vendored else {"base"}
         ):
             return None
         needed = [chain.commits[-1] for chain in chains if states[chain] != "base"]

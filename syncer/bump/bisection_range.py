@@ -7,14 +7,12 @@ from functools import cached_property
 from syncer.bump.base_selector import BaseSelector
 from syncer.bump.moves import BaseMove, moves_between
 from syncer.bump.rebase import RebasePlan, RebasePlanner
-from syncer.bump.sync import take_history, with_pin
 from syncer.fork.base import new_base
 from syncer.fork.series import identity, series_of
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import NewCommit
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +24,7 @@ class BisectionRange:
     """A line of the fork's commits, with upstream's in place of each bump."""
 
     def __init__(self, session: Session, line: Sequence[Commit]) -> None:
-        self._session = session = session.as_bumped
+        self._session = session = session.for_bump
         self.commits = [line[0]]
         self.upstream: dict[ObjectId, _Range] = {}
         self._ends: dict[ObjectId, ObjectId] = {}
@@ -86,24 +84,17 @@ class _Range:
         return {identity(layer.commit, self._tag): layer.patch for layer in layers}
 
     def _stand_in(self, base: ObjectId, outer: ObjectId) -> ObjectId:
-        session, message = self._session, f"The fork on {base}, for syncer bisect\n"
-        if session.fork.is_pinned:
-            return with_pin(session, outer, base, message)
-        rebase, me = self._rebase(base), session.fork.repo.identity()
-        bare = rebase.target.tree_builder(session.scratch)
-        tree = self._patched(rebase, bare.copy())
-        if outer in self._fixes:
-            old, new = (session.vendored_tree(end).write() for end in (self.end, outer))
-            self._state.merger.apply([session.scratch.diff(old, new, session.fork.repo)], tree)
-        parent = base
-        if session.fork.prefix:
-            parent = session.writer.commit(
-                session.writer.replace_copy(outer, bare), [], message, me
-            )
-        else:
-            take_history(session, base)
-        edits = session.scratch.diff(rebase.target.tree, tree.write(), tree.source).edits
-        return session.writer.write_unsigned(parent, [NewCommit(me, message, edits)])[0]
+        session = self._session
+
+        def patched() -> TreeBuilder:
+            rebase = self._rebase(base)
+            tree = self._patched(rebase, rebase.target.tree_builder(session.scratch))
+            if outer in self._fixes:
+                old, new = (session.vendored_tree(end).write() for end in (self.end, outer))
+                self._state.merger.apply([session.scratch.diff(old, new, session.fork.repo)], tree)
+            return tree
+
+        return session.fork.layout.write_stand_in(session, outer, new_base(session, base), patched)
 
     def _patched(self, rebase: RebasePlan, tree: TreeBuilder) -> TreeBuilder:
         """Each patch as it was before the bump, or else as the bump refreshed it."""

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from syncer.fork import trailers
 from syncer.fork.base import find_base
-from syncer.fork.pin import read_pin
 from syncer.fork.session import Session
-from syncer.git.objects import EMPTY_TREE, Commit, ObjectId
+from syncer.git.objects import Commit, ObjectId
 
 
 @dataclass(frozen=True)
 class BaseMove:
+    """A commit that moves the base."""
+
     commit: Commit
     """Its first parent is on the old base."""
     old: ObjectId
@@ -20,8 +20,8 @@ class BaseMove:
 
 
 def moves_between(session: Session, start: ObjectId, tip: ObjectId) -> list[BaseMove]:
-    """Oldest first. Upstream is asked only if the commits look as if there is one."""
-    if not _may_move(session, start, tip):
+    """The moves of the base in `start..tip`, oldest first."""
+    if not session.fork.layout.may_move_base(session, start, tip):
         return []
     line = session.fork.repo.commits("--first-parent", f"{start}..{tip}")[::-1]
     base_of = cache(lambda commit: find_base(session, commit).commit)
@@ -35,15 +35,3 @@ def moves_between(session: Session, start: ObjectId, tip: ObjectId) -> list[Base
             yield from search(commits[len(commits) // 2 :])
 
     return list(search(line)) if line[0].parents and base_of(start) != base_of(tip) else []
-
-
-def _may_move(session: Session, start: ObjectId, tip: ObjectId) -> bool:
-    fork, commit_range = session.fork, f"{start}..{tip}"
-    if fork.is_pinned:
-        pins = [fork.repo.entry(end, fork.config.fork.pin_file) for end in (start, tip)]
-        return all(pins) and read_pin(fork, start).commit != read_pin(fork, tip).commit
-    if not fork.prefix:
-        return bool(fork.repo.commit_ids("--merges", "--max-count=1", commit_range))
-    syncs = fork.repo.commits("--grep=git-subtree-split:", commit_range)
-    has_copy = session.scratch.tree_of(start, fork.prefix) != EMPTY_TREE
-    return has_copy and any(fork.prefix in trailers.subtree_splits(c.message) for c in syncs)

@@ -118,7 +118,7 @@ def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
 
 
 def bump(fork: Fork, request: BumpRequest) -> BumpResult:
-    fork, pauses = fork.as_bumped, Pauses(fork.repo)
+    fork, pauses = fork.layout.for_bump(), Pauses(fork.repo)
     with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
         branch = _default_branch(session, request) if request.branch is None else request.branch
         start, exists = starting_point(fork, branch, request.onto)

@@ -9,7 +9,6 @@ from syncer.fork.series import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId
-from syncer.globs import Globs
 from syncer.pick.planner import describe_conflicts
 from syncer.sequencer.pause import Pause
 from syncer.sequencer.steps import (
@@ -29,7 +28,7 @@ def replay_steps(
     session = rebase.state.session
     tree, tests = (
         session.vendored_tree(onto),
-        Globs(session.fork.config.pick.tests, session.fork.prefix),
+        session.fork.tests,
     )
     for action in actions:
         original, merge = _original(session, action), rebase.merge(action, tree)

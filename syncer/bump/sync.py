@@ -3,17 +3,16 @@
 import logging
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from syncer.bump.moves import moves_between
 from syncer.bump.rebase import PatchAction, RebasePlan
 from syncer.errors import RefusedError
 from syncer.fork import trailers
-from syncer.fork.base import Base, last_sync, searching_deeper
-from syncer.fork.pin import read_pin
-from syncer.fork.session import Session
-from syncer.git.objects import Edits, ObjectId, short
-from syncer.git.writer import NewCommit
-from syncer.phrases import count, listing
+from syncer.fork.layout.protocol import Sync
+from syncer.git.objects import ObjectId, short
+from syncer.git.tree_builder import TreeBuilder
+from syncer.phrases import count
 
 log = logging.getLogger(__name__)
 
@@ -22,28 +21,15 @@ _LISTED = 200
 
 def check_sync(rebase: RebasePlan) -> None:
     """Refuse a sync that would lose something, or leave something wrong."""
-    state, fork = rebase.state, rebase.state.session.fork
-    base, table = state.base, fork.config.fork
+    state, base = rebase.state, rebase.state.base
     if not base.is_fetched and state.session.scratch.tree_of(base.arrival) != base.tree:
         raise RefusedError(
             f"The base {short(base.commit)} cannot be fetched, so edits that its sync commit "
             "folded in would be lost unseen. Name a repository that has it under [base]."
         )
-    if not fork.is_pinned:
-        _refuse_a_reverted_bump(rebase)
-        return
-    if read_pin(fork, state.tip).checksums:
-        raise RefusedError(
-            f"{table.pin_file} also holds checksums or links that belong to the pinned commit, "
-            "which a new hash would leave stale. Set fork.pin_build_file to the file that says "
-            "what to build, such as cmake/llvm-build-info.json."
-        )
-    if lost := [short(action.commit.id) for action in rebase.actions if action.next != "drop"]:
-        raise RefusedError(
-            f"The pinned commit carries {listing(lost)}, which {short(rebase.target.commit)} "
-            "lacks. Bump the LLVM fork first and name its new commit here, or give each up "
-            "with --drop. `syncer carried` lists them."
-        )
+    kept = [action.commit.id for action in rebase.actions if action.next != "drop"]
+    state.session.fork.layout.refuse_unsafe_sync(state.tip, rebase.target, kept)
+    _refuse_a_reverted_bump(rebase)
 
 
 def _refuse_a_reverted_bump(rebase: RebasePlan) -> None:
@@ -69,68 +55,18 @@ def write_sync(rebase: RebasePlan) -> tuple[ObjectId, list[PatchAction]]:
     """The fork's commit on the new base, and the patches that are still to be applied to it."""
     state, session = rebase.state, rebase.state.session
     waiting = [action for action in rebase.actions if action.next != "drop"]
-    if session.fork.is_pinned:
-        return with_pin(session, state.tip, rebase.target.commit, _message(rebase)), []
-    if session.fork.prefix:
-        return _subtree(rebase), waiting
-    edits, waiting = _merged_in(rebase, waiting)
-    me, base = session.fork.repo.identity(), rebase.target.commit
-    take_history(session, base)
-    [content] = session.writer.write_unsigned(base, [NewCommit(me, "\n", edits)])
-    return session.writer.commit(content, [state.tip, base], _message(rebase, waiting), me), waiting
+    layout, tree, follow = session.fork.layout, rebase.target.tree_builder(session.scratch), []
+    if layout.merges_patches:
+        follow = waiting = _merge_into(tree, rebase, waiting)
+    sync = Sync(state.tip, state.base, rebase.target, tree, partial(_message, rebase, follow))
+    return layout.write_sync(session, sync), waiting
 
 
-def with_pin(session: Session, parent: ObjectId, commit: ObjectId, message: str) -> ObjectId:
-    fork, pin = session.fork, read_pin(session.fork, parent)
-    text = pin.text_with(commit)
-    entry = pin.entry._replace(id=commit if text is None else session.scratch.write("blob", text))
-    new = NewCommit(fork.repo.identity(), message, {fork.config.fork.pin_file: entry})
-    return session.writer.write(parent, [new])[0]
-
-
-def take_history(session: Session, commit: ObjectId) -> None:
-    """A merge needs upstream's commits whole, which the blobless cache cannot give."""
-    log.info("Fetching the history of %s into the fork", short(commit))
-    session.fork.repo.fetch_history(session.fork.base_url, commit)
-
-
-def _subtree(rebase: RebasePlan) -> ObjectId:
-    state, session, target = rebase.state, rebase.state.session, rebase.target
-    fork, writer, me = session.fork, session.writer, session.fork.repo.identity()
-    tree = writer.replace_copy(state.tip, target.tree_builder(session.scratch))
-    marks = [f"git-subtree-dir: {fork.prefix}", f"git-subtree-split: {target.commit}"]
-    # The newest sync is found by its date, also by git subtree, so a slow clock must not hide it.
-    latest = session.scratch.commit(state.tip).committed
-    if fork.config.bump.shape == "single":
-        return writer.commit(tree, [state.tip], _message(rebase, marks=marks), me, latest)
-    parents = _last_squash(session, state.tip)
-    message = "\n".join([_squash_subject(fork.prefix, state.base, target, parents), "", *marks, ""])
-    squash = writer.commit(target.tree, parents, message, me, latest)
-    return writer.commit(tree, [state.tip, squash], _message(rebase), me, latest)
-
-
-def _last_squash(session: Session, tip: ObjectId) -> list[ObjectId]:
-    """The parent that git subtree gives a squash commit, so that its own merges find their base."""
-    repo, prefix = session.fork.repo, session.fork.prefix
-    sync = searching_deeper(repo, lambda: last_sync(repo, tip, prefix))
-    if sync is None:
-        return []
-    return [sync.parents[1] if sync.parents[1:] else sync.id]
-
-
-def _squash_subject(prefix: str, old: Base, new: Base, parents: Sequence[ObjectId]) -> str:
-    """Unlike git subtree's, it lists no subjects: GitHub would take each #N for the fork's own."""
-    if parents:
-        return f"Squashed '{prefix}/' changes from {short(old.commit)}..{short(new.commit)}"
-    return f"Squashed '{prefix}/' content from commit {short(new.commit)}"
-
-
-def _merged_in(
-    rebase: RebasePlan, actions: Sequence[PatchAction]
-) -> tuple[Edits, list[PatchAction]]:
-    """The patches that a merge keeps as they are, and those that must follow it as commits."""
-    session = rebase.state.session
-    tree, later, held_back = rebase.target.tree_builder(session.scratch), [], set[str]()
+def _merge_into(
+    tree: TreeBuilder, rebase: RebasePlan, actions: Sequence[PatchAction]
+) -> list[PatchAction]:
+    """Apply the patches that a merge keeps as they are. Returns those that must follow it."""
+    later, held_back = [], set[str]()
     for action in actions:
         is_whole = action.kind != "unexplained" and action.message == action.commit.message
         if action.next == "keep" and is_whole and held_back.isdisjoint(action.paths):
@@ -140,7 +76,7 @@ def _merged_in(
                 continue
         later.append(action)
         held_back |= action.paths
-    return session.scratch.diff(rebase.target.tree, tree.write(), tree.source).edits, later
+    return later
 
 
 def _message(

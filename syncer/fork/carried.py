@@ -173,17 +173,7 @@ class Inventory:
         return self._listing.result()
 
     def _list_history(self) -> list[Commit]:
-        repo, prefix = self._session.fork.repo, self._session.fork.prefix
-        if prefix:
-            return repo.commits("--topo-order", "--remove-empty", self._tip, "--", prefix)
-        base = self._base
-        if self._session.fork.is_pinned:
-            pinned, mirror = self._session.pinned_by(self._tip)
-            if pinned == base.commit:
-                return []
-            return mirror.commits("--topo-order", pinned, f"^{base.commit}")
-        shared = base.found_by == "merge base" or repo.resolve(base.commit)
-        return repo.commits("--topo-order", self._tip, *([f"^{base.commit}"] if shared else []))
+        return self._session.fork.layout.own_commits(self._session, self._base, self._tip)
 
     @cached_property
     def _candidates(self) -> list[Commit]:

@@ -1,8 +1,7 @@
 """The fork as a command finds it: a repository and its config."""
 
-import posixpath
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -11,14 +10,19 @@ from syncer.config.tables import Config
 from syncer.config.values import repo_name
 from syncer.errors import UsageError
 from syncer.files import expand_home
+from syncer.fork.layout import LAYOUTS
+from syncer.fork.layout.protocol import Layout
 from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId
 from syncer.git.remote import Remote
 from syncer.git.repository import Repository
+from syncer.globs import Globs
 
 
 @dataclass(frozen=True)
 class Fork:
+    """The maintainer's repository, with its config."""
+
     repo: Repository
     config: Config
     config_path: Path
@@ -30,19 +34,17 @@ class Fork:
 
     @property
     def prefix(self) -> str:
-        """Where the copy of upstream lies. Empty in the plain layout."""
+        """The directory of the vendored tree. Empty unless the layout is `subtree`."""
         return self.config.fork.prefix
 
-    @property
-    def is_pinned(self) -> bool:
-        return self.config.fork.layout == "pin"
+    @cached_property
+    def layout(self) -> Layout:
+        return LAYOUTS[self.config.fork.layout](self)
 
-    @property
-    def as_bumped(self) -> "Fork":
-        """The fork as `bump` sees it: pinned by the file that says what to build, if it has one."""
-        table = self.config.fork
-        table = table.model_copy(update={"pin_file": table.pin_build_file or table.pin_file})
-        return replace(self, config=self.config.model_copy(update={"fork": table}))
+    @cached_property
+    def tests(self) -> Globs:
+        """The paths, with or without the prefix, that are upstream's tests."""
+        return Globs(self.config.pick.tests, self.prefix)
 
     @cached_property
     def upstream_url(self) -> str:
@@ -50,10 +52,10 @@ class Fork:
 
     @cached_property
     def base_url(self) -> str:
-        """Where the fork's copy comes from."""
+        """The repository that the base comes from."""
         base, upstream = self.config.base, self.config.upstream
-        if self.is_pinned and not (base.url or base.repo) and (url := self._submodule_url()):
-            return url
+        if not (base.url or base.repo) and (url := self.layout.own_base_url()):
+            return self._url(url, None)
         if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
             return self.upstream_url
         return self._url(base.url, base.repo)
@@ -61,7 +63,7 @@ class Fork:
     @property
     def base_repo(self) -> str:
         """The `owner/name` that a bump takes its commits from."""
-        return (not self.is_pinned and self.config.base.repo) or self.config.upstream.repo
+        return (self.layout.is_vendored and self.config.base.repo) or self.config.upstream.repo
 
     @property
     def github_repo(self) -> str:
@@ -79,7 +81,7 @@ class Fork:
         return self.repo.common_dir / "syncer"
 
     def commit(self, revision: str) -> ObjectId:
-        """A revision. A branch that was never checked out is taken from the fork's remote."""
+        """Resolve a revision. A branch that was never checked out is taken from the remote."""
         repo = self.repo
         found = (
             repo.branch_tip(revision)
@@ -109,18 +111,6 @@ class Fork:
         if pushed and (local in (None, commit) or not repo.is_ancestor(pushed, local or pushed)):
             return pushed
         return self.commit(name)
-
-    def _submodule_url(self) -> str | None:
-        """Unless that is upstream."""
-        url = self.repo.submodules("HEAD").get(self.config.fork.pin_file)
-        if url and url.startswith(("./", "../")):
-            home = self.repo.remotes.get(self.repo.home_remote or "", str(self.repo.root))
-            start, colon, path = home.rpartition(":")
-            url = start + colon + posixpath.normpath(f"{path}/{url}")
-        with suppress(ValueError):
-            if url and repo_name(url).lower() == self.config.upstream.repo.lower():
-                return None
-        return self._url(url, None) if url else None
 
     def _url(self, url: str | None, repo: str | None) -> str:
         address = self.repo.expand_url(url or f"https://github.com/{repo}.git")

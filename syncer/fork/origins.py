@@ -12,7 +12,6 @@ from syncer.fork.state import ForkState
 from syncer.git.lines import NEARLY_ALL, changed_lines
 from syncer.git.objects import Commit, ObjectId, Patch
 from syncer.git.tree_builder import TreeBuilder, part_of
-from syncer.globs import Globs
 from syncer.upstream.chains import Chain, Chains
 from syncer.upstream.citations import Citations
 from syncer.upstream.history import DAY
@@ -31,7 +30,7 @@ class Origins:
         self._state, self._patches = state, state.session.patches
         upstream, fork, layers = state.session.upstream, state.session.fork, series.layers
         self._repo = fork.config.upstream.repo
-        self._tests = Globs(fork.config.pick.tests, fork.prefix)
+        self._tests = fork.tests
         self._since = state.base.time
         self.buried = _picks_under(state, series.unexplained.paths)
         """The picks of any age whose files now hold unexplained differences."""

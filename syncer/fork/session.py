@@ -10,10 +10,9 @@ from pathlib import Path
 import platformdirs
 
 from syncer.fork.fork import Fork
-from syncer.fork.pin import read_pin
 from syncer.git.merge import FORK, UPSTREAM, Merger
 from syncer.git.mirror import FetchError, Mirror, is_local
-from syncer.git.objects import ObjectId, short
+from syncer.git.objects import ObjectId
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
@@ -23,22 +22,24 @@ from syncer.upstream.patches import Patches
 
 @dataclass(frozen=True)
 class Session:
+    """The fork, upstream's history and a scratch repository, open for one command."""
+
     fork: Fork
     scratch: ScratchRepository
     upstream: History
     base_mirror: Mirror
     """The same as upstream's, unless [base] names another repository."""
-    _pins: dict[ObjectId, tuple[ObjectId, Mirror]] = field(default_factory=dict)
+    _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
 
     @cached_property
     def patches(self) -> Patches:
         return Patches(self.scratch, self.upstream.mirror)
 
-    @property
-    def as_bumped(self) -> "Session":
-        if not self.fork.config.fork.pin_build_file:
-            return self
-        return replace(self, fork=self.fork.as_bumped, _pins={})
+    @cached_property
+    def for_bump(self) -> "Session":
+        """The session with the fork as `bump` sees it."""
+        fork = self.fork.layout.for_bump()
+        return self if fork is self.fork else replace(self, fork=fork)
 
     @cached_property
     def base_history(self) -> History:
@@ -46,33 +47,21 @@ class Session:
         config = self.fork.config
         branch = config.base.branch or config.upstream.branch
         is_upstream = self.base_mirror is self.upstream.mirror and branch == config.upstream.branch
-        if is_upstream or self.fork.is_pinned:
+        if is_upstream or not self.fork.layout.is_vendored:
             return self.upstream
         return History(self.base_mirror, f"refs/heads/{branch}")
 
     def vendored_tree(self, commit: ObjectId) -> TreeBuilder:
-        """The copy of upstream in one of the fork's commits, or the one that it pins."""
-        if self.fork.is_pinned:
-            pinned, mirror = self.pinned_by(commit)
-            return TreeBuilder(self.scratch, self.scratch.tree_of(pinned), mirror)
-        return TreeBuilder(
-            self.scratch, self.scratch.tree_of(commit, self.fork.prefix), self.fork.repo
-        )
-
-    def pinned_by(self, commit: ObjectId) -> tuple[ObjectId, Mirror]:
-        if commit not in self._pins:
-            pinned = read_pin(self.fork, commit).commit
-            try:
-                self._pins[commit] = pinned, self.mirror_with(pinned)
-            except FetchError as error:
-                raise FetchError(
-                    f"Cannot get the pinned commit {short(pinned)}. If it is in a fork of "
-                    f"upstream, name that under [base]. {error}"
-                ) from None
-        return self._pins[commit]
+        """Upstream's source as one of the fork's commits holds or pins it."""
+        return self.fork.layout.vendored_tree(self, commit)
 
     def mirror_with(self, commit: ObjectId) -> Mirror:
         """Fetch a commit from the base's repository or from upstream, whichever is nearer."""
+        if commit not in self._mirror_with:
+            self._mirror_with[commit] = self._fetch_from_either(commit)
+        return self._mirror_with[commit]
+
+    def _fetch_from_either(self, commit: ObjectId) -> Mirror:
         first, second = self.base_mirror, self.upstream.mirror
         if first is not second:
             if is_local(second.name) or not second.missing([commit]):
@@ -84,7 +73,7 @@ class Session:
         return second
 
     def merger(self, commit: ObjectId, labels: tuple[str, str] = (FORK, UPSTREAM)) -> Merger:
-        """A merger of copies, which follows the attributes of one of the fork's commits."""
+        """A merger of vendored trees, which follows the attributes of one of the fork's commits."""
         return self._merger(commit, self.fork.prefix, labels)
 
     def whole_merger(self, commit: ObjectId) -> Merger:

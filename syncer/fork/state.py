@@ -68,7 +68,7 @@ class ForkState:
         session.scratch.need(
             {blob for patch in patches for blob in patch.blobs}, session.upstream.mirror
         )
-        if session.fork.repo.partial_filter or session.fork.is_pinned:
+        if session.fork.repo.partial_filter or not session.fork.layout.is_vendored:
             tree, paths = self.vendored_tree, {p for patch in patches for p in patch.paths}
             session.scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 

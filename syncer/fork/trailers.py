@@ -14,7 +14,7 @@ _PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)"
 _SUBTREE = re.compile(
     r"^git-subtree-dir: *(?:\./)?(.+?)/*\s*\n"
     r"(?:git-subtree-mainline:.*\n)?"
-    r"git-subtree-split: *([0-9a-f]{40})",
+    r"git-subtree-split: *([0-9a-f]{7,40})\b",
     re.MULTILINE,
 )
 
@@ -62,7 +62,7 @@ def has_tag(subject: str, tag: str) -> bool:
 
 
 def subtree_splits(message: str) -> dict[str, ObjectId]:
-    """The upstream commit that git-subtree synced each prefix to."""
+    """The upstream commit that git-subtree synced each prefix to. By hand, it may be short."""
     return {prefix: ObjectId(commit) for prefix, commit in _SUBTREE.findall(message)}
 
 

@@ -3,10 +3,10 @@
 import logging
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
@@ -17,6 +17,10 @@ from syncer.git.objects import Author, Commit, Entry, ObjectId
 from syncer.git.scratch import ScratchRepository
 
 log = logging.getLogger(__name__)
+
+FIRST_DEEPENING = 16
+
+T = TypeVar("T")
 
 _UNPACK_LIMIT = 100
 _RELATIVE_PATH = re.compile(r"(?<!\S)[\w.-]{1,200}[./][\w./-]{1,200}(?!\S)")
@@ -291,6 +295,13 @@ class Repository:
             advice = "This clone is too shallow to show its base. Run `git fetch --unshallow`."
             self._fetch(self.git, before, advice, f"--deepen={commits}")
         return before != self.boundary()
+
+    def searching_deeper(self, search: Callable[[], T | None]) -> T | None:
+        """Repeat a search of history, deepening a shallow clone until it succeeds."""
+        step = FIRST_DEEPENING
+        while (found := search()) is None and self.deepen(step):
+            step *= 2
+        return found
 
     def fetch_history(self, url: str, commit: ObjectId) -> None:
         """Take a commit with all that it descends from. No ref is made."""

@@ -93,13 +93,13 @@ class CommitWriter:
         args = ("commit-tree", *options, f"{tree}^{{tree}}")
         return ObjectId(self._repo.git.text(*args, stdin=_encode(message), env=env))
 
-    def replace_copy(self, commit: ObjectId, copy: TreeBuilder) -> ObjectId:
-        """Give the repository the tree of `commit` with `copy` at the prefix, and return it."""
+    def replace_vendored_tree(self, commit: ObjectId, vendored: TreeBuilder) -> ObjectId:
+        """Give the repository the tree of `commit` with another at the prefix, and return it."""
         scratch, old = self._scratch, self._scratch.tree_of(commit)
-        entry = Entry(TREE_MODE, copy.write())
+        entry = Entry(TREE_MODE, vendored.write())
         new = TreeBuilder(scratch, old, self._repo).apply({self._prefix: entry}).write()
         added = scratch.added_objects(old, new)
-        scratch.need(blobs_of(added), copy.source)
+        scratch.need(blobs_of(added), vendored.source)
         self._repo.copy_in({entry.id for entry in added}, scratch)
         return new
 

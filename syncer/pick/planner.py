@@ -39,7 +39,7 @@ class Planner:
         self._trials = state.trials
         self._presence = state.presence
         self._exclude = Globs(options.exclude, session.fork.prefix)
-        self._tests = Globs(session.fork.config.pick.tests, session.fork.prefix)
+        self._tests = session.fork.tests
         self._known: dict[ObjectId, tuple[Wanted, tuple[str, ...]]] = {}
         self._start = session.vendored_tree(state.tip)
         self._applied: list[Patch] = []

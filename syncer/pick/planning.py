@@ -38,7 +38,7 @@ def plan_refs(
     session: Session, refs: Sequence[Ref], branch: str, onto: str | None, options: PickOptions
 ) -> PickPlan:
     fork = session.fork
-    if fork.is_pinned:
+    if not fork.layout.is_vendored:
         raise UsageError(
             "The pin layout holds no copy of upstream to pick into. "
             f"`syncer bump --to-include {' '.join(map(str, refs[:20]))}` moves the pin far enough. "

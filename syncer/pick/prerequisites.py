@@ -14,7 +14,6 @@ from pathlib import Path
 from syncer.fork.state import ForkState
 from syncer.git.lines import Hunk, hunks
 from syncer.git.objects import ObjectId, blobs_of
-from syncer.globs import Globs
 from syncer.pick.plan import Needs, Obstacle, Prerequisite
 from syncer.pick.planner import Planner
 from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
@@ -48,7 +47,7 @@ class _Search:
         self._options = replace(options, allow_open=True)
         self._planner = Planner(state, self._options)
         self._bound = state.session.fork.config.pick.max_prerequisites
-        self._tests = Globs(state.session.fork.config.pick.tests, state.session.fork.prefix)
+        self._tests = state.session.fork.tests
         self._needed_by: dict[ObjectId, ObjectId] = {}
         """For each candidate, the commit of the series on whose account it was taken."""
         self._edits: dict[str, list[ObjectId]] = {}

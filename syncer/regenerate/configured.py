@@ -6,7 +6,6 @@ from pathlib import Path
 
 from syncer.errors import ExternalError
 from syncer.git.objects import ObjectId, under
-from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.process import Processes
 from syncer.regenerate.conflicts import Regeneration, encode
@@ -57,7 +56,7 @@ def warn_of_other_compiler(worktree: ConflictWorktree, start: ObjectId, resolved
     places = " ".join(word for word in fork.config.pick.regenerate if not word.endswith(".py"))
     if "{worktree}" in places and "{fork}" not in places:
         return
-    is_test = Globs(fork.config.pick.tests, fork.prefix)
+    is_test = fork.tests
     changed = fork.repo.changed_files(start, resolved, "ADMT")
     if sources := [p for p in changed if p.removeprefix(f"{fork.prefix}/") not in is_test]:
         log.warning(

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from syncer.errors import ConflictError, UsageError
 from syncer.git.tree_builder import TreeBuilder
-from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.regenerate.configured import run_configured, warn_of_other_compiler
 from syncer.regenerate.conflicts import Regeneration, merge_tests
@@ -27,7 +26,7 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
             "--regenerate needs a command in pick.regenerate, or a [build] that makes the tools "
             f"for each test's own script. Add one to {fork.config_path}: the presets have [build]."
         )
-    unresolved, is_test = worktree.unresolved(conflict), Globs(fork.config.pick.tests, fork.prefix)
+    unresolved, is_test = worktree.unresolved(conflict), fork.tests
     if sources := [path for path in unresolved if path not in is_test]:
         raise ConflictError(
             f"--regenerate fixes only tests. First resolve {listing(map(worktree.place, sources))} "

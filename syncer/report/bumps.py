@@ -52,7 +52,7 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
         return Page(data, _standstill(fork, bumped, rebase))
     across = f", across {count(forecast.commits, 'commit')}" if forecast.commits else ""
     lines = [line(f"From {old} to {new}{across}", "quiet"), *_rebase_lines(forecast), line()]
-    if forecast.commits is None and not fork.is_pinned:
+    if forecast.commits is None and fork.layout.is_vendored:
         warning = f"warning: {old} is not on the base's branch. What only it has is left behind."
         lines += [line(warning, "warning"), line()]
     if outcome is None:

@@ -180,7 +180,7 @@ def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line
 
 
 def _tests(fork: Fork) -> Globs:
-    return Globs(fork.config.pick.tests, fork.prefix)
+    return fork.tests
 
 
 def _name(step: Step) -> str:

@@ -36,7 +36,7 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
         "branch": config.fork.branch,
         "base": result.base,
     }
-    first = "status" if fork.is_pinned else "plan"
+    first = "status" if not fork.layout.is_vendored else "plan"
     advice = line(f"Next: `syncer doctor`, then `syncer {first} PR...`")
     return Page(data | names, [*lines, *written, advice])
 

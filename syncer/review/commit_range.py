@@ -7,7 +7,6 @@ from functools import cached_property
 from syncer.bump.audit import BumpAudit, audit_bump
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, short
@@ -22,25 +21,26 @@ class BranchCommit:
     commit: Commit
     patch: Patch
     """Of the whole tree. Empty for a merge or a sync."""
-    prefix: str
-    is_pinned: bool = False
-    """A pinned fork's cherry-picks are from its own branches."""
+    fork: Fork = field(compare=False)
 
     @property
     def sources(self) -> list[ObjectId]:
-        return [] if self.sync or self.is_pinned else trailers.picked_from(self.commit.message)
+        """The upstream commits that its trailers name. A pinned fork's are of its own branches."""
+        is_pickable = self.fork.layout.is_vendored and not self.sync
+        return trailers.picked_from(self.commit.message) if is_pickable else []
 
     @property
     def sync(self) -> ObjectId | None:
-        """The upstream commit that it says it brings the copy to."""
-        if self.prefix:
-            return trailers.subtree_splits(self.commit.message).get(self.prefix)
-        base = trailers.bumped_to(self.commit.message)
-        return base if self.is_pinned or (base,) == self.commit.parents[1:] else None
+        """The base that it says it moves to."""
+        return self.fork.layout.synced_to(self.commit)
+
+    @property
+    def prefix(self) -> str:
+        return self.fork.prefix
 
     @property
     def vendored(self) -> list[FileChange]:
-        """In the plain layout, the whole fork is the copy, and so a pick is what counts."""
+        """Its changes to upstream's source. Without a prefix, only a pick's count as that."""
         if not self.prefix:
             return list(self.patch.changes) if self.sources else []
         return [c for c in self.patch.changes if c.path.startswith(f"{self.prefix}/")]
@@ -56,6 +56,8 @@ class BranchCommit:
 
 @dataclass(frozen=True)
 class CommitRange:
+    """The commits that a branch adds to the fork."""
+
     start: ObjectId
     """Where it leaves the fork's branch."""
     tip: ObjectId
@@ -66,7 +68,7 @@ class CommitRange:
     @cached_property
     def audit(self) -> BumpAudit | None:
         """Its bump, if it has one."""
-        may_bump = self.commits and (self.has_sync or self.session.fork.is_pinned)
+        may_bump = self.commits and (self.has_sync or not self.session.fork.layout.is_vendored)
         return audit_bump(self.session, self.start, self.tip) if may_bump else None
 
     @property
@@ -83,36 +85,29 @@ class CommitRange:
 
 
 def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange:
-    repo, scratch, prefix = session.fork.repo, session.scratch, session.fork.prefix
+    repo, scratch = session.fork.repo, session.scratch
 
     def whole() -> tuple[ObjectId, list[Commit]] | None:
         start = repo.merge_base(old, tip)
         limit = f"--max-count={MAX_COMMITS + 1}"
-        ends = [tip, f"^{old}", *_merged_bases(session.fork, old, tip)] if start else []
+        merged = session.fork.layout.merged_bases(old, tip) if start else []
+        ends = [tip, *(f"^{end}" for end in (old, *merged))]
         commits = repo.commits("--topo-order", limit, *ends) if start else []
         if len(commits) > MAX_COMMITS:
             raise UsageError(f"That is more than the limit of {MAX_COMMITS:,} commits.")
         is_cut = not set(repo.boundary()).isdisjoint(commit.id for commit in commits)
         return (start, commits[::-1]) if start and not is_cut else None
 
-    if not (found := searching_deeper(repo, whole)):
+    if not (found := repo.searching_deeper(whole)):
         raise UsageError(f"{short(tip)} shares no history with {short(old)}. Check their names.")
     start, commits = found
     pairs = [_trees(session, commit) for commit in commits]
     patches = scratch.diffs(pairs, repo) if pairs else []
     own = (
-        BranchCommit(commit, patch, prefix, session.fork.is_pinned)
+        BranchCommit(commit, patch, session.fork)
         for commit, patch in zip(commits, patches, strict=True)
     )
     return CommitRange(start, tip, tuple(own), session)
-
-
-def _merged_bases(fork: Fork, old: ObjectId, tip: ObjectId) -> list[str]:
-    """Upstream's commits that a bump of a plain fork merges are not the branch's own."""
-    if fork.config.fork.layout != "plain":
-        return []
-    merges = fork.repo.commits("--merges", f"--grep=^{trailers.BASE}: ", tip, f"^{old}")
-    return [f"^{m.parents[1]}" for m in merges if (trailers.bumped_to(m.message),) == m.parents[1:]]
 
 
 def range_of(session: Session, text: str | None) -> CommitRange:
@@ -137,6 +132,6 @@ def current_branch(fork: Fork, named: str | None) -> str:
 
 
 def _trees(session: Session, commit: Commit) -> tuple[ObjectId, ObjectId]:
-    if len(commit.parents) > 1 or session.fork.prefix in trailers.subtree_splits(commit.message):
+    if len(commit.parents) > 1 or (session.fork.prefix and session.fork.layout.synced_to(commit)):
         return commit.tree, commit.tree
     return session.scratch.tree_of(commit.parents[0]) if commit.parents else EMPTY_TREE, commit.tree

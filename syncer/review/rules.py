@@ -12,18 +12,12 @@ from syncer.fork.standing import standing
 from syncer.fork.state import ForkState
 from syncer.git.lines import has_own_edits
 from syncer.git.mirror import FetchError
-from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch, short
+from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.leftovers import left_markers
-from syncer.review.syncs import (
-    Objection,
-    check_copy,
-    check_pin,
-    check_plain_merge,
-    check_subtree_merge,
-)
+from syncer.review.sync_merge import edits_in_merge
 from syncer.upstream.patches import Patches
 
 Rule = Literal[
@@ -122,19 +116,11 @@ def _shape(
     session: Session, branch_commit: BranchCommit, syncs: Mapping[ObjectId, Commit]
 ) -> Iterator[Violation]:
     commit, fork = branch_commit.commit, session.fork
-    squash = syncs.get(commit.parents[-1]) if fork.prefix and commit.parents[1:] else None
-    # A merge of a branch that ends in a single-parent sync is a merge like any other.
-    if squash and session.scratch.tree_of(squash.id, fork.prefix) != EMPTY_TREE:
-        squash = None
-    if (
-        branch_commit.sync
-        or squash
-        or (fork.is_pinned and branch_commit.patch.changes and commit.parents)
-    ):
-        if objection := _sync_objection(session, branch_commit, squash):
-            yield _finding(
-                "merge" if objection.is_resolution else "sync", commit, objection.message
-            )
+    if sync := fork.layout.check_sync(session, commit, syncs):
+        if sync.problem:
+            yield _finding("sync", commit, sync.problem)
+        elif sync.merged_tree and (edits := edits_in_merge(session, commit, sync.merged_tree)):
+            yield _finding("merge" if edits.is_resolution else "sync", commit, edits.message)
     elif len(commit.parents) > 1:
         if has_own_edits(session.scratch, commit.id, fork.repo):
             yield _finding("merge", commit, "this merge has edits of its own, which no rule sees")
@@ -145,17 +131,6 @@ def _shape(
             yield _finding("mixed", commit, message)
         if not branch_commit.is_tagged(tag := fork.config.fork.subject_prefix):
             yield _finding("prefix", commit, f"it edits {fork.prefix}, so its subject needs {tag}")
-
-
-def _sync_objection(
-    session: Session, branch_commit: BranchCommit, squash: Commit | None
-) -> Objection | None:
-    commit, base = branch_commit.commit, branch_commit.sync
-    if session.fork.is_pinned:
-        return check_pin(session, commit, base)
-    if base is None:
-        return check_subtree_merge(session, commit, squash) if squash else None
-    return (check_copy if session.fork.prefix else check_plain_merge)(session, commit, base)
 
 
 class _Picks:

@@ -12,12 +12,10 @@ from syncer.bump.rebase import RebasePlan
 from syncer.bump.replay import replay_steps
 from syncer.bump.sync import check_sync
 from syncer.errors import RefusedError
-from syncer.fork.base import find_base
 from syncer.fork.series import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Edits, ObjectId, short, under
-from syncer.globs import Globs
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.schedule import regenerating
 from syncer.schedule.desired import BUMPS, UNDOS, DesiredBranch, bump_branch, is_bump_due
@@ -81,7 +79,7 @@ class _Bumper(_Chore):
         except RefusedError as error:
             return Blocker("refused", str(error).rstrip("."), "syncer carried", self.branch)
         rebase, target = found.rebase, found.rebase.target.commit
-        is_test = Globs(state.session.fork.config.pick.tests, state.session.fork.prefix)
+        is_test = state.session.fork.tests
         may_regenerate = regenerating.is_enabled(state.session)
         for action in rebase.actions:
             if not all(may_regenerate and path in is_test for path in action.conflicts):
@@ -126,12 +124,8 @@ class _Bumper(_Chore):
         ]
 
     def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
-        session = self.state.session.as_bumped
-        base = (
-            session.pinned_by(commit_range.tip)[0]
-            if session.fork.is_pinned
-            else find_base(session, commit_range.tip).commit
-        )
+        session = self.state.session.for_bump
+        base = session.fork.layout.revision(session, commit_range.tip)
         found = forecast(self._state_at(commit_range.start), BumpTarget(base))
         has_conflicts = any(action.conflicts for action in found.rebase.actions)
         if not found.moves or (has_conflicts and not regenerating.is_enabled(session)):
@@ -144,7 +138,7 @@ class _Bumper(_Chore):
         return BumpTarget(None, desired.refs, table.avoid_reverted, table.wait_days)
 
     def _state_at(self, commit: ObjectId) -> ForkState:
-        session = self.state.session.as_bumped
+        session = self.state.session.for_bump
         is_same = commit == self.state.tip and session is self.state.session
         return self.state if is_same else ForkState(session, commit)
 

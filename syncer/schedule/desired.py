@@ -140,7 +140,7 @@ class DesiredState:
 
     def _note(self, name: str, part: DesiredChange, is_revert: bool = False) -> None:
         """A change can be tracked, watched and carried at once. The first to want it has it."""
-        if self._state.session.fork.is_pinned:
+        if not self._state.session.fork.layout.is_vendored:
             # A pin takes a change only by moving past it.
             if part.commits:
                 self._chore(bump_branch(self._state), part.commits)
@@ -154,8 +154,8 @@ class DesiredState:
 
 def bump_branch(state: ForkState) -> str:
     """It is named for where it starts, so that it stays the same while upstream moves."""
-    session = state.session.as_bumped
-    start = session.pinned_by(state.tip)[0] if session.fork.is_pinned else state.base.commit
+    session = state.session.for_bump
+    start = session.fork.layout.revision(session, state.tip)
     return BUMPS + short(start)
 
 

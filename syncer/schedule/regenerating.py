@@ -6,7 +6,6 @@ from dataclasses import replace
 from syncer.fork.session import Session
 from syncer.git.objects import Edits, Entry, ObjectId
 from syncer.git.writer import NewCommit
-from syncer.globs import Globs
 from syncer.regenerate.conflicts import Regeneration, merge_tests
 from syncer.regenerate.scripts import BuildError, run_scripts
 from syncer.schedule.outcome import BrokenBuildError
@@ -28,7 +27,7 @@ def is_enabled(session: Session) -> bool:
 
 def obstacle(session: Session, step: Step, parent: ObjectId) -> str | None:
     """Why a step's conflicts cannot be regenerated, as far as is known before any build."""
-    is_test = Globs(session.fork.config.pick.tests, session.fork.prefix)
+    is_test = session.fork.tests
     if step.action is not Action.CONFLICT or not is_enabled(session):
         return ""
     if not all(conflict.path in is_test for conflict in step.conflicts):

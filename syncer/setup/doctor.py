@@ -10,10 +10,9 @@ from typing import Literal
 
 from syncer.config.validators import JenkinsTable, LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
-from syncer.fork.base import find_base, last_sync
+from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
 from syncer.fork.session import cache_directory, open_session
-from syncer.fork.trailers import subtree_splits
 from syncer.git.command import git_version
 from syncer.git.objects import short
 from syncer.git.repository import Repository
@@ -64,7 +63,11 @@ def examine(repo: Repository, config: Path | None) -> list[Check]:
         _check("toolchain", "warning", lambda: _toolchain(fork)),
         *(_check(f"{r.validator} build", "warning", partial(_own_build, fork, r)) for r in own),
         _check("validators", "warning", lambda: _validators(fork)),
-        *([] if fork.is_pinned else [_check("tests", "warning", lambda: _tests(fork))]),
+        *(
+            []
+            if not fork.layout.is_vendored
+            else [_check("tests", "warning", lambda: _tests(fork))]
+        ),
         _check("paused", "problem", lambda: _paused(repo)),
     ]
 
@@ -92,10 +95,12 @@ def _base(fork: Fork) -> Diagnosis:
             f"{found}, cannot be fetched from {source}. Until [base] names a repository that has "
             "it, only content shows what the base holds."
         )
-    if base.found_by == "config" and fork.prefix:
-        sync = last_sync(fork.repo, tip, fork.prefix)
-        if sync and (split := subtree_splits(sync.message)[fork.prefix]) != base.commit:
-            return "warning", f"{found}, but the last sync took {short(split)}. Remove base.commit."
+    recorded = fork.layout.base_without_fetching(tip) if base.found_by == "config" else None
+    if recorded and recorded[1] == "subtree trailers" and recorded[0] != base.commit:
+        return (
+            "warning",
+            f"{found}, but the last sync took {short(recorded[0])}. Remove base.commit.",
+        )
     return "ok", f"{found}. {upstream} is cached in {cache_directory()}"
 
 

@@ -15,9 +15,8 @@ from syncer.config.file import FILE_NAME, parse_config
 from syncer.config.values import repo_name
 from syncer.errors import RefusedError, SyncerError, UsageError
 from syncer.files import write_atomically
-from syncer.fork.base import find_base, last_sync, searching_deeper
+from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
-from syncer.fork.pin import read_pin
 from syncer.fork.session import open_session
 from syncer.fork.trailers import subtree_splits
 from syncer.git.mirror import is_local
@@ -165,7 +164,7 @@ def _prefix(repo: Repository, tip: ObjectId, usual: str | None) -> str | None:
         named = {prefix for sync in syncs for prefix in subtree_splits(sync.message)}
         return repo.existing(tip, named) or None
 
-    found = searching_deeper(repo, subtrees) or []
+    found = repo.searching_deeper(subtrees) or []
     return min(found, key=lambda prefix: "llvm" not in prefix.lower(), default=None)
 
 
@@ -189,17 +188,10 @@ def _fill_in_remotes(document: Any, repo: Repository, hints: Hints, home: Path) 
 
 
 def _base(fork: Fork, tip: ObjectId) -> tuple[ObjectId | None, str]:
-    """The config is written by now, so a failure here is only reported."""
-    repo, prefix = fork.repo, fork.prefix
+    """The base and how it was found, or why it was not: the config is written either way."""
     try:
-        if fork.is_pinned:
-            return read_pin(fork, tip).commit, f"from {fork.config.fork.pin_file}"
-        # Trailers and a remote-tracking branch both tell without any download.
-        if prefix and (sync := searching_deeper(repo, lambda: last_sync(repo, tip, prefix))):
-            return subtree_splits(sync.message)[prefix], "from subtree trailers"
-        tracking = repo.resolve(f"refs/remotes/upstream/{fork.config.upstream.branch}")
-        if not prefix and tracking and (shared := repo.merge_base(tip, tracking)):
-            return shared, "from merge base"
+        if found := fork.layout.base_without_fetching(tip):
+            return found[0], f"from {found[1]}"
         with open_session(fork) as session:
             base = find_base(session, tip)
         return base.commit, f"from {base.found_by}"

@@ -116,7 +116,7 @@ def _updates(chains: Sequence[Chain], standings: Sequence[Standing]) -> set[Obje
 def pick_command(
     state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
 ) -> str:
-    if state.session.fork.is_pinned:
+    if not state.session.fork.layout.is_vendored:
         return " ".join(["syncer bump --to-include", *dict.fromkeys(names), *map(short, fixes)])
     flags = ["--with-deps"] * (not applies) + ["--with-fixes"] * bool(fixes)
     return " ".join(["syncer pick", *dict.fromkeys(names), *flags])
@@ -124,7 +124,7 @@ def pick_command(
 
 def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
-    is_open, can_pick = pull.state == "open", not state.session.fork.is_pinned
+    is_open, can_pick = pull.state == "open", state.session.fork.layout.is_vendored
     command = f"syncer pick {pull.number} --allow-open" if is_open and can_pick else None
     held = Standing("absent", "it has no pick of this")
     if picks := unmerged_picks(state, pull.number):

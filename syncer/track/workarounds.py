@@ -5,7 +5,6 @@ from typing import Literal
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
 from syncer.fork.series import identity
 from syncer.fork.session import Session
@@ -104,4 +103,4 @@ def _find(fork: Fork, revision: str) -> Commit | None:
             else None
         )
 
-    return searching_deeper(repo, with_its_parent)
+    return repo.searching_deeper(with_its_parent)

@@ -4,10 +4,8 @@ import re
 from dataclasses import dataclass
 
 from syncer.errors import SyncerError
-from syncer.fork.base import searching_deeper
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
-from syncer.globs import Globs
 
 LLVM_PROJECTS = frozenset(
     {
@@ -46,7 +44,7 @@ def branch_changes(fork: Fork, commit: Commit) -> BranchChanges:
     repo, target = fork.repo, fork.config.fork.branch
     try:
         tip = fork.target_tip(commit.id)
-        found = searching_deeper(repo, lambda: repo.merge_base(tip, commit.id))
+        found = repo.searching_deeper(lambda: repo.merge_base(tip, commit.id))
     except SyncerError as error:
         return BranchChanges(problem=str(error).partition("\n")[0].rstrip(".:"))
     if found is None:
@@ -57,7 +55,7 @@ def branch_changes(fork: Fork, commit: Commit) -> BranchChanges:
     changed = repo.changed_files(start.id, commit.id, "ADMT")
     deleted = frozenset(repo.changed_files(start.id, commit.id, "D"))
     changed = [path for path in changed if not _NOTHING_TO_CHECK.search(path)]
-    is_test = Globs(fork.config.pick.tests, fork.prefix)
+    is_test = fork.tests
     tests = {path for path in changed if upstream_path(fork, path) in is_test}
     sources = [path for path in changed if path not in tests and _is_source(fork, path)]
     # Commits on the local target that are not pushed yet have their tests run, and no excuse.
@@ -74,7 +72,7 @@ def upstream_path(fork: Fork, path: str) -> str:
 
 def project_of(fork: Fork, path: str) -> str:
     """The top directory that a file is in. A pin stands for `llvm`."""
-    is_pin = path == fork.as_bumped.config.fork.pin_file
+    is_pin = path == fork.layout.for_bump().config.fork.pin_file
     return "llvm" if is_pin else upstream_path(fork, path).partition("/")[0]
 
 

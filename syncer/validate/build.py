@@ -15,11 +15,9 @@ from typing import IO
 from syncer.config.validators import BUILD, RecipeTable
 from syncer.files import digest, exclusive, expand_home, keep_newest
 from syncer.fork.fork import Fork
-from syncer.fork.pin import read_pin
 from syncer.git.checkout import check_out, restore_files
 from syncer.git.objects import ObjectId, short
 from syncer.git.worktree import DISCARDED
-from syncer.globs import Globs
 from syncer.process import end_leftovers
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
 from syncer.validate.lit.test_file import is_tool_under_test
@@ -151,9 +149,7 @@ class BuildSite:
             "build": output,
             "fork": fork.config_path.parent,
         }
-        if fork.is_pinned:
-            values["pin"] = read_pin(fork.as_bumped, self._commit).commit
-            values["pin_url"] = fork.base_url
+        values |= fork.layout.build_values(self._commit)
         return [[fill_in(word, values) for word in words] for words in recipe.table.commands]
 
     def _is_configured(self, note: Path, commands: Sequence[Sequence[str]]) -> bool:
@@ -162,7 +158,7 @@ class BuildSite:
         repo = self._fork.repo
         if ran != digest(commands) or not repo.resolve(commit):
             return False
-        is_test = Globs(self._fork.config.pick.tests, self._fork.prefix)
+        is_test = self._fork.tests
         added_or_deleted = repo.changed_files(ObjectId(commit), self._commit, "AD")
         return all(path in is_test and "CMakeLists" not in path for path in added_or_deleted)
 

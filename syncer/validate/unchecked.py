@@ -50,7 +50,7 @@ def built_files(
         and (has_forks_tool or not fork.prefix or upstream_path(fork, path) != path)
     }
     # ninja knows nothing of a file that is gone, or of a pin.
-    pin = fork.as_bumped.config.fork.pin_file
+    pin = fork.layout.for_bump().config.fork.pin_file
     present = {path for path in changes.files if path not in changes.deleted and path != pin}
     used = ninja.inputs_among(present, tools) if ninja and present else None
     if ninja is None or used is None:

@@ -1,13 +1,16 @@
-"""The pin layout's one fact: a commit's id in a text file, under a JSON key, or in a submodule."""
+"""Reads a pin: a commit's id in a text file, under a JSON key, or in a submodule."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
-from syncer.fork.fork import Fork
 from syncer.git.objects import SUBMODULE_MODE, Entry, ObjectId, short
+
+if TYPE_CHECKING:
+    from syncer.fork.fork import Fork
 
 MAX_BYTES = 1 << 20
 
@@ -21,6 +24,8 @@ _SHORT = 8
 
 @dataclass(frozen=True)
 class Pin:
+    """A pinned commit, and the file that names it."""
+
     commit: ObjectId
     entry: Entry
     around: tuple[str, str] | None = None
@@ -32,7 +37,7 @@ class Pin:
         return commit.join(self.around).encode() if self.around else None
 
 
-def read_pin(fork: Fork, commit: ObjectId) -> Pin:
+def read_pin(fork: "Fork", commit: ObjectId) -> Pin:
     table = fork.config.fork
     entry = fork.repo.entry(commit, table.pin_file)
     advice = f"Correct fork.pin_file and fork.pin_key in {fork.config_path}."
@@ -69,7 +74,7 @@ def _in_text(text: str) -> tuple[re.Match[str], Iterable[str]]:
 
 
 def _in_json(text: str, key: str) -> tuple[re.Match[str], Iterable[str]]:
-    """The id's place in the text is where changing it changes the key's value."""
+    """Find the id under a key, as the place where changing the text changes that value."""
     values = _values(text)
     path = (key,) if (key,) in values else tuple(key.split("."))
     if path not in values:
@@ -95,7 +100,7 @@ def _values(text: str) -> dict[tuple[str, ...], str]:
 
 
 def _goes_stale(keys: tuple[str, ...], value: str, pin_keys: tuple[str, ...], pinned: str) -> bool:
-    """A file may pin other projects too, each with its own hash and checksums."""
+    """Whether a value belongs to the pinned commit, and not to another project in the file."""
     if value.lower() in ("", pinned.lower()):
         return False
     names = " ".join(keys)

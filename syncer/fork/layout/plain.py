@@ -1,0 +1,102 @@
+"""The plain layout: the fork is a clone of upstream, and merges it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from syncer.errors import UsageError
+from syncer.fork import trailers
+from syncer.fork.base import ASSUMED_LAG, Base, configured_base
+from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
+from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.repository import FIRST_DEEPENING
+from syncer.git.tree_builder import TreeBuilder
+from syncer.git.writer import NewCommit
+
+if TYPE_CHECKING:
+    from syncer.fork.session import Session
+
+log = logging.getLogger(__name__)
+
+
+class PlainLayout(Layout):
+    """The base is the newest commit of the base's branch that the fork descends from."""
+
+    merges_patches = True
+
+    def find_base(self, session: Session, tip: ObjectId) -> Base:
+        return configured_base(session, tip) or self._merge_base(session, tip)
+
+    def base_without_fetching(self, tip: ObjectId) -> tuple[ObjectId, str] | None:
+        repo = self.fork.repo
+        tracking = repo.resolve(f"refs/remotes/upstream/{self.fork.config.upstream.branch}")
+        shared = tracking and repo.merge_base(tip, tracking)
+        return (shared, "merge base") if shared else None
+
+    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+        repo = self.fork.repo
+        is_shared = base.found_by == "merge base" or repo.resolve(base.commit)
+        return repo.commits("--topo-order", tip, *([f"^{base.commit}"] if is_shared else []))
+
+    def synced_to(self, commit: Commit) -> ObjectId | None:
+        base = trailers.bumped_to(commit.message)
+        return base if (base,) == commit.parents[1:] else None
+
+    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+        return bool(self.fork.repo.commit_ids("--merges", "--max-count=1", f"{start}..{tip}"))
+
+    def merged_bases(self, old: ObjectId, tip: ObjectId) -> list[ObjectId]:
+        merges = self.fork.repo.commits("--merges", f"--grep=^{trailers.BASE}: ", tip, f"^{old}")
+        return list(filter(None, map(self.synced_to, merges)))
+
+    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+        content = self._commit_on(session, sync.new, sync.tree, "\n")
+        parents = [sync.parent, sync.new.commit]
+        return session.writer.commit(content, parents, sync.message(()), self.fork.repo.identity())
+
+    def write_stand_in(
+        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+    ) -> ObjectId:
+        return self._commit_on(session, base, patched(), stand_in_message(base))
+
+    def check_sync(
+        self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
+    ) -> SyncCheck | None:
+        if not (base := self.synced_to(commit)):
+            return None
+        # Upstream's commits are under no rule, so they must be shown to be upstream's.
+        if self.find_base(session, commit.id).commit != base:
+            return SyncCheck(f"it merges {short(base)}, which is not on the base's branch")
+        return SyncCheck(merged_tree=session.scratch.tree_of(base))
+
+    def _commit_on(self, session: Session, base: Base, tree: TreeBuilder, message: str) -> ObjectId:
+        # A merge needs upstream's commits whole, which the blobless cache cannot give.
+        log.info("Fetching the history of %s into the fork", short(base.commit))
+        self.fork.repo.fetch_history(self.fork.base_url, base.commit)
+        edits = session.scratch.diff(base.tree, tree.write(), tree.source).edits
+        commit = NewCommit(self.fork.repo.identity(), message, edits)
+        return session.writer.write_unsigned(base.commit, [commit])[0]
+
+    def _merge_base(self, session: Session, tip: ObjectId) -> Base:
+        repo, history = self.fork.repo, session.base_history
+        history.update()
+        step = FIRST_DEEPENING
+        while True:
+            oldest = min((commit.committed for commit in history.cut), default=None)
+            # Without a limit, each round would walk the whole of a fork that is as old as LLVM.
+            limit = [f"--max-age={max(0, oldest - ASSUMED_LAG)}"] if oldest else []
+            ours = set(repo.commit_ids(*limit, tip))
+            shared = next((c for c in reversed(history.graph.commits) if c.id in ours), None)
+            if shared:
+                tree = session.scratch.tree_of(shared.id)
+                return Base(shared.id, "merge base", shared.id, tree, repo, shared.committed)
+            fork_is_cut_first = not ours.isdisjoint(repo.boundary())
+            if not ((fork_is_cut_first and repo.deepen(step)) or history.deepen()):
+                raise UsageError(
+                    f"The fork shares no history with {history.branch} of {history.mirror.name}. "
+                    'If upstream is vendored, set layout = "subtree" and its prefix. Otherwise '
+                    "set [base] commit."
+                )
+            step *= 2

@@ -1,0 +1,119 @@
+"""What each layout must answer. The defaults suit a fork that holds upstream's source itself."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+
+from syncer.fork.base import Base
+from syncer.git.objects import Commit, ObjectId
+from syncer.git.tree_builder import TreeBuilder
+
+if TYPE_CHECKING:
+    from syncer.fork.fork import Fork
+    from syncer.fork.session import Session
+
+
+@dataclass(frozen=True)
+class Sync:
+    """A move of the base that is to be committed on `parent`."""
+
+    parent: ObjectId
+    old: Base
+    new: Base
+    tree: TreeBuilder
+    """The new base, with the patches that the layout merges."""
+    message: Callable[[Sequence[str]], str]
+    """Gives the message, with any trailers of the layout's own."""
+
+
+class SyncCheck(NamedTuple):
+    """What `check` is told of a commit that moves the base."""
+
+    problem: str | None = None
+    merged_tree: ObjectId | None = None
+    """The new base's tree, if the commit merges that with the fork's patches."""
+
+
+class Layout(Protocol):
+    """Where a fork keeps upstream, how its base is found, and which commits move that."""
+
+    fork: Fork
+    is_vendored: ClassVar[bool] = True
+    """Whether the fork holds upstream's source, and so can be picked into."""
+    merges_patches: ClassVar[bool] = False
+    """Whether a sync keeps the patches that apply. Otherwise each follows it as a commit."""
+
+    def __init__(self, fork: Fork) -> None:
+        self.fork = fork
+
+    @abstractmethod
+    def find_base(self, session: Session, tip: ObjectId) -> Base:
+        """The base of one of the fork's commits."""
+
+    @abstractmethod
+    def base_without_fetching(self, tip: ObjectId) -> tuple[ObjectId, str] | None:
+        """The base and what tells it, if the fork alone can."""
+
+    @abstractmethod
+    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+        """The commits that may have edited upstream's source, children before their parents."""
+
+    @abstractmethod
+    def synced_to(self, commit: Commit) -> ObjectId | None:
+        """The base that a commit says it moves to."""
+
+    @abstractmethod
+    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+        """Whether `start..tip` looks as if it moves the base, judged without upstream."""
+
+    @abstractmethod
+    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+        """Commit a move of the base, and return the fork's commit on the new one."""
+
+    @abstractmethod
+    def write_stand_in(
+        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+    ) -> ObjectId:
+        """A commit for `bisect` to build: the fork's own files of `outer`, on another base."""
+
+    @abstractmethod
+    def check_sync(
+        self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
+    ) -> SyncCheck | None:
+        """Check a commit of a branch that has these `syncs`. None if it is an ordinary one."""
+
+    def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
+        """Upstream's source as one of the fork's commits has it."""
+        tree = session.scratch.tree_of(commit, self.fork.prefix)
+        return TreeBuilder(session.scratch, tree, self.fork.repo)
+
+    def revision(self, session: Session, commit: ObjectId) -> ObjectId:
+        """The commit that a bump moves the fork on from."""
+        return self.find_base(session, commit).commit
+
+    def merged_bases(self, old: ObjectId, tip: ObjectId) -> list[ObjectId]:
+        """The bases that `old..tip` merges with their history, which is not the branch's own."""
+        return []
+
+    def refuse_unsafe_sync(self, tip: ObjectId, new: Base, kept: Sequence[ObjectId]) -> None:
+        """Raise RefusedError if the layout cannot move to a base and keep these patches."""
+        return
+
+    def own_base_url(self) -> str | None:
+        """The base's repository, if the fork's own files name one that is not upstream."""
+        return None
+
+    def for_bump(self) -> Fork:
+        """The fork as `bump` and the build see it."""
+        return self.fork
+
+    def build_values(self, commit: ObjectId) -> dict[str, str]:
+        """The layout's own placeholders for the commands of `[build]`."""
+        return {}
+
+
+def stand_in_message(base: Base) -> str:
+    return f"The fork on {base.commit}, for syncer bisect\n"
