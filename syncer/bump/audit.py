@@ -8,8 +8,9 @@ from typing import Literal
 from syncer.bump.base_selector import BaseSelector, LaterRevert
 from syncer.bump.moves import moves_between
 from syncer.bump.rebase import PatchAction, RebasePlanner
+from syncer.bump.series import standing_patches
 from syncer.fork.base import new_base
-from syncer.fork.series import identity
+from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId
@@ -19,6 +20,8 @@ PatchResult = Literal["dropped", "kept", "refreshed", "left out"]
 
 @dataclass(frozen=True)
 class PatchOutcome:
+    """What a branch did with one patch."""
+
     action: PatchAction
     """What `syncer bump` would do by itself."""
     result: PatchResult
@@ -26,6 +29,8 @@ class PatchOutcome:
 
 
 class BumpAudit:
+    """Holds a branch that moves the base against what `bump` would have done."""
+
     def __init__(self, session: Session, first: Commit, base: ObjectId, tip: ObjectId) -> None:
         self.commit, self._session = first, session
         self._before, self._after = ForkState(session, first.parents[0]), ForkState(session, tip)
@@ -51,11 +56,11 @@ class BumpAudit:
 
     @cached_property
     def outcomes(self) -> list[PatchOutcome]:
-        carried, found = self._after.presence.inventory.carried, []
+        stack, found = self._after.stack, []
         there: dict[object, list[Commit]] = defaultdict(list)
-        for patch in carried.taken_off:
+        for patch in reversed(stack.patches):
             there[identity(patch.commit, self._tag)].append(patch.commit)
-        standing = {patch.commit.id for patch in carried.patches}
+        standing = {patch.commit.id for patch in standing_patches(self._after)}
         for action in self.rebase.actions:
             copies = there[identity(action.commit, self._tag)]
             now = copies.pop() if copies else None
@@ -66,7 +71,7 @@ class BumpAudit:
             elif action.next == "drop":
                 found.append(PatchOutcome(action, "dropped", None))
             else:
-                is_there = action.paths <= carried.unexplained
+                is_there = action.paths <= stack.unexplained.paths
                 found.append(PatchOutcome(action, "kept" if is_there else "left out", None))
         return found
 

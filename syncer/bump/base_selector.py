@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from syncer.errors import RefusedError, UsageError
-from syncer.fork.ancestry import BaseAncestry, InBase
+from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import fork_point, new_base
-from syncer.fork.standing import standing
+from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.upstream.chains import Chain
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class BumpTarget:
+    """How the user said where to move."""
+
     ref: str | None = None
     include: Sequence[str] = ()
     avoid_reverted: bool = False
@@ -31,6 +33,8 @@ class BumpTarget:
 
 @dataclass(frozen=True)
 class LaterRevert:
+    """A commit of the new base that upstream reverts after it."""
+
     commit: ObjectId
     pr: int | None
     subject: str
@@ -38,7 +42,7 @@ class LaterRevert:
 
 
 class BaseSelector:
-    """The branch that the base moves along, from the base onwards."""
+    """Chooses among the commits of the base's branch, from the base onwards."""
 
     def __init__(self, state: ForkState) -> None:
         self._state, self._session, self._base = state, state.session, state.base
@@ -48,7 +52,7 @@ class BaseSelector:
             history.reach(self._base.time)
 
     def choose(self, bump_target: BumpTarget) -> ObjectId | None:
-        """None if the fork has no need to move."""
+        """The new base, or None if the fork has no need to move."""
         if bump_target.include:
             return self._including(bump_target)
         target = (
@@ -57,10 +61,12 @@ class BaseSelector:
         is_outside = target not in self.history.graph
         if is_outside and target == self._now:
             return None
-        footing = target
+        branch_point = target
         if is_outside:
-            footing = fork_point(self._session, target, self._session.mirror_with(target)).commit
-        if bump_target.ref and self._place(footing) < self._place(self._base.commit):
+            branch_point = fork_point(
+                self._session, target, self._session.mirror_with(target)
+            ).commit
+        if bump_target.ref and self._place(branch_point) < self._place(self._base.commit):
             raise RefusedError(
                 f"{short(target)} is older than the base {short(self._base.commit)}, and a bump "
                 "only moves forward. Name a later commit."
@@ -73,7 +79,7 @@ class BaseSelector:
         return self._newest_clean(target) if bump_target.avoid_reverted else target
 
     def commits_to(self, target: ObjectId) -> list[Summary] | None:
-        """None if either end is not on the branch."""
+        """The commits that a bump crosses, or None if either end is not on the branch."""
         graph = self.history.graph
         if self._base.commit in graph and target in graph:
             return self.history.between(self._base.commit, target)
@@ -86,7 +92,7 @@ class BaseSelector:
             return []
         ancestry = BaseAncestry(self._session, new_base(self._session, target), state.trials)
         after = upstream.graph.between(ancestry.last_merged, upstream.tip)
-        citations = state.follow((), "nothing").citations
+        citations = state.chains.citations
         suspects = [
             commit.id
             for commit in after
@@ -97,10 +103,11 @@ class BaseSelector:
         for chain in dict.fromkeys(c for suspect in suspects for c in chains.holding(suspect)):
             held = [c for c in chain.commits if ancestry.descends_from(upstream.graph[c])]
             if held and held[-1] in chain.versions and (later := chain.after(held[-1])):
-                wanted = state.wanted(held[-1])
+                commit = upstream.graph[held[-1]]
                 # A base from another repository may have reverted it already.
-                if target in upstream.graph or ancestry.judge(*wanted) is InBase.HELD:
-                    found.append(LaterRevert(held[-1], wanted.pr, wanted.commit.subject, later[0]))
+                if target in upstream.graph or ancestry.presence(commit.id) is Presence.BASE:
+                    pr = citations.pr(commit.id)
+                    found.append(LaterRevert(commit.id, pr, commit.subject, later[0]))
         return found
 
     @cached_property
@@ -137,7 +144,7 @@ class BaseSelector:
 
     def _named(self, word: str) -> ObjectId:
         session, history = self._session, self.history
-        resolver = Resolver(history, history.branch, session.scratch, None, self._base.time)
+        resolver = Resolver(history, history.branch, session.scratch, None, self._base.time, {})
         if word == history.branch or re.search(r"[\^~]\d*$", word):
             return self._required_arrival(resolver.on_branch(word))
         if not session.fork.layout.is_vendored and word == session.fork.config.base.branch:
@@ -172,11 +179,10 @@ class BaseSelector:
         )
         states = {chain: self._presence(chain) for chain in chains}
         # A pin's picks do as well as its base, until it moves and leaves them behind.
-        if set(states.values()) <= (
-            {"base", "picked"} if not self._session.fork.layout.is_vendored else {"base"}
-        ):
+        is_vendored = self._session.fork.layout.is_vendored
+        needed = [chain.commits[-1] for chain in chains if states[chain] is not Presence.BASE]
+        if not needed or (not is_vendored and all(one.is_held for one in states.values())):
             return None
-        needed = [chain.commits[-1] for chain in chains if states[chain] != "base"]
         target = max(map(self._required_arrival, needed), key=self._place)
         while awaited := self._awaited(target, chains, bump_target.avoid_reverted):
             target = max(map(self._required_arrival, awaited), key=self._place)
@@ -187,7 +193,7 @@ class BaseSelector:
             )
         ancestry = BaseAncestry(self._session, new_base(self._session, target), self._state.trials)
         for commit in needed if target not in self._session.upstream.graph else ():
-            if ancestry.judge(*self._state.wanted(commit)) is InBase.REVERTED:
+            if ancestry.presence(commit) is Presence.REVERTED:
                 raise RefusedError(
                     f"{self.history.branch} merged {short(commit)} and reverted it. "
                     "`syncer pick` it instead."
@@ -207,12 +213,12 @@ class BaseSelector:
                 )
         return found
 
-    def _presence(self, chain: Chain) -> str:
-        """A chain that ends in a revert was asked for by that revert."""
+    def _presence(self, chain: Chain) -> Presence:
+        """Whether the fork has a change, or its revert if the chain ends in one."""
         if chain.live:
-            return standing(self._state, chain).state
+            return self._state.contains.chain(chain).presence
         revert = self._session.upstream.graph[chain.commits[-1]]
-        return "base" if self._state.presence.ancestry.descends_from(revert) else "absent"
+        return Presence.BASE if self._state.ancestry.descends_from(revert) else Presence.ABSENT
 
     def _awaited(self, target: ObjectId, chains: Sequence[Chain], clean: bool) -> list[ObjectId]:
         """The later commits without which `target` will not do."""
@@ -225,8 +231,8 @@ class BaseSelector:
         return awaited
 
     def _added_and_reverted(self, target: ObjectId) -> list[LaterRevert]:
-        """No choice of a later commit undoes what the base has already."""
-        in_base, upstream = self._state.presence.ancestry.descends_from, self._session.upstream
+        """The later reverts of what the bump adds. No target avoids what the base has already."""
+        in_base, upstream = self._state.ancestry.descends_from, self._session.upstream
         return [
             one for one in self.later_reverts(target) if not in_base(upstream.graph[one.commit])
         ]

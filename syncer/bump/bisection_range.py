@@ -7,8 +7,9 @@ from functools import cached_property
 from syncer.bump.base_selector import BaseSelector
 from syncer.bump.moves import BaseMove, moves_between
 from syncer.bump.rebase import RebasePlan, RebasePlanner
+from syncer.bump.series import standing_patches
 from syncer.fork.base import new_base
-from syncer.fork.series import identity, series_of
+from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, Patch, short
@@ -80,8 +81,8 @@ class _Range:
 
     @cached_property
     def _refreshed(self) -> dict[object, Patch]:
-        layers = series_of(ForkState(self._session, self.end)).layers
-        return {identity(layer.commit, self._tag): layer.patch for layer in layers}
+        patches = standing_patches(ForkState(self._session, self.end))
+        return {identity(one.commit, self._tag): one.patch for one in patches}
 
     def _stand_in(self, base: ObjectId, outer: ObjectId) -> ObjectId:
         session = self._session

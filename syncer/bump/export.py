@@ -16,12 +16,12 @@ _LIKE_A_HEADER = re.compile(r"\A(?=(?:From|Subject|Date):|\[PATCH\])", re.IGNORE
 
 
 def export_series(rebase: RebasePlan, directory: Path) -> list[Path]:
-    state, series = rebase.state, rebase.series
+    state, unexplained = rebase.state, rebase.state.stack.unexplained
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise UsageError(f"{directory} is not an empty directory. Name a new one.")
-    patches = [(layer.commit, layer.patch) for layer in series.layers if layer.patch.changes]
-    if series.unexplained.changes:
-        patches.insert(0, (unexplained_commit(state), series.unexplained))
+    patches = [(one.commit, one.patch) for one in rebase.series if one.patch.changes]
+    if unexplained.changes:
+        patches.insert(0, (unexplained_commit(state), unexplained))
     mails = {}
     for number, (commit, patch) in enumerate(patches, start=1):
         slug = re.sub(r"[^A-Za-z0-9]+", "-", commit.subject)[:52].strip("-")

@@ -81,7 +81,7 @@ def carried(
                 raise
             log.warning("The patches are held against the present base alone. %s", error)
             found = Forecast(RebasePlanner(state).rebase(state.base))
-        residue = found.rebase.series.unexplained
+        residue = state.stack.unexplained
         text = (
             diff_text(session.scratch, residue, fork.prefix).decode(errors="replace")
             if diff
@@ -190,7 +190,7 @@ def _is_same_bump(session: Session, begun: BumpOptions, request: BumpRequest) ->
 
 def _patches(planner: RebasePlanner, words: Sequence[str]) -> tuple[ObjectId, ...]:
     state = planner.state
-    ids = [layer.commit.id for layer in planner.series.layers]
+    ids = [one.commit.id for one in planner.series]
     found = []
     for word in (part.strip() for text in words for part in text.split(",")):
         matches = [commit for commit in ids if len(word) > 3 and commit.startswith(word.lower())]

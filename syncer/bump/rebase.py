@@ -9,24 +9,28 @@ from typing import Literal
 
 from syncer.bump.obsolete import Cause, ObsoleteCommits
 from syncer.bump.remainder import Remainder, remainder
+from syncer.bump.series import standing_patches
 from syncer.fork import trailers
 from syncer.fork.base import Base
-from syncer.fork.origins import Origins
-from syncer.fork.series import UNEXPLAINED, Layer, series_of
+from syncer.fork.own_history import ForkPatch
+from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.fork.state import ForkState
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge
 from syncer.git.mirror import FetchError
-from syncer.git.objects import Author, Commit, ObjectId, Patch, blobs_of, short
+from syncer.git.objects import EMPTY_TREE, Author, Commit, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.phrases import listing
 
 Next = Literal["drop", "keep", "refresh"]
 
 _TANGLED = "may hold a reverted change: take that out, then `git add`"
+_REVIVED = "new in a directory that the fork removed: `git rm` it, or `git add` it"
 
 
 @dataclass(frozen=True)
 class Overrides:
+    """The patches that --keep and --drop name."""
+
     keep: tuple[ObjectId, ...] = ()
     drop: tuple[ObjectId, ...] = ()
     """The old base stands for the unexplained differences."""
@@ -34,6 +38,8 @@ class Overrides:
 
 @dataclass(frozen=True, eq=False)
 class PatchAction:
+    """What a bump does with one patch."""
+
     commit: Commit
     """For the unexplained differences, a commit to be, under the old base's id."""
     kind: Literal["pick", "local", "unexplained"]
@@ -54,8 +60,7 @@ class RebasePlanner:
 
     def __init__(self, state: ForkState) -> None:
         self.state = state
-        self.series = series_of(state)
-        self.origins = Origins(state, self.series)
+        self.series = standing_patches(state)
 
     def rebase(
         self, target: Base, overrides: Overrides | None = None, hindsight: bool = True
@@ -64,23 +69,28 @@ class RebasePlanner:
 
 
 class RebasePlan:
+    """The action for each patch on one new base."""
+
     def __init__(
         self, planner: RebasePlanner, target: Base, overrides: Overrides, hindsight: bool
     ) -> None:
         self.state, self.series, self.target = planner.state, planner.series, target
         self.overrides = overrides
-        self._origins, self._session = planner.origins, self.state.session
-        self._verdicts = ObsoleteCommits(self.state, self._origins, target, hindsight)
+        self._session, self._provenance = self.state.session, self.state.provenance
+        self._obsolete = ObsoleteCommits(self.state, target, hindsight)
         self._merger = self._session.merger(self.state.tip, (UPSTREAM, FORK))
-        self.tree = target.tree_builder(self._session.scratch)
+        self._bare = target.tree_builder(self._session.scratch)
+        self.tree = self._bare.copy()
         """The new base with the kept patches, but for the files in which they conflict."""
         self._stuck: set[str] = set()
         self._prefetch()
         self.actions = [self._try(action) for action in self._actions()]
         """In the order of application."""
-        self.returning = list(
-            self._verdicts.returning({c for f in self.actions for c in f.sources})
-        )
+
+    @cached_property
+    def returning(self) -> list[Commit]:
+        """The changes that the fork picked and then undid, and that the new base brings back."""
+        return list(self._obsolete.returning({c for one in self.actions for c in one.sources}))
 
     @property
     def patches(self) -> list[PatchAction]:
@@ -91,22 +101,37 @@ class RebasePlan:
         return next((action for action in self.actions if action.kind == "unexplained"), None)
 
     def merge(self, action: PatchAction, onto: TreeBuilder) -> Merge:
+        """Merge a patch as git does, and count as conflicts the files that need a person's eye."""
         patch = action.rest.patch
         merge = self._merger.merge(patch, onto)
         if settled := {c.path for c in merge.conflicts if c.path in self._settled}:
             merge = self._merger.merge(
                 part_of(self._session.scratch, patch, patch.paths - settled), onto
             )
-        doubts = (
-            Conflict(path, _TANGLED, old, onto.file(path), new)
+        doubts = {
+            path: Conflict(path, _TANGLED, old, onto.file(path), new)
             for path, old, new in patch.changes
-            if path in action.rest.tangled and all(path != c.path for c in merge.conflicts)
-        )
-        return replace(merge, conflicts=(*merge.conflicts, *doubts))
+            if path in action.rest.tangled
+        }
+        for path in self._in_removed_directories(patch, onto) - merge.edits.keys():
+            doubts[path] = Conflict(path, _REVIVED, None, onto.file(path), None)
+        conflicted = {conflict.path for conflict in merge.conflicts}
+        others = (doubts[path] for path in sorted(doubts.keys() - conflicted))
+        return replace(merge, conflicts=(*merge.conflicts, *others))
+
+    def _in_removed_directories(self, patch: Patch, onto: TreeBuilder) -> set[str]:
+        """The new base's files in the directories that a patch removes, and that the fork lacks."""
+        scratch, found = self._session.scratch, set[str]()
+        for directory in patch.gone_directories:
+            if onto.has_directory(directory) and self.state.has_removed(directory):
+                tree = scratch.tree_of(self.target.tree, directory)
+                names = scratch.diff(EMPTY_TREE, tree, self.target.source).paths
+                found.update(f"{directory}/{name}" for name in names)
+        return set(filter(onto.file, found))
 
     def _prefetch(self) -> None:
-        scratch, layers = self._session.scratch, self.series.layers
-        patches = [self.series.unexplained, *(layer.patch for layer in layers)]
+        scratch = self._session.scratch
+        patches = [self.state.stack.unexplained, *(one.patch for one in self.series)]
         paths = {path for patch in patches for path in patch.paths}
         scratch.need(
             {blob for patch in patches for blob in patch.blobs}, self.state.vendored_tree.source
@@ -116,7 +141,7 @@ class RebasePlan:
     @cached_property
     def _settled(self) -> set[str]:
         """The files in which the new base has all the patches together, as after a squash."""
-        state, base = self.state, self.target.tree_builder(self._session.scratch)
+        state, base = self.state, self._bare
         net = self._session.scratch.diff(
             state.base.tree, state.vendored_tree.write(), state.vendored_tree.source
         )
@@ -125,21 +150,21 @@ class RebasePlan:
         return {path for path in net.paths - unsettled if base.file(path)}
 
     def _actions(self) -> Iterator[PatchAction]:
-        if self.series.unexplained.changes:
-            yield self._judge_unexplained(self.series.unexplained)
-        yield from map(self._judge, self.series.layers)
+        if self.state.stack.unexplained.changes:
+            yield self._judge_unexplained(self.state.stack.unexplained)
+        judged = self._session.scratch.fetching_together(self.series, self._judge)
+        yield from map(judged.__getitem__, self.series)
 
     def _judge_unexplained(self, residue: Patch) -> PatchAction:
-        """A merge that was resolved by hand may have buried part of a reverted pick in it."""
-        commit, inventory = unexplained_commit(self.state), self.state.presence.inventory
+        """Keep them, with a pause where a merge may have buried part of a reverted pick."""
+        commit, history = unexplained_commit(self.state), self.state.history
+        picks = (history.patch(c) for c in history.commits if self._provenance.trailer_sources(c))
         reverted = [
             pick
-            for pick in self._origins.buried
-            for source in pick.sources
-            if source in self._session.upstream.graph
-            and self._verdicts.on_commit(source).cause == "reverted"
-            and not inventory.picks_of(self._origins.chain(source).after(source)[0])
+            for pick in picks
+            if not pick.patch.paths.isdisjoint(residue.paths)
             and pick.commit.id not in self.overrides.keep
+            and any(map(self._lacks_its_revert, self._provenance.sources(pick.commit)))
         ]
         tangled = residue.paths & {path for pick in reverted for path in pick.patch.paths}
         names = listing(dict.fromkeys(short(pick.commit.id) for pick in reverted))
@@ -149,14 +174,21 @@ class RebasePlan:
             commit, "unexplained", (), residue.paths, rest, commit.message, reason=reason
         )
 
-    def _judge(self, layer: Layer) -> PatchAction:
-        commit, patch, sources = layer.commit, layer.patch, self._origins.of(layer)
+    def _lacks_its_revert(self, source: ObjectId) -> bool:
+        """Whether upstream has reverted a commit, and the fork has no pick of that revert."""
+        if self._obsolete.of_commit(source).cause != "reverted":
+            return False
+        return not self._provenance.picks_of(self.state.chains.holding(source)[0].after(source)[0])
+
+    def _judge(self, carried: ForkPatch) -> PatchAction:
+        commit, patch = carried.commit, carried.patch
+        sources = [*self._provenance.sources(commit), *self._provenance.base_sources(commit)]
         is_pick = sources or trailers.picked_from(commit.message)
         kind: Literal["pick", "local"] = "pick" if is_pick else "local"
         action = PatchAction(commit, kind, sources, patch.paths, Remainder(patch), commit.message)
         if commit.id in self.overrides.keep:
             return replace(action, reason="as --keep asks")
-        verdicts = self._verdicts.on(layer)
+        verdicts = self._obsolete.of_patch(sources)
         action = replace(
             action, reason="; ".join(dict.fromkeys(v.reason for v in verdicts.values() if v.reason))
         )
@@ -165,7 +197,7 @@ class RebasePlan:
             return action
         cause: Cause = "reverted" if "reverted" in gone.values() else "absorbed"
         is_all = len(gone) == len(verdicts)
-        rest = self._remainder(layer, list(gone), is_all, cause == "absorbed")
+        rest = self._remainder(carried, list(gone), is_all, cause == "absorbed")
         if not rest.patch.changes:
             return replace(action, next="drop", cause=cause, rest=rest)
         message = self._message_without(commit, gone, is_all)
@@ -194,19 +226,20 @@ class RebasePlan:
         return replace(action, next="refresh", cause=None, reason=reason, conflicts=stuck)
 
     def _remainder(
-        self, layer: Layer, gone: Sequence[ObjectId], is_all: bool, stays_in_base: bool
+        self, carried: ForkPatch, gone: Sequence[ObjectId], is_all: bool, stays_in_base: bool
     ) -> Remainder:
-        message, mirror = layer.commit.message, self._session.upstream.mirror
-        theirs = list(map(self._origins.patch, gone))
+        message, mirror = carried.commit.message, self._session.upstream.mirror
+        theirs = [self._session.chains_with(source).patches.patch(source) for source in gone]
         if trailers.head(message) and is_all:
             # The PR may have changed before it landed, so it is the picked commits that come out.
             with suppress(FetchError):
-                mirror.fetch_commits(picked := trailers.picked_from(message))
+                mirror.fetch_commits(picked := self._provenance.trailer_sources(carried.commit))
                 theirs, stays_in_base = list(map(self._session.patches.patch, picked)), False
-        if set(layer.patch.changes) <= {change for patch in theirs for change in patch.changes}:
-            return Remainder(part_of(self._session.scratch, layer.patch, ()))
+        if set(carried.patch.changes) <= {change for patch in theirs for change in patch.changes}:
+            return Remainder(part_of(self._session.scratch, carried.patch, ()))
         regenerated = trailers.declared(message, "regenerated") if is_all else ()
-        return remainder(self.state, layer.patch, theirs, is_all, stays_in_base, regenerated)
+        base = self._bare if stays_in_base else None
+        return remainder(self.state, carried.patch, theirs, is_all, base, regenerated)
 
     def _message_without(self, commit: Commit, gone: Collection[ObjectId], is_all: bool) -> str:
         text = trailers.without_provenance(commit.message) if is_all else commit.message

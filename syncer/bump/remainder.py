@@ -5,20 +5,24 @@ into picks. Dropping those with the pick would lose work.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from syncer.fork.state import ForkState
-from syncer.git.lines import ChangedLines, changed_lines, hunks
-from syncer.git.objects import Entry, FileChange, Patch
+from syncer.git.hunks import hunks
+from syncer.git.lines import changed_lines
+from syncer.git.objects import Entry, FileChange, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
-from syncer.git.tree_builder import TreeBuilder
+from syncer.git.tree_builder import TreeBuilder, part_of
 
 _CONFLICT = re.compile(rb"^<+ fork\b.*?^>+ upstream\b[^\n]*\n", re.MULTILINE | re.DOTALL)
+_WORD = re.compile(rb"\w")
 
 
 class Remainder(NamedTuple):
+    """The fork's own part of a patch."""
+
     patch: Patch
     tangled: frozenset[str] = frozenset()
     """The files in which upstream's edits could not be told from the rest, so both are left."""
@@ -29,11 +33,14 @@ def remainder(
     patch: Patch,
     theirs: Sequence[Patch],
     is_all_it_names: bool,
-    stays_in_base: bool,
+    new_base: TreeBuilder | None,
     regenerated: Collection[str],
 ) -> Remainder:
-    """`stays_in_base` says that the remainder will meet `theirs` again in the new base."""
+    """Take `theirs` out of a patch. `new_base` is given if the remainder will meet them there."""
     scratch, merger = state.session.scratch, state.merger
+    changes = _unlike(scratch, patch, theirs)
+    if not changes:
+        return Remainder(part_of(scratch, patch, ()))
     before, after = (
         TreeBuilder(scratch, tree, patch.source) for tree in (patch.before, patch.after)
     )
@@ -44,7 +51,7 @@ def remainder(
         stuck.update(conflict.path for conflict in merge.conflicts)
     sides: dict[str, tuple[Entry | None, Entry | None]] = {}
     to_undo = []
-    for change in patch.changes:
+    for change in changes:
         path, old, new = change
         middle = picked.file(path)
         if middle == new or (
@@ -55,7 +62,9 @@ def remainder(
         if is_touched and is_all_it_names and _adds_nothing(scratch, patch, theirs, change, middle):
             continue
         # Against a base that has their edits, git's own merge shows where the fork's disagree.
-        if not is_touched or (is_all_it_names and stays_in_base):
+        # A file that the pick made, and that upstream has moved since, can only be followed.
+        meets_theirs = is_all_it_names and new_base and (old or new_base.file(path))
+        if not is_touched or meets_theirs:
             sides[path] = old, new
         elif path in stuck:
             to_undo.append(path)
@@ -71,12 +80,39 @@ def remainder(
     return Remainder(scratch.diff(first.write(), last.write(), patch.source), frozenset(tangled))
 
 
+def _unlike(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> list[FileChange]:
+    """A patch's changes, but for those that are line for line the one edit of `theirs` there."""
+
+    def edit(one: Patch, change: FileChange) -> object:
+        modes = [side and side.mode for side in change[1:]]
+        return modes, changed_lines(scratch, one, [change.path])[change.path].patch_id
+
+    edits = defaultdict(list)
+    for one in theirs:
+        for change in (change for change in one.changes if change.path in patch.paths):
+            edits[change.path].append(edit(one, change))
+    return [change for change in patch.changes if edits[change.path] != [edit(patch, change)]]
+
+
+def _rows(
+    scratch: ScratchRepository, patches: Sequence[Patch], path: str
+) -> tuple[Counter[bytes], Counter[bytes]]:
+    """The lines with a word in them that some patches remove from a file, and those they add."""
+    removed, added = Counter[bytes](), Counter[bytes]()
+    for patch in patches:
+        for _, *sides in (change for change in patch.changes if change.path == path):
+            scratch.need(blobs_of(sides), patch.source)
+            texts = (b"".join(map(scratch.read, blobs_of([side]))) for side in sides)
+            old, new = (Counter(filter(_WORD.search, text.splitlines())) for text in texts)
+            removed, added = removed + (old - new), added + (new - old)
+    return removed, added
+
+
 def _has_own_code(
     scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch], path: str
 ) -> bool:
     """Whether a patch adds to a test any line, other than a check, that upstream's do not."""
-    upstreams = {row for one in theirs for _, row in changed_lines(scratch, one, [path]).added}
-    own = (row for _, row in changed_lines(scratch, patch, [path]).added if row not in upstreams)
+    own = _rows(scratch, [patch], path)[1].keys() - _rows(scratch, theirs, path)[1].keys()
     return any(b"RUN:" in row or not row.lstrip().startswith((b";", b"#", b"//")) for row in own)
 
 
@@ -93,15 +129,14 @@ def _adds_nothing(
         return True
     if not (new and picked and new.mode in (picked.mode, old and old.mode)):
         return False
-    ours = changed_lines(scratch, patch, [path])
-    each = [changed_lines(scratch, one, [path]) for one in theirs]
-    whole = ChangedLines(*(sum((lines[side] for lines in each), Counter()) for side in (0, 1)))
-    novel = ours.added - whole.added
-    if any(ours) and not (novel or ours.removed - whole.removed):
+    removed, added = _rows(scratch, [patch], path)
+    their_removed, their_added = _rows(scratch, theirs, path)
+    novel = added - their_added
+    if (removed or added) and not (novel or removed - their_removed):
         own, *others = map(len, hunks(scratch, [patch, *theirs], path))
         return own <= sum(others)
     # Each line of the fork's own must stand in for one of upstream's, inside a conflict.
-    is_adapted = novel.total() <= (whole.added - ours.added).total()
+    is_adapted = novel.total() <= (their_added - added).total()
     return is_adapted and new.is_regular_file and _resolves(*map(scratch.read, (picked.id, new.id)))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from syncer.bump.rebase import Overrides, PatchAction, RebasePlan, RebasePlanner
 from syncer.fork import trailers
 from syncer.fork.base import new_base
-from syncer.fork.series import identity
+from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId

@@ -1,12 +1,11 @@
 """The commits that put a new base into the fork."""
 
 import logging
-import re
 from collections.abc import Sequence
 from functools import partial
 
-from syncer.bump.moves import moves_between
 from syncer.bump.rebase import PatchAction, RebasePlan
+from syncer.bump.reverted_sync import RecentSyncs
 from syncer.errors import RefusedError
 from syncer.fork import trailers
 from syncer.fork.layout.protocol import Sync
@@ -29,26 +28,16 @@ def check_sync(rebase: RebasePlan) -> None:
         )
     kept = [action.commit.id for action in rebase.actions if action.next != "drop"]
     state.session.fork.layout.refuse_unsafe_sync(state.tip, rebase.target, kept)
-    _refuse_a_reverted_bump(rebase)
-
-
-def _refuse_a_reverted_bump(rebase: RebasePlan) -> None:
-    """Kept as a patch, such a revert would take that whole range out of every later base."""
-    session = rebase.state.session
+    syncs = RecentSyncs(state)
+    # Kept as a patch, such a revert would take that whole range out of every later base.
     for action in rebase.patches:
-        said = re.search(
-            r"^This reverts commit ([0-9a-f]{40})", action.commit.message, re.MULTILINE
-        )
-        undone = session.fork.repo.resolve(said[1]) if said and action.next != "drop" else None
-        if undone and action.commit.id not in rebase.overrides.keep:
-            commit = session.scratch.commit(undone)
-            may_sync = commit.parents[1:] or trailers.subtree_splits(commit.message)
-            if may_sync and commit.parents and moves_between(session, commit.parents[0], undone):
-                name = short(action.commit.id)
-                raise RefusedError(
-                    f"{name} reverts an earlier bump. Kept, it would take all of that bump out of "
-                    f"the new base too. Pass --drop {name}, or --keep {name} if you mean that."
-                )
+        is_in_doubt = action.kind == "local" and action.commit.id not in rebase.overrides.keep
+        if is_in_doubt and action.next != "drop" and syncs.is_reverted_by(action.commit):
+            name = short(action.commit.id)
+            raise RefusedError(
+                f"{name} reverts an earlier bump. Kept, it would take all of that bump out of "
+                f"the new base too. Pass --drop {name}, or --keep {name} if you mean that."
+            )
 
 
 def write_sync(rebase: RebasePlan) -> tuple[ObjectId, list[PatchAction]]:

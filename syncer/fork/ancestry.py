@@ -1,18 +1,18 @@
 """Whether an upstream commit reached the fork through its base."""
 
 import logging
-from enum import Enum, auto
 from functools import cached_property
 
 from syncer.fork.base import Base
+from syncer.fork.presence import Presence
 from syncer.fork.session import Session
-from syncer.git.lines import undoes
+from syncer.git.lines import reverts
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
 from syncer.upstream.history import DAY, Graph, History
-from syncer.upstream.pulls import is_revert_or_reland
+from syncer.upstream.wording import is_revert_or_reland, says_revert
 
 log = logging.getLogger(__name__)
 
@@ -20,16 +20,8 @@ log = logging.getLogger(__name__)
 _LONGEST_LAG = 365 * DAY
 
 
-class InBase(Enum):
-    NEVER = auto()
-    HELD = auto()
-    REVERTED = auto()
-    SUPERSEDED = auto()
-    """Upstream has since removed what the commit added, without calling that a revert."""
-
-
 class BaseAncestry:
-    """Ancestry alone proves nothing: a base such as amd-staging reverts some of what it merges."""
+    """What a base took from upstream. One such as amd-staging reverts some of what it merges."""
 
     def __init__(self, session: Session, base: Base, trials: Trials) -> None:
         self._session = session
@@ -38,23 +30,34 @@ class BaseAncestry:
         self._graph: Graph | None = None
         self._ancestors: set[ObjectId] = set()
         self._unreachable = False
+        self._presence: dict[ObjectId, Presence] = {}
 
-    def judge(self, commit: Commit, patch: Patch, pr: int | None) -> InBase:
-        if not self.descends_from(commit):
-            return InBase.NEVER
-        base = self._base.tree_builder(self._session.scratch)
+    def presence(self, commit: ObjectId) -> Presence:
+        """BASE, REVERTED or ABSENT. A commit that upstream has since rewritten is in the base."""
+        if commit not in self._presence:
+            self._presence[commit] = self._judge(commit)
+        return self._presence[commit]
+
+    def _judge(self, commit: ObjectId) -> Presence:
+        session, upstream = self._session, self._session.upstream
+        if commit not in upstream.graph or not self.descends_from(upstream.graph[commit]):
+            return Presence.ABSENT
+        chain = session.chains.holding(commit)[0]
+        later = [c for c in chain.after(commit) if self.descends_from(upstream.graph[c])]
+        if self._history is upstream:
+            return Presence.REVERTED if len(later) % 2 else Presence.BASE
+        patch, base = session.patches.patch(commit), self._base.tree_builder(session.scratch)
         if self._trials.is_in(patch, base):
-            return InBase.HELD
-        if self._was_reverted(commit, patch, pr):
-            return InBase.REVERTED
+            return Presence.BASE
+        if len(later) % 2 or self._was_reverted(commit, patch):
+            return Presence.REVERTED
         if not self._trials.is_missing_from(patch, base):
-            return InBase.HELD
+            return Presence.BASE
         # It is gone without a word. Upstream's state at the last merge shows who removed it.
-        scratch = self._session.scratch
         then = TreeBuilder(
-            scratch, scratch.tree_of(self.last_merged), self._session.upstream.mirror
+            session.scratch, session.scratch.tree_of(self.last_merged), upstream.mirror
         )
-        return InBase.SUPERSEDED if self._trials.is_missing_from(patch, then) else InBase.REVERTED
+        return Presence.BASE if self._trials.is_missing_from(patch, then) else Presence.REVERTED
 
     @cached_property
     def last_merged(self) -> ObjectId:
@@ -79,6 +82,7 @@ class BaseAncestry:
         return History(self._session.base_mirror, self._base.commit)
 
     def descends_from(self, commit: Commit | Summary) -> bool:
+        """Whether an upstream commit is an ancestor of the base."""
         upstream = self._session.upstream
         if self._unreachable or commit.id not in upstream.graph:
             return False
@@ -105,20 +109,20 @@ class BaseAncestry:
             self._ancestors = self._graph.ancestors(self._base.commit)
         return commit.id in self._ancestors
 
-    def _was_reverted(self, commit: Commit, patch: Patch, pr: int | None) -> bool:
-        """Messages nominate reverts and relands. The newest whose content is clear decides."""
-        mirror = self._history.mirror
-        title = commit.subject.removesuffix(f"(#{pr})").strip()
-        phrases = filter(None, [commit.id[:7], title, pr and f"#{pr}"])
-        for later in mirror.mentioning(self._base.commit, commit.id, map(str, phrases)):
+    def _was_reverted(self, commit: ObjectId, patch: Patch) -> bool:
+        """Whether the base's repository reverted it. The newest clear mention tells."""
+        mirror, pr = self._history.mirror, self._session.chains.citations.pr(commit)
+        title = self._session.patches.commit(commit).subject.removesuffix(f"(#{pr})").strip()
+        phrases = filter(None, [commit[:7], title, pr and f"#{pr}"])
+        for later in mirror.mentioning(self._base.commit, commit, map(str, phrases)):
             tree = TreeBuilder(self._session.scratch, later.tree, mirror)
-            says_revert = "revert" in later.message.lower()
-            if says_revert and (
+            is_revert = says_revert(later.message)
+            if is_revert and (
                 self._trials.is_missing_from(patch, tree) or self._undoes(later, patch)
             ):
                 return True
             may_reland = is_revert_or_reland(later.subject) or later.subject.startswith(title)
-            if (says_revert or may_reland) and self._trials.is_in(patch, tree):
+            if (is_revert or may_reland) and self._trials.is_in(patch, tree):
                 return False
         return False
 
@@ -127,4 +131,4 @@ class BaseAncestry:
         if not later.parents or scratch.missing(later.parents[:1]):
             return False
         change = scratch.diff(scratch.tree_of(later.parents[0]), later.tree, self._history.mirror)
-        return undoes(scratch, change, patch, later.message)
+        return reverts(scratch, change, patch, says_revert=True)

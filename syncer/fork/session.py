@@ -16,7 +16,10 @@ from syncer.git.objects import ObjectId
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
-from syncer.upstream.history import History
+from syncer.memo import Memo
+from syncer.upstream.chains import Chains
+from syncer.upstream.citations import Citations
+from syncer.upstream.history import Graph, History
 from syncer.upstream.patches import Patches
 
 
@@ -29,11 +32,45 @@ class Session:
     upstream: History
     base_mirror: Mirror
     """The same as upstream's, unless [base] names another repository."""
+    asked_pulls: dict[int, list[ObjectId]] = field(default_factory=dict)
+    """The commits of the landed PRs that only GitHub could find."""
+    _chains: dict[tuple[Graph, int], Chains] = field(default_factory=dict)
+    _messages: dict[ObjectId, str] = field(default_factory=dict)
     _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
 
     @cached_property
     def patches(self) -> Patches:
         return Patches(self.scratch, self.upstream.mirror)
+
+    @property
+    def chains(self) -> Chains:
+        """The chains of upstream's history, as far as that has been fetched."""
+        key = self.upstream.graph, len(self.asked_pulls)
+        if key not in self._chains:
+            citations = Citations(self.upstream, self.fork.config.upstream.repo, self.asked_pulls)
+            self._chains.clear()
+            self._chains[key] = Chains(self.upstream, citations, self.patches, self.fork.tests)
+        return self._chains[key]
+
+    @cached_property
+    def _base_chains(self) -> Chains:
+        citations = Citations(self.base_history, self.fork.base_repo, {})
+        patches = Patches(self.scratch, self.base_mirror)
+        return Chains(self.base_history, citations, patches, self.fork.tests)
+
+    def chains_with(self, commit: ObjectId) -> Chains:
+        """The chains of upstream's history if the commit is there, or else of the base's branch."""
+        return self.chains if commit in self.upstream.graph else self._base_chains
+
+    def upstream_message(self, commit: ObjectId) -> str:
+        """The message of a commit of upstream's or the base's. Empty if it cannot be had."""
+        if commit not in self._messages:
+            self._messages[commit] = ""
+            with suppress(FetchError):
+                if self.scratch.missing([commit]):
+                    self.mirror_with(commit)
+                self._messages[commit] = self.scratch.commit(commit).message
+        return self._messages[commit]
 
     @cached_property
     def for_bump(self) -> "Session":
@@ -102,8 +139,9 @@ def open_session(fork: Fork) -> Iterator[Session]:
     mirrors = {url: Mirror(cache, url, repo.offline) for url in {fork.upstream_url, fork.base_url}}
     upstream = History(mirrors[fork.upstream_url], f"refs/heads/{fork.config.upstream.branch}")
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
+    memo = Memo(upstream.mirror.path / "memo.sqlite")
     with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
-        scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings)
+        scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, memo)
         try:
             yield Session(fork, scratch, upstream, mirrors[fork.base_url])
         finally:

@@ -1,105 +1,106 @@
-"""One commit of the fork, set against upstream: what plans, `status` and `scan` all start from."""
+"""One commit of the fork, set against upstream: what every command that judges it starts from."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import find_base
-from syncer.fork.presence import Presence, Wanted
+from syncer.fork.contains import Contains
+from syncer.fork.own_history import ForkPatch, OwnHistory
+from syncer.fork.patch_stack import PatchStack
+from syncer.fork.provenance import Provenance
+from syncer.fork.reverts import Reverts
 from syncer.fork.session import Session, cache_directory
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect, Trials
 from syncer.github.client import GitHub
 from syncer.upstream.chains import Chains
-from syncer.upstream.citations import Citations
 from syncer.upstream.resolve import Resolver
 
 
 class ForkState:
+    """Holds the owner of each question. Each does its work when it is first asked."""
+
     def __init__(self, session: Session, tip: ObjectId) -> None:
-        self.session = session
-        self.tip = tip
+        self.session, self.tip = session, tip
         self.base = find_base(session, tip)
+        self.history = OwnHistory(session, self.base, tip)
         self.merger = session.merger(tip)
         self.trials = Trials(session.scratch, self.merger)
-        self.presence = Presence(session, self.base, tip, self.trials)
         self.vendored_tree = session.vendored_tree(tip)
-        """The fork's copy of upstream, to read or to copy."""
+        """Like `base_tree`, it is shared: copy it before an edit."""
         self.base_tree = self.base.tree_builder(session.scratch)
-        fork = session.fork
-        self.github = (
-            None if fork.repo.offline else GitHub(fork.config.upstream.repo, cache_directory())
+        self.ancestry = BaseAncestry(session, self.base, self.trials)
+        self.provenance = Provenance(self)
+        self.contains = Contains(self)
+        repo, config = session.fork.repo, session.fork.config.upstream
+        self.github = None if repo.offline else GitHub(config.repo, cache_directory())
+        self.resolver = Resolver(
+            session.upstream,
+            config.branch,
+            session.scratch,
+            self.github,
+            self.base.time,
+            session.asked_pulls,
         )
-        self._chains: Chains | None = None
 
     @cached_property
-    def resolver(self) -> Resolver:
-        session = self.session
-        branch = session.fork.config.upstream.branch
-        return Resolver(session.upstream, branch, session.scratch, self.github, self.base.time)
+    def stack(self) -> PatchStack:
+        return PatchStack(
+            self.session.scratch, self.trials, self.base, self.history, self.vendored_tree
+        )
+
+    @cached_property
+    def patches_in_play(self) -> list[ForkPatch]:
+        """The carried patches, and those since the base that left no trace. Oldest first."""
+        found = {one.commit.id: one for one in (*self.history.since_base, *self.stack.patches)}
+        return [
+            found[c] for c in sorted(found, key=self.history.position.__getitem__, reverse=True)
+        ]
+
+    @cached_property
+    def reverts(self) -> Reverts:
+        return Reverts(self.session.scratch, self.patches_in_play)
 
     @property
     def chains(self) -> Chains:
-        """As `follow` last found them."""
-        return self._chains or self.follow((), "nothing")
+        return self.session.chains
 
     def follow(self, commits: Collection[ObjectId], purpose: str) -> Chains:
-        """Get ready to ask about these commits' chains, which may begin before the base."""
-        session = self.session
-        while True:
-            repo = session.fork.config.upstream.repo
-            citations = Citations(session.upstream, repo, self.resolver.asked)
-            lost = any(map(citations.is_unresolved, commits))
-            if not (lost and session.upstream.look_before(self.base.time)):
+        """Find these commits' chains in one batch, with older history for any that begins there."""
+        upstream = self.session.upstream
+        while any(map(self.chains.citations.is_unresolved, commits)):
+            if not upstream.look_before(self.base.time):
                 break
-        self._chains = Chains(session.upstream, citations, session.patches)
-        self._chains.prepare(commits, purpose)
-        return self._chains
-
-    def wanted(self, commit: ObjectId) -> Wanted:
-        patches = self.session.patches
-        return Wanted(
-            patches.commit(commit), patches.patch(commit), self.chains.citations.pr(commit)
-        )
+        self.chains.prepare(commits, purpose)
+        return self.chains
 
     def prefetch(self, patches: Sequence[Patch]) -> None:
-        """One request to each side, instead of one for each merge."""
-        session = self.session
-        session.scratch.need(
-            {blob for patch in patches for blob in patch.blobs}, session.upstream.mirror
-        )
-        if session.fork.repo.partial_filter or not session.fork.layout.is_vendored:
-            tree, paths = self.vendored_tree, {p for patch in patches for p in patch.paths}
-            session.scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
+        """Fetch what merging these upstream patches needs, with one request to each side."""
+        scratch, tree = self.session.scratch, self.vendored_tree
+        scratch.need({b for patch in patches for b in patch.blobs}, self.session.upstream.mirror)
+        if self.session.fork.repo.partial_filter or tree.source is not self.session.fork.repo:
+            paths = {path for patch in patches for path in patch.paths}
+            scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 
-    @contextmanager
-    def trying(self, commits: Iterable[ObjectId], purpose: str) -> Iterator[None]:
-        """Get ready to try each of these commits alone on the fork, and cache the verdicts."""
-        ids, memo = sorted(set(commits)), self.session.upstream.mirror.path / f"trials-{purpose}"
-        self.session.patches.load(ids, f"{purpose}-trials")
-        patches = [self.session.patches.patch(commit) for commit in ids]
-        self.prefetch(patches)
-        self.trials.prepare(patches, self.vendored_tree, memo)
-        yield
-        self.trials.save(memo)
+    def prepare_trials(self, commits: Iterable[ObjectId], purpose: str) -> None:
+        """Get ready to try each of these commits alone on the fork, unless the base has it."""
+        graph, patches = self.session.upstream.graph, self.session.patches
+        ids = sorted(set(commits))
+        patches.load(ids, f"{purpose}-trials")
+        new = (c for c in ids if c not in graph or not self.ancestry.descends_from(graph[c]))
+        self.trials.prepare(list(map(patches.patch, new)), self.vendored_tree)
+
+    def has_removed(self, directory: str) -> bool:
+        """Whether the base has a directory that the fork lacks."""
+        is_gone = not self.vendored_tree.has_directory(directory)
+        return is_gone and self.base_tree.has_directory(directory)
 
     def applies(self, commits: Collection[ObjectId]) -> bool:
         """Whether these upstream commits pick cleanly, as far as git is concerned."""
-        patches = [
-            self.session.patches.patch(c) for c in self.session.upstream.graph.ordered(commits)
-        ]
-        if len(patches) == 1:
-            return self.trials.effect(patches[0], self.vendored_tree) is not Effect.CONFLICT
-        return self.net_effect(patches) is not None
+        ordered = self.session.upstream.graph.ordered(commits)
+        return self.effect(map(self.session.patches.patch, ordered)) is not Effect.CONFLICT
 
-    def net_effect(self, patches: Iterable[Patch]) -> bool | None:
-        """Whether these patches, one after another, change the fork. None if they conflict."""
-        before, tree = self.vendored_tree, self.vendored_tree.copy()
-        edited: set[str] = set()
-        for patch in patches:
-            merge = self.merger.merge(patch, tree)
-            if merge.conflicts:
-                return None
-            tree.apply(merge.edits)
-            edited.update(merge.edits)
-        return any(tree.file(path) != before.file(path) for path in edited)
+    def effect(self, patches: Iterable[Patch]) -> Effect:
+        """What these patches, one after another, would do to the fork."""
+        return self.trials.effect_of_series(list(patches), self.vendored_tree)

@@ -1,6 +1,7 @@
 """The lines in the fork's commit messages that say where content came from."""
 
 import re
+from collections.abc import Callable
 
 from syncer.git.objects import ObjectId
 
@@ -25,7 +26,15 @@ def picked_from_line(commit: ObjectId) -> str:
 
 def picked_from(message: str) -> list[ObjectId]:
     """The upstream commits that a message names. A squashed PR of picks names several."""
-    return list(map(ObjectId, _PICKED_FROM.findall(message)))
+    return list(map(ObjectId, _PICKED_FROM.findall(message))) if "(cherry" in message else []
+
+
+def own_picked_from(message: str, message_of: Callable[[ObjectId], str]) -> list[ObjectId]:
+    """The same, without the lines that came along in the message of a commit that it names."""
+    named = list(dict.fromkeys(picked_from(message)))
+    # `git cherry-pick -x` puts its line after those that the message has.
+    inherited = {commit for later in named[1:] for commit in picked_from(message_of(later))}
+    return [commit for commit in named if commit not in inherited]
 
 
 def differences(message: str) -> list[str]:
@@ -39,6 +48,7 @@ def declared(message: str, verb: str) -> list[str]:
 
 
 def pulls(message: str, repo: str) -> list[int]:
+    """The PRs of a repository that a pick says it comes from."""
     found = re.findall(rf"^\s*{PR}: {re.escape(repo)}#(\d+)", message, re.MULTILINE | re.IGNORECASE)
     return list(dict.fromkeys(map(int, found)))
 
@@ -56,7 +66,7 @@ def bumped_to(message: str) -> ObjectId | None:
 
 
 def has_tag(subject: str, tag: str) -> bool:
-    """Other tags may come first, and so may what git puts before a subject."""
+    """Whether a subject opens with a tag, perhaps after other tags or git's own words."""
     before = r'(?:(?:Revert|Reapply) "|(?:fixup|squash|amend)! |\[[^\]]*\]\s*)*'
     return bool(re.match(before + re.escape(tag), subject, re.IGNORECASE))
 

@@ -1,112 +1,190 @@
-"""Patches, line by line. Unlike a merge, this is not put off by an edit to a neighbouring line."""
+"""Compares patches line by line. Unlike a merge, this is not put off by a neighbouring edit.
 
+Each file's changed lines are hashed once and cached, so a later comparison needs no blob.
+"""
+
+import hashlib
 import re
+from array import array
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
+from zlib import crc32
 
-from syncer.git.command import lines
-from syncer.git.objects import Entry, ObjectId, Patch, Source, blobs_of
+from syncer.git.objects import Entry, FileChange, ObjectId, Patch, Source, blobs_of
 from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import tree_row
 
 NEARLY_ALL = 0.8
 
 _WORD = re.compile(rb"\w")
-_PAIR_OR_HUNK = re.compile(
-    rb"^(\w{40} \w{40})$|^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE
-)
+_FILE_HEADER = re.compile(rb"^diff --git a/(\d+) .*\n", re.MULTILINE)
+_HUNK_HEADER = re.compile(rb"\n@@ .*")
+_FILES_AT_ONCE = 400
+_ID_BYTES = 8
 
 
 class ChangedLines(NamedTuple):
-    """What a patch does, without the lines that it only moves and those that hold no word."""
+    """The hashes of a file's changed lines, without those that only move or that hold no word."""
 
-    removed: Counter[tuple[str, bytes]]
-    added: Counter[tuple[str, bytes]]
+    removed: frozenset[int]
+    added: frozenset[int]
+    deleted: frozenset[int]
+    """Those of `removed` that no other line takes the place of."""
+    patch_id: bytes
+    """The same for exactly the same edits, wherever in a file they are made."""
 
-    def share_in(self, other: "ChangedLines") -> float:
-        shared = (self.removed & other.removed).total() + (self.added & other.added).total()
-        return shared / max(1, self.removed.total() + self.added.total())
+    @property
+    def size(self) -> int:
+        return len(self.removed) + len(self.added)
+
+    def repeated_in(self, other: "ChangedLines") -> int:
+        return len(self.removed & other.removed) + len(self.added & other.added)
+
+    def undone_in(self, other: "ChangedLines") -> int:
+        return len(self.removed & other.added) + len(self.added & other.removed)
 
 
-class Hunk(NamedTuple):
-    """Half-open ranges of lines, counted from 0."""
+NO_LINES = ChangedLines(frozenset(), frozenset(), frozenset(), b"")
 
-    old_start: int
-    old_end: int
-    new_start: int
-    new_end: int
+PatchLines = Mapping[str, ChangedLines]
+"""By path."""
 
 
 def changed_lines(
-    scratch: ScratchRepository, patch: Patch, within: Collection[str]
-) -> ChangedLines:
-    changes = [change for change in patch.changes if change.path in within]
-    scratch.need(blobs_of([side for _, *sides in changes for side in sides]), patch.source)
-    result = ChangedLines(Counter(), Counter())
-    for path, old, new in changes:
-        before, after = _lines_of(scratch, old), _lines_of(scratch, new)
-        for side, rows in zip(result, (before - after, after - before), strict=True):
-            side.update({(path, row): count for row, count in rows.items() if _WORD.search(row)})
-    return result
+    scratch: ScratchRepository, patch: Patch, within: Collection[str] | None = None
+) -> PatchLines:
+    """The lines that a patch changes, in all its files or in some."""
+    changes = [change for change in patch.changes if within is None or change.path in within]
+    return lines_of(scratch, changes, patch.source)
+
+
+def lines_of(
+    scratch: ScratchRepository, changes: Sequence[FileChange], source: Source
+) -> PatchLines:
+    load_lines(scratch, changes, source)
+    return {c.path: _decode(scratch.memo.get(_question(c)) or b"") for c in changes}
+
+
+def load_lines(scratch: ScratchRepository, changes: Iterable[FileChange], source: Source) -> None:
+    """Get ready to compare these changes, with one fetch and few processes."""
+    asked = {_question(change): change for change in changes}
+    scratch.memo.load(asked)
+    unknown = [change for question, change in asked.items() if scratch.memo.get(question) is None]
+    if unknown:
+        scratch.need(blobs_of([side for _, *sides in unknown for side in sides]), source)
+    for start in range(0, len(unknown), _FILES_AT_ONCE):
+        batch = unknown[start : start + _FILES_AT_ONCE]
+        for change, diff in zip(batch, _diffs(scratch, batch), strict=True):
+            scratch.memo.put(_question(change), _encode(diff))
+
+
+def in_any_file(lines: Iterable[ChangedLines]) -> ChangedLines:
+    """Several files' lines as one, in which a line that moves between files is no change."""
+    removed, added = set[int](), set[int]()
+    for one in lines:
+        removed |= one.removed
+        added |= one.added
+    return NO_LINES._replace(removed=frozenset(removed - added), added=frozenset(added - removed))
 
 
 def share_repeated(scratch: ScratchRepository, patch: Patch, later: Patch) -> float:
-    """How much of `patch` a later one does too, from 0 to 1. Reverse it to ask what is undone."""
-    if patch.paths.isdisjoint(later.paths):
-        return 0
-    if set(patch.changes) <= set(later.changes):
+    """How much of `patch` a later one does too, from 0 to 1."""
+    if patch.changes and set(patch.changes) <= set(later.changes):
         return 1
-    whole = changed_lines(scratch, patch, patch.paths)
-    return whole.share_in(changed_lines(scratch, later, patch.paths))
+    pairs, size = _side_by_side(scratch, patch, later)
+    return sum(done.repeated_in(again) for done, again in pairs) / size
 
 
-def undoes(scratch: ScratchRepository, later: Patch, patch: Patch, message: str) -> bool:
-    """Whether `later`, which has that message, takes a patch back rather than rewrites it."""
-    if share_repeated(scratch, patch.reversed(), later) < NEARLY_ALL:
-        return False
+def share_undone(scratch: ScratchRepository, patch: Patch, later: Patch) -> float:
+    """How much of `patch` a later one takes back, from 0 to 1."""
+    if patch.changes and set(patch.reversed().changes) <= set(later.changes):
+        return 1
+    pairs, size = _side_by_side(scratch, patch, later)
+    return sum(done.undone_in(undo) for done, undo in pairs) / size
+
+
+def taken_back(done: ChangedLines, later: ChangedLines, says_revert: bool) -> frozenset[int]:
+    """The lines of an edit that a later one reverts, as against those that it rewrites."""
+    restored = done.removed & later.added
     # Old lines that come back are proof. That new lines go away is also true of a rewrite.
+    return restored | done.added & (later.removed if restored or says_revert else later.deleted)
+
+
+def reverts(scratch: ScratchRepository, later: Patch, patch: Patch, says_revert: bool) -> bool:
+    """Whether `later` takes back nearly all of a patch."""
+    if patch.changes and set(patch.reversed().changes) <= set(later.changes):
+        return True
+    pairs, size = _side_by_side(scratch, patch, later)
+    return sum(len(taken_back(*pair, says_revert)) for pair in pairs) >= NEARLY_ALL * size
+
+
+def _side_by_side(
+    scratch: ScratchRepository, patch: Patch, other: Patch
+) -> tuple[list[tuple[ChangedLines, ChangedLines]], int]:
+    """Both patches' lines in each file that they share, and the size of the whole first patch."""
+    if patch.paths.isdisjoint(other.paths):
+        return [], 1
+    if patch.source is other.source:
+        shared = (change for change in other.changes if change.path in patch.paths)
+        load_lines(scratch, [*patch.changes, *shared], patch.source)
+    ours, theirs = changed_lines(scratch, patch), changed_lines(scratch, other, patch.paths)
+    size = sum(lines.size for lines in ours.values())
+    return [(ours[path], lines) for path, lines in theirs.items()], max(1, size)
+
+
+def _question(change: FileChange) -> str:
+    _, old, new = change
+    return f"lines {old.id if old else ''} {new.id if new else ''}"
+
+
+def _diffs(scratch: ScratchRepository, changes: Sequence[FileChange]) -> list[bytes]:
+    """Each change's diff, from one process. The files are put into two trees under numbers."""
+
+    def as_file(entry: Entry) -> Entry:
+        is_blob = blobs_of([entry])
+        return Entry("100644", entry.id if is_blob else scratch.write("blob", entry.id.encode()))
+
+    def tree(entries: Iterable[Entry | None]) -> ObjectId:
+        rows = (tree_row(b"%04d" % n, as_file(e)) for n, e in enumerate(entries) if e)
+        return scratch.write("tree", b"".join(rows))
+
+    trees = tree(change.old for change in changes), tree(change.new for change in changes)
+    output = scratch.git.run("diff-tree", "-p", "-U0", "--text", "--no-renames", *trees)
+    _, *parts = _FILE_HEADER.split(output)
+    by_number = dict(zip(map(int, parts[::2]), parts[1::2], strict=True))
+    return [by_number.get(number, b"") for number in range(len(changes))]
+
+
+def _encode(diff: bytes) -> bytes:
+    _, *hunks = _HUNK_HEADER.split(diff)
+    removed, added, deleted = Counter[bytes](), Counter[bytes](), Counter[bytes]()
+    for hunk in hunks:
+        rows = [row.rstrip(b"\r") for row in hunk.split(b"\n") if _WORD.search(row)]
+        old = [row[1:] for row in rows if row.startswith(b"-")]
+        new = [row[1:] for row in rows if row.startswith(b"+")]
+        removed.update(old)
+        added.update(new)
+        deleted.update(() if new else old)
+    if removed and added:
+        removed, added = removed - added, added - removed
+    # Each copy of a line gets a hash of its own, so that sets can count them.
+    sets = [
+        [crc32(row, n) for row in rows for n in range(rows[row])]
+        for rows in (removed, added, deleted & removed)
+    ]
+    patch_id = hashlib.blake2b(b"\n@@".join(hunks), digest_size=_ID_BYTES).digest()
     return (
-        bool(changed_lines(scratch, patch, patch.paths).removed)
-        or not changed_lines(scratch, later, patch.paths).added
-        or "revert" in message.lower()
+        patch_id + array("I", [len(sets[0]), len(sets[1]), *sets[0], *sets[1], *sets[2]]).tobytes()
     )
 
 
-def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> list[list[Hunk]]:
-    """Where each patch changes one file, whose versions must have been fetched."""
-    request = lines(f"{patch.before} {patch.after}" for patch in patches)
-    options = ("-r", "-p", "-U0", "--histogram", "--no-renames", "--stdin")
-    found: list[list[Hunk]] = []
-    for pair, *numbers in _PAIR_OR_HUNK.findall(
-        scratch.git.run("diff-tree", *options, "--", path, stdin=request)
-    ):
-        if pair:
-            found.append([])
-        else:
-            found[-1].append(Hunk(*_span(*numbers[:2]), *_span(*numbers[2:])))
-    return found
-
-
-def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:
-    """Whether a merge commit holds lines that neither of its parents has."""
-    combined = ("diff-tree", "-r", "--no-renames", "--no-commit-id")
-    rows = scratch.git.run(*combined, "-c", "--raw", "-z", commit).split(b"\0")[:-1:2]
-    blobs = {ObjectId(word.decode()) for row in rows for word in row.split() if len(word) == 40}
-    if not blobs or b"160000" in b" ".join(rows).replace(b":", b" ").split():
-        return bool(blobs)
-    scratch.need(blobs - {"0" * 40}, source)
-    return b"\n@@@" in scratch.git.run(*combined, "--cc", "-U0", commit)
-
-
-def _lines_of(scratch: ScratchRepository, entry: Entry | None) -> Counter[bytes]:
-    if entry is None:
-        return Counter()
-    return Counter(
-        (scratch.read(entry.id) if blobs_of([entry]) else entry.id.encode()).splitlines()
-    )
-
-
-def _span(start: bytes, length: bytes) -> tuple[int, int]:
-    size = int(length or 1)
-    first = int(start) - 1 if size else int(start)
-    return first, first + size
+@lru_cache(1024)
+def _decode(record: bytes) -> ChangedLines:
+    numbers = array("I", record[_ID_BYTES:])
+    added_at = 2 + numbers[0]
+    deleted_at = added_at + numbers[1]
+    sets = numbers[2:added_at], numbers[added_at:deleted_at], numbers[deleted_at:]
+    removed, added, deleted = map(frozenset, sets)
+    return ChangedLines(removed, added, deleted, record[:_ID_BYTES])

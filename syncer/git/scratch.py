@@ -7,9 +7,11 @@ time, or from the wrong side: `need` fetches them in a batch from the repository
 import io
 import os
 import re
-from collections import OrderedDict
-from collections.abc import Collection, Iterable, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gitdb import IStream, LooseObjectDB
 
@@ -29,6 +31,7 @@ from syncer.git.objects import (
     Source,
     blobs_of,
 )
+from syncer.memo import Memo
 
 Listing = dict[bytes, bytes]
 """One directory: each name's row of the tree object, in git's order."""
@@ -41,8 +44,26 @@ _CACHED_LISTINGS = 256
 _FEW = 50
 
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class _PostponedError(Exception):
+    """Work needs blobs that the next batch will bring."""
+
+
 class ScratchRepository:
-    def __init__(self, directory: Path, lenders: Iterable[Path], settings: Iterable[str]) -> None:
+    """Reads any lender's objects, and holds those that merges make."""
+
+    def __init__(
+        self,
+        directory: Path,
+        lenders: Iterable[Path],
+        settings: Iterable[str],
+        memo: Memo | None = None,
+    ) -> None:
+        self.memo = memo or Memo()
+        """For what is worked out from objects alone."""
         self.work_tree = directory
         self.git_dir = directory / ".git"
         # Made by hand, so that no template or default format of the user's applies.
@@ -55,9 +76,11 @@ class ScratchRepository:
         self._loose = LooseObjectDB(str(self.git_dir / "objects"))
         self._listings: OrderedDict[ObjectId, Listing] = OrderedDict()
         self._present: set[ObjectId] = set()
+        self._batch: dict[Source, set[ObjectId]] | None = None
 
     def close(self) -> None:
         self.git.close()
+        self.memo.close()
 
     def missing(self, names: Iterable[ObjectId]) -> list[ObjectId]:
         unknown = sorted(set(names) - self._present)
@@ -71,8 +94,36 @@ class ScratchRepository:
         return [name for name in unknown if name not in self._present]
 
     def need(self, blobs: Iterable[ObjectId], source: Source) -> None:
-        if missing := self.missing(blobs):
-            source.fetch_blobs(missing)
+        """Fetch those of these blobs that no lender has."""
+        if not (missing := self.missing(blobs)):
+            return None
+        if self._batch is None:
+            return source.fetch_blobs(missing)
+        self._batch[source].update(missing)
+        raise _PostponedError
+
+    def fetching_together(self, items: Iterable[T], work: Callable[[T], R]) -> dict[T, R]:
+        """Do some work for each item, with one fetch for all the items that lack blobs.
+
+        Work that lacks a blob is broken off, and begun again after the fetch.
+        """
+        waiting, fetched, results = list(items), set[ObjectId](), dict[T, R]()
+        while waiting and self._batch is None:
+            self._batch = batch = defaultdict[Source, set[ObjectId]](set)
+            try:
+                for item in waiting:
+                    with suppress(_PostponedError):
+                        results[item] = work(item)
+            finally:
+                self._batch = None
+            waiting = [item for item in waiting if item not in results]
+            wanted = set[ObjectId]().union(*batch.values())
+            if wanted <= fetched:
+                break
+            fetched |= wanted
+            for source, blobs in batch.items():
+                self.need(blobs, source)
+        return results | {item: work(item) for item in waiting}
 
     def read(self, name: ObjectId) -> bytes:
         found = self.git.object(name)

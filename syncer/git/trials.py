@@ -1,54 +1,56 @@
-"""Trying patches on a tree, where only the verdict matters and can be kept for the next run."""
+"""Tries patches on a tree, where only the verdict matters and can be kept for the next run."""
 
-import hashlib
-import os
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
-from pathlib import Path
 
-from syncer.files import write_atomically
-from syncer.git.merge import FileMerge, Merger, file_merge_of
-from syncer.git.objects import Patch, Source
+from syncer.files import digest
+from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of
+from syncer.git.objects import Patch, Source, directories_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
 
 class Effect(StrEnum):
+    """What a merge does to a tree. Of several files' effects, the greatest is the patch's."""
+
     NONE = "0"
     CHANGE = "1"
     CONFLICT = "2"
 
 
 class Trials:
-    """The merge of one file depends only on its three versions, unless it has attributes."""
+    """Caches the verdicts of merges in which no attribute has a say, as content alone decides."""
 
     def __init__(self, scratch: ScratchRepository, merger: Merger) -> None:
-        self._scratch = scratch
         self.merger = merger
-        self._plain: set[str] = set()
-        self._recalled: dict[str, Effect] = {}
-        self._used: dict[str, Effect] = {}
+        self._scratch, self._memo = scratch, scratch.memo
+        self._settings = digest(scratch.settings)[:12]
+        self._without_attributes: set[str] = set()
         self._lines = lru_cache(32)(lambda blob: frozenset(scratch.read(blob).splitlines()))
 
     def effect(self, patch: Patch, tree: TreeBuilder) -> Effect:
-        split = self.merger.split(patch, tree)
-        if split and all(file_merge.path in self._plain for file_merge in split.file_merges):
-            self._learn(split.file_merges, patch.source, tree)
-            effects = (self._used[_key(file_merge)] for file_merge in split.file_merges)
-            return max([Effect.CHANGE if split.spliced else Effect.NONE, *effects])
-        merge = self.merger.merge(patch, tree)
-        return Effect.CONFLICT if merge.conflicts else Effect.CHANGE if merge.edits else Effect.NONE
+        """What applying a patch would do."""
+        routes = self.merger.split(patch, tree) or self._with_known_directories(patch, tree)
+        if routes and all(one.path in self._without_attributes for one in routes.file_merges):
+            self._merge_unknown(routes.file_merges, patch.source, tree)
+            effects = (self._known(self._question(one)) for one in routes.file_merges)
+            return max([Effect.CHANGE if routes.spliced else Effect.NONE, *filter(None, effects)])
+        return self._merged([patch], tree)
+
+    def effect_of_series(self, patches: Sequence[Patch], tree: TreeBuilder) -> Effect:
+        """What applying some patches, one after another, would do."""
+        return self.effect(patches[0], tree) if len(patches) == 1 else self._merged(patches, tree)
 
     def is_in(self, patch: Patch, tree: TreeBuilder) -> bool:
         """Whether applying the patch would change nothing."""
-        for change in patch.changes:
-            ours = tree.file(change.path)
-            if change.old and change.new and ours == change.old:
-                return False
-            file_merge = file_merge_of(change, ours)
-            if file_merge and self._lacks_a_new_line(file_merge, patch.source, tree.source):
-                return False
+        ours = {path: tree.file(path) for path in patch.paths}
+        if any(ours[path] == old for path, old, _ in patch.changes):
+            return False
+        file_merges = filter(None, (file_merge_of(c, ours[c.path]) for c in patch.changes))
+        if any(self._surely_changes(one, patch.source, tree.source) for one in file_merges):
+            return False
         return self.effect(patch, tree) is Effect.NONE
 
     def is_missing_from(self, patch: Patch, tree: TreeBuilder) -> bool:
@@ -58,50 +60,87 @@ class Trials:
             patch.reversed(), tree
         )
 
-    def prepare(self, patches: Sequence[Patch], tree: TreeBuilder, memo: Path) -> None:
-        """Get ready, in one merge, to try each of these patches alone."""
-        header, *rows = memo.read_text().split() if memo.exists() else [""]
-        if header == self._settings:
-            self._recalled = {row[1:]: Effect(row[0]) for row in rows}
-        changes = (change for patch in patches for change in patch.changes)
-        found = filter(None, (file_merge_of(change, tree.file(change.path)) for change in changes))
-        if file_merges := list(found):
-            self._plain |= self.merger.without_attributes({c.path for c in file_merges}, tree)
-            self._learn([c for c in file_merges if c.path in self._plain], patches[0].source, tree)
+    def prepare(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
+        """Get ready, with one fetch and one merge, to try each of these patches alone."""
+        if not (paths := {path for patch in patches for path in patch.paths}):
+            return
+        self._without_attributes |= self.merger.without_attributes(paths, tree)
+        changes = (
+            c for patch in patches for c in patch.changes if c.path in self._without_attributes
+        )
+        file_merges = filter(None, (file_merge_of(c, tree.file(c.path)) for c in changes))
+        self._merge_unknown(list(file_merges), patches[0].source, tree)
 
-    def save(self, memo: Path) -> None:
-        rows = (effect + key for key, effect in self._used.items())
-        write_atomically(memo, "\n".join([self._settings, *rows]).encode())
+    def _merged(self, patches: Sequence[Patch], before: TreeBuilder) -> Effect:
+        """Merge whole patches, or recall that."""
+        trees = [
+            before.write(),
+            *(tree for patch in patches for tree in (patch.before, patch.after)),
+        ]
+        question = f"series {self._settings} {digest(trees)}"
+        is_cacheable = all(patch.paths <= self._without_attributes for patch in patches)
+        if is_cacheable and (known := self._known(question)):
+            return known
+        tree, edited, effect = before.copy(), set[str](), Effect.CONFLICT
+        for patch in patches:
+            merge = self.merger.merge(patch, tree)
+            if merge.conflicts:
+                break
+            for directory in _lacking_directories(patch, tree):
+                if any(path.rpartition("/")[0] == directory for path in merge.edits):
+                    self._memo.put(
+                        self._directory_question(directory, before), Effect.CHANGE.encode()
+                    )
+            tree.apply(merge.edits)
+            edited.update(merge.edits)
+        else:
+            is_changed = any(tree.file(path) != before.file(path) for path in edited)
+            effect = Effect.CHANGE if is_changed else Effect.NONE
+        if is_cacheable:
+            self._memo.put(question, effect.encode())
+        return effect
 
-    @property
-    def _settings(self) -> str:
-        return hashlib.sha256(os.fsencode(repr(self._scratch.settings))).hexdigest()
+    def _with_known_directories(self, patch: Patch, tree: TreeBuilder) -> MergeRoutes | None:
+        """Spare the merge of whole trees for a new file whose directory git found not renamed."""
+        lacking = _lacking_directories(patch, tree)
+        if not all(self._known(self._directory_question(one, tree)) for one in lacking):
+            return None
+        new = {above for directory in lacking for above in (directory, *directories_of(directory))}
+        return self.merger.split(replace(patch, new_directories=patch.new_directories | new), tree)
 
-    def _learn(self, file_merges: Sequence[FileMerge], source: Source, tree: TreeBuilder) -> None:
-        unknown = {}
-        for file_merge in file_merges:
-            key = _key(file_merge)
-            if known := self._used.get(key) or self._recalled.get(key):
-                self._used[key] = known
-            else:
-                # Without attributes its name does not matter, so a file's versions can coexist.
-                unknown[key] = file_merge._replace(path=key)
-        merged = self.merger.merge_files(list(unknown.values()), source, tree)
-        for file_merge, (entry, conflict) in merged.items():
-            changed = Effect.NONE if entry == file_merge.ours else Effect.CHANGE
-            self._used[file_merge.path] = Effect.CONFLICT if conflict else changed
+    def _merge_unknown(
+        self, file_merges: Sequence[FileMerge], source: Source, tree: TreeBuilder
+    ) -> None:
+        asked = {self._question(one): one for one in file_merges}
+        self._memo.load(asked)
+        # Without attributes its name does not matter, so a file's versions can coexist.
+        unknown = {digest(q): q for q in asked if not self._known(q)}
+        renamed = [asked[question]._replace(path=name) for name, question in unknown.items()]
+        for one, (entry, conflict) in self.merger.merge_files(renamed, source, tree).items():
+            clean = Effect.NONE if entry == one.ours else Effect.CHANGE
+            self._memo.put(unknown[one.path], (Effect.CONFLICT if conflict else clean).encode())
 
-    def _lacks_a_new_line(
-        self, file_merge: FileMerge, theirs_from: Source, ours_from: Source
-    ) -> bool:
-        """A sure sign that a merge would change the file, at a fraction of a merge's cost."""
-        if file_merge.path in self._plain and (known := self._used.get(_key(file_merge))):
+    def _surely_changes(self, one: FileMerge, theirs_from: Source, ours_from: Source) -> bool:
+        """Whether a file lacks a line that the merge adds, which is far cheaper than the merge."""
+        if one.path in self._without_attributes and (known := self._known(self._question(one))):
             return known is not Effect.NONE
-        self._scratch.need([file_merge.base.id, file_merge.theirs.id], theirs_from)
-        self._scratch.need([file_merge.ours.id], ours_from)
-        base, ours, theirs = (self._lines(side.id) for side in file_merge[1:])
+        self._scratch.need([one.base.id, one.theirs.id], theirs_from)
+        self._scratch.need([one.ours.id], ours_from)
+        base, ours, theirs = (self._lines(side.id) for side in one[1:])
         return not theirs - base <= ours
 
+    def _known(self, question: str) -> Effect | None:
+        answer = self._memo.get(question)
+        return Effect(answer.decode()) if answer else None
 
-def _key(file_merge: FileMerge) -> str:
-    return "".join(side.mode[3] + side.id for side in file_merge[1:])
+    def _question(self, one: FileMerge) -> str:
+        return f"merge {self._settings} {''.join(side.mode[3] + side.id for side in one[1:])}"
+
+    def _directory_question(self, directory: str, tree: TreeBuilder) -> str:
+        return f"directory {self._settings} {tree.write()} {digest(directory)}"
+
+
+def _lacking_directories(patch: Patch, tree: TreeBuilder) -> set[str]:
+    """The directories that a patch adds files to, and that neither it nor the tree makes."""
+    parents = {path.rpartition("/")[0] for path, old, _ in patch.changes if not old} - {""}
+    return {one for one in parents - patch.new_directories if not tree.has_directory(one)}

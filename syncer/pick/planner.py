@@ -4,12 +4,14 @@ import logging
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from syncer.fork.presence import Finding, Holding, Wanted
+from syncer.fork.contains import SAME_CONTENT
+from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
-from syncer.git.lines import undoes
+from syncer.git.lines import reverts
 from syncer.git.merge import Conflict, Merge
-from syncer.git.objects import ObjectId, Patch, directories_of
+from syncer.git.objects import Commit, ObjectId, Patch, directories_of
 from syncer.git.tree_builder import part_of
 from syncer.globs import Globs
 from syncer.phrases import count, listing
@@ -29,64 +31,55 @@ from syncer.sequencer.steps import (
 log = logging.getLogger(__name__)
 
 
+class _Source(NamedTuple):
+    """The commit that a step applies or undoes."""
+
+    commit: Commit
+    patch: Patch
+    excluded: tuple[str, ...] = ()
+    """The globs that leave something out of the patch."""
+
+
 class Planner:
+    """Turns a series into steps, by merging each commit in memory."""
+
     def __init__(self, state: ForkState, options: PickOptions) -> None:
-        session = self._session = state.session
-        self._state = state
-        self._options = options
-        self._base = state.base.tree_builder(session.scratch)
-        self._merger = state.merger
-        self._trials = state.trials
-        self._presence = state.presence
-        self._exclude = Globs(options.exclude, session.fork.prefix)
-        self._tests = session.fork.tests
-        self._known: dict[ObjectId, tuple[Wanted, tuple[str, ...]]] = {}
-        self._start = session.vendored_tree(state.tip)
+        self._state, self._session, self._options = state, state.session, options
+        self._exclude = Globs(options.exclude, state.session.fork.prefix)
+        self._sources: dict[ObjectId, _Source] = {}
         self._applied: list[Patch] = []
-        self.tree = self._start
-        """The fork's copy, as far as the latest series has got."""
+        self.tree = state.vendored_tree
+        """The vendored tree, as far as the latest series has got."""
 
     def steps(self, todos: Sequence[Todo]) -> Iterator[Step]:
         """Decide a series, a step at a time. Each call starts again from the fork's commit."""
-        self.tree, self._applied = self._start.copy(), []
-        if new := [todo for todo in todos if todo.commit not in self._known]:
-            self._session.patches.load(
-                [t.commit for t in new if not isinstance(t, Revert)], "picks"
-            )
-            self._known |= {todo.commit: self._wanted(todo) for todo in new}
-            self._state.prefetch(
-                [self._known[t.commit][0].patch for t in new if not isinstance(t, Revert)]
-            )
-        wanted = [self._known[todo.commit][0] for todo in todos]
-        if new:
-            upstream = [
-                w.patch for w, t in zip(wanted, todos, strict=True) if not isinstance(t, Revert)
-            ]
-            self._merger.prepare(upstream, self.tree)
-        for index, (todo, (commit, _, _)) in enumerate(zip(todos, wanted, strict=True)):
+        self.tree, self._applied = self._state.vendored_tree.copy(), []
+        if new := [todo for todo in todos if todo.commit not in self._sources]:
+            picks = [todo.commit for todo in todos if not isinstance(todo, Revert)]
+            self._session.patches.load(picks, "picks")
+            self._sources |= {todo.commit: self._source_of(todo) for todo in new}
+            patches = [self._sources[commit].patch for commit in picks]
+            self._state.prefetch(patches)
+            self._state.merger.prepare(patches, self.tree)
+        for index, todo in enumerate(todos):
+            commit, patch, excluded = self._sources[todo.commit]
             subject = f'Revert "{commit.subject}"' if isinstance(todo, Revert) else commit.subject
             original = Original(todo, subject, commit.message, commit.author)
-            step = Step(original, Action.SKIP, excluded=self._known[todo.commit][1])
-            yield self._decide(step, wanted[index], wanted[index + 1 :])
+            step = Step(original, Action.SKIP, excluded=excluded)
+            yield self._decide(step, patch, todos[index + 1 :])
 
-    def _wanted(self, todo: Todo) -> tuple[Wanted, tuple[str, ...]]:
-        """What to apply for a target, and the globs that leave something out of it."""
+    def _source_of(self, todo: Todo) -> _Source:
         session = self._session
         if isinstance(todo, Revert):
             pick = session.scratch.commit(todo.undoes)
-            trees = (
-                session.scratch.tree_of(c, session.fork.prefix) for c in (pick.id, pick.parents[0])
-            )
-            return Wanted(
-                pick, session.scratch.diff(next(trees), next(trees), session.fork.repo), None
-            ), ()
+            return _Source(pick, self._state.history.diffs([pick])[0].reversed())
         whole = session.patches.patch(todo.commit)
         globs = sorted(set(filter(None, map(self._exclude.first_match, whole.paths))))
         commit = session.patches.commit(todo.commit)
-        return Wanted(commit, self._without_excluded(whole), todo.pr), tuple(globs)
+        return _Source(commit, self._without_excluded(whole), tuple(globs))
 
-    def _decide(self, step: Step, wanted: Wanted, later: Sequence[Wanted]) -> Step:
-        todo, patch = step.todo, wanted.patch
+    def _decide(self, step: Step, patch: Patch, later: Sequence[Todo]) -> Step:
+        todo = step.todo
         if isinstance(todo, Omit):
             action = Action.REFUSE if todo.is_refused else Action.SKIP
             return replace(step, action=action, reason=todo.reason)
@@ -95,10 +88,10 @@ class Planner:
         if not patch.changes:
             empty = "all of its paths are excluded" if step.excluded else "it is an empty commit"
             return replace(step, reason=empty)
-        merge = self._merger.merge(patch, self.tree)
-        finding = self._finding(todo, wanted, merge, later)
-        if finding.present:
-            return replace(step, reason="; ".join(filter(None, [finding.reason, todo.note])))
+        merge = self._state.merger.merge(patch, self.tree)
+        status = self._status(todo, patch, merge, later)
+        if status.is_held:
+            return replace(step, reason="; ".join(filter(None, [status.evidence, todo.note])))
         if refusal := self._refusal(unmerged, patch, merge):
             return replace(step, action=Action.REFUSE, reason=refusal)
         if merge.conflicts:
@@ -106,7 +99,7 @@ class Planner:
             return replace(
                 step,
                 action=Action.CONFLICT,
-                reason=describe_conflicts(merge.conflicts, self._tests),
+                reason=describe_conflicts(merge.conflicts, self._session.fork.tests),
                 edits=merge.edits,
                 conflicts=merge.conflicts,
             )
@@ -114,23 +107,27 @@ class Planner:
         self._applied.append(patch)
         left_out = step.excluded and f"without {listing(step.excluded)}"
         notes = "; ".join(
-            note for note in (todo.note or finding.reason, unmerged, left_out) if note
+            note for note in (todo.note or status.evidence, unmerged, left_out) if note
         )
         return replace(step, action=Action.PICK, reason=notes or APPLIES_CLEANLY, edits=merge.edits)
 
-    def _finding(
-        self, todo: Todo, wanted: Wanted, merge: Merge, later: Sequence[Wanted]
-    ) -> Finding:
-        if merge.changes_nothing:
-            return self._presence.explain(wanted)
+    def _status(
+        self, todo: Todo, patch: Patch, merge: Merge, later: Sequence[Todo]
+    ) -> ChangeStatus:
+        """Whether the fork has a commit, at this point of the series."""
+        contains = self._state.contains
         if isinstance(todo, Revert):
-            return Finding(Holding.ABSENT)
-        finding = self._presence.find(wanted)
-        if finding.present:
-            undone = self._was_just_undone(wanted.patch)
-            return Finding(Holding.UNDONE, "an earlier step undoes it") if undone else finding
-        replaced = self._presence.replaced_by(wanted, later)
-        return Finding(Holding.PICKED, replaced) if replaced else finding
+            return SAME_CONTENT if merge.changes_nothing else ChangeStatus(Presence.ABSENT)
+        if merge.changes_nothing:
+            status = contains.commit(todo.commit, patch)
+            return status if status.is_held else SAME_CONTENT
+        status = contains.by_history(todo.commit, patch)
+        if status.is_held and self._was_just_undone(patch):
+            return ChangeStatus(Presence.REVERTED, "an earlier step undoes it")
+        # The series would only bring it back and take it out again.
+        if status.replaced_by and any(other.commit in status.replaced_by for other in later):
+            return status._replace(presence=Presence.PICKED)
+        return status
 
     def _refusal(self, unmerged: str | None, patch: Patch, merge: Merge) -> str | None:
         if unmerged and not self._options.allow_open:
@@ -147,18 +144,17 @@ class Planner:
         return f"it adds files to {listing(sorted(removed))}, which the fork removed. Pass {flags}"
 
     def _fork_removed(self, directory: str, patch: Patch) -> bool:
-        return (
-            not self.tree.has_directory(directory)
-            and directory not in patch.new_directories
-            and self._base.has_directory(directory)
-        )
+        is_there = self.tree.has_directory(directory) or directory in patch.new_directories
+        return not is_there and self._state.has_removed(directory)
 
     def _was_just_undone(self, patch: Patch) -> bool:
         """What the fork had at the start, a revert earlier in this plan may take away."""
         touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
         return bool(touching) and (
-            self._trials.is_missing_from(patch, self.tree)
-            or any(undoes(self._session.scratch, other, patch, "") for other in touching)
+            self._state.trials.is_missing_from(patch, self.tree)
+            or any(
+                reverts(self._session.scratch, one, patch, says_revert=False) for one in touching
+            )
         )
 
     def _without_excluded(self, patch: Patch) -> Patch:

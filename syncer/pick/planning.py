@@ -59,7 +59,7 @@ def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId,
 
 
 def plan_on(state: ForkState, refs: Sequence[Ref], branch: str, options: PickOptions) -> PickPlan:
-    """A plan that starts from the surveyed commit, whatever branches there are."""
+    """A plan that starts from one commit of the fork, whatever branches there are."""
     series, fixes = select(state, refs, options)
     steps, needs = _steps(state, series, options, options.with_deps)
     # A prerequisite can have follow-ups, and those can have prerequisites.

@@ -12,7 +12,7 @@ from glob import escape
 from pathlib import Path
 
 from syncer.fork.state import ForkState
-from syncer.git.lines import Hunk, hunks
+from syncer.git.hunks import Hunk, hunks
 from syncer.git.objects import ObjectId, blobs_of
 from syncer.pick.plan import Needs, Obstacle, Prerequisite
 from syncer.pick.planner import Planner
@@ -75,10 +75,10 @@ class _Search:
         tests_only, test_files = self._needed_for_tests_alone(needed)
         found = []
         for commit in self._session.upstream.graph.ordered(needed):
-            wanted = self._state.wanted(commit)
-            by = self._needed_by[commit]
+            pr = self._state.chains.citations.pr(commit)
+            subject = self._session.patches.commit(commit).subject
             found.append(
-                Prerequisite(commit, wanted.pr, wanted.commit.subject, by, commit in tests_only)
+                Prerequisite(commit, pr, subject, self._needed_by[commit], commit in tests_only)
             )
         return Needs(tuple(found), tuple(obstacles), test_files, self._bound)
 
@@ -146,7 +146,7 @@ class _Search:
         paths = paths or self._paths(step)
         upstream, patches = self._session.upstream, self._session.patches
         if unknown := [path for path in paths if path not in self._edits]:
-            since = self._state.presence.ancestry.last_merged
+            since = self._state.ancestry.last_merged
             commits = upstream.graph.ordered(
                 upstream.mirror.edits_since(upstream.tip, since, unknown)
             )
@@ -200,8 +200,9 @@ class _Search:
     def _in_the_way(self, step: Step) -> tuple[ObjectId, ...]:
         """The fork's own patches without which the conflicted files would merge."""
         paths, merger = {conflict.path for conflict in step.conflicts}, self._state.merger
-        carried = self._state.presence.inventory.carried.patches
-        suspects = [patch for patch in carried if not paths.isdisjoint(patch.patch.paths)]
+        suspects = [
+            one for one in self._state.stack.patches if not paths.isdisjoint(one.patch.paths)
+        ]
         if isinstance(step.todo, Revert):
             return tuple(p.commit.id for p in suspects if p.commit.id != step.todo.undoes)
         wanted = self._session.patches.patch(step.todo.commit)

@@ -1,10 +1,10 @@
 """From the commits that were named to those that should be picked."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from syncer.fork.standing import stale_picks, standing
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.pick.plan import Fix
@@ -33,7 +33,7 @@ def select(
     # A revert of several changes also takes out others that the fork holds. They come back too.
     for commit in [commit for commit in chosen if commit not in commits]:
         for chain in chains.holding(commit):
-            if commit not in chain.versions and standing(state, chain).held:
+            if commit not in chain.versions and state.contains.chain(chain).outdated:
                 if chain.live:
                     chosen = {found.commit: found for found in _up_to_date(state, chain)} | chosen
                 else:
@@ -48,7 +48,7 @@ def select(
 def with_fixes(
     state: ForkState, todos: Sequence[Todo], options: PickOptions
 ) -> tuple[list[Todo], list[Fix]]:
-    """The targets with their follow-ups if those are wanted, and the follow-ups left out."""
+    """The series with their follow-ups if those are wanted, and the follow-ups left out."""
     chosen = {todo.commit: todo for todo in todos}
     fixes = missing_fixes(state, [c for c in chosen if _is_version(state, c)], chosen)
     if not options.with_fixes:
@@ -68,15 +68,15 @@ def missing_fixes(
     state: ForkState, commits: Sequence[ObjectId], taken: Collection[ObjectId] = ()
 ) -> list[Fix]:
     """The follow-ups to these commits that the fork lacks."""
-    found = [item for item in state.chains.follow_ups(commits) if item.commit not in taken]
-    state.session.patches.load(item.commit for item in found)
+    chains, patches = state.chains, state.session.patches
+    found = [item for item in chains.follow_ups(commits) if item.commit not in taken]
+    patches.load(item.commit for item in found)
     fixes = []
     for item in found:
         # Without what it follows, a partial revert changes nothing and would seem to be there.
-        wanted, followed = state.wanted(item.commit), state.wanted(item.follows)
-        if not (state.presence.of(followed).present and state.presence.of(wanted).present):
-            about = (item.commit, wanted.pr, wanted.commit.subject)
-            fixes.append(Fix(*about, item.follows, item.is_partial_revert))
+        if not all(state.contains.commit(one).is_held for one in (item.follows, item.commit)):
+            pr, subject = chains.citations.pr(item.commit), patches.commit(item.commit).subject
+            fixes.append(Fix(item.commit, pr, subject, item.follows, item.is_partial_revert))
     return fixes
 
 
@@ -94,7 +94,7 @@ def _members(
     if chain.live is None:
         revert = short(chain.commits[-1])
         refusal = f"upstream reverted it in {revert}. Pass --allow-reverted to pick it anyway"
-        if standing(state, chain).held:
+        if state.contains.chain(chain).outdated:
             refusal = f"upstream reverted it. The fork holds it: `syncer pick {revert}` undoes that"
         return [
             Omit(todo.commit, todo.pr, refusal, is_refused=True)
@@ -104,14 +104,14 @@ def _members(
     if any(link.role == "revert" for link in asked):
         # A range that holds a change and its revert is followed commit by commit.
         return [todo, *(_link(state, chain, commit) for commit in chain.after(last.commit))]
-    if last.commit == chain.live == todo.commit and not standing(state, chain).held:
+    if last.commit == chain.live == todo.commit and not state.contains.chain(chain).outdated:
         return [todo]
     return [replace(found, instead_of=todo.commit) for found in _up_to_date(state, chain)]
 
 
 def _up_to_date(state: ForkState, chain: Chain) -> list[Pick]:
     """The live version, or upstream's own way to it from the version that the fork holds."""
-    held = standing(state, chain).held if len(chain.links) > 1 else None
+    held = state.contains.chain(chain).outdated if len(chain.links) > 1 else None
     commits = chain.after(held) if held else chain.commits[-1:]
     return [_link(state, chain, commit) for commit in commits]
 
@@ -130,28 +130,30 @@ def _link(state: ForkState, chain: Chain, commit: ObjectId) -> Pick:
 
 def _replacing_unmerged(state: ForkState, series: list[Todo]) -> list[Todo]:
     """Before a PR's commits, undo the picks that were made from an earlier head of it."""
-    for pr in dict.fromkeys(_pull_of(state, todo) for todo in series):
-        own = [todo for todo in series if _pull_of(state, todo) == pr]
-        stale = stale_picks(state, pr, [todo.commit for todo in own])[::-1] if pr else []
-        if not stale:
+    by_pull = defaultdict(list)
+    for todo in series:
+        by_pull[_pull_of(state, todo)].append(todo)
+    for pr, own in by_pull.items():
+        commits = [todo.commit for todo in own]
+        if not (stale := state.contains.stale_picks(pr, commits) if pr else []):
             continue
-        patches = [state.session.patches.patch(todo.commit) for todo in own]
-        if state.net_effect([*(pick.patch.reversed() for pick in stale), *patches]) is False:
-            same = f"already picked before it changed, as {short(stale[0].commit.id)}"
+        if state.contains.is_equivalent(stale, commits):
+            same = f"already picked before it changed, as {short(stale[-1].commit.id)}"
             series = [
                 Omit(t.commit, t.pr, same, instead_of=_instead_of(t)) if t in own else t
                 for t in series
             ]
         else:
             why = f"undoes the pick of an earlier head of #{pr}"
-            undos = [Revert(p.sources[-1], pr, p.commit.id, why) for p in stale]
+            sources = state.provenance.trailer_sources
+            undos = [Revert(sources(p.commit)[-1], pr, p.commit.id, why) for p in reversed(stale)]
             at = series.index(own[0])
             series = [*series[:at], *undos, *series[at:]]
     return series
 
 
 def _pull_of(state: ForkState, todo: Todo) -> int | None:
-    """The PR that a target stands for, which for a reland is the one that was asked for."""
+    """The PR that a step stands for, which for a reland is the one that was asked for."""
     asked = _instead_of(todo)
     return state.chains.citations.pr(asked) if asked else todo.pr
 

@@ -95,7 +95,7 @@ def _data(forecast: Forecast) -> dict[str, object]:
         "target": rebase.target.commit,
         "commits": forecast.commits,
         "patches": [_patch_data(rebase, action) for action in rebase.patches],
-        "unexplained": _places(rebase, rebase.series.unexplained.paths),
+        "unexplained": _places(rebase, rebase.state.stack.unexplained.paths),
         "unexplained_next": rebase.unexplained and rebase.unexplained.next,
         "returning": [commit.id for commit in rebase.returning],
         "later_reverts": list(map(asdict, forecast.later_reverts)),
@@ -113,7 +113,7 @@ def _patch_data(rebase: RebasePlan, action: PatchAction) -> dict[str, object]:
         "next": action.next,
         "cause": action.cause,
         "reason": action.reason,
-        "picked_from": list(action.sources) or trailers.picked_from(message),
+        "picked_from": list(action.sources) or state.provenance.trailer_sources(action.commit),
         "pr": next(iter(numbers), None),
         "paths": _places(rebase, action.paths),
         "conflicts": _places(rebase, frozenset(action.conflicts)),
@@ -162,6 +162,6 @@ def _outlook(residue: PatchAction) -> str:
 def _tally(rebase: RebasePlan) -> str:
     tally = Counter[str](action.next for action in rebase.patches)
     words = ", ".join(f"{word} {tally[word]}" for word in _TONES if tally[word])
-    paths = len(rebase.series.unexplained.paths)
+    paths = len(rebase.state.stack.unexplained.paths)
     unexplained = f"{count(paths, 'file')} unexplained." if paths else "Nothing is unexplained."
     return f"Patches: {words or 'none'}. {unexplained}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncer.errors import ConflictError, RefusedError, SyncerError
 from syncer.fork.fork import Fork
-from syncer.fork.series import UNEXPLAINED
+from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.globs import Globs
 from syncer.phrases import count

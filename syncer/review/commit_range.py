@@ -21,13 +21,18 @@ class BranchCommit:
     commit: Commit
     patch: Patch
     """Of the whole tree. Empty for a merge or a sync."""
-    fork: Fork = field(compare=False)
+    session: Session = field(compare=False)
+
+    @property
+    def fork(self) -> Fork:
+        return self.session.fork
 
     @property
     def sources(self) -> list[ObjectId]:
         """The upstream commits that its trailers name. A pinned fork's are of its own branches."""
         is_pickable = self.fork.layout.is_vendored and not self.sync
-        return trailers.picked_from(self.commit.message) if is_pickable else []
+        message = self.commit.message if is_pickable else ""
+        return trailers.own_picked_from(message, self.session.upstream_message)
 
     @property
     def sync(self) -> ObjectId | None:
@@ -73,15 +78,15 @@ class CommitRange:
 
     @property
     def has_sync(self) -> bool:
-        return any(branch_commit.sync for branch_commit in self.commits)
+        return any(one.sync for one in self.commits)
 
     @property
     def picks(self) -> list[BranchCommit]:
-        return [branch_commit for branch_commit in self.commits if branch_commit.sources]
+        return [one for one in self.commits if one.sources]
 
     @property
     def sources(self) -> list[ObjectId]:
-        return [source for branch_commit in self.commits for source in branch_commit.sources]
+        return [source for one in self.commits for source in one.sources]
 
 
 def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange:
@@ -104,8 +109,7 @@ def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange
     pairs = [_trees(session, commit) for commit in commits]
     patches = scratch.diffs(pairs, repo) if pairs else []
     own = (
-        BranchCommit(commit, patch, session.fork)
-        for commit, patch in zip(commits, patches, strict=True)
+        BranchCommit(commit, patch, session) for commit, patch in zip(commits, patches, strict=True)
     )
     return CommitRange(start, tip, tuple(own), session)
 

@@ -49,7 +49,7 @@ class Description:
 
 
 class Describer:
-    """`state` is of a commit of the fork's branch, which lacks the picks."""
+    """Describes a branch. `state` is of a commit of the fork's branch, which lacks the picks."""
 
     def __init__(
         self, state: ForkState, commit_range: CommitRange, findings: Sequence[Violation]
@@ -75,14 +75,10 @@ class Describer:
 
     def describe(self) -> Description:
         commits = self._commit_range.picks
-        with self._state.trying(self._landed, "describe"):
-            picks = [
-                self._pick(branch_commit, source)
-                for branch_commit in commits
-                for source in branch_commit.sources
-            ]
-        reasons = [line for branch_commit in commits for line in self._motivation(branch_commit)]
-        undone = [self._retired(branch_commit) for branch_commit in self._commit_range.commits]
+        self._state.prepare_trials(self._landed, "describe")
+        picks = [self._pick(one, source) for one in commits for source in one.sources]
+        reasons = [line for one in commits for line in self._motivation(one)]
+        undone = [self._retired(one) for one in self._commit_range.commits]
         bump = bump_notes(self._audit) if self._audit else None
         return Description(
             bump.headline if bump else self._headline(),
@@ -94,13 +90,12 @@ class Describer:
             self._regenerated,
         )
 
-    def _retired(self, branch_commit: BranchCommit) -> str | None:
+    def _retired(self, one: BranchCommit) -> str | None:
         """Why a commit that undoes a tracked workaround does so."""
         names = [
             f"PR {self._pr_link(ref.number)}" if isinstance(ref, PullRef) else markup.code(str(ref))
             for ref, entry in self._tracked
-            if entry.workaround
-            and f"This reverts commit {entry.workaround}" in branch_commit.commit.message
+            if entry.workaround and f"This reverts commit {entry.workaround}" in one.commit.message
         ]
         if not names:
             return None
@@ -117,12 +112,12 @@ class Describer:
         more = f", and {count(len(names) - 1, 'more change')}" if names[1:] else ""
         return self._subject(commits[-1]) + more
 
-    def _subject(self, branch_commit: BranchCommit) -> str:
-        subject = branch_commit.commit.subject.removeprefix(self._fork.config.fork.subject_prefix)
+    def _subject(self, one: BranchCommit) -> str:
+        subject = one.commit.subject.removeprefix(self._fork.config.fork.subject_prefix)
         return _OWN_NUMBER.sub("", subject).strip()[:LONGEST_SUBJECT]
 
-    def _pr(self, branch_commit: BranchCommit) -> int | None:
-        return next(iter(trailers.pulls(branch_commit.commit.message, self._repo)), None)
+    def _pr(self, one: BranchCommit) -> int | None:
+        return next(iter(trailers.pulls(one.commit.message, self._repo)), None)
 
     def _pr_link(self, number: int) -> str:
         return markup.link(str(number), f"{SITE}/{self._repo}/pull/{number}")
@@ -130,14 +125,14 @@ class Describer:
     def _commit_link(self, commit: ObjectId) -> str:
         return markup.link(markup.code(commit[:10]), f"{SITE}/{self._repo}/commit/{commit}")
 
-    def _pick(self, branch_commit: BranchCommit, source: ObjectId) -> PickRow:
-        number, chain = self._pr(branch_commit), self._chains.holding(source)[0]
+    def _pick(self, one: BranchCommit, source: ObjectId) -> PickRow:
+        number, chain = self._pr(one), self._chains.holding(source)[0]
         story = ", ".join(f"{_PAST[role]} {self._commit_link(c)}" for c, role in chain.links)
-        body = trailers.without_provenance(branch_commit.commit.message).partition("\n")[2].strip()
+        body = trailers.without_provenance(one.commit.message).partition("\n")[2].strip()
         return PickRow(
             self._pr_link(number) if number else "",
             self._commit_link(source),
-            markup.prose(self._subject(branch_commit)),
+            markup.prose(self._subject(one)),
             story if chain.links[1:] else "",
             listing(map(self._commit_link, self._needs(source))),
             # As a quotation, none of its lines can pass for syncer's marker.
@@ -155,14 +150,14 @@ class Describer:
         )
         return [] if is_alone else list(dict.fromkeys(near.values()))
 
-    def _motivation(self, branch_commit: BranchCommit) -> list[str]:
+    def _motivation(self, one: BranchCommit) -> list[str]:
         lines = []
-        for source in branch_commit.sources:
+        for source in one.sources:
             for chain in self._chains.holding(source):
                 first = (
                     self._chains.citations.pr(chain.commits[0]) if source in self._landed else None
                 )
-                number = first or self._pr(branch_commit)
+                number = first or self._pr(one)
                 name = (
                     f"PR {self._pr_link(number)}" if number else self._commit_link(chain.commits[0])
                 )
@@ -172,22 +167,22 @@ class Describer:
                 named = (
                     e
                     for ref, e in self._tracked
-                    if _names(ref, number, self._pr(branch_commit), chain.commits)
+                    if _names(ref, number, self._pr(one), chain.commits)
                 )
                 lines += (f"{name}: {why}" for why in map(_why, named) if why)
         return lines
 
     def _differences(self) -> list[str]:
         lines = []
-        for branch_commit in self._commit_range.commits:
-            commit = branch_commit.commit
-            name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(branch_commit))}"
+        for one in self._commit_range.commits:
+            commit = one.commit
+            name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(one))}"
             if declared := trailers.differences(commit.message):
                 lines.append(f"{name}: {markup.prose('; '.join(declared))}")
-            if branch_commit.sources and (head := trailers.head(commit.message)):
+            if one.sources and (head := trailers.head(commit.message)):
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
-            if not branch_commit.sources and branch_commit.patch.changes:
-                where = "the copy of upstream" if branch_commit.vendored else "the fork's own files"
+            if not one.sources and one.patch.changes:
+                where = "the copy of upstream" if one.vendored else "the fork's own files"
                 lines.append(f"{name}: not from upstream, and edits {where}")
         lines += (f"Regenerated: {test.summary}" for test in self._regenerated)
         problems = (finding for finding in self._findings if not finding.is_warning)

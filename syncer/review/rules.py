@@ -8,9 +8,8 @@ from typing import Literal
 from syncer.bump.audit import BumpAudit
 from syncer.fork import trailers
 from syncer.fork.session import Session
-from syncer.fork.standing import standing
 from syncer.fork.state import ForkState
-from syncer.git.lines import has_own_edits
+from syncer.git.hunks import has_own_edits
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.globs import Globs
@@ -50,52 +49,40 @@ class Violation:
 
 
 def check(session: Session, commit_range: CommitRange) -> list[Violation]:
-    syncs = {
-        branch_commit.commit.id: branch_commit.commit
-        for branch_commit in commit_range.commits
-        if branch_commit.sync
-    }
-    findings = [
-        finding
-        for branch_commit in commit_range.commits
-        for finding in _shape(session, branch_commit, syncs)
+    syncs = {one.commit.id: one.commit for one in commit_range.commits if one.sync}
+    violations = [
+        violation for one in commit_range.commits for violation in _of_commit(session, one, syncs)
     ]
     # What a false sync did to the patches cannot be told.
-    audit = None if any(finding.rule == "sync" for finding in findings) else commit_range.audit
-    findings += _crossed(audit, commit_range) if audit else []
+    audit = (
+        None if any(violation.rule == "sync" for violation in violations) else commit_range.audit
+    )
+    violations += _of_bump(audit, commit_range) if audit else []
     if commit_range.picks:
-        findings += _Picks(ForkState(session, commit_range.tip), commit_range, audit).findings()
-    for branch_commit, path in left_markers(session, commit_range):
-        findings.append(
-            _finding("markers", branch_commit.commit, f"it leaves conflict markers in {path}")
+        violations += _Picks(ForkState(session, commit_range.tip), commit_range, audit).violations()
+    for one, path in left_markers(session, commit_range):
+        violations.append(
+            _violation("markers", one.commit, f"it leaves conflict markers in {path}")
         )
-    own = [
-        branch_commit
-        for branch_commit in commit_range.commits
-        if branch_commit.own and not branch_commit.vendored
-    ]
-    if (
-        own
-        and any(branch_commit.vendored for branch_commit in commit_range.commits)
-        and not commit_range.has_sync
-    ):
+    own = [one for one in commit_range.commits if one.own and not one.vendored]
+    if own and any(one.vendored for one in commit_range.commits) and not commit_range.has_sync:
         message = (
             f"the branch holds upstream's changes and {count(len(own), 'commit')} of the fork's "
             "own. They are easier to review and to sync apart: `syncer split` does that"
         )
-        findings.append(_finding("own-fixes", own[0].commit, message))
-    return findings
+        violations.append(_violation("own-fixes", own[0].commit, message))
+    return violations
 
 
-def _finding(rule: Rule, commit: Commit, message: str) -> Violation:
+def _violation(rule: Rule, commit: Commit, message: str) -> Violation:
     return Violation(rule, commit.id, commit.subject, message)
 
 
-def _crossed(audit: BumpAudit, commit_range: CommitRange) -> Iterator[Violation]:
-    picks = {branch_commit.commit.id for branch_commit in commit_range.picks}
+def _of_bump(audit: BumpAudit, commit_range: CommitRange) -> Iterator[Violation]:
+    picks = {one.commit.id for one in commit_range.picks}
     if audit.leaves_the_branch:
         message = f"the new base {short(audit.new)} is not on the base's branch"
-        yield _finding("unmerged", audit.commit, message)
+        yield _violation("unmerged", audit.commit, message)
     for outcome in audit.outcomes:
         action, now = outcome.action, outcome.now
         name = (
@@ -105,32 +92,34 @@ def _crossed(audit: BumpAudit, commit_range: CommitRange) -> Iterator[Violation]
         )
         if outcome.result == "left out":
             message = f"it leaves out {name}, which the new base lacks"
-            yield _finding("lost", audit.commit, message)
+            yield _violation("lost", audit.commit, message)
         elif (
             outcome.result == "kept" and action.cause == "reverted" and now and now.id not in picks
         ):
-            yield _finding("reverted", audit.commit, f"it keeps {name}, but {action.reason}")
+            yield _violation("reverted", audit.commit, f"it keeps {name}, but {action.reason}")
 
 
-def _shape(
-    session: Session, branch_commit: BranchCommit, syncs: Mapping[ObjectId, Commit]
+def _of_commit(
+    session: Session, one: BranchCommit, syncs: Mapping[ObjectId, Commit]
 ) -> Iterator[Violation]:
-    commit, fork = branch_commit.commit, session.fork
+    commit, fork = one.commit, session.fork
     if sync := fork.layout.check_sync(session, commit, syncs):
         if sync.problem:
-            yield _finding("sync", commit, sync.problem)
+            yield _violation("sync", commit, sync.problem)
         elif sync.merged_tree and (edits := edits_in_merge(session, commit, sync.merged_tree)):
-            yield _finding("merge" if edits.is_resolution else "sync", commit, edits.message)
+            yield _violation("merge" if edits.is_resolution else "sync", commit, edits.message)
     elif len(commit.parents) > 1:
         if has_own_edits(session.scratch, commit.id, fork.repo):
-            yield _finding("merge", commit, "this merge has edits of its own, which no rule sees")
-    elif branch_commit.vendored and fork.prefix:
-        if branch_commit.own:
-            paths = listing((change.path for change in branch_commit.own), 3)
+            yield _violation("merge", commit, "this merge has edits of its own, which no rule sees")
+    elif one.vendored and fork.prefix:
+        if one.own:
+            paths = listing((change.path for change in one.own), 3)
             message = f"it edits {fork.prefix} and also {paths}. `syncer split` divides it"
-            yield _finding("mixed", commit, message)
-        if not branch_commit.is_tagged(tag := fork.config.fork.subject_prefix):
-            yield _finding("prefix", commit, f"it edits {fork.prefix}, so its subject needs {tag}")
+            yield _violation("mixed", commit, message)
+        if not one.is_tagged(tag := fork.config.fork.subject_prefix):
+            yield _violation(
+                "prefix", commit, f"it edits {fork.prefix}, so its subject needs {tag}"
+            )
 
 
 class _Picks:
@@ -147,30 +136,28 @@ class _Picks:
         state.prefetch([self._session.patches.patch(source) for source in upstream])
         self._chains = state.follow(upstream, "check")
 
-    def findings(self) -> Iterator[Violation]:
-        for branch_commit in self._commit_range.picks:
-            commit = branch_commit.commit
+    def violations(self) -> Iterator[Violation]:
+        for one in self._commit_range.picks:
+            commit = one.commit
             # What the fork carried before a bump is not on trial again.
             carried = self._audit and self._audit.original_of(commit)
-            if carried and not self._undeclared(branch_commit, [carried.rest.patch]):
-                for source in filter(self._patches.get, branch_commit.sources):
-                    yield from self._fate(commit, source)
+            if carried and not self._undeclared(one, [carried.rest.patch]):
+                for source in filter(self._patches.get, one.sources):
+                    yield from self._upstreams_verdict(commit, source)
                 continue
-            if lost := [
-                source for source in branch_commit.sources if self._patches[source] is None
-            ]:
-                yield _finding("differs", commit, f"upstream has no commit {short(lost[0])}")
+            if lost := [source for source in one.sources if self._patches[source] is None]:
+                yield _violation("differs", commit, f"upstream has no commit {short(lost[0])}")
                 continue
-            if paths := self._undeclared(branch_commit, self._patches_of(branch_commit)):
-                sources = listing(map(short, branch_commit.sources), 2)
+            if paths := self._undeclared(one, self._patches_of(one)):
+                sources = listing(map(short, one.sources), 2)
                 message = (
                     f"it differs from upstream's {sources} in "
                     f"{listing(paths, 3)}. Pick it again, or say so with the trailer "
                     f"`{trailers.DIFFERS}: edited PATH`"
                 )
-                yield _finding("differs", commit, message)
-            for source in branch_commit.sources:
-                yield from self._fate(commit, source)
+                yield _violation("differs", commit, message)
+            for source in one.sources:
+                yield from self._upstreams_verdict(commit, source)
 
     def _origin(self, source: ObjectId) -> Patches | None:
         """A fix may also be picked from the repository that the base comes from."""
@@ -190,22 +177,17 @@ class _Picks:
                 return session.patches if is_upstream else Patches(session.scratch, mirror)
         return None
 
-    def _undeclared(self, branch_commit: BranchCommit, patches: Sequence[Patch]) -> list[str]:
+    def _undeclared(self, one: BranchCommit, patches: Sequence[Patch]) -> list[str]:
         """Where picking it again gives something else, and its trailers do not say so."""
-        session, commit = self._session, branch_commit.commit
+        session, commit = self._session, one.commit
         if len(commit.parents) != 1:
             return []
         declared = [text.partition(" ") for text in trailers.differences(commit.message)]
-        excluded = Globs(
-            (rest for verb, _, rest in declared if verb == "excluded"), branch_commit.prefix
-        )
-        named = {rest.strip().removeprefix(f"{branch_commit.prefix}/") for _, _, rest in declared}
+        excluded = Globs((rest for verb, _, rest in declared if verb == "excluded"), one.prefix)
+        named = {rest.strip().removeprefix(f"{one.prefix}/") for _, _, rest in declared}
         replay, merger = session.vendored_tree(commit.parents[0]), self._state.merger
         differing = set()
-        paths = {
-            change.path.removeprefix(f"{branch_commit.prefix}/")
-            for change in branch_commit.vendored
-        }
+        paths = {change.path.removeprefix(f"{one.prefix}/") for change in one.vendored}
         for patch in patches:
             merge = merger.merge(patch, replay)
             differing |= {conflict.path for conflict in merge.conflicts}
@@ -218,20 +200,20 @@ class _Picks:
         left = sorted(p for p in differing if not ({p, ascii(p)} & named or p in excluded))
         return left if len(left) > unlisted else []
 
-    def _patches_of(self, branch_commit: BranchCommit) -> list[Patch]:
-        return [origin.patch(s) for s in branch_commit.sources if (origin := self._patches[s])]
+    def _patches_of(self, one: BranchCommit) -> list[Patch]:
+        return [origin.patch(s) for s in one.sources if (origin := self._patches[s])]
 
-    def _fate(self, commit: Commit, source: ObjectId) -> Iterator[Violation]:
+    def _upstreams_verdict(self, commit: Commit, source: ObjectId) -> Iterator[Violation]:
         if (
             self._patches[source] is self._session.patches
             and source not in self._session.upstream.graph
         ):
-            yield _finding("unmerged", commit, f"{short(source)} is not on upstream's branch")
+            yield _violation("unmerged", commit, f"{short(source)} is not on upstream's branch")
             return
         for chain in self._chains.holding(source):
             is_old = source in chain.versions and source != chain.live
-            if is_old and standing(self._state, chain).held == source:
+            if is_old and self._state.contains.chain(chain).outdated == source:
                 revert, last = short(chain.after(source)[0]), short(chain.commits[-1])
                 advice = "brings the reland" if chain.live else "undoes it"
                 message = f"upstream reverted it in {revert}. `syncer pick {last}` {advice}"
-                yield _finding("reverted", commit, message)
+                yield _violation("reverted", commit, message)

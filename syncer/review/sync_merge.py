@@ -28,7 +28,7 @@ def edits_in_merge(session: Session, commit: Commit, base: ObjectId) -> MergeEdi
         merged = after.base_tree.copy()
         conflicted = before.merger.apply([net], merged)
         strange = {p for p in strange if p in conflicted or merged.file(p) != vendored.file(p)}
-        strange = strange and strange & after.presence.inventory.carried.unexplained
+        strange = strange and strange & after.stack.unexplained.paths
     if own := sorted(strange - conflicted):
         return MergeEdits(f"it merges a new base, with edits of its own to {listing(own, 3)}")
     if strange:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from syncer.bump.base_selector import BaseSelector, BumpTarget
+from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
@@ -22,7 +23,7 @@ _VERBS = {"reverted": "revert", "relanded": "reland"}
 
 @dataclass(frozen=True)
 class DesiredChange:
-    """One change."""
+    """A change that a branch should pick."""
 
     refs: Sequence[str]
     commits: Sequence[ObjectId]
@@ -32,6 +33,8 @@ class DesiredChange:
 
 @dataclass
 class DesiredBranch:
+    """A branch that should be on its way into the fork."""
+
     branch: str
     parts: list[DesiredChange] = field(default_factory=list)
     is_revert: bool = False
@@ -58,11 +61,11 @@ class SkippedChange:
 
 
 class DesiredState:
-    """With `words`, those changes alone, in one branch."""
+    """The branches that the config asks for now. With `words`, those changes in one branch."""
 
     def __init__(self, state: ForkState, words: Sequence[str]) -> None:
         self._state, self._config = state, state.session.fork.config
-        self._wants: dict[str, DesiredBranch] = {}
+        self._branches: dict[str, DesiredBranch] = {}
         self._seen: set[ObjectId] = set()
         self.skipped: list[SkippedChange] = []
         status = status_of(state, refs_to_show(state.session.fork, words), not words, "")
@@ -88,19 +91,21 @@ class DesiredState:
                     self._add(found.change, found.group, is_named=False)
         for change in status.changes:
             if change.workaround and change.workaround.state == "ready":
-                self._chore(UNDOS + short(change.workaround.commit), [change.ref])
+                self._add_branch(UNDOS + short(change.workaround.commit), [change.ref])
             elif change.workaround and change.workaround.state == "unknown":
                 reason = f"its workaround {short(change.workaround.commit)} is not in the fork"
                 self.skipped.append(SkippedChange(change.ref, reason))
         if not words and self._may_bump():
-            self._chore(bump_branch(state), [])
+            self._add_branch(bump_branch(state), [])
 
     def __iter__(self) -> Iterator[DesiredBranch]:
-        """Reverts come first: they take a known fault out of the fork."""
-        return iter(sorted(self._wants.values(), key=lambda desired: not desired.is_revert))
+        """The branches, with reverts first: those take a known fault out of the fork."""
+        return iter(sorted(self._branches.values(), key=lambda desired: not desired.is_revert))
 
-    def _chore(self, branch: str, refs: Sequence[str]) -> None:
-        self._wants.setdefault(branch, DesiredBranch(branch)).parts.append(DesiredChange(refs, ()))
+    def _add_branch(self, branch: str, refs: Sequence[str]) -> None:
+        self._branches.setdefault(branch, DesiredBranch(branch)).parts.append(
+            DesiredChange(refs, ())
+        )
 
     def _may_bump(self) -> bool:
         try:
@@ -112,7 +117,7 @@ class DesiredState:
     def _add(self, change: Change, group: str | None, is_named: bool) -> None:
         pin, reason = change.entry.head if change.entry else None, None
         if change.upstream == "open" and pin and pin == change.head:
-            if change.fork != "picked":
+            if change.fork is not Presence.PICKED:
                 self._note(_name(change, group), DesiredChange([str(change.pr)], (), ObjectId(pin)))
         elif change.upstream == "open" and pin:
             reason = f"its head has moved from the pinned {short(pin)}"
@@ -120,40 +125,42 @@ class DesiredState:
             part = DesiredChange(change.reverts, change.reverts)
             self._note(f"revert-{short(change.reverts[-1])}", part, is_revert=True)
         elif not change.live:
-            reason = change.fork_evidence if change.fork == "outdated" else None
+            reason = change.fork_evidence if change.fork is Presence.OUTDATED else None
             if is_named or change.upstream == "unknown":
                 reason = reason or change.upstream_evidence
         elif self._was_turned_down(change) and not is_named:
             reason = "the fork undid it, so only a person picks it again"
         else:
             fixes = [fix.commit for fix in change.fixes] if self._config.schedule.with_fixes else []
-            missing = [] if change.fork in ("base", "picked") else change.live
+            missing = [] if change.fork.is_held else change.live
             if missing or fixes:
                 self._note(_name(change, group), DesiredChange(change.names, [*missing, *fixes]))
         self.skipped += [SkippedChange(change.ref, reason)] if reason else []
 
     def _was_turned_down(self, change: Change) -> bool:
-        """A fork that only followed upstream's revert wants the reland."""
-        picks_of = self._state.presence.inventory.picks_of
+        """Whether the fork undid a change of its own will, and not by upstream's revert."""
+        if change.fork is not Presence.REVERTED:
+            return False
+        picks_of = self._state.provenance.picks_of
         followed = any(picks_of(event.commit) for event in change.chain if event.role == "revert")
-        return change.fork == "reverted" and (not followed or any(map(picks_of, change.live)))
+        return not followed or any(map(picks_of, change.live))
 
     def _note(self, name: str, part: DesiredChange, is_revert: bool = False) -> None:
-        """A change can be tracked, watched and carried at once. The first to want it has it."""
+        """Put a change in a branch, unless it is in one: it may be both tracked and watched."""
         if not self._state.session.fork.layout.is_vendored:
             # A pin takes a change only by moving past it.
             if part.commits:
-                self._chore(bump_branch(self._state), part.commits)
+                self._add_branch(bump_branch(self._state), part.commits)
         elif not part.commits or not self._seen.issuperset(part.commits):
             branch = BRANCHES + (self._together or name)
-            self._wants.setdefault(branch, DesiredBranch(branch, is_revert=is_revert)).parts.append(
-                part
-            )
+            self._branches.setdefault(
+                branch, DesiredBranch(branch, is_revert=is_revert)
+            ).parts.append(part)
             self._seen.update(part.commits)
 
 
 def bump_branch(state: ForkState) -> str:
-    """It is named for where it starts, so that it stays the same while upstream moves."""
+    """The bump's branch. It is named for the old base, which stays while upstream moves."""
     session = state.session.for_bump
     start = session.fork.layout.revision(session, state.tip)
     return BUMPS + short(start)

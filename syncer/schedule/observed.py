@@ -9,14 +9,17 @@ from syncer.github.pulls import EndedPull
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
-from syncer.schedule.chores import picker_for
 from syncer.schedule.desired import BRANCHES, DesiredBranch
-from syncer.schedule.picking import Picker
+from syncer.schedule.kinds import kind_of
+from syncer.schedule.kinds.protocol import Target
+from syncer.schedule.sources import superseded_by
 
 
 class ObservedState:
-    def __init__(self, github: ForkOnGitHub, remote: Remote, picker: Picker) -> None:
-        self._github, self._remote, self._picker = github, remote, picker
+    """The scheduled branches on the remote, and their PRs."""
+
+    def __init__(self, github: ForkOnGitHub, remote: Remote, target: Target) -> None:
+        self._github, self._remote, self._target = github, remote, target
         self.tips = remote.tips(f"{BRANCHES}*")
         self._pulls = github.pulls.all_open()
         ours = github.pulls.source(BRANCHES)
@@ -42,7 +45,7 @@ class ObservedState:
 
     def commit_range(self, tip: ObjectId) -> CommitRange:
         if tip not in self._ranges:
-            state = self._picker.state
+            state = self._target.state
             self._remote.fetch_commits([tip])
             self._ranges[tip] = range_between(state.session, state.tip, tip)
         return self._ranges[tip]
@@ -66,7 +69,7 @@ class ObservedState:
                         marker.picks
                     ):
                         return pull
-                elif name == desired.branch and picker_for(self._picker, name).repeats(
+                elif name == desired.branch and kind_of(self._target, name).repeats(
                     desired, self.commit_range(ObjectId(pull.head))
                 ):
                     return pull
@@ -78,7 +81,9 @@ class ObservedState:
         return bool(
             pull
             and not pull.is_merged
-            and not picker_for(self._picker, branch).made(self.commit_range(self.tips[branch]))
+            and not kind_of(self._target, branch).is_bot_authored(
+                self.commit_range(self.tips[branch])
+            )
         )
 
     @cached_property
@@ -99,9 +104,11 @@ class ObservedState:
         return next((pull for pull in reversed(pulls) if pull.head == self.tips.get(branch)), None)
 
     def _is_outdated(self, picks: Sequence[str]) -> bool:
-        graph = self._picker.state.session.upstream.graph
+        graph = self._target.state.session.upstream.graph
         return bool(
-            self._picker.superseded([c for pick in picks for c in graph.starting_with(pick)])
+            superseded_by(
+                self._target.state, [c for pick in picks for c in graph.starting_with(pick)]
+            )
         )
 
 

@@ -10,6 +10,7 @@ from syncer.config.validators import BUILD, JenkinsTable
 from syncer.errors import ExternalError
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.remote import Remote
+from syncer.git.trials import Effect
 from syncer.github.pulls import Pull
 from syncer.phrases import count, listing
 from syncer.review.body import BodyWriter
@@ -20,8 +21,9 @@ from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
 from syncer.review.rules import check
 from syncer.schedule.desired import DesiredBranch
+from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError
-from syncer.schedule.picking import Picker, ReadyCommits
+from syncer.schedule.sources import superseded_by, unpinned_picks
 from syncer.validate.recall import Recall
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
@@ -32,9 +34,11 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Reconciler:
+    """Brings one branch, its statuses and its PR to what they should be."""
+
     github: ForkOnGitHub
     remote: Remote
-    picker: Picker
+    kind: BranchKind
     writer: BodyWriter
     mode: str
     outcome: BranchOutcome
@@ -45,21 +49,21 @@ class Reconciler:
 
     def update(self, commit_range: CommitRange, desired: DesiredBranch | None) -> CommitRange:
         """The branch with what is new."""
-        picker, outcome = self.picker, self.outcome
-        conflicts = picker.effect(commit_range) is None
-        is_behind = desired is not None and picker.lacks(desired, commit_range)
+        kind, outcome = self.kind, self.outcome
+        conflicts = kind.effect(commit_range) is Effect.CONFLICT
+        is_behind = desired is not None and kind.lacks(desired, commit_range)
         if not (conflicts or is_behind):
             return commit_range
-        if not picker.made(commit_range):
+        if not kind.is_bot_authored(commit_range):
             if conflicts:
                 target = f"{self.remote.name}/{self.github.fork.config.fork.branch}"
                 summary = f"It conflicts with {target} now, and holds a person's work"
-                command = f"git switch {outcome.branch} && git {picker.catch_up} {target}"
+                command = f"git switch {outcome.branch} && git {kind.catch_up} {target}"
                 outcome.blocker = Blocker("conflict", summary, command, commit_range.tip)
             else:
                 outcome.detail = "a person has pushed to it, so nothing is added"
             return commit_range
-        work = picker.again(desired or DesiredBranch(outcome.branch), commit_range, conflicts)
+        work = kind.update(desired or DesiredBranch(outcome.branch), commit_range, conflicts)
         made = work.write() if isinstance(work, ReadyCommits) else work
         if isinstance(made, str):
             return self._commit_range(made)
@@ -69,7 +73,7 @@ class Reconciler:
     def finish(self, commit_range: CommitRange) -> None:
         github, outcome, commit = self.github, self.outcome, commit_range.commits[-1].commit
         outcome.commit = commit_range.tip
-        superseded = self.picker.superseded(self.picker.new_sources(commit_range))
+        superseded = superseded_by(self.kind.state, self.kind.new_sources(commit_range))
         outcome.blocker = outcome.blocker or self._objection(commit_range, superseded)
         evidence = (
             github.evidence(commit) if commit_range.tip == self.pushed else self._unpushed(commit)
@@ -105,7 +109,7 @@ class Reconciler:
         outcome.detail = outcome.detail or "".join([verdict_words(evidence), *waits, *absent])
 
     def _commit_range(self, tip: ObjectId) -> CommitRange:
-        return range_between(self.picker.state.session, self.picker.state.tip, tip)
+        return range_between(self.kind.state.session, self.kind.state.tip, tip)
 
     def _unpushed(self, commit: Commit) -> Evidence:
         return Evidence(self.github.fork, Recall(self.github.fork, commit), commit, ())
@@ -113,7 +117,7 @@ class Reconciler:
     def _objection(self, commit_range: CommitRange, superseded: list[ObjectId]) -> Blocker | None:
         """Why the branch must go to no GPU as it is."""
         branch = self.outcome.branch
-        if unpinned := self.picker.unpinned(commit_range):
+        if unpinned := unpinned_picks(self.kind.state, self.kind.new_picks(commit_range)):
             summary = (
                 f"{listing(map(short, unpinned))} has not landed upstream, so a run does not test "
                 "it. Pin its head with `syncer track PR --head SHA`, or validate it yourself"
@@ -195,7 +199,7 @@ class Reconciler:
     def _texts(
         self, commit_range: CommitRange, evidence: Evidence, fingerprint: str
     ) -> tuple[str, str]:
-        state = self.picker.state
+        state = self.kind.state
         description = Describer(state, commit_range, check(state.session, commit_range)).describe()
         return self.writer.write(description, commit_range, evidence, fingerprint, self.pull)
 

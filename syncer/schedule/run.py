@@ -18,12 +18,12 @@ from syncer.github.pulls import Pull
 from syncer.review.body import BodyWriter
 from syncer.review.commit_range import CommitRange
 from syncer.review.fork_on_github import ForkOnGitHub
-from syncer.schedule.chores import picker_for
 from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState
+from syncer.schedule.kinds import kind_of
+from syncer.schedule.kinds.protocol import ReadyCommits, Target
 from syncer.schedule.notices import Notices
 from syncer.schedule.observed import ObservedState
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError, ScheduledRun
-from syncer.schedule.picking import Picker, ReadyCommits
 from syncer.schedule.reconcile import Reconciler
 from syncer.validate.results import Verdict
 
@@ -43,20 +43,20 @@ def run(fork: Fork, words: Sequence[str], mode: str | None) -> ScheduledRun:
     ):
         tip = remote.fetch(branch) if remote and remote.is_reachable else fork.commit(branch)
         state, wants = retry_rate_limit(lambda: _state(session, tip, words))
-        picker = Picker(state, remote.name if remote else None)
+        target = Target(state, remote.name if remote else None)
         if github and remote:
-            schedule = _Schedule(github, remote, picker, mode, is_whole=not words)
+            schedule = _Schedule(github, remote, target, mode, is_whole=not words)
             outcomes = schedule.run(list(wants), may_tidy=not wants.is_partial)
-            return ScheduledRun(mode, outcomes, wants.skipped, target=schedule.target)
+            return ScheduledRun(mode, outcomes, wants.skipped, target=schedule.target_outcome)
         outcomes = [BranchOutcome(desired.branch, desired.refs) for desired in wants]
         for outcome, desired in zip(outcomes, wants, strict=True):
-            with _apart(outcome):
-                _plan(picker, outcome, desired)
+            with _catching_errors(outcome):
+                _plan(target, outcome, desired)
         return ScheduledRun(mode, [o for o in outcomes if o.state != "done"], wants.skipped)
 
 
 def _github(fork: Fork, mode: str) -> ForkOnGitHub | None:
-    """A report reads GitHub if it can, to tell what is out already."""
+    """The fork on GitHub. A report does without it if it must."""
     try:
         return ForkOnGitHub(fork, ", or pass --mode report")
     except UsageError:
@@ -66,7 +66,7 @@ def _github(fork: Fork, mode: str) -> ForkOnGitHub | None:
 
 
 def _state(session: Session, tip: ObjectId, words: Sequence[str]) -> tuple[ForkState, DesiredState]:
-    """If GitHub does not answer, "nothing has landed" is not the conclusion."""
+    """Work out what is wanted. If GitHub does not answer, that is an error, and no empty list."""
     state = ForkState(session, tip)
     wants = DesiredState(state, words)
     if state.github and state.github.failure:
@@ -74,8 +74,8 @@ def _state(session: Session, tip: ObjectId, words: Sequence[str]) -> tuple[ForkS
     return state, wants
 
 
-def _plan(picker: Picker, outcome: BranchOutcome, desired: DesiredBranch) -> ReadyCommits | None:
-    work = picker_for(picker, desired.branch).start(desired)
+def _plan(target: Target, outcome: BranchOutcome, desired: DesiredBranch) -> ReadyCommits | None:
+    work = kind_of(target, desired.branch).start(desired)
     if isinstance(work, Blocker):
         outcome.state, outcome.blocker = "attention", work
         return None
@@ -84,8 +84,8 @@ def _plan(picker: Picker, outcome: BranchOutcome, desired: DesiredBranch) -> Rea
 
 
 @contextmanager
-def _apart(outcome: BranchOutcome) -> Iterator[None]:
-    """One branch's failure does not hold back the others."""
+def _catching_errors(outcome: BranchOutcome) -> Iterator[None]:
+    """Record an error in a branch's outcome, so that it does not hold back the others."""
     try:
         yield
     except SyncerError as error:
@@ -98,17 +98,17 @@ def _apart(outcome: BranchOutcome) -> Iterator[None]:
 
 class _Schedule:
     def __init__(
-        self, github: ForkOnGitHub, remote: Remote, picker: Picker, mode: str, is_whole: bool
+        self, github: ForkOnGitHub, remote: Remote, target: Target, mode: str, is_whole: bool
     ) -> None:
-        self._github, self._remote, self._picker = github, remote, picker
+        self._github, self._remote, self._target = github, remote, target
         self._mode, self._is_whole = mode, is_whole
         self._writer, self._cap = BodyWriter(github.fork), github.fork.config.schedule.max_open
         # A project that wants a person to open its PRs wants no issue or comment from a tool.
         self._notices = Notices(github) if mode in ("draft", "pr") else None
-        self._observed = ObservedState(github, remote, picker)
+        self._observed = ObservedState(github, remote, target)
         self._outcomes: list[BranchOutcome] = []
         self._not_regenerated = 0
-        self.target: BranchOutcome | None = None
+        self.target_outcome: BranchOutcome | None = None
 
     def run(self, wanted: Sequence[DesiredBranch], may_tidy: bool) -> list[BranchOutcome]:
         observed, wants = self._observed, {desired.branch: desired for desired in wanted}
@@ -127,7 +127,7 @@ class _Schedule:
                 self._begin(outcome, desired)
         self._report_broken_build()
         if self._notices and self._is_whole and may_tidy:
-            told = filter(None, (*self._outcomes, self.target))
+            told = filter(None, (*self._outcomes, self.target_outcome))
             self._notices.close_others({outcome.branch for outcome in told})
         return self._outcomes
 
@@ -139,28 +139,28 @@ class _Schedule:
             summary = f"No branch can be validated: {broken.detail}"
             command = f"syncer doctor && syncer validate {shlex.quote(name)} --local"
             blocker = Blocker("failed", summary, command, "the build", failures=(broken,))
-            self.target = BranchOutcome(name, [], "attention", blocker=blocker)
-            with _apart(self.target):
-                self._tell(self.target, None)
+            self.target_outcome = BranchOutcome(name, [], "attention", blocker=blocker)
+            with _catching_errors(self.target_outcome):
+                self._tell(self.target_outcome, None)
 
     @contextmanager
     def _recording(self, branch: str, desired: DesiredBranch | None) -> Iterator[BranchOutcome]:
         outcome = BranchOutcome(branch, desired.refs if desired else [])
         if pull := self._observed.open.get(branch):
             outcome.pr, outcome.url = pull.number, pull.url
-        with _apart(outcome):
+        with _catching_errors(outcome):
             yield outcome
         if outcome.state != "done":
             self._outcomes.append(outcome)
 
     def _carry_on(self, outcome: BranchOutcome, desired: DesiredBranch | None) -> None:
-        observed, picker = self._observed, picker_for(self._picker, outcome.branch)
+        observed, kind = self._observed, kind_of(self._target, outcome.branch)
         commit_range = observed.commit_range(observed.tips[outcome.branch])
-        held = DesiredBranch(outcome.branch, [DesiredChange((), picker.new_sources(commit_range))])
-        if not commit_range.commits or picker.is_spent(commit_range):
+        held = DesiredBranch(outcome.branch, [DesiredChange((), kind.new_sources(commit_range))])
+        if not commit_range.commits or kind.is_spent(commit_range):
             if outcome.pr:
                 outcome.state, outcome.detail = "open", "the fork has all of it now: close the PR"
-            elif commit_range.commits and not picker.made(commit_range):
+            elif commit_range.commits and not kind.is_bot_authored(commit_range):
                 outcome.state, outcome.detail = "closed", "the fork has all of it now: delete it"
         elif not outcome.pr and held.commits and (closed := observed.closed_for(held)):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
@@ -187,7 +187,7 @@ class _Schedule:
             outcome.state = "attention"
             outcome.blocker = Blocker("refused", summary, command, observed.tips[desired.branch])
             self._tell(outcome, None)
-        elif not (work := _plan(self._picker, outcome, desired)):
+        elif not (work := _plan(self._target, outcome, desired)):
             self._tell(outcome, None)
         elif work.builds and self._not_regenerated >= self._cap:
             outcome.state = "queued"
@@ -225,12 +225,12 @@ class _Schedule:
     def _reconciler(self, outcome: BranchOutcome) -> Reconciler:
         observed, name = self._observed, outcome.branch
         pulls = len(observed.open.keys() | {o.branch for o in self._outcomes if o.pr})
-        helpers = (self._github, self._remote, picker_for(self._picker, name), self._writer)
+        helpers = (self._github, self._remote, kind_of(self._target, name), self._writer)
         place = (observed.tips.get(name), observed.open.get(name))
         return Reconciler(*helpers, self._mode, outcome, *place, may_open=pulls < self._cap)
 
     def _has_room(self) -> bool:
-        """A failed validation leaves no PR but costs a build, so those have a cap of their own."""
+        """Whether another branch may start. Failed ones cost a build, so they count apart."""
         places = {
             outcome.branch
             for outcome in self._outcomes

@@ -1,12 +1,12 @@
 """One change: what happened to it upstream, and whether the fork has it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from syncer.config.tables import TrackTable
 from syncer.fork import trailers
-from syncer.fork.standing import Standing, StateName, stale_picks, standing, unmerged_picks
+from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
@@ -34,7 +34,7 @@ class Change:
     pr: int | None
     upstream: UpstreamState
     upstream_evidence: str
-    fork: StateName
+    fork: Presence
     fork_evidence: str
     next: str | None = None
     """The command to run, if there is anything to do."""
@@ -74,25 +74,25 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
     ]
     live = graph.ordered({chain.live for chain in chains if chain.live})
     upstream_state, evidence = _upstream_state(chains, events, live)
-    standings = [standing(state, chain) for chain in chains]
-    held = _stale_standing(state, pr, chains) or _together(chains, standings)
+    statuses = {chain: state.contains.chain(chain) for chain in chains}
+    status = state.contains.pull_request(pr, chains)
     fixes = missing_fixes(state, live)
-    command, steps = None, _updates(chains, standings)
+    command, steps = None, _updates(statuses)
     applies = not steps or state.applies(steps)
-    gone = [c.commits[-1] for c, s in zip(chains, standings, strict=True) if s.held and not c.live]
+    gone = [chain.commits[-1] for chain in chains if statuses[chain].outdated and not chain.live]
     # The REF itself may name a revert, which `pick` would take at its word.
     names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
     if gone:
         command = pick_command(state, list(map(short, gone)), applies)
-    elif live and (fixes or not held.is_current):
+    elif live and (fixes or not status.is_held):
         command = pick_command(state, names, applies, [fix.commit for fix in fixes])
     return Change(
         ref,
         pr,
         upstream_state,
         evidence,
-        held.state,
-        held.evidence,
+        status.presence,
+        status.evidence,
         command,
         live,
         events,
@@ -103,14 +103,15 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
     )
 
 
-def _updates(chains: Sequence[Chain], standings: Sequence[Standing]) -> set[ObjectId]:
+def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
     """The commits that would bring the fork to upstream's state."""
-    return {
-        commit
-        for chain, found in zip(chains, standings, strict=True)
-        if not found.is_current
-        for commit in (chain.after(found.held) if found.held else filter(None, [chain.live]))
-    }
+    commits = set()
+    for chain, status in statuses.items():
+        if status.outdated:
+            commits.update(chain.after(status.outdated))
+        elif chain.live and not status.is_held:
+            commits.add(chain.live)
+    return commits
 
 
 def pick_command(
@@ -118,39 +119,40 @@ def pick_command(
 ) -> str:
     if not state.session.fork.layout.is_vendored:
         return " ".join(["syncer bump --to-include", *dict.fromkeys(names), *map(short, fixes)])
-    flags = ["--with-deps"] * (not applies) + ["--with-fixes"] * bool(fixes)
-    return " ".join(["syncer pick", *dict.fromkeys(names), *flags])
+    flags = {"--with-deps": not applies, "--with-fixes": bool(fixes)}
+    return " ".join(["syncer pick", *dict.fromkeys(names), *filter(flags.get, flags)])
 
 
 def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
     is_open, can_pick = pull.state == "open", state.session.fork.layout.is_vendored
     command = f"syncer pick {pull.number} --allow-open" if is_open and can_pick else None
-    held = Standing("absent", "it has no pick of this")
-    if picks := unmerged_picks(state, pull.number):
+    presence, fork_evidence = Presence.ABSENT, "it has no pick of this"
+    if picks := state.provenance.unmerged_picks(pull.number):
         names = [short(pick.commit.id) for pick in reversed(picks)]
         picked_at = trailers.head(picks[-1].commit.message) or head
+        presence = Presence.OUTDATED
         if pull.state == "closed":
-            held = Standing("outdated", f"it carries {listing(names)}, which will not land")
+            fork_evidence = f"it carries {listing(names)}, which will not land"
             command = f"git revert {' '.join(names)}"
         elif picked_at != head:
-            held = Standing("outdated", f"picked at {short(picked_at)}, but the head has moved")
+            fork_evidence = f"picked at {short(picked_at)}, but the head has moved"
         else:
-            held, command = Standing("picked", f"picked at this head, as {listing(names)}"), None
+            presence, command = Presence.PICKED, None
+            fork_evidence = f"picked at this head, as {listing(names)}"
     upstream_state: UpstreamState = "open" if is_open else "closed"
     evidence = f"{unmerged.why}; its head is {short(head)}"
     return Change(
-        ref, pull.number, upstream_state, evidence, held.state, held.evidence, command, head=head
+        ref, pull.number, upstream_state, evidence, presence, fork_evidence, command, head=head
     )
 
 
 def unknown_change(state: ForkState, ref: str, pr: int | None, why: str) -> Change:
-    """Upstream is silent, but the fork's own trailers may still tell."""
-    inventory, repo = state.presence.inventory, state.session.fork.config.upstream.repo
-    carried = inventory.carried.patches if pr and inventory.mentions(f"#{pr}") else ()
-    if picks := [p.commit.id for p in carried if pr in trailers.pulls(p.commit.message, repo)]:
-        return Change(ref, pr, "unknown", why, "picked", f"it carries {listing(map(short, picks))}")
-    return Change(ref, pr, "unknown", why, "unknown", "its commits are not known")
+    """A change of which upstream says nothing. The fork's own trailers may still tell."""
+    if picks := state.provenance.trailer_picks(pr) if pr else []:
+        names = listing(short(pick.commit.id) for pick in picks)
+        return Change(ref, pr, "unknown", why, Presence.PICKED, f"it carries {names}")
+    return Change(ref, pr, "unknown", why, Presence.UNKNOWN, "its commits are not known")
 
 
 def _upstream_state(
@@ -165,26 +167,3 @@ def _upstream_state(
         times = count(sum(event.role == "revert" for event in events), "revert")
         return "relanded", f"live as {listing(map(short, live))}, after {times}{flag}"
     return "landed", f"landed as {listing(map(short, live))}{flag}"
-
-
-def _stale_standing(state: ForkState, pr: int | None, chains: Sequence[Chain]) -> Standing | None:
-    """How the fork stands if it picked this PR while that was open, and the PR changed since."""
-    commits = [chain.live or chain.commits[0] for chain in chains]
-    if not (stale := stale_picks(state, pr, commits) if pr else []):
-        return None
-    undo = [pick.patch.reversed() for pick in reversed(stale)]
-    redo = [state.session.patches.patch(chain.live) for chain in chains if chain.live]
-    names = listing(short(pick.commit.id) for pick in stale)
-    if state.net_effect([*undo, *redo]) is False:
-        return Standing("picked", f"picked while open, as {names}, and it merged unchanged")
-    return Standing("outdated", f"picked while open, as {names}, and it has changed since")
-
-
-def _together(chains: Sequence[Chain], standings: Sequence[Standing]) -> Standing:
-    if outdated := [found for found in standings if found.state == "outdated"]:
-        return outdated[0]
-    wanted = [s for c, s in zip(chains, standings, strict=True) if c.live] or list(standings)
-    have = [found for found in wanted if found.is_current]
-    if have and len(have) < len(wanted):
-        return Standing("partial", f"it has {len(have)} of the {len(wanted)} commits")
-    return max(wanted, key=lambda found: found.state not in ("base", "absent"))

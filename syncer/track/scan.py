@@ -64,7 +64,7 @@ class _Scanner:
         self._state = state
         self._fork = state.session.fork
         self._upstream = state.session.upstream
-        self._since = state.presence.ancestry.last_merged
+        self._since = state.ancestry.last_merged
         self._declined = [
             listed_ref(self._fork, "decline", e.ref) for e in self._fork.config.decline
         ]
@@ -91,8 +91,11 @@ class _Scanner:
                 group.setdefault(chain, []).extend(matched[commit])
         wanted = {key: group for key, group in groups.items() if not self._is_declined(key, group)}
         landings = [chain.commits[0] for group in wanted.values() for chain in group]
-        with state.trying(chains.surroundings(landings), "scan"):
-            found = list(filter(None, (self._judge(key, group) for key, group in wanted.items())))
+        state.prepare_trials(chains.surroundings(landings), "scan")
+        judged = state.session.scratch.fetching_together(
+            wanted, lambda k: self._judge(k, wanted[k])
+        )
+        found = [change for key in wanted if (change := judged[key])]
         return Scan(state.base.commit, found, len(groups) - len(wanted), unchecked)
 
     def _whole_pull(self, key: int | ObjectId) -> dict[Chain, list[tuple[str, WatchTable]]]:
@@ -149,7 +152,7 @@ class _Scanner:
     ) -> ScannedChange | None:
         pr = key if isinstance(key, int) else None
         change = landed_change(self._state, str(key)[:12], pr, list(group))
-        if change.fork in ("base", "picked"):
+        if change.fork.is_held:
             return None
         rules = dict(rule for rules in group.values() for rule in rules)
         ready = change.chain[-1].time + int(min(rule.wait_days for rule in rules.values()) * DAY)

@@ -1,6 +1,5 @@
 """`status`: the tracked changes, and warnings about whatever else the fork carries."""
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,14 +7,12 @@ from typing import Literal
 
 from syncer.config.tables import TrackTable
 from syncer.errors import UsageError
-from syncer.fork import trailers
-from syncer.fork.carried import ForkPatch
 from syncer.fork.fork import Fork
+from syncer.fork.presence import Presence
 from syncer.fork.session import open_session
-from syncer.fork.standing import standing
 from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
-from syncer.git.objects import ObjectId, short
+from syncer.git.objects import Commit, ObjectId, short
 from syncer.github.connection import GitHubError
 from syncer.pick.series import missing_fixes
 from syncer.track.changes import (
@@ -30,7 +27,6 @@ from syncer.track.workarounds import Workaround, workaround_state
 from syncer.upstream.chains import Chain
 from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
 from syncer.upstream.resolve import ResolvedCommit, Unmerged, UnresolvedError
-from syncer.upstream.wording import plain_title
 
 Answer = list[ResolvedCommit] | Unmerged | str
 """A string says why nothing is known."""
@@ -74,19 +70,21 @@ def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str
     state.resolver.expect(refs, ration=True)
     answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
-    chains = state.follow(commits, "status")
-    picks = _carried_picks(state)
+    state.follow(commits, "status")
+    picks, chains = _carried_picks(state), state.chains
     on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
     chains.prepare(on_branch, "status-picks")
-    with state.trying(chains.surroundings(on_branch), "status"):
-        found = {ref: _changes(state, ref, answer) for ref, answer in answers.items()}
-        workarounds = _workarounds(state, tracked, found)
-        changes = [
-            _as_tracked(change, tracked.get(ref), workarounds.get(ref))
-            for ref in found
-            for change in found[ref]
-        ]
-        return StatusReport(branch, state.base.commit, changes, _alerts(state, picks))
+    state.prepare_trials(chains.surroundings(on_branch), "status")
+    found = state.session.scratch.fetching_together(
+        answers, lambda ref: _changes(state, ref, answers[ref])
+    )
+    workarounds = _workarounds(state, tracked, found)
+    changes = [
+        _as_tracked(change, tracked.get(ref), workarounds.get(ref))
+        for ref in answers
+        for change in found[ref]
+    ]
+    return StatusReport(branch, state.base.commit, changes, _alerts(state, picks))
 
 
 def _workarounds(
@@ -97,7 +95,7 @@ def _workarounds(
 
     def is_in_fork(ref: Ref) -> bool:
         own = changes.get(ref) or _changes(state, ref, _lookup(state, ref, tolerant=True))
-        return all(c.fork in ("base", "picked") and c.upstream != "reverted" for c in own)
+        return all(c.fork.is_held and c.upstream != "reverted" for c in own)
 
     found = {}
     for ref, sha in shas.items():
@@ -112,7 +110,8 @@ def _workarounds(
 def _as_tracked(change: Change, entry: TrackTable | None, workaround: Workaround | None) -> Change:
     if entry is None:
         return change
-    last_step = f"syncer untrack {shlex.quote(entry.ref)}" if change.fork == "base" else None
+    is_in_base = change.fork is Presence.BASE
+    last_step = f"syncer untrack {shlex.quote(entry.ref)}" if is_in_base else None
     if workaround and workaround.state != "undone":
         last_step = workaround.command if workaround.state == "ready" else None
     command = change.next or last_step
@@ -156,52 +155,42 @@ def _changes(state: ForkState, ref: Ref, answer: Answer) -> list[Change]:
     return changes
 
 
-def _carried_picks(state: ForkState) -> dict[ObjectId, ForkPatch]:
-    """The upstream commits that the fork's patches come from, by trailer or else by subject."""
-    citations = state.chains.citations
-    found: dict[ObjectId, ForkPatch] = {}
-    repo = state.session.fork.config.upstream.repo
-    for patch in state.presence.inventory.carried.patches:
-        sources, subject = patch.sources, patch.commit.subject
-        numbers = trailers.pulls(patch.commit.message, repo)
-        if not sources:
-            numbers += map(int, re.findall(r"#(\d{1,9})\b", subject))
-            sources = citations.titled(plain_title(subject))[-3:]
-        sources += (commit for number in numbers for commit in citations.commits_of(number))
-        if not sources and patch.patch.paths:
-            # Nothing in its message tells, so content must: it is held against each rival.
-            known = state.session.patches
-            known.load(citations.spoken_of, "spoken-of")
-            sources = [
-                c
-                for c in citations.spoken_of
-                if not patch.patch.paths.isdisjoint(known.patch(c).paths)
-            ]
-        found |= {source: patch for source in sources if source in citations.graph}
-    return found
+def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:
+    """The upstream commits that the fork's patches hold, and that upstream has since spoken of."""
+    commits = [one.commit for one in state.stack.patches]
+    state.provenance.search(commits)
+    held = {source: commit for commit in commits for source in state.provenance.sources(commit)}
+    chains = state.chains
+    return {
+        source: commit
+        for source, commit in held.items()
+        if chains.holding(source)[0].links[1:] or chains.follow_ups([source])
+    }
 
 
-def _alerts(state: ForkState, picks: dict[ObjectId, ForkPatch]) -> list[Alert]:
-    alerts: dict[Chain, Alert] = {}
-    for commit, patch in picks.items():
-        for chain in state.chains.holding(commit):
-            if commit not in chain.versions or chain in alerts:
-                continue
-            fixes = [fix.commit for fix in missing_fixes(state, [commit])] if chain.live else []
-            if len(chain.links) == 1 and not fixes:
-                continue
-            # Only content shows that the patch really is this change.
-            found, last = standing(state, chain), chain.commits[-1]
-            about = (patch.commit.id, commit, patch.commit.subject)
-            if found.held:
-                kind: Literal["relanded", "reverted"] = "relanded" if chain.live else "reverted"
-                alerts[chain] = Alert(
-                    *about,
-                    kind,
-                    [last],
-                    pick_command(state, [short(last)], state.applies(chain.after(found.held))),
-                )
-            elif fixes and found.state == "picked":
-                command = pick_command(state, [short(last)], True, fixes)
-                alerts[chain] = Alert(*about, "fixed", fixes, command)
-    return list(alerts.values())
+def _alerts(state: ForkState, picks: Mapping[ObjectId, Commit]) -> list[Alert]:
+    held: dict[Chain, ObjectId] = {}
+    for source in picks:
+        held |= {
+            chain: source for chain in state.chains.holding(source) if source in chain.versions
+        }
+    found = state.session.scratch.fetching_together(
+        held, lambda chain: _alert(state, chain, held[chain], picks)
+    )
+    return [alert for chain in held if (alert := found[chain])]
+
+
+def _alert(
+    state: ForkState, chain: Chain, source: ObjectId, picks: Mapping[ObjectId, Commit]
+) -> Alert | None:
+    status, last = state.contains.chain(chain), chain.commits[-1]
+    if status.outdated and status.outdated in picks:
+        source = status.outdated
+    about = (picks[source].id, source, picks[source].subject)
+    if status.outdated:
+        command = pick_command(state, [short(last)], state.applies(chain.after(status.outdated)))
+        return Alert(*about, "relanded" if chain.live else "reverted", [last], command)
+    is_picked = chain.live and status.presence is Presence.PICKED
+    if is_picked and (fixes := [fix.commit for fix in missing_fixes(state, [source])]):
+        return Alert(*about, "fixed", fixes, pick_command(state, [short(last)], True, fixes))
+    return None

@@ -6,7 +6,7 @@ from typing import Literal
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.fork import Fork
-from syncer.fork.series import identity
+from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.git.merge import Merge
 from syncer.git.objects import Commit, ObjectId, short

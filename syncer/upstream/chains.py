@@ -12,9 +12,11 @@ from typing import Literal, NamedTuple
 
 from syncer.git.lines import NEARLY_ALL
 from syncer.git.objects import ObjectId
+from syncer.globs import Globs
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import History
 from syncer.upstream.patches import Patches
+from syncer.upstream.wording import says_revert
 
 Role = Literal["land", "revert", "reland"]
 
@@ -41,6 +43,8 @@ class FollowUp(NamedTuple):
 
 @dataclass(frozen=True)
 class Chain:
+    """A commit's landing, reverts and relands."""
+
     links: tuple[Link, ...]
     """In upstream order. After the landing, reverts and relands alternate."""
     partial_reverts: tuple[ObjectId, ...] = ()
@@ -62,23 +66,29 @@ class Chain:
 
 
 class Chains:
-    def __init__(self, history: History, citations: Citations, patches: Patches) -> None:
+    """Finds the chain of any commit of one history."""
+
+    def __init__(
+        self, history: History, citations: Citations, patches: Patches, tests: Globs
+    ) -> None:
+        self._tests = tests
         self.citations = citations
         self._history = history
         self._position = citations.graph.position
-        self._patches = patches
+        self.patches = patches
         self._from: dict[ObjectId, Chain] = {}
         self._holding: dict[ObjectId, list[Chain]] = {}
 
     def prepare(self, commits: Iterable[ObjectId], purpose: str) -> None:
-        """Read in one batch the commits that the chains of these are likely to need."""
+        """Find the chains of these commits, reading and fetching in batches."""
         near, waiting = set(), list(commits)
         while waiting:
             if (commit := waiting.pop()) not in near:
                 near.add(commit)
                 cited = (*self.citations.of(commit), *self.citations.made_by(commit))
                 waiting += (end for c in cited if c.verb != "mentions" for end in c[:2])
-        self._patches.load(sorted(near), purpose)
+        self.patches.load(sorted(near), purpose)
+        self.patches.scratch.fetching_together(near, self.holding)
 
     def holding(self, commit: ObjectId) -> list[Chain]:
         """The chains that a commit is in: one, unless it reverts or relands several."""
@@ -129,7 +139,7 @@ class Chains:
             for other in citations.with_same_title(commit)
             if self._position[other] < self._position[commit] and self._may_be_reverted(other)
         )
-        if citations.is_unresolved(commit) and (paths := self._patches.patch(commit).paths):
+        if citations.is_unresolved(commit) and (paths := self.patches.patch(commit).paths):
             suspects += self._history.mirror.touching([commit], paths, _RECENT_EDITS + 1)[:-1]
         return suspects
 
@@ -172,7 +182,7 @@ class Chains:
             citation.source for link in links for citation in self.citations.of(link.commit)
         }
         if self.citations.unresolved:
-            for path in self._patches.patch(newest).paths:
+            for path in self.patches.patch(newest).paths:
                 suspects.update(self._unresolved_by_path.get(path, ()))
         if links[-1].role == "revert":
             suspects.update(self.citations.with_same_title(links[0].commit))
@@ -182,22 +192,23 @@ class Chains:
     def _silent_reland(self, links: list[Link]) -> ObjectId | None:
         """One of the next edits to a reverted change's files, if it does nearly all of it again."""
         version, revert = links[-2].commit, links[-1].commit
-        paths, graph = sorted(self._patches.patch(version).paths), self.citations.graph
+        paths, graph = sorted(self.patches.patch(version).paths), self.citations.graph
         if not paths:
             return None
         soon = graph.commits[min(self._position[revert] + _SOON, len(graph.commits) - 1)]
         end = graph.landing_of(soon.id)
-        edits = self._history.mirror.edits_since(end.id, revert, _sources(paths) or paths)
+        edits = self._history.mirror.edits_since(end.id, revert, self._sources(paths) or paths)
         later = graph.ordered(c for c in edits if self._position[c] > self._position[revert])
-        self._patches.load(later[:_NEXT_EDITS])
-        return next((c for c in later[:_NEXT_EDITS] if self._does_it_again(version, c)), None)
+        self.patches.load(later[:_NEXT_EDITS])
+        rivals = [commit for commit in later[:_NEXT_EDITS] if self._covers(version, commit)]
+        self.patches.load_lines([version, *rivals] if rivals else [], paths)
+        return next((commit for commit in rivals if self._does_it_again(version, commit)), None)
 
     def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
-        """A large commit that happens to hold a small change is no version of it to pick."""
+        """Whether a commit repeats a change, and is not a large one that happens to hold it."""
         return (
-            self._covers(version, commit)
-            and self._patches.share_redone(version, commit) >= NEARLY_ALL
-            and self._patches.share_redone(commit, version) >= _A_FIFTH
+            self.patches.share_redone(version, commit) >= NEARLY_ALL
+            and self.patches.share_redone(commit, version) >= _A_FIFTH
         )
 
     def _reverts(
@@ -213,45 +224,45 @@ class Chains:
         if "reverts" in verbs and subject_kind == "revert":
             if any(citation.of_several for citation in cited):
                 return "revert"
-            if self._patches.overlap(live, commit):
+            if self.patches.overlap(live, commit):
                 return "partial" if self._leaves_source_in_place(live, commit) else "revert"
             return None if self._names_another_by_content(commit) else "revert"
         worth_a_look = (
             verbs - {"mentions"} or (cited and subject_kind) or self._covers(live, commit)
         )
-        if not (self._patches.overlap(live, commit) and worth_a_look):
+        if not (self.patches.overlap(live, commit) and worth_a_look):
             return None
         if not subject_kind and "reverts" not in verbs and not self._only_undoes(live, commit):
             return None
-        share = self._patches.share_undone(live, commit)
+        share = self.patches.share_undone(live, commit)
         named = "reverts" in verbs or (None in verbs and subject_kind != "reland")
         if subject_kind != "partial" and share >= (
             _HALF if named and subject_kind == "revert" else NEARLY_ALL
         ):
             return "revert"
         says_so = named or (subject_kind in ("revert", "partial") and "mentions" in verbs)
-        mostly_undoes = share and says_so and self._patches.share_undone(commit, live) > _HALF
+        mostly_undoes = share and says_so and self.patches.share_undone(commit, live) > _HALF
         return "partial" if mostly_undoes else None
 
     def _covers(self, earlier: ObjectId, later: ObjectId) -> bool:
         """Whether two commits share enough files to be worth fetching and comparing."""
-        paths = self._patches.patch(earlier).paths
-        return len(paths & self._patches.patch(later).paths) >= _HALF * len(paths)
+        paths = self.patches.patch(earlier).paths
+        return len(paths & self.patches.patch(later).paths) >= _HALF * len(paths)
 
     def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
-        """Tells taking a change back from replacing it, where the subject does not."""
-        says_so = "revert" in self._patches.commit(commit).message.lower()
-        return says_so or self._patches.share_undone(commit, live) >= NEARLY_ALL
+        """Whether a commit takes a change back and does not replace it."""
+        says_so = says_revert(self.patches.commit(commit).message)
+        return says_so or self.patches.share_undone(commit, live) >= NEARLY_ALL
 
     def _leaves_source_in_place(self, live: ObjectId, revert: ObjectId) -> bool:
-        """Plain wording stands, unless much of the change is there still. Tests often stay."""
-        intact = self._patches.left_intact(live, revert)
-        return bool(_sources(intact)) and self._patches.share_undone(live, revert) < NEARLY_ALL
+        """Whether much of a change outlives its revert. That its tests stay is usual."""
+        intact = self.patches.left_intact(live, revert)
+        return bool(self._sources(intact)) and self.patches.share_undone(live, revert) < NEARLY_ALL
 
     def _names_another_by_content(self, commit: ObjectId) -> bool:
         """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
         titles = (c.target for c in self.citations.made_by(commit) if c.verb is None)
-        return any(self._patches.overlap(other, commit) for other in titles)
+        return any(self.patches.overlap(other, commit) for other in titles)
 
     def _relands(self, commit: ObjectId, cited: list[Citation], links: list[Link]) -> bool:
         version, revert = links[-2].commit, links[-1].commit
@@ -264,29 +275,28 @@ class Chains:
         reverted = {c.target for c in self.citations.made_by(revert) if c.verb == "reverts"}
         if said_of_revert and subject_kind in ("revert", "reland") and len(reverted) < 2:
             return True
-        if not self._patches.overlap(version, commit):
+        if not self.patches.overlap(version, commit):
             return subject_kind == "reland" and (said_of_version or verbs >= {None, "mentions"})
-        sources = _sources(self._patches.patch(version).paths)
-        if sources and not _sources(self._patches.patch(commit).paths):
+        sources = self._sources(self.patches.patch(version).paths)
+        if sources and not self._sources(self.patches.patch(commit).paths):
             return False  # only its tests have come back
         same_title = commit in self.citations.with_same_title(links[0].commit)
         if not (cited or same_title or self._covers(version, commit)):
             return False
         if subject_kind in ("revert", "partial") and not said_of_revert:
-            return self._patches.share_redone(version, commit) >= NEARLY_ALL
+            return self.patches.share_redone(version, commit) >= NEARLY_ALL
         if said_of_version or (subject_kind == "reland" and None in verbs):
             return True
-        return self._patches.share_redone(version, commit) >= (_SOME if same_title else _HALF)
+        return self.patches.share_redone(version, commit) >= (_SOME if same_title else _HALF)
 
     @cached_property
     def _unresolved_by_path(self) -> dict[str, list[ObjectId]]:
-        self._patches.load(self.citations.unresolved, "adrift")
+        self.patches.load(self.citations.unresolved, "unresolved")
         found = defaultdict(list)
         for commit in self.citations.unresolved:
-            for path in self._patches.patch(commit).paths:
+            for path in self.patches.patch(commit).paths:
                 found[path].append(commit)
         return found
 
-
-def _sources(paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if "test" not in path.lower()]
+    def _sources(self, paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if path not in self._tests]

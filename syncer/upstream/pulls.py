@@ -6,16 +6,12 @@ from functools import lru_cache
 
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.upstream.history import Graph
+from syncer.upstream.wording import is_revert_or_reland
 
 _GITHUB = "noreply@github.com"
 _MERGE = re.compile(r"Merge pull request #(\d{1,9}) ")
-_REDO = re.compile(r"(\[[^\]]*\]\s*)*(revert|re-?apply|re-?land|re-?commit)", re.IGNORECASE)
 # PRs merge out of order, so one old number proves little about how old a history is.
 _SAMPLE = 200
-
-
-def is_revert_or_reland(subject: str) -> bool:
-    return _REDO.match(subject) is not None
 
 
 def claimed_number(commit: Summary | Commit) -> int | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from syncer.errors import RefusedError, UsageError
-from syncer.git.lines import has_own_edits
+from syncer.git.hunks import has_own_edits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.git.scratch import ScratchRepository
@@ -46,6 +46,8 @@ class UnresolvedError(UsageError):
 
 
 class Resolver:
+    """Turns REFs into commits of one branch."""
+
     def __init__(
         self,
         history: History,
@@ -53,14 +55,15 @@ class Resolver:
         scratch: ScratchRepository,
         github: GitHub | None,
         base_time: int,
+        asked: dict[int, list[ObjectId]],
     ) -> None:
         self._history = history
         self._branch = branch
         self._scratch = scratch
         self._github = github
         self._base_time = base_time
-        self.asked: dict[int, list[ObjectId]] = {}
-        """The commits of the landed PRs that only GitHub could find."""
+        self._asked = asked
+        """Gains the commits of the landed PRs that only GitHub could find."""
 
     def resolve(self, refs: Sequence[Ref]) -> list[ResolvedCommit]:
         """Each commit once, in upstream order. Unmerged ones come last."""
@@ -110,7 +113,7 @@ class Resolver:
             try:
                 answer = self._ask_about(number, self._github)
                 if not isinstance(answer, Unmerged):
-                    self.asked[number] = [target.commit for target in answer]
+                    self._asked[number] = [target.commit for target in answer]
                 return answer
             except GitHubError as error:
                 if len(landings := self._find_landings(number, thorough=True)) != 1:

@@ -45,6 +45,9 @@ _LEAD = re.compile(
     re.IGNORECASE,
 )
 _ANY_VERB = re.compile(rf"\b(?:{_UNDO}|{_REDO})\b", re.IGNORECASE)
+_ANY_UNDO = re.compile(rf"\b{_UNDO}\b", re.IGNORECASE)
+_ANY_NUMBER = re.compile(r"(?:#|/pull/|\bPR ?)(\d{1,9})\b")
+_ANY_SHA = re.compile(r"\b[0-9a-f]{7,40}\b")
 _OWN_TAGS = re.compile(r"\n[ \"'“`]*(?:\[[^\]\n]*\] *)+")
 _PUNCTUATION = dict.fromkeys(map(ord, string.punctuation + "“”…"), " ")
 _NUMBER = re.compile(r"\(#\d+\)")
@@ -116,6 +119,30 @@ def plain_titles(subjects: Iterable[str]) -> list[str]:
     return [" ".join(title.split()) for title in text.translate(_PUNCTUATION).split("\n")[1:]]
 
 
+def subject_kind(subject: str) -> SubjectKind:
+    """What a subject says that its commit is."""
+    return _subject_kind(subject)[0]
+
+
+def is_revert_or_reland(subject: str) -> bool:
+    return _LEAD.match(subject) is not None
+
+
+def says_revert(message: str) -> bool:
+    """Whether a message speaks of reverting anywhere, in any of the usual words."""
+    return _ANY_UNDO.search(message) is not None
+
+
+def title_of(subject: str) -> str:
+    """The plain title of a change, which its reverts and relands share."""
+    return plain_title(_subject_kind(subject)[1] if is_revert_or_reland(subject) else subject)
+
+
+def numbers_and_shas(message: str) -> tuple[set[int], set[str]]:
+    """All that a message may mean for a PR number or a SHA, of whatever repository."""
+    return set(map(int, _ANY_NUMBER.findall(message))), set(_ANY_SHA.findall(message))
+
+
 def read(message: str, repo: str) -> ParsedMessage:
     subject, _, body = message.replace("\r", "").strip().partition("\n")
     body = body.strip()
@@ -123,21 +150,19 @@ def read(message: str, repo: str) -> ParsedMessage:
         # GitHub moves the end of a long subject into the body.
         rest, _, body = body.lstrip("….").partition("\n")
         subject = subject[: cut.start()] + rest
-    subject_kind, quoted = _subject_kind(subject)
+    kind, quoted = _subject_kind(subject)
     title = plain_title(_CUT.sub("", quoted)) + ("…" if _CUT.search(quoted) else "")
     pointers = dict.fromkeys([*_pointers(subject, repo), *_pointers(body, repo)])
-    if subject_kind == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
-        subject_kind = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
-    if not subject_kind and not any(p.verb in ("reverts", "relands") for p in pointers):
+    if kind == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
+        kind = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
+    if not kind and not any(p.verb in ("reverts", "relands") for p in pointers):
         speaks_of_it = _ANY_VERB.search(body) or _TAKES_OUT.search(message)
         pointers = {p: None for p in pointers if p.verb != "mentions" or speaks_of_it}
-    return ParsedMessage(
-        subject_kind, title if subject_kind not in ("", "hint") else "", tuple(pointers)
-    )
+    return ParsedMessage(kind, title if kind not in ("", "hint") else "", tuple(pointers))
 
 
 def _subject_kind(subject: str) -> tuple[SubjectKind, str]:
-    """The subject's stance, and the rest of it."""
+    """A subject's kind, and the rest of it."""
     undone, rest, partial = False, subject, False
     while lead := _LEAD.match(rest):
         partial |= rest is subject and bool(lead["undo"] and (lead["part"] or lead["of"]))

@@ -1,3 +1,4 @@
+from syncer.bump.series import standing_patches
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
@@ -11,8 +12,9 @@ FIX = numbered("a", l5="fixed")
 def carried(world):
     fork, tip = Fork.open(Repository(world.fork.path)), world.fork.sha()
     with open_session(fork) as session:
-        found = ForkState(session, tip).presence.inventory.carried
-    return [patch.commit.id for patch in found.patches], set(found.unexplained)
+        state = ForkState(session, tip)
+        patches = [patch.commit.id for patch in standing_patches(state)]
+        return patches, set(state.stack.unexplained.paths)
 
 
 def pick(world, number):

@@ -1,9 +1,8 @@
-"""The scheduled branches that hold no picks of their own: a bump, and undoing a workaround."""
+"""A scheduled branch that moves the base."""
 
 import shlex
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from syncer.bump.base_selector import BaseSelector, BumpTarget
@@ -12,64 +11,23 @@ from syncer.bump.rebase import RebasePlan
 from syncer.bump.replay import replay_steps
 from syncer.bump.sync import check_sync
 from syncer.errors import RefusedError
-from syncer.fork.series import identity
+from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Edits, ObjectId, short, under
+from syncer.git.trials import Effect
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.schedule import regenerating
-from syncer.schedule.desired import BUMPS, UNDOS, DesiredBranch, bump_branch, is_bump_due
+from syncer.schedule.desired import DesiredBranch, bump_branch, is_bump_due
+from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, is_made_again
 from syncer.schedule.outcome import Blocker
-from syncer.schedule.picking import Picker, ReadyCommits, forced
 from syncer.sequencer.steps import Plan, Step
-from syncer.track.workarounds import workaround_state, write_undo
 
 
-def picker_for(picker: Picker, branch: str) -> Picker:
-    kinds = {BUMPS: _Bumper, UNDOS: _Undoer}
-    kind = next((kinds[start] for start in kinds if branch.startswith(start)), None)
-    return kind(picker.state, picker.remote, branch) if kind else picker
+class BumpBranch(BranchKind):
+    """Its name ends in the base that it moves from."""
 
-
-@dataclass(frozen=True)
-class _Chore(Picker, ABC):
-    branch: str
-    catch_up = "merge"
-
-    def again(
-        self, desired: DesiredBranch, commit_range: CommitRange, conflicts: bool
-    ) -> ReadyCommits | Blocker | None:
-        return forced(self.start(desired)) if desired.parts else None
-
-    def effect(self, commit_range: CommitRange) -> bool | None:
-        tip, session = self.state.tip, self.state.session
-        if commit_range.start == tip:
-            return True
-        merged = session.fork.repo.merged_tree(tip, commit_range.tip)
-        return merged != session.scratch.tree_of(tip) if merged else None
-
-    def is_spent(self, commit_range: CommitRange) -> bool:
-        return self.effect(commit_range) is False
-
-    def made(self, commit_range: CommitRange) -> bool:
-        """Only if doing it again gives the same."""
-        repo = self.state.session.fork.repo
-        if repo.committers(f"{commit_range.tip}^!") - {repo.identity().email}:
-            return False
-        again = self._once_more(commit_range)
-        ends = [
-            repo.commits("--first-parent", f"{commit_range.start}..{end}")
-            for end in (commit_range.tip, again or commit_range.start)
-        ]
-        return len({tuple((commit.tree, commit.message) for commit in end) for end in ends}) == 1
-
-    @abstractmethod
-    def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
-        """The tip that a run gives from the same start, if it needs no person."""
-
-
-class _Bumper(_Chore):
-    def start(self, desired: DesiredBranch) -> ReadyCommits | Blocker | None:
+    def start(self, desired: DesiredBranch) -> Work:
         state = self._state_at(self.state.tip)
         try:
             found = forecast(state, self._bump_target(desired))
@@ -99,29 +57,28 @@ class _Bumper(_Chore):
         return Blocker("conflict", summary, command, (patch, files), files, afterwards=afterwards)
 
     def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
-        """That upstream has moved on is no reason to start a sweep again."""
+        # That upstream has moved on is no reason to start a sweep again.
         return bool(
             desired.refs
             and BaseSelector(self._state_at(commit_range.tip)).choose(self._bump_target(desired))
         )
 
     def repeats(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
-        """A bump that a person closed comes back after another period."""
+        # A bump that a person closed comes back after another period.
         return not (
             self.lacks(desired, commit_range) or is_bump_due(self._state_at(commit_range.tip))
         )
 
     def is_spent(self, commit_range: CommitRange) -> bool:
-        return self.branch != bump_branch(self.state) or super().is_spent(commit_range)
+        return self.branch != bump_branch(self.state) or self.effect(commit_range) is Effect.NONE
+
+    def is_bot_authored(self, commit_range: CommitRange) -> bool:
+        return is_made_again(commit_range, self._once_more)
 
     def new_picks(self, commit_range: CommitRange) -> list[BranchCommit]:
         tag = self.state.session.fork.config.fork.subject_prefix
-        carried = {identity(p.commit, tag) for p in self.state.presence.inventory.carried.taken_off}
-        return [
-            branch_commit
-            for branch_commit in commit_range.picks
-            if identity(branch_commit.commit, tag) not in carried
-        ]
+        carried = {identity(p.commit, tag) for p in self.state.stack.patches}
+        return [one for one in commit_range.picks if identity(one.commit, tag) not in carried]
 
     def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
         session = self.state.session.for_bump
@@ -165,48 +122,9 @@ def _as_regenerated_in(
 ) -> Edits | str:
     """A step's tests as a run has regenerated them in the branch, which spares a build."""
     repo, tree = session.fork.repo, session.scratch.tree_of(tip)
-    for commit in (
-        branch_commit.commit
-        for branch_commit in commit_range.commits
-        if len(branch_commit.commit.parents) == 1
-    ):
+    for commit in (one.commit for one in commit_range.commits if len(one.commit.parents) == 1):
         is_ours = repo.committers(f"{commit.id}^!") == {repo.identity().email}
         if is_ours and session.scratch.tree_of(commit.parents[0]) == tree:
             copy = session.vendored_tree(commit.id)
             return {conflict.path: copy.file(conflict.path) for conflict in step.conflicts}
     return "a person resolved it"
-
-
-class _Undoer(_Chore):
-    def start(self, desired: DesiredBranch) -> ReadyCommits | Blocker | None:
-        session, tip = self.state.session, self.state.tip
-        found = workaround_state(session, tip, self._sha, is_due=True)
-        if found.conflicts:
-            switch = shlex.join(["git", "switch", "-C", self.branch, *self.onto[1:]])
-            command = f"{switch} && {found.command}"
-            summary = f"The workaround {short(found.commit)} can go, but undoing it conflicts"
-            afterwards = f"git revert --continue && syncer propose {self.branch}"
-            return Blocker(
-                "conflict",
-                summary,
-                command,
-                found.conflicts,
-                found.conflicts,
-                afterwards=afterwards,
-            )
-        summary = f"the workaround {short(found.commit)} would be undone"
-        return ReadyCommits(summary, lambda: write_undo(session, tip, self._sha))
-
-    def is_spent(self, commit_range: CommitRange) -> bool:
-        found = workaround_state(self.state.session, self.state.tip, self._sha, is_due=True)
-        return found.state == "undone"
-
-    @property
-    def _sha(self) -> str:
-        return self.branch.removeprefix(UNDOS)
-
-    def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
-        session = self.state.session
-        found = workaround_state(session, commit_range.start, self._sha, is_due=True)
-        is_clean = found.state == "ready" and not found.conflicts
-        return write_undo(session, commit_range.start, self._sha) if is_clean else None

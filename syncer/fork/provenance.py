@@ -1,0 +1,327 @@
+"""Which upstream commits each of the fork's commits holds. Every command asks here.
+
+The evidence has an order: a `cherry picked from` trailer, then a SHA, PR or title in the message
+that content bears out, then content alone. `matching` has the rule for one pair of commits.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from syncer.files import digest
+from syncer.fork import matching, trailers
+from syncer.fork.matching import Evidence, Match, Matcher
+from syncer.fork.own_history import ForkPatch
+from syncer.fork.presence import Presence
+from syncer.git.lines import load_lines
+from syncer.git.objects import Commit, ObjectId
+from syncer.upstream import wording
+from syncer.upstream.history import DAY
+
+if TYPE_CHECKING:
+    from syncer.fork.state import ForkState
+
+# How long before a patch was written its upstream commit may have landed, if the base is newer.
+_LEAD = 30 * DAY
+_LONGEST_LOOK_BACK = 365 * DAY
+_SHORTEST_SHA = 7
+
+
+class HeldBy(NamedTuple):
+    """A commit of the fork that holds an upstream commit."""
+
+    pick: ForkPatch
+    match: Match
+
+
+class Provenance:
+    """Answers in both directions, for the history of one commit of the fork."""
+
+    def __init__(self, state: ForkState) -> None:
+        self._state, self._session, self._history = state, state.session, state.history
+        self._repo = state.session.fork.config.upstream.repo
+        self.matcher = Matcher(state.session.scratch, state.trials, state.session.fork.tests)
+        self._matches: dict[ObjectId, dict[ObjectId, Match | None]] = defaultdict(dict)
+        self._searched: set[ObjectId] = set()
+
+    def sources(self, commit: Commit) -> list[ObjectId]:
+        """The upstream commits that one of the fork's holds, in upstream's order."""
+        self.search([commit])
+        held = [source for source in list(self._matches[commit.id]) if self._holds(commit, source)]
+        return self._session.upstream.graph.ordered({*held, *self._landed_since(commit)})
+
+    def picks_of(self, source: ObjectId) -> list[HeldBy]:
+        """The fork's commits that hold an upstream commit, undone or not. The newest is first."""
+        named = [
+            commit for name in self._names_of(source) for commit in self._by_name.get(name, ())
+        ]
+        found = {c.id: c for c in (*named, *self._editing(source)) if self._holds(c, source)}
+        return [
+            HeldBy(self._history.patch(found[commit]), match)
+            for commit in sorted(found, key=self._history.position.__getitem__)
+            if (match := self._matches[commit][source])
+        ]
+
+    def own_copy_of(self, source: ObjectId) -> Commit | None:
+        """A commit that makes the same edit as an upstream one, but is the fork's own work."""
+        same = (commit for commit in self._editing(source) if self._match(commit, source))
+        return next((commit for commit in same if self._is_own_work(commit, source)), None)
+
+    def trailer_sources(self, commit: Commit) -> list[ObjectId]:
+        """What a commit's trailers name, on upstream's branch or not."""
+        return trailers.own_picked_from(commit.message, self._session.upstream_message)
+
+    def base_sources(self, commit: Commit) -> list[ObjectId]:
+        """What a commit's trailers name of the base's own branch, such as amd-staging."""
+        session, history = self._session, self._session.base_history
+        others = [one for one in self.trailer_sources(commit) if one not in session.upstream.graph]
+        if not others or history is session.upstream or not history.is_cached:
+            return []
+        if history.mirror.can_fetch:
+            history.reach(self._earliest_source(commit))
+        return [source for source in others if source in history.graph]
+
+    def trailer_picks(self, pr: int) -> list[ForkPatch]:
+        """The carried picks whose trailers name a PR, oldest first. Upstream is not asked."""
+        named = self._by_name.get(f"#{pr}", [])[::-1]
+        picks = (commit for commit in named if pr in trailers.pulls(commit.message, self._repo))
+        carried = (commit for commit in picks if commit.id in self._state.stack.ids)
+        return [self._history.patch(c) for c in carried if not self._state.reverts.of_patch(c.id)]
+
+    def unmerged_picks(self, pr: int) -> list[ForkPatch]:
+        """The carried picks that were made from a PR before it had landed, oldest first."""
+        # This look at the messages nearly always spares working out what is carried.
+        if not any(trailers.head(commit.message) for commit in self._by_name.get(f"#{pr}", ())):
+            return []
+        return [
+            pick
+            for pick in self.trailer_picks(pr)
+            if trailers.head(pick.commit.message)
+            and trailers.pulls(pick.commit.message, self._repo) == [pr]
+        ]
+
+    def search(self, commits: Sequence[Commit]) -> None:
+        """Work out all the sources of these commits, or of what upstream has gained, in a batch."""
+        commits = [commit for commit in commits if commit.id not in self._searched]
+        if not commits:
+            return
+        upstream, memo = self._session.upstream, self._session.scratch.memo
+        if upstream.mirror.can_fetch:
+            upstream.reach(min(map(self._earliest_source, commits)))
+        graph, by_start = upstream.graph, defaultdict[int, list[Commit]](list)
+        questions = {commit.id: f"sources {self._settings} {commit.id}" for commit in commits}
+        memo.load(questions.values())
+        for commit in commits:
+            first, last, known = json.loads(memo.get(questions[commit.id]) or "[0, 0, {}]")
+            is_valid = first == graph.commits[0].id and last in graph
+            for source, (evidence, *rest) in known.items() if is_valid else ():
+                self._matches[commit.id][source] = Match(Evidence(evidence), *rest)
+            by_start[graph.position[last] + 1 if is_valid else 0].append(commit)
+        by_start.pop(len(graph.commits), None)
+        for start, group in by_start.items():
+            self._compare_all(group, start)
+            for commit in group:
+                found = {s: m for s, m in self._matches[commit.id].items() if m and s in graph}
+                record = [graph.commits[0].id, upstream.tip, found]
+                memo.put(questions[commit.id], json.dumps(record).encode())
+        self._searched.update(questions)
+
+    def _compare_all(self, commits: Sequence[Commit], start: int) -> None:
+        """Compare these commits with upstream's, from a position in its history onwards."""
+        session, graph = self._session, self._session.upstream.graph
+        suspects = self._editing_the_same_files(
+            [c for c in commits if not self._is_trailed(c)], start
+        )
+        for commit in commits:
+            named = (source for source in self._named_by(commit) if source in graph)
+            suspects[commit.id].update(s for s in named if graph.position[s] >= start)
+        sources = sorted({source for found in suspects.values() for source in found})
+        session.patches.load(sources)
+        ours = [self._history.patch(commit).patch for commit in commits if suspects[commit.id]]
+        for patches in filter(None, (ours, list(map(session.patches.patch, sources)))):
+            changes = (change for patch in patches for change in patch.changes)
+            load_lines(session.scratch, changes, patches[0].source)
+        pairs = [(commit, source) for commit in commits for source in suspects[commit.id]]
+        session.scratch.fetching_together(pairs, lambda pair: self._match(*pair))
+
+    def _editing_the_same_files(
+        self, commits: Sequence[Commit], start: int
+    ) -> dict[ObjectId, set[ObjectId]]:
+        """For each commit, those of upstream's that edit no source file but its own."""
+        upstream, patches = self._session.upstream, self._session.patches
+        found, graph = defaultdict[ObjectId, set[ObjectId]](set), upstream.graph
+        paths = {commit.id: self._history.patch(commit).patch.paths for commit in commits}
+        if not any(paths.values()):
+            return found
+        since = min(map(self._earliest_source, commits))
+        older = (
+            c
+            for c in reversed(graph.mainline)
+            if c.committed < since or graph.position[c.id] < start
+        )
+        revisions = [upstream.tip, *(f"^{commit.id}" for commit in islice(older, 1))]
+        edits = upstream.mirror.touching(revisions, sorted(set[str]().union(*paths.values())))
+        # The oldest commit of a shallow history seems to add every file.
+        edits = [source for source in edits if graph[source].parents]
+        patches.load(edits)
+        by_path = defaultdict(list)
+        for source in edits:
+            if required := self.matcher.required_paths(patches.patch(source)):
+                by_path[min(required)].append((source, required))
+        for commit, own in paths.items():
+            found[commit] = {s for path in own for s, required in by_path[path] if required <= own}
+        return found
+
+    def _editing(self, source: ObjectId) -> list[Commit]:
+        """The commits, since the base or still carried, that edit all of a commit's source."""
+        state = self._state
+        if not self._history.commits:
+            return []
+        required = self.matcher.required_paths(self._session.patches.patch(source))
+        if not required:
+            return []
+        is_patched = state.vendored_tree.file(min(required)) != state.base_tree.file(min(required))
+        index = self._carried_by_path if is_patched else self._since_base_by_path
+        return [one.commit for one in index.get(min(required), ()) if required <= one.patch.paths]
+
+    def _holds(self, commit: Commit, source: ObjectId) -> bool:
+        match = self._match(commit, source)
+        if not match or match.evidence is Evidence.TRAILER:
+            return bool(match)
+        # A reland is much like its first version, and a commit holds the one that fits best.
+        chain = self._session.chains.holding(source)[0]
+        alike = chain.commits[chain.commits.index(source) % 2 :: 2]
+        fits = {other: found for other in alike[::-1] if (found := self._match(commit, other))}
+        best = max(fits, key=lambda other: (fits[other].score, fits[other].evidence))
+        return best == source and not self._is_own_work(commit, source)
+
+    def _is_own_work(self, commit: Commit, source: ObjectId) -> bool:
+        """Whether a commit only looks like a pick, and is the fork's own wish for that code."""
+        match, state = self._matches[commit.id][source], self._state
+        if not match or match.evidence is Evidence.TRAILER:
+            return False
+        if state.ancestry.presence(source) is Presence.BASE:
+            return self._history.patch(commit).follows_base or commit.id in state.stack.ids
+        chain = self._session.chains.holding(source)[0]
+        if not (later := chain.after(source)):
+            return False
+        if source not in chain.versions:
+            # Any revert of a change has its title.
+            return match.evidence < Evidence.SHA_OR_PR
+        revert, written = self._session.upstream.graph[later[0]], commit.author.time
+        if match.evidence is Evidence.CONTENT:
+            return (
+                not self._session.patches.commit(source).author.time <= written <= revert.committed
+            )
+        says_reland = (
+            wording.subject_kind(commit.subject) == "reland" and source == chain.commits[0]
+        )
+        return written > revert.committed and (says_reland or state.ancestry.descends_from(revert))
+
+    def _match(self, commit: Commit, source: ObjectId) -> Match | None:
+        known = self._matches[commit.id]
+        is_searched = commit.id in self._searched and source in self._session.upstream.graph
+        if source not in known and not is_searched:
+            known[source] = self._compare(commit, source)
+        return known.get(source)
+
+    def _compare(self, commit: Commit, source: ObjectId) -> Match | None:
+        patches, sources = self._session.patches, self.trailer_sources(commit)
+        if source in sources:
+            evidence = Evidence.TRAILER
+            if len(sources) == 1 and trailers.differences(commit.message):
+                return Match(evidence, 1, 0)
+        elif self._is_trailed(commit):
+            return None
+        elif shared := self._names_in(commit) & self._names_of(source):
+            evidence = Evidence.SHA_OR_PR if any(n[0] != " " for n in shared) else Evidence.TITLE
+        elif patches.commit(source).committed >= self._earliest_source(commit):
+            evidence = Evidence.CONTENT
+        else:
+            return None
+        return self.matcher.match(
+            self._history.patch(commit).patch, patches.patch(source), evidence
+        )
+
+    def _is_trailed(self, commit: Commit) -> bool:
+        """Whether trailers tell all: they name upstream's commits, or an open PR's."""
+        graph = self._session.upstream.graph
+        sources = self.trailer_sources(commit)
+        return any(source in graph for source in sources) or bool(trailers.head(commit.message))
+
+    def _landed_since(self, commit: Commit) -> list[ObjectId]:
+        """What has landed of a PR that was picked while it was open."""
+        numbers = (
+            trailers.pulls(commit.message, self._repo) if trailers.head(commit.message) else []
+        )
+        return [c for number in numbers for c in self._session.chains.citations.commits_of(number)]
+
+    def _earliest_source(self, commit: Commit) -> int:
+        """The time before which a commit's source is not sought by content."""
+        base = self._state.base.time
+        if self._is_trailed(commit):
+            return base
+        return max(min(commit.author.time - _LEAD, base), base - _LONGEST_LOOK_BACK)
+
+    def _named_by(self, commit: Commit) -> Iterable[ObjectId]:
+        citations = self._session.chains.citations
+        if self._is_trailed(commit):
+            return self.trailer_sources(commit)
+        found: list[ObjectId] = []
+        for name in self._names_in(commit):
+            if name[0] == "#":
+                found += citations.commits_of(int(name[1:]))
+            else:
+                found += citations.titled(name[1:]) if name[0] == " " else citations.with_sha(name)
+        return found
+
+    def _names_in(self, commit: Commit) -> set[str]:
+        """A message's PR numbers as `#N`, the starts of its SHAs, and its title after a space."""
+        numbers, shas = wording.numbers_and_shas(commit.message)
+        title = f" {wording.title_of(commit.subject)}"
+        return {title, *(f"#{n}" for n in numbers), *(sha[:_SHORTEST_SHA] for sha in shas)} - {" "}
+
+    def _names_of(self, source: ObjectId) -> set[str]:
+        title = wording.title_of(self._session.patches.commit(source).subject)
+        pr = self._session.chains.citations.pr(source)
+        return {f" {title}", source[:_SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Commit]]:
+        found = defaultdict(list)
+        for commit in self._history.commits:
+            for name in self._names_in(commit):
+                found[name].append(commit)
+        return found
+
+    @cached_property
+    def _since_base_by_path(self) -> dict[str, list[ForkPatch]]:
+        return _by_path(self._history.since_base)
+
+    @cached_property
+    def _carried_by_path(self) -> dict[str, list[ForkPatch]]:
+        return _by_path(self._history.patch(one.commit) for one in self._state.patches_in_play)
+
+    @cached_property
+    def _settings(self) -> str:
+        config = self._session.fork.config
+        rules = (
+            matching.VERSION,
+            wording.VERSION,
+            config.pick.tests,
+            self._session.scratch.settings,
+        )
+        return digest([*rules, config.fork.prefix, self._repo, self._state.base.time])
+
+
+def _by_path(patches: Iterable[ForkPatch]) -> dict[str, list[ForkPatch]]:
+    found = defaultdict(list)
+    for one in patches:
+        for path in one.patch.paths:
+            found[path].append(one)
+    return found

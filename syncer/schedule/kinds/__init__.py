@@ -1,0 +1,14 @@
+"""The kinds of scheduled branch. A branch's name tells its kind."""
+
+from syncer.schedule.desired import BUMPS, UNDOS
+from syncer.schedule.kinds.bump import BumpBranch
+from syncer.schedule.kinds.picks import PickBranch
+from syncer.schedule.kinds.protocol import BranchKind, Target
+from syncer.schedule.kinds.undo import UndoBranch
+
+_BY_PREFIX: dict[str, type[BranchKind]] = {BUMPS: BumpBranch, UNDOS: UndoBranch, "": PickBranch}
+
+
+def kind_of(target: Target, branch: str) -> BranchKind:
+    kind = next(kind for prefix, kind in _BY_PREFIX.items() if branch.startswith(prefix))
+    return kind(target, branch)

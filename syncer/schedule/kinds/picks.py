@@ -1,0 +1,166 @@
+"""A scheduled branch of picks, which may be those of upstream's reverts."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from syncer.fork import trailers
+from syncer.fork.state import ForkState
+from syncer.git.objects import ObjectId, short, under
+from syncer.git.trials import Effect
+from syncer.phrases import count, listing
+from syncer.pick.plan import PickPlan
+from syncer.pick.planning import plan_on, plan_remaining_picks
+from syncer.review.commit_range import CommitRange
+from syncer.review.rules import check
+from syncer.schedule import regenerating
+from syncer.schedule.desired import DesiredBranch, DesiredChange
+from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, forced
+from syncer.schedule.outcome import Blocker
+from syncer.schedule.sources import has_landed
+from syncer.sequencer.message import describe, pick_message
+from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Step
+from syncer.upstream.refs import parse_refs
+
+
+class PickBranch(BranchKind):
+    """It grows by further picks, and is made afresh only if it must be."""
+
+    catch_up = "rebase"
+
+    def start(self, desired: DesiredBranch) -> Work:
+        return self._plan(self.state, desired, self.onto)
+
+    def update(self, desired: DesiredBranch, commit_range: CommitRange, conflicts: bool) -> Work:
+        landed = [source for source in commit_range.sources if has_landed(self.state, source)]
+        if not conflicts and landed == commit_range.sources:
+            return self._plan(ForkState(self.state.session, commit_range.tip), desired, ())
+        # What the branch holds stays in it, whether or not the config still lists it.
+        kept = [source for source in landed if source not in desired.commits]
+        if not (desired.parts or kept):
+            return None
+        return forced(self.start(replace(desired, parts=[*desired.parts, DesiredChange(kept, ())])))
+
+    def is_spent(self, commit_range: CommitRange) -> bool:
+        has_own_edits = any(one.own for one in commit_range.commits)
+        return not has_own_edits and self.effect(commit_range) is Effect.NONE
+
+    def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
+        heads = {trailers.head(one.commit.message) for one in commit_range.commits}
+        return not (
+            set(desired.commits) <= set(commit_range.sources) and set(desired.pinned_heads) <= heads
+        )
+
+    def effect(self, commit_range: CommitRange) -> Effect:
+        session = self.state.session
+        before, after = (session.vendored_tree(c) for c in (commit_range.start, commit_range.tip))
+        return self.state.effect(
+            [session.scratch.diff(before.write(), after.write(), after.source)]
+        )
+
+    def is_bot_authored(self, commit_range: CommitRange) -> bool:
+        session = self.state.session
+        repo, config = session.fork.repo, session.fork.config
+        if repo.committers(f"{commit_range.start}..{commit_range.tip}") - {repo.identity().email}:
+            return False
+        if any(
+            len(one.sources) != 1 or len(one.commit.parents) != 1 for one in commit_range.commits
+        ):
+            return False
+        if any(not f.is_warning and f.rule != "reverted" for f in check(session, commit_range)):
+            return False
+        for one in commit_range.commits:
+            message, [source] = one.commit.message, one.sources
+            pr = next(iter(trailers.pulls(message, config.upstream.repo)), None)
+            todo = Pick(source, pr, head=trailers.head(message))
+            excluded = describe("excluded", config.schedule.exclude)
+            own = [
+                line
+                for line in trailers.differences(message)
+                if line in excluded
+                or (config.schedule.regenerate and line.startswith("regenerated "))
+            ]
+            if message != pick_message(session.patches.commit(source).message, todo, config, own):
+                return False
+        return True
+
+    def _plan(self, state: ForkState, desired: DesiredBranch, place: Sequence[str]) -> Work:
+        fork = state.session.fork
+        settings = fork.config.schedule
+        flags = {
+            "--with-deps": settings.with_deps,
+            "--with-fixes": settings.with_fixes,
+            "--allow-open": bool(desired.pinned_heads),
+        }
+        options = PickOptions(
+            settings.exclude, flags["--allow-open"], False, settings.with_deps, settings.with_fixes
+        )
+        plan = plan_on(
+            state, parse_refs(desired.refs, fork.config.upstream.repo), desired.branch, options
+        )
+        argv = [
+            "syncer",
+            "pick",
+            *desired.refs,
+            *(flag for flag, is_set in flags.items() if is_set),
+        ]
+        argv += (word for glob in settings.exclude for word in ("--exclude", glob))
+        command = shlex.join([*argv, *place, "--branch", desired.branch])
+        for step in plan.steps:
+            todo = step.todo
+            if (
+                isinstance(todo, Pick)
+                and todo.unmerged
+                and not self._is_pinned(state, todo, desired)
+            ):
+                return Blocker(
+                    "refused",
+                    f"{todo.unmerged}, and its head is not pinned",
+                    command,
+                    desired.refs,
+                )
+        session = state.session
+        stop = plan.first(Action.REFUSE) or plan.first(Action.CONFLICT)
+        if stop and (why := regenerating.obstacle(session, stop, plan.start)) is not None:
+            return self._blocker(desired, command, plan, stop, why)
+        picks = sum(step.action in (Action.PICK, Action.CONFLICT) for step in plan.steps)
+
+        def replan(tip: ObjectId, rest: Sequence[Step]) -> Plan:
+            return plan_remaining_picks(
+                session, desired.branch, tip, [s.todo for s in rest], options
+            )
+
+        def write() -> ObjectId | Blocker:
+            tip = regenerating.commit_all(session, plan, replan)
+            return tip if isinstance(tip, str) else self._blocker(desired, command, plan, *tip)
+
+        summary = f"{count(picks, 'commit')} would be picked"
+        summary += ", with tests regenerated" if stop else ""
+        return ReadyCommits(summary, write, builds=stop is not None) if picks else None
+
+    def _blocker(
+        self, desired: DesiredBranch, command: str, plan: PickPlan, stop: Step, why: str
+    ) -> Blocker:
+        """Hand a step to a person. `why` says why its tests were not regenerated."""
+        commit = stop.todo.commit
+        summary = f"{short(commit)} {stop.original.subject}: {stop.reason}"
+        if stop.action is Action.REFUSE:
+            return Blocker("refused", summary, command, (desired.refs, commit))
+        needs, prefix = plan.needs, self.state.session.fork.prefix
+        if needs and needs.obstacles and (patches := needs.obstacles[0].patches):
+            summary += f". The fork's own {listing(map(short, patches))} is in the way"
+        summary += f". It was not regenerated: {why}" if why else ""
+        files = tuple(under(prefix, conflict.path) for conflict in stop.conflicts)
+        earlier = needs.prerequisites if needs and not needs.taken else ()
+        afterwards = f"syncer continue && syncer propose {desired.branch}"
+        identity = (desired.refs, commit, files, [p.commit for p in earlier])
+        return Blocker(
+            "conflict", summary, command, identity, files, earlier, afterwards=afterwards
+        )
+
+    def _is_pinned(self, state: ForkState, todo: Pick, desired: DesiredBranch) -> bool:
+        """Whether an open PR's commits end at the pinned head. It may move between requests."""
+        pull = state.github and todo.pr and state.github.pull_request(todo.pr)
+        if not (state.github and pull and todo.head in desired.pinned_heads):
+            return False
+        return state.github.commits_of(pull)[-1].id == todo.head

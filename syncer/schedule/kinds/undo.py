@@ -1,0 +1,44 @@
+"""A scheduled branch that reverts a workaround, once the fork has the change that it waited for."""
+
+import shlex
+
+from syncer.git.objects import ObjectId, short
+from syncer.review.commit_range import CommitRange
+from syncer.schedule.desired import UNDOS, DesiredBranch
+from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, is_made_again
+from syncer.schedule.outcome import Blocker
+from syncer.track.workarounds import Workaround, workaround_state, write_undo
+
+
+class UndoBranch(BranchKind):
+    """Its name ends in the workaround's SHA."""
+
+    def start(self, desired: DesiredBranch) -> Work:
+        found = self._workaround(self.state.tip)
+        name, files = short(found.commit), found.conflicts
+        if files:
+            switch = shlex.join(["git", "switch", "-C", self.branch, *self.onto[1:]])
+            command = f"{switch} && {found.command}"
+            summary = f"The workaround {name} can go, but undoing it conflicts"
+            afterwards = f"git revert --continue && syncer propose {self.branch}"
+            return Blocker("conflict", summary, command, files, files, afterwards=afterwards)
+        summary = f"the workaround {name} would be undone"
+        return ReadyCommits(summary, lambda: self._write(self.state.tip))
+
+    def is_bot_authored(self, commit_range: CommitRange) -> bool:
+        return is_made_again(commit_range, self._once_more)
+
+    def is_spent(self, commit_range: CommitRange) -> bool:
+        return self._workaround(self.state.tip).state == "undone"
+
+    def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
+        found = self._workaround(commit_range.start)
+        is_clean = found.state == "ready" and not found.conflicts
+        return self._write(commit_range.start) if is_clean else None
+
+    def _workaround(self, tip: ObjectId) -> Workaround:
+        sha = self.branch.removeprefix(UNDOS)
+        return workaround_state(self.state.session, tip, sha, is_due=True)
+
+    def _write(self, tip: ObjectId) -> ObjectId:
+        return write_undo(self.state.session, tip, self.branch.removeprefix(UNDOS))
