@@ -86,11 +86,8 @@ class RebasePlan:
         self._prefetch()
         self.actions = [self._try(action) for action in self._actions()]
         """In the order of application."""
-
-    @cached_property
-    def returning(self) -> list[Commit]:
+        self.returning = list(self._obsolete.returning({c for a in self.actions for c in a.sources}))
         """The changes that the fork picked and then undid, and that the new base brings back."""
-        return list(self._obsolete.returning({c for one in self.actions for c in one.sources}))
 
     @property
     def patches(self) -> list[PatchAction]:

@@ -7,7 +7,7 @@ from syncer.fork.state import ForkState
 from syncer.git.lines import NEARLY_ALL, reverts
 from syncer.git.objects import Commit, Patch
 from syncer.git.tree_builder import part_of
-from syncer.upstream.wording import numbers_and_shas, says_revert
+from syncer.upstream import wording
 
 # How many of the fork's latest merges and syncs are looked at.
 _RECENT = 50
@@ -26,7 +26,7 @@ class RecentSyncs:
     def is_reverted_by(self, commit: Commit) -> bool:
         """Whether a commit undoes nearly all that one of them brought from upstream."""
         history, scratch = self._state.history, self._session.scratch
-        patch, is_revert = history.patch(commit).patch, says_revert(commit.message)
+        patch, is_revert = history.patch(commit).patch, wording.says_revert(commit.message)
         for sync in self._syncs:
             if history.position[sync.id] < history.position[commit.id]:
                 continue
@@ -38,7 +38,7 @@ class RecentSyncs:
             if len(brought.paths & patch.paths) >= nearly_all and (
                 len(restored) >= nearly_all or reverts(scratch, patch, brought, is_revert)
             ):
-                return not self._names_upstreams(commit)
+                return not self._reverts_upstreams(commit)
         return False
 
     def _find_brought(self, sync: Commit) -> Patch | None:
@@ -53,7 +53,8 @@ class RecentSyncs:
         brought = part_of(scratch, scratch.diff(old, new, session.base_mirror), edits.paths)
         return brought if brought.changes else None
 
-    def _names_upstreams(self, commit: Commit) -> bool:
-        """Whether it names a commit of upstream's. A small sync may have brought that alone."""
-        shas = numbers_and_shas(commit.message)[1]
-        return any(map(self._state.chains.citations.with_sha, shas))
+    def _reverts_upstreams(self, commit: Commit) -> bool:
+        """Whether it says that it reverts an upstream commit, which a sync may bring alone."""
+        pointers = wording.read(commit.message, self._session.fork.config.upstream.repo).pointers
+        with_sha = self._state.chains.citations.with_sha
+        return any(verb == "reverts" and with_sha(target) for verb, target in pointers)

@@ -257,14 +257,15 @@ class Contains:
         return None
 
     def _may_be_squashed(self, patch: Patch) -> bool:
-        """Whether one patch edits all of a commit's files, and removes the lines that it does."""
+        """Whether one patch edits all of a commit's files, and removes half of the same lines."""
         if any(self._tip.file(path) == self._base.file(path) for path in patch.paths):
             return False
         scratch, sources = self._session.scratch, self._provenance.trailer_sources
         for one in self._state.stack.patches:
             if patch.paths <= one.patch.paths and len(sources(one.commit)) != 1:
                 theirs, ours = (changed_lines(scratch, p, patch.paths) for p in (patch, one.patch))
-                if all(theirs[path].removed <= ours[path].removed for path in patch.paths):
+                shared = sum(len(theirs[p].removed & ours[p].removed) for p in patch.paths)
+                if shared >= _HALF * sum(len(lines.removed) for lines in theirs.values()):
                     return True
         return False
 

@@ -80,10 +80,10 @@ class Reverts:
         gone, last = {file: frozenset[int]() for file in lines}, None
         for index in sorted({index for index, _ in edits}):
             for file, later in self._lines(index, lines).items():
-                if gone[file]:
-                    gone[file] -= (
-                        lines[file].added & later.added | lines[file].removed & later.removed
-                    )
+                own = lines[file]
+                # To remove the same lines, and add others, is the fork's own way and no redoing.
+                if gone[file] and (own.added & later.added or not own.added):
+                    gone[file] -= own.added & later.added | own.removed & later.removed
             for file, undone in self._taken_back(lines, index).items():
                 gone[file] |= undone
                 last = self._patches[index]

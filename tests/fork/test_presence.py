@@ -46,9 +46,9 @@ def test_in_the_base_and_since_removed_by_upstream(bare_world):
 def test_in_the_base_but_reverted_by_the_fork(bare_world):
     bare_world.land(1, {A: FIX})
     world = bare_world.vendor()
-    world.patch("Back this out for now", {A: FILES[A]})
+    undo = world.patch("Back this out for now", {A: FILES[A]})
 
-    assert verdict(world, 1) == [("pick", "the fork undid it")]
+    assert verdict(world, 1) == [("pick", f"the fork undid it in {undo[:12]}")]
 
     world.patch("Build on the old code", {A: numbered("a", l5="ours")})
     assert world.plan(1, status=3).actions == ["conflict"]
