@@ -1,7 +1,9 @@
 """The config's tables for building and validating."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -174,8 +176,33 @@ class CommandTable(LocalTable):
 
 
 class RemoteTable(Table):
+    """A validator that runs on a CI service: all that is known of it without asking the service."""
+
+    kind: str
     gpus: tuple[Gpu, ...] = ()
     poll: float = Field(30, gt=0, le=_HOUR)
+
+    reruns_in_place: ClassVar[bool] = False
+    """Whether a run that has failed can be run again under the same URL."""
+
+    @property
+    @abstractmethod
+    def run_settings(self) -> list[object]:
+        """The values that make one run no substitute for another."""
+
+    @property
+    def needs_pull(self) -> bool:
+        """Whether a run can start only once the commit has a PR."""
+        return False
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The environment variables that a run needs, besides GitHub's token."""
+        return ()
+
+    def covered(self, gpus: Sequence[str]) -> list[str]:
+        """Those of these GPUs that a run may be credited with."""
+        return sorted(set(gpus) & set(self.gpus or gpus))
 
 
 class ActionsTable(RemoteTable):
@@ -184,6 +211,12 @@ class ActionsTable(RemoteTable):
     ref: Branch | None = None
     shards: int = Field(1, ge=1, le=256)
     inputs: Parameters = Field(default_factory=dict)
+
+    reruns_in_place = True
+
+    @property
+    def run_settings(self) -> list[object]:
+        return [self.workflow, self.shards, self.inputs]
 
 
 class JenkinsTable(RemoteTable):
@@ -195,6 +228,22 @@ class JenkinsTable(RemoteTable):
     disable: dict[Gpu, str] = Field(default_factory=dict)
     evidence: Pattern | None = None
     level: LevelName = "gpu"
+
+    @property
+    def run_settings(self) -> list[object]:
+        return [self.job, self.multibranch, self.parameters, self.disable]
+
+    @property
+    def needs_pull(self) -> bool:
+        return self.multibranch == "pr"
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return ("JENKINS_USER", "JENKINS_TOKEN", *(() if self.url else ("JENKINS_URL",)))
+
+    def covered(self, gpus: Sequence[str]) -> list[str]:
+        """Any GPU with `evidence`, since a log may show more than those that it must."""
+        return sorted(set(gpus)) if self.evidence else super().covered(gpus)
 
     @property
     def is_told_the_commit(self) -> bool:
@@ -219,10 +268,10 @@ class JenkinsTable(RemoteTable):
 
 ValidatorTable = (
     ConvTable
-    | SweepTable
-    | IrTable
     | LitTable
+    | SweepTable
     | RocmlirTable
+    | IrTable
     | CommandTable
     | ActionsTable
     | JenkinsTable
@@ -231,16 +280,8 @@ Validators = Annotated[
     dict[Name, Annotated[ValidatorTable, Field(discriminator="kind")]], BeforeValidator(_with_kinds)
 ]
 
-BUILT_IN: dict[str, type[ValidatorTable]] = {
-    "conv": ConvTable,
-    "lit": LitTable,
-    "sweep": SweepTable,
-    "rocmlir": RocmlirTable,
+KINDS: dict[str, type[ValidatorTable]] = {
+    table.model_fields["kind"].default: table for table in get_args(ValidatorTable)
 }
-KINDS = {
-    **BUILT_IN,
-    "ir": IrTable,
-    "command": CommandTable,
-    "actions": ActionsTable,
-    "jenkins": JenkinsTable,
-}
+BUILT_IN = {kind: KINDS[kind] for kind in ("conv", "lit", "sweep", "rocmlir")}
+"""The validators that can be named without a table."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from syncer.config.validators import ActionsTable, JenkinsTable
+from syncer.config.validators import RemoteTable
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
 from syncer.github.commits import CommitStatus
@@ -43,13 +43,13 @@ class Evidence:
         return tuple(dict.fromkeys(self.fork.config.validation.gpus))
 
     @cached_property
-    def remote_tables(self) -> dict[str, ActionsTable | JenkinsTable]:
+    def remote_tables(self) -> dict[str, RemoteTable]:
         config = self.fork.config
         tables = ((name, config.all_validators[name]) for name in config.default_validators)
         return {
             name: table
             for name, table in tables
-            if isinstance(table, ActionsTable | JenkinsTable) and ledger.covered(table, self.gpus)
+            if isinstance(table, RemoteTable) and table.covered(self.gpus)
         }
 
     @cached_property
@@ -71,7 +71,7 @@ class Evidence:
     def run_of(self, name: str) -> RunRecord | None:
         """A remote validator's run on all of its GPUs."""
         table = self.remote_tables[name]
-        gpus = ledger.covered(table, self.gpus)
+        gpus = table.covered(self.gpus)
         return ledger.newest_record(self.statuses, ledger.context(name), table, gpus)
 
     @cached_property

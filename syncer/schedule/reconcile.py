@@ -6,7 +6,7 @@ Each step first looks at what git and GitHub show, so any run completes one that
 import logging
 from dataclasses import dataclass, replace
 
-from syncer.config.validators import BUILD, JenkinsTable
+from syncer.config.validators import BUILD
 from syncer.errors import ExternalError
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.remote import Remote
@@ -149,10 +149,8 @@ class Reconciler:
         names, started = [], set()
         for name, table in evidence.remote_tables.items():
             run = evidence.run_of(name)
-            is_jenkins = isinstance(table, JenkinsTable)
-            lacks_its_pr = getattr(table, "multibranch", None) == "pr" and not self.pull
-            # A workflow's failed jobs can be run again in place.
-            may_change = ("pending",) if is_jenkins else ("pending", "failure", "error")
+            lacks_its_pr = table.needs_pull and not self.pull
+            may_change = ("pending", "failure", "error") if table.reruns_in_place else ("pending",)
             if run and run.state in may_change and run.url:
                 names.append(name)
             elif may_start and not lacks_its_pr and (run is None or not run.url):

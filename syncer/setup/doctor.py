@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from syncer.config.validators import JenkinsTable, LitTable, RemoteTable, RocmlirTable
+from syncer.config.validators import LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
 from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
@@ -176,12 +176,9 @@ def _validators(fork: Fork) -> Diagnosis:
         validator.jobs(config.validation.gpus, Executor(Processes(), config.launcher, 0))
     KnownFailures(config.known_failure)
     tables = [config.all_validators[name] for name in config.default_validators]
-    needed = (
-        ["GITHUB_TOKEN"] if not token() and any(isinstance(t, RemoteTable) for t in tables) else []
-    )
-    for table in (table for table in tables if isinstance(table, JenkinsTable)):
-        variables = ("JENKINS_USER", "JENKINS_TOKEN", *(() if table.url else ("JENKINS_URL",)))
-        needed += (name for name in variables if not os.environ.get(name))
+    remote = [table for table in tables if isinstance(table, RemoteTable)]
+    needed = ["GITHUB_TOKEN"] if remote and not token() else []
+    needed += (name for table in remote for name in table.variables if not os.environ.get(name))
     runnable = [gpu for gpu in config.validation.gpus if gpu in {*local_gpus(), *config.launcher}]
     within_reach = listing(runnable, 10) or "none"
     found = f"{listing(config.default_validators)}. GPUs within reach: {within_reach}"

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from syncer.config.validators import (
-    ActionsTable,
     CasesTable,
     CommandTable,
     ConvTable,
     IrTable,
-    JenkinsTable,
     LitTable,
     RemoteTable,
     RocmlirTable,
@@ -167,13 +165,7 @@ def _make(
     fork: Fork,
     request: ValidateRequest,
     name: str,
-    table: ConvTable
-    | SweepTable
-    | IrTable
-    | RocmlirTable
-    | CommandTable
-    | ActionsTable
-    | JenkinsTable,
+    table: ConvTable | SweepTable | IrTable | RocmlirTable | CommandTable | RemoteTable,
 ) -> Validator:
     limit, home = fork.config.validation.timeout, fork.config_path.parent
     at_once = jobs_at_once(fork, request)
@@ -196,7 +188,7 @@ def _make(
             return RocmlirValidator(name, own, cases, limit, at_once)
         case CommandTable():
             return CommandValidator(name, table, home)
-        case ActionsTable() | JenkinsTable():
+        case RemoteTable():
             from syncer.validate.remote.validator import RemoteValidator  # requests is slow to load
 
             return RemoteValidator(name, table, fork, request.wait, request.fresh)

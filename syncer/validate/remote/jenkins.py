@@ -3,40 +3,36 @@
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 from syncer.config.validators import JenkinsTable, web_address
 from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
-from syncer.github.commits import Commits
 from syncer.jenkins import URL_VARIABLE, Build, Jenkins, branch_job_name, job_path
 from syncer.phrases import listing
 from syncer.process import Excerpt
 from syncer.validate.executor import BROKEN_MACHINE
-from syncer.validate.remote.service import LostError, RunState, WaitingError
+from syncer.validate.remote.service import LostError, RunRequest, RunState, WaitingError
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.streams import Finder
-from syncer.validate.validator import Job, JobContext, fill_in
+from syncer.validate.validator import Job, fill_in
 
 _QUEUE_URL = re.compile(r"/queue/item/([0-9]{1,18})/(?:#([\w%.~-]+))?$", re.ASCII)
 _BUILD_URL = re.compile(r"/job/([\w%.~-]+)/([0-9]{1,18})/$", re.ASCII)
 
 
 class JenkinsService:
-    """Only numbers and a job's name are taken from a recorded URL, and never a host."""
+    """Starts a build, and judges it by its result and its log.
 
-    def __init__(
-        self,
-        job: Job,
-        table: JenkinsTable,
-        context: JobContext,
-        gpus: Sequence[str],
-        commits: Commits,
-    ) -> None:
-        self._job, self._table, self._gpus, self._commits = job, table, gpus, commits
-        self._commit, self._processes = context.commit, context.executor.processes
+    Only numbers and a job's name are taken from a recorded URL, and never a host.
+    """
+
+    def __init__(self, table: JenkinsTable, request: RunRequest) -> None:
+        self._table, self._job, self._gpus = table, request.job, request.gpus
+        self._commits, self._commit = request.commits, request.context.commit
+        self._processes = request.context.executor.processes
         try:
             self._server = Jenkins(
                 table.url or web_address(os.environ.get(URL_VARIABLE, "").strip())

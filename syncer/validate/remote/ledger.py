@@ -7,7 +7,7 @@ came first.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from syncer.config.validators import ActionsTable, JenkinsTable
+from syncer.config.validators import RemoteTable
 from syncer.files import digest
 from syncer.github.commits import Commits, CommitStatus
 from syncer.validate.store import statuses as codec
@@ -15,17 +15,9 @@ from syncer.validate.store import statuses_v1 as codec_v1
 from syncer.validate.store.statuses import RunRecord
 
 
-def covered(table: ActionsTable | JenkinsTable, gpus: Sequence[str]) -> list[str]:
-    """With `evidence`, a Jenkins job may show more GPUs than those that it must cover."""
-    own = gpus if isinstance(table, JenkinsTable) and table.evidence else table.gpus or gpus
-    return sorted(set(gpus) & set(own))
-
-
-def settings(table: ActionsTable | JenkinsTable, gpus: Sequence[str]) -> str:
+def settings(table: RemoteTable, gpus: Sequence[str]) -> str:
     """A digest of whatever makes one run no substitute for another."""
-    if isinstance(table, ActionsTable):
-        return digest([table.workflow, table.shards, table.inputs, gpus])[:8]
-    return digest([table.job, table.multibranch, table.parameters, table.disable, gpus])[:8]
+    return digest([*table.run_settings, gpus])[:8]
 
 
 def context(name: str, narrowed_to: Sequence[str] = ()) -> str:
@@ -39,7 +31,7 @@ def is_claim(status: CommitStatus) -> bool:
 def newest_record(
     statuses: Sequence[CommitStatus],
     name: str,
-    table: ActionsTable | JenkinsTable,
+    table: RemoteTable,
     gpus: Sequence[str],
 ) -> RunRecord | None:
     """The newest word on the newest attempt, from whoever claimed that first."""
@@ -58,7 +50,7 @@ def newest_record(
 
 
 def narrowed_records(
-    statuses: Sequence[CommitStatus], name: str, table: ActionsTable | JenkinsTable
+    statuses: Sequence[CommitStatus], name: str, table: RemoteTable
 ) -> list[RunRecord | None]:
     """A validator's runs on some of its GPUs."""
     start = f"{context(name)}/"
@@ -75,7 +67,7 @@ class Ledger:
         commits: Commits,
         commit: str,
         name: str,
-        table: ActionsTable | JenkinsTable,
+        table: RemoteTable,
         gpus: Sequence[str],
         known: Sequence[CommitStatus] | None,
     ) -> None:

@@ -1,9 +1,17 @@
-"""What GitHub Actions and Jenkins each have to do, for their runs to be followed alike."""
+"""The protocol of a CI service, by which runs on any of them are started and followed alike.
 
+A new kind is a module here with a `Service`, a row in `SERVICES` in validator.py, and a
+`RemoteTable` in the config.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from syncer.github.commits import Commits
+from syncer.github.connection import Connection
 from syncer.validate.results import Result
+from syncer.validate.validator import Job, JobContext
 
 
 class WaitingError(Exception):
@@ -15,7 +23,21 @@ class LostError(Exception):
 
 
 @dataclass(frozen=True)
+class RunRequest:
+    """What a service is asked to run, and its way to the fork on GitHub."""
+
+    job: Job
+    context: JobContext
+    gpus: Sequence[str]
+    fork_branch: str
+    connection: Connection
+    commits: Commits
+
+
+@dataclass(frozen=True)
 class RunState:
+    """Where a run is, and whether it has ended."""
+
     url: str
     """It changes when a queued build starts."""
     ending: str | None
@@ -23,6 +45,8 @@ class RunState:
 
 
 class Service(Protocol):
+    """A CI service, made from its table and a `RunRequest`. That may raise UsageError."""
+
     def new_ticket(self) -> str:
         """Check that a run can start, and return what `find` needs. Raises WaitingError."""
 
@@ -33,7 +57,7 @@ class Service(Protocol):
         """The URL of the run that this ticket started, if it started one."""
 
     def look(self, url: str) -> RunState:
-        """Raises LostError."""
+        """The state of a run now. Raises LostError."""
 
     def collect(self, url: str) -> list[Result]:
         """The results of a run that has ended."""

@@ -1,30 +1,36 @@
-"""A validator whose one job is a run on GitHub Actions or Jenkins."""
+"""A validator whose one job is a run on a CI service."""
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from syncer.config.validators import ActionsTable, JenkinsTable
+from syncer.config.validators import RemoteTable
 from syncer.errors import ServerError, UsageError
 from syncer.fork.fork import Fork
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
-from syncer.github.workflows import Workflow
 from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
 from syncer.validate.remote import ledger
 from syncer.validate.remote.actions import ActionsService
 from syncer.validate.remote.follower import Follower
 from syncer.validate.remote.jenkins import JenkinsService
-from syncer.validate.remote.service import Service
+from syncer.validate.remote.service import RunRequest, Service
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store.cache import ResultCache
 from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
+
+SERVICES: dict[str, Callable[[Any, RunRequest], Service]] = {
+    "actions": ActionsService,
+    "jenkins": JenkinsService,
+}
+"""By the `kind` of the table that each takes."""
 
 _QUICK_SECONDS, _QUICK_TRIES = 2, 5
 # While waiting for days, a server that restarts must not end the wait.
@@ -37,7 +43,7 @@ class RemoteValidator(Validator):
     def __init__(
         self,
         name: str,
-        table: ActionsTable | JenkinsTable,
+        table: RemoteTable,
         fork: Fork,
         wait: bool,
         fresh: bool,
@@ -49,7 +55,7 @@ class RemoteValidator(Validator):
         self._gpus: list[str] = []
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
-        self._gpus = ledger.covered(self._table, gpus)
+        self._gpus = self._table.covered(gpus)
         return [Job(self.name, None, self.name)] if self._gpus else []
 
     def run(self, job: Job, context: JobContext) -> list[Result]:
@@ -90,16 +96,12 @@ class RemoteValidator(Validator):
             )
         connection = Connection(context.executor.processes.sleep)
         commits = Commits(connection, fork.github_repo)
-        service: Service
-        if isinstance(table, ActionsTable):
-            workflow = Workflow(connection, commits.repo, table.workflow)
-            ref = table.ref or fork.config.fork.branch
-            service = ActionsService(job, table, context, self._gpus, commits, workflow, ref)
-        else:
-            service = JenkinsService(job, table, context, self._gpus, commits)
+        branch = fork.config.fork.branch
+        request = RunRequest(job, context, self._gpus, branch, connection, commits)
+        service = SERVICES[table.kind](table, request)
         settings = ledger.settings(table, self._gpus)
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
-        is_whole = self._gpus == ledger.covered(table, fork.config.validation.gpus)
+        is_whole = self._gpus == table.covered(fork.config.validation.gpus)
         status_context = ledger.context(self.name, () if is_whole else self._gpus)
         record = ledger.Ledger(
             commits, context.commit, status_context, table, self._gpus, self._known
