@@ -17,8 +17,8 @@ from syncer.validate.recall import GpuResults, Recall
 from syncer.validate.remote import ledger
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store import statuses as codec
-from syncer.validate.store import statuses_v1 as codec_v1
-from syncer.validate.store.statuses import GpuRecord, RunRecord
+from syncer.validate.store.records import GpuRecord, RunRecord
+from syncer.validate.store.reuse import newest_posted, prevailing
 from syncer.validate.unchecked import is_whole_change
 
 LOCAL = "local checks"
@@ -65,14 +65,14 @@ class Evidence:
             known = list(filter(None, [self._posted_record(gpu)]))
             known += ((here.time, self._record_of(gpu, here)) for here in self.recall.by_gpu[gpu])
             for _, record in sorted(known, key=lambda dated: dated[0]):
-                records[gpu] = _standing(records[gpu], record) if gpu in records else record
+                records[gpu] = prevailing(records[gpu], record) if gpu in records else record
         return records
 
     def run_of(self, name: str) -> RunRecord | None:
         """A remote validator's run on all of its GPUs."""
         table = self.remote_tables[name]
         gpus = table.covered(self.gpus)
-        return ledger.newest_record(self.statuses, ledger.context(name), table, gpus)
+        return ledger.newest_record(self.statuses, codec.context(name), table, gpus)
 
     @cached_property
     def validation(self) -> Validation:
@@ -100,7 +100,7 @@ class Evidence:
                 words = f"{words}: {tally}" if tally else words
                 words = codec.write_gpu(words, record)
             url = next((result.url for result in own if result.url), None)
-            status = CommitStatus(ledger.context(gpu), _STATES[whole.verdict], words, url)
+            status = CommitStatus(codec.context(gpu), _STATES[whole.verdict], words, url)
             if status != self._shown(gpu):
                 yield status
 
@@ -109,22 +109,16 @@ class Evidence:
         return Validation("", commit.id, commit.tree, floor, gpus, gpus, facts, tuple(results))
 
     def _shown(self, gpu: str) -> CommitStatus | None:
-        own = [status for status in self.statuses if status.context == ledger.context(gpu)]
+        own = [status for status in self.statuses if status.context == codec.context(gpu)]
         return replace(own[-1], created=0) if own else None
 
     def _posted_record(self, gpu: str) -> tuple[float, GpuRecord] | None:
-        own = [status for status in self.statuses if status.context == ledger.context(gpu)]
-        if not own or not self.recall.outdated.isdisjoint((gpu, None)):
+        recall = self.recall
+        own = [status for status in self.statuses if status.context == codec.context(gpu)]
+        if not own or not recall.outdated.isdisjoint((gpu, None)):
             return None
-        # The newest status may be from a config that asks for other checks.
-        for status in reversed(own):
-            record = codec.read_gpu(status.description) or codec_v1.read_gpu(status.description)
-            if record and record.settings == self.recall.settings:
-                return status.created, record
-            # The first release's settings cover less, so any later status overrules them.
-            if record and status is own[-1] and record.settings == self.recall.settings_v1:
-                return status.created, record
-        return None
+        posted = [(status.created, codec.read_gpu(status.description)) for status in own]
+        return newest_posted(posted, recall.settings, recall.settings_v1)
 
     def _record_of(self, gpu: str, found: GpuResults) -> GpuRecord:
         # Whether the GPU is covered is judged later, together with the remote runs.
@@ -191,13 +185,3 @@ class Evidence:
             elif ended and ended.phase == "passed":
                 for gpu in ended.passed_on:
                     yield Result(name, gpu, name, Status.PASSED, ended.level, url=ended.url)
-
-
-def _standing(old: GpuRecord, new: GpuRecord) -> GpuRecord:
-    """The newer record stands, unless it comes from a machine that could check less."""
-    is_lower = old.level is not None and (not new.level or new.level.rank < old.level.rank)
-    if new.status is Status.FAILED:
-        return old if old.status is Status.FAILED and is_lower else new
-    ran_fewer = bool(new.not_run_mask & ~old.not_run_mask)
-    is_weaker = new.status is Status.ERROR or is_lower or ran_fewer
-    return old if is_weaker and old.status is not Status.ERROR else new

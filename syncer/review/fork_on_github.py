@@ -14,9 +14,9 @@ from syncer.process import Processes
 from syncer.review.evidence import Evidence
 from syncer.validate.executor import Executor
 from syncer.validate.recall import Recall
-from syncer.validate.remote.ledger import is_claim
 from syncer.validate.remote.validator import RemoteValidator
 from syncer.validate.results import Result
+from syncer.validate.store.statuses import is_claim
 from syncer.validate.validator import JobContext
 
 _FRESH_SECONDS = 60

@@ -20,8 +20,8 @@ from syncer.validate.results import Result, Unchecked, worst_of_each
 from syncer.validate.selection import ValidateRequest, make_validators, without_jobs
 from syncer.validate.store.cache import BuildRecord, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
+from syncer.validate.store.records import SETTINGS_LENGTH
 from syncer.validate.store.reuse import StoredResults
-from syncer.validate.store.statuses import SETTINGS_LENGTH
 from syncer.validate.unchecked import find_unchecked
 from syncer.validate.validator import Job, Validator
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
 from syncer.validate.results import Level, Status
-from syncer.validate.store import statuses, statuses_v1
-from syncer.validate.store.statuses import GpuRecord, RunRecord
+from syncer.validate.store import statuses
+from syncer.validate.store.records import GpuRecord, RunRecord
 from tests.support.review import ACTIONS, BUILD, checking, configure, land_three
 from tests.support.validation import DATA, toml
 
@@ -114,7 +114,7 @@ def test_a_pass_of_the_first_releases_suite_is_run_again_but_its_gpu_run_is_not(
 
 
 def test_a_build_that_the_first_release_blamed_on_a_branch_is_tried_again():
-    record = statuses_v1.read_gpu("Failed: build 0/1, forward 0/9 [1a2b3c4d.failed.none]")
+    record = statuses.read_gpu("Failed: build 0/1, forward 0/9 [1a2b3c4d.failed.none]")
 
     assert record.status is Status.ERROR
 

@@ -10,7 +10,7 @@ from syncer.validate.remote.ledger import Ledger
 from syncer.validate.remote.service import LostError, Service, WaitingError
 from syncer.validate.results import Result, Status
 from syncer.validate.store.cache import CacheEntry, Journal
-from syncer.validate.store.statuses import RunRecord
+from syncer.validate.store.records import RunRecord
 from syncer.validate.validator import Job
 
 log = logging.getLogger(__name__)

@@ -8,24 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from syncer.config.validators import RemoteTable
-from syncer.files import digest
 from syncer.github.commits import Commits, CommitStatus
 from syncer.validate.store import statuses as codec
-from syncer.validate.store import statuses_v1 as codec_v1
-from syncer.validate.store.statuses import RunRecord
-
-
-def settings(table: RemoteTable, gpus: Sequence[str]) -> str:
-    """A digest of whatever makes one run no substitute for another."""
-    return digest([*table.run_settings, gpus])[:8]
-
-
-def context(name: str, narrowed_to: Sequence[str] = ()) -> str:
-    return f"syncer/{name}/{','.join(narrowed_to)}".removesuffix("/")
-
-
-def is_claim(status: CommitStatus) -> bool:
-    return codec.is_claim(status.description) or codec_v1.is_claim(status.description)
+from syncer.validate.store.records import RunRecord
+from syncer.validate.store.reuse import run_digest
 
 
 def newest_record(
@@ -35,10 +21,10 @@ def newest_record(
     gpus: Sequence[str],
 ) -> RunRecord | None:
     """The newest word on the newest attempt, from whoever claimed that first."""
-    digested = settings(table, gpus)
+    digested = run_digest(table, gpus)
     current: RunRecord | None = None
     for status in (status for status in statuses if status.context.lower() == name):
-        found = codec.read_run(status, digested, gpus) or codec_v1.read_run(status, digested)
+        found = codec.read_run(status, digested, gpus)
         if found is None:
             continue
         if current is None or found.attempt > current.attempt:
@@ -53,7 +39,7 @@ def narrowed_records(
     statuses: Sequence[CommitStatus], name: str, table: RemoteTable
 ) -> list[RunRecord | None]:
     """A validator's runs on some of its GPUs."""
-    start = f"{context(name)}/"
+    start = f"{codec.context(name)}/"
     names = dict.fromkeys(s.context for s in statuses if s.context.startswith(start))
     gpus = {own: own.removeprefix(start).split(",") for own in names}
     return [newest_record(statuses, own, table, gpus[own]) for own in names]
@@ -83,7 +69,7 @@ class Ledger:
 
     def write(self, record: RunRecord) -> RunRecord:
         """Nothing is sent if GitHub shows this already."""
-        description = codec.write_run(record, settings(self._table, self._gpus), self._gpus)
+        description = codec.write_run(record, run_digest(self._table, self._gpus), self._gpus)
         status = CommitStatus(self._context, record.state, description, record.url)
         if status != self._shown:
             self._commits.post(self._commit, status)

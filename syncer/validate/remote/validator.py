@@ -20,8 +20,10 @@ from syncer.validate.remote.follower import Follower
 from syncer.validate.remote.jenkins import JenkinsService
 from syncer.validate.remote.service import RunRequest, Service
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
+from syncer.validate.store import statuses as codec
 from syncer.validate.store.cache import ResultCache
-from syncer.validate.store.statuses import RunRecord
+from syncer.validate.store.records import RunRecord
+from syncer.validate.store.reuse import run_digest
 from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
@@ -99,10 +101,10 @@ class RemoteValidator(Validator):
         branch = fork.config.fork.branch
         request = RunRequest(job, context, self._gpus, branch, connection, commits)
         service = SERVICES[table.kind](table, request)
-        settings = ledger.settings(table, self._gpus)
+        settings = run_digest(table, self._gpus)
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
         is_whole = self._gpus == table.covered(fork.config.validation.gpus)
-        status_context = ledger.context(self.name, () if is_whole else self._gpus)
+        status_context = codec.context(self.name, () if is_whole else self._gpus)
         record = ledger.Ledger(
             commits, context.commit, status_context, table, self._gpus, self._known
         )

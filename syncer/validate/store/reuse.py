@@ -1,18 +1,21 @@
 """Whether a stored result still counts: the one answer for `validate`, `propose`, `run` and `land`.
 
 It counts for the same tree, the same build or toolchain, the same validator settings with the files
-that they name, the same case, and the same place to run it.
+that they name, the same case, and the same place to run it. A commit status carries a digest of
+its settings, and counts where that is the same.
 """
 
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from syncer.config.validators import RemoteTable
 from syncer.files import digest
 from syncer.validate.executor import Executor
-from syncer.validate.results import Result, Shard
+from syncer.validate.results import Result, Shard, Status
 from syncer.validate.store.cache import CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity
+from syncer.validate.store.records import SETTINGS_LENGTH, GpuRecord
 from syncer.validate.validator import Job, Validator
 
 
@@ -58,3 +61,32 @@ class StoredResults:
 
     def _job_key(self, job: Job) -> str:
         return f"{job.arch} ({self._executor.place(job.arch)}) {job.case}"
+
+
+def run_digest(table: RemoteTable, gpus: Sequence[str]) -> str:
+    """The settings that a recorded remote run must have, to count for this table and these GPUs."""
+    return digest([*table.run_settings, gpus])[:SETTINGS_LENGTH]
+
+
+def newest_posted(
+    posted: Sequence[tuple[float, GpuRecord | None]], settings: str, settings_v1: str
+) -> tuple[float, GpuRecord] | None:
+    """The newest that counts of one GPU's statuses, which come oldest first with their times."""
+    # The very newest may be from a config that asks for other checks.
+    for age, (created, record) in enumerate(reversed(posted)):
+        # The first release's settings cover less, so any later status overrules them.
+        if record and (
+            record.settings == settings or (age == 0 and record.settings == settings_v1)
+        ):
+            return created, record
+    return None
+
+
+def prevailing(old: GpuRecord, new: GpuRecord) -> GpuRecord:
+    """The newer of two records, unless it comes from a machine that could check less."""
+    is_lower = old.level is not None and (not new.level or new.level.rank < old.level.rank)
+    if new.status is Status.FAILED:
+        return old if old.status is Status.FAILED and is_lower else new
+    ran_fewer = bool(new.not_run_mask & ~old.not_run_mask)
+    is_weaker = new.status is Status.ERROR or is_lower or ran_fewer
+    return old if is_weaker and old.status is not Status.ERROR else new

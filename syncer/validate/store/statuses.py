@@ -9,25 +9,17 @@ docs/pull-requests.md lists the fields. statuses_v1.py reads what the first rele
 """
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal, cast, get_args
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast, get_args
 
 from syncer.errors import UsageError
 from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
 from syncer.validate.cases.case import Operation
 from syncer.validate.results import Level, Status
+from syncer.validate.store import statuses_v1
+from syncer.validate.store.records import GpuRecord, Phase, RunRecord
 
-SETTINGS_LENGTH = 8
-
-Phase = Literal["claimed", "started", "refused", "lost", "error", "failed", "passed"]
-
-_STATES: dict[Phase, str] = {
-    "claimed": "pending",
-    "started": "pending",
-    "failed": "failure",
-    "passed": "success",
-}
 _STATUSES = {"p": Status.PASSED, "f": Status.FAILED, "e": Status.ERROR}
 _LEVELS = {level[0]: level for level in Level}
 _OPERATIONS = dict(zip("FDW", map(str, Operation), strict=True))
@@ -43,50 +35,9 @@ _RUN_MARK = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class GpuRecord:
-    """All the local validators' results for one GPU."""
-
-    settings: str
-    """A digest of what was checked. The record counts only for a config that has the same."""
-    status: Status
-    level: Level | None
-    """That which a pass reached, or that at which a failure was seen."""
-    tally: Mapping[str, str] = field(default_factory=dict)
-    """For each operation or validator, `passed/all`."""
-    mix: Mapping[Level, int] = field(default_factory=dict)
-    """If its passes are at several levels, how many are at each."""
-    inherited: int = 0
-    unchecked: int = 0
-    """How many of the branch's changed files nothing checked."""
-    unchecked_mask: int = 0
-    """Which they are. 0 if there was no room to say."""
-    change_is_unchecked: bool = False
-    not_run_mask: int = 0
-    """Which of the local validators could not be built on that machine."""
-
-    @property
-    def mix_words(self) -> list[str]:
-        return [f"{number} at {level}" for level, number in self.mix.items()]
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    """One attempt at a remote run."""
-
-    attempt: int
-    ticket: str
-    phase: Phase = "claimed"
-    """`claimed` means that nobody knows yet whether its trigger reached the server."""
-    words: str = "Starting"
-    url: str | None = None
-    claimed_at: float = 0
-    level: Level | None = None
-    passed_on: tuple[str, ...] = ()
-
-    @property
-    def state(self) -> str:
-        return _STATES.get(self.phase, "error")
+def context(name: str, narrowed_to: Sequence[str] = ()) -> str:
+    """The context of a GPU's status, or of a remote validator's on all or some of its GPUs."""
+    return f"syncer/{name}/{','.join(narrowed_to)}".removesuffix("/")
 
 
 def mask_of(chosen: Sequence[str], among: Sequence[str]) -> int:
@@ -100,7 +51,7 @@ def masked(mask: int, among: Sequence[str]) -> list[str]:
 
 
 def write_gpu(words: str, record: GpuRecord) -> str:
-    """If the mark is too long, it loses the names of the unchecked files, then tally columns."""
+    """A GPU's description. A mark that is too long loses the unchecked files, then tallies."""
     if len(_gpu_mark(record)) > DESCRIPTION_LENGTH:
         record = replace(record, unchecked_mask=0)
     while len(_gpu_mark(record)) > DESCRIPTION_LENGTH and record.tally:
@@ -111,7 +62,7 @@ def write_gpu(words: str, record: GpuRecord) -> str:
 def read_gpu(description: str) -> GpuRecord | None:
     found = _GPU_MARK.fullmatch(description)
     if not found:
-        return None
+        return statuses_v1.read_gpu(description)
     counts = {letter: int(number) for letter, number in _COUNT.findall(found[4])}
     masks = {letter: int(digits, 16) for letter, digits in _MASK.findall(found[4])}
     return GpuRecord(
@@ -129,17 +80,17 @@ def read_gpu(description: str) -> GpuRecord | None:
 
 
 def write_run(record: RunRecord, settings: str, gpus: Sequence[str]) -> str:
-    """`gpus` are those that the run covers, which `settings` depends on."""
+    """A run's description. `gpus` are those that it covers, which `settings` depends on."""
     passes = f"-{record.level[0]}{mask_of(record.passed_on, gpus):x}" if record.level else ""
     mark = f"[v2 {settings} {record.attempt} {record.ticket} {record.phase}{passes}]"
     return _described(record.words, mark)
 
 
 def read_run(status: CommitStatus, settings: str, gpus: Sequence[str]) -> RunRecord | None:
-    """None unless it was written with these settings."""
+    """The run that a status records, or None unless it was written with these settings."""
     found = _RUN_MARK.fullmatch(status.description)
     if not found or found[2] != settings:
-        return None
+        return statuses_v1.read_run(status, settings)
     return RunRecord(
         attempt=int(found[3]),
         ticket=found[4],
@@ -152,9 +103,10 @@ def read_run(status: CommitStatus, settings: str, gpus: Sequence[str]) -> RunRec
     )
 
 
-def is_claim(description: str) -> bool:
-    found = _RUN_MARK.fullmatch(description)
-    return found is not None and found[5] == "claimed"
+def is_claim(status: CommitStatus) -> bool:
+    """Whether a status says that someone is about to start a run."""
+    found = _RUN_MARK.fullmatch(status.description)
+    return found[5] == "claimed" if found else statuses_v1.is_claim(status.description)
 
 
 def _gpu_mark(record: GpuRecord) -> str:

@@ -5,7 +5,7 @@ import re
 from syncer.config.validators import BUILD
 from syncer.github.commits import CommitStatus
 from syncer.validate.results import Level, Status
-from syncer.validate.store.statuses import GpuRecord, Phase, RunRecord
+from syncer.validate.store.records import GpuRecord, Phase, RunRecord
 
 _GPU_STATUS = re.compile(
     r"[^:]*(?:: (.*))? \[([0-9a-f]{8})\.(passed|failed|error)\.(?:(compiled|emulated|gpu)|none)\]"
