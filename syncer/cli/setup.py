@@ -63,7 +63,7 @@ def doctor(common: Common) -> Page:
 
 def demo(
     common: Common,
-    directory: Annotated[
+    destination: Annotated[
         Path | None,
         typer.Argument(metavar="[DIR]", help="A new directory. Default: a temporary one."),
     ] = None,
@@ -73,7 +73,7 @@ def demo(
 
     from syncer.setup.demo import prepare_demo
 
-    made = prepare_demo(directory and common.cwd / directory)
+    made = prepare_demo(destination and common.cwd / destination)
     llvm = made.toolchain
     origin = "from pip (llvmlite)" if llvm.is_from_pip else f"installed at {llvm.path}"
     aside = common.as_json
