@@ -1,7 +1,5 @@
 """The commits of a bump, where it goes, and its pauses."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.support.bumps import bump, carried, differences, fates, pick
@@ -309,20 +307,3 @@ def test_skip_and_abort(world):
 
     assert differences(world, target) == {A, C}
     assert [found["rule"] for found in world.json("check", "fix").json["warnings"]] == ["lost"] * 2
-
-
-def test_a_paused_bump_in_format_1_still_opens(world):
-    stop = world.patch("Clash", edit(A, l5="ours"))
-    origin = world.patch("After", edit(B, l5="ours"))
-    base = world.land(1, edit(A, l5="one"))
-    bump(world, status=3)
-    [record] = (world.fork.path / ".git/syncer/paused").iterdir()
-    text = (Path(__file__).parents[1] / "data/paused-bump-1.json").read_text()
-    values = {"origin": origin, "stop": stop, "base": base, "sync": world.fork.sha("fix")}
-    for name, value in {**values, "config": world.fork.path / "syncer.toml"}.items():
-        text = text.replace(f"<{name}>", str(value))
-    record.write_text(text)
-
-    world.json("skip")
-
-    assert differences(world, base) == {B}

@@ -1,6 +1,5 @@
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -380,27 +379,6 @@ def test_a_refusal_that_only_shows_after_a_conflict_pauses(clash):
     assert clash.json("continue", status=4).actions == ["pick", "refuse"]
     assert clash.json("continue", "--exclude", "flang").actions == ["pick"]
     assert len(clash.picks()) == 2
-
-
-@subtree_only
-def test_a_paused_pick_in_format_1_still_opens(clash):
-    paused = clash.pick(2, 3, status=3)
-    [record] = (clash.fork.path / ".git/syncer/paused").iterdir()
-    text = (Path(__file__).parents[1] / "data/paused-1.json").read_text()
-    values = {
-        "<config>": clash.fork.path / "syncer.toml",
-        "<tip>": clash.fork.sha("fix"),
-        "<stop>": paused.commits[0],
-        "<next>": paused.commits[1],
-        "<shown>": clash.fork.sha("fix^{tree}"),
-    }
-    for name, value in values.items():
-        text = text.replace(name, str(value))
-    record.write_text(text)
-    paused.worktree.write({clash.place(A): RESOLVED})
-
-    assert clash.json("continue").actions == ["pick", "pick"]
-    assert clash.fork.message("fix^").startswith("[EXTERNAL] Stored (llvm/llvm-project#2)")
 
 
 @subtree_only

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.first_release import STORED, key_paths
 from tests.support.repos import Repo
 from tests.support.world import PREFIX, SYNCER, syncer
 
@@ -43,6 +44,8 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
     assert "$ syncer pick 161996 164911 162493 --branch gfx950-fix" in ran.stderr
     assert "Passed on 7 GPUs at level emulated" in ran.stderr
     assert "| ## Test Result" in ran.stderr
+    released = json.loads((STORED / "json-keys.json").read_text())["demo"]
+    assert set(released.split()) <= set(key_paths(json.loads(ran.stdout)))
     fork = Repo(json.loads(ran.stdout)["fork"])
     subjects = fork.git("log", "--reverse", "--format=%s", "develop..gfx950-fix").splitlines()
     assert [subject[-7:-1] for subject in subjects] == ["161996", "162493", "164911"]

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from syncer import markup
-from tests.support.validation import CASE, DATA, SHAPE, TINY, fault, only, toml, tools
+from tests.support.validation import CASE, SHAPE, TINY, fault, only, toml, tools
 from tests.support.world import syncer
 
 THREE = f"conv {SHAPE}"
@@ -92,17 +92,6 @@ def test_reports_of_another_tree_or_list_do_not_merge(world, shard):
 
     first.write_text(json.dumps({"schema": 1, "verdict": "passed"}))
     assert "not a report" in merged(first, status=2).message
-
-
-def test_a_stored_report_of_format_1_opens():
-    ran = merged(DATA / "report-1.json", "--arch", "gfx950", status=1)
-
-    stored = json.loads((DATA / "report-1.json").read_text())["results"]
-    added_since = dict.fromkeys(("held_back", "failed_at", "resources", "unchecked")) | {
-        "rules": []
-    }
-    added_since |= dict.fromkeys(("inherited", "optional"), False)
-    assert ran.json["results"] == [result | added_since for result in stored]
 
 
 @pytest.mark.parametrize("text", ["0/2", "3/2", "1", "a/b", "1/2000"])

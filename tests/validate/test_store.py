@@ -12,7 +12,7 @@ from syncer.validate.results import Level, Status
 from syncer.validate.store import statuses
 from syncer.validate.store.records import GpuRecord, RunRecord
 from tests.support.review import ACTIONS, BUILD, checking, configure, land_three
-from tests.support.validation import DATA, toml
+from tests.support.validation import toml
 
 ELEVEN = [f"gfx{n}" for n in (908, "90a", 942, 950, 1030, 1100, 1101, 1150, 1151, 1200, 1201)]
 
@@ -89,28 +89,6 @@ def test_a_pass_on_eleven_gpus_lands(picked, hub):
     assert verdict(picked) == "passed"
 
     assert picked.json("land", "1").json["method"] == "merge"
-
-
-def with_first_releases_statuses(picked, hub, kind):
-    stored = json.loads((DATA / "statuses-1.json").read_text())[kind]
-    picked.configure(stored["config"])
-    picked.json("propose", "fix")
-    for status in stored["statuses"]:
-        hub.add_status(picked.fork.sha("fix"), **status)
-    return picked.json("propose", "fix").json
-
-
-def test_the_first_releases_statuses_still_land_a_pr(picked, hub):
-    body = with_first_releases_statuses(picked, hub, "command")["body"]
-
-    assert "| gfx942 | 1/1 | passed at compiled | [passed at gpu]" in body
-    assert picked.json("land", "1").json["method"] == "merge"
-
-
-def test_a_pass_of_the_first_releases_suite_is_run_again_but_its_gpu_run_is_not(picked, hub):
-    proposed = with_first_releases_statuses(picked, hub, "conv")
-
-    assert (proposed["verdict"], "[passed at gpu]" in proposed["body"]) == ("incomplete", True)
 
 
 def test_a_build_that_the_first_release_blamed_on_a_branch_is_tried_again():
