@@ -38,12 +38,16 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class JenkinsJob:
+    """A job's declared parameters, and the number that its next build gets."""
+
     parameters: frozenset[str]
     next_build: int
 
 
 @dataclass(frozen=True)
 class Build:
+    """One build of a job."""
+
     number: int
     queue_item: int
     result: str | None
@@ -57,6 +61,8 @@ class Build:
 
 @dataclass(frozen=True)
 class QueueItem:
+    """A request for a build, in the queue or just out of it."""
+
     number: int
     parameters: Mapping[str, str]
     build: int | None
@@ -64,16 +70,17 @@ class QueueItem:
 
 
 def job_path(*names: str) -> str:
+    """The path in a job's URL, from its folders and name."""
     return "".join(f"/job/{quote(name, safe='')}" for name in names)
 
 
 def branch_job_name(branch: str) -> str:
-    """A multibranch project escapes a branch's name, and its URL then escapes that again."""
+    """The name of a branch's job in a multibranch project. Its URL escapes that again."""
     return re.sub(r"[#%/?\[\]\\]", lambda found: f"%{ord(found[0]):02X}", branch)
 
 
 class Jenkins:
-    """A `job` is a path from `job_path`."""
+    """A client of one Jenkins server. A `job` is a path from `job_path`."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -98,14 +105,14 @@ class Jenkins:
         return self._read(job, "name") is not None
 
     def start(self, job: str, parameters: Mapping[str, str], takes_parameters: bool) -> int | None:
-        """The queue item. It is sent once, whatever happens."""
+        """Queue a build, and return its queue item. The request is never sent twice."""
         endpoint = "buildWithParameters" if takes_parameters else "build"
         with self._request("POST", f"{job}/{endpoint}", data=parameters) as reply:
             item = re.search(r"/queue/item/(\d+)", reply.headers.get("Location", ""))
         return int(item[1]) if item else None
 
     def queue_item(self, number: int) -> QueueItem | None:
-        """None also five minutes after it has left the queue."""
+        """A queue item, or None. Jenkins forgets one five minutes after it leaves the queue."""
         found = self._read(f"/queue/item/{number}", "id,cancelled,executable[number]")
         return None if found is None else _queue_item(found)
 
@@ -122,7 +129,7 @@ class Jenkins:
         return None if found is None else _build(found)
 
     def builds(self, job: str) -> list[Build]:
-        """Newest first."""
+        """A job's builds, newest first."""
         found = self._read(job, f"allBuilds[{_BUILD}]{{0,{_SEARCHED_BUILDS}}}") or {}
         return list(map(_build, found.get("allBuilds", ())))
 

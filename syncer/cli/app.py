@@ -71,7 +71,7 @@ def _top(
 
 
 def _app(first_word: str) -> typer.Typer:
-    """With only the command that is named, if one is: reading each one's options takes time."""
+    """The Typer app. It has only the command that is named, if one is, to spare time."""
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Common:
+    """The options that every command takes."""
+
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
     offline: Annotated[bool, typer.Option("--offline", help="Touch no network.")] = False
     config: Annotated[

@@ -42,7 +42,7 @@ Paused = Annotated[
 
 
 def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
-    """`plan` and `pick` have the same arguments, so that a plan is what the pick will do."""
+    """The command `plan` or `pick`. They share their arguments, so a plan is what a pick does."""
 
     def command(
         common: Common,

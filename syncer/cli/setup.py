@@ -56,9 +56,9 @@ def init(
 def doctor(common: Common) -> Page:
     """Check the set-up, and say how to fix what is missing."""
     from syncer.report.setup import doctor_page
-    from syncer.setup.doctor import examine
+    from syncer.setup.doctor import run_checks
 
-    return doctor_page(examine(common.repository(), common.config_path))
+    return doctor_page(run_checks(common.repository(), common.config_path))
 
 
 def demo(

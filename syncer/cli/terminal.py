@@ -38,6 +38,7 @@ def show(page: Page, as_json: bool) -> int:
 
 
 def write(lines: Iterable[Line], err: bool = False) -> None:
+    """Print lines, with their control characters escaped."""
     if rows := list(map(_row, lines)):
         typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else None)
 
@@ -45,7 +46,8 @@ def write(lines: Iterable[Line], err: bool = False) -> None:
 def _row(spans: Line) -> str:
     # A workflow's runner obeys a line that starts so, however it is indented.
     is_command = "".join(span.text for span in spans).lstrip().startswith("::")
-    return "| " * is_command + "".join(map(_styled, spans))
+    text = "".join(map(_styled, spans))
+    return f"| {text}" if is_command else text
 
 
 def _styled(span: Span) -> str:
@@ -53,7 +55,7 @@ def _styled(span: Span) -> str:
     return typer.style(text, **_STYLES[span.tone]) if span.tone in _STYLES else text
 
 
-class _Progress(logging.Handler):
+class _ProgressHandler(logging.Handler):
     """Logs to standard error. A meter redraws one line on a terminal."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -74,5 +76,5 @@ class _Progress(logging.Handler):
 
 def start_logging(verbose: bool) -> None:
     logger = logging.getLogger("syncer")
-    logger.handlers = [_Progress()]
+    logger.handlers = [_ProgressHandler()]
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)

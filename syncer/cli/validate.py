@@ -1,4 +1,4 @@
-"""`validate`, `bisect` and `report`."""
+"""`validate`, `bisect`, `report` and `kernel`."""
 
 from collections.abc import Sequence
 from pathlib import Path

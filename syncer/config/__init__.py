@@ -1,1 +1,1 @@
-"""syncer.toml."""
+"""The config, syncer.toml: its tables, and reading it."""

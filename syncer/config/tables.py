@@ -33,12 +33,16 @@ Group = Annotated[str, AfterValidator(group_name)]
 
 
 class UpstreamTable(Table):
+    """[upstream]: the repository that changes are picked from."""
+
     repo: Repo
     branch: Branch = "main"
     url: Url | None = None
 
 
 class ForkTable(Table):
+    """[fork]: the fork's branch, and how it holds upstream."""
+
     repo: Repo | None = None
     branch: Branch
     layout: Layout
@@ -62,6 +66,8 @@ class ForkTable(Table):
 
 
 class BaseTable(Table):
+    """[base]: where the fork's base comes from, if that is not upstream's branch."""
+
     repo: Repo | None = None
     branch: Branch | None = None
     url: Url | None = None
@@ -69,6 +75,8 @@ class BaseTable(Table):
 
 
 class TrackTable(Table):
+    """[[track]]: an upstream change that the fork wants."""
+
     ref: str
     reason: str | None = None
     fixes: str | None = None
@@ -78,12 +86,17 @@ class TrackTable(Table):
 
 
 class DeclineTable(Table):
+    """[[decline]]: an upstream change that the fork does not want."""
+
     ref: str
     reason: str
 
 
 class WatchTable(Table):
-    """A change matches if it fits each kind of test that is given, by any one of its values."""
+    """[[watch]]: a rule for `scan`.
+
+    A change matches if it fits each kind of test that is given, by any one of its values.
+    """
 
     name: str = ""
     paths: tuple[str, ...] = ()
@@ -101,18 +114,24 @@ class WatchTable(Table):
 
 
 class PickTable(Table):
+    """[pick]: which files are tests, how to regenerate them, and how far to seek prerequisites."""
+
     tests: tuple[str, ...] = ("**/test", "**/tests", "**/unittests")
     regenerate: tuple[str, ...] = ()
     max_prerequisites: int = Field(300, ge=1, le=5000)
 
 
 class BumpTable(Table):
+    """[bump]: which base is chosen, and the shape of its sync."""
+
     shape: Annotated[Literal["merge", "single"], BeforeValidator(lower)] = "merge"
     wait_days: float = Field(0, ge=0, le=3650)
     avoid_reverted: bool = False
 
 
 class ProposeTable(Table):
+    """[propose]: a PR's title, its templates, and how it is merged."""
+
     title_prefix: Annotated[str, AfterValidator(one_line)] = "[UPSTREAM]"
     template: str | None = None
     bump_template: str | None = None
@@ -120,6 +139,8 @@ class ProposeTable(Table):
 
 
 class ScheduleTable(Table):
+    """[schedule]: how far `run` goes, and what it picks."""
+
     mode: Annotated[Literal["report", "branch", "draft", "pr"], BeforeValidator(lower)] = "pr"
     max_open: int = Field(5, ge=1, le=100)
     with_deps: bool = False
@@ -130,6 +151,8 @@ class ScheduleTable(Table):
 
 
 class Config(Table):
+    """All of syncer.toml."""
+
     upstream: UpstreamTable
     fork: ForkTable
     base: BaseTable = Field(default_factory=BaseTable.model_construct)

@@ -63,7 +63,7 @@ def _as_text(value: object) -> object:
 
 
 def _with_kinds(tables: Any) -> Any:
-    """A validator's kind is its name, unless it says otherwise."""
+    """The validators' tables, each with its `kind`, which is its name unless it says otherwise."""
     if not isinstance(tables, dict):
         return tables
     return {
@@ -84,6 +84,8 @@ Parameters = dict[str, Annotated[str, BeforeValidator(_as_text)]]
 
 
 class ValidateTable(Table):
+    """[validate]: the GPUs, the default validators, and the level that they must reach."""
+
     gpus: tuple[Gpu, ...] = Field(SUPPORTED_GPUS, min_length=1)
     validators: tuple[Name, ...] = ()
     require: LevelName = "compiled"
@@ -94,16 +96,22 @@ class ValidateTable(Table):
 
 
 class RecipeTable(Table):
+    """The commands of a build, and those that tell whether a machine can run it."""
+
     commands: tuple[Argv, ...] = Field(min_length=1)
     needs: tuple[Argv, ...] = ()
     timeout: Seconds = 12 * _HOUR
 
 
 class BuildTable(RecipeTable):
+    """[build]: the recipe that makes a commit's tools."""
+
     directory: str | None = None
 
 
 class KnownFailureTable(Table):
+    """[[known_failure]]: a case that is expected to fail."""
+
     case: str = Field(min_length=1)
     reason: str = Field(min_length=1)
     gpus: tuple[Gpu, ...] = ()
@@ -112,33 +120,45 @@ class KnownFailureTable(Table):
 
 
 class LocalTable(Table):
+    """A validator that runs its jobs from this machine."""
+
     gpus: tuple[Gpu, ...] = ()
     timeout: Seconds | None = None
     jobs: Jobs | None = None
 
 
 class CasesTable(LocalTable):
+    """A validator that takes lists of convolution cases."""
+
     cases: tuple[str, ...]
 
 
 class ConvTable(CasesTable):
+    """The built-in convolution suite."""
+
     kind: Literal["conv"] = "conv"
     cases: tuple[str, ...] = ("builtin",)
 
 
 class SweepTable(LocalTable):
+    """Seeded random cases of the built-in suite."""
+
     kind: Literal["sweep"] = "sweep"
     seconds: Seconds = 60
     seed: Annotated[int, Field(ge=0)] = 1
 
 
 class IrTable(LocalTable):
+    """The fork's own IR files."""
+
     kind: Literal["ir"] = "ir"
     files: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...] = Field(min_length=1)
     flags: tuple[Annotated[str, AfterValidator(_llc_flag)], ...] = ()
 
 
 class RocmlirTable(CasesTable):
+    """Cases and sweeps that run through rocMLIR's tools."""
+
     kind: Literal["rocmlir"] = "rocmlir"
     cases: tuple[str, ...] = ("quick",)
     flags: tuple[str, ...] = ()
@@ -148,6 +168,8 @@ class RocmlirTable(CasesTable):
 
 
 class LitTable(Table):
+    """The lit tests that a branch adds or changes, and those below `paths`."""
+
     kind: Literal["lit"] = "lit"
     paths: tuple[Annotated[str, AfterValidator(inner_path)], ...] = ()
     timeout: Seconds = 600
@@ -155,6 +177,8 @@ class LitTable(Table):
 
 
 class CommandTable(LocalTable):
+    """Any program, with a way to tell that it checked something."""
+
     kind: Literal["command"] = "command"
     run: Argv
     pattern: Pattern | None = None
@@ -206,6 +230,8 @@ class RemoteTable(Table):
 
 
 class ActionsTable(RemoteTable):
+    """A GitHub Actions workflow."""
+
     kind: Literal["actions"] = "actions"
     workflow: str = Field("syncer-validate.yml", pattern=r"^[\w.-]+\.ya?ml$")
     ref: Branch | None = None
@@ -220,6 +246,8 @@ class ActionsTable(RemoteTable):
 
 
 class JenkinsTable(RemoteTable):
+    """A Jenkins job."""
+
     kind: Literal["jenkins"] = "jenkins"
     url: Annotated[str, AfterValidator(web_address)] | None = None
     job: Annotated[str, AfterValidator(_job_path)]

@@ -30,13 +30,14 @@ def gpu_name(text: str) -> str:
 
 
 def group_name(text: str) -> str:
-    """It becomes part of a branch's name."""
+    """A group's name, in the form that it has in a branch's name."""
     if name := re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]:
         return name
     raise ValueError("write a name with letters or digits, such as gfx950")
 
 
 def inner_path(text: str) -> str:
+    """A path inside the fork, normalised."""
     parts = [part for part in text.split("/") if part not in ("", ".")]
     if ".." in parts or "\\" in text or not text.isprintable():
         raise ValueError("write a path inside the fork with `/`, such as external/llvm-project")
@@ -86,6 +87,8 @@ Gpu = Annotated[str, AfterValidator(gpu_name)]
 
 
 class Table(BaseModel):
+    """A table of the config: frozen, and with no unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

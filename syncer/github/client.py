@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from syncer.files import write_atomically
-from syncer.github.connection import Connection, GitHubError, advice, token, translating
+from syncer.github.connection import Connection, GitHubError, advice, as_github_errors, token
 
 if TYPE_CHECKING:
     from github import Github
@@ -30,6 +30,8 @@ fragment Facts on PullRequest {
 
 
 class ListedCommit(NamedTuple):
+    """A commit of a PR's own branch."""
+
     id: str
     author_email: str
     authored: int
@@ -38,6 +40,8 @@ class ListedCommit(NamedTuple):
 
 @dataclass(frozen=True)
 class PullRequest:
+    """A PR of upstream."""
+
     number: int
     state: Literal["open", "closed", "merged"]
     target: str
@@ -49,7 +53,7 @@ class PullRequest:
 
 
 class GitHub:
-    """A merged PR cannot change, so it is kept in `cache` and never asked about again."""
+    """Upstream's repository on GitHub. A merged PR cannot change, so it is kept in `cache`."""
 
     def __init__(self, repo: str, cache: Path) -> None:
         self.repo = repo
@@ -62,7 +66,7 @@ class GitHub:
 
     def expect(self, numbers: Iterable[int], ration: bool) -> None:
         """Ask about many PRs at once. With `ration`, requests that cannot be batched are capped."""
-        unknown = [number for number in dict.fromkeys(numbers) if not self._recall(number)]
+        unknown = [number for number in dict.fromkeys(numbers) if not self._load_cached(number)]
         if not token():
             self._allowance = _ANONYMOUS_REQUESTS if ration else None
         elif len(unknown) > 1:
@@ -72,7 +76,7 @@ class GitHub:
                     self._ask_in_batch(unknown[start : start + _BATCH])
 
     def pull_request(self, number: int) -> PullRequest | None:
-        if not self._recall(number):
+        if not self._load_cached(number):
             with self._asking(absent=(404,)):
                 pull = self._client.get_repo(self.repo).get_pull(number)
                 merged = pull.merged
@@ -130,7 +134,7 @@ class GitHub:
                 if facts := found.get(f"pr{number}"):
                     self._keep(_from_graphql(number, facts))
 
-    def _recall(self, number: int) -> bool:
+    def _load_cached(self, number: int) -> bool:
         file = self._cache / f"{number}.json"
         if number not in self._pulls and file.exists():
             *facts, commits = json.loads(file.read_bytes())
@@ -152,7 +156,7 @@ class GitHub:
 
     @contextmanager
     def _asking(self, absent: tuple[int, ...] = ()) -> Iterator[None]:
-        """After a failure, ask no more. A status in `absent` just ends the block."""
+        """Guard a request. None follows a failure, and a status in `absent` just ends the block."""
         if self._allowance == 0:
             raise GitHubError("Set GITHUB_TOKEN, so that many PRs can be asked about at once.")
         if self.failure:
@@ -160,7 +164,7 @@ class GitHub:
         if self._allowance:
             self._allowance -= 1
         try:
-            with translating():
+            with as_github_errors():
                 yield
         except GitHubError as error:
             if error.answer not in absent:

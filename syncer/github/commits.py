@@ -19,6 +19,8 @@ _LATEST = """object(oid: $value) {
 
 @dataclass(frozen=True)
 class CommitStatus:
+    """One status of a commit."""
+
     context: str
     state: str
     description: str
@@ -27,6 +29,8 @@ class CommitStatus:
 
 
 class Commits:
+    """Reads a repository's commits, and reads and posts their statuses."""
+
     def __init__(self, connection: Connection, repo: str) -> None:
         self.repo = repo
         self._connection = connection
@@ -56,7 +60,7 @@ class Commits:
         ]
 
     def latest_statuses(self, commits: Sequence[str]) -> dict[str, list[CommitStatus]]:
-        """Only the newest of each context, for many commits in one request."""
+        """The newest status of each context, for many commits in one request."""
         answers = self._connection.ask_about_each(self.repo, _LATEST, "GitObjectID", commits)
         return {
             commit: [

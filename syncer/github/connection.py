@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class GitHubError(ServerError):
+    """A request to GitHub failed."""
+
     retry_in: float | None = None
     """Seconds to wait, when the cause is a rate limit."""
 
@@ -37,6 +39,8 @@ def token() -> str | None:
 
 
 class Connection:
+    """A client of GitHub's API, which waits out rate limits."""
+
     def __init__(self, sleep: Callable[[float], object] = time.sleep) -> None:
         self.address = os.environ.get("GITHUB_API_URL", "").rstrip("/") or "https://api.github.com"
         self._sleep = sleep
@@ -72,7 +76,7 @@ class Connection:
         """Make a request, waiting out a rate limit. A limited request has had no effect."""
 
         def attempt() -> T:
-            with translating():
+            with as_github_errors():
                 return request()
 
         return retry_rate_limit(attempt, self._sleep)
@@ -115,6 +119,7 @@ class Connection:
 
 
 def retry_rate_limit(attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
+    """Call `attempt`, and again after a rate limit if there is a token and the wait is short."""
     for _ in range(_RATE_LIMIT_TRIES - 1):
         try:
             return attempt()
@@ -127,7 +132,8 @@ def retry_rate_limit(attempt: Callable[[], T], sleep: Callable[[float], object] 
 
 
 @contextmanager
-def translating() -> Iterator[None]:
+def as_github_errors() -> Iterator[None]:
+    """Turn the block's failures in PyGithub and `requests` into GitHubError."""
     from github import GithubException
 
     try:
@@ -144,6 +150,7 @@ def translating() -> Iterator[None]:
 
 
 def advice(status: int, body: object) -> str:
+    """What to do about one of GitHub's error replies."""
     if status == 401:
         return "It rejected the token: renew or unset GITHUB_TOKEN and GH_TOKEN."
     if _is_rate_limit(status, body):

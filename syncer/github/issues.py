@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Issue:
+    """An issue of the fork."""
+
     number: int
     url: str
     is_open: bool
@@ -18,11 +20,13 @@ class Issue:
 
 
 class Issues:
+    """Reads and writes the fork's issues, labels and comments."""
+
     def __init__(self, connection: Connection, repo: str) -> None:
         self._connection, self._repo = connection, repo
 
     def labelled(self, label: str) -> list[Issue]:
-        """Open or closed, and without pull requests."""
+        """The issues with a label, open or closed, without pull requests."""
         remote = self._connection.client.get_repo(self._repo)
         found = self._connection.find(lambda: list(remote.get_issues(state="all", labels=[label])))
         return [_issue(item) for item in found or () if "/pull/" not in item.html_url]

@@ -22,6 +22,8 @@ _ENDED = """pullRequests(headRefName: $value, states: [CLOSED, MERGED], last: 20
 
 @dataclass(frozen=True)
 class Pull:
+    """A PR of the fork."""
+
     number: int
     url: str
     state: Literal["open", "closed", "merged"]
@@ -38,6 +40,8 @@ class Pull:
 
 @dataclass(frozen=True)
 class EndedPull:
+    """A PR of the fork that was closed or merged."""
+
     number: int
     is_merged: bool
     body: str
@@ -45,6 +49,8 @@ class EndedPull:
 
 
 class Pulls:
+    """Reads, opens, edits and merges the fork's PRs."""
+
     def __init__(self, connection: Connection, repo: str) -> None:
         self._connection, self._repo = connection, repo
 
@@ -101,7 +107,7 @@ class Pulls:
         self._connection.call(lambda: self._remote.get_pull(number).edit(title=title, body=body))
 
     def merge_methods(self) -> list[MergeMethod]:
-        """Those that keep every commit. GitHub hides the settings from some tokens."""
+        """The allowed methods that keep every commit. One whose setting is hidden counts."""
 
         def ask() -> list[MergeMethod]:
             remote = self._remote
@@ -114,7 +120,7 @@ class Pulls:
         return self._connection.call(ask)
 
     def merge(self, number: int, head: str, method: MergeMethod) -> None:
-        """GitHub refuses if the head has moved."""
+        """Merge a PR. GitHub refuses if its head is no longer `head`."""
         self._connection.call(
             lambda: self._remote.get_pull(number).merge(merge_method=method, sha=head)
         )
@@ -125,7 +131,7 @@ class Pulls:
 
 
 def _pull(pull: "PullRequest") -> Pull:
-    """Only fields that a listing has, since any other costs a request."""
+    """Convert PyGithub's PR, by the fields that a listing has: any other costs a request."""
     owner = (pull.head.label or "").partition(":")[0].lower()
     return Pull(
         pull.number,

@@ -16,6 +16,8 @@ _SEARCHED_RUNS = 1000
 
 @dataclass(frozen=True)
 class ActionsRun:
+    """A run of a workflow, at its latest attempt."""
+
     id: int
     url: str
     attempt: int
@@ -25,6 +27,8 @@ class ActionsRun:
 
 @dataclass(frozen=True)
 class Artifact:
+    """An archive that a run uploaded."""
+
     id: int
     name: str
     size: int
@@ -32,11 +36,13 @@ class Artifact:
 
 
 class Workflow:
+    """Starts a workflow, and reads its runs."""
+
     def __init__(self, connection: Connection, repo: str, file: str) -> None:
         self._connection, self._repo, self._file = connection, repo, file
 
     def dispatch(self, ref: str, inputs: Mapping[str, str]) -> str | None:
-        """The new run's URL. Older servers do not tell it."""
+        """Start a run, and return its URL. Older servers do not tell it."""
 
         def send(details: bool) -> str | None:
             workflow = self._remote.get_workflow(self._file)
@@ -68,7 +74,7 @@ class Workflow:
         return self._connection.find(lambda: _run(self._remote.get_workflow_run(number)))
 
     def artifacts(self, run: int) -> list[Artifact]:
-        """Where a job was run again, only its newest artifact."""
+        """A run's artifacts. Where a job was run again, only its newest."""
         remote = self._remote.get_workflow_run(run)
         found = self._connection.call(lambda: list(remote.get_artifacts()))
         newest = {item.name: item for item in sorted(found, key=lambda item: item.id)}

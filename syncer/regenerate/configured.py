@@ -51,7 +51,7 @@ def run_configured(
 
 
 def warn_of_other_compiler(worktree: ConflictWorktree, start: ObjectId, resolved: ObjectId) -> None:
-    """A compiler from outside the worktree cannot hold the source changes since `start`."""
+    """Warn if the compiler is from outside the worktree, and lacks the changes since `start`."""
     fork = worktree.session.fork
     places = " ".join(word for word in fork.config.pick.regenerate if not word.endswith(".py"))
     if "{worktree}" in places and "{fork}" not in places:

@@ -38,7 +38,10 @@ def merge_tests(
     is_replay: bool,
     edited: Mapping[str, bytes] | None = None,
 ) -> Regeneration:
-    """`edited` are the files that a person has worked on, with whatever markers are left."""
+    """Merge each conflicted test, as far as that needs no script.
+
+    `edited` are the files that a person has worked on, with whatever markers are left.
+    """
     scratch, merger, onto = session.scratch, session.merger(parent), session.vendored_tree(parent)
 
     def text(entry: Entry | None) -> str:

@@ -45,6 +45,8 @@ class NotRegeneratedError(Exception):
 
 @dataclass(frozen=True)
 class MergedTest:
+    """A generated test whose written parts are merged, ready for its script."""
+
     text: str
     """What the script is given, probes included."""
     script: str
@@ -78,6 +80,8 @@ class MergedTest:
 
 @dataclass(frozen=True)
 class _Side:
+    """One version of a test, divided into what people wrote and its check lines."""
+
     note: str
     written: list[str]
     checks: dict[int, list[str]]
@@ -85,7 +89,10 @@ class _Side:
 
 
 def merge_test(base: str | None, fork: str, upstream: str, merge_text: MergeText) -> MergedTest:
-    """Without a base, the written parts must be equal, and any other difference is contested."""
+    """Merge the fork's and upstream's versions of a test. Raises NotRegeneratedError.
+
+    Without a base, the written parts must be equal, and any other difference is contested.
+    """
     if not (_NOTE.match(fork) and _NOTE.match(upstream)):
         raise NotRegeneratedError("it is written by hand: its first line names no script")
     prefixes = {"CHECK"}.union(*map(_prefixes, (base or "", fork, upstream)))

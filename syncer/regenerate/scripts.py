@@ -17,7 +17,7 @@ from syncer.git.objects import ObjectId, directories_of, under
 from syncer.phrases import count
 from syncer.process import Processes
 from syncer.regenerate.conflicts import Regeneration, encode
-from syncer.validate.build import BuildSite, Recipe, unmet_need
+from syncer.validate.build import BuildWorktree, Recipe, unmet_need
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.lit.runner import Lit, missing_tools, suite_of
 from syncer.validate.lit.test_file import UTILITIES, possible_targets
@@ -34,6 +34,8 @@ _EXTRA_TOOLS = {"update_cc_test_checks.py": {"opt"}}
 
 
 class BuildError(ExternalError):
+    """The resolved source did not build."""
+
     def __init__(self, result: Result, build_log: Path | None) -> None:
         where = f" The log is {build_log}." if build_log else ""
         super().__init__(
@@ -59,25 +61,26 @@ def run_scripts(
         executor = Executor(processes, {}, 0)
         if failure := unmet_need(fork, recipe, executor):
             raise BuildError(failure, None)
-        site = BuildSite(fork, executor)
-        with site.at(commit):
-            scripts = _find_scripts(fork, site.source, regeneration)
+        worktree = BuildWorktree(fork, executor)
+        with worktree.at(commit):
+            scripts = _find_scripts(fork, worktree.source, regeneration)
             if not scripts:
                 return
             targets = set(UTILITIES)
             for test in regeneration.merged.values():
                 targets |= possible_targets(test.text) | _EXTRA_TOOLS.get(test.script, set())
-            built = site.build(recipe, targets)
+            built = worktree.build(recipe, targets)
             if failure := built.failure:
-                failure = site.blame(failure, recipe, targets, start) if start else failure
+                failure = worktree.blame(failure, recipe, targets, start) if start else failure
                 raise BuildError(failure, built.log)
-            run = _ScriptRun(fork, site.source, toolchain_in(built.output), executor, regeneration)
+            toolchain = toolchain_in(built.output)
+            run = _ScriptRun(fork, worktree.source, toolchain, executor, regeneration)
             log.info("Regenerating %s", count(len(scripts), "test"))
             try:
                 list(threads.map(run.regenerate, scripts, scripts.values()))
                 run.test(at_once)
             finally:
-                site.restore([places[path] for path in scripts])
+                worktree.restore([places[path] for path in scripts])
 
 
 def _find_scripts(fork: Fork, source: Path, regeneration: Regeneration) -> dict[str, Path]:
@@ -96,6 +99,8 @@ def _find_scripts(fork: Fork, source: Path, regeneration: Regeneration) -> dict[
 
 
 class _ScriptRun:
+    """Runs the update scripts, and then the tests, in the build worktree."""
+
     def __init__(
         self,
         fork: Fork,

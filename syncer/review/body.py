@@ -26,7 +26,7 @@ _PICK_LENGTH, _MOST_PICKS = 10, 500
 
 
 def picks_of(commit_range: CommitRange) -> tuple[str, ...]:
-    """How a marker names a branch's content."""
+    """A branch's upstream commits, as a marker names them."""
     return tuple(source[:_PICK_LENGTH] for source in commit_range.sources[:_MOST_PICKS])
 
 
@@ -37,11 +37,13 @@ def _compiled(text: str) -> Template:
 
 
 class BodyWriter:
+    """Writes a PR's title and body."""
+
     def __init__(self, fork: Fork) -> None:
         self._fork, self._table = fork, fork.config.propose
 
     def state(self, evidence: Evidence, *more: object) -> str:
-        """While this stays the same, a body needs no refresh."""
+        """A digest of what a body is made from. While it stays the same, none needs a refresh."""
         wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.config.track]
         notes = unchecked_notes(evidence, name_cases=False)
         shown = (evidence.commit.id, verdict_words(evidence), matrix(evidence), *notes)
@@ -55,7 +57,7 @@ class BodyWriter:
         state: str,
         pull: Pull | None,
     ) -> tuple[str, str]:
-        """A title that a person gave it stays."""
+        """The title and the body. What a person has written in those of `pull` stays."""
         # GitHub reads a title's mentions and numbers too, except in code.
         headline = re.sub(
             r"https?://\S+|[\w./-]*[@#][\w./-]*\w",
@@ -64,10 +66,8 @@ class BodyWriter:
         )
         prefix = self._table.title_prefix if description.is_upstreams else ""
         title = markup.escape_controls(f"{prefix} {headline}".strip())[:TITLE_LENGTH].strip()
-        marker, earlier = (
-            Marker(picks_of(commit_range), state, line_hash(title)),
-            pull.body if pull else "",
-        )
+        marker = Marker(picks_of(commit_range), state, line_hash(title))
+        earlier = pull.body if pull else ""
         if pull and line_hash(pull.title) != (marker_in(pull.body) or Marker()).title:
             title = pull.title
         for text in self._shorter_and_shorter(description, commit_range, evidence):

@@ -14,7 +14,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
 from syncer.github.commits import CommitStatus
 from syncer.validate.recall import GpuResults, Recall
-from syncer.validate.remote import ledger
+from syncer.validate.remote.run_statuses import narrowed_records, newest_record
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store import statuses as codec
 from syncer.validate.store.records import GpuRecord, RunRecord
@@ -33,6 +33,8 @@ _STATES = {
 
 @dataclass(frozen=True)
 class Evidence:
+    """One commit's validation, put together from stored results and commit statuses."""
+
     fork: Fork
     recall: Recall
     commit: Commit
@@ -60,6 +62,7 @@ class Evidence:
 
     @cached_property
     def local(self) -> dict[str, GpuRecord]:
+        """For each GPU, the record of the local validators that counts."""
         records: dict[str, GpuRecord] = {}
         for gpu in self.gpus if self.recall.tables else ():
             known = list(filter(None, [self._posted_record(gpu)]))
@@ -72,10 +75,11 @@ class Evidence:
         """A remote validator's run on all of its GPUs."""
         table = self.remote_tables[name]
         gpus = table.covered(self.gpus)
-        return ledger.newest_record(self.statuses, codec.context(name), table, gpus)
+        return newest_record(self.statuses, codec.context(name), table, gpus)
 
     @cached_property
     def validation(self) -> Validation:
+        """The local records and the remote runs, judged together."""
         results = [
             *self._local_results(),
             *(r for n in self.remote_tables for r in self._remote(n)),
@@ -179,7 +183,7 @@ class Evidence:
         elif run.state == "error":
             yield Result(name, None, name, Status.ERROR, detail=run.words, url=run.url)
         # A run on fewer GPUs adds what it found, but cannot stand in for the whole one.
-        for ended in (run, *ledger.narrowed_records(self.statuses, name, self.remote_tables[name])):
+        for ended in (run, *narrowed_records(self.statuses, name, self.remote_tables[name])):
             if ended and ended.phase == "failed":
                 yield Result(name, None, name, Status.FAILED, detail=ended.words, url=ended.url)
             elif ended and ended.phase == "passed":

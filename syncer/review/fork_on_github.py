@@ -23,6 +23,8 @@ _FRESH_SECONDS = 60
 
 
 class ForkOnGitHub:
+    """The fork's commits, PRs and issues on GitHub. It needs a token."""
+
     def __init__(self, fork: Fork, otherwise: str = "") -> None:
         if fork.repo.offline:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")

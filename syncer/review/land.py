@@ -27,12 +27,15 @@ _ONLY_SQUASH = (
 
 @dataclass(frozen=True)
 class Landing:
+    """A merged PR, and how it was merged."""
+
     pull: Pull
     method: MergeMethod | None
     """None if it was merged already."""
 
 
 def land(fork: Fork, word: str) -> Landing:
+    """Merge the PR that `word` names, if its head has passed validation and the history rules."""
     github = ForkOnGitHub(fork)
     pull = _find(github, word)
     if pull.state == "merged":
@@ -76,9 +79,10 @@ def _find(github: ForkOnGitHub, word: str) -> Pull:
 
 
 def _methods(github: ForkOnGitHub, commit_range: CommitRange) -> list[MergeMethod]:
+    """The merge methods that keep these commits, the preferred one first."""
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
     can_rebase = not commit_range.has_sync and all(
-        branch_commit.patch.changes for branch_commit in commit_range.commits
+        commit.patch.changes for commit in commit_range.commits
     )
     allowed = [method for method in github.pulls.merge_methods() if can_rebase or method == "merge"]
     return sorted(allowed, key=lambda method: method != github.fork.config.propose.merge)

@@ -18,6 +18,8 @@ _HASH_LENGTH = 4
 
 @dataclass(frozen=True)
 class Marker:
+    """What syncer last wrote in a PR, as a comment in its body."""
+
     picks: tuple[str, ...] = ()
     """The start of each upstream commit's id."""
     state: str = ""
@@ -40,7 +42,7 @@ def marker_in(body: str) -> Marker | None:
 
 
 def line_hash(line: str) -> str:
-    """A ticked box is the line that it was, and GitHub's editor may trim a line's end."""
+    """A short hash of a line. It ignores a box's tick, and spaces that GitHub's editor trims."""
     plain = _BOX.sub(r"\1[ ]", line.rstrip())
     return base64.b64encode(hashlib.sha256(plain.encode(errors="replace")).digest()[:3]).decode()
 

@@ -32,6 +32,8 @@ Change = Literal["opened", "refreshed", "unchanged", "dry-run"]
 
 @dataclass(frozen=True)
 class ProposeRequest:
+    """The options of `propose`."""
+
     branch: str | None
     remote: str | None = None
     draft: bool = False
@@ -41,6 +43,8 @@ class ProposeRequest:
 
 @dataclass(frozen=True)
 class Proposal:
+    """What `propose` sent, or would send."""
+
     branch: str
     title: str
     body: str
@@ -69,9 +73,8 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
             raise ConflictError(
                 f"Nothing was sent. {short(marked[0].commit)}: {marked[0].message}."
             )
-        description = Describer(
-            ForkState(session, commit_range.start), commit_range, findings
-        ).describe()
+        state = ForkState(session, commit_range.start)
+        description = Describer(state, commit_range, findings).describe()
     commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
     evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
     if github and remote and not request.dry_run:
@@ -105,7 +108,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
 
 
 def _commit_range(session: Session, branch: str, remote: Remote | None) -> CommitRange:
-    """The PR will show all that the fork's branch on GitHub lacks, whatever the local one has."""
+    """The commits that the PR will show: all that the fork's branch on GitHub lacks."""
     fork = session.fork
     target = fork.config.fork.branch
     if remote and (_repo_of(remote) or fork.github_repo).lower() == fork.github_repo.lower():
@@ -124,6 +127,7 @@ def _repo_of(remote: Remote) -> str | None:
 
 
 def _push(fork: Fork, remote: Remote, branch: str, tip: ObjectId, force: bool) -> None:
+    """Push the branch, unless that would replace commits which it never held."""
     repo, theirs = fork.repo, remote.tips(branch).get(branch)
     if theirs == tip:
         return

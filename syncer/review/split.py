@@ -18,21 +18,27 @@ from syncer.sequencer.pause import Pauses
 
 
 @dataclass(frozen=True)
-class Side:
+class SplitBranch:
+    """One of the two new branches."""
+
     branch: str
     commits: tuple[Commit, ...]
 
 
 @dataclass(frozen=True)
 class Split:
+    """The branches that `split` made of one."""
+
     original: str
-    sides: tuple[Side, ...]
+    sides: tuple[SplitBranch, ...]
     """The upstream one, then the fork's. Empty if the branch is all of one kind."""
 
 
 @dataclass(frozen=True)
 class _Part:
-    branch_commit: BranchCommit
+    """The changes of one commit that go to one of the new branches."""
+
+    source: BranchCommit
     changes: Sequence[FileChange]
     message: str
 
@@ -49,20 +55,16 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
         parts = _parts(commit_range, fork.config.fork.subject_prefix)
         if not all(parts):
             return Split(branch, ())
-        middle = _settle(
-            session, wanted[0], commit_range.start, _write(session, commit_range.start, parts[0])
-        )
-        tips = (
-            middle,
-            _settle(session, wanted[1], commit_range.start, _write(session, middle, parts[1])),
-        )
+        start = commit_range.start
+        middle = _tip_for(session, wanted[0], start, _write(session, start, parts[0]))
+        tips = middle, _tip_for(session, wanted[1], start, _write(session, middle, parts[1]))
         if session.scratch.tree_of(tips[1]) != session.scratch.tree_of(commit_range.tip):
             raise RefusedError(f"Reordering {branch} would change its content. Split it by hand.")
         for name, tip in zip(wanted, tips, strict=True):
             repo.move_branch(name, repo.branch_tip(name), tip, "syncer split")
-    spans = zip(wanted, (commit_range.start, tips[0]), tips, strict=True)
+    ranges = zip(wanted, (start, middle), tips, strict=True)
     return Split(
-        branch, tuple(Side(n, tuple(repo.commits(f"{a}..{b}")[::-1])) for n, a, b in spans)
+        branch, tuple(SplitBranch(n, tuple(repo.commits(f"{a}..{b}")[::-1])) for n, a, b in ranges)
     )
 
 
@@ -72,61 +74,53 @@ def _parts(commit_range: CommitRange, tag: str) -> tuple[list[_Part], list[_Part
             "It holds a bump, which keeps the fork's fixes with it. Propose it whole."
         )
     upstream, own = [], []
-    for branch_commit in commit_range.commits:
-        commit, message = branch_commit.commit, branch_commit.commit.message
+    for source in commit_range.commits:
+        commit, message = source.commit, source.commit.message
         if len(commit.parents) != 1:
             raise RefusedError(
                 f"{short(commit.id)} is a merge, which cannot be reordered. "
                 "Rebase the branch first."
             )
-        if branch_commit.vendored:
-            is_tagged = branch_commit.is_tagged(tag)
-            upstream.append(
-                _Part(
-                    branch_commit,
-                    branch_commit.vendored,
-                    message if is_tagged else f"{tag} {message}",
-                )
-            )
-        if branch_commit.own and branch_commit.vendored:
+        if source.vendored:
+            tagged = message if source.is_tagged(tag) else f"{tag} {message}"
+            upstream.append(_Part(source, source.vendored, tagged))
+        if source.own and source.vendored:
             untagged = re.sub(rf"\A{re.escape(tag)}\s*", "", message, flags=re.IGNORECASE)
-            own.append(
-                _Part(branch_commit, branch_commit.own, trailers.without_provenance(untagged))
-            )
-        elif not branch_commit.vendored:
-            own.append(_Part(branch_commit, branch_commit.own, message))
+            own.append(_Part(source, source.own, trailers.without_provenance(untagged)))
+        elif not source.vendored:
+            own.append(_Part(source, source.own, message))
     return upstream, own
 
 
 def _write(session: Session, parent: ObjectId, parts: Sequence[_Part]) -> ObjectId:
-    """A commit that needs no change keeps its id, and so its results."""
+    """Commit the parts, and return the tip. An unchanged commit keeps its id, and its results."""
     scratch, repo, waiting = session.scratch, session.fork.repo, list(parts)
     while waiting and _is_unchanged(waiting[0], parent):
-        parent = waiting.pop(0).branch_commit.commit.id
+        parent = waiting.pop(0).source.commit.id
     tree, commits = TreeBuilder(scratch, scratch.tree_of(parent), repo), []
     for part in waiting:
         edits = {path: new for path, _, new in part.changes}
         # Only in the plain layout can both sides edit one file.
         if any(tree.file(path) != old for path, old, _ in part.changes):
-            merge = session.merger(parent).merge(part.branch_commit.patch, tree)
+            merge = session.merger(parent).merge(part.source.patch, tree)
             if merge.conflicts:
                 raise RefusedError(
-                    f"{short(part.branch_commit.commit.id)} cannot be moved: it conflicts in "
+                    f"{short(part.source.commit.id)} cannot be moved: it conflicts in "
                     f"{listing(c.path for c in merge.conflicts)}. Split the branch by hand."
                 )
             edits = dict(merge.edits)
         tree.apply(edits)
-        commits.append(NewCommit(part.branch_commit.commit.author, part.message, edits))
+        commits.append(NewCommit(part.source.commit.author, part.message, edits))
     return [parent, *CommitWriter(repo, scratch, "").write(parent, commits)][-1]
 
 
 def _is_unchanged(part: _Part, parent: ObjectId) -> bool:
-    commit = part.branch_commit.commit
-    is_whole = len(part.changes) == len(part.branch_commit.patch.changes)
+    commit = part.source.commit
+    is_whole = len(part.changes) == len(part.source.patch.changes)
     return commit.parents == (parent,) and is_whole and part.message == commit.message
 
 
-def _settle(session: Session, branch: str, start: ObjectId, tip: ObjectId) -> ObjectId:
+def _tip_for(session: Session, branch: str, start: ObjectId, tip: ObjectId) -> ObjectId:
     """The tip that a branch is to have: its own, if an earlier split made it just so."""
     repo = session.fork.repo
 

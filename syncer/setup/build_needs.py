@@ -25,9 +25,9 @@ _GIGABYTES = 4
 
 
 def missing_needs(fork: Fork, recipe: Recipe) -> list[str]:
-    """Each is the end of a sentence that starts with the build's name."""
-    home = fork.config_path.parent
-    commands = [[fill_in(word, {"fork": home}) for word in argv] for argv in recipe.table.commands]
+    """What a build lacks here. Each is the end of a sentence that starts with its name."""
+    values = {"fork": fork.config_path.parent}
+    commands = [[fill_in(word, values) for word in argv] for argv in recipe.table.commands]
     with Processes() as processes:
         executor = Executor(processes, {}, 0)
         if failure := unmet_need(fork, recipe, executor):
@@ -53,7 +53,7 @@ def _configures(argv: Sequence[str]) -> bool:
 
 
 def _programs(commands: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A program in the commit's own tree cannot be looked for."""
+    """The programs that the commands need, apart from those in the commit's own tree."""
     names = [argv[0] for argv in commands if argv[0].startswith("/") or "/" not in argv[0]]
     for argv in filter(_configures, commands):
         names += ["python3", *(["ninja"] if {"Ninja", "-GNinja"} & set(argv) else [])]

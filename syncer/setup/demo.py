@@ -28,12 +28,16 @@ _CASE = "convfp16 -F 1 --layout NHWC -n 2 -c 8 -H 4 -W 4 -k 16 -y 2 -x 2 --form 
 
 @dataclass(frozen=True)
 class Scene:
+    """One command of the demo, and the text that introduces it."""
+
     story: str
     argv: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Demo:
+    """The demo's repositories and toolchain, and the commands to run on them."""
+
     root: Path
     fork: Path
     toolchain: Toolchain

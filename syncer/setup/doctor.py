@@ -38,13 +38,15 @@ Diagnosis = tuple[Health, str]
 
 @dataclass(frozen=True)
 class Check:
+    """What one check found."""
+
     name: str
     health: Health
     message: str
 
 
-def examine(repo: Repository, config: Path | None) -> list[Check]:
-    """A problem stops picking. A warning stops only the part that it names."""
+def run_checks(repo: Repository, config: Path | None) -> list[Check]:
+    """Run every check. A problem stops picking, and a warning only the part that it names."""
     checks = [
         _check("git", "problem", lambda: _git(repo)),
         _check("committer", "problem", lambda: ("ok", str(repo.identity()).rsplit(" ", 2)[0])),
@@ -168,7 +170,7 @@ def _tests(fork: Fork) -> Diagnosis:
 
 
 def _validators(fork: Fork) -> Diagnosis:
-    """Listing their jobs reads their case files and paths."""
+    """Check the validators by listing their jobs, which reads their case files and paths."""
     config = fork.config
     tip = fork.commit(config.fork.branch)
     made = make_validators(fork, ValidateRequest(), config.default_validators, tip, BranchChanges())

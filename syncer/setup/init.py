@@ -45,6 +45,8 @@ class Hints:
 
 @dataclass(frozen=True)
 class Initialised:
+    """The fork that `init` configured, and its base if that was found."""
+
     fork: Fork
     base: ObjectId | None
     base_note: str
@@ -96,7 +98,7 @@ def _fill_in_copy(document: Any, prefix: str | None) -> None:
 
 
 def _drop_unknown_gpus(document: Any, repo: Repository, tip: ObjectId) -> None:
-    """An older LLVM lacks the newest GPUs, whose cases could only be errors."""
+    """Leave out the GPUs that the fork's LLVM lacks, whose cases could only be errors."""
     gpus = document["validate"]["gpus"]
     unknown = unknown_gpus(repo, tip, document["fork"].get("prefix", ""), gpus)
     if unknown and len(unknown) < len(gpus):
@@ -118,7 +120,7 @@ def _pins(repo: Repository, tip: ObjectId) -> list[str]:
 
 
 def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId) -> None:
-    """Triton has kept its pin in different files over time."""
+    """Name the pin that the fork has. Triton has kept its pin in different files over time."""
     table, found = document["fork"], _pins(repo, tip)
     if table["layout"] != "pin":
         table["layout"] = "pin"
@@ -168,10 +170,10 @@ def _prefix(repo: Repository, tip: ObjectId, usual: str | None) -> str | None:
     return min(found, key=lambda prefix: "llvm" not in prefix.lower(), default=None)
 
 
-def _fill_in_remotes(document: Any, repo: Repository, hints: Hints, home: Path) -> None:
+def _fill_in_remotes(document: Any, repo: Repository, hints: Hints, config_dir: Path) -> None:
     def from_home(place: str) -> str:
         is_relative = is_local(place) and not place.startswith(("file://", "/", "~"))
-        return os.path.relpath(hints.typed_in / place, home) if is_relative else place
+        return os.path.relpath(hints.typed_in / place, config_dir) if is_relative else place
 
     upstream, remote = document["upstream"], repo.remotes.get("upstream")
     if hints.upstream:

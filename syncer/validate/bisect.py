@@ -24,6 +24,8 @@ _MOST_UNJUDGED = 32
 
 @dataclass(frozen=True)
 class BisectResult:
+    """Some failing cases, and the commits that may have broken them."""
+
     suspects: tuple[Commit, ...]
     """One, unless those before it could not be judged. None, if the cases failed from the start."""
     failures: tuple[Result, ...]
@@ -35,6 +37,8 @@ class BisectResult:
 
 @dataclass(frozen=True)
 class Bisection:
+    """All that a bisection found, and what it tested."""
+
     tip: Validation
     good: ObjectId
     findings: tuple[BisectResult, ...]
@@ -54,8 +58,8 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
             f"{suite.revision} adds no commit to {good or fork.config.fork.branch}. "
             "Name a branch of picks, or give --good an earlier commit."
         )
-    commit_range = ("--first-parent", f"--max-count={MAX_COMMITS + 1}", f"{start}..{suite.commit}")
-    later = repo.commits(*commit_range)[::-1]
+    walk = ("--first-parent", f"--max-count={MAX_COMMITS + 1}", f"{start}..{suite.commit}")
+    later = repo.commits(*walk)[::-1]
     if len(later) > MAX_COMMITS:
         raise UsageError(f"That is more than {MAX_COMMITS:,} commits. Give --good a later one.")
     tip = suite.run(suite.revision, suite.commit, suite.toolchain)
@@ -63,8 +67,8 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
     if not failures:
         return Bisection(tip, start, (), (), 1)
     with open_session(fork) as session:
-        line = BisectionRange(session, [*repo.commits("--no-walk", start), *later])
-        found = _search(suite, line, tip, failures)
+        searched = BisectionRange(session, [*repo.commits("--no-walk", start), *later])
+        found = _search(suite, searched, tip, failures)
     if good:
         return found
     return replace(found, findings=tuple(_with_excuse(suite, f) for f in found.findings))
@@ -77,19 +81,21 @@ def _with_excuse(suite: Suite, finding: BisectResult) -> BisectResult:
 
 
 def _search(
-    suite: Suite, line: BisectionRange, tip: Validation, failures: Sequence[Result]
+    suite: Suite, searched: BisectionRange, tip: Validation, failures: Sequence[Result]
 ) -> Bisection:
-    commits, bisector = line.commits, _Bisector(suite, line)
+    commits, bisector = searched.commits, _Bisector(suite, searched)
     # The good commit is built only if the search ends there: builds are what a bisection costs.
     findings = bisector.between(-1, len(commits) - 1, failures, frozenset())
     skipped = tuple(commits[index] for index in sorted(bisector.skipped))
-    tested = len(bisector.tested) + 1
-    return Bisection(tip, commits[0].id, tuple(findings), skipped, tested, frozenset(line.upstream))
+    tested, upstream = len(bisector.tested) + 1, frozenset(searched.upstream)
+    return Bisection(tip, commits[0].id, tuple(findings), skipped, tested, upstream)
 
 
 class _Bisector:
-    def __init__(self, suite: Suite, line: BisectionRange) -> None:
-        self._suite, self._line, self._commits = suite, line, line.commits
+    """A binary search for several cases at once, which steps over what cannot be judged."""
+
+    def __init__(self, suite: Suite, searched: BisectionRange) -> None:
+        self._suite, self._range, self._commits = suite, searched, searched.commits
         self.skipped: set[int] = set()
         self.tested: set[int] = set()
         self._unbuildable: dict[int, Result] = {}
@@ -97,7 +103,7 @@ class _Bisector:
     def between(
         self, good: int, bad: int, failures: Sequence[Result], avoid: frozenset[int]
     ) -> list[BisectResult]:
-        """Cases part ways where their outcomes differ, so each finds its own commit."""
+        """Search a range. Where the cases' outcomes differ, each finds its own commit."""
         while failures:
             edges = [good, *sorted(index for index in avoid if good < index < bad), bad]
             # Commits that do not build come in runs, so the next try keeps away from them.
@@ -129,7 +135,7 @@ class _Bisector:
             )
             self.tested.add(index)
             only = list(filter(None, jobs.values()))
-            for built in self._line.stand_ins(commit):
+            for built in self._range.stand_ins(commit):
                 results = suite.run(short(commit.id), built, suite.toolchain, only).results
                 if not (results and results[0].validator == BUILD):
                     break

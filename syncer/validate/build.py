@@ -38,6 +38,8 @@ _OWN_CACHE_SETTING = re.compile(r"COMPILER_LAUNCHER|CCACHE_BUILD")
 
 @dataclass(frozen=True)
 class Recipe:
+    """A build's commands, and whose build it is."""
+
     table: RecipeTable
     validator: str | None = None
     """The validator whose own build it is. None for [build]."""
@@ -48,14 +50,18 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
+    """Where a build left its output and its log, and its failure if it had one."""
+
     output: Path
     log: Path
     failure: Result | None
     ninja: Ninja | None = None
 
 
-class BuildSite:
+class BuildWorktree:
+    """The worktree in which commits are checked out and built, one at a time."""
+
     def __init__(self, fork: Fork, executor: Executor) -> None:
         self._fork, self._executor = fork, executor
         self._home = build_directory(fork)
@@ -73,7 +79,9 @@ class BuildSite:
                 self._check_out(commit)
                 yield
 
-    def build(self, recipe: Recipe, targets: Collection[str] = (), fresh: bool = False) -> Built:
+    def build(
+        self, recipe: Recipe, targets: Collection[str] = (), fresh: bool = False
+    ) -> BuildResult:
         """Run a recipe on the commit that is checked out, and make any further `targets`."""
         commit, output = self._commit, self.source / recipe.directory_name
         output.mkdir(exist_ok=True)
@@ -100,7 +108,7 @@ class BuildSite:
             if ninja and (more := ninja.targets(targets)):
                 argv = ["ninja", "-C", str(ninja.directory), *_ninja_limits(commands), *more]
                 failure = self._run_all([argv], deadline, file, env)
-        return Built(output, path, failure, ninja)
+        return BuildResult(output, path, failure, ninja)
 
     def blame(
         self, failure: Result, recipe: Recipe, targets: Collection[str], start: ObjectId
@@ -210,7 +218,7 @@ def build_directory(fork: Fork) -> Path:
 
 
 def unmet_need(fork: Fork, recipe: Recipe, executor: Executor) -> Result | None:
-    """What stands for a build, if one of its `needs` fails on this machine."""
+    """The result to report for a build, if one of its `needs` fails on this machine."""
     home = fork.config_path.parent
     for words in recipe.table.needs:
         argv = [fill_in(word, {"fork": home}) for word in words]

@@ -20,11 +20,13 @@ _NO_SUCH_FILE = re.compile("no such file|not found|(cannot|could not) open|no te
 
 
 class CommandValidator(Validator):
+    """Runs the config's command, once or for each GPU."""
+
     needs_source = True
 
-    def __init__(self, name: str, table: CommandTable, home: Path) -> None:
+    def __init__(self, name: str, table: CommandTable, config_dir: Path) -> None:
         super().__init__(name)
-        self._table, self._home = table, home
+        self._table, self._config_dir = table, config_dir
         self._level = Level(table.level)
         self._is_per_gpu = bool(table.gpus) or table.mentions("arch") or self._level is Level.GPU
         self.tool = LLC if table.mentions("tools") else None
@@ -35,7 +37,7 @@ class CommandValidator(Validator):
 
     def settings(self) -> Identity:
         table = self._table
-        files = named_files(table.run, self._home, any_directory=True)
+        files = named_files(table.run, self._config_dir, any_directory=True)
         own = table.model_dump(exclude={"gpus", "jobs", "timeout"})
         return Identity.of((own, files.portable), machine=(table.timeout, files.machine))
 
@@ -52,7 +54,7 @@ class CommandValidator(Validator):
     def run(self, job: Job, context: JobContext) -> list[Result]:
         if self._level is Level.GPU and not context.executor.has(job.arch):
             return [job.result(Status.NOT_RUN, detail="that GPU is not here, and has no launcher")]
-        table, source = self._table, context.source or self._home
+        table, source = self._table, context.source or self._config_dir
         values = self._placeholders(job, context, source)
         junit = Path(values["junit"]) if table.junit or table.mentions("junit") else None
         if junit:
@@ -79,7 +81,12 @@ class CommandValidator(Validator):
         return tests or [job.result(Status.PASSED, level=self._level)]
 
     def _placeholders(self, job: Job, context: JobContext, source: Path) -> dict[str, str]:
-        values = {"source": source, "fork": self._home, "arch": job.arch, "commit": context.commit}
+        values = {
+            "source": source,
+            "fork": self._config_dir,
+            "arch": job.arch,
+            "commit": context.commit,
+        }
         values["build"] = context.toolchain.root if context.toolchain else source / "build"
         if self.tool:
             values["tools"] = context.tools(self.tool).path.parent
@@ -97,7 +104,7 @@ def _clear(junit: Path) -> None:
 
 
 def _check_inputs(words: Sequence[str], source: Path, log: str) -> None:
-    """A test that a commit does not have yet has not failed there, nor can a later one fix it."""
+    """Raise BrokenError if the command missed a file that this commit lacks: it did not fail."""
     complaints = [row for row in log.splitlines() if _NO_SUCH_FILE.search(row)]
     for path in (word.removeprefix("{source}/") for word in words):
         is_named = any(path in row for row in complaints) and re.fullmatch(

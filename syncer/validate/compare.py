@@ -20,6 +20,8 @@ from syncer.validate.validator import Job
 
 
 class ResultChange(StrEnum):
+    """How a case's result changed from one side to the other."""
+
     FIXED = "fixed"
     REGRESSED = "regressed"
     UNCHANGED = "unchanged"
@@ -29,6 +31,8 @@ class ResultChange(StrEnum):
 
 @dataclass(frozen=True)
 class Difference:
+    """One case's result on each side."""
+
     change: ResultChange
     before: Result | None
     after: Result | None
@@ -42,9 +46,11 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The validations of both sides."""
+
     before: Validation
     after: Validation
-    recipe: Callable[[Result], str]
+    reproducer_of: Callable[[Result], str]
     """The command that compares one case again."""
 
     @cached_property
@@ -78,7 +84,7 @@ class Comparison:
                 result,
                 status=Status.FAILED,
                 detail=f"{since}: {result.detail}",
-                reproduce=self.recipe(result),
+                reproduce=self.reproducer_of(result),
             )
             if result.key in lost and result.status is Status.NOT_APPLICABLE
             else result
@@ -88,7 +94,7 @@ class Comparison:
 
 
 def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
-    """The other side runs first, so that the build is left at the commit under test."""
+    """Validate both sides. The other runs first, to leave the build at the commit under test."""
     fork = suite.fork
     try:
         revision, commit = against, fork.commit(against)
@@ -111,11 +117,11 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
         before = replace(before, results=(*before.results, *more))
     other = against if before.commit == after.commit else short(before.commit)
 
-    def recipe(result: Result) -> str:
+    def reproducer_of(result: Result) -> str:
         again = reproducer(fork, result, after.commit, suite.toolchain)
         return f"{again} --against {shlex.quote(other)}"
 
-    return Comparison(before, after, recipe)
+    return Comparison(before, after, reproducer_of)
 
 
 def _untried(suite: Suite, before: Validation, after: Validation) -> list[Job]:

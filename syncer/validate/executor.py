@@ -44,6 +44,8 @@ class BrokenError(Exception):
 
 @dataclass(frozen=True)
 class Call:
+    """A program to run, with its limits and its streams."""
+
     argv: Sequence[str]
     cwd: Path
     limit: float
@@ -57,6 +59,8 @@ class Call:
 
 
 class Executor:
+    """Runs programs here, or through the launcher of their GPU."""
+
     def __init__(
         self, processes: Processes, launchers: Mapping[str, Sequence[str]], queue_limit: float
     ) -> None:
@@ -81,7 +85,7 @@ class Executor:
         return shlex.join([*settings, *argv])
 
     def run(self, call: Call) -> Exit:
-        """Raises BrokenError unless the outcome is the program's own doing."""
+        """Run a program to its end. Raises BrokenError unless the outcome is its own doing."""
         program = Path(call.argv[0]).name
         if call.gpu in self._launchers:
             ended = self._launch(call, str(call.gpu))
@@ -112,7 +116,7 @@ class Executor:
         return Exit(None if status == _TIMED_OUT else status, log.strip())
 
     def _probe(self, gpu: str, cwd: Path) -> BrokenError | None:
-        """Asked once, so that a dead launcher does not cost a time limit for each case."""
+        """Try a launcher, once, so that a dead one does not cost a time limit for each case."""
         answer = bytearray()
 
         def take(chunk: bytes) -> None:
@@ -161,6 +165,7 @@ class Executor:
 
 
 def check_machine(log: str) -> None:
+    """Raise BrokenError if a log shows that the machine is at fault."""
     if sign := re.search(BROKEN_MACHINE, log):
         raise BrokenError(f"the machine is broken: {sign[0]}", log)
 

@@ -25,7 +25,7 @@ def excusable_jobs(validators: Iterable[Validator], results: Iterable[Result]) -
 
 
 def mark_inherited(results: Sequence[Result], without: Iterable[Result]) -> list[Result]:
-    """`without` are the results of the excusable jobs without the branch's commits."""
+    """Mark the failures that are the same in `without`, the results from before the branch."""
     failures = {result.key: result for result in without if result.status is Status.FAILED}
     return [
         replace(result, inherited=True)
@@ -41,10 +41,10 @@ def _is_like(failure: Result, earlier: Result) -> bool:
     # Any change to the back end moves a finding's lines and registers, so only its rule counts.
     if failure.rules:
         return set(failure.rules) <= set(earlier.rules)
-    return _way(failure) == _way(earlier)
+    return _signature(failure) == _signature(earlier)
 
 
-def _way(failure: Result) -> object:
-    """A test that fails already may have gained another error, or crash in another pass."""
+def _signature(failure: Result) -> object:
+    """How a case fails. One that fails already may gain an error, or crash in another pass."""
     signs = (line for line in failure.log.splitlines() if _SIGN.search(line))
     return failure.failed_at, [_INCIDENTAL.sub("", text) for text in (failure.detail, *signs)]

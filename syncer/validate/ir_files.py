@@ -34,15 +34,17 @@ _LDS_NOT_CHECKED = "only the emulator can tell whether its waits and barriers or
 
 
 class IrValidator(Validator):
+    """Compiles and checks each file for each of its GPUs."""
+
     tool = LLC
     may_have_no_jobs = True
 
     def __init__(
-        self, name: str, table: IrTable, home: Path, gpus: Sequence[str], limit: float
+        self, name: str, table: IrTable, config_dir: Path, gpus: Sequence[str], limit: float
     ) -> None:
         """`gpus` are the fork's."""
         super().__init__(name)
-        self._table, self._home, self._limit = table, home, table.timeout or limit
+        self._table, self._config_dir, self._limit = table, config_dir, table.timeout or limit
         self.most_at_once, self._compilers = table.jobs, Compilers(self._limit)
         if others := [gpu for gpu in table.gpus if gpu not in gpus]:
             raise UsageError(
@@ -53,7 +55,7 @@ class IrValidator(Validator):
         self._own_gpus = {file: self._named_gpus(file, table.gpus or gpus) for file in files}
 
     def settings(self) -> Identity:
-        contents = {file: content_digest(self._home / file) for file in self._own_gpus}
+        contents = {file: content_digest(self._config_dir / file) for file in self._own_gpus}
         return Identity.of((VERSION, self._table.flags, contents), machine=self._limit)
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
@@ -65,7 +67,7 @@ class IrValidator(Validator):
         ]
 
     def run(self, job: Job, context: JobContext) -> list[Result]:
-        compiler, source = self._compilers.of(context, str(job.arch)), self._home / job.case
+        compiler, source = self._compilers.of(context, str(job.arch)), self._config_dir / job.case
         if self._table.flags:
             compiler.require_usable(self._table.flags)
         try:
@@ -98,17 +100,18 @@ class IrValidator(Validator):
 
     def _find(self, pattern: str) -> list[str]:
         typed = str(expand_home(pattern))
-        names = [typed, *sorted(glob.glob(typed, root_dir=self._home, recursive=True))]  # noqa: PTH207
-        if not (files := [name for name in names if (self._home / name).is_file()]):
+        names = [typed, *sorted(glob.glob(typed, root_dir=self._config_dir, recursive=True))]  # noqa: PTH207
+        if not (files := [name for name in names if (self._config_dir / name).is_file()]):
             raise UsageError(
-                f"[validator.{self.name}] lists {pattern}, which matches no file in {self._home}. "
+                f"[validator.{self.name}] lists {pattern}, which matches no file in "
+                f"{self._config_dir}. "
                 "Name IR files, such as ci/kernels/*.ll."
             )
         return files
 
     def _named_gpus(self, file: str, allowed: Sequence[str]) -> list[str]:
         """Those in its `target-cpu` attributes, which `-mcpu` would not override."""
-        path = self._home / file
+        path = self._config_dir / file
         try:
             if path.stat().st_size > MAX_MEBIBYTES << 20:
                 raise UsageError(f"{path} is over the limit of {MAX_MEBIBYTES} MiB. Reduce it.")

@@ -17,11 +17,13 @@ _parse_name = lru_cache(maxsize=1)(parse_name)
 
 
 class KnownFailures:
+    """The config's known failures."""
+
     def __init__(self, tables: Sequence[KnownFailureTable]) -> None:
-        self._entries = [_Entry(table) for table in tables]
+        self._entries = [_KnownFailure(table) for table in tables]
 
     def mark(self, results: Iterable[Result]) -> Iterator[Result]:
-        """Passes are marked too, so that an entry which is no longer needed can be reported."""
+        """Give results their reasons. Passes get them too, so that a stale entry shows."""
         for result in results:
             judged = result.status in (Status.FAILED, Status.PASSED) and result.validator != BUILD
             reason = next(
@@ -30,7 +32,9 @@ class KnownFailures:
             yield result if reason == result.known else replace(result, known=reason)
 
 
-class _Entry:
+class _KnownFailure:
+    """One entry, and the results that it matches."""
+
     def __init__(self, table: KnownFailureTable) -> None:
         self.table = table
         # Only `*` is special: brackets and question marks are common in the names of tests.
@@ -63,7 +67,7 @@ class _Entry:
 
 
 def _is_at(result: Result, level: Level) -> bool:
-    """A pass says something of a failure only if it got as far."""
+    """Whether a result bears on a failure at this level. A pass does only if it got as far."""
     if result.status is Status.PASSED:
         return result.level is not None and result.level.rank >= level.rank
     return result.failed_at in (None, level)

@@ -12,7 +12,7 @@ from syncer.config.validators import BUILD
 from syncer.fork.fork import Fork
 from syncer.phrases import count
 from syncer.validate.branch import BranchChanges
-from syncer.validate.build import BuildSite, Recipe, unmet_need
+from syncer.validate.build import BuildWorktree, Recipe, unmet_need
 from syncer.validate.ninja import Ninja
 from syncer.validate.pool import run_jobs
 from syncer.validate.provenance import provenance, with_source
@@ -32,6 +32,8 @@ Work = Mapping[Validator, Sequence[Job]]
 
 @dataclass(frozen=True)
 class LocalResults:
+    """The local validators' results, and the toolchain that gave them."""
+
     facts: ToolchainFacts
     results: list[Result]
     built: set[str] = field(default_factory=set)
@@ -54,12 +56,15 @@ def by_recipe(fork: Fork, work: Work) -> dict[Recipe | None, Work]:
 
 
 def not_run(work: Work) -> list[Result]:
+    """A result for each job that a failed build kept from running."""
     jobs = (job for jobs in work.values() for job in jobs)
     return [job.result(Status.NOT_RUN, detail="the build did not succeed") for job in jobs]
 
 
 @dataclass(frozen=True)
 class LocalRun:
+    """One run of the local validators on one commit."""
+
     fork: Fork
     context: JobContext
     threads: ThreadPoolExecutor
@@ -69,7 +74,7 @@ class LocalRun:
     """The files to account for, and the commit that tells whether a failed build is their fault."""
 
     def run(self, work: Work) -> LocalResults:
-        """With no toolchain on the bench, the config's builds make them."""
+        """Do the work. If the context has no toolchain, the config's builds make them."""
         groups = {None: work} if self.context.toolchain else by_recipe(self.fork, work)
         parts: list[LocalResults] = []
         for recipe, part in groups.items():
@@ -100,19 +105,20 @@ class LocalRun:
         ]
         to_trace = {v: work[v] for v in unaccounted if changed and not v.is_opaque}
         with ExitStack() as stack:
-            site, ninja = BuildSite(self.fork, context.executor), None
+            worktree, ninja = BuildWorktree(self.fork, context.executor), None
             if recipe and (todo or to_trace or not record):
                 cache.forget_build(identity)
                 if not (record := self._unmet(recipe, identity)):
-                    stack.enter_context(site.at(context.commit))
-                    record, context, ninja = self._build(site, recipe, identity, todo | to_trace)
+                    stack.enter_context(worktree.at(context.commit))
+                    needed = todo | to_trace
+                    record, context, ninja = self._build(worktree, recipe, identity, needed)
                 cache.keep_build(record)
                 if failure := record.failure:
                     rest = [] if failure.validator == recipe.validator else not_run(work)
                     return LocalResults(record.facts, [failure, *rest])
             elif any(validator.needs_source for validator in (*todo, *to_trace)):
-                stack.enter_context(site.at(context.commit))
-                context = replace(context, source=site.source)
+                stack.enter_context(worktree.at(context.commit))
+                context = replace(context, source=worktree.source)
             assert record
             if context.toolchain and record.is_users and is_of_commit and (todo or to_trace):
                 context = replace(context, toolchain=with_source(context.toolchain))
@@ -149,7 +155,7 @@ class LocalRun:
     def _usable_record(
         self, cache: ResultCache, recipe: Recipe | None, identity: Identity
     ) -> BuildRecord | None:
-        """None if the recipe must run before any of its results is used."""
+        """The build's record, or None if the recipe must run before its results are used."""
         if recipe:
             record = None if self.request.fresh else cache.build(identity)
             return record if record and not record.failure else None
@@ -172,20 +178,21 @@ class LocalRun:
         return BuildRecord(identity, facts, time.time(), failure) if failure else None
 
     def _build(
-        self, site: BuildSite, recipe: Recipe, identity: Identity, work: Work
+        self, worktree: BuildWorktree, recipe: Recipe, identity: Identity, work: Work
     ) -> tuple[BuildRecord, JobContext, Ninja | None]:
-        targets = {name for v, jobs in work.items() for name in v.extra_targets(jobs, site.source)}
-        built = site.build(recipe, targets, self.request.fresh)
+        source = worktree.source
+        targets = {name for v, jobs in work.items() for name in v.extra_targets(jobs, source)}
+        built = worktree.build(recipe, targets, self.request.fresh)
         if failure := built.failure:
             if start := self.changes.start:
-                failure = site.blame(failure, recipe, targets, start.id)
+                failure = worktree.blame(failure, recipe, targets, start.id)
             facts = ToolchainFacts(evidence="the build failed", build_log=str(built.log))
             return BuildRecord(identity, facts, time.time(), failure), self.context, None
         toolchain, evidence = toolchain_in(built.output), "syncer built it from this tree"
         facts = ToolchainFacts(
             str(toolchain.path), toolchain.version, None, evidence, str(built.log)
         )
-        context = replace(self.context, toolchain=toolchain, source=site.source)
+        context = replace(self.context, toolchain=toolchain, source=source)
         return BuildRecord(identity, facts, time.time()), context, built.ninja
 
     def _changed_meanwhile(

@@ -21,6 +21,8 @@ _MOST_ARGUMENTS = 1000
 
 
 class Ninja:
+    """A build directory that ninja manages."""
+
     def __init__(self, directory: Path, source: Path, executor: Executor) -> None:
         self.directory = directory
         self._source, self._executor = source, executor
@@ -87,5 +89,5 @@ class Ninja:
 
 
 def _names(listed: str) -> list[str]:
-    """ninja quotes a path for the shell if it has to."""
+    """The paths that ninja lists, without the quotes that it adds for the shell."""
     return [line.strip("'") for line in listed.splitlines()]

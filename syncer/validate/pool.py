@@ -28,9 +28,12 @@ def run_jobs(
     at_once: int,
     keep: Callable[[Job, list[Result]], None],
 ) -> None:
-    """Each worker takes the next batch, so a long list costs no more than its results."""
+    """Run a validator's jobs, `at_once` batches at a time, and pass each one's results to `keep`.
+
+    Each worker takes the next batch, so a long list costs no more than its results.
+    """
     waiting, lock = iter(validator.batches(jobs)), threading.Lock()
-    progress = _Progress(validator.name, len(jobs))
+    progress = _ProgressBar(validator.name, len(jobs))
 
     def work() -> None:
         while True:
@@ -55,7 +58,7 @@ def run_jobs(
         wait(busy, WAKE_SECONDS, FIRST_EXCEPTION)
 
 
-class _Progress:
+class _ProgressBar:
     def __init__(self, name: str, total: int) -> None:
         self._name, self._total = name, total
         self._done = self._failed = 0

@@ -1,4 +1,4 @@
-"""Was this toolchain built from this commit? The answer is yes only on positive evidence.
+"""Whether a toolchain was built from a commit. The answer is yes only on positive evidence.
 
 `llc` does not know its own revision. LLVM's build writes the source's HEAD to VCSRevision.h, but
 that says nothing of uncommitted edits, or of whether `llc` was linked afterwards.
@@ -19,6 +19,7 @@ _HEADER = "include/llvm/Support/VCSRevision.h"
 
 
 def provenance(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> ToolchainFacts:
+    """The facts of a toolchain, with `built_from` set only if it was built from the commit."""
     doubt = _doubt(toolchain, repo, commit)
     evidence = doubt or "its build records this tree, and its source is unchanged since"
     return ToolchainFacts(

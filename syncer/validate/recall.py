@@ -40,7 +40,7 @@ class GpuResults:
 
 
 @dataclass
-class _Found:
+class _CachedWork:
     """What the cache has of some work."""
 
     results: list[Result] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Recall:
     """What the config asks to be checked locally for a commit, and what this machine has of it."""
 
     def __init__(self, fork: Fork, commit: Commit) -> None:
-        self._fork, self._commit, self._home = fork, commit, fork.config_path.parent
+        self._fork, self._commit, self._config_dir = fork, commit, fork.config_path.parent
         self._gpus = tuple(dict.fromkeys(fork.config.validation.gpus))
         self._executor = Executor(Processes(), fork.config.launcher, 0)
         self.tables = local_tables(fork)
@@ -80,7 +80,7 @@ class Recall:
         has_lit = any(isinstance(table, LitTable) for table in self.tables.values())
         facts = [
             self._configured,
-            [recipe_identity(recipe, self._home).portable for recipe in recipes],
+            [recipe_identity(recipe, self._config_dir).portable for recipe in recipes],
             [validator.settings().portable for validator in self.validators],
             has_lit and self.changes.tests,
         ]
@@ -119,9 +119,10 @@ class Recall:
     @cached_property
     def _configured(self) -> list[object]:
         tables = self.tables
+        lists = [table.cases for table in tables.values() if isinstance(table, CasesTable)]
         return [
             {name: table.model_dump(exclude=_OF_THE_MACHINE) for name, table in tables.items()},
-            [read_cases(t.cases, self._home) for t in tables.values() if isinstance(t, CasesTable)],
+            [read_cases(cases, self._config_dir) for cases in lists],
             [known.model_dump() for known in self._fork.config.known_failure],
         ]
 
@@ -155,9 +156,9 @@ class Recall:
         work: Work,
         toolchain: BuildRecord | None,
         changed: Sequence[str] | None,
-    ) -> _Found:
-        """With `changed`, a run that was no shard must also have accounted for those files."""
-        cache, found = self._cache(tree), _Found()
+    ) -> _CachedWork:
+        """Read the work's results. With `changed`, an unsharded run must account for those too."""
+        cache, found = self._cache(tree), _CachedWork()
         for identity, part in self._builds(work, toolchain).items():
             record = cache.build(identity)
             if record is None:
@@ -165,7 +166,7 @@ class Recall:
             elif record.failure and record.failure.optional:
                 found.results.append(record.failure)
             elif record.failure:
-                return _Found([record.failure, *not_run(work)], times={None: record.time})
+                return _CachedWork([record.failure, *not_run(work)], times={None: record.time})
             else:
                 for validator, jobs in part.items():
                     store = StoredResults(cache, identity, validator, self._executor)
@@ -179,8 +180,8 @@ class Recall:
     def _builds(self, work: Work, toolchain: BuildRecord | None) -> Mapping[Identity, Work]:
         if toolchain:
             return {toolchain.identity: work}
-        groups = by_recipe(self._fork, work).items()
-        return {recipe_identity(r.table if r else None, self._home): part for r, part in groups}
+        groups, config_dir = by_recipe(self._fork, work).items(), self._config_dir
+        return {recipe_identity(r.table if r else None, config_dir): part for r, part in groups}
 
     def _only(self, jobs: Sequence[Job]) -> Work:
         return {v: [job for job in jobs if job.validator == v.name] for v in self.validators}
@@ -189,7 +190,7 @@ class Recall:
         return ResultCache(self._fork.state_directory, tree)
 
 
-def _add_results(found: _Found, store: StoredResults, jobs: Sequence[Job]) -> None:
+def _add_results(found: _CachedWork, store: StoredResults, jobs: Sequence[Job]) -> None:
     for job in jobs:
         if entry := store.of(job):
             found.results += entry.results

@@ -50,7 +50,7 @@ def read_reports(places: Sequence[Path]) -> list[Validation]:
 
 
 def from_json(text: str | bytes, source: str) -> Validation:
-    """The verdict is worked out again, and never taken on trust."""
+    """Read a report. Its verdict is worked out again, and never taken on trust."""
     try:
         _Envelope.model_validate_json(text)
         found = _VALIDATION.validate_json(text)

@@ -12,7 +12,7 @@ from syncer.phrases import count, listing
 
 
 class Status(StrEnum):
-    """From worst to best."""
+    """How one case ended, from worst to best."""
 
     FAILED = "failed"
     ERROR = "error"
@@ -35,6 +35,8 @@ class Level(StrEnum):
 
 
 class Verdict(StrEnum):
+    """How a whole validation ended."""
+
     PASSED = "passed"
     FAILED = "failed"
     INCOMPLETE = "incomplete"
@@ -65,6 +67,8 @@ class Resources:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """One validator's result for one case on one GPU."""
+
     validator: str
     arch: str | None
     """None for a check that is not about one GPU."""
@@ -125,12 +129,14 @@ class Result:
 
     @property
     def may_hide_others(self) -> bool:
-        """A test suite may have stopped at this result. A sweep goes on past a failing case."""
+        """Whether a test suite may have stopped here. A sweep goes on past a failing case."""
         return self.is_unjudged or (self.status is Status.FAILED and not self.operation)
 
 
 @dataclass(frozen=True)
 class ToolchainFacts:
+    """Which toolchain was tested, and the evidence of what it was built from."""
+
     path: str | None = None
     version: str | None = None
     built_from: ObjectId | None = None
@@ -149,6 +155,8 @@ class Unchecked:
 
 @dataclass(frozen=True)
 class Shard:
+    """One of several parts of the jobs, counted from 1."""
+
     index: int
     count: int
 
@@ -158,6 +166,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Validation:
+    """All the results for one commit, from which its verdict follows."""
+
     revision: str
     commit: ObjectId
     tree: ObjectId
@@ -241,7 +251,7 @@ class Validation:
             if (level.rank < self.required.rank if level else not self._is_part)
             and not explained & {gpu, None}
         ]
-        why = ", which takes that GPU here or a [launcher]" * (self.required is Level.GPU)
+        why = ", which takes that GPU here or a [launcher]" if self.required is Level.GPU else ""
         return [f"{listing(low, 10)} did not reach level {self.required}{why}"] if low else []
 
 

@@ -169,13 +169,13 @@ class Suite:
     ) -> dict[Validator, list[Job]]:
         shard, work = self.request.shard, {}
         for validator, jobs in planned.items():
-            chosen = only if only is not None else shards.deal(jobs, shard) if shard else jobs
+            chosen = only if only is not None else shards.jobs_of(jobs, shard) if shard else jobs
             wanted = dict.fromkeys((*chosen, *extra))
             work[validator] = [job for job in wanted if job.validator == validator.name]
         return work
 
     def _leave_out_what_it_cannot_serve(self, toolchain: Toolchain) -> None:
-        """Stock LLVM has no rocmlir-gen. A build of the commit that lacks one is incomplete."""
+        """Drop the validators whose tools it lacks, unless it is a build of the commit."""
         able = [v for v in self.validators if v.can_use(toolchain)]
         if (
             able != self.validators

@@ -132,7 +132,7 @@ def without_jobs(
 def choose_toolchain(
     fork: Fork, request: ValidateRequest, validators: Sequence[Validator], gpus: Sequence[str]
 ) -> Toolchain | None:
-    """None if the config's build is to make it, or if no validator needs one."""
+    """The toolchain to test. None if the config's build is to make it, or none is needed."""
     if request.toolchain:
         return request.toolchain
     if name := fork.config.validation.toolchain:
@@ -143,7 +143,7 @@ def choose_toolchain(
 
 
 def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
-    """`--toolchain build` means the same from anywhere in the fork, unless there is one nearer."""
+    """The toolchain that a typed name stands for: from that directory, or else from the fork's."""
     return named_toolchain(name, typed_in if (typed_in / name).exists() else fork.repo.root)
 
 
@@ -153,7 +153,10 @@ def built_in_validator(fork: Fork, request: ValidateRequest) -> Validator:
 
 
 def _local(fork: Fork, names: Sequence[str]) -> list[str]:
-    """If the config asks only for remote runs, this is one of them, and runs the other tables."""
+    """The local ones of these validators. With none, the config's other tables, or `conv`.
+
+    If the config asks only for remote runs, this call is one of those runs.
+    """
     tables = fork.config.all_validators
     choices = (names, fork.config.validator, ["conv"])
     return next(
@@ -167,27 +170,27 @@ def _make(
     name: str,
     table: ConvTable | SweepTable | IrTable | RocmlirTable | CommandTable | RemoteTable,
 ) -> Validator:
-    limit, home = fork.config.validation.timeout, fork.config_path.parent
+    limit, config_dir = fork.config.validation.timeout, fork.config_path.parent
     at_once = jobs_at_once(fork, request)
     match table:
         case ConvTable():
             if request.cases:
                 return ConvValidator(name, table, request.cases, limit, at_once)
-            cases = read_cases(table.cases, home)
+            cases = read_cases(table.cases, config_dir)
             # Only a case that the user has not named may be excused.
-            named = read_cases((n for n in table.cases if n.lower() != "builtin"), home)
+            named = read_cases((n for n in table.cases if n.lower() != "builtin"), config_dir)
             return ConvValidator(name, table, cases, limit, at_once, set(cases) - set(named))
         case SweepTable():
             seed = table.seed if request.seed is None else request.seed
             return SweepValidator(name, table.model_copy(update={"seed": seed}), limit, at_once)
         case IrTable():
-            return IrValidator(name, table, home, fork.config.validation.gpus, limit)
+            return IrValidator(name, table, config_dir, fork.config.validation.gpus, limit)
         case RocmlirTable():
-            cases = list(request.cases) or read_cases(table.cases, home)
+            cases = list(request.cases) or read_cases(table.cases, config_dir)
             own = table.model_copy(update={"sweeps": ()}) if request.cases else table
             return RocmlirValidator(name, own, cases, limit, at_once)
         case CommandTable():
-            return CommandValidator(name, table, home)
+            return CommandValidator(name, table, config_dir)
         case RemoteTable():
             from syncer.validate.remote.validator import RemoteValidator  # requests is slow to load
 

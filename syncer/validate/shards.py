@@ -1,4 +1,4 @@
-"""Dealing jobs to shards, and merging the shards' reports into one."""
+"""Dividing jobs among shards, and merging the shards' reports into one."""
 
 import re
 import zlib
@@ -27,11 +27,12 @@ def parse_shard(text: str) -> Shard:
 
 
 def case_lists(jobs: Iterable[Job]) -> dict[str, str]:
+    """A digest of each GPU's jobs, by which a merge tells that its shards had the same cases."""
     return {gpu: digest([job.case for job in own]) for gpu, own in _by_gpu(jobs).items()}
 
 
-def deal(jobs: Sequence[Job], shard: Shard) -> list[Job]:
-    """A GPU's cases go round the shards in the same way, whichever other GPUs are asked for."""
+def jobs_of(jobs: Sequence[Job], shard: Shard) -> list[Job]:
+    """A shard's jobs. A GPU's cases are divided alike, whichever other GPUs are asked for."""
     mine = {
         job
         for gpu, own in _by_gpu(jobs).items()
@@ -86,7 +87,7 @@ def merge(reports: Sequence[Validation], gpus: Sequence[str], required: Level) -
 
 
 def _missing_shards(found: set[Shard]) -> list[Shard]:
-    """Of the division that is nearest to whole."""
+    """The shards that are missing from the division that is nearest to whole."""
     divisions = (
         [shard for index in range(1, count + 1) if (shard := Shard(index, count)) not in found]
         for count in sorted({shard.count for shard in found})

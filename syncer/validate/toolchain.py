@@ -28,6 +28,8 @@ _INSTALL_FOLDERS = ("usr/lib/llvm-*/bin", "opt/rocm*/llvm/bin", "opt/homebrew/op
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The programs under test, and where they are."""
+
     root: Path
     """The directory that was named or built."""
     tools: Mapping[str, Path]
@@ -73,7 +75,7 @@ class Toolchain:
         return _is_program(program) and program.stat().st_mtime >= self.source_time
 
     def fingerprint(self) -> str:
-        """It changes with any program or shared library, since a rebuild may relink only one."""
+        """A digest of every program and shared library, since a rebuild may relink only one."""
         homes = {place.parent for tool in self.tools.values() for place in (tool, tool.resolve())}
         directories = (
             {self.path / "binding"} if self.is_from_pip else {h.parent / "lib" for h in homes}
@@ -85,8 +87,8 @@ class Toolchain:
         has_lit = (home for home in self.directories if (home / LIT).exists())
         programs = (file for home in has_lit for file in home.iterdir() if _is_program(file))
         opt = map(Path, () if self.is_from_pip else self.opt)
-        stamps = [stat_key(f) for f in sorted({*self.tools.values(), *opt, *programs, *libraries})]
-        return digest([self.version, stamps])
+        stats = [stat_key(f) for f in sorted({*self.tools.values(), *opt, *programs, *libraries})]
+        return digest([self.version, stats])
 
 
 def named_toolchain(name: str, relative_to: Path) -> Toolchain:
@@ -117,7 +119,7 @@ def toolchain_in(root: Path) -> Toolchain:
 
 
 def remove_tools(root: Path, more: Collection[str] = ()) -> None:
-    """The next build links them again, so one that it no longer makes is not taken for its own."""
+    """Delete a build's tools, so that the next build is not credited with an old one."""
     directories = [root]
     for _ in range(_SEARCH_DEPTH + 1):
         for tool in (directory / name for directory in directories for name in (*TOOLS, *more)):

@@ -65,7 +65,7 @@ def find_unchecked(
     results: Collection[Result],
     built: Collection[str],
 ) -> tuple[Unchecked, ...]:
-    """Nothing is named after a failed build, which says it all."""
+    """The branch's changes that nothing checked. None are named after a failed build."""
     if any(result.validator == BUILD for result in results):
         return ()
     lit = {validator.name for validator in validators if isinstance(validator, LitValidator)}

@@ -17,7 +17,7 @@ from syncer.validate.toolchain import Toolchain
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """The unit that is run, stored and dealt to a shard."""
+    """The unit that is run, stored and given to a shard."""
 
     validator: str
     arch: str | None
@@ -56,6 +56,8 @@ class JobContext:
 
 
 class Validator(ABC):
+    """One way to check a commit: it lists its jobs, and runs each."""
+
     is_remote = False
     needs_source = False
     tool: str | None = None
@@ -74,11 +76,11 @@ class Validator(ABC):
 
     @abstractmethod
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
-        """Known before any build, so that stored results can spare one."""
+        """The jobs for these GPUs, known before any build so that stored results can spare one."""
 
     @abstractmethod
     def run(self, job: Job, context: JobContext) -> list[Result]:
-        """Called from many threads. Raises BrokenError if the machine is at fault."""
+        """Run one job, on any of many threads. Raises BrokenError if the machine is at fault."""
 
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         """Group the jobs that are quicker to run together."""

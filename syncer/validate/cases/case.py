@@ -9,6 +9,8 @@ from syncer.validate.cases.options import Form, KernelOptions
 
 
 class Operation(StrEnum):
+    """Which of the three convolutions a case computes."""
+
     FORWARD = "forward"
     BACKWARD_DATA = "backward-data"
     BACKWARD_WEIGHT = "backward-weight"
@@ -51,7 +53,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ConvCase:
-    """Sizes have MIOpenDriver's letters, and so have layouts: a filter's N is its k."""
+    """One convolution. Sizes and layouts have MIOpenDriver's letters: a filter's N is its k."""
 
     operation: Operation
     type: str
@@ -85,7 +87,7 @@ class ConvCase:
 
     @property
     def without_options(self) -> "ConvCase":
-        """As a validator other than the built-in suite takes it."""
+        """The case as a validator other than the built-in suite takes it."""
         return replace(self, forms=(), options=KernelOptions())
 
     def __str__(self) -> str:

@@ -57,7 +57,7 @@ def parse_cases(text: str, source: str, room: int = MAX_CASES) -> list[ConvCase]
 
 
 def _entries(text: str) -> Iterator[tuple[int, str]]:
-    """An entry goes on past a final backslash, and a sweep's record to its closing bracket."""
+    """Each entry, with its line. One goes on past a backslash, or to a record's last bracket."""
     start, entry = 0, ""
     for number, raw in enumerate(text.splitlines(), 1):
         # Joining files leaves byte order marks at the start of lines.

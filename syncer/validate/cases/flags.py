@@ -12,26 +12,26 @@ from syncer.validate.cases.options import OPTION_FLAGS
 
 @dataclass(frozen=True)
 class Field:
-    """Says which convolution it is."""
+    """A flag that says which convolution it is."""
 
     key: str
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """Changes only how rocMLIR builds or checks the convolution, so rocmlir-gen gets it."""
+    """A flag that changes only how rocMLIR builds or checks it, and is passed to rocmlir-gen."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Ignored:
-    """Has no bearing on the convolution."""
+    """A flag that has no bearing on the convolution."""
 
 
 @dataclass(frozen=True)
 class Unsupported:
-    """Is refused, except at a neutral value."""
+    """A flag that is refused, except at a neutral value."""
 
     reason: str
     neutral: tuple[str, ...] = ()

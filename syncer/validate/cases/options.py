@@ -17,6 +17,8 @@ class Form(StrEnum):
 
 
 class Grid(NamedTuple):
+    """A number of rows and of columns, written as `2x4`."""
+
     down: int
     across: int
 
@@ -41,7 +43,7 @@ OPTION_FLAGS = ("form", *_VALUES)
 
 @dataclass(frozen=True, slots=True)
 class KernelOptions:
-    """None leaves the choice to the form."""
+    """How a case asks for its kernel to be written. None leaves the choice to the form."""
 
     tiles: Grid | None = None
     """That each wave or work-item sums."""

@@ -38,7 +38,10 @@ class KernelOutcome:
 
 
 def run_kernels(kernels: Sequence[Kernel], compiler: Compiler) -> list[KernelOutcome]:
-    """They have one GPU and one level of `opt`. Raises BrokenError if none can be judged."""
+    """Compile and execute kernels of one GPU and one level of `opt`.
+
+    Raises BrokenError if none can be judged.
+    """
     cases = "\n".join(str(kernel.case) for kernel in kernels)
     try:
         together = _Module(kernels, compiler).outcomes()
@@ -79,7 +82,7 @@ def _alone(kernel: Kernel, compiler: Compiler) -> KernelOutcome:
 
 
 def _confirmed(together: KernelOutcome, alone: KernelOutcome, cases: str) -> KernelOutcome:
-    """A failure that only a module of several kernels shows is still the compiler's."""
+    """A kernel's outcome from both tries. A failure only among others is still the compiler's."""
     if not isinstance(error := together.error, KernelError) or isinstance(alone.error, KernelError):
         return alone
     detail = f"only in one module with other kernels: {error}"
@@ -90,7 +93,7 @@ def _confirmed(together: KernelOutcome, alone: KernelOutcome, cases: str) -> Ker
 def _blame_the_module(
     error: KernelError, alone: list[KernelOutcome], cases: str
 ) -> list[KernelOutcome]:
-    """LLVM's stack dump names the function that it was at, if there is one."""
+    """Give a module's error to the kernel that LLVM's stack dump names, or else to all."""
     named = {int(n) for n in re.findall(rf"function '@{KERNEL}_(\d+)'", error.log)}
     return [
         _confirmed(KernelOutcome(error=error), outcome, cases)
@@ -101,7 +104,7 @@ def _blame_the_module(
 
 
 class _Module:
-    """Raises KernelError if it does not compile."""
+    """Kernels compiled together. Raises KernelError if they do not compile."""
 
     def __init__(self, kernels: Sequence[Kernel], compiler: Compiler) -> None:
         dialect = dialect_for(kernels, compiler)

@@ -17,11 +17,11 @@ _SGPR_GRANULES = 0xF << 48 * 8 + 6
 
 
 class BadObjectError(Exception):
-    pass
+    """The object file is not what a kernel's must be."""
 
 
 class CodeObject:
-    """Its methods raise BadObjectError."""
+    """An AMDGPU object file. Its methods raise BadObjectError."""
 
     def __init__(self, code: bytes) -> None:
         try:

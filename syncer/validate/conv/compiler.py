@@ -42,6 +42,8 @@ class TooSlowError(KernelError):
 
 @dataclass(frozen=True)
 class Compiled:
+    """A module's object file and its assembly."""
+
     code: bytes
     assembly: str
 
@@ -58,7 +60,7 @@ class Compiler:
 
     @property
     def triple(self) -> str:
-        """The legacy one, unless this LLVM objects to it and takes its successor."""
+        """The target triple: the legacy one, unless this LLVM takes only its successor."""
         if "triple" not in self._probed:
             legacy, _ = both = triples_of(self.gpu)
             accepted = (triple for triple in both if self._accepts(triple))
@@ -66,7 +68,7 @@ class Compiler:
         return self._probed["triple"]
 
     def dialect(self, with_buffers: bool) -> Dialect:
-        """Forks sit between releases, so the version only says which form to try first."""
+        """The IR that it takes, found by trying, since forks sit between releases."""
         if not with_buffers:
             return Dialect(self.triple)
         if "buffer size" not in self._probed:
@@ -105,7 +107,7 @@ class Compiler:
             return self.compile_file(source)
 
     def compile_file(self, source: Path, flags: Sequence[str] = ()) -> Compiled:
-        """A fork's build need have no disassembler, so `llc` runs twice."""
+        """Compile to an object and to assembly: a fork's build need have no disassembler."""
         llc = self.llc(flags)
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             output, listing = Path(scratch, "conv.o"), Path(scratch, "conv.s")
@@ -116,7 +118,7 @@ class Compiler:
             return Compiled(code, _read(listing, log).decode(errors="replace"))
 
     def assemble(self, assembly: str) -> bytes:
-        """`llc` does that too, given the text as module-level asm."""
+        """Assemble with `llc`, which is given the text as module-level asm."""
         text = re.sub(r'["\\\n]', lambda found: f"\\{ord(found[0]):02X}", assembly)
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             source, output = Path(scratch, _SOURCE), Path(scratch, "again.o")

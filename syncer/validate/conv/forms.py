@@ -19,7 +19,7 @@ _MOST_LDS = 64 << 10
 
 
 def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
-    """One for each form that the GPU can have. With none, one stays to be called not applicable."""
+    """The case in each form that the GPU can have. With none, it stays, to be not applicable."""
     forms = case.forms or tuple(Form)
     able = [form for form in forms if form is not Form.MATRIX or matrix_core(gpu, case.type)]
     # Tuning that is known does not change the convolution. Any other may, so it stays in the name.
@@ -28,7 +28,7 @@ def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
 
 
 def _as_written(case: ConvCase, gpu: str) -> ConvCase:
-    """Without `--lds direct` where no load can be direct, so that no result claims to test one."""
+    """The case without `--lds direct` if no load can be direct, so that no result claims one."""
     if not case.options.lds or objection(case, gpu) or TiledKernel(case, gpu).has_direct_loads:
         return case
     return replace(case, options=replace(case.options, lds=None))
@@ -57,7 +57,7 @@ def objection(case: ConvCase, gpu: str) -> str | None:
 
 
 def kernel_of(case: ConvCase, gpu: str) -> Kernel:
-    """For a case of one form, to which there is no objection."""
+    """The kernel of a case that has one form, and no objection."""
     return (TiledKernel if case.forms == (Form.TILED,) else UntiledKernel)(case, gpu)
 
 

@@ -23,6 +23,8 @@ _COORDINATES = {"filter": "k g c y x", "input": "n g c h w", "output": "n g k oh
 
 
 class Gemm:
+    """A case's three matrices, and how their indices map to its tensors."""
+
     def __init__(self, case: ConvCase, channels_last: bool = False) -> None:
         """With `channels_last`, an index runs through the channels of one tap before the next."""
         self.case = case

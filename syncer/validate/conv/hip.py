@@ -28,7 +28,7 @@ class NoRuntimeError(Exception):
 def run_on_gpu(
     kernel: Kernel, symbol: str, code: bytes, sample: Sample, compiler: Compiler
 ) -> None:
-    """Raises KernelError if the answer is wrong."""
+    """Launch a kernel, and check its output. Raises KernelError if that is wrong."""
     executor, printed = compiler.executor, bytearray()
     buffers = [_MARGIN + b.tobytes() + _MARGIN for b in (*sample.inputs, sample.blank_output())]
     job = {
@@ -53,8 +53,9 @@ def run_on_gpu(
     if ended.status == hip_launch.NO_RUNTIME and is_here:
         raise NoRuntimeError(_reason(ended))
     if hip_launch.LAUNCHING not in printed or ended.status == hip_launch.BROKEN:
-        advice = ". Fix that, or set HIP_VISIBLE_DEVICES=-1 to do without the GPU" * is_here
-        raise BrokenError(f"the kernel could not be launched: {_reason(ended)}{advice}", ended.log)
+        advice = ". Fix that, or set HIP_VISIBLE_DEVICES=-1 to do without the GPU"
+        problem = f"the kernel could not be launched: {_reason(ended)}"
+        raise BrokenError(problem + advice if is_here else problem, ended.log)
     if ended.status != 0:
         check_machine(ended.log)
         raise KernelError(_reason(ended), ended.log, Level.GPU)

@@ -37,7 +37,7 @@ def _runtime() -> ctypes.CDLL:
 
 
 def _link(code: bytes, tools: str) -> bytes:
-    """HIP loads only shared objects."""
+    """Link an object into a shared one, which is all that HIP loads."""
     directories = os.pathsep.join([tools, str(_ROCM / "llvm/bin"), *os.get_exec_path()])
     names = ["ld.lld", *(f"ld.lld-{version}" for version in range(40, 18, -1))]
     linker = next(filter(None, (shutil.which(name, path=directories) for name in names)), None)

@@ -29,6 +29,8 @@ _MOST_FINDINGS = 20
 
 @dataclass(frozen=True)
 class Task:
+    """A module's assembly to inspect, in a form that can go to a worker process."""
+
     gpu: str
     assembly: str
     cases: Mapping[str, str] | None
@@ -59,15 +61,17 @@ TASK, INSPECTIONS = TypeAdapter(Task), TypeAdapter(dict[str, Inspection])
 
 
 class WrongOutputError(FaultError):
+    """A kernel ran to its end, and its output differs from the reference."""
+
     rule = "wrong-output"
 
 
 class _OverdueError(Exception):
-    pass
+    """An emulation ran past its time limit."""
 
 
 def inspect(task: Task, watch: Callable[[], object] = lambda: None) -> dict[str, Inspection]:
-    """By symbol. `watch` is called often, and may raise."""
+    """Check and emulate each function, by its symbol. `watch` is called often, and may raise."""
     inspections = {}
     for symbol, function in read_functions(task.assembly).items():
         if task.cases is None:
@@ -83,7 +87,10 @@ def inspect(task: Task, watch: Callable[[], object] = lambda: None) -> dict[str,
 def emulate(
     kernel: Kernel, function: Function, sample: Sample, watch: Callable[[], object] | None = None
 ) -> None:
-    """Raises FaultError if it goes wrong, and UnsupportedError if that cannot be told."""
+    """Run a kernel on a sample, and check its output.
+
+    Raises FaultError if it goes wrong, and UnsupportedError if that cannot be told.
+    """
     output = sample.blank_output()
     execute(Program(function, kernel.gpu), launch_of(kernel, sample.inputs, output), watch)
     if wrong := sample.mismatch(output):
@@ -113,7 +120,7 @@ def _add_emulation(
     deadline: float,
     watch: Callable[[], object],
 ) -> None:
-    """A kernel with a finding runs too, so that an inherited finding hides no wrong answer."""
+    """Emulate a kernel, even one with a finding: an inherited one must hide no wrong answer."""
 
     def watch_the_time() -> None:
         watch()

@@ -12,6 +12,8 @@ KERNEL = "conv"
 
 
 class Kernel(ABC):
+    """A kernel of the built-in suite. Each form fills in its body."""
+
     workgroups: int
     workgroup_size: int
     trips: int
@@ -27,7 +29,10 @@ class Kernel(ABC):
 
     @property
     def needs_positive_inputs(self) -> bool:
-        """On real gfx11, a float WMMA is inexact for negative terms: ROCm/rocm-systems#12056."""
+        """Whether it uses gfx11's float WMMA, which is inexact for negative terms.
+
+        See ROCm/rocm-systems#12056.
+        """
         return bool(self.core and self.core.is_mirrored and not self.gemm.left.element.is_integer)
 
     def source(self, dialect: Dialect) -> str:

@@ -4,6 +4,7 @@ from syncer.validate.conv.kernel import Kernel
 
 
 def too_large_to_emulate(kernel: Kernel) -> str | None:
+    """The emulator's limit that a kernel passes, if any."""
     items = kernel.workgroups * kernel.workgroup_size
     return _first_passed(
         "the emulator's",
@@ -15,7 +16,7 @@ def too_large_to_emulate(kernel: Kernel) -> str | None:
 
 
 def too_large_to_check(kernel: Kernel) -> str | None:
-    """On a GPU, where NumPy's reference is the slow side, and long sums stop being exact."""
+    """The limit that a kernel passes on a GPU, if any: NumPy is slow, and long sums are inexact."""
     gemm, case = kernel.gemm, kernel.case
     return _first_passed(
         "the reference's",

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class MatrixCore:
-    """A lane's column is lane % side. The rest of its place follows from its band, lane / side."""
+    """One matrix instruction, and where its operands and results lie in a wave.
+
+    A lane's column is lane % side. The rest of its place follows from its band, lane / side.
+    """
 
     intrinsic: str
     depth: int
@@ -20,7 +23,7 @@ class MatrixCore:
 
     @property
     def side(self) -> int:
-        """Of its square tile."""
+        """The side of its square tile."""
         return 32 if "32x32" in self.intrinsic else 16
 
     @property
@@ -39,12 +42,12 @@ class MatrixCore:
 
     @property
     def rows(self) -> list[int]:
-        """Of each of band 0's results."""
+        """The row of each of band 0's results."""
         bands = self.wave // self.side
         return [i // self.run * self.run * bands + i % self.run for i in range(self.results)]
 
     def is_in(self, instructions: Iterable[str]) -> bool:
-        """Each GPU spells the rest of the instruction's name in its own way."""
+        """Whether it is among these instructions, whichever way the GPU ends its name."""
         family, total, _ = self.intrinsic.split(".", 2)
         name = re.compile(rf"v_{family}_{total}_{self.side}x{self.side}x{self.depth}\D")
         return any(map(name.match, instructions))

@@ -25,14 +25,16 @@ _STORED = {F32: "<f4", F16: "<f2", BF16: "<u2", I8: "i1", I32: "<i4"}
 
 
 class Sample:
+    """Seeded inputs for a case, chosen so that its sums are exact."""
+
     def __init__(self, gemm: Gemm, is_signed: bool = True) -> None:
-        dice = np.random.default_rng(zlib.crc32(str(gemm.case.shape).encode()))
+        rng = np.random.default_rng(zlib.crc32(str(gemm.case.shape).encode()))
         exact, safe = _BOUNDS[gemm.left.element]
         largest = max(1, min(exact, math.isqrt(safe // gemm.steps)))
 
         def draw(tensor: Tensor) -> Numbers:
-            signs = dice.choice([-1.0 if is_signed else 1.0, 1.0], tensor.shape)
-            numbers: Numbers = dice.integers(1, largest, tensor.shape, endpoint=True) * signs
+            signs = rng.choice([-1.0 if is_signed else 1.0, 1.0], tensor.shape)
+            numbers: Numbers = rng.integers(1, largest, tensor.shape, endpoint=True) * signs
             return numbers
 
         left, right, self._result = draw(gemm.left), draw(gemm.right), gemm.result
@@ -62,7 +64,7 @@ class Sample:
 
 
 def _encode(numbers: Numbers, tensor: Tensor) -> Bytes:
-    """In the tensor's layout and type, rounded to nearest even."""
+    """The numbers as bytes in the tensor's layout and type, rounded to nearest even."""
     flat = numbers.transpose([DIMENSIONS.index(letter) for letter in tensor.order]).ravel()
     if tensor.element is BF16:
         fraction, exponent = np.frexp(flat)

@@ -18,6 +18,8 @@ from syncer.validate.conv.tensors import Tensor
 
 @dataclass(frozen=True)
 class Staging:
+    """The copy of one operand's block from global memory to LDS."""
+
     gemm: Gemm
     tensor: Tensor
     index: str
@@ -31,7 +33,7 @@ class Staging:
 
     @cached_property
     def direct_size(self) -> int | None:
-        """None if the block goes through registers."""
+        """The bytes of one load straight into LDS. None if the block goes through registers."""
         run = self.gemm.run(self.tensor, "step") * self.tensor.element.size
         return next((size for size in self.direct_sizes if run % size == 0), None)
 
@@ -95,7 +97,7 @@ class Staging:
 
     @property
     def _is_transposed(self) -> bool:
-        """Memory runs along the rows or columns, so a chunk is scattered over LDS."""
+        """Whether memory runs along the rows or columns, which scatters a chunk over LDS."""
         return not self.direct_size and self.gemm.run(self.tensor, self.index) > 1
 
     @property

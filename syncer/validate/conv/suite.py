@@ -14,7 +14,7 @@ No result or commit status of another version counts.
 
 
 class Compilers:
-    """One for each GPU of the current bench, so that a toolchain is probed only once."""
+    """A compiler for each GPU of the current context, so that a toolchain is probed only once."""
 
     def __init__(self, limit: float) -> None:
         self._limit, self._lock = limit, threading.Lock()

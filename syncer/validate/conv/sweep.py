@@ -27,7 +27,10 @@ _MOST_FAILURES = 50
 
 
 class SweepValidator(ConvValidator):
-    """A sweep's job names no operation. A failure's does, and runs that one kernel again."""
+    """Runs random kernels until its time is up.
+
+    A sweep's job names no operation. A failure's does, and runs that one kernel again.
+    """
 
     cases_vary = True
 

@@ -11,6 +11,8 @@ DIMENSIONS = "NGCHW"
 
 @dataclass(frozen=True)
 class Element:
+    """A tensor's element type."""
+
     ir: str
     size: int
 
@@ -31,6 +33,8 @@ ELEMENTS = {"f32": F32, "f16": F16, "bf16": BF16, "i8": I8}
 
 @dataclass(frozen=True)
 class Tensor:
+    """One tensor's type, shape and layout."""
+
     name: str
     element: Element
     shape: tuple[int, ...]
@@ -48,7 +52,7 @@ class Tensor:
 
     @property
     def group_bytes(self) -> int:
-        """From an element of one group to the same element of the next."""
+        """The bytes from an element of one group to the same element of the next."""
         return self.strides[DIMENSIONS.index("G")] * self.element.size
 
     @property

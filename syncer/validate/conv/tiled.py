@@ -25,6 +25,8 @@ _ONLY_VMCNT_0 = {False: 0x0F70, True: 0x3F70}
 
 
 class TiledKernel(Kernel):
+    """A kernel in the tiled form."""
+
     def __init__(self, case: ConvCase, gpu: str) -> None:
         options = case.options
         sides = [options.tile_size] if options.tile_size else [32, 16]
@@ -154,7 +156,7 @@ class TiledKernel(Kernel):
         yield "%column = add i32 %first.column, %own.column"
 
     def _multiply(self) -> Iterator[str]:
-        """`%sum.I.J.N` is a tile after the trip's first N steps."""
+        """The IR of one trip's products. `%sum.I.J.N` is a tile after its first N steps."""
         depth, operand, total = self.core.depth if self.core else 1, self._operand, self._sum
         for done in range(0, self._stages * self._steps, depth):
             stage, step = divmod(done, self._steps)

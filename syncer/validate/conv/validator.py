@@ -27,6 +27,8 @@ _BATCHES_A_CORE = 3
 
 
 class ConvValidator(Validator):
+    """Has a job for each kernel on each GPU, and runs them in modules."""
+
     tool = LLC
 
     def __init__(

@@ -39,6 +39,8 @@ _ECHO = re.compile(r"(# )?(RUN: at line|executed command)|\+ |\s*(\d+|\w+:\d+('\
 
 @dataclass(frozen=True)
 class LitOutcome:
+    """What lit says of one test."""
+
     status: Status
     detail: str = ""
     log: str = ""

@@ -27,7 +27,7 @@ _BATCH_SIZE = 50
 
 
 class LitValidator(Validator):
-    """Jobs are listed by path alone. A file that has no RUN line then gives no result."""
+    """Runs lit tests. Jobs are listed by path alone, so a file with no RUN line has no result."""
 
     tool = LLC
     needs_source = True
@@ -133,6 +133,6 @@ def _tests(jobs: Sequence[Job], source: Path) -> Iterator[tuple[Job, str]]:
 
 
 def _is_read_by(path: str, test: str) -> bool:
-    """A test names its inputs. A lit configuration serves every test below it."""
+    """Whether a test names this input. A lit configuration serves every test below it."""
     name = path.partition("/Inputs/")[2].partition("/")[0]
     return not name or f"Inputs/{name}" in test

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from syncer.errors import ServerError
-from syncer.validate.remote.ledger import Ledger
+from syncer.validate.remote.run_statuses import RunStatuses
 from syncer.validate.remote.service import LostError, Service, WaitingError
 from syncer.validate.results import Result, Status
 from syncer.validate.store.cache import CacheEntry, Journal
@@ -23,22 +23,24 @@ Judge = Callable[[RunRecord, list[Result]], RunRecord]
 
 
 class Follower:
+    """Takes one remote run from its claim to its results, a step at a time."""
+
     def __init__(
         self,
         job: Job,
         service: Service,
-        ledger: Ledger,
+        statuses: RunStatuses,
         journal: Journal,
         judge: Judge,
         fresh: bool,
     ) -> None:
-        self._job, self._service, self._ledger = job, service, ledger
+        self._job, self._service, self._statuses = job, service, statuses
         self._journal, self._judge = journal, judge
         self._fresh = fresh
         self._record: RunRecord | None = None
         self._ticket: str | None = None
         self._has_triggered = False
-        self._doubt: ServerError | None = None
+        self._trigger_error: ServerError | None = None
 
     def step(self) -> list[Result]:
         """Do what can be done now. After a ServerError, it is safe to call again."""
@@ -53,25 +55,26 @@ class Follower:
             assert self._record
             # Servers discard old runs, which takes nothing from a verdict that was recorded.
             if self._record.state == "pending":
-                self._ledger.write(replace(self._record, phase="lost", words=str(reason)))
-            elif kept := self._kept(self._record.url):
-                return kept
+                self._statuses.write(replace(self._record, phase="lost", words=str(reason)))
+            elif collected := self._collected(self._record.url):
+                return collected
             detail = f"{reason}. --fresh starts another"
             return [self._job.result(Status.ERROR, detail=detail, url=self._record.url)]
 
-    def _kept(self, url: str | None) -> list[Result]:
+    def _collected(self, url: str | None) -> list[Result]:
         """The results that were last collected from a run."""
         entries = reversed(self._journal.read().values())
         return next((list(entry.results) for entry in entries if entry.results[0].url == url), [])
 
     def _locate(self) -> RunRecord:
-        record = self._ledger.read()
+        record = self._statuses.read()
         if record and record.state == "pending" and not record.url:
             record = replace(record, url=self._service.find(record.ticket, record.claimed_at))
         if not self._has_triggered and self._needs_another(record):
             self._ticket = self._service.new_ticket()
-            claim = self._ledger.write(RunRecord(record.attempt + 1 if record else 1, self._ticket))
-            record = self._ledger.read()
+            attempt = record.attempt + 1 if record else 1
+            claim = self._statuses.write(RunRecord(attempt, self._ticket))
+            record = self._statuses.read()
             if record is None or record.attempt < claim.attempt:
                 raise ServerError("GitHub does not show the status that it was just sent.")
         assert record
@@ -101,19 +104,19 @@ class Follower:
         try:
             url = self._service.start(claim.ticket)
         except ServerError as error:
-            self._doubt = error
+            self._trigger_error = error
             if error.is_refusal:
-                self._ledger.write(replace(claim, phase="refused", words=f"Not started: {error}"))
+                self._statuses.write(replace(claim, phase="refused", words=f"Not started: {error}"))
             raise
         self._record = _started(replace(claim, url=url))
         log.info("Started %s%s", self._job.validator, f": {url}" if url else "")
-        return self._ledger.write(self._record)
+        return self._statuses.write(self._record)
 
     def _unlocated(self, record: RunRecord) -> list[Result]:
-        if self._doubt:
+        if self._trigger_error:
             later = f"Run the command again: after {CLAIM_SECONDS // 60} minutes it starts another."
-            advice = "" if self._doubt.is_refusal else f" No run has appeared. {later}"
-            raise ServerError(f"{self._doubt}{advice}", self._doubt.answer)
+            advice = "" if self._trigger_error.is_refusal else f" No run has appeared. {later}"
+            raise ServerError(f"{self._trigger_error}{advice}", self._trigger_error.answer)
         if record.state != "pending":
             raise LostError(record.words)
         if record.phase == "claimed":
@@ -130,7 +133,7 @@ class Follower:
         seen = self._service.look(url)
         self._record = record = replace(record, url=seen.url)
         if seen.ending is None:
-            self._ledger.write(_started(record))
+            self._statuses.write(_started(record))
             detail = "it is running"
             return [
                 self._job.result(Status.NOT_RUN, detail=detail, url=seen.url, pending="running")
@@ -141,7 +144,7 @@ class Follower:
         else:
             results = [replace(result, url=seen.url) for result in self._service.collect(seen.url)]
             self._journal.write(key, CacheEntry(tuple(results)))
-        self._ledger.write(self._judge(_started(record), results))
+        self._statuses.write(self._judge(_started(record), results))
         return results
 
 

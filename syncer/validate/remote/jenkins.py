@@ -68,7 +68,7 @@ class JenkinsService:
         return None if item is None else self._queue_url(item)
 
     def find(self, ticket: str, since: float) -> str | None:
-        """Jenkins drops a parameter that the job lacks, so a ticket is the next build's number."""
+        """Find a ticket's build. Jenkins drops unknown parameters, so a ticket is a number."""
         first = ticket.partition("-")[0]
         # The queue comes first, because items move from it to the builds.
         queued = [item for item in self._server.queued(self._path) if self._fits(item.parameters)]
@@ -102,7 +102,7 @@ class JenkinsService:
 
         self._server.read_log(path, build.number, read)
         sweeps.close()
-        problem = self._doubt(build)
+        problem = self._mismatch(build)
         if not problem and build.result == "SUCCESS" and not sweeps.failures:
             return self._credit(evidence.matches() if evidence else set(table.gpus))
         if not problem and build.result not in ("SUCCESS", "FAILURE", "UNSTABLE"):
@@ -112,7 +112,8 @@ class JenkinsService:
         if problem:
             detail = f"{problem}. --fresh starts another"
             return [job.result(Status.ERROR, detail=detail, log=str(excerpt))]
-        log, listed = str(excerpt), ", and its log lists failing cases" * bool(sweeps.failures)
+        log = str(excerpt)
+        listed = ", and its log lists failing cases" if sweeps.failures else ""
         return [
             job.result(Status.FAILED, detail=f"the build ended as {build.result}{listed}", log=log),
             *(
@@ -140,7 +141,7 @@ class JenkinsService:
         detail = "the build passed, but its log shows none of these GPUs. Check `evidence`"
         return results or [self._job.result(Status.NOT_RUN, detail=detail)]
 
-    def _doubt(self, build: Build) -> str | None:
+    def _mismatch(self, build: Build) -> str | None:
         """Why the build cannot be taken to be the one that was asked for."""
         if not self._fits(build.parameters):
             return "the build has other parameters than it was given"
@@ -172,7 +173,7 @@ class JenkinsService:
         return self._parameters.items() <= parameters.items()
 
     def _queue_url(self, item: int) -> str:
-        """It names the job too, since the PR may have moved on when the build is collected."""
+        """A queue item's URL. It names the job, since the PR may move on meanwhile."""
         name = f"#{self._path.rpartition('/')[2]}" if self._table.multibranch else ""
         return f"{self._server.url}/queue/item/{item}/{name}"
 

@@ -14,10 +14,10 @@ from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
 from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
-from syncer.validate.remote import ledger
 from syncer.validate.remote.actions import ActionsService
 from syncer.validate.remote.follower import Follower
 from syncer.validate.remote.jenkins import JenkinsService
+from syncer.validate.remote.run_statuses import RunStatuses
 from syncer.validate.remote.service import RunRequest, Service
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store import statuses as codec
@@ -40,6 +40,8 @@ _PATIENT_TRIES = 20
 
 
 class RemoteValidator(Validator):
+    """Starts or follows a run, waits for it if asked, and records its verdict."""
+
     is_remote = True
 
     def __init__(
@@ -105,13 +107,13 @@ class RemoteValidator(Validator):
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
         is_whole = self._gpus == table.covered(fork.config.validation.gpus)
         status_context = codec.context(self.name, () if is_whole else self._gpus)
-        record = ledger.Ledger(
+        statuses = RunStatuses(
             commits, context.commit, status_context, table, self._gpus, self._known
         )
         journal = ResultCache(fork.state_directory, context.tree).journal(
             context.commit, self.name, settings, table.model_dump(exclude={"poll"})
         )
-        return Follower(job, service, record, journal, partial(self._judge, context), self._fresh)
+        return Follower(job, service, statuses, journal, partial(self._judge, context), self._fresh)
 
     def _judge(self, context: JobContext, record: RunRecord, results: list[Result]) -> RunRecord:
         marked = tuple(KnownFailures(self._fork.config.known_failure).mark(results))

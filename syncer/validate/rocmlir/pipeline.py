@@ -31,6 +31,8 @@ _HIP_FAILURE = re.compile(r"failed with '(hipError\w+)'")
 
 
 class _OutcomeError(Exception):
+    """Ends a case early, with its status."""
+
     def __init__(self, status: Status, detail: str, log: str = "") -> None:
         super().__init__(detail)
         self.status, self.log = status, log
@@ -44,6 +46,8 @@ class _Stage:
 
 
 class Pipeline:
+    """Runs cases through one toolchain's rocMLIR programs."""
+
     def __init__(self, context: JobContext, limit: float, flags: Sequence[str]) -> None:
         self._toolchain = context.tools(GENERATOR, DRIVER)
         self._executor, self._limit, self._flags = context.executor, limit, flags
@@ -126,7 +130,7 @@ class Pipeline:
             raise _OutcomeError(Status.FAILED, headline(DRIVER, ended), ended.log)
 
     def _execute(self, argv: list[str], module: IO[bytes], gpu: str) -> None:
-        """The verifier and HIP's errors only print, so exit status 0 proves nothing."""
+        """Run a module, and judge what it prints: a wrong answer or a HIP error exits with 0."""
         verdicts, printed = Finder(r"^\s*\[\s*(\d+ \d+ \d+)\s*\]\s*$"), Excerpt()
 
         def take(chunk: bytes) -> None:
@@ -193,7 +197,7 @@ class Pipeline:
         return self._runner
 
     def _probe_operations(self) -> dict[Operation, str]:
-        """Older trees say conv2d, and newer ones have no backward-weight."""
+        """Each operation's name in rocmlir-gen. Old ones say conv2d, and new ones have fewer."""
         listed = Finder(r"^\s*=(conv\w*)")
         argv = [self._generator, "--help"]
         self._executor.run(Call(argv, self._toolchain.root, self._limit, watch=listed.feed))

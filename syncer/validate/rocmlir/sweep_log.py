@@ -18,6 +18,8 @@ _RETURN_CODE = re.compile(r"Return code = (-?\d{1,9})$")
 
 
 class SweepLog(LineSplitter):
+    """Collects the totals and the failing cases from a log, as it is fed."""
+
     def __init__(self) -> None:
         super().__init__(self._take_lines)
         self.totals: tuple[int, int, int] | None = None
@@ -44,7 +46,7 @@ class SweepLog(LineSplitter):
                 self._take_debug_line(line)
 
     def _take_debug_line(self, line: str) -> None:
-        """The script counts a crash before the lowering as an invalid case. --debug shows them."""
+        """Find the crashes that the script counts as invalid cases, which --debug shows."""
         if line.startswith(("rocmlir-gen failed", "rocmlir-driver applicability")):
             self._program, self._code = line.split()[0], None
         elif not self._program:

@@ -19,6 +19,8 @@ _SWEEP = "sweep "
 
 
 class RocmlirValidator(Validator):
+    """Has a job for each case and each sweep, on each GPU."""
+
     tool = GENERATOR
 
     def __init__(

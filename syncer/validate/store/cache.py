@@ -20,6 +20,8 @@ _FORMAT = 2
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """What is stored for one job."""
+
     results: tuple[Result, ...] = ()
     machine: str = ""
     """The machine's part of the identity that they were made with."""
@@ -30,6 +32,8 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class BuildRecord:
+    """That a tree was built, or that its build failed."""
+
     identity: Identity
     facts: ToolchainFacts
     time: float
@@ -91,7 +95,7 @@ class ResultCache:
         write_atomically(self._build_file(record.identity), _BUILD.dump_json(record))
 
     def forget_build(self, identity: Identity) -> None:
-        """The tree must then be built before any of its results is used again."""
+        """Drop a build's record, so that the tree is built before its results are used again."""
         self._build_file(identity).unlink(missing_ok=True)
 
     def _build_file(self, identity: Identity) -> Path:
@@ -100,5 +104,5 @@ class ResultCache:
 
 @cache
 def _release() -> tuple[int, str]:
-    """Another release may judge differently."""
+    """The cache's format and syncer's version, since another release may judge differently."""
     return _FORMAT, version("upstream-syncer")

@@ -23,6 +23,8 @@ _NOT_INPUTS = (".git", "__pycache__", ".pytest_cache")
 
 @dataclass(frozen=True)
 class Identity:
+    """Two digests of what a result depends on."""
+
     portable: str
     """Of what is the same on every machine, so that a commit status can hold it."""
     machine: str
@@ -33,15 +35,16 @@ class Identity:
         return cls(digest(portable), digest(machine))
 
 
-def recipe_identity(recipe: RecipeTable | None, home: Path) -> Identity:
+def recipe_identity(recipe: RecipeTable | None, config_dir: Path) -> Identity:
     """The identity of whatever a recipe builds from a given tree."""
     commands = recipe.commands if recipe else ()
     # Another directory in a build's command is an SDK or a cache.
-    files = named_files((word for argv in commands for word in argv), home, any_directory=False)
+    words = (word for argv in commands for word in argv)
+    files = named_files(words, config_dir, any_directory=False)
     return Identity.of((commands, files.portable), machine=files.machine)
 
 
-def named_files(words: Iterable[str], home: Path, any_directory: bool) -> Identity:
+def named_files(words: Iterable[str], config_dir: Path, any_directory: bool) -> Identity:
     """The state of the files that a command names outside the tree under test.
 
     A path counts wherever it stands in a word, unless the shell redirects output to it. A directory
@@ -49,21 +52,21 @@ def named_files(words: Iterable[str], home: Path, any_directory: bool) -> Identi
     """
     contents: dict[str, str] = {}
     stamps: list[object] = []
-    home = home.resolve()
-    for path, is_whole_word in _named_paths(words, home):
-        is_in_fork = path.is_relative_to(home)
+    config_dir = config_dir.resolve()
+    for path, is_whole_word in _named_paths(words, config_dir):
+        is_in_fork = path.is_relative_to(config_dir)
         with suppress(OSError):  # a long word is no file's name
             files = [path] if path.is_file() else []
             if path.is_dir() and (is_in_fork or (any_directory and is_whole_word)):
                 files = _files_below(path)
             if is_in_fork and len(files) <= _MOST_FILES_READ:
-                contents |= {str(file.relative_to(home)): content_digest(file) for file in files}
+                contents |= {str(f.relative_to(config_dir)): content_digest(f) for f in files}
             else:
                 stamps += map(stat_key, files)
     return Identity.of(contents, machine=stamps)
 
 
-def _named_paths(words: Iterable[str], home: Path) -> Iterator[tuple[Path, bool]]:
+def _named_paths(words: Iterable[str], config_dir: Path) -> Iterator[tuple[Path, bool]]:
     """Each path that the words may name, and whether it is a whole word."""
     for word in words:
         # A path with spaces runs to the end of its word.
@@ -71,7 +74,7 @@ def _named_paths(words: Iterable[str], home: Path) -> Iterator[tuple[Path, bool]
         texts += (path for redirect, path in _PATH.findall(word) if not redirect)
         for text in dict.fromkeys(texts):
             if text.startswith(("{fork}", "/")):
-                literal = _WILDCARD.sub("", text).replace("{fork}", str(home))
+                literal = _WILDCARD.sub("", text).replace("{fork}", str(config_dir))
                 if literal.strip("/"):
                     yield Path(os.path.normpath(literal)), text == word
 

@@ -47,6 +47,7 @@ def mask_of(chosen: Sequence[str], among: Sequence[str]) -> int:
 
 
 def masked(mask: int, among: Sequence[str]) -> list[str]:
+    """The names that `mask_of` made this mask from."""
     return [name for place, name in enumerate(among) if mask >> place & 1]
 
 
@@ -60,6 +61,7 @@ def write_gpu(words: str, record: GpuRecord) -> str:
 
 
 def read_gpu(description: str) -> GpuRecord | None:
+    """The record in a GPU's description, or None if it has none."""
     found = _GPU_MARK.fullmatch(description)
     if not found:
         return statuses_v1.read_gpu(description)

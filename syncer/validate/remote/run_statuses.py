@@ -20,7 +20,7 @@ def newest_record(
     table: RemoteTable,
     gpus: Sequence[str],
 ) -> RunRecord | None:
-    """The newest word on the newest attempt, from whoever claimed that first."""
+    """The newest record of the newest attempt, from whoever claimed that first."""
     digested = run_digest(table, gpus)
     current: RunRecord | None = None
     for status in (status for status in statuses if status.context.lower() == name):
@@ -45,8 +45,8 @@ def narrowed_records(
     return [newest_record(statuses, own, table, gpus[own]) for own in names]
 
 
-class Ledger:
-    """`known` are statuses that were just read, which spare the first request."""
+class RunStatuses:
+    """Reads and writes one run's record. `known` statuses spare the first request."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Ledger:
         return newest_record(own, self._context, self._table, self._gpus)
 
     def write(self, record: RunRecord) -> RunRecord:
-        """Nothing is sent if GitHub shows this already."""
+        """Post the record, unless GitHub shows it already."""
         description = codec.write_run(record, run_digest(self._table, self._gpus), self._gpus)
         status = CommitStatus(self._context, record.state, description, record.url)
         if status != self._shown:
