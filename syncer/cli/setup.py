@@ -56,14 +56,14 @@ def init(
 def doctor(common: Common) -> Page:
     """Check the set-up, and say how to fix what is missing."""
     from syncer.report.setup import doctor_page
-    from syncer.setup.doctor import examine
+    from syncer.setup.doctor import run_checks
 
-    return doctor_page(examine(common.repository(), common.config_path))
+    return doctor_page(run_checks(common.repository(), common.config_path))
 
 
 def demo(
     common: Common,
-    directory: Annotated[
+    destination: Annotated[
         Path | None,
         typer.Argument(metavar="[DIR]", help="A new directory. Default: a temporary one."),
     ] = None,
@@ -73,7 +73,7 @@ def demo(
 
     from syncer.setup.demo import prepare_demo
 
-    made = prepare_demo(directory and common.cwd / directory)
+    made = prepare_demo(destination and common.cwd / destination)
     llvm = made.toolchain
     origin = "from pip (llvmlite)" if llvm.is_from_pip else f"installed at {llvm.path}"
     aside = common.as_json

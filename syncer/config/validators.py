@@ -1,7 +1,9 @@
 """The config's tables for building and validating."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -61,7 +63,7 @@ def _as_text(value: object) -> object:
 
 
 def _with_kinds(tables: Any) -> Any:
-    """A validator's kind is its name, unless it says otherwise."""
+    """The validators' tables, each with its `kind`, which is its name unless it says otherwise."""
     if not isinstance(tables, dict):
         return tables
     return {
@@ -82,6 +84,8 @@ Parameters = dict[str, Annotated[str, BeforeValidator(_as_text)]]
 
 
 class ValidateTable(Table):
+    """[validate]: the GPUs, the default validators, and the level that they must reach."""
+
     gpus: tuple[Gpu, ...] = Field(SUPPORTED_GPUS, min_length=1)
     validators: tuple[Name, ...] = ()
     require: LevelName = "compiled"
@@ -92,16 +96,22 @@ class ValidateTable(Table):
 
 
 class RecipeTable(Table):
+    """The commands of a build, and those that tell whether a machine can run it."""
+
     commands: tuple[Argv, ...] = Field(min_length=1)
     needs: tuple[Argv, ...] = ()
     timeout: Seconds = 12 * _HOUR
 
 
 class BuildTable(RecipeTable):
+    """[build]: the recipe that makes a commit's tools."""
+
     directory: str | None = None
 
 
 class KnownFailureTable(Table):
+    """[[known_failure]]: a case that is expected to fail."""
+
     case: str = Field(min_length=1)
     reason: str = Field(min_length=1)
     gpus: tuple[Gpu, ...] = ()
@@ -110,33 +120,45 @@ class KnownFailureTable(Table):
 
 
 class LocalTable(Table):
+    """A validator that runs its jobs from this machine."""
+
     gpus: tuple[Gpu, ...] = ()
     timeout: Seconds | None = None
     jobs: Jobs | None = None
 
 
 class CasesTable(LocalTable):
+    """A validator that takes lists of convolution cases."""
+
     cases: tuple[str, ...]
 
 
 class ConvTable(CasesTable):
+    """The built-in convolution suite."""
+
     kind: Literal["conv"] = "conv"
     cases: tuple[str, ...] = ("builtin",)
 
 
 class SweepTable(LocalTable):
+    """Seeded random cases of the built-in suite."""
+
     kind: Literal["sweep"] = "sweep"
     seconds: Seconds = 60
     seed: Annotated[int, Field(ge=0)] = 1
 
 
 class IrTable(LocalTable):
+    """The fork's own IR files."""
+
     kind: Literal["ir"] = "ir"
     files: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...] = Field(min_length=1)
     flags: tuple[Annotated[str, AfterValidator(_llc_flag)], ...] = ()
 
 
 class RocmlirTable(CasesTable):
+    """Cases and sweeps that run through rocMLIR's tools."""
+
     kind: Literal["rocmlir"] = "rocmlir"
     cases: tuple[str, ...] = ("quick",)
     flags: tuple[str, ...] = ()
@@ -146,6 +168,8 @@ class RocmlirTable(CasesTable):
 
 
 class LitTable(Table):
+    """The lit tests that a branch adds or changes, and those below `paths`."""
+
     kind: Literal["lit"] = "lit"
     paths: tuple[Annotated[str, AfterValidator(inner_path)], ...] = ()
     timeout: Seconds = 600
@@ -153,6 +177,8 @@ class LitTable(Table):
 
 
 class CommandTable(LocalTable):
+    """Any program, with a way to tell that it checked something."""
+
     kind: Literal["command"] = "command"
     run: Argv
     pattern: Pattern | None = None
@@ -174,19 +200,54 @@ class CommandTable(LocalTable):
 
 
 class RemoteTable(Table):
+    """A validator that runs on a CI service: all that is known of it without asking the service."""
+
+    kind: str
     gpus: tuple[Gpu, ...] = ()
     poll: float = Field(30, gt=0, le=_HOUR)
 
+    reruns_in_place: ClassVar[bool] = False
+    """Whether a run that has failed can be run again under the same URL."""
+
+    @property
+    @abstractmethod
+    def run_settings(self) -> list[object]:
+        """The values that make one run no substitute for another."""
+
+    @property
+    def needs_pull(self) -> bool:
+        """Whether a run can start only once the commit has a PR."""
+        return False
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The environment variables that a run needs, besides GitHub's token."""
+        return ()
+
+    def covered(self, gpus: Sequence[str]) -> list[str]:
+        """Those of these GPUs that a run may be credited with."""
+        return sorted(set(gpus) & set(self.gpus or gpus))
+
 
 class ActionsTable(RemoteTable):
+    """A GitHub Actions workflow."""
+
     kind: Literal["actions"] = "actions"
     workflow: str = Field("syncer-validate.yml", pattern=r"^[\w.-]+\.ya?ml$")
     ref: Branch | None = None
     shards: int = Field(1, ge=1, le=256)
     inputs: Parameters = Field(default_factory=dict)
 
+    reruns_in_place = True
+
+    @property
+    def run_settings(self) -> list[object]:
+        return [self.workflow, self.shards, self.inputs]
+
 
 class JenkinsTable(RemoteTable):
+    """A Jenkins job."""
+
     kind: Literal["jenkins"] = "jenkins"
     url: Annotated[str, AfterValidator(web_address)] | None = None
     job: Annotated[str, AfterValidator(_job_path)]
@@ -195,6 +256,22 @@ class JenkinsTable(RemoteTable):
     disable: dict[Gpu, str] = Field(default_factory=dict)
     evidence: Pattern | None = None
     level: LevelName = "gpu"
+
+    @property
+    def run_settings(self) -> list[object]:
+        return [self.job, self.multibranch, self.parameters, self.disable]
+
+    @property
+    def needs_pull(self) -> bool:
+        return self.multibranch == "pr"
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return ("JENKINS_USER", "JENKINS_TOKEN", *(() if self.url else ("JENKINS_URL",)))
+
+    def covered(self, gpus: Sequence[str]) -> list[str]:
+        """Any GPU with `evidence`, since a log may show more than those that it must."""
+        return sorted(set(gpus)) if self.evidence else super().covered(gpus)
 
     @property
     def is_told_the_commit(self) -> bool:
@@ -219,10 +296,10 @@ class JenkinsTable(RemoteTable):
 
 ValidatorTable = (
     ConvTable
-    | SweepTable
-    | IrTable
     | LitTable
+    | SweepTable
     | RocmlirTable
+    | IrTable
     | CommandTable
     | ActionsTable
     | JenkinsTable
@@ -231,16 +308,8 @@ Validators = Annotated[
     dict[Name, Annotated[ValidatorTable, Field(discriminator="kind")]], BeforeValidator(_with_kinds)
 ]
 
-BUILT_IN: dict[str, type[ValidatorTable]] = {
-    "conv": ConvTable,
-    "lit": LitTable,
-    "sweep": SweepTable,
-    "rocmlir": RocmlirTable,
+KINDS: dict[str, type[ValidatorTable]] = {
+    table.model_fields["kind"].default: table for table in get_args(ValidatorTable)
 }
-KINDS = {
-    **BUILT_IN,
-    "ir": IrTable,
-    "command": CommandTable,
-    "actions": ActionsTable,
-    "jenkins": JenkinsTable,
-}
+BUILT_IN = {kind: KINDS[kind] for kind in ("conv", "lit", "sweep", "rocmlir")}
+"""The validators that can be named without a table."""

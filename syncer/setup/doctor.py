@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from syncer.config.validators import JenkinsTable, LitTable, RemoteTable, RocmlirTable
+from syncer.config.validators import LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
 from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
@@ -38,13 +38,15 @@ Diagnosis = tuple[Health, str]
 
 @dataclass(frozen=True)
 class Check:
+    """What one check found."""
+
     name: str
     health: Health
     message: str
 
 
-def examine(repo: Repository, config: Path | None) -> list[Check]:
-    """A problem stops picking. A warning stops only the part that it names."""
+def run_checks(repo: Repository, config: Path | None) -> list[Check]:
+    """Run every check. A problem stops picking, and a warning only the part that it names."""
     checks = [
         _check("git", "problem", lambda: _git(repo)),
         _check("committer", "problem", lambda: ("ok", str(repo.identity()).rsplit(" ", 2)[0])),
@@ -168,7 +170,7 @@ def _tests(fork: Fork) -> Diagnosis:
 
 
 def _validators(fork: Fork) -> Diagnosis:
-    """Listing their jobs reads their case files and paths."""
+    """Check the validators by listing their jobs, which reads their case files and paths."""
     config = fork.config
     tip = fork.commit(config.fork.branch)
     made = make_validators(fork, ValidateRequest(), config.default_validators, tip, BranchChanges())
@@ -176,12 +178,9 @@ def _validators(fork: Fork) -> Diagnosis:
         validator.jobs(config.validation.gpus, Executor(Processes(), config.launcher, 0))
     KnownFailures(config.known_failure)
     tables = [config.all_validators[name] for name in config.default_validators]
-    needed = (
-        ["GITHUB_TOKEN"] if not token() and any(isinstance(t, RemoteTable) for t in tables) else []
-    )
-    for table in (table for table in tables if isinstance(table, JenkinsTable)):
-        variables = ("JENKINS_USER", "JENKINS_TOKEN", *(() if table.url else ("JENKINS_URL",)))
-        needed += (name for name in variables if not os.environ.get(name))
+    remote = [table for table in tables if isinstance(table, RemoteTable)]
+    needed = ["GITHUB_TOKEN"] if remote and not token() else []
+    needed += (name for table in remote for name in table.variables if not os.environ.get(name))
     runnable = [gpu for gpu in config.validation.gpus if gpu in {*local_gpus(), *config.launcher}]
     within_reach = listing(runnable, 10) or "none"
     found = f"{listing(config.default_validators)}. GPUs within reach: {within_reach}"

@@ -3,40 +3,36 @@
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 from syncer.config.validators import JenkinsTable, web_address
 from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
-from syncer.github.commits import Commits
 from syncer.jenkins import URL_VARIABLE, Build, Jenkins, branch_job_name, job_path
 from syncer.phrases import listing
 from syncer.process import Excerpt
 from syncer.validate.executor import BROKEN_MACHINE
-from syncer.validate.remote.service import LostError, RunState, WaitingError
+from syncer.validate.remote.service import LostError, RunRequest, RunState, WaitingError
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.streams import Finder
-from syncer.validate.validator import Job, JobContext, fill_in
+from syncer.validate.validator import Job, fill_in
 
 _QUEUE_URL = re.compile(r"/queue/item/([0-9]{1,18})/(?:#([\w%.~-]+))?$", re.ASCII)
 _BUILD_URL = re.compile(r"/job/([\w%.~-]+)/([0-9]{1,18})/$", re.ASCII)
 
 
 class JenkinsService:
-    """Only numbers and a job's name are taken from a recorded URL, and never a host."""
+    """Starts a build, and judges it by its result and its log.
 
-    def __init__(
-        self,
-        job: Job,
-        table: JenkinsTable,
-        context: JobContext,
-        gpus: Sequence[str],
-        commits: Commits,
-    ) -> None:
-        self._job, self._table, self._gpus, self._commits = job, table, gpus, commits
-        self._commit, self._processes = context.commit, context.executor.processes
+    Only numbers and a job's name are taken from a recorded URL, and never a host.
+    """
+
+    def __init__(self, table: JenkinsTable, request: RunRequest) -> None:
+        self._table, self._job, self._gpus = table, request.job, request.gpus
+        self._commits, self._commit = request.commits, request.context.commit
+        self._processes = request.context.executor.processes
         try:
             self._server = Jenkins(
                 table.url or web_address(os.environ.get(URL_VARIABLE, "").strip())
@@ -72,7 +68,7 @@ class JenkinsService:
         return None if item is None else self._queue_url(item)
 
     def find(self, ticket: str, since: float) -> str | None:
-        """Jenkins drops a parameter that the job lacks, so a ticket is the next build's number."""
+        """Find a ticket's build. Jenkins drops unknown parameters, so a ticket is a number."""
         first = ticket.partition("-")[0]
         # The queue comes first, because items move from it to the builds.
         queued = [item for item in self._server.queued(self._path) if self._fits(item.parameters)]
@@ -106,7 +102,7 @@ class JenkinsService:
 
         self._server.read_log(path, build.number, read)
         sweeps.close()
-        problem = self._doubt(build)
+        problem = self._mismatch(build)
         if not problem and build.result == "SUCCESS" and not sweeps.failures:
             return self._credit(evidence.matches() if evidence else set(table.gpus))
         if not problem and build.result not in ("SUCCESS", "FAILURE", "UNSTABLE"):
@@ -116,7 +112,8 @@ class JenkinsService:
         if problem:
             detail = f"{problem}. --fresh starts another"
             return [job.result(Status.ERROR, detail=detail, log=str(excerpt))]
-        log, listed = str(excerpt), ", and its log lists failing cases" * bool(sweeps.failures)
+        log = str(excerpt)
+        listed = ", and its log lists failing cases" if sweeps.failures else ""
         return [
             job.result(Status.FAILED, detail=f"the build ended as {build.result}{listed}", log=log),
             *(
@@ -144,7 +141,7 @@ class JenkinsService:
         detail = "the build passed, but its log shows none of these GPUs. Check `evidence`"
         return results or [self._job.result(Status.NOT_RUN, detail=detail)]
 
-    def _doubt(self, build: Build) -> str | None:
+    def _mismatch(self, build: Build) -> str | None:
         """Why the build cannot be taken to be the one that was asked for."""
         if not self._fits(build.parameters):
             return "the build has other parameters than it was given"
@@ -176,7 +173,7 @@ class JenkinsService:
         return self._parameters.items() <= parameters.items()
 
     def _queue_url(self, item: int) -> str:
-        """It names the job too, since the PR may have moved on when the build is collected."""
+        """A queue item's URL. It names the job, since the PR may move on meanwhile."""
         name = f"#{self._path.rpartition('/')[2]}" if self._table.multibranch else ""
         return f"{self._server.url}/queue/item/{item}/{name}"
 

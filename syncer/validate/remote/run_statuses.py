@@ -7,46 +7,24 @@ came first.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from syncer.config.validators import ActionsTable, JenkinsTable
-from syncer.files import digest
+from syncer.config.validators import RemoteTable
 from syncer.github.commits import Commits, CommitStatus
 from syncer.validate.store import statuses as codec
-from syncer.validate.store import statuses_v1 as codec_v1
-from syncer.validate.store.statuses import RunRecord
-
-
-def covered(table: ActionsTable | JenkinsTable, gpus: Sequence[str]) -> list[str]:
-    """With `evidence`, a Jenkins job may show more GPUs than those that it must cover."""
-    own = gpus if isinstance(table, JenkinsTable) and table.evidence else table.gpus or gpus
-    return sorted(set(gpus) & set(own))
-
-
-def settings(table: ActionsTable | JenkinsTable, gpus: Sequence[str]) -> str:
-    """A digest of whatever makes one run no substitute for another."""
-    if isinstance(table, ActionsTable):
-        return digest([table.workflow, table.shards, table.inputs, gpus])[:8]
-    return digest([table.job, table.multibranch, table.parameters, table.disable, gpus])[:8]
-
-
-def context(name: str, narrowed_to: Sequence[str] = ()) -> str:
-    return f"syncer/{name}/{','.join(narrowed_to)}".removesuffix("/")
-
-
-def is_claim(status: CommitStatus) -> bool:
-    return codec.is_claim(status.description) or codec_v1.is_claim(status.description)
+from syncer.validate.store.records import RunRecord
+from syncer.validate.store.reuse import run_digest
 
 
 def newest_record(
     statuses: Sequence[CommitStatus],
     name: str,
-    table: ActionsTable | JenkinsTable,
+    table: RemoteTable,
     gpus: Sequence[str],
 ) -> RunRecord | None:
-    """The newest word on the newest attempt, from whoever claimed that first."""
-    digested = settings(table, gpus)
+    """The newest record of the newest attempt, from whoever claimed that first."""
+    digested = run_digest(table, gpus)
     current: RunRecord | None = None
     for status in (status for status in statuses if status.context.lower() == name):
-        found = codec.read_run(status, digested, gpus) or codec_v1.read_run(status, digested)
+        found = codec.read_run(status, digested, gpus)
         if found is None:
             continue
         if current is None or found.attempt > current.attempt:
@@ -58,24 +36,24 @@ def newest_record(
 
 
 def narrowed_records(
-    statuses: Sequence[CommitStatus], name: str, table: ActionsTable | JenkinsTable
+    statuses: Sequence[CommitStatus], name: str, table: RemoteTable
 ) -> list[RunRecord | None]:
     """A validator's runs on some of its GPUs."""
-    start = f"{context(name)}/"
+    start = f"{codec.context(name)}/"
     names = dict.fromkeys(s.context for s in statuses if s.context.startswith(start))
     gpus = {own: own.removeprefix(start).split(",") for own in names}
     return [newest_record(statuses, own, table, gpus[own]) for own in names]
 
 
-class Ledger:
-    """`known` are statuses that were just read, which spare the first request."""
+class RunStatuses:
+    """Reads and writes one run's record. `known` statuses spare the first request."""
 
     def __init__(
         self,
         commits: Commits,
         commit: str,
         name: str,
-        table: ActionsTable | JenkinsTable,
+        table: RemoteTable,
         gpus: Sequence[str],
         known: Sequence[CommitStatus] | None,
     ) -> None:
@@ -90,8 +68,8 @@ class Ledger:
         return newest_record(own, self._context, self._table, self._gpus)
 
     def write(self, record: RunRecord) -> RunRecord:
-        """Nothing is sent if GitHub shows this already."""
-        description = codec.write_run(record, settings(self._table, self._gpus), self._gpus)
+        """Post the record, unless GitHub shows it already."""
+        description = codec.write_run(record, run_digest(self._table, self._gpus), self._gpus)
         status = CommitStatus(self._context, record.state, description, record.url)
         if status != self._shown:
             self._commits.post(self._commit, status)
