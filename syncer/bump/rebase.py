@@ -86,7 +86,9 @@ class RebasePlan:
         self._prefetch()
         self.actions = [self._try(action) for action in self._actions()]
         """In the order of application."""
-        self.returning = list(self._obsolete.returning({c for a in self.actions for c in a.sources}))
+        self.returning = list(
+            self._obsolete.returning({c for a in self.actions for c in a.sources})
+        )
         """The changes that the fork picked and then undid, and that the new base brings back."""
 
     @property

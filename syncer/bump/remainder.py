@@ -74,6 +74,8 @@ def remainder(
     if to_undo:
         tangled = merger.apply([one.reversed() for one in reversed(theirs)], after) & set(to_undo)
         sides |= {path: (before.file(path), after.file(path)) for path in to_undo}
+    # With the rest of the patch in place, git can follow a file that the patch renamed.
+    before.apply(patch.edits)
     first, last = (
         before.copy().apply({path: pair[side] for path, pair in sides.items()}) for side in (0, 1)
     )

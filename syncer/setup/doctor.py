@@ -10,9 +10,10 @@ from typing import Literal
 
 from syncer.config.validators import LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
-from syncer.fork.base import find_base
+from syncer.fork.base_check import likelier_base
 from syncer.fork.fork import Fork
 from syncer.fork.session import cache_directory, open_session
+from syncer.fork.state import ForkState
 from syncer.git.command import git_version
 from syncer.git.objects import short
 from syncer.git.repository import Repository
@@ -89,7 +90,8 @@ def _git(repo: Repository) -> Diagnosis:
 def _base(fork: Fork) -> Diagnosis:
     tip = fork.commit(fork.config.fork.branch)
     with open_session(fork) as session:
-        base = find_base(session, tip)
+        state = ForkState(session, tip)
+        base, likelier = state.base, likelier_base(state) if state.base.is_fetched else None
         upstream, source = session.upstream.mirror.name, session.base_mirror.name
     found = f"{short(base.commit)}, from {base.found_by}"
     if not base.is_fetched:
@@ -102,6 +104,11 @@ def _base(fork: Fork) -> Diagnosis:
         return (
             "warning",
             f"{found}, but the last sync took {short(recorded[0])}. Remove base.commit.",
+        )
+    if likelier:
+        return "warning", (
+            f"{found}, but the content is closer to the later {short(likelier)}. If a sync went "
+            "unrecorded, put the commit that it took under [base] as `commit`."
         )
     return "ok", f"{found}. {upstream} is cached in {cache_directory()}"
 
