@@ -104,8 +104,7 @@ class IrValidator(Validator):
         if not (files := [name for name in names if (self._config_dir / name).is_file()]):
             raise UsageError(
                 f"[validator.{self.name}] lists {pattern}, which matches no file in "
-                f"{self._config_dir}. "
-                "Name IR files, such as ci/kernels/*.ll."
+                f"{self._config_dir}. Name IR files, such as ci/kernels/*.ll."
             )
         return files
 
