@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from benchmarks.shell import SYNCER, git, isolate
 
@@ -24,7 +25,7 @@ SAMPLE = 30
 RUNS = 5
 
 
-def measured(fork: Path, *args: str) -> tuple[dict, float, float, int]:
+def measured(fork: Path, *args: str) -> tuple[Any, float, float, int]:
     """A command's JSON, its seconds, the MB of its largest process, and its number of fetches."""
     with tempfile.TemporaryFile() as out, tempfile.NamedTemporaryFile() as trace:
         start = time.perf_counter()

@@ -25,6 +25,10 @@ class Memo:
             self.load([question])
         return self._known[question]
 
+    def is_loaded(self, question: str) -> bool:
+        """Whether an answer is in memory."""
+        return self._known.get(question) is not None
+
     def put(self, question: str, answer: bytes) -> None:
         self._known[question] = self._new[question] = answer
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _LEAD = 30 * DAY
 _LONGEST_LOOK_BACK = 365 * DAY
 _SHORTEST_SHA = 7
+# git takes longer to match so many paths than to list what every commit edits.
+_MANY_PATHS = 1000
 
 
 class HeldBy(NamedTuple):
@@ -48,6 +50,8 @@ class Provenance:
         self.matcher = Matcher(state.session.scratch, state.trials, state.session.fork.tests)
         self._matches: dict[ObjectId, dict[ObjectId, Match | None]] = defaultdict(dict)
         self._searched: set[ObjectId] = set()
+        self._names_in, self._names_of = cache(_names_in), cache(self._upstream_names)
+        self._is_trailed = cache(self._has_telling_trailers)
 
     def sources(self, commit: Commit) -> list[ObjectId]:
         """The upstream commits that one of the fork's holds, in upstream's order."""
@@ -130,6 +134,8 @@ class Provenance:
                 record = [graph.commits[0].id, upstream.tip, found]
                 memo.put(questions[commit.id], json.dumps(record).encode())
         self._searched.update(questions)
+        held = {s for commit in commits for s, match in self._matches[commit.id].items() if match}
+        self._session.chains.prepare((source for source in held if source in graph), "sources")
 
     def _compare_all(self, commits: Sequence[Commit], start: int) -> None:
         """Compare these commits with upstream's, from a position in its history onwards."""
@@ -165,7 +171,8 @@ class Provenance:
             if c.committed < since or graph.position[c.id] < start
         )
         revisions = [upstream.tip, *(f"^{commit.id}" for commit in islice(older, 1))]
-        edits = upstream.mirror.touching(revisions, sorted(set[str]().union(*paths.values())))
+        wanted = sorted(set[str]().union(*paths.values()))
+        edits = upstream.mirror.touching(revisions, wanted if len(wanted) < _MANY_PATHS else ())
         # The oldest commit of a shallow history seems to add every file.
         edits = [source for source in edits if graph[source].parents]
         patches.load(edits)
@@ -248,7 +255,7 @@ class Provenance:
             self._history.patch(commit).patch, patches.patch(source), evidence
         )
 
-    def _is_trailed(self, commit: Commit) -> bool:
+    def _has_telling_trailers(self, commit: Commit) -> bool:
         """Whether trailers tell all: they name upstream's commits, or an open PR's."""
         graph = self._session.upstream.graph
         sources = self.trailer_sources(commit)
@@ -280,13 +287,8 @@ class Provenance:
                 found += citations.titled(name[1:]) if name[0] == " " else citations.with_sha(name)
         return found
 
-    def _names_in(self, commit: Commit) -> set[str]:
-        """A message's PR numbers as `#N`, the starts of its SHAs, and its title after a space."""
-        numbers, shas = wording.numbers_and_shas(commit.message)
-        title = f" {wording.title_of(commit.subject)}"
-        return {title, *(f"#{n}" for n in numbers), *(sha[:_SHORTEST_SHA] for sha in shas)} - {" "}
-
-    def _names_of(self, source: ObjectId) -> set[str]:
+    def _upstream_names(self, source: ObjectId) -> set[str]:
+        """The names by which a message may point to an upstream commit."""
         title = wording.title_of(self._session.patches.commit(source).subject)
         pr = self._session.chains.citations.pr(source)
         return {f" {title}", source[:_SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
@@ -317,6 +319,13 @@ class Provenance:
             self._session.scratch.settings,
         )
         return digest([*rules, config.fork.prefix, self._repo, self._state.base.time])
+
+
+def _names_in(commit: Commit) -> set[str]:
+    """A message's PR numbers as `#N`, the starts of its SHAs, and its title after a space."""
+    numbers, shas = wording.numbers_and_shas(commit.message)
+    title = f" {wording.title_of(commit.subject)}"
+    return {title, *(f"#{n}" for n in numbers), *(sha[:_SHORTEST_SHA] for sha in shas)} - {" "}
 
 
 def _by_path(patches: Iterable[ForkPatch]) -> dict[str, list[ForkPatch]]:

@@ -12,6 +12,7 @@ BASE = "Upstream-Base"
 PREVIOUS_BASE = "Upstream-Previous-Base"
 
 _PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)", re.MULTILINE)
+_HEAD = re.compile(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", re.MULTILINE)
 _SUBTREE = re.compile(
     r"^git-subtree-dir: *(?:\./)?(.+?)/*\s*\n"
     r"(?:git-subtree-mainline:.*\n)?"
@@ -55,7 +56,7 @@ def pulls(message: str, repo: str) -> list[int]:
 
 def head(message: str) -> ObjectId | None:
     """The head of the unmerged PR that a pick was made from."""
-    found = re.findall(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    found = _HEAD.findall(message) if HEAD in message else []
     return ObjectId(found[-1]) if found else None
 
 

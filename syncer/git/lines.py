@@ -4,11 +4,13 @@ Each file's changed lines are hashed once and cached, so a later comparison need
 """
 
 import hashlib
+import os
 import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from typing import NamedTuple
 from zlib import crc32
 
@@ -18,8 +20,8 @@ from syncer.git.tree_builder import tree_row
 
 NEARLY_ALL = 0.8
 
-_WORD = re.compile(rb"\w")
-_FILE_HEADER = re.compile(rb"^diff --git a/(\d+) .*\n", re.MULTILINE)
+_REMOVED, _ADDED = (re.compile(rb"\n%b([^\n\w]*\w[^\r\n]*)" % sign) for sign in (b"-", rb"\+"))
+_FILE_HEADER = re.compile(rb"\ndiff --git a/(\d+) .*")
 _HUNK_HEADER = re.compile(rb"\n@@ .*")
 _FILES_AT_ONCE = 400
 _ID_BYTES = 8
@@ -63,21 +65,31 @@ def changed_lines(
 def lines_of(
     scratch: ScratchRepository, changes: Sequence[FileChange], source: Source
 ) -> PatchLines:
-    load_lines(scratch, changes, source)
-    return {c.path: _decode(scratch.memo.get(_question(c)) or b"") for c in changes}
+    memo = scratch.memo
+    if not all(memo.is_loaded(_question(change)) for change in changes):
+        load_lines(scratch, changes, source)
+    return {change.path: _decode(memo.get(_question(change))) for change in changes}
 
 
 def load_lines(scratch: ScratchRepository, changes: Iterable[FileChange], source: Source) -> None:
     """Get ready to compare these changes, with one fetch and few processes."""
     asked = {_question(change): change for change in changes}
     scratch.memo.load(asked)
-    unknown = [change for question, change in asked.items() if scratch.memo.get(question) is None]
-    if unknown:
-        scratch.need(blobs_of([side for _, *sides in unknown for side in sides]), source)
-    for start in range(0, len(unknown), _FILES_AT_ONCE):
-        batch = unknown[start : start + _FILES_AT_ONCE]
-        for change, diff in zip(batch, _diffs(scratch, batch), strict=True):
-            scratch.memo.put(_question(change), _encode(diff))
+    # Versions of one file are stored as deltas of each other, so git reads them faster together.
+    unknown = sorted(
+        (change for question, change in asked.items() if not scratch.memo.is_loaded(question)),
+        key=lambda change: change.path,
+    )
+    if not unknown:
+        return
+    scratch.need(blobs_of([side for _, *sides in unknown for side in sides]), source)
+    batches = [unknown[at : at + _FILES_AT_ONCE] for at in range(0, len(unknown), _FILES_AT_ONCE)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for batch, records in zip(
+            batches, pool.map(partial(_records, scratch), batches), strict=True
+        ):
+            for change, record in zip(batch, records, strict=True):
+                scratch.memo.put(_question(change), record)
 
 
 def in_any_file(lines: Iterable[ChangedLines]) -> ChangedLines:
@@ -139,8 +151,8 @@ def _question(change: FileChange) -> str:
     return f"lines {old.id if old else ''} {new.id if new else ''}"
 
 
-def _diffs(scratch: ScratchRepository, changes: Sequence[FileChange]) -> list[bytes]:
-    """Each change's diff, from one process. The files are put into two trees under numbers."""
+def _records(scratch: ScratchRepository, changes: Sequence[FileChange]) -> list[bytes]:
+    """Each change's lines, from one process. The files are put into two trees under numbers."""
 
     def as_file(entry: Entry) -> Entry:
         is_blob = blobs_of([entry])
@@ -152,27 +164,28 @@ def _diffs(scratch: ScratchRepository, changes: Sequence[FileChange]) -> list[by
 
     trees = tree(change.old for change in changes), tree(change.new for change in changes)
     output = scratch.git.run("diff-tree", "-p", "-U0", "--text", "--no-renames", *trees)
-    _, *parts = _FILE_HEADER.split(output)
+    _, *parts = _FILE_HEADER.split(b"\n" + output.removesuffix(b"\n"))
     by_number = dict(zip(map(int, parts[::2]), parts[1::2], strict=True))
-    return [by_number.get(number, b"") for number in range(len(changes))]
+    return [_encode(by_number.get(number, b"")) for number in range(len(changes))]
 
 
 def _encode(diff: bytes) -> bytes:
     _, *hunks = _HUNK_HEADER.split(diff)
-    removed, added, deleted = Counter[bytes](), Counter[bytes](), Counter[bytes]()
+    old, new, only_old = [], [], []
     for hunk in hunks:
-        rows = [row.rstrip(b"\r") for row in hunk.split(b"\n") if _WORD.search(row)]
-        old = [row[1:] for row in rows if row.startswith(b"-")]
-        new = [row[1:] for row in rows if row.startswith(b"+")]
-        removed.update(old)
-        added.update(new)
-        deleted.update(() if new else old)
-    if removed and added:
-        removed, added = removed - added, added - removed
+        rows, replacement = _REMOVED.findall(hunk), _ADDED.findall(hunk)
+        old += rows
+        new += replacement
+        only_old += [] if replacement else rows
+    removed, added = Counter(old), Counter(new)
+    for row in removed.keys() & added.keys():
+        moved = min(removed[row], added[row])
+        removed[row] -= moved
+        added[row] -= moved
     # Each copy of a line gets a hash of its own, so that sets can count them.
     sets = [
-        [crc32(row, n) for row in rows for n in range(rows[row])]
-        for rows in (removed, added, deleted & removed)
+        [crc32(row, n) for row, copies in rows.items() for n in range(copies)]
+        for rows in (removed, added, Counter(only_old) & removed)
     ]
     patch_id = hashlib.blake2b(b"\n@@".join(hunks), digest_size=_ID_BYTES).digest()
     return (
@@ -180,7 +193,7 @@ def _encode(diff: bytes) -> bytes:
     )
 
 
-@lru_cache(1024)
+@lru_cache(4096)
 def _decode(record: bytes) -> ChangedLines:
     numbers = array("I", record[_ID_BYTES:])
     added_at = 2 + numbers[0]

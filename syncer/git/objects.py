@@ -100,6 +100,9 @@ class Commit:
     subject: str
     message: str
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
 
 class Summary(NamedTuple):
     """As much of a commit as is kept for all of a long history."""

@@ -38,11 +38,13 @@ class Patches:
         load_lines(self.scratch, changes, self._mirror)
 
     def commit(self, commit: ObjectId) -> Commit:
-        self.load([commit])
+        if commit not in self._commits:
+            self.load([commit])
         return self._commits[commit]
 
     def patch(self, commit: ObjectId) -> Patch:
-        self.load([commit])
+        if commit not in self._patches:
+            self.load([commit])
         return self._patches[commit]
 
     def overlap(self, one: ObjectId, other: ObjectId) -> bool:

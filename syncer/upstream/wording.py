@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal, NamedTuple
 
 VERSION = 1
@@ -46,8 +47,9 @@ _LEAD = re.compile(
 )
 _ANY_VERB = re.compile(rf"\b(?:{_UNDO}|{_REDO})\b", re.IGNORECASE)
 _ANY_UNDO = re.compile(rf"\b{_UNDO}\b", re.IGNORECASE)
-_ANY_NUMBER = re.compile(r"(?:#|/pull/|\bPR ?)(\d{1,9})\b")
-_ANY_SHA = re.compile(r"\b[0-9a-f]{7,40}\b")
+# Apart, each begins with plain text, which makes the search many times quicker.
+_ANY_NUMBER = [re.compile(rf"{sign}(\d{{1,9}})\b") for sign in ("#", "/pull/", r"PR(?<!\wPR) ?")]
+_ANY_SHA = re.compile(r"[0-9a-f](?<!\w.)[0-9a-f]{6,39}\b")
 _OWN_TAGS = re.compile(r"\n[ \"'“`]*(?:\[[^\]\n]*\] *)+")
 _PUNCTUATION = dict.fromkeys(map(ord, string.punctuation + "“”…"), " ")
 _NUMBER = re.compile(r"\(#\d+\)")
@@ -140,7 +142,8 @@ def title_of(subject: str) -> str:
 
 def numbers_and_shas(message: str) -> tuple[set[int], set[str]]:
     """All that a message may mean for a PR number or a SHA, of whatever repository."""
-    return set(map(int, _ANY_NUMBER.findall(message))), set(_ANY_SHA.findall(message))
+    numbers = {int(number) for form in _ANY_NUMBER for number in form.findall(message)}
+    return numbers, set(_ANY_SHA.findall(message))
 
 
 def read(message: str, repo: str) -> ParsedMessage:
@@ -185,10 +188,7 @@ def _pointers(text: str, repo: str) -> list[Pointer]:
             # A capital after a line break opens a sentence, whatever ended the line.
             sentences = re.sub(r"\n\s*(?=[A-Z])", ". ", before)
             words = "_ " * bool(end) + " ".join(sentences.split())[-_LOOK_BACK:] + " "
-            verb = next(
-                (name for name, cue in _CUES if re.search(f"(?:{cue}){_NOUN}", words, re.I)),
-                "mentions",
-            )
+            verb = next((name for name, cue in _cue_patterns() if cue.search(words)), "mentions")
         end = found.end()
         number, sha = found["pull"] or found["number"], found["commit"] or found["sha"]
         # A SHA means the same in any repository, and a PR number does not.
@@ -197,3 +197,8 @@ def _pointers(text: str, repo: str) -> list[Pointer]:
         elif number and (found["site"] or found["repo"] or repo).lower() == repo.lower():
             pointers.append(Pointer(verb, f"#{int(number)}"))
     return pointers
+
+
+@cache
+def _cue_patterns() -> list[tuple[Verb, re.Pattern[str]]]:
+    return [(verb, re.compile(f"(?:{cue}){_NOUN}", re.IGNORECASE)) for verb, cue in _CUES]
