@@ -36,6 +36,10 @@ WithDeps = Annotated[
 WithFixes = Annotated[
     bool, typer.Option("--with-fixes", help="Also take the later commits that follow it up.")
 ]
+Build = Annotated[
+    bool,
+    typer.Option("--build", help="Build the series. With --with-deps, take what makes it compile."),
+]
 Paused = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which pick or bump, when several are paused.")
 ]
@@ -52,6 +56,7 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         exclude: Exclude = None,
         with_deps: WithDeps = False,
         with_fixes: WithFixes = False,
+        build: Build = False,
         allow_open: AllowOpen = False,
         allow_reverted: AllowReverted = False,
     ) -> Page:
@@ -63,7 +68,12 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         options = PickOptions(
             tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes
         )
-        request = operations.PickRequest(refs, branch, onto, options)
+        builder = None
+        if build:
+            from syncer.validate.series_build import SeriesBuilder
+
+            builder = SeriesBuilder(fork)
+        request = operations.PickRequest(refs, branch, onto, options, builder)
         if writes:
             return outcome_page(fork, operations.pick(fork, request))
         return plan_page(fork, operations.plan(fork, request))

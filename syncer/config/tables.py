@@ -119,6 +119,7 @@ class PickTable(Table):
     tests: tuple[str, ...] = ("**/test", "**/tests", "**/unittests")
     regenerate: tuple[str, ...] = ()
     max_prerequisites: int = Field(300, ge=1, le=5000)
+    max_builds: int = Field(8, ge=1, le=100)
 
 
 class BumpTable(Table):

@@ -2,23 +2,53 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 from syncer.git.objects import ObjectId
 
 PR = "Upstream-PR"
 HEAD = "Upstream-Head"
 DIFFERS = "Upstream-Differs"
+NEEDED_BY = "Upstream-Needed-By"
+FOLLOWS = "Upstream-Follows"
 BASE = "Upstream-Base"
 PREVIOUS_BASE = "Upstream-Previous-Base"
 
 _PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)", re.MULTILINE)
 _HEAD = re.compile(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", re.MULTILINE)
+_PURPOSE = re.compile(rf"^({NEEDED_BY}|{FOLLOWS}): ([0-9a-f]{{40}})(?: for (.+))?", re.MULTILINE)
 _SUBTREE = re.compile(
     r"^git-subtree-dir: *(?:\./)?(.+?)/*\s*\n"
     r"(?:git-subtree-mainline:.*\n)?"
     r"git-subtree-split: *([0-9a-f]{7,40})\b",
     re.MULTILINE,
 )
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """Why a commit is picked that nobody asked for."""
+
+    role: Literal["prerequisite", "follow-up"]
+    commit: ObjectId
+    """The upstream commit that needs it, or that it follows up."""
+    name: str = ""
+    """The name or file that it supplies, if a build needed it."""
+
+    @property
+    def trailer(self) -> str:
+        key = NEEDED_BY if self.role == "prerequisite" else FOLLOWS
+        return f"{key}: {self.commit}" + (f" for {self.name}" if self.name else "")
+
+
+def purpose(message: str) -> Purpose | None:
+    """What a pick's own trailers say that it was taken for."""
+    if not (found := _PURPOSE.search(message.rpartition("(cherry picked from commit")[2])):
+        return None
+    role: Literal["prerequisite", "follow-up"]
+    role = "prerequisite" if found[1] == NEEDED_BY else "follow-up"
+    return Purpose(role, ObjectId(found[2]), found[3] or "")
 
 
 def picked_from_line(commit: ObjectId) -> str:
@@ -79,5 +109,6 @@ def subtree_splits(message: str) -> dict[str, ObjectId]:
 
 def without_provenance(message: str) -> str:
     """The message without the lines that make it a pick."""
-    lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{PR}|{HEAD}|{DIFFERS}): .*)\n?"
+    keys = "|".join((PR, HEAD, DIFFERS, NEEDED_BY, FOLLOWS))
+    lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{keys}): .*)\n?"
     return re.sub(lines, "", message, flags=re.MULTILINE).rstrip() + "\n"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
+from syncer.pick.building import Builder
 from syncer.pick.planning import default_branch, plan_refs
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
@@ -21,13 +22,15 @@ class PickRequest:
     branch: str | None
     onto: str | None
     options: PickOptions
+    builder: Builder | None = None
+    """Given for --build."""
 
 
 def plan(fork: Fork, request: PickRequest) -> Plan:
     refs = parse_refs(request.refs, fork.config.upstream.repo)
     branch = default_branch(refs) if request.branch is None else request.branch
     with open_session(fork) as session:
-        return plan_refs(session, refs, branch, request.onto, request.options)
+        return plan_refs(session, refs, branch, request.onto, request.options, request.builder)
 
 
 def pick(fork: Fork, request: PickRequest) -> Outcome:
@@ -36,7 +39,7 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
     branch = default_branch(refs) if request.branch is None else request.branch
     pauses = Pauses(fork.repo)
     with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
-        planned = plan_refs(session, refs, branch, request.onto, request.options)
+        planned = plan_refs(session, refs, branch, request.onto, request.options, request.builder)
         if pause := pauses.of(branch):
             asked = {step.todo.commit for step in planned.steps}
             if pause.operation.kind != "pick" or {t.commit for t in pause.remaining} - asked:

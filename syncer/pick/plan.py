@@ -1,6 +1,7 @@
 """A pick's plan, with the follow-ups and the prerequisites that it leaves out or takes."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from syncer.git.objects import ObjectId, short
 from syncer.sequencer.steps import Plan
@@ -23,13 +24,15 @@ class Fix:
 
 @dataclass(frozen=True)
 class Prerequisite:
-    """An earlier upstream commit without which another does not apply."""
+    """An earlier upstream commit without which another does not apply, or does not compile."""
 
     commit: ObjectId
     pr: int | None
     subject: str
     needed_by: ObjectId
     tests_only: bool
+    name: str | None = None
+    """The name or file that it supplies, if it is a build that needs it."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,33 @@ class Needs:
     """Excluding these spares the prerequisites that are for tests only."""
     bound: int
     taken: bool = False
+    own_tests: tuple[str, ...] = ()
+    """The wanted commits' own tests that `test_globs` leave out too."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """How one build ended. A `broken` one is the fault of the machine or the target."""
+
+    status: Literal["built", "failed", "broken", "not-run"]
+    detail: str = ""
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class BuildSearch:
+    """The build of a plan's steps, and what the search for commits that it needs came to."""
+
+    result: Build
+    builds: int = 0
+    taken: tuple[Prerequisite, ...] = ()
+    likely: tuple[Prerequisite, ...] = ()
+    """What --with-deps would try first."""
+    tried: tuple[Prerequisite, ...] = ()
+    """The guesses of a search that failed. None of them is among the steps."""
+    last_error: str = ""
+    """What was still wrong with them."""
+    bound_hit: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,3 +95,5 @@ class PickPlan(Plan):
     """The follow-ups that the steps leave out."""
     needs: Needs | None = None
     """Only if the named commits conflict."""
+    build: BuildSearch | None = None
+    """Only with --build."""

@@ -10,9 +10,11 @@ from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
+from syncer.fork.trailers import Purpose
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.plan import Needs, PickPlan
+from syncer.pick.building import Builder, build_series
+from syncer.pick.plan import Fix, Needs, PickPlan
 from syncer.pick.planner import Planner
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
 from syncer.pick.series import select, with_fixes
@@ -35,7 +37,12 @@ def default_branch(refs: Sequence[object], verb: str = "pick") -> str:
 
 
 def plan_refs(
-    session: Session, refs: Sequence[Ref], branch: str, onto: str | None, options: PickOptions
+    session: Session,
+    refs: Sequence[Ref],
+    branch: str,
+    onto: str | None,
+    options: PickOptions,
+    builder: Builder | None = None,
 ) -> PickPlan:
     fork = session.fork
     if not fork.layout.is_vendored:
@@ -45,7 +52,8 @@ def plan_refs(
             'Or pick in an LLVM fork with layout = "plain", and `syncer bump` to that commit.'
         )
     start, exists = starting_point(fork, branch, onto)
-    return replace(plan_on(ForkState(session, start), refs, branch, options), branch_exists=exists)
+    plan = plan_on(ForkState(session, start), refs, branch, options, builder)
+    return replace(plan, branch_exists=exists)
 
 
 def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId, bool]:
@@ -58,22 +66,50 @@ def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId,
     return tip or pushed or fork.commit(onto or fork.config.fork.branch), bool(tip)
 
 
-def plan_on(state: ForkState, refs: Sequence[Ref], branch: str, options: PickOptions) -> PickPlan:
+def plan_on(
+    state: ForkState,
+    refs: Sequence[Ref],
+    branch: str,
+    options: PickOptions,
+    builder: Builder | None = None,
+) -> PickPlan:
     """A plan that starts from one commit of the fork, whatever branches there are."""
     series, fixes = select(state, refs, options)
-    steps, needs = _steps(state, series, options, options.with_deps)
-    # A prerequisite can have follow-ups, and those can have prerequisites.
-    while needs and needs.taken:
-        taken = [step.todo for step in steps if isinstance(step.todo, Pick)]
-        wider, fixes = with_fixes(state, taken, options)
-        if not (more := wider[len(taken) :]):
-            break
-        series = with_prerequisites(state, series, more)
-        steps, needs = _steps(state, series, options, take_needs=True)
+    plan = plan_series(state, series, branch, options, builder, fixes)
     for glob in options.exclude:
-        if not any(glob in step.excluded for step in steps):
+        if not any(glob in step.excluded for step in plan.steps):
             log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
-    return PickPlan(branch, state.tip, state.tip, False, options, steps, tuple(fixes), needs)
+    return plan
+
+
+def plan_series(
+    state: ForkState,
+    series: Sequence[Todo],
+    branch: str,
+    options: PickOptions,
+    builder: Builder | None = None,
+    fixes: Sequence[Fix] = (),
+) -> PickPlan:
+    """Plan commits that are chosen already. With a `builder`, build them too."""
+
+    def planned(suppliers: Sequence[Pick]) -> PickPlan:
+        named = {todo.commit for todo in series}
+        todos = with_prerequisites(state, series, (s for s in suppliers if s.commit not in named))
+        steps, needs = _steps(state, todos, options, options.with_deps)
+        left_out = fixes
+        # A prerequisite can have follow-ups, and those can have prerequisites.
+        while suppliers or (needs and needs.taken):
+            taken = [step.todo for step in steps if isinstance(step.todo, Pick)]
+            wider, left_out = with_fixes(state, taken, options)
+            if not (more := wider[len(taken) :]):
+                break
+            todos = with_prerequisites(state, todos, more)
+            steps, needs = _steps(state, todos, options, take_needs=True)
+        return PickPlan(branch, state.tip, state.tip, False, options, steps, tuple(left_out), needs)
+
+    plan = build_series(state, planned(()), builder, planned) if builder else planned(())
+    _warn_of_reverted(state, plan.steps)
+    return plan
 
 
 def plan_remaining_picks(
@@ -108,16 +144,17 @@ def _steps(
         return steps, needs
     extra = []
     for needed in needs.prerequisites:
-        purpose = " for tests" if needed.tests_only else ""
-        extra.append(
-            Pick(needed.commit, needed.pr, note=f"{short(needed.needed_by)} needs it{purpose}")
-        )
+        note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
+        purpose = Purpose("prerequisite", needed.needed_by)
+        extra.append(Pick(needed.commit, needed.pr, note=note, purpose=purpose))
     steps = tuple(planner.steps(with_prerequisites(state, series, extra)))
-    _warn_of_reverted(state, [todo.commit for todo in extra], steps)
     return steps, replace(needs, taken=True)
 
 
-def _warn_of_reverted(state: ForkState, added: Sequence[ObjectId], steps: Sequence[Step]) -> None:
+def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:
+    added = [s.todo.commit for s in steps if s.purpose and s.purpose.role == "prerequisite"]
+    if not added:
+        return
     taken = {step.todo.commit for step in steps}
     chains = state.follow(added, "prerequisites")
     for commit in added:

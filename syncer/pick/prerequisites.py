@@ -2,7 +2,7 @@
 
 Line numbers nominate the commits that touched the same lines, and trial merges prove the set:
 with it the series is clean, and without any one member it conflicts. These are needs of the text
-only. A commit that applies cleanly may still need another in order to build.
+only. `building` finds those of the compiler.
 """
 
 import logging
@@ -14,6 +14,7 @@ from pathlib import Path
 from syncer.fork.state import ForkState
 from syncer.git.hunks import Hunk, hunks
 from syncer.git.objects import ObjectId, blobs_of
+from syncer.globs import Globs
 from syncer.pick.plan import Needs, Obstacle, Prerequisite
 from syncer.pick.planner import Planner
 from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
@@ -80,7 +81,14 @@ class _Search:
             found.append(
                 Prerequisite(commit, pr, subject, self._needed_by[commit], commit in tests_only)
             )
-        return Needs(tuple(found), tuple(obstacles), test_files, self._bound)
+        own_tests = self._wanted_among(test_files)
+        return Needs(tuple(found), tuple(obstacles), test_files, self._bound, own_tests=own_tests)
+
+    def _wanted_among(self, globs: Sequence[str]) -> tuple[str, ...]:
+        """The files of the series' own commits that these globs match."""
+        excluded, patch = Globs(globs), self._session.patches.patch
+        picks = (todo.commit for todo in self._series if isinstance(todo, Pick))
+        return tuple(sorted({p for commit in picks for p in patch(commit).paths if p in excluded}))
 
     def _trial(self, extra: Iterable[ObjectId], planner: Planner) -> Iterable[Step]:
         series = with_prerequisites(self._state, self._series, map(Pick, extra))

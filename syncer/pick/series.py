@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from syncer.fork.state import ForkState
+from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
 from syncer.pick.plan import Fix
 from syncer.sequencer.steps import Omit, Pick, PickOptions, Revert, Todo
@@ -35,7 +36,7 @@ def select(
         for chain in chains.holding(commit):
             if commit not in chain.versions and state.contains.chain(chain).outdated:
                 if chain.live:
-                    chosen = {found.commit: found for found in _up_to_date(state, chain)} | chosen
+                    chosen = {found.commit: found for found in up_to_date(state, chain)} | chosen
                 else:
                     log.warning(
                         "%s also reverts %s, which the fork holds.",
@@ -54,8 +55,10 @@ def with_fixes(
     if not options.with_fixes:
         return list(todos), fixes
     for fix in fixes:
-        for found in _up_to_date(state, state.chains.holding(fix.commit)[0]):
-            chosen.setdefault(found.commit, replace(found, note=found.note or fix.relation))
+        purpose = Purpose("follow-up", fix.follows)
+        for found in up_to_date(state, state.chains.holding(fix.commit)[0]):
+            pick = replace(found, note=found.note or fix.relation, purpose=purpose)
+            chosen.setdefault(found.commit, pick)
     return list(chosen.values()), []
 
 
@@ -106,10 +109,10 @@ def _members(
         return [todo, *(_link(state, chain, commit) for commit in chain.after(last.commit))]
     if last.commit == chain.live == todo.commit and not state.contains.chain(chain).outdated:
         return [todo]
-    return [replace(found, instead_of=todo.commit) for found in _up_to_date(state, chain)]
+    return [replace(found, instead_of=todo.commit) for found in up_to_date(state, chain)]
 
 
-def _up_to_date(state: ForkState, chain: Chain) -> list[Pick]:
+def up_to_date(state: ForkState, chain: Chain) -> list[Pick]:
     """The live version, or upstream's own way to it from the version that the fork holds."""
     held = state.contains.chain(chain).outdated if len(chain.links) > 1 else None
     commits = chain.after(held) if held else chain.commits[-1:]

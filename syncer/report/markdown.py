@@ -47,6 +47,11 @@ def validation_markdown(validation: Validation, comparison: Comparison | None = 
 
 def _failure(result: Result) -> str:
     parts = [f"**Failed:** {_name(result)}: {prose(result.detail[:_NAME_CHARACTERS])}"]
+    if result.remedy:
+        parts += [
+            *(f"It likely needs {prose(c)}." for c in result.likely_needs),
+            block(result.remedy),
+        ]
     if result.reproduce:
         parts.append(block(result.reproduce))
     if result.log:

@@ -1,7 +1,8 @@
 """Plans and picks."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 
 from syncer.errors import ConflictError, RefusedError, SyncerError
 from syncer.fork.fork import Fork
@@ -9,7 +10,8 @@ from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.globs import Globs
 from syncer.phrases import count
-from syncer.report.advice import advice_data, advice_lines
+from syncer.pick.grouping import grouped
+from syncer.report.advice import advice_data, advice_lines, build_error
 from syncer.report.page import Line, Page, Span, Tone, line
 from syncer.sequencer.paused import Aborted
 from syncer.sequencer.run import Outcome
@@ -35,7 +37,7 @@ _LISTED_FILES = 30
 
 
 def plan_page(fork: Fork, plan: Plan) -> Page:
-    lines = [row for step in plan.steps for row in _step_lines(step, step.action)]
+    lines = _series_lines(plan, lambda step: step.action)
     lines += advice_lines(plan, is_paused=False)
     error: SyncerError | None = None
     if refused := plan.first(Action.REFUSE):
@@ -49,18 +51,21 @@ def plan_page(fork: Fork, plan: Plan) -> Page:
         picks = sum(step.action is Action.PICK for step in plan.steps)
         summary = f"`syncer pick` would add {count(picks, 'commit')} to {plan.branch}."
         lines += [line(), line(summary if picks else "There is nothing to pick.")]
+        error = build_error(plan, "The series applies")
     return Page(_data(fork, plan), lines, error)
 
 
 def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     plan = outcome.plan
-    lines = [row for step in plan.steps for row in _step_lines(step, _past_tense(step))]
+    lines = _series_lines(plan, _past_tense)
     lines += advice_lines(plan, outcome.is_paused)
     data = _data(fork, plan)
     made = sum(step.fork_commit is not None for step in plan.steps)
     stop = next((step for step in plan.steps if step.stops), None)
     branch = shlex.quote(plan.branch)
     if stop is None:
+        if error := build_error(plan, f"The series is on {plan.branch}"):
+            return Page(data, lines, error)
         if isinstance(plan.operation, BumpOptions):
             done = f"The bump is complete: {plan.branch} is on {short(plan.operation.base)}."
             lines += [line(), line(done, "strong"), line(f"Next: syncer validate {branch}")]
@@ -111,6 +116,7 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
             "action": step.action,
             "reason": step.reason,
             "instead_of": step.todo.instead_of if isinstance(step.todo, Pick | Omit) else None,
+            "purpose": step.purpose and asdict(step.purpose),
             "undoes": step.todo.undoes if isinstance(step.todo, Revert) else None,
             "conflicts": [
                 {"path": under(fork.prefix, c.path), "kind": c.kind, "test": c.path in tests}
@@ -120,6 +126,14 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
         for step in plan.steps
     ]
     return {"branch": plan.branch, "steps": steps, **advice_data(plan)}
+
+
+def _series_lines(plan: Plan, word: Callable[[Step], str]) -> list[Line]:
+    lines = []
+    for wanted, others in grouped(plan.steps, lambda s: s.todo.commit, lambda s: s.purpose):
+        lines += _step_lines(wanted, word(wanted))
+        lines += ([Span("  "), *row] for step in others for row in _step_lines(step, word(step)))
+    return lines
 
 
 def _step_lines(step: Step, word: str) -> list[Line]:

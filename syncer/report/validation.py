@@ -77,6 +77,8 @@ def failure_lines(failures: Sequence[Result]) -> list[Line]:
         lines += [line(f"  {result.detail}"), *_log_lines(result.log)]
         facts = {"It ran": result.command, "Reproduce": result.reproduce}
         lines += [line(f"  {label}: {text}") for label, text in facts.items() if text]
+        lines += [line(f"  It likely needs {commit}", "strong") for commit in result.likely_needs]
+        lines += [line(f"  Next: {result.remedy}")] if result.remedy else []
     if rest := [result for result in failures if all(result is not shown for shown in whole)]:
         lines += [line(), line("Likewise (--json has every log and command):")]
         lines += [[Span("  "), *_name(result)] for result in rest[:_BY_NAME]]

@@ -1,6 +1,7 @@
 """What a PR has to say about its branch. Every text here is Markdown, and safe to show."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from syncer.fork import trailers
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
+from syncer.pick.grouping import grouped
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.evidence import LOCAL, Evidence
@@ -22,6 +24,7 @@ from syncer.validate.results import Result, Status, Verdict
 
 _ISSUE = re.compile(r"(?:[\w.-]+/[\w.-]+)?#?\d{1,9}|https://[\w.-]+/[\w./-]+/issues/\d+", re.ASCII)
 _OWN_NUMBER = re.compile(r"\s*\((?:[\w.-]+/[\w.-]+)?#\d+\)")
+_NAMED_IN_TITLE = 12
 _PAST = {"land": "landed", "revert": "reverted", "reland": "relanded"}
 
 
@@ -76,12 +79,16 @@ class Describer:
     def describe(self) -> Description:
         commits = self._commit_range.picks
         self._state.prepare_trials(self._landed, "describe")
-        picks = [self._pick(one, source) for one in commits for source in one.sources]
+        rows = [(one, s, self._pick(one, s)) for one in commits for s in one.sources]
+        groups = grouped(rows, lambda row: row[1], lambda row: _purpose(row[0]))
+        picks = []
+        for (_, _, wanted), others in groups:
+            picks += [wanted, *(self._grouped_row(row, one) for one, _, row in others)]
         reasons = [line for one in commits for line in self._motivation(one)]
         undone = [self._retired(one) for one in self._commit_range.commits]
         bump = bump_notes(self._audit) if self._audit else None
         return Description(
-            bump.headline if bump else self._headline(),
+            bump.headline if bump else self._headline([wanted[0] for wanted, _ in groups]),
             list(dict.fromkeys([*reasons, *filter(None, undone)])),
             picks,
             self._differences(),
@@ -104,11 +111,18 @@ class Describer:
             "`syncer validate --against` shows what that changes."
         )
 
-    def _headline(self) -> str:
-        commits = self._commit_range.picks or self._commit_range.commits
+    def _headline(self, wanted: Sequence[BranchCommit]) -> str:
+        """What was asked for, and how many commits come along."""
+        others = (_purpose(one) for one in self._commit_range.picks if one not in wanted)
+        roles = Counter(purpose.role for purpose in others if purpose)
+        along = " and ".join(count(roles[role], role) for role in sorted(roles, reverse=True))
+        title = self._title(wanted or self._commit_range.commits)
+        return f"{title}, with {along}" if along else title
+
+    def _title(self, commits: Sequence[BranchCommit]) -> str:
         names = list(dict.fromkeys(str(self._pr(m) or short(m.commit.id)) for m in commits))
         if len(names) > 1 and all(name.isdigit() for name in names):
-            return f"Pick {self._repo} PRs {listing(names, 8)}"
+            return f"Pick {self._repo} PRs {listing(names, _NAMED_IN_TITLE)}"
         more = f", and {count(len(names) - 1, 'more change')}" if names[1:] else ""
         return self._subject(commits[-1]) + more
 
@@ -138,6 +152,13 @@ class Describer:
             # As a quotation, none of its lines can pass for syncer's marker.
             "\n".join(f"> {row}" for row in markup.block(body).splitlines()) if body else "",
         )
+
+    def _grouped_row(self, row: PickRow, one: BranchCommit) -> PickRow:
+        """The row of a commit that comes along with the wanted one above it."""
+        purpose = _purpose(one)
+        assert purpose, "only a pick with a purpose is grouped under another"
+        name = f", for {markup.code(purpose.name)}" if purpose.name else ""
+        return replace(row, subject=f"↳ {purpose.role}{name}: {row.subject}")
 
     def _needs(self, source: ObjectId) -> list[ObjectId]:
         """The last earlier pick in each of its files, if it does not apply without them."""
@@ -191,6 +212,10 @@ class Describer:
         ]
 
 
+def _purpose(one: BranchCommit) -> trailers.Purpose | None:
+    return trailers.purpose(one.commit.message) if len(one.sources) == 1 else None
+
+
 def _names(ref: Ref, first: int | None, own: int | None, commits: Sequence[ObjectId]) -> bool:
     if isinstance(ref, CommitRef):
         return any(commit.startswith(ref.sha) for commit in commits)
@@ -201,7 +226,8 @@ def _why(entry: TrackTable) -> str:
     parts = [f"{markup.prose(entry.reason).rstrip('.')}."] if entry.reason else []
     if entry.fixes and _ISSUE.fullmatch(entry.fixes):
         # The fork's own issue is meant to be linked, and closed by the merge.
-        parts.append(f"Fixes {'#' * entry.fixes.isdigit()}{entry.fixes}.")
+        issue = f"#{entry.fixes}" if entry.fixes.isdigit() else entry.fixes
+        parts.append(f"Fixes {issue}.")
     elif entry.fixes:
         parts.append(f"It fixes {markup.prose(entry.fixes)}.")
     return " ".join(parts)

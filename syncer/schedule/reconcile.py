@@ -70,7 +70,7 @@ class Reconciler:
         outcome.blocker = made
         return commit_range
 
-    def finish(self, commit_range: CommitRange) -> None:
+    def finish(self, commit_range: CommitRange, may_add: bool = True) -> None:
         github, outcome, commit = self.github, self.outcome, commit_range.commits[-1].commit
         outcome.commit = commit_range.tip
         superseded = superseded_by(self.kind.state, self.kind.new_sources(commit_range))
@@ -78,6 +78,7 @@ class Reconciler:
         evidence = (
             github.evidence(commit) if commit_range.tip == self.pushed else self._unpushed(commit)
         )
+        unbuilt = None
         if not outcome.blocker and self._needs_local_run(evidence):
             for result in (
                 Suite(github.fork, ValidateRequest(local=True), commit_range.tip).validate().results
@@ -85,6 +86,10 @@ class Reconciler:
                 if result.validator == BUILD and result.status is Status.ERROR:
                     outcome.commit = self.pushed
                     raise BrokenBuildError(result)
+                if result.remedy:
+                    if may_add and (tip := self.kind.with_build_needs(commit_range)):
+                        return self.finish(self._commit_range(tip), may_add=False)
+                    unbuilt = result
             evidence = replace(evidence, recall=Recall(github.fork, commit))
         if commit_range.tip != self.pushed:
             self.remote.push(commit_range.tip, outcome.branch, self.pushed)
@@ -101,12 +106,15 @@ class Reconciler:
             self._refresh(self.pull, commit_range, evidence, superseded)
         outcome.verdict = evidence.validation.verdict
         outcome.blocker = outcome.blocker or self._failure(evidence, followed)
+        if unbuilt and outcome.blocker:
+            outcome.blocker = _with_likely_needs(outcome.blocker, unbuilt, outcome.branch)
         outcome.state = "attention" if outcome.blocker else "open" if self.pull else "pushed"
         waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
         absent = (
             f" {r.validator} was not run here." for r in evidence.here if r.could_not_be_built
         )
         outcome.detail = outcome.detail or "".join([verdict_words(evidence), *waits, *absent])
+        return None
 
     def _commit_range(self, tip: ObjectId) -> CommitRange:
         return range_between(self.kind.state.session, self.kind.state.tip, tip)
@@ -224,3 +232,9 @@ class Reconciler:
         if (title, body) != (pull.title, pull.body):
             self.github.pulls.edit(pull.number, title, body)
             self.outcome.writes.append("refreshed the PR" if marker else "adopted the PR")
+
+
+def _with_likely_needs(blocker: Blocker, build: Result, branch: str) -> Blocker:
+    """A failure's blocker, with the commits that may make the branch build."""
+    summary = f"{blocker.summary} It likely needs {'; and '.join(build.likely_needs)}"
+    return replace(blocker, summary=summary, command=f"{build.remedy} --branch {branch}")

@@ -35,6 +35,8 @@ def pick_message(
         footer.append(f"{trailers.PR}: {repo}#{pick.pr}")
     if pick.head:
         footer.append(f"{trailers.HEAD}: {pick.head}")
+    if pick.purpose:
+        footer.append(pick.purpose.trailer)
     footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
     # As with `git cherry-pick -x`, upstream's own trailers stay trailers.
     gap = [] if _ENDS_IN_TRAILERS.search(text) else [""]

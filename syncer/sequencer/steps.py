@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from syncer.fork.trailers import Purpose
 from syncer.git.merge import Conflict
 from syncer.git.objects import Author, Edits, ObjectId
 from syncer.upstream.resolve import ResolvedCommit
@@ -19,6 +20,7 @@ class Pick(ResolvedCommit):
     """Why it is picked, if it was not named."""
     instead_of: ObjectId | None = None
     """The named commit whose live version it leads to."""
+    purpose: Purpose | None = None
     kind: Literal["pick"] = "pick"
 
 
@@ -92,6 +94,10 @@ class Step:
     @property
     def todo(self) -> Todo:
         return self.original.todo
+
+    @property
+    def purpose(self) -> Purpose | None:
+        return self.todo.purpose if isinstance(self.todo, Pick) else None
 
     @property
     def stops(self) -> bool:

@@ -104,6 +104,10 @@ class Result:
     """Those of the static checks and the emulator that a failed kernel breaks."""
     unchecked: str | None = None
     """Why some of a kernel's waits and hazards were not checked."""
+    likely_needs: tuple[str, ...] = ()
+    """For a failed build, the upstream commits that may supply what its errors name."""
+    remedy: str | None = None
+    """The command that takes them."""
 
     @property
     def key(self) -> Key:

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from pathlib import Path
 
+from syncer.config.validators import BUILD
 from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, ObjectId
@@ -66,7 +68,18 @@ class Suite:
 
     def validate(self, extra: Iterable[Job] = ()) -> Validation:
         """Judge the branch: what fails without its commits too is not blamed on them."""
-        return self._run(self.revision, self.commit, self.toolchain, None, extra, self._changes)
+        found = self._run(self.revision, self.commit, self.toolchain, None, extra, self._changes)
+        return replace(found, results=tuple(self._advised(r, found) for r in found.results))
+
+    def _advised(self, result: Result, validation: Validation) -> Result:
+        """The result, with the likely cure if it is of a build that only the branch breaks."""
+        start, build_log = self._changes.start, validation.toolchain.build_log
+        if not (result.validator == BUILD and result.is_new_failure and start and build_log):
+            return result
+        # Few validations need the code that picks.
+        from syncer.validate.series_build import with_likely_needs
+
+        return with_likely_needs(self.fork, result, Path(build_log), start.id, self.revision)
 
     def run(
         self,

@@ -10,8 +10,8 @@ from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
 from syncer.phrases import count, listing
 from syncer.pick.plan import PickPlan
-from syncer.pick.planning import plan_on, plan_remaining_picks
-from syncer.review.commit_range import CommitRange
+from syncer.pick.planning import plan_on, plan_remaining_picks, plan_series
+from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.rules import check
 from syncer.schedule import regenerating
 from syncer.schedule.desired import DesiredBranch, DesiredChange
@@ -19,8 +19,10 @@ from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, force
 from syncer.schedule.outcome import Blocker
 from syncer.schedule.sources import has_landed
 from syncer.sequencer.message import describe, pick_message
+from syncer.sequencer.run import commit_clean_steps
 from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Step
 from syncer.upstream.refs import parse_refs
+from syncer.validate.series_build import SeriesBuilder
 
 
 class PickBranch(BranchKind):
@@ -37,9 +39,41 @@ class PickBranch(BranchKind):
             return self._plan(ForkState(self.state.session, commit_range.tip), desired, ())
         # What the branch holds stays in it, whether or not the config still lists it.
         kept = [source for source in landed if source not in desired.commits]
+        # A prerequisite or a follow-up that the plan will find again is not asked for by name.
+        settings = self.state.session.fork.config.schedule
+        is_sought = {"prerequisite": settings.with_deps, "follow-up": settings.with_fixes}
+        todos = map(self._todo, commit_range.picks)
+        found_again = {
+            t.commit
+            for t in todos
+            if t.purpose and is_sought[t.purpose.role] and t.purpose.commit in landed
+        }
+        kept = [source for source in kept if source not in found_again]
         if not (desired.parts or kept):
             return None
         return forced(self.start(replace(desired, parts=[*desired.parts, DesiredChange(kept, ())])))
+
+    def with_build_needs(self, commit_range: CommitRange) -> ObjectId | None:
+        session = self.state.session
+        config = session.fork.config
+        settings = config.schedule
+        if not (settings.with_deps and config.build and self.is_bot_authored(commit_range)):
+            return None
+        options = PickOptions(settings.exclude, with_deps=True, with_fixes=settings.with_fixes)
+        series = [self._todo(one) for one in commit_range.commits]
+        # Made afresh, every commit builds. Regenerated tests would conflict again, so they stay.
+        for start, todos in ((commit_range.start, series), (commit_range.tip, [])):
+            state, builder = ForkState(session, start), SeriesBuilder(session.fork)
+            plan = plan_series(state, todos, self.branch, options, builder)
+            if plan.build and plan.build.result.status != "not-run":
+                return commit_clean_steps(session, plan)[1] if plan.build.taken else None
+        return None
+
+    def _todo(self, one: BranchCommit) -> Pick:
+        """The step that made one of the branch's picks."""
+        message, repo = one.commit.message, self.state.session.fork.config.upstream.repo
+        pr, head = next(iter(trailers.pulls(message, repo)), None), trailers.head(message)
+        return Pick(one.sources[0], pr, head=head, purpose=trailers.purpose(message))
 
     def is_spent(self, commit_range: CommitRange) -> bool:
         has_own_edits = any(one.own for one in commit_range.commits)
@@ -71,8 +105,7 @@ class PickBranch(BranchKind):
             return False
         for one in commit_range.commits:
             message, [source] = one.commit.message, one.sources
-            pr = next(iter(trailers.pulls(message, config.upstream.repo)), None)
-            todo = Pick(source, pr, head=trailers.head(message))
+            todo = self._todo(one)
             excluded = describe("excluded", config.schedule.exclude)
             own = [
                 line

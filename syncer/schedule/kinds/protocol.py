@@ -69,6 +69,10 @@ class BranchKind(Protocol):
         """Plan a branch again, because it lacks something or conflicts with the target."""
         return forced(self.start(desired)) if desired.parts else None
 
+    def with_build_needs(self, commit_range: CommitRange) -> ObjectId | None:
+        """The tip of a branch that did not build, with what makes it build, if that is found."""
+        return None
+
     def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
         """Whether something is wanted now that the branch does not have."""
         return False

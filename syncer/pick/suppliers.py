@@ -1,0 +1,231 @@
+"""Finds the upstream commits that may supply what a build lacks.
+
+The cache has no file contents, so the search narrows before it fetches. Trees alone tell which
+files changed between the base and the pick. One version of each is read, nearest first, until one
+declares the name anew. Only then are that file's other versions fetched, to see who added it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from syncer.fork.state import ForkState
+from syncer.git.objects import Entry, FileChange, ObjectId, blobs_of
+from syncer.git.tree_builder import TreeBuilder
+from syncer.pick.declarations import HEADERS, SOURCES, declarations, identifiers, includes
+from syncer.pick.diagnostics import Diagnostic
+
+# How many of the changed files have been read after each fetch.
+_BATCHES = (16, 128, 1024, 4096)
+_FILES_TRACED = 4
+_NAMES_OF_A_LINE = 6
+
+
+class Guess(NamedTuple):
+    """A commit that may cure an error."""
+
+    commit: ObjectId
+    name: str
+    """The name or file that it supplies."""
+    needed_by: ObjectId
+
+
+class _Edit(NamedTuple):
+    """One commit's edit to one file."""
+
+    commit: ObjectId
+    old: Entry | None
+    new: Entry | None
+
+
+class Suppliers:
+    """Makes guesses for the errors of one build. `picks` are the upstream commits in its tree."""
+
+    def __init__(self, state: ForkState, built: TreeBuilder, picks: Sequence[ObjectId]) -> None:
+        self._state, self._session, self._built = state, state.session, built
+        self._scratch, self._mirror = state.session.scratch, state.session.upstream.mirror
+        graph = state.session.upstream.graph
+        self._picks = sorted(picks, key=lambda pick: graph.position.get(pick, len(graph.position)))
+        self._changes_before, self._edits = cache(self._find_changes), cache(self._find_edits)
+        self._session.patches.load(picks)
+
+    def guesses(self, error: Diagnostic) -> Iterator[Guess]:
+        """The likeliest first. Later ones cost more fetches, so take only as many as are needed."""
+        if not self._picks:
+            return
+        path = self._upstream_path(error.path)
+        near = list(filter(None, [path, *map(self._upstream_path, error.related)]))
+        text = self._built_text(path)
+        line = "".join(text.split("\n")[error.line - 1 : error.line]).strip()
+        user = self._pick_that_adds(path, line)
+        horizon = user or self._picks[-1]
+        touching = (p for p in self._picks[::-1] if self._session.patches.patch(p).paths & {*near})
+        needed_by = user or next(touching, horizon)
+
+        def named(name: str, commits: Iterator[ObjectId]) -> Iterator[Guess]:
+            return (Guess(commit, name, needed_by) for commit in commits)
+
+        if not user:
+            yield from named(error.name or path, self._rewriting(horizon, path, line))
+        if error.kind == "file":
+            yield from named(error.name, self._adding_file(horizon, error.name))
+            return
+        files = self._nearest_first(horizon, error, near, includes(text))
+        if error.name and error.scope != "std":
+            yield from named(error.name, self._declaring(horizon, error.name, error.scope, files))
+        if error.name:
+            yield from named(error.name, self._adding_includes(horizon, path))
+        for name in [name for name in identifiers(line) if name != error.name][:_NAMES_OF_A_LINE]:
+            yield from named(name, self._declaring(horizon, name, "", files[: _BATCHES[0]]))
+
+    def _upstream_path(self, logged: str) -> str:
+        """Upstream's name for a file in the log, which a build may have given from anywhere."""
+        parts = [part for part in PurePosixPath(logged).parts if part not in ("/", "..")]
+        ends = ["/".join(parts[start:]) for start in range(len(parts))]
+        if whole := next((end for end in ends if self._built.file(end)), None):
+            return whole
+        picked = (path for pick in self._picks for path in self._session.patches.patch(pick).paths)
+        changed = (*sorted(picked), *self._changes_before(self._picks[-1])) if ends else ()
+        return next((path for path in changed if path.endswith(f"/{ends[0]}")), "")
+
+    def _pick_that_adds(self, path: str, line: str) -> ObjectId | None:
+        for pick in reversed(self._picks if line else ()):
+            for change in self._session.patches.patch(pick).changes:
+                if change.path == path:
+                    self._fetch([change.old, change.new])
+                    if self._text(change.new).count(line) > self._text(change.old).count(line):
+                        return pick
+        return None
+
+    def _rewriting(self, horizon: ObjectId, path: str, line: str) -> Iterator[ObjectId]:
+        """The commits that took a failing line away, as one does before a name is deleted."""
+        if not (identifiers(line) and (change := self._changes_before(horizon).get(path))):
+            return
+        self._fetch([change.new])
+        if self._text(change.new).count(line) < self._built_text(path).count(line):
+            for commit, old, new in self._edits(horizon, path):
+                if self._text(new).count(line) < self._text(old).count(line):
+                    yield commit
+
+    def _adding_file(self, horizon: ObjectId, wanted: str) -> Iterator[ObjectId]:
+        """The commits that add a file, or the rule that generates it."""
+        parts, changes = PurePosixPath(wanted).parts, self._changes_before(horizon)
+
+        def shared_end(path: str) -> int:
+            pairs = zip(path.split("/")[::-1], parts[::-1], strict=False)
+            return [*(ours == theirs for ours, theirs in pairs), False].index(False)
+
+        new = [p for p, c in changes.items() if c.new and shared_end(p) and not self._built.file(p)]
+        for path in sorted(new, key=shared_end, reverse=True)[:_FILES_TRACED]:
+            yield from [edit.commit for edit in self._edits(horizon, path) if not edit.old][-1:]
+        # MLIR's rules name only the stem of Ops.h.inc.
+        stem = PurePosixPath(wanted).name.removesuffix(".inc").removesuffix(".h")
+        rules = [c for path, c in changes.items() if path.endswith(("CMakeLists.txt", ".cmake"))]
+        self._fetch([change.new for change in rules])
+        for path, _, entry in rules:
+            if stem in self._text(entry) and stem not in self._built_text(path):
+                yield from self._adding(
+                    horizon, path, lambda text: {stem} if stem in text else set()
+                )
+
+    def _adding_includes(self, horizon: ObjectId, path: str) -> Iterator[ObjectId]:
+        if path in self._changes_before(horizon):
+            yield from self._adding(horizon, path, includes)
+
+    def _declaring(
+        self, horizon: ObjectId, name: str, scope: str, files: Sequence[FileChange]
+    ) -> Iterator[ObjectId]:
+        """The commits that declare a name, or change its declaration, in any of these files."""
+        for start, end in zip((0, *_BATCHES), _BATCHES, strict=False):
+            self._fetch([change.new for change in files[start:end]])
+            hits = {}
+            for path, _, entry in files[start:end]:
+                text = self._text(entry)
+                if theirs := declarations(text, name, path):
+                    ours = declarations(self._built_text(path), name, path)
+                    if theirs - ours:
+                        hits[path] = (scope not in text, bool(ours))
+            for path in sorted(hits, key=hits.__getitem__)[:_FILES_TRACED]:
+                yield from self._adding(horizon, path, lambda t: declarations(t, name, path))  # noqa: B023
+
+    def _adding(
+        self, horizon: ObjectId, path: str, find: Callable[[str], set[str]]
+    ) -> Iterator[ObjectId]:
+        """The commits that give a file what `find` sees in upstream's version and not in ours."""
+        if not (edits := self._edits(horizon, path)):
+            return
+        found = {entry: find(self._text(entry)) for edit in edits for entry in edit[1:]}
+        ours = find(self._built_text(path))
+        if not ours:
+            yield from [commit for commit, old, new in edits if found[new] and not found[old]][-1:]
+        wanted = found[edits[-1].new] - ours
+        last_to_add = {
+            item: c for c, old, new in edits for item in wanted & found[new] - found[old]
+        }
+        yield from (edit.commit for edit in edits if edit.commit in last_to_add.values())
+
+    def _nearest_first(
+        self, horizon: ObjectId, error: Diagnostic, near: Sequence[str], included: set[str]
+    ) -> list[FileChange]:
+        """The changed files that could declare a name, or for the linker define it."""
+        homes = near or [p for pick in self._picks for p in self._session.patches.patch(pick).paths]
+        directories = {_directories(home) for home in homes}
+        stems = {PurePosixPath(name).name.partition(".")[0] for name in (*included, *homes)}
+        suffixes = (*HEADERS, *SOURCES) if error.kind == "symbol" else HEADERS
+        is_test = self._session.fork.tests
+
+        def distance(change: FileChange) -> tuple[bool, bool, bool, int]:
+            path, own = change.path, _directories(change.path)
+            stem = path.rpartition("/")[2].partition(".")[0]
+            shared = max((len(own & home) for home in directories), default=0)
+            is_named = stem in stems or stem in (error.name, error.scope)
+            return path not in near, not is_named, path in is_test, -shared
+
+        changes = self._changes_before(horizon).values()
+        files = (c for c in changes if c.new and (c.path.endswith(suffixes) or c.path in near))
+        return sorted(files, key=distance)
+
+    def _find_changes(self, horizon: ObjectId) -> dict[str, FileChange]:
+        """What upstream changed from the base until just before a pick."""
+        scratch, upstream = self._scratch, self._session.upstream
+        is_landed = horizon in upstream.graph
+        end = self._session.patches.patch(horizon).before if is_landed else upstream.tip
+        start = scratch.tree_of(self._state.ancestry.last_merged)
+        patch = scratch.diff(start, scratch.tree_of(end), self._mirror)
+        return {change.path: change for change in patch.changes}
+
+    def _find_edits(self, horizon: ObjectId, path: str) -> list[_Edit]:
+        """Those changes to one file, oldest first, with every version fetched."""
+        upstream, patches = self._session.upstream, self._session.patches
+        position = upstream.graph.position
+        edits = self._mirror.edits_since(upstream.tip, self._state.ancestry.last_merged, [path])
+        end = position.get(horizon, len(position))
+        commits = [commit for commit in upstream.graph.ordered(edits) if position[commit] < end]
+        patches.load(commits)
+        found = [
+            _Edit(commit, change.old, change.new)
+            for commit in commits
+            for change in patches.patch(commit).changes
+            if change.path == path
+        ]
+        self._fetch([entry for edit in found for entry in edit[1:]])
+        return found
+
+    def _fetch(self, entries: Sequence[Entry | None]) -> None:
+        self._scratch.need(blobs_of(entries), self._mirror)
+
+    def _built_text(self, path: str) -> str:
+        entry = self._built.file(path) if path else None
+        self._scratch.need(blobs_of([entry]), self._built.source)
+        return self._text(entry)
+
+    def _text(self, entry: Entry | None) -> str:
+        if not (entry and entry.is_regular_file):
+            return ""
+        return self._scratch.read(entry.id).decode(errors="replace")
+
+
+def _directories(path: str) -> frozenset[str]:
+    """The names above a file, but for those that part LLVM's headers from their sources."""
+    return frozenset(path.split("/")[:-1]) - {"include", "lib", "src"}

@@ -1,0 +1,85 @@
+"""Builds with [build] for `pick --build`, and says what a branch that does not build may lack."""
+
+import logging
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from syncer.errors import SyncerError, UsageError
+from syncer.fork.fork import Fork
+from syncer.fork.session import open_session
+from syncer.fork.state import ForkState
+from syncer.git.objects import ObjectId, short
+from syncer.pick.building import likely_suppliers, picks_between
+from syncer.pick.plan import Build
+from syncer.process import Processes
+from syncer.validate.branch import branch_changes
+from syncer.validate.build import BuildWorktree, Recipe, unmet_need
+from syncer.validate.executor import Executor
+from syncer.validate.results import Result, Status
+
+log = logging.getLogger(__name__)
+
+
+class SeriesBuilder:
+    """Builds in the worktree that `validate` uses, which then finds the work done."""
+
+    def __init__(self, fork: Fork) -> None:
+        if fork.config.build is None:
+            raise UsageError(
+                f"--build needs a [build] table. Add one to {fork.config_path}: the presets have "
+                "examples."
+            )
+        self._fork, self._recipe = fork, Recipe(fork.config.build)
+
+    def build(self, commit: ObjectId, blame: bool) -> Build:
+        fork, recipe = self._fork, self._recipe
+        with Processes() as processes:
+            executor = Executor(processes, {}, fork.config.validation.launch_timeout)
+            if unmet := unmet_need(fork, recipe, executor):
+                return Build("broken", unmet.detail)
+            worktree = BuildWorktree(fork, executor)
+            with worktree.at(commit):
+                built = worktree.build(recipe)
+                if (failure := built.failure) is None:
+                    return Build("built", log=str(built.log))
+                if blame and (start := self.fork_point(commit)) != commit:
+                    failure = worktree.blame(failure, recipe, (), start)
+        is_series_fault = failure.status is Status.FAILED
+        return Build("failed" if is_series_fault else "broken", failure.detail, str(built.log))
+
+    def fork_point(self, commit: ObjectId) -> ObjectId:
+        [tip] = self._fork.repo.commits("--no-walk", commit)
+        start = branch_changes(self._fork, tip).start
+        return start.id if start else commit
+
+
+def with_likely_needs(
+    fork: Fork, failure: Result, build_log: Path, start: ObjectId, revision: str
+) -> Result:
+    """A failed build's result, with the upstream commits that its picks likely need."""
+    if not fork.layout.is_vendored:
+        return failure
+    tip = fork.commit(revision)
+    try:
+        with open_session(fork) as session:
+            state = ForkState(session, tip)
+            likely = likely_suppliers(state, tip, picks_between(state, start, tip), build_log)
+            needing = list(dict.fromkeys(found.needed_by for found in likely))
+            flags = {
+                "--allow-open": any(c not in session.upstream.graph for c in needing),
+                "--allow-reverted": any(state.chains.holding(c)[0].live != c for c in needing),
+            }
+    except SyncerError as error:
+        # The verdict stands without the advice.
+        log.warning("Could not look for the commits that the build lacks. %s", error)
+        return failure
+    if not likely:
+        return failure
+    argv = ["syncer", "pick", *map(short, needing), "--build", "--with-deps"]
+    argv += filter(flags.get, flags)
+    branch = (fork.repo.symbolic_ref(revision) or revision).removeprefix("refs/heads/")
+    if fork.repo.branch_tip(branch) == tip:
+        argv += ("--branch", branch)
+    needs = tuple(f"{short(p.commit)} {p.subject}, for {p.name}" for p in likely)
+    return replace(failure, likely_needs=needs, remedy=shlex.join(argv))
