@@ -11,22 +11,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from syncer.files import write_atomically
-from syncer.github.connection import Connection, GitHubError, advice, as_github_errors, token
+from syncer.github.connection import Connection
+from syncer.github.errors import GitHubError, as_github_errors
+from syncer.github.graphql import RepositoryField, ask_about_each
+from syncer.github.token import token
 
 if TYPE_CHECKING:
-    from github import Github
+    from github.Repository import Repository
 
 LISTED_COMMITS = 250
 SEARCH_RESULTS = 1000
 
-_BATCH = 50
 # GraphQL needs a token. Without one, a long list of PRs gets this many requests in a run.
 _ANONYMOUS_REQUESTS = 10
-_QUERY = """query($owner: String!, $name: String!) { repository(owner: $owner, name: $name) { %s } }
-fragment Facts on PullRequest {
+_PULL = RepositoryField(
+    """pullRequest(number: $value) {
   state baseRefName headRefOid mergeCommit { oid }
   commits(first: 100) { totalCount nodes { commit { oid message authoredDate author { email } } } }
-}"""
+}""",
+    "Int",
+)
 
 
 class ListedCommit(NamedTuple):
@@ -70,18 +74,26 @@ class GitHub:
         if not token():
             self._allowance = _ANONYMOUS_REQUESTS if ration else None
         elif len(unknown) > 1:
-            # A failure is remembered, and raised for each PR that it leaves unknown.
-            with suppress(GitHubError):
-                for start in range(0, len(unknown), _BATCH):
-                    self._ask_in_batch(unknown[start : start + _BATCH])
+            # A failure is remembered, and raised for each PR that it leaves unknown. One that a
+            # partial reply leaves unknown is asked about alone, by `pull_request`.
+            with suppress(GitHubError), self._asking():
+                for number, facts in ask_about_each(
+                    self._connection, self.repo, _PULL, unknown, wait=False
+                ):
+                    if facts is None:
+                        self._pulls[number] = None
+                    elif facts["state"] != "MERGED" or facts["mergeCommit"]:
+                        self._keep(_from_graphql(number, facts))
 
     def pull_request(self, number: int) -> PullRequest | None:
         if not self._load_cached(number):
             with self._asking(absent=(404,)):
-                pull = self._client.get_repo(self.repo).get_pull(number)
+                pull = self._remote.get_pull(number)
                 merged = pull.merged
                 state: Any = "merged" if merged else pull.state
                 landing = pull.merge_commit_sha if merged else None
+                if merged and not landing:
+                    raise GitHubError(f"GitHub does not say what PR {number} was merged as.")
                 self._keep(
                     PullRequest(number, state, pull.base.ref, pull.head.sha, landing, pull.commits)
                 )
@@ -92,7 +104,7 @@ class GitHub:
         if pull.commits is not None:
             return pull.commits
         with self._asking():
-            remote = self._client.get_repo(self.repo).get_pull(pull.number)
+            remote = self._remote.get_pull(pull.number)
             commits = tuple(
                 ListedCommit(sha, c.author.email, int(c.author.date.timestamp()), c.message)
                 for sha, c in ((item.sha, item.commit) for item in remote.get_commits())
@@ -104,35 +116,35 @@ class GitHub:
         """The PRs merged since a time that have any of these labels, up to the newest 1,000."""
         day = datetime.fromtimestamp(since, UTC).date()
         names = ",".join(f'"{label}"' for label in labels)
-        query = f"repo:{self.repo} is:pr is:merged merged:>={day} label:{names}"
+        query = f"is:pr is:merged merged:>={day} label:{names}"
+        with self._asking(absent=(422,)):
+            return self._search(f"repo:{self.repo} {query}")
+        # Unlike the rest of the API, a search does not follow a rename.
         with self._asking():
-            found = self._client.search_issues(query, sort="created", order="desc")
-            return [issue.number for issue in found]
+            return self._search(f"repo:{self._connection.full_name(self.repo)} {query}")
 
     def whole_sha(self, abbreviation: str) -> str | None:
         with self._asking(absent=(404, 422)):
-            return str(self._client.get_repo(self.repo).get_commit(abbreviation).raw_data["sha"])
+            return str(self._remote.get_commit(abbreviation).raw_data["sha"])
         return None
 
     def default_branch(self) -> str:
         with self._asking():
-            return self._client.get_repo(self.repo).default_branch
+            return self._remote.default_branch
 
-    def _ask_in_batch(self, numbers: Sequence[int]) -> None:
-        owner, name = self.repo.split("/")
-        fields = " ".join(f"pr{n}: pullRequest(number: {n}) {{ ...Facts }}" for n in numbers)
-        request = {"query": _QUERY % fields, "variables": {"owner": owner, "name": name}}
-        with self._asking(absent=(404,)):
-            # PyGithub's own GraphQL call raises if any PR is missing, and loses the others.
-            requester = self._client.requester
-            _, reply = requester.requestJsonAndCheck("POST", requester.graphql_url, input=request)
-            found = (reply.get("data") or {}).get("repository")
-            if found is None:
-                raise GitHubError(f"GitHub refused a query. {advice(200, reply)}")
-            for number in numbers:
-                self._pulls[number] = None
-                if facts := found.get(f"pr{number}"):
-                    self._keep(_from_graphql(number, facts))
+    def _search(self, query: str) -> list[int]:
+        from github.Issue import IssueSearchResult
+        from github.PaginatedList import PaginatedList
+
+        asked = {"q": query, "sort": "created", "order": "desc"}
+        found = PaginatedList(
+            IssueSearchResult, self._connection.requester, "/search/issues", asked
+        )
+        # Each page says for itself whether it is complete.
+        rows = [(issue.number, found.incomplete_results) for issue in found]
+        if found.incomplete_results or any(is_partial for _, is_partial in rows):
+            raise GitHubError("GitHub's search timed out before it found them all. Try again.")
+        return [number for number, _ in rows]
 
     def _load_cached(self, number: int) -> bool:
         file = self._cache / f"{number}.json"
@@ -151,8 +163,8 @@ class GitHub:
             )
 
     @property
-    def _client(self) -> "Github":
-        return self._connection.client
+    def _remote(self) -> "Repository":
+        return self._connection.repository(self.repo)
 
     @contextmanager
     def _asking(self, absent: tuple[int, ...] = ()) -> Iterator[None]:

@@ -6,15 +6,19 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from syncer.github.connection import Connection
+from syncer.github.graphql import RepositoryField, ask_about_each
 
 if TYPE_CHECKING:
     from github.Repository import Repository
 
 DESCRIPTION_LENGTH = 140
 
-_LATEST = """object(oid: $value) {
+_LATEST = RepositoryField(
+    """object(oid: $value) {
   ... on Commit { status { contexts { context state description targetUrl createdAt } } }
-}"""
+}""",
+    "GitObjectID",
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,7 @@ class Commits:
         ]
 
     def latest_statuses(self, commits: Sequence[str]) -> dict[str, list[CommitStatus]]:
-        """The newest status of each context, for many commits in one request."""
-        answers = self._connection.ask_about_each(self.repo, _LATEST, "GitObjectID", commits)
+        """The newest status of each context, for those of many commits that GitHub answers for."""
         return {
             commit: [
                 CommitStatus(
@@ -71,9 +74,10 @@ class Commits:
                     status["targetUrl"],
                     datetime.fromisoformat(status["createdAt"]).timestamp(),
                 )
-                for status in ((answer or {}).get("status") or {}).get("contexts", ())
+                for status in (answer["status"] or {}).get("contexts", ())
             ]
-            for commit, answer in zip(commits, answers, strict=True)
+            for commit, answer in ask_about_each(self._connection, self.repo, _LATEST, commits)
+            if answer
         }
 
     def post(self, commit: str, status: CommitStatus) -> None:
@@ -87,4 +91,4 @@ class Commits:
 
     @property
     def _remote(self) -> "Repository":
-        return self._connection.client.get_repo(self.repo)
+        return self._connection.repository(self.repo)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from syncer.github.connection import Connection
+from syncer.github.connection import Connection, GitHubError
 
 if TYPE_CHECKING:
     from github.Issue import Issue as RemoteIssue
@@ -27,15 +27,20 @@ class Issues:
 
     def labelled(self, label: str) -> list[Issue]:
         """The issues with a label, open or closed, without pull requests."""
-        remote = self._connection.client.get_repo(self._repo)
+        remote = self._connection.repository(self._repo)
         found = self._connection.find(lambda: list(remote.get_issues(state="all", labels=[label])))
         return [_issue(item) for item in found or () if "/pull/" not in item.html_url]
 
     def create(self, title: str, body: str, label: str) -> Issue:
-        remote = self._connection.client.get_repo(self._repo)
-        return self._connection.call(
-            lambda: _issue(remote.create_issue(title, body, labels=[label]))
-        )
+        remote = self._connection.repository(self._repo)
+        made = self._connection.call(lambda: remote.create_issue(title, body, labels=[label]))
+        # GitHub drops labels in silence without push access, and the label is how it is found.
+        if label.lower() not in (given.name.lower() for given in made.labels):
+            raise GitHubError(
+                f"Issue {made.number} was opened without its label. Label it {label}, and give "
+                "the token push access."
+            )
+        return _issue(made)
 
     def reword(self, number: int, title: str, body: str) -> None:
         self._connection.call(lambda: self._issue(number).edit(title, body, state="open"))
@@ -61,7 +66,7 @@ class Issues:
         self._connection.find(lambda: self._issue(number).get_comment(comment).delete())
 
     def _issue(self, number: int) -> "RemoteIssue":
-        return self._connection.client.get_repo(self._repo).get_issue(number)
+        return self._connection.repository(self._repo).get_issue(number)
 
 
 def _issue(issue: "RemoteIssue") -> Issue:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from syncer.github.connection import Connection, GitHubError
+from syncer.github.graphql import RepositoryField, ask_about_each
 
 if TYPE_CHECKING:
     from github.PullRequest import PullRequest
@@ -12,12 +13,13 @@ if TYPE_CHECKING:
 
 BODY_LENGTH, TITLE_LENGTH = 65_536, 256
 
-MergeMethod = Literal["merge", "rebase"]
-
 _MEMBERS = ("OWNER", "MEMBER", "COLLABORATOR")
-_ENDED = """pullRequests(headRefName: $value, states: [CLOSED, MERGED], last: 20) {
+_ENDED = RepositoryField(
+    """pullRequests(headRefName: $value, states: [CLOSED, MERGED], last: 20) {
   nodes { number state body headRefOid isCrossRepository }
-}"""
+}""",
+    "String",
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class EndedPull:
 
 
 class Pulls:
-    """Reads, opens, edits and merges the fork's PRs."""
+    """Reads, opens and edits the fork's PRs."""
 
     def __init__(self, connection: Connection, repo: str) -> None:
         self._connection, self._repo = connection, repo
@@ -71,7 +73,11 @@ class Pulls:
 
     def ended(self, branches: Sequence[str]) -> dict[str, list[EndedPull]]:
         """The last closed and merged PRs from each of the fork's own branches."""
-        answers = self._connection.ask_about_each(self._repo, _ENDED, "String", branches)
+        answers = dict(ask_about_each(self._connection, self._repo, _ENDED, branches))
+        if unknown := [branch for branch in branches if not answers.get(branch)]:
+            raise GitHubError(
+                f"GitHub did not say whether a PR from {unknown[0]} was closed. Try again later."
+            )
         return {
             branch: [
                 EndedPull(
@@ -80,7 +86,7 @@ class Pulls:
                 for node in answer["nodes"]
                 if not node["isCrossRepository"]
             ]
-            for branch, answer in zip(branches, answers, strict=True)
+            for branch, answer in answers.items()
         }
 
     def create(self, source: str, target: str, title: str, body: str, draft: bool) -> Pull:
@@ -106,28 +112,9 @@ class Pulls:
     def edit(self, number: int, title: str, body: str) -> None:
         self._connection.call(lambda: self._remote.get_pull(number).edit(title=title, body=body))
 
-    def merge_methods(self) -> list[MergeMethod]:
-        """The allowed methods that keep every commit. One whose setting is hidden counts."""
-
-        def ask() -> list[MergeMethod]:
-            remote = self._remote
-            allowed: dict[MergeMethod, bool | None] = {
-                "merge": remote.allow_merge_commit,
-                "rebase": remote.allow_rebase_merge,
-            }
-            return [method for method, is_allowed in allowed.items() if is_allowed is not False]
-
-        return self._connection.call(ask)
-
-    def merge(self, number: int, head: str, method: MergeMethod) -> None:
-        """Merge a PR. GitHub refuses if its head is no longer `head`."""
-        self._connection.call(
-            lambda: self._remote.get_pull(number).merge(merge_method=method, sha=head)
-        )
-
     @property
     def _remote(self) -> "Repository":
-        return self._connection.client.get_repo(self._repo)
+        return self._connection.repository(self._repo)
 
 
 def _pull(pull: "PullRequest") -> Pull:

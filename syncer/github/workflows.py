@@ -93,7 +93,7 @@ class Workflow:
         def fetch() -> None:
             # PyGithub's own download asks for a media type that this endpoint does not offer.
             path = f"/repos/{self._repo}/actions/artifacts/{artifact.id}/zip"
-            headers, _ = self._connection.client.requester.requestJsonAndCheck("GET", path)
+            headers, _ = self._connection.requester.requestJsonAndCheck("GET", path)
             # The link is signed and on another host, so the token stays behind.
             with requests.get(headers.get("location", ""), stream=True, timeout=60) as reply:
                 reply.raise_for_status()
@@ -103,7 +103,7 @@ class Workflow:
 
     @property
     def _remote(self) -> "Repository":
-        return self._connection.client.get_repo(self._repo)
+        return self._connection.repository(self._repo)
 
 
 def _run(run: "WorkflowRun") -> ActionsRun:

@@ -94,7 +94,16 @@ def landing_page(landing: Landing) -> Page:
         "url": pull.url,
         "head": pull.head,
         "method": landing.method,
+        "result": "queued" if landing.is_queued else "merged",
     }
+    if landing.is_queued:
+        # Exit status 0 says that it is merged, and a queue may yet drop it.
+        waiting = CheckError(
+            f"PR {pull.number} is in the merge queue at {short(pull.head)}, and not merged yet. "
+            f"GitHub merges it {how} once the queue's checks pass. `syncer land {pull.number}` "
+            "then says so."
+        )
+        return Page(data, error=waiting)
     return Page(data, [line(f"PR {pull.number} was merged {how}, at {short(pull.head)}.", "good")])
 
 

@@ -1,5 +1,6 @@
 """The fork on GitHub, as `propose`, `land` and `run` use it."""
 
+import logging
 import time
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from syncer.git.objects import Commit
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
 from syncer.github.issues import Issues
+from syncer.github.merges import Merges
 from syncer.github.pulls import Pulls
 from syncer.process import Processes
 from syncer.review.evidence import Evidence
@@ -18,6 +20,8 @@ from syncer.validate.remote.validator import RemoteValidator
 from syncer.validate.results import Result
 from syncer.validate.store.statuses import is_claim
 from syncer.validate.validator import JobContext
+
+log = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 60
 
@@ -30,13 +34,25 @@ class ForkOnGitHub:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
         if not token():
             raise UsageError(f"This writes to GitHub. Set GITHUB_TOKEN{otherwise}.")
-        self.fork, self.repo = fork, fork.github_repo
-        connection = Connection()
+        self.fork, written = fork, fork.github_repo
+        self._connection = connection = Connection()
+        # A PR's source is named by its owner, so following redirects is not enough.
+        self.repo = connection.call(lambda: connection.full_name(written))
+        if self.repo.lower() != written.lower():
+            place = "fork.repo" if fork.config.fork.repo else "the remote's URL"
+            log.warning("%s is now called %s. Update %s.", written, self.repo, place)
         self.commits = Commits(connection, self.repo)
         self.pulls = Pulls(connection, self.repo)
+        self.merges = Merges(connection, self.repo)
         self.issues = Issues(connection, self.repo)
         self._expected: dict[str, list[CommitStatus]] = {}
         self._expected_until = 0.0
+
+    def full_name(self, repo: str) -> str:
+        """What a repository is called now, as far as the token can see."""
+        if repo.lower() in (self.repo.lower(), self.fork.github_repo.lower()):
+            return self.repo
+        return self._connection.find(lambda: self._connection.full_name(repo)) or repo
 
     def expect(self, commits: Sequence[str]) -> None:
         """Ask about many commits at once. The answer is good for a moment only."""

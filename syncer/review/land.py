@@ -1,7 +1,7 @@
 """`land`: merge a pull request with every commit kept, at the head that was validated."""
 
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from syncer.errors import CheckError, RefusedError, UsageError
@@ -10,7 +10,8 @@ from syncer.fork.session import open_session
 from syncer.git.objects import ObjectId, short
 from syncer.git.remote import Remote
 from syncer.github.connection import GitHubError
-from syncer.github.pulls import MergeMethod, Pull
+from syncer.github.merges import MergeMethod, MergeQueue
+from syncer.github.pulls import Pull
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.description import verdict_words
 from syncer.review.fork_on_github import ForkOnGitHub
@@ -18,20 +19,21 @@ from syncer.review.rules import check
 from syncer.upstream.refs import PullRef, parse_refs
 from syncer.validate.results import Verdict
 
-_METHOD_FORBIDDEN = re.compile(r"(merges|commits) are not allowed|must not contain merge", re.I)
-_ONLY_SQUASH = (
-    "allows no merge that keeps these commits, and syncer never squashes. Allow merge commits in "
-    "its settings, or push the branch to the fork's branch yourself."
+_METHOD_FORBIDDEN = re.compile(
+    r"(merges|commits) are not allowed|must not contain merge|merge method|can.t be rebased", re.I
 )
+_NAMES: dict[MergeMethod, str] = {"merge": "A merge commit", "rebase": "A rebase"}
+_BY_HAND = "or push the branch to the fork's branch yourself."
 
 
 @dataclass(frozen=True)
 class Landing:
-    """A merged PR, and how it was merged."""
+    """A PR that is merged or in the merge queue, and by which method."""
 
     pull: Pull
     method: MergeMethod | None
     """None if it was merged already."""
+    is_queued: bool = False
 
 
 def land(fork: Fork, word: str) -> Landing:
@@ -63,14 +65,18 @@ def land(fork: Fork, word: str) -> Landing:
         raise CheckError(
             f"PR {pull.number} was not merged. {short(first.commit)}: {first.message}."
         )
-    return Landing(pull, _merge(github, pull, _methods(github, commit_range)))
+    methods = _methods_that_keep(commit_range)
+    if queue := github.merges.queue_of(pull.number):
+        return Landing(pull, _enqueue(github, pull, queue, methods), is_queued=True)
+    return Landing(pull, _merge(github, pull, methods))
 
 
 def _find(github: ForkOnGitHub, word: str) -> Pull:
-    try:
-        refs = parse_refs([word], github.repo)
-    except UsageError:
-        refs = []
+    refs = []
+    # A URL may have the name from before a rename.
+    for repo in (github.fork.github_repo, github.repo):
+        with suppress(UsageError):
+            refs = parse_refs([word], repo)
     if len(refs) != 1 or not isinstance(refs[0], PullRef):
         raise UsageError(f"Name one PR of {github.repo}, by its number or its URL.")
     if pull := github.pulls.get(refs[0].number):
@@ -78,20 +84,47 @@ def _find(github: ForkOnGitHub, word: str) -> Pull:
     raise UsageError(f"{github.repo} has no PR {refs[0].number}. Check the number.")
 
 
-def _methods(github: ForkOnGitHub, commit_range: CommitRange) -> list[MergeMethod]:
-    """The merge methods that keep these commits, the preferred one first."""
+def _methods_that_keep(commit_range: CommitRange) -> list[MergeMethod]:
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
     can_rebase = not commit_range.has_sync and all(
         commit.patch.changes for commit in commit_range.commits
     )
-    allowed = [method for method in github.pulls.merge_methods() if can_rebase or method == "merge"]
-    return sorted(allowed, key=lambda method: method != github.fork.config.propose.merge)
+    return ["merge", "rebase"] if can_rebase else ["merge"]
 
 
-def _merge(github: ForkOnGitHub, pull: Pull, methods: Sequence[MergeMethod]) -> MergeMethod:
-    for method in methods:
+def _enqueue(
+    github: ForkOnGitHub, pull: Pull, queue: MergeQueue, methods: list[MergeMethod]
+) -> MergeMethod:
+    """Add the PR to the merge queue, if the queue's one method keeps its commits."""
+    method = next((method for method in methods if method == queue.method), None)
+    if method is None:
+        first = "Take the PR out of the queue. " if queue.has_pull else ""
+        raise RefusedError(
+            f"PR {pull.number} was not merged. The method of {pull.target}'s merge queue is "
+            f"{queue.method or 'hidden'}, and syncer merges only so that every commit is kept. "
+            f"{first}Set that method to a merge commit, {_BY_HAND}"
+        )
+    try:
+        if not queue.has_pull:
+            github.merges.enqueue(queue, pull.head)
+    except GitHubError as error:
+        if error.is_refusal and error.retry_in is None:
+            raise _refusal(pull, error) from None
+        if not ((now := github.merges.queue_of(pull.number)) and now.has_pull):
+            raise
+    return method
+
+
+def _merge(github: ForkOnGitHub, pull: Pull, methods: list[MergeMethod]) -> MergeMethod:
+    """Merge by the first method that is allowed, starting with the config's."""
+    forbidden = github.merges.forbidden(pull.target)
+    reasons = [] if "rebase" in methods else ["A rebase would not keep them."]
+    for method in sorted(methods, key=lambda method: method != github.fork.config.propose.merge):
+        if method in forbidden:
+            reasons.append(f"{_NAMES[method]} is forbidden by {forbidden[method]}.")
+            continue
         try:
-            github.pulls.merge(pull.number, pull.head, method)
+            github.merges.merge(pull.number, pull.head, method)
         except GitHubError as error:
             if error.answer == 409:
                 raise RefusedError(
@@ -99,12 +132,22 @@ def _merge(github: ForkOnGitHub, pull: Pull, methods: Sequence[MergeMethod]) -> 
                     "that was validated. Validate the new one."
                 ) from None
             if error.answer == 405:
-                # A branch's rules can forbid a method that the repository allows.
-                if _METHOD_FORBIDDEN.search(str(error)):
-                    continue
-                raise RefusedError(f"PR {pull.number} was not merged. {error}") from None
+                if not _METHOD_FORBIDDEN.search(str(error)):
+                    raise _refusal(pull, error) from None
+                reasons.append(f"{_NAMES[method]}: {str(error).rstrip('.')}.")
+                continue
             now = None if error.is_refusal else github.pulls.get(pull.number)
             if not now or now.state != "merged":
                 raise
         return method
-    raise RefusedError(f"{github.repo} {_ONLY_SQUASH}")
+    raise RefusedError(
+        f"{github.repo} allows no merge that keeps these commits, and syncer never squashes. "
+        f"{' '.join(reasons)} Allow merge commits on {pull.target}, {_BY_HAND}"
+    )
+
+
+def _refusal(pull: Pull, error: GitHubError) -> RefusedError:
+    return RefusedError(
+        f"PR {pull.number} was not merged. {str(error).rstrip('.')}. See to that at {pull.url}, "
+        "and run the command again."
+    )

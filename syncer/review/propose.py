@@ -66,8 +66,10 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
     is_online = not request.dry_run or (token() and not fork.repo.offline)
     github = ForkOnGitHub(fork, ", or pass --dry-run") if is_online else None
     remote = Remote(fork.repo, request.remote) if github else None
+    pushed_to = _repo_of(github, remote) if github and remote else None
+    is_to_fork = github and pushed_to == github.repo and not request.dry_run
     with open_session(fork) as session:
-        commit_range = _commit_range(session, branch, None if request.dry_run else remote)
+        commit_range = _commit_range(session, branch, remote if is_to_fork else None)
         findings = check(session, commit_range)
         if marked := [finding for finding in findings if finding.rule == "markers"]:
             raise ConflictError(
@@ -85,7 +87,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
         evidence = (
             github.evidence(commit) if request.dry_run else github.collect(github.evidence(commit))
         )
-        pull = github.pulls.open_from(source := github.pulls.source(branch, _repo_of(remote)))
+        pull = github.pulls.open_from(source := github.pulls.source(branch, pushed_to))
     title, body = writer.write(description, commit_range, evidence, "", pull)
     statuses = list(evidence.new_statuses())
     if request.dry_run or not github:
@@ -111,7 +113,7 @@ def _commit_range(session: Session, branch: str, remote: Remote | None) -> Commi
     """The commits that the PR will show: all that the fork's branch on GitHub lacks."""
     fork = session.fork
     target = fork.config.fork.branch
-    if remote and (_repo_of(remote) or fork.github_repo).lower() == fork.github_repo.lower():
+    if remote:
         commit_range = range_between(session, remote.fetch(target), fork.commit(branch))
     else:
         commit_range = range_of(session, branch)
@@ -120,10 +122,12 @@ def _commit_range(session: Session, branch: str, remote: Remote | None) -> Commi
     return commit_range
 
 
-def _repo_of(remote: Remote) -> str | None:
+def _repo_of(github: ForkOnGitHub, remote: Remote) -> str:
+    """The repository that a remote leads to. One whose URL does not tell is taken for the fork."""
+    written = github.repo
     with suppress(ValueError):
-        return repo_name(remote.url) if ":" in remote.url else None
-    return None
+        written = repo_name(remote.url) if ":" in remote.url else written
+    return github.full_name(written)
 
 
 def _push(fork: Fork, remote: Remote, branch: str, tip: ObjectId, force: bool) -> None:

@@ -221,6 +221,7 @@ def land(world, status=0):
 def test_land_keeps_every_commit(world, hub, pull, rule):
     hub.tracker.allowed -= {"merge"} if rule == "setting" else set()
     hub.tracker.needs_linear_history = rule == "linear history"
+    hub.tracker.rules = None if rule == "setting" else []
 
     assert land(world).json["method"] == ("rebase" if rule else "merge")
 
@@ -233,6 +234,67 @@ def test_land_never_squashes(world, hub, pull):
 
     assert "never squashes" in land(world, status=4).message
     assert pull.state == "open"
+
+
+def test_land_obeys_rulesets_that_its_token_could_bypass(world, hub, pull):
+    linear = {"type": "required_linear_history"}
+    only = {"type": "pull_request", "parameters": {"allowed_merge_methods": ["merge", "squash"]}}
+    hub.tracker.rules = [linear, only]
+    message = land(world, status=4).message
+    assert "A merge commit is forbidden by ruleset 42, which requires a linear history" in message
+    assert "A rebase is forbidden by ruleset 42" in message
+
+    hub.tracker.rules = [linear]
+    hub.tracker.unmet_rule = "At least 1 approving review is required."
+    assert "found: At least 1 approving review is required. See" in land(world, status=4).message
+
+    hub.tracker.unmet_rule = None
+    assert land(world).json["method"] == "rebase"
+
+
+def test_a_pr_in_the_merge_queue_is_not_called_merged(world, hub, pull, github):
+    tracker = hub.tracker
+    tracker.queue_method = "squash"
+    assert "merge queue is squash" in land(world, status=4).message
+    tracker.queue_method, tracker.unmet_rule = "merge", 'Required status check "ci" is expected.'
+    assert '"ci" is expected' in land(world, status=4).message
+    assert tracker.queue == []
+
+    tracker.unmet_rule = None
+    github.fail("POST /graphql", 501, after=True, skip=1)
+    for _ in range(2):
+        assert land(world, status=1).json["result"] == "queued"
+        assert tracker.queue == [1]
+
+    tracker.merge(pull, "merge")
+    assert land(world).json["result"] == "merged"
+
+
+@pytest.mark.exhaustive
+def test_only_the_validated_head_joins_the_merge_queue(world, hub, pull):
+    world.pick(3)
+    hub.tracker.queue_method, hub.tracker.on_merge = "rebase", lambda: hub.push("fix")
+
+    assert "does not match the current head" in land(world, status=4).message
+    assert hub.tracker.queue == []
+
+
+def test_a_transferred_repository_is_used_by_its_new_name(picked, hub):
+    picked.json("validate", "fix")
+    hub.name = "AMD/compiler"
+
+    assert "is now called AMD/compiler" in propose(picked).err
+    assert propose(picked).json["result"] == "unchanged"
+    picked.json("land", "https://github.com/AMD/compiler/pull/1")
+
+    assert [(pull.owner, pull.merged) for pull in hub.tracker.pulls] == [("AMD", True)]
+
+
+@pytest.mark.exhaustive
+def test_a_merge_that_the_reply_does_not_confirm_is_not_reported(world, hub, pull, github):
+    github.fail("PUT .*/merge", 200, body=b'{"merged": false, "message": "Not yet"}')
+
+    assert "does not say that PR 1 was merged" in land(world, status=5).message
 
 
 def test_land_takes_only_the_head_that_was_validated(world, hub, pull):

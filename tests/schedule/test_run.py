@@ -310,6 +310,22 @@ def test_without_a_build_nothing_is_called_validated(world, hub):
     assert PREFIX in hub.repo.git("diff", "--name-only", "develop", ONE)
 
 
+@pytest.mark.parametrize("refs", [(), (7, 8)])
+@pytest.mark.exhaustive
+def test_a_partial_reply_or_a_graphql_rate_limit_skips_no_merged_pr(world, hub, github, refs):
+    configure(world, tracking(7, 8), validating="")
+    for number, path in ((7, A), (8, B)):
+        github.open(number, [("Try", edit(path, l5="theirs"))])
+        github.merge(number, "rebase")
+    github.too_costly = lambda path, variables: path[-1] == "commit" and "v1" in variables
+    github.rate_limited_queries = 1
+
+    ran = world.json("run", *refs)
+
+    assert "rate limit is reached" in ran.err
+    assert (len(hub.tracker.pulls), ran.json["asides"]) == (1 if refs else 2, [])
+
+
 def test_upstreams_outage_fails_the_run_and_its_rate_limit_is_waited_out(world, hub, github):
     configure(world, tracking(7))
     github.open(7, [("Try", edit(A, l5="open"))])

@@ -38,7 +38,16 @@ class ForkHub:
         self.on_claim = None
         self._ids = count(1000)
         self._lock = threading.RLock()
-        self.api = f"{server.url}/repos/{self.REPO}"
+        self.name = self.REPO
+        """What the fork is called now."""
+
+    @property
+    def owner(self):
+        return self.name.partition("/")[0]
+
+    @property
+    def api(self):
+        return f"{self.server.url}/repos/{self.name}"
 
     def push(self, branch):
         self.world.fork.git("push", "-q", "--force", "origin", branch)

@@ -9,6 +9,14 @@ from pydantic import BaseModel
 NOT_FOUND = 404, {"message": "Not Found"}, {}
 
 
+class QueryError(Exception):
+    """An error in a GraphQL reply, with the `type` that GitHub adds."""
+
+    def __init__(self, kind, message):
+        super().__init__(message)
+        self.type = kind
+
+
 def reply(model, facts):
     body = _filled(model, facts)
     model.model_validate(body)
@@ -21,7 +29,10 @@ def _filled(kind, facts=None):
     if typing.get_origin(kind) in (typing.Union, types.UnionType):
         if facts is None and type(None) in options:
             return None
-        return _filled(next(o for o in options if o is not type(None)), facts)
+        # An optional field's first option is the literal that stands for "left out".
+        kinds = [o for o in options if o is not type(None)]
+        models = [o for o in kinds if isinstance(facts, dict) and hasattr(o, "model_fields")]
+        return _filled((models or kinds)[0], facts)
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         kind.model_rebuild()
         fields, facts = {f.alias or name: f for name, f in kind.model_fields.items()}, facts or {}

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import threading
+import time
 import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
@@ -13,11 +14,18 @@ from urllib.parse import parse_qs, urlsplit
 from githubkit_schemas.v2022_11_28 import models
 from graphql import build_schema, graphql_sync
 
-from tests.support.openapi import reply
+from tests.support.openapi import QueryError, reply
 
 # The part of GitHub's GraphQL schema that syncer uses.
 _SCHEMA = build_schema("""
     type Query { repository(owner: String!, name: String!): Repository }
+    type Mutation { enqueuePullRequest(input: EnqueuePullRequestInput!): EnqueuePullRequestPayload }
+    input EnqueuePullRequestInput { pullRequestId: ID!  expectedHeadOid: GitObjectID }
+    type EnqueuePullRequestPayload { mergeQueueEntry: MergeQueueEntry }
+    type MergeQueueEntry { id: ID! }
+    type MergeQueue { configuration: MergeQueueConfiguration }
+    type MergeQueueConfiguration { mergeMethod: PullRequestMergeMethod }
+    enum PullRequestMergeMethod { MERGE REBASE SQUASH }
     type Repository {
         pullRequest(number: Int!): PullRequest
         pullRequests(headRefName: String, states: [PullRequestState!], last: Int)
@@ -37,6 +45,7 @@ _SCHEMA = build_schema("""
     type PullRequest {
         state: PullRequestState!  baseRefName: String!  headRefOid: String!  mergeCommit: Commit
         number: Int!  body: String!  isCrossRepository: Boolean!
+        id: ID!  isInMergeQueue: Boolean!  mergeQueue: MergeQueue
         commits(first: Int): PullRequestCommitConnection!
     }
     type PullRequestCommitConnection { totalCount: Int!  nodes: [PullRequestCommit] }
@@ -73,11 +82,17 @@ class Server:
         self.crashes = []
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
-    def fail(self, pattern, status=502, *, after=False, times=1, skip=0, headers=None):
+    def fail(self, pattern, status=502, *, after=False, times=1, skip=0, headers=None, body=None):
         """Fail requests whose "METHOD path" matches, before or `after` they have taken effect."""
         self.faults.append(
             types.SimpleNamespace(
-                pattern=pattern, status=status, after=after, times=times, skip=skip, headers=headers
+                pattern=pattern,
+                status=status,
+                after=after,
+                times=times,
+                skip=skip,
+                headers=headers,
+                body=body,
             )
         )
 
@@ -98,7 +113,8 @@ class Server:
             self.crashes.append(error)
             raise
         message = "You have exceeded a secondary rate limit" if fault.headers else "It failed"
-        return fault.status, fault.headers or {}, json.dumps({"message": message}).encode()
+        body = fault.body or json.dumps({"message": message}).encode()
+        return fault.status, fault.headers or {}, body
 
     def close(self):
         self._server.shutdown()
@@ -152,6 +168,12 @@ class FakeGitHub(Server):
         self.labels = {}
         self.outage = None
         self.fork = None
+        self.name = self.REPO
+        """What upstream is called now."""
+        self.search_times_out = False
+        self.rate_limited_queries = 0
+        self.too_costly = lambda path, variables: False
+        """Whether a reply's field at this path is dropped, as at a resource limit."""
         super().__init__()
 
     def open(self, number, commits, base="main"):
@@ -197,22 +219,57 @@ class FakeGitHub(Server):
         self.requests.append(types.SimpleNamespace(path=request.path, headers=request.headers))
         url = urlsplit(request.path)
         sent = request.rfile.read(int(request.headers.get("Content-Length", 0)))
-        theirs = self.fork and self.fork.answer(request.command, url, request.headers, sent)
+        moved = self._redirect(request.command, url)
+        url = url._replace(path=self._path_by_first_name(url.path))
+        theirs = moved or (
+            self.fork and self.fork.answer(request.command, url, request.headers, sent)
+        )
         status, body, headers = self.outage or theirs or self._route(url, request.headers, sent)
         if isinstance(body, bytes):
             return status, headers, body
         return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
 
+    @property
+    def _repositories(self):
+        """By their ids."""
+        return {1: self, 2: self.fork} if self.fork else {1: self}
+
+    def _redirect(self, method, url):
+        """An old name leads to the repository's id: with 301 for a read, and 307 for a write."""
+        for number, repo in self._repositories.items():
+            rest = url.geturl().removeprefix(f"/repos/{repo.REPO}")
+            if repo.name != repo.REPO and rest != url.geturl():
+                place = f"{self.url}/repositories/{number}{rest}"
+                body = {"message": "Moved Permanently", "url": place}
+                return 301 if method == "GET" else 307, body, {"Location": place}
+        return None
+
+    def _path_by_first_name(self, path):
+        for number, repo in self._repositories.items():
+            path = re.sub(
+                rf"^/(repositories/{number}|repos/{repo.name})\b", f"/repos/{repo.REPO}", path
+            )
+        return path
+
     def _route(self, url, headers, sent):
         if url.path == "/graphql":
             if "Authorization" not in headers:
                 return 401, {"message": "This endpoint requires you to be authenticated."}, {}
+            if self.rate_limited_queries:
+                self.rate_limited_queries -= 1
+                error = {
+                    "type": "RATE_LIMITED",
+                    "message": "API rate limit exceeded for user ID 1.",
+                }
+                reset = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": int(time.time()) - 1}
+                return 200, {"errors": [error]}, reset
             return 200, self._graphql(json.loads(sent)), {}
         if url.path == "/search/issues":
-            return 200, self._search(parse_qs(url.query)["q"][0]), {}
+            return self._search(parse_qs(url.query)["q"][0])
         path = url.path.removeprefix(f"/repos/{self.REPO}")
         if not path:
-            return 200, reply(models.FullRepository, {"default_branch": "main"}), {}
+            facts = {"default_branch": "main", "full_name": self.name}
+            return 200, reply(models.FullRepository, facts), {}
         if found := re.fullmatch(r"/commits/(\w+)", path):
             if not self.repo.has(f"{found[1]}^{{commit}}"):
                 return 422, {"message": f"No commit found for SHA: {found[1]}"}, {}
@@ -231,8 +288,8 @@ class FakeGitHub(Server):
     def _graphql(self, request):
         def pull_request(_, number):
             if number not in self.pulls:
-                raise LookupError(
-                    f"Could not resolve to a PullRequest with the number of {number}."
+                raise QueryError(
+                    "NOT_FOUND", f"Could not resolve to a PullRequest with the number of {number}."
                 )
             pull = self.pulls[number]
             return {
@@ -256,22 +313,55 @@ class FakeGitHub(Server):
             }
 
         def repository(_, owner, name):
-            if self.fork and f"{owner}/{name}" == self.fork.REPO:
-                return {"pullRequests": self.fork.tracker.connection, "object": self.fork.object}
-            return {"pullRequest": pull_request} if f"{owner}/{name}" == self.REPO else None
+            # `followRenames` is true by default.
+            if self.fork and f"{owner}/{name}" in (self.fork.REPO, self.fork.name):
+                return {
+                    "pullRequest": self.fork.tracker.node,
+                    "pullRequests": self.fork.tracker.connection,
+                    "object": self.fork.object,
+                }
+            if f"{owner}/{name}" in (self.REPO, self.name):
+                return {"pullRequest": pull_request}
+            raise QueryError("NOT_FOUND", f"Could not resolve to a Repository named '{name}'.")
 
-        root, variables = {"repository": repository}, request["variables"]
-        return graphql_sync(_SCHEMA, request["query"], root, variable_values=variables).formatted
+        def limited(resolve, parent, info, **arguments):
+            if self.too_costly(info.path.as_list(), request["variables"]):
+                raise QueryError(
+                    "RESOURCE_LIMITS_EXCEEDED", "Resource limits for this query exceeded."
+                )
+            return resolve(parent, info, **arguments)
+
+        root = {
+            "repository": repository,
+            "enqueuePullRequest": self.fork and self.fork.tracker.enqueue,
+        }
+        done = graphql_sync(
+            _SCHEMA,
+            request["query"],
+            root,
+            variable_values=request["variables"],
+            middleware=[limited],
+        )
+        errors = [
+            {"type": getattr(error.original_error, "type", None), **error.formatted}
+            for error in done.errors or ()
+        ]
+        assert all(error["type"] for error in errors), errors
+        return {"data": done.data, **({"errors": errors} if errors else {})}
 
     def _search(self, query):
         wanted = set(re.findall(r'"([^"]+)"', query.partition("label:")[2]))
-        assert {f"repo:{self.REPO}", "is:pr", "is:merged"} <= set(query.split())
+        assert {"is:pr", "is:merged"} <= set(query.split())
+        if f"repo:{self.name}" not in query.split():
+            error = {"message": "The listed users and repositories cannot be searched"}
+            return 422, {"message": "Validation Failed", "errors": [error]}, {}
         numbers = [number for number, labels in self.labels.items() if wanted & set(labels)]
         items = [
             reply(models.IssueSearchResultItem, {"number": n, "url": f"{self.url}/issues/{n}"})
-            for n in numbers
+            for n in numbers[self.search_times_out :]
         ]
-        return {"total_count": len(items), "incomplete_results": False, "items": items}
+        found = {"total_count": len(items), "incomplete_results": self.search_times_out}
+        return 200, {**found, "items": items}, {}
 
     def _pull(self, number):
         pull = self.pulls[number]

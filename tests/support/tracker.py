@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from githubkit_schemas.v2022_11_28 import models
 
-from tests.support.openapi import NOT_FOUND, reply
+from tests.support.openapi import NOT_FOUND, QueryError, reply
 
 
 def _invalid(message):
@@ -21,6 +21,12 @@ class Tracker:
         self.allowed = {"merge", "rebase", "squash"}
         self.has_issues = True
         self.needs_linear_history = False
+        """By classic branch protection, which the API for rules does not show."""
+        self.rules = []
+        """What the active rulesets ask of the target. None where there are no rulesets."""
+        self.unmet_rule = None
+        self.queue_method, self.queue = None, []
+        self.drops_labels = False
         self.on_merge = None
         self._comment_ids = count(1)
 
@@ -35,7 +41,9 @@ class Tracker:
     def open(self, branch, title="A title", body="", number=None, **facts):
         number = number or max(self.items, default=0) + 1
         item = SimpleNamespace(number=number, branch=branch, title=title, body=body, state="open")
-        vars(item).update(base="develop", owner="ROCm", draft=False, merged=False, head=None)
+        vars(item).update(
+            base="develop", owner=self._hub.owner, draft=False, merged=False, head=None
+        )
         vars(item).update(labels=[], comments={}, association="MEMBER", **facts)
         return self.items.setdefault(number, item)
 
@@ -67,16 +75,35 @@ class Tracker:
                 "state": "MERGED" if pull.merged else pull.state.upper(),
                 "body": pull.body,
                 "headRefOid": self._head(pull),
-                "isCrossRepository": pull.owner != "ROCm",
+                "isCrossRepository": pull.owner != self._hub.owner,
             }
             for pull in self.pulls
             if pull.branch == headRefName
         ]
         return {"nodes": [node for node in nodes if node["state"] in states][-last:]}
 
+    def node(self, _, number):
+        queue = self.queue_method and {"configuration": {"mergeMethod": self.queue_method.upper()}}
+        return {"id": f"PR_{number}", "isInMergeQueue": number in self.queue, "mergeQueue": queue}
+
+    def enqueue(self, _, input):
+        number = int(input["pullRequestId"].removeprefix("PR_"))
+        assert self.queue_method and number not in self.queue
+        if self.on_merge:
+            self.on_merge()
+        if input["expectedHeadOid"] != self._head(self.items[number]):
+            raise QueryError(
+                "UNPROCESSABLE", "expected head oid does not match the current head oid"
+            )
+        if self.unmet_rule:
+            raise QueryError("UNPROCESSABLE", f"Pull request {self.unmet_rule}")
+        self.queue.append(number)
+        return {"mergeQueueEntry": {"id": f"MQE_{number}"}}
+
     def routes(self):
         return {
             r"GET ": self._settings,
+            r"GET /rules/branches/(.+)": self._rules,
             r"GET /pulls": self._list_pulls,
             r"POST /pulls": self._create_pull,
             r"GET /pulls/(\d+)": self._get_pull,
@@ -97,10 +124,21 @@ class Tracker:
 
     def _settings(self, _):
         facts = {
+            "full_name": self._hub.name,
             "allow_merge_commit": "merge" in self.allowed,
             "allow_rebase_merge": "rebase" in self.allowed,
         }
         return 200, reply(models.FullRepository, facts), {}
+
+    def _rules(self, request, _):
+        if self.rules is None:
+            return 403, {"message": "Upgrade to GitHub Pro or make this repository public"}, {}
+        kinds = {
+            "required_linear_history": models.RepositoryRuleDetailedOneof3,
+            "pull_request": models.RepositoryRuleDetailedOneof7,
+        }
+        shown = [reply(kinds[rule["type"]], {**rule, "ruleset_id": 42}) for rule in self.rules]
+        return self._hub.page(request, shown)
 
     def _common(self, item, kind):
         page = "pull" if item.branch else "issues"
@@ -134,15 +172,16 @@ class Tracker:
 
     def _create_pull(self, request):
         sent = models.ReposOwnerRepoPullsPostBody.model_validate(request.body)
-        branch = sent.head.rpartition(":")[2]
-        if not self._repo.has(f"refs/heads/{branch}"):
+        owner, _, branch = sent.head.rpartition(":")
+        owner = {"me": "me", self._hub.owner.lower(): self._hub.owner}.get(owner)
+        if not owner or not self._repo.has(f"refs/heads/{branch}"):
             return _invalid("The head is invalid")
         if any(pull.branch == branch and pull.state == "open" for pull in self.pulls):
             return _invalid(f"A pull request already exists for {sent.head}.")
         if len(sent.body) > 65_536 or len(sent.title) > 256:
             return _invalid("Body is too long (maximum is 65536 characters)")
         pull = self.open(branch, sent.title, sent.body, base=sent.base, draft=bool(sent.draft))
-        pull.owner = sent.head.partition(":")[0].replace("rocm", "ROCm")
+        pull.owner = owner
         return 201, self._pull(pull), {}
 
     def _get_pull(self, _, number):
@@ -164,13 +203,17 @@ class Tracker:
         if sent.sha != self._head(pull):
             return 409, {"message": "Head branch was modified. Review and try the merge again."}, {}
         if sent.merge_method == "merge" and self.needs_linear_history:
-            return 405, {"message": "Merge commits are not allowed on this repository."}, {}
+            return 405, {"message": "This branch must not contain merge commits."}, {}
+        queue = self.queue_method and "Changes must be made through the merge queue"
+        if unmet := self.unmet_rule or queue:
+            return 405, {"message": f"Repository rule violations found\n\n{unmet}\n\n"}, {}
         assert sent.merge_method in self.allowed
         self.merge(pull, sent.merge_method)
         return 200, reply(models.PullRequestMergeResult, {"merged": True}), {}
 
     def _issue(self, item):
-        return reply(models.Issue, self._common(item, "issues"))
+        body = reply(models.Issue, self._common(item, "issues"))
+        return body | {"labels": [{"name": name} for name in item.labels]}
 
     def _list_issues(self, request):
         query = request.query
@@ -186,7 +229,7 @@ class Tracker:
         if not self.has_issues:
             return 410, {"message": "Issues are disabled for this repo"}, {}
         issue = self.open(None, sent.title, sent.body)
-        issue.labels += sent.labels
+        issue.labels += [] if self.drops_labels else sent.labels
         return 201, self._issue(issue), {}
 
     def _edit_issue(self, request, number):
