@@ -24,6 +24,7 @@ URL_VARIABLE = "JENKINS_URL"
 _SECONDS = 30
 _SEARCHED_BUILDS = 1000
 _PARAMETERS = "parameters[name,value]"
+_JOB = "nextBuildNumber,property[parameterDefinitions[name,defaultParameterValue[value]]]"
 _BUILD = (
     "number,queueId,building,inProgress,result,"
     f"actions[{_PARAMETERS},revision[hash,pullHash],lastBuiltRevision[SHA1]]"
@@ -40,7 +41,8 @@ _ADVICE = {
 class JenkinsJob:
     """A job's declared parameters, and the number that its next build gets."""
 
-    parameters: frozenset[str]
+    parameters: Mapping[str, str]
+    """Each one's default, which is empty if Jenkins does not show it."""
     next_build: int
 
 
@@ -90,16 +92,20 @@ class Jenkins:
             self._session.auth = HTTPBasicAuth(os.fsencode(user), os.fsencode(secret))
 
     def job(self, job: str) -> JenkinsJob | None:
-        found = self._read(job, "nextBuildNumber,property[parameterDefinitions[name]]")
+        found = self._read(job, _JOB)
         if found is None:
             return None
         declared = _each(found.get("property"), "parameterDefinitions")
-        names = frozenset(item["name"] for items in declared for item in items)
+        defaults = {
+            item["name"]: _text((item.get("defaultParameterValue") or {}).get("value", ""))
+            for items in declared
+            for item in items
+        }
         if "nextBuildNumber" not in found:
             raise ServerError(
                 f"{self.url}{job} is a folder. Set `multibranch`, or name a job.", 404
             )
-        return JenkinsJob(names, found["nextBuildNumber"])
+        return JenkinsJob(defaults, found["nextBuildNumber"])
 
     def exists(self, job: str) -> bool:
         return self._read(job, "name") is not None
@@ -173,9 +179,13 @@ def _each(items: Any, key: str) -> list[Any]:
     return [item[key] for item in items or () if item and item.get(key)]
 
 
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _parameters(found: Mapping[str, Any]) -> dict[str, str]:
     return {
-        item["name"]: str(value).lower() if isinstance(value, bool) else str(value)
+        item["name"]: _text(value)
         for items in _each(found.get("actions"), "parameters")
         for item in items
         if (value := item.get("value")) is not None

@@ -42,7 +42,7 @@ jobs:
       - uses: OWNER/syncer@0000000000000000000000000000000000000000
         with:
           refs: ${{ inputs.refs }}
-        env: # only for a validator of kind "jenkins"
+        env: # only for a remote validator that needs them
           JENKINS_URL: ${{ vars.JENKINS_URL }}
           JENKINS_USER: ${{ vars.JENKINS_USER }}
           JENKINS_TOKEN: ${{ secrets.JENKINS_TOKEN }}

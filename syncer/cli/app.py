@@ -17,6 +17,7 @@ import typer
 
 from syncer.cli import bump, pick, review, setup, track, validate
 from syncer.cli.common import with_common_options
+from syncer.cli.parsing import Command
 from syncer.cli.terminal import show
 from syncer.errors import ExternalError, InterruptError, SyncerError, UsageError
 from syncer.report.page import Page
@@ -80,7 +81,7 @@ def _app(first_word: str) -> typer.Typer:
     )
     app.callback()(_top)
     for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        app.command(name)(with_common_options(_COMMANDS[name]))
+        app.command(name, cls=Command)(with_common_options(_COMMANDS[name]))
     return app
 
 

@@ -37,6 +37,10 @@ def show(page: Page, as_json: bool) -> int:
     return error.status if error else 0
 
 
+def warn(message: str) -> None:
+    write([line(row, "warning") for row in quoted_lines(f"warning: {message}")], err=True)
+
+
 def write(lines: Iterable[Line], err: bool = False) -> None:
     """Print lines, with their control characters escaped."""
     if rows := list(map(_row, lines)):

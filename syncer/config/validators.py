@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from syncer.config.values import SUPPORTED_GPUS, Branch, Gpu, Table, inner_path, lower
+from syncer.phrases import assignments
 
 BUILD = "build"
 """The name under which a failed build is reported."""
@@ -205,7 +206,10 @@ class RemoteTable(Table):
     kind: str
     gpus: tuple[Gpu, ...] = ()
     poll: float = Field(30, gt=0, le=_HOUR)
+    unattended: bool = True
 
+    permissions: ClassVar[tuple[str, ...]] = ()
+    """What a workflow's token needs in order to start a run, besides writing statuses."""
     reruns_in_place: ClassVar[bool] = False
     """Whether a run that has failed can be run again under the same URL."""
 
@@ -224,6 +228,11 @@ class RemoteTable(Table):
         """The environment variables that a run needs, besides GitHub's token."""
         return ()
 
+    @property
+    def side_effects(self) -> str:
+        """What a run does to the fork's own CI, in sentences that follow the validator's name."""
+        return ""
+
     def covered(self, gpus: Sequence[str]) -> list[str]:
         """Those of these GPUs that a run may be credited with."""
         return sorted(set(gpus) & set(self.gpus or gpus))
@@ -238,6 +247,7 @@ class ActionsTable(RemoteTable):
     shards: int = Field(1, ge=1, le=256)
     inputs: Parameters = Field(default_factory=dict)
 
+    permissions = ("actions: write",)
     reruns_in_place = True
 
     @property
@@ -253,6 +263,7 @@ class JenkinsTable(RemoteTable):
     job: Annotated[str, AfterValidator(_job_path)]
     multibranch: Annotated[Literal["pr", "branch"], BeforeValidator(lower)] | None = None
     parameters: Parameters = Field(default_factory=dict)
+    restore: Parameters = Field(default_factory=dict)
     disable: dict[Gpu, str] = Field(default_factory=dict)
     evidence: Pattern | None = None
     level: LevelName = "gpu"
@@ -268,6 +279,22 @@ class JenkinsTable(RemoteTable):
     @property
     def variables(self) -> tuple[str, ...]:
         return ("JENKINS_USER", "JENKINS_TOKEN", *(() if self.url else ("JENKINS_URL",)))
+
+    @property
+    def side_effects(self) -> str:
+        if not (self.multibranch and self.parameters):
+            return ""
+        remedy = (
+            f"If so, syncer starts a build with {assignments(self.restore)} when it collects "
+            "the result."
+            if self.restore
+            else "Start a build with the usual values afterwards."
+        )
+        return (
+            f"runs in the Jenkins job that builds each push, with {assignments(self.parameters)}. "
+            "It replaces the ordinary build's status, and the job may keep those values for later "
+            f"pushes. {remedy}"
+        )
 
     def covered(self, gpus: Sequence[str]) -> list[str]:
         """Any GPU with `evidence`, since a log may show more than those that it must."""
@@ -286,6 +313,8 @@ class JenkinsTable(RemoteTable):
             )
         if self.evidence and re.compile(self.evidence).groups != 1:
             raise ValueError("`evidence` needs exactly one group, around the GPU's name")
+        if self.restore and not self.multibranch:
+            raise ValueError("`restore` is for a multibranch job. Set `multibranch`, or remove it")
         if not (self.multibranch or self.is_told_the_commit):
             raise ValueError(
                 'the job must be told what to build. Set multibranch = "pr" or "branch", or give '

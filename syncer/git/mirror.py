@@ -140,6 +140,13 @@ class Mirror:
         rows = self._git.text("cat-file", "--batch-check", stdin=lines(commits)).splitlines()
         return [ObjectId(row.split()[0]) for row in rows if row.split()[1] != "commit"]
 
+    def has_branch(self, name: str) -> bool:
+        """Ask the remote whether it has a branch."""
+        try:
+            return bool(self._fetcher.text("ls-remote", "origin", f"refs/heads/{name}"))
+        except GitError as error:
+            raise FetchError(f"Could not ask {self.name}:\n{error.stderr}") from error
+
     def fetch_history(self, refspec: str, *depth: str) -> None:
         """Bring `refspec` up to date, or reach further back with a `depth` option."""
         self._fetch(self._fetcher, [refspec], *depth)

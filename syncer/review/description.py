@@ -239,7 +239,12 @@ def matrix(evidence: Evidence) -> str:
 
 def results_markdown(evidence: Evidence) -> str:
     """The matrix, and below it what it does not speak for."""
-    notes = "\n".join(f"- {note}" for note in unchecked_notes(evidence))
+    effects = (
+        f"{markup.code(name)} {markup.prose(table.side_effects)}"
+        for name, table in evidence.remote_tables.items()
+        if table.side_effects
+    )
+    notes = "\n".join(f"- {note}" for note in (*unchecked_notes(evidence), *effects))
     return f"{matrix(evidence)}\n\n{notes}".strip()
 
 

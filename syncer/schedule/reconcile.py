@@ -106,7 +106,13 @@ class Reconciler:
         absent = (
             f" {r.validator} was not run here." for r in evidence.here if r.could_not_be_built
         )
-        outcome.detail = outcome.detail or "".join([verdict_words(evidence), *waits, *absent])
+        by_hand = (
+            f" `syncer validate {outcome.branch}` starts {name}."
+            for name, table in evidence.remote_tables.items()
+            if not (table.unattended or evidence.run_of(name))
+        )
+        words = [verdict_words(evidence), *waits, *absent, *by_hand]
+        outcome.detail = outcome.detail or "".join(words)
 
     def _commit_range(self, tip: ObjectId) -> CommitRange:
         return range_between(self.kind.state.session, self.kind.state.tip, tip)
@@ -153,11 +159,11 @@ class Reconciler:
         names, started = [], set()
         for name, table in evidence.remote_tables.items():
             run = evidence.run_of(name)
-            lacks_its_pr = table.needs_pull and not self.pull
+            can_start = table.unattended and (self.pull or not table.needs_pull)
             may_change = ("pending", "failure", "error") if table.reruns_in_place else ("pending",)
             if run and run.state in may_change and run.url:
                 names.append(name)
-            elif may_start and not lacks_its_pr and (run is None or not run.url):
+            elif may_start and can_start and (run is None or not run.url):
                 names.append(name)
                 started.add(name)
         if not names:

@@ -24,6 +24,7 @@ from syncer.process import Processes
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.paused import open_fork
 from syncer.setup.build_needs import missing_needs, unknown_gpus
+from syncer.setup.regeneration_needs import missing_tools
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
 from syncer.validate.conv.trial import gpus_not_served
@@ -62,6 +63,11 @@ def run_checks(repo: Repository, config: Path | None) -> list[Check]:
         *checks,
         Check("config", "ok", str(fork.config_path)),
         _check("base", "problem", lambda: _base(fork)),
+        *(
+            [_check("base branch", "warning", lambda: _base_branch(fork))]
+            if fork.config.base.branch or fork.base_url != fork.upstream_url
+            else []
+        ),
         _check("github", "warning", lambda: _github(fork)),
         _check("toolchain", "warning", lambda: _toolchain(fork)),
         *(_check(f"{r.validator} build", "warning", partial(_own_build, fork, r)) for r in own),
@@ -70,6 +76,11 @@ def run_checks(repo: Repository, config: Path | None) -> list[Check]:
             []
             if not fork.layout.is_vendored
             else [_check("tests", "warning", lambda: _tests(fork))]
+        ),
+        *(
+            [_check("regenerate", "warning", lambda: _regenerate(fork))]
+            if fork.config.pick.regenerate or fork.config.schedule.regenerate
+            else []
         ),
         _check("paused", "problem", lambda: _paused(repo)),
     ]
@@ -111,6 +122,37 @@ def _base(fork: Fork) -> Diagnosis:
             "unrecorded, put the commit that it took under [base] as `commit`."
         )
     return "ok", f"{found}. {upstream} is cached in {cache_directory()}"
+
+
+def _base_branch(fork: Fork) -> Diagnosis:
+    written = fork.config.base.branch
+    if not (written or fork.layout.is_vendored):
+        return "ok", "none is set, and a pin moves along upstream's branch"
+    branch = written or fork.config.upstream.branch
+    with open_session(fork) as session:
+        mirror = session.base_mirror
+        if not mirror.can_fetch:
+            return "ok", "not asked, because of --offline"
+        if not mirror.has_branch(branch):
+            return (
+                "problem",
+                f"{mirror.name} has no branch {branch}. Correct base.branch.",
+            )
+    return "ok", f"{branch} of {mirror.name}"
+
+
+def _regenerate(fork: Fork) -> Diagnosis:
+    if not fork.config.pick.regenerate:
+        if fork.config.build:
+            return "ok", "tests are regenerated with tools from [build]"
+        return "warning", "schedule.regenerate needs tools to regenerate with. Add a [build]."
+    with open_session(fork) as session:
+        if missing := list(missing_tools(session)):
+            return "warning", (
+                f"pick.regenerate needs {listing(missing)}, which cannot be found or run. Build or "
+                "install that, or correct the key."
+            )
+    return "ok", "what pick.regenerate names is there"
 
 
 def _github(fork: Fork) -> Diagnosis:

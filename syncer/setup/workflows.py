@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from syncer.config.tables import Config
+from syncer.config.validators import RemoteTable
 from syncer.errors import RefusedError, UsageError
 from syncer.files import write_atomically
 from syncer.fork.fork import Fork
@@ -63,13 +64,26 @@ def _installed_from() -> str | None:
 
 
 def _least(text: str, config: Config) -> str:
-    """Comment out the permissions and the secrets that this config does not need."""
-    kinds = {config.all_validators[name].kind for name in config.default_validators}
-    unneeded = {
-        "issues: write": config.schedule.mode not in ("draft", "pr"),
-        "actions: write": "actions" not in kinds,
-        "env: # only|JENKINS_": "jenkins" not in kinds,
-    }
-    for start in filter(unneeded.get, unneeded):
-        text = re.sub(rf"^( +)(?={start})", r"\1# ", text, flags=re.MULTILINE)
-    return text
+    """Leave a workflow with just the permissions and the variables that this config needs."""
+    tables = (config.all_validators[name] for name in config.default_validators)
+    remote = [table for table in tables if isinstance(table, RemoteTable)]
+    needed = {permission for table in remote for permission in table.permissions}
+    if config.schedule.mode in ("draft", "pr"):
+        needed.add("issues: write")
+    variables = dict.fromkeys(name for table in remote for name in table.variables)
+
+    def permission(found: re.Match[str]) -> str:
+        return found[0] if found[2] in needed else f"{found[1]}# {found[2]}"
+
+    def environment(found: re.Match[str]) -> str:
+        indent = found[1]
+        if not variables:
+            return re.sub(r"(?m)^( +)", r"\1# ", found[0])
+        given = dict(re.findall(r"(\w+): (.*)", found[3]))
+        # What the template does not know is taken for a secret.
+        values = (given.get(name, f"${{{{ secrets.{name} }}}}") for name in variables)
+        rows = (f"{indent}  {n}: {value}\n" for n, value in zip(variables, values, strict=True))
+        return "".join([indent, found[2], *rows])
+
+    text = re.sub(r"(?m)^( +)(\w+: write)(?= # only)", permission, text)
+    return re.sub(r"(?m)^( +)(env: # only.*\n)((?:\1 .*\n)+)", environment, text)

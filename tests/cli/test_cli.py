@@ -65,6 +65,18 @@ def test_bad_usage_is_one_json_object_and_status_2(world, arguments, cause):
     assert len(ran.err.splitlines()) == 1
 
 
+def test_a_repeated_option_is_a_warning_and_the_last_wins(world):
+    world.land(1, {A: "new\n"})
+    repeated = ("--branch=a", "--exclude", "x", "--exclude", "y", "--json", "--branch", "b")
+
+    ran = world.plan(1, *repeated)
+
+    assert ran.json["branch"] == "b"
+    assert [row for row in ran.err.splitlines() if "warning" in row] == [
+        "warning: --branch takes one value, so only the last of 2 counts."
+    ]
+
+
 def test_outside_a_fork(tmp_path, bare_world):
     assert "not inside a git checkout" in syncer("plan", 1, "-C", tmp_path / "home", status=2).err
     assert "not a directory" in syncer("plan", 1, "-C", tmp_path / "nothing", status=2).err

@@ -71,3 +71,22 @@ def test_what_init_writes_needs_no_mending(world):
 
     assert doctor(world, "--offline") == {}
     assert 'gpus = ["gfx942"]' in (world.fork.path / "syncer.toml").read_text()
+
+
+def test_a_base_branch_that_does_not_exist(world):
+    world.configure('[base]\nbranch = "amd-stagin"\n')
+    assert "has no branch amd-stagin" in doctor(world, "--offline", status=1)["base branch"]
+
+    world.upstream.git("branch", "amd-stagin")
+    assert doctor(world, "--offline") == {}
+
+
+def test_regeneration_tools_that_do_not_exist(world):
+    world.patch("A script", {"llvm/utils/update.py": Script("#!/bin/sh\n")})
+    world.configure(
+        "[pick]\nregenerate = ['llvm/utils/update.py', '--llc={fork}/llc', '-v', 'x.py']"
+    )
+    assert "needs {fork}/llc, x.py, which" in doctor(world, "--offline")["regenerate"]
+
+    world.configure("[pick]\nregenerate = ['no-python', '{fork}/syncer.toml']")
+    assert "needs no-python, which" in doctor(world, "--offline")["regenerate"]

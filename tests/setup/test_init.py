@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from syncer.config.file import load_config
 from tests.support.world import FILES, PREFIX, A
@@ -85,3 +86,19 @@ def test_an_existing_file_is_kept(world):
 
     assert "llvm, rocmlir" in world.json("init", "--force", "--preset", "x", status=2).message
     assert (world.fork.path / "syncer.toml").read_text() == before
+
+
+def test_the_schedules_workflow_gets_only_what_its_validators_need(world):
+    def granted(config):
+        world.configure(config)
+        world.json("init", "--workflow", "schedule", "--action", "./x")
+        file = world.fork.path / ".github/workflows/syncer-schedule.yml"
+        job = yaml.safe_load(file.read_text())["jobs"]["run"]
+        file.unlink()
+        always = {"contents", "statuses", "pull-requests"}
+        return {*job["permissions"], *job["steps"][-1].get("env", ())} - always
+
+    jenkins = 'url = "https://ci.invalid"\njob = "x"\nmultibranch = "pr"\ngpus = ["gfx950"]'
+    assert granted('[schedule]\nmode = "branch"') == set()
+    assert granted("[validator.actions]") == {"issues", "actions"}
+    assert granted(f"[validator.jenkins]\n{jenkins}") == {"issues", "JENKINS_USER", "JENKINS_TOKEN"}

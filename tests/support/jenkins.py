@@ -26,6 +26,7 @@ class FakeJenkins(Server):
         """The keywords are the parameters that it declares."""
         path = "".join(f"/job/{quote(name, safe='')}" for name in names)
         self.jobs[path] = SimpleNamespace(path=path, defaults=defaults, builds=[], enabled=True)
+        self.jobs[path].sticky = set()
         return self.jobs[path]
 
     @property
@@ -39,6 +40,8 @@ class FakeJenkins(Server):
         item.build.checkout, item.build.result, item.build.log = checkout, None, ""
         item.build.building = True
         item.job.builds.append(item.build)
+        # A pipeline declares its parameters again, and a default may be `params.NAME`.
+        item.job.defaults |= {name: item.values[name] for name in item.job.sticky}
         return item.build
 
     def finish(self, result, log="", **commits):
@@ -57,7 +60,7 @@ class FakeJenkins(Server):
             return 401 if given else 403, {}, b"<html>Authentication required</html>"
         path = url.path.removeprefix("/jenkins")
         if request.command == "POST":
-            return self._trigger(*path.rsplit("/", 1), dict(parse_qsl(f"{url.query}&{sent}")))
+            return self.trigger(*path.rsplit("/", 1), dict(parse_qsl(f"{url.query}&{sent}")))
         if self.on_poll:
             self.on_poll()
         if path.endswith("/consoleText"):
@@ -69,7 +72,7 @@ class FakeJenkins(Server):
         shown = _pruned(found, _parse_tree(dict(parse_qsl(url.query))["tree"]))
         return 200, {"Content-Type": "application/json"}, json.dumps(shown).encode()
 
-    def _trigger(self, path, verb, given):
+    def trigger(self, path, verb, given):
         if not (job := self.jobs.get(path)):
             return NOT_FOUND
         if not job.enabled:
@@ -94,7 +97,12 @@ class FakeJenkins(Server):
         if found := re.fullmatch(r"/queue/item/(\d+)", path):
             return (item := self.queue.get(int(found[1]))) and self._item(item)
         if job := self.jobs.get(path):
-            declared = {"parameterDefinitions": [{"name": name} for name in job.defaults]}
+            declared = {
+                "parameterDefinitions": [
+                    {"name": name, "defaultParameterValue": {"value": value}}
+                    for name, value in job.defaults.items()
+                ]
+            }
             return {
                 "name": path,
                 "nextBuildNumber": len(job.builds) + 1,

@@ -1,11 +1,13 @@
 import pytest
 
+from tests.support.review import tracking
 from tests.support.validation import by_gpu, only
+from tests.support.world import A
 from tests.validate.test_cases import SWEEP_LINE, SWEEP_RECORD
 
 SWITCHES = "908 90a 942 950 Gfx103x Gfx110x Gfx120x"
 DECLARED = {"weekly": False, "weeklyTasks": "default"} | {
-    f"disable{name}": False for name in SWITCHES.split()
+    f"disable{name}": name == "Gfx103x" for name in SWITCHES.split()
 }
 PLAIN = """[validate]
 gpus = ["gfx950"]
@@ -56,7 +58,8 @@ def test_the_preset_waits_for_a_pr_and_then_starts_the_weekly_sweeps(world, hub,
     sweeps("--no-wait")
 
     [item] = jenkins.waiting
-    assert item.values == {**DECLARED, "weekly": True, "weeklyTasks": "parameterSweeps"}
+    all_on = dict.fromkeys(DECLARED, False)
+    assert item.values == {**all_on, "weekly": True, "weeklyTasks": "parameterSweeps"}
     assert hub.latest("syncer/sweeps").url == f"{jenkins.root}/queue/item/{item.id}/#PR-2082"
 
     jenkins.finish("SUCCESS", sweep_log("gfx942", "gfx950"), head=world.fork.sha())
@@ -76,16 +79,16 @@ def test_it_follows_a_build_from_the_queue_to_its_last_result(world, jenkins, sw
             yield
         yield
         build = jenkins.begin(head=world.fork.sha())
-        build.result, build.log = "SUCCESS", sweep_log("gfx90a")
+        build.result, build.log = "SUCCESS", sweep_log("gfx1030")
         yield from range(4)
         build.result, build.building = "UNSTABLE", False
 
     steps = script()
     jenkins.on_poll = lambda: next(steps, None)
 
-    assert "ended as UNSTABLE" in only(sweeps("--arch", "gfx90a", status=1), "failed")["detail"]
+    assert "ended as UNSTABLE" in only(sweeps("--arch", "gfx1030", status=1), "failed")["detail"]
     switched_off = {name for name, value in job.builds[0].item.values.items() if value is True}
-    assert switched_off == DECLARED.keys() - {"disable90a", "weeklyTasks"}
+    assert switched_off == DECLARED.keys() - {"disableGfx103x", "weeklyTasks"}
 
 
 def test_a_failing_sweep_line_becomes_a_case_to_reproduce(world, hub, jenkins, sweeps, job):
@@ -128,6 +131,75 @@ def test_a_parameter_that_would_be_ignored_starts_nothing(hub, jenkins, sweeps, 
 
     assert "would ignore weeklyTasks" in sweeps(status=5).message
     assert not jenkins.waiting and not hub.statuses
+
+
+def test_a_switch_that_the_job_lacks_is_a_warning_unless_it_must_be_set(jenkins, sweeps, job):
+    del job.defaults["disableGfx103x"]
+
+    assert "would ignore disableGfx103x" in sweeps("--arch", "gfx950", status=5).message
+    assert "The job has no disableGfx103x" in sweeps("--no-wait").err
+    assert len(jenkins.waiting) == 1
+
+
+def test_a_gpu_that_was_switched_off_is_not_credited(world, hub, jenkins):
+    world.configure(f'{TOLD}\ndisable = {{ gfx950 = "off" }}')
+    jenkins.add_job("gpu", "check", SHA="", off=True)
+    world.json("validate", "--no-wait")
+    jenkins.finish("SUCCESS").item.values["off"] = True
+
+    assert world.json("validate", status=1).json["verdict"] == "incomplete"
+
+
+@pytest.fixture
+def swept(world, jenkins, sweeps, job):
+    """A sweep that has ended, after an ordinary build, in a job that keeps `weekly`."""
+    job.sticky = {"weekly"}
+    jenkins.trigger(job.path, "buildWithParameters", {})
+    jenkins.finish("SUCCESS")
+    assert "replaces the ordinary build's status" in sweeps("--no-wait", "--arch", "gfx950").err
+    jenkins.finish("SUCCESS", sweep_log("gfx950"), head=world.fork.sha())
+    assert job.defaults["weekly"]
+    return lambda: sweeps("--arch", "gfx950")
+
+
+def test_one_ordinary_build_puts_the_jobs_defaults_back(jenkins, job, swept):
+    jenkins.fail("POST", 403)
+    assert "Start a build there with weekly=false" in swept().err
+
+    swept()
+    swept()
+    assert jenkins.begin().item.values == job.defaults == DECLARED
+    assert "warning" not in swept().err
+    assert sum(request.startswith("POST") for request in jenkins.requests) == 2
+
+
+@pytest.mark.exhaustive
+def test_a_default_that_stays_changed_is_a_warning(world, jenkins, job, swept):
+    swept()
+    job.sticky = set()
+    jenkins.finish("SUCCESS")
+    assert "does not default to weekly=false" in swept().err
+
+    config = world.fork.path / "syncer.toml"
+    config.write_text(config.read_text().replace("restore =", "# restore ="))
+    assert "now defaults to weekly=true" in swept().err
+    assert not jenkins.waiting
+
+
+@pytest.mark.exhaustive
+def test_run_starts_a_sweep_only_if_the_config_lets_it(world, hub, jenkins):
+    world.land(1, {A: "new\n"})
+    table = f'{PLAIN}multibranch = "pr"\nparameters = {{ weekly = true }}\n'
+    jenkins.add_job("gpu", "check", "PR-1", weekly=False)
+    world.configure(f"{table}unattended = false\n{tracking(1)}")
+
+    assert "`syncer validate syncer/auto/pr-1` starts jenkins" in world.syncer("run").out
+    assert "may keep those values for later pushes" in hub.tracker.pulls[0].body
+    assert not jenkins.waiting
+
+    world.configure(table + tracking(1))
+    world.json("run")
+    assert len(jenkins.waiting) == 1
 
 
 def test_a_branch_with_a_slash(world, hub, jenkins):

@@ -64,6 +64,9 @@ class ActionsService:
         run = self._run(url)
         return RunState(run.url, run.conclusion and f"{run.attempt} {run.conclusion}")
 
+    def clean_up(self, url: str) -> None:
+        """A dispatch leaves the workflow as it was."""
+
     def collect(self, url: str) -> list[Result]:
         run = self._run(url)
         reports: list[Validation] = []

@@ -144,6 +144,8 @@ class Follower:
         else:
             results = [replace(result, url=seen.url) for result in self._service.collect(seen.url)]
             self._journal.write(key, CacheEntry(tuple(results)))
+        # This comes first, because nobody looks at a run again once its verdict is recorded.
+        self._service.clean_up(seen.url)
         self._statuses.write(self._judge(_started(record), results))
         return results
 

@@ -1,9 +1,10 @@
 """A build of a parameterised Jenkins job, credited only with what it is known to have covered."""
 
+import logging
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from syncer.config.validators import JenkinsTable, web_address
@@ -13,11 +14,14 @@ from syncer.jenkins import URL_VARIABLE, Build, Jenkins, branch_job_name, job_pa
 from syncer.phrases import listing
 from syncer.process import Excerpt
 from syncer.validate.executor import BROKEN_MACHINE
+from syncer.validate.remote.jenkins_defaults import restore_defaults
 from syncer.validate.remote.service import LostError, RunRequest, RunState, WaitingError
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.streams import Finder
 from syncer.validate.validator import Job, fill_in
+
+log = logging.getLogger(__name__)
 
 _QUEUE_URL = re.compile(r"/queue/item/([0-9]{1,18})/(?:#([\w%.~-]+))?$", re.ASCII)
 _BUILD_URL = re.compile(r"/job/([\w%.~-]+)/([0-9]{1,18})/$", re.ASCII)
@@ -43,28 +47,37 @@ class JenkinsService:
                 "or pass --local"
             ) from None
         self._project = job_path(*table.job.split("/"))
-        self._takes_parameters = True
+        self._declared: Collection[str] = ()
 
     def new_ticket(self) -> str:
         job = self._server.job(self._path)
-        if self._table.multibranch and (job is None or (self._parameters and not job.parameters)):
+        if self._table.multibranch and (job is None or (self._required and not job.parameters)):
             if not self._server.exists(self._project):
                 raise ServerError(f"Jenkins has no project {self._table.job}. Check `job`.", 404)
             # A pipeline declares its parameters by running once.
             raise WaitingError(f"waiting for Jenkins to index {self._name}, and to run it once")
         if job is None:
             raise ServerError(f"Jenkins has no job {self._table.job}. Check `job`.", 404)
-        if unknown := sorted(self._parameters.keys() - job.parameters):
+        if unknown := sorted({*self._required, *self._table.restore} - job.parameters.keys()):
             raise ServerError(
                 f"The job would ignore {listing(unknown)}: its parameters are "
                 f"{listing(sorted(job.parameters), 40) or 'none'}. Correct the config.",
                 400,
             )
-        self._takes_parameters = bool(job.parameters)
+        if unknown := sorted(self._parameters.keys() - job.parameters.keys()):
+            log.warning(
+                "The job has no %s, so its own defaults say whether those GPUs run. Correct "
+                "`disable` in the config.",
+                listing(unknown),
+            )
+        self._declared = job.parameters.keys()
         return f"{job.next_build}-{secrets.token_hex(4)}"
 
     def start(self, ticket: str) -> str | None:
-        item = self._server.start(self._path, self._parameters, self._takes_parameters)
+        if effects := self._table.side_effects:
+            log.warning("%s %s", self._job.validator, effects)
+        sent = {name: value for name, value in self._parameters.items() if name in self._declared}
+        item = self._server.start(self._path, sent, takes_parameters=bool(self._declared))
         return None if item is None else self._queue_url(item)
 
     def find(self, ticket: str, since: float) -> str | None:
@@ -104,7 +117,9 @@ class JenkinsService:
         sweeps.close()
         problem = self._mismatch(build)
         if not problem and build.result == "SUCCESS" and not sweeps.failures:
-            return self._credit(evidence.matches() if evidence else set(table.gpus))
+            shown = evidence.matches() if evidence else set(table.gpus)
+            off = {g for g, name in table.disable.items() if build.parameters.get(name) == "true"}
+            return self._credit(shown - off)
         if not problem and build.result not in ("SUCCESS", "FAILURE", "UNSTABLE"):
             problem = f"the build ended as {build.result}"
         if not problem and (signs := broken.matches()):
@@ -112,17 +127,22 @@ class JenkinsService:
         if problem:
             detail = f"{problem}. --fresh starts another"
             return [job.result(Status.ERROR, detail=detail, log=str(excerpt))]
-        log = str(excerpt)
         listed = ", and its log lists failing cases" if sweeps.failures else ""
         return [
-            job.result(Status.FAILED, detail=f"the build ended as {build.result}{listed}", log=log),
+            job.result(
+                Status.FAILED, detail=f"the build ended as {build.result}{listed}", log=str(excerpt)
+            ),
             *(
                 Job(job.validator, case.gpu, str(case), case.operation).result(
-                    Status.FAILED, detail=detail, log=log
+                    Status.FAILED, detail=detail, log=str(excerpt)
                 )
                 for case, detail in sweeps.failures.items()
             ),
         ]
+
+    def clean_up(self, url: str) -> None:
+        if self._table.side_effects or self._table.restore:
+            restore_defaults(self._server, *self._build(url), self._table)
 
     def _credit(self, shown: set[str]) -> list[Result]:
         name, level, seen = (
@@ -143,7 +163,7 @@ class JenkinsService:
 
     def _mismatch(self, build: Build) -> str | None:
         """Why the build cannot be taken to be the one that was asked for."""
-        if not self._fits(build.parameters):
+        if not self._required.items() <= build.parameters.items():
             return "the build has other parameters than it was given"
         built = {build.head} if self._table.multibranch and build.head else build.checkouts
         if built and self._commit not in built:
@@ -170,7 +190,11 @@ class JenkinsService:
         raise LostError("Jenkins no longer has the build")
 
     def _fits(self, parameters: Mapping[str, str]) -> bool:
-        return self._parameters.items() <= parameters.items()
+        """Whether a build has what this run sends, as far as its job declares that."""
+        wanted = self._parameters.items()
+        return self._required.keys() <= parameters.keys() and all(
+            parameters.get(name, value) == value for name, value in wanted
+        )
 
     def _queue_url(self, item: int) -> str:
         """A queue item's URL. It names the job, since the PR may move on meanwhile."""
@@ -182,6 +206,12 @@ class JenkinsService:
 
     @cached_property
     def _parameters(self) -> dict[str, str]:
+        """All that is sent. A switch may be on by default, so those that are off are sent too."""
+        return dict.fromkeys(self._table.disable.values(), "false") | self._required
+
+    @cached_property
+    def _required(self) -> dict[str, str]:
+        """The parameters without which a build is not the one that was asked for."""
         table = self._table
         values = {"commit": self._commit, "gpus": ",".join(self._gpus)}
         needed = {switch for gpu, switch in table.disable.items() if gpu in self._gpus}

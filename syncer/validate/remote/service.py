@@ -61,3 +61,6 @@ class Service(Protocol):
 
     def collect(self, url: str) -> list[Result]:
         """The results of a run that has ended."""
+
+    def clean_up(self, url: str) -> None:
+        """Undo what a run that has ended did to the service, or warn. It may be called again."""
