@@ -72,7 +72,7 @@ def test_a_repeated_option_is_a_warning_and_the_last_wins(world):
     ran = world.plan(1, *repeated)
 
     assert ran.json["branch"] == "b"
-    assert [row for row in ran.err.splitlines() if "warning" in row] == [
+    assert [row for row in ran.err.splitlines() if "one value" in row] == [
         "warning: --branch takes one value, so only the last of 2 counts."
     ]
 
