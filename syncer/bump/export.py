@@ -5,8 +5,10 @@ from datetime import datetime
 from email.utils import format_datetime, quote
 from pathlib import Path
 
-from syncer.bump.rebase import RebasePlan, unexplained_commit
+from syncer.bump.rebase import unexplained_commit
+from syncer.bump.series import standing_patches
 from syncer.errors import UsageError
+from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
 from syncer.git.objects import Author, Commit
 
@@ -15,11 +17,11 @@ _ENDS_A_MESSAGE = re.compile(r"^(?=---|diff -|Index: |From |[-\s]*(?:>8|8<))", r
 _LIKE_A_HEADER = re.compile(r"\A(?=(?:From|Subject|Date):|\[PATCH\])", re.IGNORECASE)
 
 
-def export_series(rebase: RebasePlan, directory: Path) -> list[Path]:
-    state, unexplained = rebase.state, rebase.state.stack.unexplained
+def export_series(state: ForkState, directory: Path) -> list[Path]:
+    unexplained = state.stack.unexplained
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise UsageError(f"{directory} is not an empty directory. Name a new one.")
-    patches = [(one.commit, one.patch) for one in rebase.series if one.patch.changes]
+    patches = [(one.commit, one.patch) for one in standing_patches(state) if one.patch.changes]
     if unexplained.changes:
         patches.insert(0, (unexplained_commit(state), unexplained))
     mails = {}

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from syncer.bump.base_selector import BaseSelector, BumpTarget, LaterRevert
+from syncer.bump.base_selector import BaseSelector, BumpTarget
 from syncer.bump.export import export_series
+from syncer.bump.forecast import Forecast, forecast
 from syncer.bump.rebase import Overrides, RebasePlan, RebasePlanner
 from syncer.bump.replay import plan_remaining_replays, replay_steps
 from syncer.bump.sync import check_sync, write_sync
@@ -14,6 +15,7 @@ from syncer.errors import UsageError
 from syncer.files import exclusive
 from syncer.fork.base import find_base, new_base
 from syncer.fork.fork import Fork
+from syncer.fork.recall import recalled
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
@@ -27,17 +29,6 @@ from syncer.sequencer.steps import Action, BumpOptions, Plan, Step
 from syncer.upstream.refs import parse_refs
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """What a bump would do."""
-
-    rebase: RebasePlan
-    commits: int | None = 0
-    """None if an end of the range is not on the base's branch."""
-    later_reverts: Sequence[LaterRevert] = ()
-    moves: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,37 +66,35 @@ def carried(
     with open_session(fork) as session:
         state = ForkState(session, fork.commit(branch))
         try:
-            found = forecast(state, bump_target)
+            target = BaseSelector(state).choose(bump_target)
         except FetchError as error:
             if bump_target.ref or state.base.is_fetched:
                 raise
             log.warning("The patches are held against the present base alone. %s", error)
-            found = Forecast(RebasePlanner(state).rebase(state.base))
-        residue = state.stack.unexplained
-        text = (
-            diff_text(session.scratch, residue, fork.prefix).decode(errors="replace")
-            if diff
-            else None
+            target = None
+        found = recalled(
+            state, "carried", target, Forecast, lambda: forecast(plan_rebase(state, target))
         )
+        text = diff_text(session.scratch, state.stack.unexplained, fork.prefix) if diff else None
         return CarriedReport(
-            branch, found, text, export_series(found.rebase, directory) if directory else None
+            branch,
+            found,
+            diff=None if text is None else text.decode(errors="replace"),
+            exported=export_series(state, directory) if directory else None,
         )
 
 
-def forecast(
-    state: ForkState, bump_target: BumpTarget, keep: Sequence[str] = (), drop: Sequence[str] = ()
-) -> Forecast:
-    selector = BaseSelector(state)
-    target = selector.choose(bump_target)
-    if target is None:
-        return Forecast(RebasePlanner(state).rebase(state.base))
-    commits, later = selector.commits_to(target), selector.later_reverts(target)
+def plan_rebase(
+    state: ForkState, target: ObjectId | None, keep: Sequence[str] = (), drop: Sequence[str] = ()
+) -> RebasePlan:
+    """Hold the patches against a new base, or against the present one if there is none."""
     planner = RebasePlanner(state)
+    if target is None:
+        return planner.rebase(state.base)
     overrides = Overrides(_patches(planner, keep), _patches(planner, drop))
     if both := set(overrides.keep) & set(overrides.drop):
         raise UsageError(f"--keep and --drop both name {short(min(both))}. Choose one.")
-    rebase = planner.rebase(new_base(state.session, target), overrides)
-    return Forecast(rebase, None if commits is None else len(commits), later, moves=True)
+    return planner.rebase(new_base(state.session, target), overrides)
 
 
 def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
@@ -124,18 +113,21 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
         start, exists = starting_point(fork, branch, request.onto)
         if pause := pauses.of(branch):
             return BumpResult(branch, None, _paused(session, pause, request))
-        found = forecast(ForkState(session, start), request.bump_target, request.keep, request.drop)
-        if found.moves:
-            check_sync(found.rebase)
+        state = ForkState(session, start)
+        target = BaseSelector(state).choose(request.bump_target)
+        rebase = plan_rebase(state, target, request.keep, request.drop)
+        if target:
+            check_sync(rebase)
         elif request.keep or request.drop:
             raise UsageError(
                 f"{branch} needs no bump, so --keep and --drop would do nothing. To bump again "
                 "with them, delete that branch or name another --branch."
             )
-        if request.dry_run or not found.moves:
+        found = forecast(rebase)
+        if request.dry_run or not target:
             return BumpResult(branch, found, None, exists)
         return BumpResult(
-            branch, found, carry_out(session, plan_bump(found.rebase, branch, exists), None)
+            branch, found, carry_out(session, plan_bump(rebase, branch, exists), None)
         )
 
 

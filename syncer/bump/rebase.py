@@ -1,28 +1,30 @@
 """What becomes of each carried patch on a new base."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from syncer.bump.obsolete import Cause, ObsoleteCommits
-from syncer.bump.remainder import Remainder, remainder
+from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits
+from syncer.bump.remainder import Remainder, pick_again, remainder
 from syncer.bump.series import standing_patches
 from syncer.fork import trailers
 from syncer.fork.base import Base
 from syncer.fork.own_history import ForkPatch
 from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.fork.state import ForkState
-from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge
+from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Author, Commit, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.phrases import listing
 
+Kind = Literal["pick", "local", "unexplained"]
 Next = Literal["drop", "keep", "refresh"]
 
+_NAMED = 3
 _TANGLED = "may hold a reverted change: take that out, then `git add`"
 _REVIVED = "new in a directory that the fork removed: `git rm` it, or `git add` it"
 
@@ -42,7 +44,7 @@ class PatchAction:
 
     commit: Commit
     """For the unexplained differences, a commit to be, under the old base's id."""
-    kind: Literal["pick", "local", "unexplained"]
+    kind: Kind
     sources: Sequence[ObjectId]
     paths: frozenset[str]
     rest: Remainder
@@ -84,7 +86,10 @@ class RebasePlan:
         """The new base with the kept patches, but for the files in which they conflict."""
         self._stuck: set[str] = set()
         self._prefetch()
-        self.actions = [self._try(action) for action in self._actions()]
+        judged = list(self._actions())
+        kept = [action.rest.patch for action in judged if action.next != "drop"]
+        self._merger.prepare([Series(kept, self.tree)], past_conflicts=True)
+        self.actions = list(map(self._try, judged))
         """In the order of application."""
         self.returning = list(
             self._obsolete.returning({c for a in self.actions for c in a.sources})
@@ -151,8 +156,17 @@ class RebasePlan:
     def _actions(self) -> Iterator[PatchAction]:
         if self.state.stack.unexplained.changes:
             yield self._judge_unexplained(self.state.stack.unexplained)
+        # The same merges would take a process each in `remainder`.
+        pairs = self._session.scratch.fetching_together(self.series, self._first_merges)
+        self.state.merger.prepare(list(pairs.values()))
         judged = self._session.scratch.fetching_together(self.series, self._judge)
         yield from map(judged.__getitem__, self.series)
+
+    def _first_merges(self, carried: ForkPatch) -> Series:
+        sources = self._provenance.sources(carried.commit)
+        gone = [source for source in sources if self._obsolete.of_commit(source).cause]
+        theirs = list(map(self._session.patches.patch, gone))
+        return pick_again(self._session.scratch, carried.patch, theirs)
 
     def _judge_unexplained(self, residue: Patch) -> PatchAction:
         """Keep them, with a pause where a merge may have buried part of a reverted pick."""
@@ -183,14 +197,12 @@ class RebasePlan:
         commit, patch = carried.commit, carried.patch
         sources = [*self._provenance.sources(commit), *self._provenance.base_sources(commit)]
         is_pick = sources or trailers.picked_from(commit.message)
-        kind: Literal["pick", "local"] = "pick" if is_pick else "local"
+        kind: Kind = "pick" if is_pick else "local"
         action = PatchAction(commit, kind, sources, patch.paths, Remainder(patch), commit.message)
         if commit.id in self.overrides.keep:
             return replace(action, reason="as --keep asks")
         verdicts = self._obsolete.of_patch(sources)
-        action = replace(
-            action, reason="; ".join(dict.fromkeys(v.reason for v in verdicts.values() if v.reason))
-        )
+        action = replace(action, reason=_in_brief(verdicts.values()))
         gone = {source: verdict.cause for source, verdict in verdicts.items() if verdict.cause}
         if not gone:
             return action
@@ -249,6 +261,16 @@ class RebasePlan:
         subject, _, body = text.partition("\n\n")
         note = f"What remains of {short(commit.id)} without upstream's {listing(map(short, gone))}."
         return "\n\n".join([subject.strip(), note, body]).strip() + "\n"
+
+
+def _in_brief(verdicts: Iterable[Obsolescence]) -> str:
+    """The reasons for a patch's commits. A squash may hold dozens that the new base has."""
+    reasons = {verdict.reason: verdict.cause for verdict in verdicts if verdict.reason}
+    absorbed = [reason for reason, cause in reasons.items() if cause == "absorbed"]
+    if len(absorbed) <= _NAMED:
+        return "; ".join(reasons)
+    others = (reason for reason in reasons if reason not in absorbed)
+    return "; ".join([f"the new base has {len(absorbed)} of its commits", *others])
 
 
 def unexplained_commit(state: ForkState) -> Commit:

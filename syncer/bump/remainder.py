@@ -7,11 +7,13 @@ into picks. Dropping those with the pick would lose work.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from syncer.fork.state import ForkState
 from syncer.git.hunks import hunks
 from syncer.git.lines import changed_lines
+from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
@@ -41,11 +43,10 @@ def remainder(
     changes = _unlike(scratch, patch, theirs)
     if not changes:
         return Remainder(part_of(scratch, patch, ()))
-    before, after = (
-        TreeBuilder(scratch, tree, patch.source) for tree in (patch.before, patch.after)
-    )
+    needed, before = pick_again(scratch, patch, theirs)
+    after = TreeBuilder(scratch, patch.after, patch.source)
     picked, stuck = before.copy(), set[str]()
-    for one in theirs:
+    for one in needed:
         merge = merger.merge(one, picked)
         picked.apply(merge.edits)
         stuck.update(conflict.path for conflict in merge.conflicts)
@@ -74,12 +75,28 @@ def remainder(
     if to_undo:
         tangled = merger.apply([one.reversed() for one in reversed(theirs)], after) & set(to_undo)
         sides |= {path: (before.file(path), after.file(path)) for path in to_undo}
+    if not sides:
+        return Remainder(part_of(scratch, patch, ()))
     # With the rest of the patch in place, git can follow a file that the patch renamed.
-    before.apply(patch.edits)
+    whole = TreeBuilder(scratch, patch.after, patch.source)
     first, last = (
-        before.copy().apply({path: pair[side] for path, pair in sides.items()}) for side in (0, 1)
+        whole.copy().apply({path: pair[side] for path, pair in sides.items()}) for side in (0, 1)
     )
     return Remainder(scratch.diff(first.write(), last.write(), patch.source), frozenset(tangled))
+
+
+def pick_again(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> Series:
+    """Upstream's edits on the tree that a patch started from, in the files where they differ."""
+    before = TreeBuilder(scratch, patch.before, patch.source)
+    paths = {change.path for change in _unlike(scratch, patch, theirs)} if theirs else set()
+    relevant = [tuple(change for change in one.changes if change.path in paths) for one in theirs]
+    changes = [change for some in relevant for change in some]
+    # The other files have a say only through a rename, which an edit in place rules out.
+    if paths == {change.path for change in changes} and all(
+        side and side.is_regular_file for p, *sides in changes for side in (*sides, before.file(p))
+    ):
+        theirs = [replace(one, changes=some) for one, some in zip(theirs, relevant, strict=True)]
+    return Series(theirs, before)
 
 
 def _unlike(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> list[FileChange]:
@@ -105,8 +122,9 @@ def _rows(
         for _, *sides in (change for change in patch.changes if change.path == path):
             scratch.need(blobs_of(sides), patch.source)
             texts = (b"".join(map(scratch.read, blobs_of([side]))) for side in sides)
-            old, new = (Counter(filter(_WORD.search, text.splitlines())) for text in texts)
-            removed, added = removed + (old - new), added + (new - old)
+            old, new = (Counter(text.splitlines()) for text in texts)
+            for row in filter(_WORD.search, {row for row, _ in old.items() ^ new.items()}):
+                (added if new[row] > old[row] else removed)[row] += abs(new[row] - old[row])
     return removed, added
 
 

@@ -9,8 +9,9 @@ A merge takes the cheapest of three routes, which all give the tree that `git ch
 
 import os
 import shutil
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ from syncer.git.tree_builder import TreeBuilder, tree_row
 
 FORK, UPSTREAM = "fork", "upstream"
 """The labels on conflict markers."""
+
+_ATTRIBUTES = ("merge", "conflict-marker-size", "text", "eol", "filter")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,13 @@ class MergeRoutes(NamedTuple):
     file_merges: list[FileMerge]
 
 
+class Series(NamedTuple):
+    """Patches that go onto a tree, one after another."""
+
+    patches: Sequence[Patch]
+    onto: TreeBuilder
+
+
 class Merger:
     """Merges trees of upstream's shape as if they lay under `prefix` in the fork's `outer` tree.
 
@@ -96,6 +106,7 @@ class Merger:
         self._outer = outer
         self._attributes: dict[str, Entry | None] = {}
         self._merged_files: dict[FileMerge, tuple[Entry | None, Conflict | None]] = {}
+        self._is_plain: dict[str, bool] = {}
         if local_attributes.is_file():
             shutil.copy(local_attributes, scratch.git_dir / "info/attributes")
 
@@ -131,47 +142,82 @@ class Merger:
                 return None
         return split
 
-    def prepare(self, patches: Sequence[Patch], onto: TreeBuilder) -> None:
-        """Merge ahead, in one process, the first edit that a series makes to each file."""
-        first = {change.path: change for patch in reversed(patches) for change in patch.changes}
-        file_merges = (file_merge_of(change, onto.file(path)) for path, change in first.items())
-        if found := [file_merge for file_merge in file_merges if file_merge]:
-            self.merge_files(found, patches[0].source, onto)
+    def prepare(self, all_series: Sequence[Series], past_conflicts: bool = False) -> None:
+        """Merge ahead, with one process for the next edit to every file of every series."""
+        queues = defaultdict[tuple[int, str], deque[FileChange]](deque)
+        for index, (patches, _) in enumerate(all_series):
+            for change in (change for patch in patches for change in patch.changes):
+                queues[index, change.path].append(change)
+        if not queues:
+            return
+        ours = {(index, path): all_series[index].onto.file(path) for index, path in queues}
+        patches, onto = next(series for series in all_series if series.patches)
+        paths = {path for _, path in queues}
+        if sum(map(len, queues.values())) > len(paths):
+            plain = self.without_attributes(paths, onto)
+            queues = defaultdict(deque, {key: q for key, q in queues.items() if key[1] in plain})
+        while queues:
+            wave = {}
+            for key, queue in list(queues.items()):
+                while queue and key not in wave:
+                    _, old, new = change = queue.popleft()
+                    if found := file_merge_of(change, ours[key]):
+                        wave[key] = found
+                    elif ours[key] == old:
+                        ours[key] = new
+                if not queue:
+                    del queues[key]
+            results = self.merge_files(list(wave.values()), patches[0].source, onto)
+            for key, one in wave.items():
+                entry, conflict = results[one]
+                if not conflict:
+                    ours[key] = entry
+                elif not past_conflicts:
+                    queues.pop(key, None)
 
     def without_attributes(self, paths: Collection[str], onto: TreeBuilder) -> set[str]:
-        """Those of `paths` whose merge no attribute has a say in."""
+        """Those of `paths` whose merge no attribute has a say in. These merge in batches."""
         self._lay_out_attributes(paths, onto)
-        places = {under(self._prefix, path): path for path in paths}
-        rows = fields(
-            self._scratch.git.run(
-                *("check-attr", "-z", "--stdin", "merge", "text", "eol", "filter"),
-                stdin=b"".join(os.fsencode(place) + b"\0" for place in places),
+        if unknown := [path for path in paths if path not in self._is_plain]:
+            places = {under(self._prefix, path): path for path in (*unknown, _alias(0))}
+            request = b"".join(os.fsencode(place) + b"\0" for place in places)
+            rows = fields(
+                self._scratch.git.run("check-attr", "-z", "--stdin", *_ATTRIBUTES, stdin=request)
             )
-        )
-        values = zip(rows[::3], rows[2::3], strict=True)
-        return set(paths) - {places[place] for place, value in values if value != "unspecified"}
+            values = zip(rows[::3], rows[2::3], strict=True)
+            special = {places[place] for place, value in values if value != "unspecified"}
+            self._is_plain |= {path: special.isdisjoint((path, _alias(0))) for path in unknown}
+        return {path for path in paths if self._is_plain[path]}
 
     def merge_files(
         self, file_merges: Sequence[FileMerge], source: Source, onto: TreeBuilder
     ) -> dict[FileMerge, tuple[Entry | None, Conflict | None]]:
-        """Merge files in one process, or recall that. No two may have the same path."""
+        """Merge files in one process, or recall that. A path with attributes may occur once."""
         if file_merges:
-            self._lay_out_attributes([file_merge.path for file_merge in file_merges], onto)
-        if todo := [
-            file_merge for file_merge in file_merges if file_merge not in self._merged_files
-        ]:
-            scratch = self._scratch
-            scratch.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
-            scratch.need({c.ours.id for c in todo}, onto.source)
-            sides = (
-                {c.path: getattr(c, side) for c in todo} for side in ("base", "ours", "theirs")
-            )
-            tree, conflicts = self._merge_tree(
-                *(TreeBuilder(scratch, EMPTY_TREE, source).apply(side).write() for side in sides)
-            )
-            result, by_path = TreeBuilder(scratch, tree, source), {c.path: c for c in conflicts}
-            self._merged_files |= {c: (result.file(c.path), by_path.get(c.path)) for c in todo}
+            self._lay_out_attributes({one.path for one in file_merges}, onto)
+        if todo := {one for one in file_merges if one not in self._merged_files}:
+            self._scratch.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
+            self._scratch.need({c.ours.id for c in todo}, onto.source)
+            self._merge_in_one_process(todo)
         return {file_merge: self._merged_files[file_merge] for file_merge in file_merges}
+
+    def _merge_in_one_process(self, file_merges: set[FileMerge]) -> None:
+        # Without attributes its name does not matter, so a file's versions can coexist.
+        named = {
+            _alias(number) if self._is_plain.get(one.path) else one.path: one
+            for number, one in enumerate(sorted(file_merges))
+        }
+        empty = TreeBuilder(self._scratch, EMPTY_TREE, self._outer.source)
+        sides = (
+            {name: getattr(one, side) for name, one in named.items()}
+            for side in ("base", "ours", "theirs")
+        )
+        tree, conflicts = self._merge_tree(*(empty.copy().apply(side).write() for side in sides))
+        result = TreeBuilder(self._scratch, tree, empty.source)
+        by_name = {conflict.path: conflict for conflict in conflicts}
+        for name, one in named.items():
+            conflict = replace(by_name[name], path=one.path) if name in by_name else None
+            self._merged_files[one] = result.file(name), conflict
 
     def _merge_whole_trees(self, patch: Patch, onto: TreeBuilder) -> Merge:
         scratch, ours = self._scratch, onto.write()
@@ -227,6 +273,7 @@ class Merger:
                     )
         if changed:
             self._merged_files.clear()
+            self._is_plain.clear()
         return changed
 
     def _merge_tree(
@@ -276,6 +323,10 @@ class Merger:
             )
             for path, sides in stages.items()
         )
+
+
+def _alias(number: int) -> str:
+    return f"file-{number:06}"
 
 
 def file_merge_of(change: FileChange, ours: Entry | None) -> FileMerge | None:

@@ -1,5 +1,6 @@
 """The values that the rest of syncer knows git by."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -112,6 +113,13 @@ class Summary(NamedTuple):
     committed: int
     committer_email: str
     subject: str
+
+
+def object_id(kind: str, data: bytes) -> ObjectId:
+    """The name that git gives an object."""
+    digest = hashlib.sha1(f"{kind} {len(data)}\0".encode(), usedforsecurity=False)
+    digest.update(data)
+    return ObjectId(digest.hexdigest())
 
 
 def blobs_of(entries: Collection[Entry | None]) -> set[ObjectId]:

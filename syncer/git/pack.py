@@ -10,7 +10,7 @@ import zlib
 from bisect import bisect_left
 from typing import IO, NamedTuple
 
-from syncer.git.objects import ObjectId
+from syncer.git.objects import ObjectId, object_id
 
 _TYPES = {"commit": 1, "tree": 2}
 _DELTA_TYPE = 7
@@ -38,7 +38,7 @@ class PackWriter:
 
     def add_tree(self, directory: str, data: bytes) -> ObjectId:
         """Add a tree, as a delta against the version of that directory before it."""
-        tree, base = _hash("tree", data), self._latest.get(directory)
+        tree, base = object_id("tree", data), self._latest.get(directory)
         if tree not in self._written:
             if base and base.depth < _LONGEST_CHAIN and 0 < len(data) <= _LONGEST_COPY:
                 self._append(tree, _DELTA_TYPE, _delta(base.data, data), bytes.fromhex(base.id))
@@ -49,7 +49,7 @@ class PackWriter:
         return tree
 
     def add_commit(self, data: bytes) -> ObjectId:
-        commit = _hash("commit", data)
+        commit = object_id("commit", data)
         self._append(commit, _TYPES["commit"], data)
         return commit
 
@@ -73,12 +73,6 @@ class PackWriter:
         # The type takes three bits of the size's first byte.
         size = len(data) >> 4 << 7 | kind << 4 | len(data) & 0xF
         self._file.write(_varint(size) + base + zlib.compress(data, 1))
-
-
-def _hash(kind: str, data: bytes) -> ObjectId:
-    digest = hashlib.sha1(f"{kind} {len(data)}\0".encode(), usedforsecurity=False)
-    digest.update(data)
-    return ObjectId(digest.hexdigest())
 
 
 def _varint(number: int) -> bytes:

@@ -10,6 +10,7 @@ import re
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,6 +31,7 @@ from syncer.git.objects import (
     Patch,
     Source,
     blobs_of,
+    object_id,
 )
 from syncer.memo import Memo
 
@@ -132,8 +134,11 @@ class ScratchRepository:
         return found[1]
 
     def write(self, kind: str, data: bytes) -> ObjectId:
-        stored = self._loose.store(IStream(kind, len(data), io.BytesIO(data)))
-        return ObjectId(stored.binsha.hex())
+        name = object_id(kind, data)
+        if name not in self._present:
+            self._loose.store(IStream(kind, len(data), io.BytesIO(data)))
+            self._present.add(name)
+        return name
 
     def commits(self, ids: Iterable[ObjectId]) -> dict[ObjectId, Commit]:
         """Commits with their true parents, also where a shallow cache hides them."""
@@ -163,6 +168,8 @@ class ScratchRepository:
         return blobs_of([Entry(mode, ObjectId(blob)) for mode, _, blob, _ in rows])
 
     def diff(self, before: ObjectId, after: ObjectId, source: Source) -> Patch:
+        if before == after:
+            return _patch(before, after, [], source)
         return self.diffs([(before, after)], source)[0]
 
     def diffs(
@@ -213,6 +220,8 @@ def _missing(name: ObjectId) -> ExternalError:
     )
 
 
+# Of two commits that edit a file, the second starts from the entry that the first made.
+@lru_cache(1 << 12)
 def _entry(mode: bytes, name: bytes) -> Entry | None:
     return Entry(mode.decode().lstrip("0"), ObjectId(name.decode())) if int(mode) else None
 

@@ -113,12 +113,10 @@ class Trials:
     ) -> None:
         asked = {self._question(one): one for one in file_merges}
         self._memo.load(asked)
-        # Without attributes its name does not matter, so a file's versions can coexist.
-        unknown = {digest(q): q for q in asked if not self._known(q)}
-        renamed = [asked[question]._replace(path=name) for name, question in unknown.items()]
-        for one, (entry, conflict) in self.merger.merge_files(renamed, source, tree).items():
+        unknown = [one for question, one in asked.items() if not self._known(question)]
+        for one, (entry, conflict) in self.merger.merge_files(unknown, source, tree).items():
             clean = Effect.NONE if entry == one.ours else Effect.CHANGE
-            self._memo.put(unknown[one.path], (Effect.CONFLICT if conflict else clean).encode())
+            self._memo.put(self._question(one), (Effect.CONFLICT if conflict else clean).encode())
 
     def _surely_changes(self, one: FileMerge, theirs_from: Source, ours_from: Source) -> bool:
         """Whether a file lacks a line that the merge adds, which is far cheaper than the merge."""

@@ -10,7 +10,7 @@ from syncer.fork.contains import SAME_CONTENT
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
 from syncer.git.lines import reverts
-from syncer.git.merge import Conflict, Merge
+from syncer.git.merge import Conflict, Merge, Series
 from syncer.git.objects import Commit, ObjectId, Patch, directories_of
 from syncer.git.tree_builder import part_of
 from syncer.globs import Globs
@@ -60,7 +60,7 @@ class Planner:
             self._sources |= {todo.commit: self._source_of(todo) for todo in new}
             patches = [self._sources[commit].patch for commit in picks]
             self._state.prefetch(patches)
-            self._state.merger.prepare(patches, self.tree)
+            self._state.merger.prepare([Series(patches, self.tree)])
         for index, todo in enumerate(todos):
             commit, patch, excluded = self._sources[todo.commit]
             subject = f'Revert "{commit.subject}"' if isinstance(todo, Revert) else commit.subject

@@ -2,14 +2,13 @@
 
 import shlex
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 
-from syncer.bump.operations import BumpResult, CarriedReport, Forecast
-from syncer.bump.rebase import PatchAction, RebasePlan
+from syncer.bump.forecast import Forecast, PatchForecast
+from syncer.bump.operations import BumpResult, CarriedReport
 from syncer.errors import ConflictError
-from syncer.fork import trailers
 from syncer.fork.fork import Fork
-from syncer.git.objects import short, under
+from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.report.page import Line, Page, Span, Tone, line
 from syncer.report.picks import outcome_page, pause_lines
@@ -20,22 +19,22 @@ _BUILD_NOTE = "That is the pin in {}. Once it is built, put its hash and checksu
 
 
 def carried_page(carried: CarriedReport) -> Page:
-    forecast, rebase = carried.forecast, carried.forecast.rebase
+    forecast = carried.forecast
     data = {"branch": carried.branch, **_data(forecast)}
-    judged = f", judged for {short(rebase.target.commit)}" if forecast.moves else ""
-    heading = f"{carried.branch}, on base {short(rebase.state.base.commit)}{judged}"
-    lines = [line(heading, "quiet"), *_rebase_lines(forecast)]
+    judged = f", judged for {short(forecast.target)}" if forecast.moves else ""
+    heading = f"{carried.branch}, on base {short(forecast.base)}{judged}"
+    lines = [line(heading, "quiet"), *_patch_lines(forecast)]
     if carried.diff is not None:
         data["diff"] = carried.diff
         lines += [line(), *map(line, carried.diff.splitlines())] if carried.diff else []
-    elif rebase.unexplained:
+    elif forecast.unexplained:
         lines.append(line("  `syncer carried --diff` shows them.", "quiet"))
-    lines += [line(), line(_tally(rebase), "strong")]
+    lines += [line(), line(_tally(forecast), "strong")]
     if carried.exported is not None:
         data["exported"] = list(map(str, carried.exported))
     if carried.exported:
         directory = shlex.quote(str(carried.exported[0].parent))
-        base = short(rebase.state.base.commit)
+        base = short(forecast.base)
         lines.append(line(f"To replay them on {base}: git am -k {directory}/*.patch"))
     return Page(data, lines)
 
@@ -45,24 +44,25 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     page = outcome_page(fork, outcome) if outcome else Page({"branch": branch, "steps": []})
     if forecast is None:
         return page
-    rebase = forecast.rebase
-    old, new = short(rebase.state.base.commit), short(rebase.target.commit)
+    old, new = short(forecast.base), short(forecast.target)
     data = {**page.data, **_data(forecast), "moved": outcome is not None}
     if not forecast.moves:
-        return Page(data, _standstill(fork, bumped, rebase))
+        return Page(data, _standstill(fork, bumped, forecast))
     across = f", across {count(forecast.commits, 'commit')}" if forecast.commits else ""
-    lines = [line(f"From {old} to {new}{across}", "quiet"), *_rebase_lines(forecast), line()]
+    lines = [line(f"From {old} to {new}{across}", "quiet"), *_patch_lines(forecast), line()]
     if forecast.commits is None and fork.layout.is_vendored:
         warning = f"warning: {old} is not on the base's branch. What only it has is left behind."
         lines += [line(warning, "warning"), line()]
     if outcome is None:
-        stuck = any(action.next == "refresh" for action in rebase.actions)
+        stuck = any(
+            patch.next == "refresh" for patch in (*forecast.patches, forecast.unexplained) if patch
+        )
         error = ConflictError("`syncer bump` would pause for a patch to be refreshed.")
-        lines.append(line(f"{_tally(rebase)} `syncer bump` would write {branch}.", "strong"))
+        lines.append(line(f"{_tally(forecast)} `syncer bump` would write {branch}.", "strong"))
         return Page(data, lines, error if stuck else None)
     if outcome.worktree:
         return replace(page, data=data, lines=[*lines, *pause_lines(fork, outcome)])
-    lines.append(line(f"{branch} is on {new}. {_tally(rebase)}", "strong"))
+    lines.append(line(f"{branch} is on {new}. {_tally(forecast)}", "strong"))
     table = fork.config.fork
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
@@ -71,15 +71,13 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     return Page(data, lines)
 
 
-def _standstill(fork: Fork, bumped: BumpResult, rebase: RebasePlan) -> list[Line]:
+def _standstill(fork: Fork, bumped: BumpResult, forecast: Forecast) -> list[Line]:
     table = fork.config.fork
     place = bumped.branch if bumped.existed else "the fork"
-    lines = [line(f"Nothing to do: {place} is on {short(rebase.state.base.commit)} already.")]
+    lines = [line(f"Nothing to do: {place} is on {short(forecast.base)} already.")]
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
-    if reverted := [
-        short(action.commit.id) for action in rebase.actions if action.cause == "reverted"
-    ]:
+    if reverted := [short(patch.commit) for patch in forecast.patches if patch.cause == "reverted"]:
         warning = f"warning: it carries {listing(reverted)}, which upstream reverted."
         lines += [
             line(warning, "warning"),
@@ -89,49 +87,25 @@ def _standstill(fork: Fork, bumped: BumpResult, rebase: RebasePlan) -> list[Line
 
 
 def _data(forecast: Forecast) -> dict[str, object]:
-    rebase = forecast.rebase
+    residue = forecast.unexplained
     return {
-        "base": rebase.state.base.commit,
-        "target": rebase.target.commit,
+        "base": forecast.base,
+        "target": forecast.target,
         "commits": forecast.commits,
-        "patches": [_patch_data(rebase, action) for action in rebase.patches],
-        "unexplained": _places(rebase, rebase.state.stack.unexplained.paths),
-        "unexplained_next": rebase.unexplained and rebase.unexplained.next,
-        "returning": [commit.id for commit in rebase.returning],
-        "later_reverts": list(map(asdict, forecast.later_reverts)),
+        "patches": list(map(vars, forecast.patches)),
+        "unexplained": residue.paths if residue else [],
+        "unexplained_next": residue and residue.next,
+        "returning": list(forecast.returning),
+        "later_reverts": list(map(vars, forecast.later_reverts)),
     }
 
 
-def _patch_data(rebase: RebasePlan, action: PatchAction) -> dict[str, object]:
-    state, message = rebase.state, action.commit.message
-    numbers = trailers.pulls(message, state.session.fork.config.upstream.repo)
-    numbers += filter(None, map(state.chains.citations.pr, action.sources))
-    return {
-        "commit": action.commit.id,
-        "subject": action.commit.subject,
-        "kind": action.kind,
-        "next": action.next,
-        "cause": action.cause,
-        "reason": action.reason,
-        "picked_from": list(action.sources) or state.provenance.trailer_sources(action.commit),
-        "pr": next(iter(numbers), None),
-        "paths": _places(rebase, action.paths),
-        "conflicts": _places(rebase, frozenset(action.conflicts)),
-    }
-
-
-def _places(rebase: RebasePlan, paths: frozenset[str]) -> list[str]:
-    return sorted(under(rebase.state.session.fork.prefix, path) for path in paths)
-
-
-def _rebase_lines(forecast: Forecast) -> list[Line]:
-    rebase, lines = forecast.rebase, []
-    for action in rebase.patches:
-        name = Span(f"{action.kind:7}{short(action.commit.id)}  ", "quiet")
-        lines.append(
-            [Span(f"{action.next:9}", _TONES[action.next]), name, Span(action.commit.subject)]
-        )
-        lines += [line(f"{'':9}({action.reason})", "quiet")] if action.reason else []
+def _patch_lines(forecast: Forecast) -> list[Line]:
+    lines = []
+    for patch in forecast.patches:
+        name = Span(f"{patch.kind:7}{short(patch.commit)}  ", "quiet")
+        lines.append([Span(f"{patch.next:9}", _TONES[patch.next]), name, Span(patch.subject)])
+        lines += [line(f"{'':9}({patch.reason})", "quiet")] if patch.reason else []
     lines = [line(), *lines] if lines else []
     if forecast.later_reverts:
         lines += [line(), line("warning: upstream later reverts these of the new base:", "warning")]
@@ -140,11 +114,11 @@ def _rebase_lines(forecast: Forecast) -> list[Line]:
             for later in forecast.later_reverts
         )
         lines.append(line("  Pick the reverts, or bump with --avoid-reverted.", "quiet"))
-    if rebase.returning:
+    if forecast.returning:
         lines += [line(), line("warning: the new base brings back what the fork undid:", "warning")]
-        lines += (line(f"  {short(one.id)}  {one.subject}") for one in rebase.returning)
-    if residue := rebase.unexplained:
-        paths = _places(rebase, residue.paths)
+        lines += (line(f"  {short(c)}  {subject}") for c, subject in forecast.returning.items())
+    if residue := forecast.unexplained:
+        paths = residue.paths
         lines += [line(), line(f"No commit explains these. {_outlook(residue)}", "warning")]
         lines += (line(f"  {path}") for path in paths[:_LISTED])
         lines += [line(f"  and {len(paths) - _LISTED} more")] if paths[_LISTED:] else []
@@ -152,16 +126,16 @@ def _rebase_lines(forecast: Forecast) -> list[Line]:
     return lines
 
 
-def _outlook(residue: PatchAction) -> str:
+def _outlook(residue: PatchForecast) -> str:
     if residue.next == "drop":
         return f"A bump drops them: {residue.reason}."
     pauses = ", and pauses there" if residue.conflicts else ""
     return f"A bump keeps them as a commit of their own{pauses}:"
 
 
-def _tally(rebase: RebasePlan) -> str:
-    tally = Counter[str](action.next for action in rebase.patches)
+def _tally(forecast: Forecast) -> str:
+    tally = Counter[str](patch.next for patch in forecast.patches)
     words = ", ".join(f"{word} {tally[word]}" for word in _TONES if tally[word])
-    paths = len(rebase.state.stack.unexplained.paths)
+    paths = len(forecast.unexplained.paths) if forecast.unexplained else 0
     unexplained = f"{count(paths, 'file')} unexplained." if paths else "Nothing is unexplained."
     return f"Patches: {words or 'none'}. {unexplained}"

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.track.alerts import Alert
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
 from syncer.track.scan import Scan, ScannedChange
-from syncer.track.status import Alert, StatusReport
+from syncer.track.status import StatusReport
 
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("landed", "relanded", "base", "picked", "land", "reland"), "good"),

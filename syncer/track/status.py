@@ -3,22 +3,21 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from syncer.config.tables import TrackTable
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.presence import Presence
+from syncer.fork.recall import recalled
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
-from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.objects import ObjectId
 from syncer.github.connection import GitHubError
-from syncer.pick.series import missing_fixes
+from syncer.track.alerts import Alert, find_alerts
 from syncer.track.changes import (
     Change,
     landed_change,
-    pick_command,
     unknown_change,
     unmerged_change,
 )
@@ -30,18 +29,6 @@ from syncer.upstream.resolve import ResolvedCommit, Unmerged, UnresolvedError
 
 Answer = list[ResolvedCommit] | Unmerged | str
 """A string says why nothing is known."""
-
-
-@dataclass(frozen=True)
-class Alert:
-    """Upstream has moved on from a commit that the fork carries a pick of."""
-
-    fork_commit: ObjectId
-    commit: ObjectId
-    subject: str
-    kind: Literal["reverted", "relanded", "fixed"]
-    by: list[ObjectId]
-    next: str
 
 
 @dataclass(frozen=True)
@@ -71,10 +58,9 @@ def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str
     answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
     state.follow(commits, "status")
-    picks, chains = _carried_picks(state), state.chains
-    on_branch = [c for c in (*commits, *picks) if c in chains.citations.graph]
-    chains.prepare(on_branch, "status-picks")
-    state.prepare_trials(chains.surroundings(on_branch), "status")
+    alerts = recalled(state, "alerts", None, list[Alert], lambda: find_alerts(state))
+    on_branch = [commit for commit in commits if commit in state.chains.citations.graph]
+    state.prepare_trials(state.chains.surroundings(on_branch), "status")
     found = state.session.scratch.fetching_together(
         answers, lambda ref: _changes(state, ref, answers[ref])
     )
@@ -84,7 +70,7 @@ def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str
         for ref in answers
         for change in found[ref]
     ]
-    return StatusReport(branch, state.base.commit, changes, _alerts(state, picks))
+    return StatusReport(branch, state.base.commit, changes, alerts)
 
 
 def _workarounds(
@@ -153,44 +139,3 @@ def _changes(state: ForkState, ref: Ref, answer: Answer) -> list[Change]:
             landed_change(state, name, key if isinstance(key, int) else None, list(chains))
         )
     return changes
-
-
-def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:
-    """The upstream commits that the fork's patches hold, and that upstream has since spoken of."""
-    commits = [one.commit for one in state.stack.patches]
-    state.provenance.search(commits)
-    held = {source: commit for commit in commits for source in state.provenance.sources(commit)}
-    chains = state.chains
-    return {
-        source: commit
-        for source, commit in held.items()
-        if chains.holding(source)[0].links[1:] or chains.follow_ups([source])
-    }
-
-
-def _alerts(state: ForkState, picks: Mapping[ObjectId, Commit]) -> list[Alert]:
-    held: dict[Chain, ObjectId] = {}
-    for source in picks:
-        held |= {
-            chain: source for chain in state.chains.holding(source) if source in chain.versions
-        }
-    found = state.session.scratch.fetching_together(
-        held, lambda chain: _alert(state, chain, held[chain], picks)
-    )
-    return [alert for chain in held if (alert := found[chain])]
-
-
-def _alert(
-    state: ForkState, chain: Chain, source: ObjectId, picks: Mapping[ObjectId, Commit]
-) -> Alert | None:
-    status, last = state.contains.chain(chain), chain.commits[-1]
-    if status.outdated and status.outdated in picks:
-        source = status.outdated
-    about = (picks[source].id, source, picks[source].subject)
-    if status.outdated:
-        command = pick_command(state, [short(last)], state.applies(chain.after(status.outdated)))
-        return Alert(*about, "relanded" if chain.live else "reverted", [last], command)
-    is_picked = chain.live and status.presence is Presence.PICKED
-    if is_picked and (fixes := [fix.commit for fix in missing_fixes(state, [source])]):
-        return Alert(*about, "fixed", fixes, pick_command(state, [short(last)], True, fixes))
-    return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from syncer.bump.base_selector import BaseSelector, BumpTarget
-from syncer.bump.operations import forecast, plan_bump
+from syncer.bump.operations import plan_bump, plan_rebase
 from syncer.bump.rebase import RebasePlan
 from syncer.bump.replay import replay_steps
 from syncer.bump.sync import check_sync
@@ -30,13 +30,11 @@ class BumpBranch(BranchKind):
     def start(self, desired: DesiredBranch) -> Work:
         state = self._state_at(self.state.tip)
         try:
-            found = forecast(state, self._bump_target(desired))
-            if not found.moves:
+            if not (target := BaseSelector(state).choose(self._bump_target(desired))):
                 return None
-            check_sync(found.rebase)
+            check_sync(rebase := plan_rebase(state, target))
         except RefusedError as error:
             return Blocker("refused", str(error).rstrip("."), "syncer carried", self.branch)
-        rebase, target = found.rebase, found.rebase.target.commit
         is_test = state.session.fork.tests
         may_regenerate = regenerating.is_enabled(state.session)
         for action in rebase.actions:
@@ -83,11 +81,14 @@ class BumpBranch(BranchKind):
     def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
         session = self.state.session.for_bump
         base = session.fork.layout.revision(session, commit_range.tip)
-        found = forecast(self._state_at(commit_range.start), BumpTarget(base))
-        has_conflicts = any(action.conflicts for action in found.rebase.actions)
-        if not found.moves or (has_conflicts and not regenerating.is_enabled(session)):
+        state = self._state_at(commit_range.start)
+        if not (target := BaseSelector(state).choose(BumpTarget(base))):
             return None
-        again = self._write(found.rebase, partial(_as_regenerated_in, commit_range))
+        rebase = plan_rebase(state, target)
+        has_conflicts = any(action.conflicts for action in rebase.actions)
+        if has_conflicts and not regenerating.is_enabled(session):
+            return None
+        again = self._write(rebase, partial(_as_regenerated_in, commit_range))
         return None if isinstance(again, Blocker) else again
 
     def _bump_target(self, desired: DesiredBranch) -> BumpTarget:

@@ -1,0 +1,70 @@
+"""Warnings about the patches that the fork carries, where upstream has moved on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from syncer.fork.presence import Presence
+from syncer.fork.state import ForkState
+from syncer.git.objects import Commit, ObjectId, short
+from syncer.pick.series import missing_fixes
+from syncer.track.changes import (
+    pick_command,
+)
+from syncer.upstream.chains import Chain
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Upstream has moved on from a commit that the fork carries a pick of."""
+
+    fork_commit: ObjectId
+    commit: ObjectId
+    subject: str
+    kind: Literal["reverted", "relanded", "fixed"]
+    by: list[ObjectId]
+    next: str
+
+
+def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:
+    """The upstream commits that the fork's patches hold, and that upstream has since spoken of."""
+    commits = [one.commit for one in state.stack.patches]
+    state.provenance.search(commits)
+    held = {source: commit for commit in commits for source in state.provenance.sources(commit)}
+    chains = state.chains
+    return {
+        source: commit
+        for source, commit in held.items()
+        if chains.holding(source)[0].links[1:] or chains.follow_ups([source])
+    }
+
+
+def find_alerts(state: ForkState) -> list[Alert]:
+    picks = _carried_picks(state)
+    on_branch = [source for source in picks if source in state.chains.citations.graph]
+    state.prepare_trials(state.chains.surroundings(on_branch), "alerts")
+    held: dict[Chain, ObjectId] = {}
+    for source in picks:
+        held |= {
+            chain: source for chain in state.chains.holding(source) if source in chain.versions
+        }
+    found = state.session.scratch.fetching_together(
+        held, lambda chain: _alert(state, chain, held[chain], picks)
+    )
+    return [alert for chain in held if (alert := found[chain])]
+
+
+def _alert(
+    state: ForkState, chain: Chain, source: ObjectId, picks: Mapping[ObjectId, Commit]
+) -> Alert | None:
+    status, last = state.contains.chain(chain), chain.commits[-1]
+    if status.outdated and status.outdated in picks:
+        source = status.outdated
+    about = (picks[source].id, source, picks[source].subject)
+    if status.outdated:
+        command = pick_command(state, [short(last)], state.applies(chain.after(status.outdated)))
+        return Alert(*about, "relanded" if chain.live else "reverted", [last], command)
+    is_picked = chain.live and status.presence is Presence.PICKED
+    if is_picked and (fixes := [fix.commit for fix in missing_fixes(state, [source])]):
+        return Alert(*about, "fixed", fixes, pick_command(state, [short(last)], True, fixes))
+    return None
