@@ -16,7 +16,7 @@ from syncer.fork.state import ForkState
 T = TypeVar("T")
 
 # With fewer commits of the fork's own, the answer is as quickly worked out.
-_MANY_COMMITS = 100
+MANY_COMMITS = 100
 
 
 def recalled(
@@ -24,7 +24,7 @@ def recalled(
 ) -> T:
     """The answer, which may rest on `facts`, the fork's commit, its config and upstream."""
     session, fork = state.session, state.session.fork
-    if len(state.history.commits) < _MANY_COMMITS:
+    if len(state.history.commits) < MANY_COMMITS:
         return answer()
     histories = {session.upstream, session.base_history}
     question = [
