@@ -1,5 +1,6 @@
 """`carried` and `bump`."""
 
+from syncer.fork.targets import branch_name
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.planning import default_branch, starting_point
+from syncer.pick.planning import name_for, starting_point
 from syncer.sequencer.pause import Pause, Pauses
 from syncer.sequencer.paused import resume
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
@@ -62,7 +63,7 @@ class BumpResult:
 def carried(
     fork: Fork, bump_target: BumpTarget, branch: str | None, diff: bool, directory: Path | None
 ) -> CarriedReport:
-    branch = branch or fork.config.fork.branch
+    branch = branch or fork.target
     with open_session(fork) as session:
         state = ForkState(session, fork.commit(branch))
         try:
@@ -109,7 +110,9 @@ def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
 def bump(fork: Fork, request: BumpRequest) -> BumpResult:
     fork, pauses = fork.layout.for_bump(), Pauses(fork.repo)
     with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
-        branch = _default_branch(session, request) if request.branch is None else request.branch
+        branch = request.branch
+        if branch is None:
+            branch = branch_name(fork, _default_name(session, request))
         start, exists = starting_point(fork, branch, request.onto)
         if pause := pauses.of(branch):
             return BumpResult(branch, None, _paused(session, pause, request))
@@ -131,11 +134,11 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
         )
 
 
-def _default_branch(session: Session, request: BumpRequest) -> str:
+def _default_name(session: Session, request: BumpRequest) -> str:
     """With no REF it is named for the old base, so that next month's bump gets another."""
     fork, bump_target = session.fork, request.bump_target
     if bump_target.include:
-        return default_branch(
+        return name_for(
             parse_refs(bump_target.include, fork.config.upstream.repo), "bump-for"
         )
     if bump_target.ref and bump_target.ref not in (
@@ -148,9 +151,9 @@ def _default_branch(session: Session, request: BumpRequest) -> str:
             if is_relative
             else parse_refs([bump_target.ref], fork.config.upstream.repo)
         )
-        return default_branch(refs, "bump")
-    base = find_base(session, fork.commit(request.onto or fork.config.fork.branch))
-    return f"syncer/bump-from-{short(base.commit)}"
+        return name_for(refs, "bump")
+    base = find_base(session, fork.commit(request.onto or fork.target))
+    return f"bump-from-{short(base.commit)}"
 
 
 def _paused(session: Session, pause: Pause, request: BumpRequest) -> Outcome:

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli.common import Common
-from syncer.cli.pick import Branch, Onto
+from syncer.cli.common import Common, Targeted
+from syncer.cli.pick import Branch, Onto, forks_to_write
 from syncer.cli.track import Branch as Revision
 from syncer.errors import UsageError
 from syncer.report.page import Page
 
 
 def carried(
-    common: Common,
+    common: Targeted,
     ref: Annotated[
         str | None,
         typer.Argument(metavar="[REF]", help="The new base to judge by. Default: as for `bump`."),
@@ -32,7 +32,7 @@ def carried(
     from syncer.bump.base_selector import BumpTarget
     from syncer.report.bumps import carried_page
 
-    fork = common.fork()
+    fork = common.fork(branch)
     table = fork.config.bump
     bump_target = (
         BumpTarget(ref) if ref else BumpTarget(None, (), table.avoid_reverted, table.wait_days)
@@ -43,7 +43,7 @@ def carried(
 
 
 def bump(
-    common: Common,
+    common: Targeted,
     refs: Annotated[
         list[str] | None,
         typer.Argument(metavar="[REF]", help="The new base. Default: the newest commit."),
@@ -80,7 +80,9 @@ def bump(
     refs = refs or []
     if not to_include and refs[1:]:
         raise UsageError("Name one commit or PR to move to, or several with --to-include.")
-    fork = common.fork()
+    fork, *others = forks_to_write(common, branch, onto)
+    if others:
+        raise UsageError("A bump takes one --target. Run it once for each.")
     table = fork.config.bump
     # A commit that is named is meant, whatever the config prefers.
     by_default = table.avoid_reverted and not (refs or to_include)

@@ -1,5 +1,6 @@
 """The options that every command takes, and the way in which every command ends."""
 
+from syncer.errors import UsageError
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,16 +52,44 @@ class Common:
         return open_fork(self.repository(), self.config_path)
 
 
+@dataclass(frozen=True)
+class Targeted(Common):
+    """The options of a command that works for a branch of the fork."""
+
+    targets: Annotated[
+        list[str] | None,
+        typer.Option("--target", metavar="BRANCH", help="The fork's branch that this is for."),
+    ] = None
+
+    def forks(self, revision: str | None = None, every: bool = False) -> "list[Fork]":
+        """The fork for each --target, or else for a revision's target, or for `every` one."""
+        from syncer.fork import targets
+
+        fork = super().fork()
+        if self.targets:
+            return targets.expand(fork, self.targets)
+        if revision:
+            return [fork.for_target(targets.target_of(fork, revision))]
+        return targets.expand(fork, targets.configured_globs(fork)) if every else [fork]
+
+    def fork(self, revision: str | None = None) -> "Fork":
+        fork, *others = self.forks(revision)
+        if others:
+            raise UsageError("This command takes one --target. Run it once for each.")
+        return fork
+
+
 def with_common_options(command: Callable[..., Page]) -> Callable[..., None]:
     """Give Typer the command's own options and `Common`'s, and print the page that it returns."""
-    shared = inspect.signature(Common).parameters
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
 
     def run(**arguments: Any) -> None:
-        common = Common(**{name: arguments.pop(name) for name in shared})
+        common = first.annotation(**{name: arguments.pop(name) for name in shared})
         start_logging(common.verbose)
         raise typer.Exit(show(command(common, **arguments), common.as_json))
 
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
+    parameters = [*own, *shared.values()]
     run.__doc__ = command.__doc__
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,13 +1,18 @@
 """`plan`, `pick`, `continue`, `skip` and `abort`."""
 
+from syncer.errors import UsageError
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from syncer.cli.common import Common
+from syncer.cli.common import Common, Targeted
 from syncer.report.page import Page
+from syncer.report.targets import page_for_each
+
+if TYPE_CHECKING:
+    from syncer.fork.fork import Fork
 
 Refs = Annotated[
     list[str],
@@ -18,7 +23,7 @@ Branch = Annotated[
     typer.Option(metavar="NAME", help="The branch to make or extend. Default: named by the REFs."),
 ]
 Onto = Annotated[
-    str | None, typer.Option(metavar="REV", help="Where a new branch starts. Default: fork.branch.")
+    str | None, typer.Option(metavar="REV", help="Where a new branch starts. Default: the target.")
 ]
 Exclude = Annotated[
     list[str] | None,
@@ -45,11 +50,24 @@ Paused = Annotated[
 ]
 
 
+def forks_to_write(common: Targeted, branch: str | None, onto: str | None) -> "list[Fork]":
+    """The targets of a command that makes or extends a branch."""
+    from syncer.fork.targets import target_of_new_commits
+
+    forks = common.forks()
+    if forks[1:] and (branch or onto):
+        raise UsageError("Each target gets a branch of its own. Drop --branch and --onto.")
+    return [
+        fork.for_target(target_of_new_commits(fork, branch, onto, bool(common.targets)))
+        for fork in forks
+    ]
+
+
 def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
     """The command `plan` or `pick`. They share their arguments, so a plan is what a pick does."""
 
     def command(
-        common: Common,
+        common: Targeted,
         refs: Refs,
         branch: Branch = None,
         onto: Onto = None,
@@ -64,19 +82,22 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         from syncer.report.picks import outcome_page, plan_page
         from syncer.sequencer.steps import PickOptions
 
-        fork = common.fork()
         options = PickOptions(
             tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes
         )
-        builder = None
-        if build:
-            from syncer.validate.series_build import SeriesBuilder
 
-            builder = SeriesBuilder(fork)
-        request = operations.PickRequest(refs, branch, onto, options, builder)
-        if writes:
-            return outcome_page(fork, operations.pick(fork, request))
-        return plan_page(fork, operations.plan(fork, request))
+        def page(fork: "Fork") -> Page:
+            builder = None
+            if build:
+                from syncer.validate.series_build import SeriesBuilder
+
+                builder = SeriesBuilder(fork)
+            request = operations.PickRequest(refs, branch, onto, options, builder)
+            if writes:
+                return outcome_page(fork, operations.pick(fork, request))
+            return plan_page(fork, operations.plan(fork, request))
+
+        return page_for_each(forks_to_write(common, branch, onto), page)
 
     command.__doc__ = summary
     return command

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from syncer.cli.common import Common
+from syncer.cli.common import Common, Targeted
 from syncer.errors import SyncerError
 from syncer.report.page import Page
 
@@ -15,7 +15,7 @@ Branch = Annotated[
 
 
 def check(
-    common: Common,
+    common: Targeted,
     commit_range: Annotated[
         str | None,
         typer.Argument(metavar="[RANGE]", help="A..B, or a branch. Default: what HEAD adds."),
@@ -27,13 +27,14 @@ def check(
     from syncer.review import rules
     from syncer.review.commit_range import range_of
 
-    with open_session(common.fork()) as session:
+    tip = (commit_range or "").rpartition("..")[2] or "HEAD"
+    with open_session(common.fork(tip)) as session:
         commits = range_of(session, commit_range)
         return check_page(commits, rules.check(session, commits))
 
 
 def split(
-    common: Common,
+    common: Targeted,
     branch: Branch = None,
     option: Annotated[str | None, typer.Option("--branch", hidden=True)] = None,
     upstream_branch: Annotated[
@@ -47,11 +48,12 @@ def split(
     from syncer.report.review import split_page
     from syncer.review.split import split
 
-    return split_page(split(common.fork(), branch or option, (upstream_branch, fork_branch)))
+    branch = branch or option
+    return split_page(split(common.fork(branch or "HEAD"), branch, (upstream_branch, fork_branch)))
 
 
 def propose(
-    common: Common,
+    common: Targeted,
     branch: Branch = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print it, and send nothing.")] = False,
     draft: Annotated[bool, typer.Option("--draft", help="Open it as a draft.")] = False,
@@ -67,23 +69,23 @@ def propose(
     from syncer.review.propose import ProposeRequest, propose
 
     return proposal_page(
-        propose(common.fork(), ProposeRequest(branch, remote, draft, force, dry_run))
+        propose(common.fork(branch or "HEAD"), ProposeRequest(branch, remote, draft, force, dry_run))
     )
 
 
 def land(
-    common: Common,
+    common: Targeted,
     pull: Annotated[str, typer.Argument(metavar="PR", help="The fork's PR: its number or URL.")],
 ) -> Page:
     """Merge a validated pull request, with every commit kept."""
     from syncer.report.review import landing_page
     from syncer.review.land import land
 
-    return landing_page(land(common.fork(), pull))
+    return landing_page(land(common.fork(), pull, is_target_named=bool(common.targets)))
 
 
 def run(
-    common: Common,
+    common: Targeted,
     refs: Annotated[
         list[str] | None, typer.Argument(metavar="[REF]...", help="Only these, in one branch.")
     ] = None,
@@ -113,7 +115,7 @@ def run(
     paths = [path and common.cwd / path for path in (json_file, markdown, outputs)]
     check_writable(paths)
     try:
-        done = run(common.fork(), refs or (), "report" if dry_run else mode)
+        done = run(Common.fork(common), common.targets or (), refs or (), "report" if dry_run else mode)
     except SyncerError as error:
         done = ScheduledRun(mode, [], [], error)
     page = run_page(done)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli.common import Common
+from syncer.cli.common import Common, Targeted
 from syncer.cli.terminal import write
 from syncer.errors import ExternalError
 from syncer.report.page import Page, line
@@ -53,7 +53,7 @@ def init(
     return init_page(made, write_workflows(fork, workflow or (), action, force))
 
 
-def doctor(common: Common) -> Page:
+def doctor(common: Targeted) -> Page:
     """Check the set-up, and say how to fix what is missing."""
     from syncer.report.setup import doctor_page
     from syncer.setup.doctor import run_checks

@@ -4,18 +4,18 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli.common import Common
+from syncer.cli.common import Common, Targeted
 from syncer.cli.pick import Refs
 from syncer.report.page import Page
 
 Branch = Annotated[
     str | None,
-    typer.Option(metavar="REV", help="The fork's commit to look at. Default: fork.branch."),
+    typer.Option(metavar="REV", help="The fork's commit to look at. Default: the target."),
 ]
 
 
 def track(
-    common: Common,
+    common: Targeted,
     refs: Refs,
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Why the fork wants it.")
@@ -39,8 +39,9 @@ def track(
     from syncer.track.lists import add
     from syncer.track.workarounds import workaround_id
 
-    fork = common.fork()
-    fields = {"reason": reason, "fixes": fixes, "group": group, "head": head}
+    fork = common.forks()[0]
+    fields: dict[str, str | list[str] | None] = {"branches": common.targets or None}
+    fields |= {"reason": reason, "fixes": fixes, "group": group, "head": head}
     fields["workaround"] = None if workaround is None else workaround_id(fork, workaround)
     return edits_page(add(fork, "track", refs, fields))
 
@@ -66,7 +67,7 @@ def decline(
 
 
 def status(
-    common: Common,
+    common: Targeted,
     refs: Annotated[
         list[str] | None, typer.Argument(metavar="[REF...]", help="Default: the tracked changes.")
     ] = None,
@@ -76,12 +77,12 @@ def status(
     from syncer.report.tracking import status_page
     from syncer.track import status
 
-    return status_page(status.status(common.fork(), refs or (), branch))
+    return status_page(status.status(common.forks(branch, every=True), refs or (), branch))
 
 
-def scan(common: Common, branch: Branch = None) -> Page:
+def scan(common: Targeted, branch: Branch = None) -> Page:
     """List the watched changes that the fork lacks."""
     from syncer.report.tracking import scan_page
     from syncer.track import scan
 
-    return scan_page(scan.scan(common.fork(), branch))
+    return scan_page(scan.scan(common.fork(branch), branch))

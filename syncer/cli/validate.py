@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from syncer.cli.common import Common
+from syncer.cli.common import Common, Targeted
 from syncer.report.page import Page
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ JunitFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUni
 
 
 def validate(
-    common: Common,
+    common: Targeted,
     revision: Revision = "HEAD",
     arches: Arches = None,
     validators: Validators = None,
@@ -113,7 +113,7 @@ def validate(
 
 
 def bisect(
-    common: Common,
+    common: Targeted,
     revision: Revision = "HEAD",
     good: Annotated[
         str | None,
@@ -196,7 +196,7 @@ def kernel(
 
 
 def _suite(
-    common: Common,
+    common: Targeted,
     revision: str,
     toolchain: str | None,
     case_files: Sequence[str],
@@ -207,7 +207,7 @@ def _suite(
     from syncer.validate.run import Suite
     from syncer.validate.selection import ValidateRequest, typed_toolchain
 
-    fork = common.fork()
+    fork = common.fork(revision)
     cases = read_cases(case_files, common.cwd)
     cases += (case for text in case_lines for case in parse_cases(text, "--case"))
     named = None if toolchain is None else typed_toolchain(fork, toolchain, common.cwd)

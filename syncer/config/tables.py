@@ -16,6 +16,7 @@ from syncer.config.validators import (
 )
 from syncer.config.values import (
     Branch,
+    Branches,
     Gpu,
     Repo,
     Table,
@@ -45,6 +46,7 @@ class ForkTable(Table):
 
     repo: Repo | None = None
     branch: Branch
+    branches: Branches = ()
     layout: Layout
     prefix: Annotated[str, AfterValidator(inner_path)] = ""
     subject_prefix: Annotated[str, AfterValidator(one_line)] = ""
@@ -78,6 +80,7 @@ class TrackTable(Table):
     """[[track]]: an upstream change that the fork wants."""
 
     ref: str
+    branches: Branches = ()
     reason: str | None = None
     fixes: str | None = None
     group: Group | None = None
@@ -99,6 +102,7 @@ class WatchTable(Table):
     """
 
     name: str = ""
+    branches: Branches = ()
     paths: tuple[str, ...] = ()
     subjects: tuple[re.Pattern[str], ...] = ()
     authors: tuple[str, ...] = ()

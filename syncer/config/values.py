@@ -44,6 +44,11 @@ def inner_path(text: str) -> str:
     return "/".join(parts)
 
 
+def _branch_or_glob(text: str) -> str:
+    _branch(re.sub(r"[*?]|\[[^\]]+\]", "x", text))
+    return text
+
+
 def _branch(text: str) -> str:
     if not text.isprintable() or not re.fullmatch(
         r"(?![-/])(?!.*\.\.)[^ ~^:?*\[\\]+(?<![./])", text
@@ -82,6 +87,7 @@ def lower(value: object) -> object:
 
 Repo = Annotated[str, AfterValidator(repo_name)]
 Branch = Annotated[str, AfterValidator(_branch)]
+Branches = tuple[Annotated[str, AfterValidator(_branch_or_glob)], ...]
 Url = Annotated[str, AfterValidator(_url)]
 Gpu = Annotated[str, AfterValidator(gpu_name)]
 

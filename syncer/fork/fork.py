@@ -1,12 +1,14 @@
 """The fork as a command finds it: a repository and its config."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from syncer.config.file import FILE_NAME, load_config
-from syncer.config.tables import Config
+from syncer.config.tables import Config, TrackTable, WatchTable
 from syncer.config.values import repo_name
 from syncer.errors import UsageError
 from syncer.files import expand_home
@@ -26,11 +28,41 @@ class Fork:
     repo: Repository
     config: Config
     config_path: Path
+    other_target: str | None = None
+    """The branch that a command is for, if that is not `fork.branch`."""
 
     @classmethod
     def open(cls, repo: Repository, config_path: Path | None = None) -> "Fork":
         path = config_path or _find_config(repo)
         return cls(repo, load_config(path), path.absolute())
+
+    def for_target(self, target: str) -> "Fork":
+        if target == self.target:
+            return self
+        return replace(self, other_target=None if target == self.config.fork.branch else target)
+
+    @property
+    def target(self) -> str:
+        """The branch that changes are meant for."""
+        return self.other_target or self.config.fork.branch
+
+    @property
+    def target_flag(self) -> tuple[str, ...]:
+        """The arguments that aim an advised command at the target."""
+        return ("--target", self.other_target) if self.other_target else ()
+
+    @cached_property
+    def tracked(self) -> list[TrackTable]:
+        """The tracked changes that the target wants."""
+        return [entry for entry in self.config.track if self._is_among(entry.branches)]
+
+    @cached_property
+    def watched(self) -> list[WatchTable]:
+        """The watch rules of the target."""
+        return [rule for rule in self.config.watch if self._is_among(rule.branches)]
+
+    def _is_among(self, globs: Sequence[str]) -> bool:
+        return any(fnmatchcase(self.target, glob) for glob in globs or [self.config.fork.branch])
 
     @property
     def prefix(self) -> str:
@@ -95,6 +127,8 @@ class Fork:
                 f"The fork has no branch {revision}. Fetch it, or correct fork.branch in "
                 f"{self.config_path}."
             )
+        if revision == self.target:
+            raise UsageError(f"The fork has no branch {revision}. Fetch it, or check its name.")
         raise UsageError(f"'{revision}' is not a branch or commit of the fork. Check its name.")
 
     def target_tip(self, commit: ObjectId) -> ObjectId:
@@ -102,7 +136,7 @@ class Fork:
 
         If `commit` is the local tip, it is the remote's. A CI checkout may have neither.
         """
-        repo, name = self.repo, self.config.fork.branch
+        repo, name = self.repo, self.target
         local = repo.branch_tip(name)
         remote = Remote(repo) if repo.home_remote else None
         pushed = remote and remote.known_tip(name)

@@ -34,7 +34,7 @@ def recalled(
         [fork.config.model_dump(), session.scratch.settings],
         [stat_key(fork.repo.common_dir / "info/attributes"), _own_source()],
     ]
-    file = session.upstream.mirror.path / f"{purpose}-{digest(fork.config.fork.branch)}"
+    file = session.upstream.mirror.path / f"{purpose}-{digest(fork.target)}"
     codec = TypeAdapter(kind)
     kept = memoize_to_file(
         file, digest(question).encode(), lambda: json.dumps(codec.dump_python(answer())).encode()

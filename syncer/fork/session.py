@@ -1,5 +1,6 @@
 """The caches and the scratch repository that a command works in."""
 
+from syncer.github.client import GitHub
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -37,6 +38,20 @@ class Session:
     _chains: dict[tuple[Graph, int], Chains] = field(default_factory=dict)
     _messages: dict[ObjectId, str] = field(default_factory=dict)
     _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
+
+    def for_target(self, fork: Fork) -> "Session":
+        """The session for another target, with all that has been read of upstream."""
+        if fork is self.fork:
+            return self
+        other = replace(self, fork=fork)
+        vars(other).update(patches=self.patches, github=self.github, base_history=self.base_history)
+        return other
+
+    @cached_property
+    def github(self) -> GitHub | None:
+        """Upstream on GitHub, unless the command is offline."""
+        config = self.fork.config.upstream
+        return None if self.fork.repo.offline else GitHub(config.repo, cache_directory())
 
     @cached_property
     def patches(self) -> Patches:

@@ -33,11 +33,10 @@ class ForkState:
         self.ancestry = BaseAncestry(session, self.base, self.trials)
         self.provenance = Provenance(self)
         self.contains = Contains(self)
-        repo, config = session.fork.repo, session.fork.config.upstream
-        self.github = None if repo.offline else GitHub(config.repo, cache_directory())
+        self.github = session.github
         self.resolver = Resolver(
             session.upstream,
-            config.branch,
+            session.fork.config.upstream.branch,
             session.scratch,
             self.github,
             self.base.time,

@@ -45,6 +45,13 @@ class Remote:
         assert tip
         return tip
 
+    def fetch_all(self, branches: Collection[str]) -> dict[str, ObjectId]:
+        """The same for several. One request does, unless a shallow clone lacks some of them."""
+        if self._depth() or len(branches) == 1:
+            return {branch: self.fetch(branch) for branch in branches}
+        self._fetch([f"+refs/heads/{branch}:{self._tracking(branch)}" for branch in branches], ())
+        return {branch: tip for branch in branches if (tip := self.known_tip(branch))}
+
     def fetch_commits(self, commits: Collection[ObjectId]) -> None:
         if missing := [commit for commit in commits if not self._repo.resolve(commit)]:
             self._fetch(missing, self._depth())

@@ -123,6 +123,16 @@ class Repository:
     def branch_tip(self, branch: str) -> ObjectId | None:
         return self.resolve(f"refs/heads/{branch}")
 
+    def branch_names(self) -> set[str]:
+        """The local branches, and those of the remote that the fork was cloned from."""
+        places = ("refs/heads/", f"refs/remotes/{self.home_remote}/")
+        refs = self.git.text("for-each-ref", "--format=%(refname)", *places).split()
+        return {ref.removeprefix(places[0]).removeprefix(places[1]) for ref in refs} - {"HEAD"}
+
+    def configure(self, key: str, value: str) -> None:
+        self.git.run("config", "--local", "--", key, value, shielded=True)
+        self.settings[key] = value
+
     def symbolic_ref(self, name: str) -> str | None:
         return self.git.optional("symbolic-ref", "--quiet", name)
 

@@ -1,5 +1,6 @@
 """`plan` and `pick`. One run at a time writes to a fork."""
 
+from syncer.fork.targets import branch_name
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.pick.building import Builder
-from syncer.pick.planning import default_branch, plan_refs
+from syncer.pick.planning import name_for, plan_refs
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
 from syncer.sequencer.steps import Action, PickOptions, Plan
@@ -28,7 +29,7 @@ class PickRequest:
 
 def plan(fork: Fork, request: PickRequest) -> Plan:
     refs = parse_refs(request.refs, fork.config.upstream.repo)
-    branch = default_branch(refs) if request.branch is None else request.branch
+    branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
     with open_session(fork) as session:
         return plan_refs(session, refs, branch, request.onto, request.options, request.builder)
 
@@ -36,7 +37,7 @@ def plan(fork: Fork, request: PickRequest) -> Plan:
 def pick(fork: Fork, request: PickRequest) -> Outcome:
     """Plan and carry out a pick. The same call again finds its pause, or completes a killed one."""
     refs = parse_refs(request.refs, fork.config.upstream.repo)
-    branch = default_branch(refs) if request.branch is None else request.branch
+    branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
     pauses = Pauses(fork.repo)
     with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
         planned = plan_refs(session, refs, branch, request.onto, request.options, request.builder)

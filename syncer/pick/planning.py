@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 _LONGEST_NAME = 40
 
 
-def default_branch(refs: Sequence[object], verb: str = "pick") -> str:
-    """A name that depends on the REFs, but not on their order or spelling."""
+def name_for(refs: Sequence[object], verb: str = "pick") -> str:
+    """The end of a branch's name. It depends on the REFs, but not on their order or spelling."""
     names = sorted({re.sub(r"\W+", "-", str(ref).replace("..", "-to-")) for ref in refs})
     name = "-".join(names)
     if len(name) > _LONGEST_NAME:
         digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:8]
         name = f"{names[0][:_LONGEST_NAME]}-{digest}"
-    return f"syncer/{verb}-{name}"
+    return f"{verb}-{name}"
 
 
 def plan_refs(
@@ -63,7 +63,7 @@ def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId,
     pushed = None if onto else fork.repo.resolve(f"refs/remotes/{fork.repo.home_remote}/{branch}")
     if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
         log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
-    return tip or pushed or fork.commit(onto or fork.config.fork.branch), bool(tip)
+    return tip or pushed or fork.commit(onto or fork.target), bool(tip)
 
 
 def plan_on(

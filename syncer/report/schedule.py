@@ -99,7 +99,7 @@ def _outcome_data(outcome: BranchOutcome) -> dict[str, object]:
     return {
         **{
             name: getattr(outcome, name)
-            for name in ("branch", "refs", "state", "commit", "pr", "url")
+            for name in ("branch", "target", "refs", "state", "commit", "pr", "url")
         },
         "verdict": outcome.verdict,
         "detail": _words(outcome),

@@ -44,7 +44,7 @@ class BodyWriter:
 
     def state(self, evidence: Evidence, *more: object) -> str:
         """A digest of what a body is made from. While it stays the same, none needs a refresh."""
-        wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.config.track]
+        wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.tracked]
         notes = unchecked_notes(evidence, name_cases=False)
         shown = (evidence.commit.id, verdict_words(evidence), matrix(evidence), *notes)
         return digest([self._texts, self._table.title_prefix, wanted, shown, more])[:12]

@@ -127,8 +127,8 @@ def range_of(session: Session, text: str | None) -> CommitRange:
 def current_branch(fork: Fork, named: str | None) -> str:
     head = (fork.repo.symbolic_ref("HEAD") or "").removeprefix("refs/heads/")
     branch = named or head
-    if not branch or branch == fork.config.fork.branch:
-        raise UsageError(f"Name a branch of changes to {fork.config.fork.branch}.")
+    if not branch or branch in (fork.target, fork.config.fork.branch):
+        raise UsageError(f"Name a branch of changes to {fork.target}.")
     repo = fork.repo
     if not (repo.branch_tip(branch) or repo.resolve(f"refs/remotes/{repo.home_remote}/{branch}")):
         raise UsageError(f"There is no branch '{branch}'. Check its name.")

@@ -73,7 +73,7 @@ class Describer:
         self._last_edits: dict[str, ObjectId] = {}
         self._chains = state.follow(self._landed, "check")
         self._tracked = [
-            (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.config.track
+            (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.tracked
         ]
 
     def describe(self) -> Description:

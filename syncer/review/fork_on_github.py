@@ -1,5 +1,6 @@
 """The fork on GitHub, as `propose`, `land` and `run` use it."""
 
+from copy import copy
 import logging
 import time
 from collections.abc import Sequence
@@ -47,6 +48,11 @@ class ForkOnGitHub:
         self.issues = Issues(connection, self.repo)
         self._expected: dict[str, list[CommitStatus]] = {}
         self._expected_until = 0.0
+
+    def for_target(self, fork: Fork) -> "ForkOnGitHub":
+        other = copy(self)
+        other.fork = fork
+        return other
 
     def full_name(self, repo: str) -> str:
         """What a repository is called now, as far as the token can see."""

@@ -1,5 +1,6 @@
 """`land`: merge a pull request with every commit kept, at the head that was validated."""
 
+from syncer.fork.targets import is_configured, recorded_target
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,13 +37,16 @@ class Landing:
     is_queued: bool = False
 
 
-def land(fork: Fork, word: str) -> Landing:
+def land(fork: Fork, word: str, is_target_named: bool) -> Landing:
     """Merge the PR that `word` names, if its head has passed validation and the history rules."""
     github = ForkOnGitHub(fork)
     pull = _find(github, word)
     if pull.state == "merged":
         return Landing(pull, None)
-    target, head = fork.config.fork.branch, ObjectId(pull.head)
+    made_for = recorded_target(fork, pull.source.partition(":")[2])
+    if not is_target_named and (made_for or is_configured(fork, pull.target)):
+        github = github.for_target(fork := fork.for_target(made_for or pull.target))
+    target, head = fork.target, ObjectId(pull.head)
     if pull.state == "closed" or pull.is_draft or pull.target != target:
         state = "closed" if pull.state == "closed" else "a draft" if pull.is_draft else None
         why = f"is {state}" if state else f"goes into {pull.target}, and not {target}"

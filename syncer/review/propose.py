@@ -94,7 +94,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
         return Proposal(branch, title, body, "dry-run", pull, evidence, statuses, findings)
     change: Change = "unchanged"
     if pull is None:
-        target = fork.config.fork.branch
+        target = fork.target
         pull, change = github.pulls.create(source, target, title, body, request.draft), "opened"
     elif (title, body) != (pull.title, pull.body.replace("\r\n", "\n")):
         github.pulls.edit(pull.number, title, body)
@@ -112,7 +112,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
 def _commit_range(session: Session, branch: str, remote: Remote | None) -> CommitRange:
     """The commits that the PR will show: all that the fork's branch on GitHub lacks."""
     fork = session.fork
-    target = fork.config.fork.branch
+    target = fork.target
     if remote:
         commit_range = range_between(session, remote.fetch(target), fork.commit(branch))
     else:

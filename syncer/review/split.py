@@ -46,7 +46,7 @@ class _Part:
 def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -> Split:
     repo, branch = fork.repo, current_branch(fork, named)
     wanted = (names[0] or f"{branch}-upstream", names[1] or f"{branch}-fork")
-    if len({branch, fork.config.fork.branch, *wanted}) < 4:
+    if len({branch, fork.target, *wanted}) < 4:
         raise RefusedError("The two new branches need names of their own.")
     for name in wanted:
         repo.check_branch_name(name)

@@ -1,5 +1,7 @@
 """What the fork should pick now, and which changes share a branch."""
 
+from syncer.fork.targets import namespace
+from syncer.fork.fork import Fork
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -8,15 +10,14 @@ from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.planning import default_branch
+from syncer.pick.planning import name_for
 from syncer.track.changes import Change
 from syncer.track.scan import scan_of
 from syncer.track.status import refs_to_show, status_of
 from syncer.upstream.history import DAY
 from syncer.upstream.refs import parse_refs
 
-BRANCHES = "syncer/auto/"
-BUMPS, UNDOS = f"{BRANCHES}bump-from-", f"{BRANCHES}undo-"
+BUMPS, UNDOS = "bump-from-", "undo-"
 
 _VERBS = {"reverted": "revert", "relanded": "reland"}
 
@@ -66,6 +67,7 @@ class DesiredState:
     def __init__(self, state: ForkState, words: Sequence[str]) -> None:
         self._state, self._config = state, state.session.fork.config
         self._branches: dict[str, DesiredBranch] = {}
+        self._prefix = scheduled_prefix(state.session.fork)
         self._seen: set[ObjectId] = set()
         self.skipped: list[SkippedChange] = []
         status = status_of(state, refs_to_show(state.session.fork, words), not words, "")
@@ -73,8 +75,7 @@ class DesiredState:
         """Something could not be looked up, so a change that is not wanted now may yet be."""
         self._together = None
         if words and len(status.changes) > 1:
-            name = default_branch(parse_refs(words, self._config.upstream.repo))
-            self._together = name.removeprefix("syncer/")
+            self._together = name_for(parse_refs(words, self._config.upstream.repo))
         for change in status.changes:
             self._add(change, change.entry.group if change.entry else None, is_named=bool(words))
         for alert in () if words else status.alerts:
@@ -83,7 +84,7 @@ class DesiredState:
                 self._note(
                     name, DesiredChange(alert.by, alert.by), is_revert=alert.kind == "reverted"
                 )
-        if self._config.watch and not words:
+        if state.session.fork.watched and not words:
             scan = scan_of(state)
             self.is_partial |= bool(scan.unchecked)
             for found in scan.found:
@@ -91,7 +92,8 @@ class DesiredState:
                     self._add(found.change, found.group, is_named=False)
         for change in status.changes:
             if change.workaround and change.workaround.state == "ready":
-                self._add_branch(UNDOS + short(change.workaround.commit), [change.ref])
+                name = self._prefix + UNDOS + short(change.workaround.commit)
+                self._add_branch(name, [change.ref])
             elif change.workaround and change.workaround.state == "unknown":
                 reason = f"its workaround {short(change.workaround.commit)} is not in the fork"
                 self.skipped.append(SkippedChange(change.ref, reason))
@@ -152,18 +154,23 @@ class DesiredState:
             if part.commits:
                 self._add_branch(bump_branch(self._state), part.commits)
         elif not part.commits or not self._seen.issuperset(part.commits):
-            branch = BRANCHES + (self._together or name)
+            branch = self._prefix + (self._together or name)
             self._branches.setdefault(
                 branch, DesiredBranch(branch, is_revert=is_revert)
             ).parts.append(part)
             self._seen.update(part.commits)
 
 
+def scheduled_prefix(fork: Fork) -> str:
+    """How the names of the target's scheduled branches start."""
+    return f"{namespace(fork)}auto/"
+
+
 def bump_branch(state: ForkState) -> str:
     """The bump's branch. It is named for the old base, which stays while upstream moves."""
     session = state.session.for_bump
     start = session.fork.layout.revision(session, state.tip)
-    return BUMPS + short(start)
+    return scheduled_prefix(session.fork) + BUMPS + short(start)
 
 
 def is_bump_due(state: ForkState) -> bool:

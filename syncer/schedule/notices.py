@@ -1,5 +1,7 @@
 """Handing trouble to a person: a label and a comment on the PR, or else an issue."""
 
+from collections.abc import Callable
+from syncer.schedule.desired import scheduled_prefix
 import logging
 import re
 from functools import cached_property
@@ -67,13 +69,19 @@ def blocker_markdown(blocker: Blocker) -> str:
 class Notices:
     """Each step can be repeated, and a label comes first and goes last, so a kill loses nothing."""
 
-    def __init__(self, github: ForkOnGitHub) -> None:
-        self._issues = github.issues
+    def __init__(self, github: ForkOnGitHub, labelled: Callable[[], list[Issue]]) -> None:
+        self._issues, self._fork, self._labelled = github.issues, github.fork, labelled
 
     @cached_property
     def _by_branch(self) -> dict[str, Issue]:
-        marked = ((_MARK.search(issue.body), issue) for issue in self._issues.labelled(LABEL))
-        return {mark[1]: issue for mark, issue in marked if mark}
+        """The target's own issues."""
+        marked = ((_MARK.search(issue.body), issue) for issue in self._labelled())
+        prefix, target = scheduled_prefix(self._fork), self._fork.target
+        return {
+            mark[1]: issue
+            for mark, issue in marked
+            if mark and (mark[1].startswith(prefix) or mark[1] == target)
+        }
 
     def settle(self, outcome: BranchOutcome, pull: Pull | None) -> None:
         blocker = outcome.blocker

@@ -1,5 +1,7 @@
 """What earlier runs and people have left on GitHub: branches, and PRs open or closed."""
 
+from syncer.schedule.notices import LABEL
+from syncer.github.issues import Issue
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -9,39 +11,65 @@ from syncer.github.pulls import EndedPull
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
-from syncer.schedule.desired import BRANCHES, DesiredBranch
+from syncer.schedule.desired import DesiredBranch, scheduled_prefix
 from syncer.schedule.kinds import kind_of
 from syncer.schedule.kinds.protocol import Target
 from syncer.schedule.sources import superseded_by
 
 
-class ObservedState:
-    """The scheduled branches on the remote, and their PRs."""
+class Listing:
+    """The branches, PRs and notices of every target, each asked for once."""
 
-    def __init__(self, github: ForkOnGitHub, remote: Remote, target: Target) -> None:
-        self._github, self._remote, self._target = github, remote, target
-        self.tips = remote.tips(f"{BRANCHES}*")
-        self._pulls = github.pulls.all_open()
-        ours = github.pulls.source(BRANCHES)
-        self.open = {
-            p.source.partition(":")[2]: p for p in self._pulls if p.source.startswith(ours)
-        }
-        self._ended: dict[str, list[EndedPull]] = {}
-        self._ranges: dict[ObjectId, CommitRange] = {}
-        self.look_up(name for name in self.tips if name not in self.open)
-        self.live = [name for name in self.tips if not self._ended_at_tip(name)]
-        """The branches that are still on their way, those with a PR first."""
-        self.live.sort(key=lambda name: name not in self.open)
-        remote.fetch_commits([self.tips[name] for name in self.live])
-
-    def knows_of(self, branch: str) -> bool:
-        return branch in self._ended
+    def __init__(self, github: ForkOnGitHub, remote: Remote, prefixes: Sequence[str]) -> None:
+        self._github = github
+        self.tips = remote.tips(*(f"{prefix}*" for prefix in prefixes))
+        self.pulls = github.pulls.all_open()
+        self.ended: dict[str, list[EndedPull]] = {}
+        proposed = {pull.source for pull in self.pulls}
+        self.look_up(name for name in self.tips if github.pulls.source(name) not in proposed)
+        live = [tip for name, tip in self.tips.items() if not self.ended_at_tip(name)]
+        remote.fetch_commits(live)
+        github.expect(live)
 
     def look_up(self, branches: Iterable[str]) -> None:
         """Ask for these branches' closed PRs, in one request."""
-        self._ended |= self._github.pulls.ended(
-            [name for name in branches if name not in self._ended]
-        )
+        self.ended |= self._github.pulls.ended([b for b in branches if b not in self.ended])
+
+    def ended_at_tip(self, branch: str) -> EndedPull | None:
+        pulls = reversed(self.ended.get(branch, ()))
+        return next((pull for pull in pulls if pull.head == self.tips.get(branch)), None)
+
+    @cached_property
+    def notices(self) -> list[Issue]:
+        return self._github.issues.labelled(LABEL)
+
+
+class ObservedState:
+    """One target's scheduled branches on the remote, and their PRs."""
+
+    def __init__(
+        self, github: ForkOnGitHub, remote: Remote, target: Target, listing: Listing
+    ) -> None:
+        self._github, self._remote, self._target, self._listing = github, remote, target, listing
+        self._prefix = prefix = scheduled_prefix(github.fork)
+        self._pulls = [pull for pull in listing.pulls if pull.target == github.fork.target]
+        ours = {
+            pull.source.partition(":")[2]: pull
+            for pull in listing.pulls
+            if pull.source.startswith(github.pulls.source(prefix))
+        }
+        self.open = {name: pull for name, pull in ours.items() if pull in self._pulls}
+        self.for_others = {name: pull for name, pull in ours.items() if name not in self.open}
+        """The PRs that have the target's names for their branches, but go somewhere else."""
+        self.tips = {
+            name: tip
+            for name, tip in listing.tips.items()
+            if name.startswith(prefix) and name not in self.for_others
+        }
+        self._ranges: dict[ObjectId, CommitRange] = {}
+        self.live = [name for name in self.tips if not self._ended_at_tip(name)]
+        """The branches that are still on their way, those with a PR first."""
+        self.live.sort(key=lambda name: name not in self.open)
 
     def commit_range(self, tip: ObjectId) -> CommitRange:
         if tip not in self._ranges:
@@ -60,7 +88,8 @@ class ObservedState:
 
     def closed_for(self, desired: DesiredBranch) -> EndedPull | None:
         """The PR in which a person turned this content down."""
-        for name, pulls in self._ended.items():
+        ours = (item for item in self._listing.ended.items() if item[0].startswith(self._prefix))
+        for name, pulls in ours:
             for pull in (pull for pull in pulls if not pull.is_merged):
                 marker = marker_in(pull.body)
                 if marker and desired.commits:
@@ -100,8 +129,7 @@ class ObservedState:
         return found
 
     def _ended_at_tip(self, branch: str) -> EndedPull | None:
-        pulls = self._ended.get(branch, ()) if branch not in self.open else ()
-        return next((pull for pull in reversed(pulls) if pull.head == self.tips.get(branch)), None)
+        return None if branch in self.open else self._listing.ended_at_tip(branch)
 
     def _is_outdated(self, picks: Sequence[str]) -> bool:
         graph = self._target.state.session.upstream.graph

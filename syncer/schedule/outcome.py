@@ -46,6 +46,7 @@ class BranchOutcome:
     """What this run changed, in words."""
     broken_build: Result | None = None
     """A build's error that is the machine's or the target's, and that kept the branch back."""
+    target: str = ""
 
 
 @dataclass(frozen=True)

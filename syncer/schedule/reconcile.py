@@ -56,7 +56,7 @@ class Reconciler:
             return commit_range
         if not kind.is_bot_authored(commit_range):
             if conflicts:
-                target = f"{self.remote.name}/{self.github.fork.config.fork.branch}"
+                target = f"{self.remote.name}/{self.github.fork.target}"
                 summary = f"It conflicts with {target} now, and holds a person's work"
                 command = f"git switch {outcome.branch} && git {kind.catch_up} {target}"
                 outcome.blocker = Blocker("conflict", summary, command, commit_range.tip)
@@ -219,7 +219,7 @@ class Reconciler:
         self, commit_range: CommitRange, evidence: Evidence, superseded: list[ObjectId]
     ) -> None:
         title, body = self._texts(commit_range, evidence, self.writer.state(evidence, superseded))
-        pulls, target = self.github.pulls, self.github.fork.config.fork.branch
+        pulls, target = self.github.pulls, self.github.fork.target
         self.pull = pulls.create(
             pulls.source(self.outcome.branch), target, title, body, self.mode == "draft"
         )

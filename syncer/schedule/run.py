@@ -1,12 +1,13 @@
 """`run`: the whole job, with no state but what git and GitHub hold."""
 
+from syncer.fork import targets
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from syncer.errors import SyncerError, UsageError
+from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
@@ -18,11 +19,11 @@ from syncer.github.pulls import Pull
 from syncer.review.body import BodyWriter
 from syncer.review.commit_range import CommitRange
 from syncer.review.fork_on_github import ForkOnGitHub
-from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState
+from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState, scheduled_prefix
 from syncer.schedule.kinds import kind_of
 from syncer.schedule.kinds.protocol import ReadyCommits, Target
 from syncer.schedule.notices import Notices
-from syncer.schedule.observed import ObservedState
+from syncer.schedule.observed import Listing, ObservedState
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError, ScheduledRun
 from syncer.schedule.reconcile import Reconciler
 from syncer.validate.results import Verdict
@@ -32,27 +33,75 @@ log = logging.getLogger(__name__)
 _LOOK_AHEAD = 50
 
 
-def run(fork: Fork, words: Sequence[str], mode: str | None) -> ScheduledRun:
-    repo, branch = fork.repo, fork.config.fork.branch
+def run(fork: Fork, globs: Sequence[str], words: Sequence[str], mode: str | None) -> ScheduledRun:
+    """Serve the targets that `globs` name. Without any, REFs are for `fork.branch` alone."""
+    repo = fork.repo
     mode = mode or ("report" if repo.offline else fork.config.schedule.mode)
     github = _github(fork, mode)
     remote = Remote(repo) if github or repo.home_remote else None
+    globs = globs or ([fork.target] if words else targets.configured_globs(fork))
     with (
         exclusive(fork.state_directory / "run-mutex", "the schedule"),
         open_session(fork) as session,
     ):
-        tip = remote.fetch(branch) if remote and remote.is_reachable else fork.commit(branch)
-        state, wants = retry_rate_limit(lambda: _state(session, tip, words))
-        target = Target(state, remote.name if remote else None)
-        if github and remote:
-            schedule = _Schedule(github, remote, target, mode, is_whole=not words)
+        forks, tip_of = _fetch_targets(fork, globs, remote)
+        listing: Listing | None = None
+
+        def serve(one: Fork) -> ScheduledRun:
+            nonlocal listing
+            tip = tip_of(one)
+            state, wants = retry_rate_limit(lambda: _state(session.for_target(one), tip, words))
+            target = Target(state, remote.name if remote else None)
+            if not (github and remote):
+                return _report(target, wants, mode)
+            listing = listing or Listing(github, remote, list(map(scheduled_prefix, forks)))
+            schedule = _Schedule(github.for_target(one), remote, listing, target, mode, not words)
             outcomes = schedule.run(list(wants), may_tidy=not wants.is_partial)
             return ScheduledRun(mode, outcomes, wants.skipped, target=schedule.target_outcome)
-        outcomes = [BranchOutcome(desired.branch, desired.refs) for desired in wants]
-        for outcome, desired in zip(outcomes, wants, strict=True):
-            with _catching_errors(outcome):
-                _plan(target, outcome, desired)
-        return ScheduledRun(mode, [o for o in outcomes if o.state != "done"], wants.skipped)
+
+        return _for_each(forks, serve, mode)
+
+
+def _fetch_targets(
+    fork: Fork, globs: Sequence[str], remote: Remote | None
+) -> tuple[list[Fork], Callable[[Fork], ObjectId]]:
+    """The targets, and a way to the tip of each as the remote has it."""
+    if not (remote and remote.is_reachable):
+        return targets.expand(fork, globs), lambda one: one.commit(one.target)
+    there = remote.tips(*globs) if globs[1:] or targets.is_glob(globs[0]) else {}
+    forks = targets.expand(fork, globs, there)
+    names = [one.target for one in forks if one.target in there]
+    tips = remote.fetch_all(names) if names else {}
+    return forks, lambda one: tips.get(one.target) or remote.fetch(one.target)
+
+
+def _for_each(
+    forks: Sequence[Fork], serve: Callable[[Fork], ScheduledRun], mode: str
+) -> ScheduledRun:
+    """The targets' runs as one. An error on one of several does not hold back the others."""
+    whole = ScheduledRun(mode, [], [])
+    for fork in forks:
+        try:
+            done = serve(fork)
+        except SyncerError as error:
+            if len(forks) == 1 or isinstance(error, InterruptError):
+                raise
+            done = ScheduledRun(mode, [BranchOutcome(fork.target, [], "error", error=error)], [])
+        for outcome in done.everything:
+            outcome.target = fork.target
+        whole.outcomes.extend(done.everything if whole.target else done.outcomes)
+        whole.skipped.extend(one for one in done.skipped if one not in whole.skipped)
+        whole = replace(whole, target=whole.target or done.target)
+    return whole
+
+
+def _report(target: Target, wants: DesiredState, mode: str) -> ScheduledRun:
+    """What would be picked, as far as git alone can tell."""
+    outcomes = [BranchOutcome(desired.branch, desired.refs) for desired in wants]
+    for outcome, desired in zip(outcomes, wants, strict=True):
+        with _catching_errors(outcome):
+            _plan(target, outcome, desired)
+    return ScheduledRun(mode, [o for o in outcomes if o.state != "done"], wants.skipped)
 
 
 def _github(fork: Fork, mode: str) -> ForkOnGitHub | None:
@@ -98,14 +147,15 @@ def _catching_errors(outcome: BranchOutcome) -> Iterator[None]:
 
 class _Schedule:
     def __init__(
-        self, github: ForkOnGitHub, remote: Remote, target: Target, mode: str, is_whole: bool
+        self, github: ForkOnGitHub, remote: Remote, listing: Listing, target: Target, mode: str, is_whole: bool,
     ) -> None:
         self._github, self._remote, self._target = github, remote, target
         self._mode, self._is_whole = mode, is_whole
         self._writer, self._cap = BodyWriter(github.fork), github.fork.config.schedule.max_open
         # A project that wants a person to open its PRs wants no issue or comment from a tool.
-        self._notices = Notices(github) if mode in ("draft", "pr") else None
-        self._observed = ObservedState(github, remote, target)
+        may_tell = mode in ("draft", "pr")
+        self._notices = Notices(github, lambda: listing.notices) if may_tell else None
+        self._listing, self._observed = listing, ObservedState(github, remote, target, listing)
         self._outcomes: list[BranchOutcome] = []
         self._not_regenerated = 0
         self.target_outcome: BranchOutcome | None = None
@@ -113,7 +163,6 @@ class _Schedule:
     def run(self, wanted: Sequence[DesiredBranch], may_tidy: bool) -> list[BranchOutcome]:
         observed, wants = self._observed, {desired.branch: desired for desired in wanted}
         live = [name for name in observed.live if self._is_whole or name in wants]
-        self._github.expect([observed.tips[name] for name in live])
         # The branches that are out come first, since they decide how much room there is.
         for name in live:
             with self._recording(name, wants.get(name)) as outcome:
@@ -121,8 +170,8 @@ class _Schedule:
         busy = {outcome.branch for outcome in self._outcomes}
         new = [desired for desired in wanted if desired.branch not in busy]
         for index, desired in enumerate(new):
-            if not observed.knows_of(desired.branch) and self._has_room():
-                observed.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
+            if desired.branch not in self._listing.ended and self._has_room():
+                self._listing.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
             with self._recording(desired.branch, desired) as outcome:
                 self._begin(outcome, desired)
         self._report_broken_build()
@@ -135,7 +184,7 @@ class _Schedule:
         """Tell of it once, under the target's name, however many branches it keeps back."""
         broken = next((o.broken_build for o in self._outcomes if o.broken_build), None)
         if broken:
-            name = self._github.fork.config.fork.branch
+            name = self._github.fork.target
             summary = f"No branch can be validated: {broken.detail}"
             command = f"syncer doctor && syncer validate {shlex.quote(name)} --local"
             blocker = Blocker("failed", summary, command, "the build", failures=(broken,))
@@ -174,7 +223,15 @@ class _Schedule:
 
     def _begin(self, outcome: BranchOutcome, whole: DesiredBranch) -> None:
         observed, desired = self._observed, self._unclaimed(whole)
-        if not desired.parts:
+        if other := observed.for_others.get(whole.branch):
+            summary = (
+                f"Its name is taken by PR {other.number}, which goes into {other.target}. "
+                "To serve both branches, list one in the other's config, under fork.branches"
+            )
+            command = targets.advised(self._github.fork, "status", *whole.refs)
+            outcome.state = "attention"
+            outcome.blocker = Blocker("refused", summary, command, other.number)
+        elif not desired.parts:
             place = observed.holder(whole.branch, whole.parts[0].commits)
             outcome.state, outcome.detail = "elsewhere", f"{place} has it"
         elif closed := observed.closed_for(desired):

@@ -18,7 +18,7 @@ def superseded_by(state: ForkState, sources: Sequence[ObjectId]) -> list[ObjectI
 
 def unpinned_picks(state: ForkState, picks: Sequence[BranchCommit]) -> list[ObjectId]:
     """The picks of code that has not landed upstream, at a head that no person has pinned."""
-    pins = {entry.head for entry in state.session.fork.config.track} - {None}
+    pins = {entry.head for entry in state.session.fork.tracked} - {None}
     return [
         pick.commit.id
         for pick in picks

@@ -1,5 +1,6 @@
 """Goes on from a pause, or ends it. Picks and bumps pass the same guards here."""
 
+from syncer.fork.targets import target_of
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -65,7 +66,8 @@ def open_pause(
         if pauses.here():
             # The worktree that we were started in may be removed before we end.
             repo.leave_worktree()
-        with open_session(open_fork(repo, config, pause)) as session:
+        fork = open_fork(repo, config, pause)
+        with open_session(fork.for_target(target_of(fork, pause.branch))) as session:
             yield session, pause
 
 

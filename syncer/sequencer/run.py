@@ -4,6 +4,7 @@ The order of writes makes a kill harmless: commits first, which nothing points a
 record of the pause, if there will be one; then the branch, in one step; and the worktree last.
 """
 
+from syncer.fork.targets import record_target
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -36,6 +37,8 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
     repo, pauses = session.fork.repo, Pauses(session.fork.repo)
     plan, tip, rest = commit_clean_steps(session, plan)
     old, reason = plan.origin if plan.branch_exists else None, f"syncer {plan.operation.kind}"
+    if not plan.branch_exists and (rest or tip != plan.origin):
+        record_target(session.fork, plan.branch)
     if not rest:
         if tip != plan.origin:
             repo.move_branch(plan.branch, old, tip, reason)

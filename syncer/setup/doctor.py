@@ -99,7 +99,7 @@ def _git(repo: Repository) -> Diagnosis:
 
 
 def _base(fork: Fork) -> Diagnosis:
-    tip = fork.commit(fork.config.fork.branch)
+    tip = fork.commit(fork.target)
     with open_session(fork) as session:
         state = ForkState(session, tip)
         base, likelier = state.base, likelier_base(state) if state.base.is_fetched else None
@@ -181,7 +181,7 @@ def _toolchain(fork: Fork) -> Diagnosis:
 
 def _main_build(fork: Fork, recipe: Recipe) -> Diagnosis:
     problems = [f"[build] {need}." for need in missing_needs(fork, recipe)]
-    tip, gpus = fork.commit(fork.config.fork.branch), fork.config.validation.gpus
+    tip, gpus = fork.commit(fork.target), fork.config.validation.gpus
     if unknown := unknown_gpus(fork.repo, tip, fork.prefix, gpus):
         problems.append(f"The fork's LLVM has no {listing(unknown)}: correct validate.gpus.")
     if problems:
@@ -221,7 +221,7 @@ def _tests(fork: Fork) -> Diagnosis:
 def _validators(fork: Fork) -> Diagnosis:
     """Check the validators by listing their jobs, which reads their case files and paths."""
     config = fork.config
-    tip = fork.commit(config.fork.branch)
+    tip = fork.commit(fork.target)
     made = make_validators(fork, ValidateRequest(), config.default_validators, tip, BranchChanges())
     for validator in made:
         validator.jobs(config.validation.gpus, Executor(Processes(), config.launcher, 0))

@@ -12,7 +12,7 @@ from syncer.git.objects import under
 def missing_tools(session: Session) -> Iterator[str]:
     """The command's program, and the scripts and tools among its arguments, that do not exist."""
     fork = session.fork
-    tree = session.vendored_tree(fork.commit(fork.config.fork.branch))
+    tree = session.vendored_tree(fork.commit(fork.target))
     for place, word in enumerate(fork.config.pick.regenerate):
         written = word.partition("=")[2] if word.startswith("-") else word
         # A `sh -c` script is no path, though it may start with one.

@@ -1,5 +1,6 @@
 """One change: what happened to it upstream, and whether the fork has it."""
 
+from syncer.fork.targets import advised, advised_git
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -117,16 +118,18 @@ def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
 def pick_command(
     state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
 ) -> str:
-    if not state.session.fork.layout.is_vendored:
-        return " ".join(["syncer bump --to-include", *dict.fromkeys(names), *map(short, fixes)])
+    fork = state.session.fork
+    if not fork.layout.is_vendored:
+        return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
     flags = {"--with-deps": not applies, "--with-fixes": bool(fixes)}
-    return " ".join(["syncer pick", *dict.fromkeys(names), *filter(flags.get, flags)])
+    return advised(fork, "pick", *dict.fromkeys(names), *filter(flags.get, flags))
 
 
 def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
     is_open, can_pick = pull.state == "open", state.session.fork.layout.is_vendored
-    command = f"syncer pick {pull.number} --allow-open" if is_open and can_pick else None
+    pick = advised(state.session.fork, "pick", str(pull.number), "--allow-open")
+    command = pick if is_open and can_pick else None
     presence, fork_evidence = Presence.ABSENT, "it has no pick of this"
     if picks := state.provenance.unmerged_picks(pull.number):
         names = [short(pick.commit.id) for pick in reversed(picks)]
@@ -134,7 +137,7 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
         presence = Presence.OUTDATED
         if pull.state == "closed":
             fork_evidence = f"it carries {listing(names)}, which will not land"
-            command = f"git revert {' '.join(names)}"
+            command = advised_git(state.session.fork, "revert", *names)
         elif picked_at != head:
             fork_evidence = f"picked at {short(picked_at)}, but the head has moved"
         else:

@@ -35,7 +35,7 @@ def listed_ref(fork: Fork, name: ListName, text: str) -> Ref:
 
 
 def add(
-    fork: Fork, name: ListName, words: Sequence[str], fields: Mapping[str, str | None]
+    fork: Fork, name: ListName, words: Sequence[str], fields: Mapping[str, object]
 ) -> dict[str, Edit]:
     """List changes under `name`, and take them off the other list."""
     given = {key: value for key, value in fields.items() if value is not None}
@@ -89,7 +89,7 @@ class _File:
     def find(self, name: ListName, ref: Ref) -> list[_Entry]:
         return [entry for entry in self._entries if entry.name == name and _same(entry.ref, ref)]
 
-    def append(self, name: ListName, fields: Mapping[str, str]) -> None:
+    def append(self, name: ListName, fields: Mapping[str, object]) -> None:
         if self._is_inline(name):
             table = tomlkit.inline_table()
             table.update(fields)

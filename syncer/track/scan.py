@@ -46,13 +46,14 @@ class Scan:
 
 
 def scan(fork: Fork, branch: str | None) -> Scan:
-    if not fork.config.watch:
+    if not fork.watched:
+        branches = f'\nbranches = ["{fork.target}"]' if fork.other_target else ""
         raise UsageError(
-            f"{fork.config_path} has no watch rule. Add one, such as\n"
-            '[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]'
+            f"{fork.config_path} has no watch rule for {fork.target}. Add one, such as\n"
+            f'[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]{branches}'
         )
     with open_session(fork) as session:
-        return scan_of(ForkState(session, fork.commit(branch or fork.config.fork.branch)))
+        return scan_of(ForkState(session, fork.commit(branch or fork.target)))
 
 
 def scan_of(state: ForkState) -> Scan:
@@ -75,6 +76,8 @@ class _Scanner:
         matched: dict[ObjectId, list[tuple[str, WatchTable]]] = {}
         unchecked = []
         for number, rule in enumerate(self._fork.config.watch, start=1):
+            if rule not in self._fork.watched:
+                continue
             name = rule.name or f"rule {number}"
             try:
                 for commit in self._matches(rule, recent):

@@ -1,5 +1,6 @@
 """`status`: the tracked changes, and warnings about whatever else the fork carries."""
 
+from syncer.fork.targets import configured_globs, expand
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,21 +40,50 @@ class StatusReport:
     alerts: list[Alert]
 
 
-def status(fork: Fork, words: Sequence[str], branch: str | None) -> StatusReport:
-    branch = branch or fork.config.fork.branch
-    with open_session(fork) as session:
-        refs = refs_to_show(fork, words)
-        return status_of(ForkState(session, fork.commit(branch)), refs, not words, branch)
+def status(forks: Sequence[Fork], words: Sequence[str], branch: str | None) -> list[StatusReport]:
+    """One report for each target, or for `branch` in its place."""
+    reports = []
+    with open_session(forks[0]) as session:
+        for fork in forks:
+            name = branch or fork.target
+            state = ForkState(session.for_target(fork), fork.commit(name))
+            reports.append(status_of(state, refs_to_show(fork, words), not words, name))
+    return _without_early_untracking(forks, reports)
+
+
+def _without_early_untracking(
+    forks: Sequence[Fork], reports: Sequence[StatusReport]
+) -> list[StatusReport]:
+    """`untrack` is advice only once every target that wants the change has it in its base."""
+    everyone = expand(forks[0], configured_globs(forks[0]))
+    done = {
+        (fork.target, change.entry.ref)
+        for fork, report in zip(forks, reports, strict=True)
+        for change in report.changes
+        if change.entry and change.next == _untrack(change.entry)
+    }
+    wanted = {e.ref for fork in everyone for e in fork.tracked if (fork.target, e.ref) not in done}
+
+    def revised(change: Change) -> Change:
+        entry = change.entry
+        is_early = entry and entry.ref in wanted and change.next == _untrack(entry)
+        return replace(change, next=None) if is_early else change
+
+    return [replace(report, changes=list(map(revised, report.changes))) for report in reports]
+
+
+def _untrack(entry: TrackTable) -> str:
+    return f"syncer untrack {shlex.quote(entry.ref)}"
 
 
 def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
-    tracked = list(dict.fromkeys(listed_ref(fork, "track", e.ref) for e in fork.config.track))
+    tracked = list(dict.fromkeys(listed_ref(fork, "track", e.ref) for e in fork.tracked))
     return parse_refs(words, fork.config.upstream.repo) if words else tracked
 
 
 def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str) -> StatusReport:
     fork = state.session.fork
-    tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.config.track}
+    tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.tracked}
     state.resolver.expect(refs, ration=True)
     answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
@@ -97,7 +127,7 @@ def _as_tracked(change: Change, entry: TrackTable | None, workaround: Workaround
     if entry is None:
         return change
     is_in_base = change.fork is Presence.BASE
-    last_step = f"syncer untrack {shlex.quote(entry.ref)}" if is_in_base else None
+    last_step = _untrack(entry) if is_in_base else None
     if workaround and workaround.state != "undone":
         last_step = workaround.command if workaround.state == "ready" else None
     command = change.next or last_step

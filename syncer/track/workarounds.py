@@ -1,5 +1,6 @@
 """Commits of the fork that only wait for an upstream change."""
 
+from syncer.fork.targets import advised_git
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,7 +49,8 @@ def workaround_state(session: Session, tip: ObjectId, sha: str, is_due: bool) ->
         was_there = repo.is_ancestor(commit.id, tip)
         return Workaround(commit.id, commit.subject, "undone" if was_there else "unknown")
     conflicts = tuple(conflict.path for conflict in undo.conflicts)
-    command = f"git revert {'-m 1 ' * bool(copy.parents[1:])}{short(copy.id)}"
+    mainline = ["-m", "1"] if copy.parents[1:] else []
+    command = advised_git(session.fork, "revert", *mainline, short(copy.id))
     return Workaround(
         commit.id, commit.subject, "ready" if is_due else "waiting", conflicts, command
     )

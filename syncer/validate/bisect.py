@@ -52,10 +52,10 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
     fork, repo = suite.fork, suite.fork.repo
     if suite.toolchain:
         require_a_tree_dependent_suite(suite, "and name no toolchain")
-    start = repo.merge_base(fork.commit(good or fork.config.fork.branch), suite.commit)
+    start = repo.merge_base(fork.commit(good or fork.target), suite.commit)
     if start is None or start == suite.commit:
         raise UsageError(
-            f"{suite.revision} adds no commit to {good or fork.config.fork.branch}. "
+            f"{suite.revision} adds no commit to {good or fork.target}. "
             "Name a branch of picks, or give --good an earlier commit."
         )
     walk = ("--first-parent", f"--max-count={MAX_COMMITS + 1}", f"{start}..{suite.commit}")

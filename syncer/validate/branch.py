@@ -41,7 +41,7 @@ class BranchChanges:
 
 
 def branch_changes(fork: Fork, commit: Commit) -> BranchChanges:
-    repo, target = fork.repo, fork.config.fork.branch
+    repo, target = fork.repo, fork.target
     try:
         tip = fork.target_tip(commit.id)
         found = repo.searching_deeper(lambda: repo.merge_base(tip, commit.id))

@@ -125,7 +125,7 @@ class BuildWorktree:
         if without is None:
             return failure
         detail = (
-            f"{self._fork.config.fork.branch} does not build here either, at {short(start)}: "
+            f"{self._fork.target} does not build here either, at {short(start)}: "
             f"{without.detail}"
         )
         return replace(without, status=Status.ERROR, detail=detail)

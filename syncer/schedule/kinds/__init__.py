@@ -1,6 +1,6 @@
 """The kinds of scheduled branch. A branch's name tells its kind."""
 
-from syncer.schedule.desired import BUMPS, UNDOS
+from syncer.schedule.desired import BUMPS, UNDOS, scheduled_prefix
 from syncer.schedule.kinds.bump import BumpBranch
 from syncer.schedule.kinds.picks import PickBranch
 from syncer.schedule.kinds.protocol import BranchKind, Target
@@ -10,5 +10,6 @@ _BY_PREFIX: dict[str, type[BranchKind]] = {BUMPS: BumpBranch, UNDOS: UndoBranch,
 
 
 def kind_of(target: Target, branch: str) -> BranchKind:
-    kind = next(kind for prefix, kind in _BY_PREFIX.items() if branch.startswith(prefix))
+    name = branch.removeprefix(scheduled_prefix(target.state.session.fork))
+    kind = next(kind for prefix, kind in _BY_PREFIX.items() if name.startswith(prefix))
     return kind(target, branch)

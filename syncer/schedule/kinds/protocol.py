@@ -22,7 +22,7 @@ class Target(NamedTuple):
     @property
     def onto(self) -> tuple[str, ...]:
         """The arguments that start a person's command from it."""
-        branch = self.state.session.fork.config.fork.branch
+        branch = self.state.session.fork.target
         return ("--onto", f"{self.remote}/{branch}") if self.remote else ()
 
 

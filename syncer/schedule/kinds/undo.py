@@ -17,8 +17,8 @@ class UndoBranch(BranchKind):
         found = self._workaround(self.state.tip)
         name, files = short(found.commit), found.conflicts
         if files:
-            switch = shlex.join(["git", "switch", "-C", self.branch, *self.onto[1:]])
-            command = f"{switch} && {found.command}"
+            switch = shlex.join(["git", "switch", "-C", self.branch, *(self.onto[1:] or [self.state.session.fork.target])])
+            command = f"{switch} && {found.command.rpartition(' && ')[2]}"
             summary = f"The workaround {name} can go, but undoing it conflicts"
             afterwards = f"git revert --continue && syncer propose {self.branch}"
             return Blocker("conflict", summary, command, files, files, afterwards=afterwards)
@@ -37,8 +37,8 @@ class UndoBranch(BranchKind):
         return self._write(commit_range.start) if is_clean else None
 
     def _workaround(self, tip: ObjectId) -> Workaround:
-        sha = self.branch.removeprefix(UNDOS)
+        sha = self.branch.rpartition(UNDOS)[2]
         return workaround_state(self.state.session, tip, sha, is_due=True)
 
     def _write(self, tip: ObjectId) -> ObjectId:
-        return write_undo(self.state.session, tip, self.branch.removeprefix(UNDOS))
+        return write_undo(self.state.session, tip, self.branch.rpartition(UNDOS)[2])

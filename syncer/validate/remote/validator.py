@@ -100,7 +100,7 @@ class RemoteValidator(Validator):
             )
         connection = Connection(context.executor.processes.sleep)
         commits = Commits(connection, fork.github_repo)
-        branch = fork.config.fork.branch
+        branch = fork.target
         request = RunRequest(job, context, self._gpus, branch, connection, commits)
         service = SERVICES[table.kind](table, request)
         settings = run_digest(table, self._gpus)

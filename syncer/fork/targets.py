@@ -1,0 +1,115 @@
+"""The fork's targets: which there are, and which one a branch is meant for."""
+
+import shlex
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from syncer.errors import UsageError
+from syncer.fork.fork import Fork
+
+OURS = "syncer/"
+_FOR_ANOTHER = re.compile(r"syncer/onto/(.+?)/(?:auto/)?[^/]+")
+_KEY = "branch.{}.syncer-target"
+
+
+def configured_globs(fork: Fork) -> list[str]:
+    """The names and globs of the targets, with `fork.branch` first."""
+    config = fork.config
+    wanted = (glob for entry in (*config.track, *config.watch) for glob in entry.branches)
+    return list(dict.fromkeys([config.fork.branch, *config.fork.branches, *wanted]))
+
+
+def is_configured(fork: Fork, branch: str) -> bool:
+    return any(fnmatchcase(branch, glob) for glob in configured_globs(fork))
+
+
+def is_glob(word: str) -> bool:
+    return any(sign in word for sign in "*?[")
+
+
+def expand(fork: Fork, globs: Sequence[str], branches: Iterable[str] | None = None) -> list[Fork]:
+    """The fork for each name, and for each match of a glob among its own or the given branches."""
+    if branches is None:
+        branches = fork.repo.branch_names() if any(map(is_glob, globs)) else []
+    known = sorted(name for name in branches if not name.startswith(OURS))
+    names = (
+        name
+        for glob in globs
+        for name in ([one for one in known if fnmatchcase(one, glob)] if is_glob(glob) else [glob])
+    )
+    if found := [fork.for_target(name) for name in dict.fromkeys(names)]:
+        return found
+    raise UsageError(f"No branch of the fork matches {globs[0]}. Fetch it, or check its name.")
+
+
+def namespace(fork: Fork) -> str:
+    """How the names start that syncer gives to the target's branches."""
+    return f"{OURS}onto/{fork.target}/" if fork.other_target else OURS
+
+
+def branch_name(fork: Fork, name: str) -> str:
+    """The whole name of a branch for the target. Another config may have taken the usual one."""
+    usual = namespace(fork) + name
+    is_taken = recorded_target(fork, usual) not in (None, fork.target)
+    return f"{OURS}onto/{fork.target}/{name}" if is_taken else usual
+
+
+def record_target(fork: Fork, branch: str) -> None:
+    """Let a new branch remember its target. git renames and deletes the record with it."""
+    if branch != fork.target and fork.repo.settings.get(_KEY.format(branch)) != fork.target:
+        fork.repo.configure(_KEY.format(branch), fork.target)
+
+
+def recorded_target(fork: Fork, branch: str) -> str | None:
+    """The target that syncer made a branch for. In another clone, only its name can tell."""
+    repo = fork.repo
+    noted = repo.settings.get(_KEY.format(branch))
+    if noted and repo.branch_tip(branch):
+        return noted if noted == fork.target or noted in repo.branch_names() else None
+    named = _FOR_ANOTHER.fullmatch(branch)
+    return named[1] if named else None
+
+
+def target_of(fork: Fork, revision: str) -> str:
+    """The target that a revision is, or was made for, or else adds the fewest commits to."""
+    repo = fork.repo
+    if revision == "HEAD":
+        revision = repo.symbolic_ref("HEAD") or revision
+    branch = re.sub(rf"^(refs/heads/|(refs/remotes/)?{re.escape(repo.home_remote or '')}/)", "", revision)
+    if target := recorded_target(fork, branch):
+        return target
+    globs = configured_globs(fork)
+    if is_configured(fork, branch) and (branch in globs or branch in repo.branch_names()):
+        return branch
+    if len(globs) == 1 or not (commit := _resolve(fork, revision)):
+        return fork.target
+    tips = {one.target: _resolve(fork, one.target) for one in expand(fork, globs)}
+    added = {name: len(repo.commit_ids(commit, f"^{tip}")) for name, tip in tips.items() if tip}
+    return min(added, key=added.__getitem__, default=fork.target)
+
+
+def target_of_new_commits(fork: Fork, branch: str | None, onto: str | None, is_named: bool) -> str:
+    """The target of a pick or bump. With `is_named`, a branch for another one is refused."""
+    if not is_named:
+        start = onto if onto and not (branch and _resolve(fork, branch)) else branch
+        return target_of(fork, start) if start else fork.target
+    if branch and (other := recorded_target(fork, branch)) not in (None, fork.target):
+        raise UsageError(f"{branch} is for {other}, not {fork.target}. Choose another --branch.")
+    return fork.target
+
+
+def advised(fork: Fork, *words: str) -> str:
+    """A command of syncer's for the target, to be pasted into a shell."""
+    return shlex.join(["syncer", *words, *fork.target_flag])
+
+
+def advised_git(fork: Fork, *words: str) -> str:
+    """A command of git's that commits to the target."""
+    switch = f"git switch {shlex.quote(fork.target)} && " if fork.other_target else ""
+    return switch + shlex.join(["git", *words])
+
+
+def _resolve(fork: Fork, revision: str) -> str | None:
+    repo = fork.repo
+    return repo.resolve(revision) or repo.resolve(f"refs/remotes/{repo.home_remote}/{revision}")
