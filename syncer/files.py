@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from pathlib import Path
 from syncer.errors import UsageError
 
 log = logging.getLogger(__name__)
+
+_CHECKSUM_SIZE = 9
 
 
 @contextmanager
@@ -34,14 +37,35 @@ def write_atomically(path: Path, data: bytes) -> None:
     unfinished.replace(path)
 
 
+def with_checksum(data: bytes) -> bytes:
+    """Data for a cache, after a line that shows whether it is still whole."""
+    return b"%08x\n%b" % (zlib.crc32(data), data)
+
+
+def if_intact(stored: bytes) -> bytes | None:
+    """The data that `with_checksum` was given. None if it has been cut short or changed."""
+    data = stored[_CHECKSUM_SIZE:]
+    return data if stored.startswith(b"%08x\n" % zlib.crc32(data)) else None
+
+
+def write_cache_file(path: Path, data: bytes) -> None:
+    write_atomically(path, with_checksum(data))
+
+
+def read_cache_file(path: Path) -> bytes:
+    """What `write_cache_file` wrote. Empty if the file is missing or damaged."""
+    with suppress(FileNotFoundError):
+        return if_intact(path.read_bytes()) or b""
+    return b""
+
+
 def memoize_to_file(path: Path, question: bytes, answer: Callable[[], bytes]) -> bytes:
     """Keep the last answer in a file, for a question whose answer can never change."""
     key = hashlib.sha256(question).digest()
-    with suppress(FileNotFoundError):
-        if (kept := path.read_bytes()).startswith(key):
-            return kept.removeprefix(key)
+    if (kept := read_cache_file(path)).startswith(key):
+        return kept.removeprefix(key)
     result = answer()
-    write_atomically(path, key + result)
+    write_cache_file(path, key + result)
     return result
 
 

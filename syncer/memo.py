@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ log = logging.getLogger(__name__)
 
 # Under SQLite's limit on the parameters of one statement.
 _BATCH = 900
+_PASSING_FAULTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL)
 
 
 class Memo:
@@ -41,22 +43,36 @@ class Memo:
         with self._database(self._path) as database:
             for start in range(0, len(unread), _BATCH):
                 batch = unread[start : start + _BATCH]
-                query = f"SELECT * FROM memo WHERE question IN ({','.join('?' * len(batch))})"
-                self._known.update(database.execute(query, batch))
+                marks = ",".join("?" * len(batch))
+                query = f"SELECT question, answer, crc FROM answers WHERE question IN ({marks})"
+                for question, answer, crc in database.execute(query, batch):
+                    # SQLite notices damage to its own structure, but not to what a row holds.
+                    is_whole = isinstance(question, str) and isinstance(answer, bytes)
+                    if not (is_whole and crc == _checksum(question, answer)):
+                        raise sqlite3.DatabaseError("a row is damaged")
+                    self._known[question] = answer
 
     def close(self) -> None:
         if self._new and self._path and self._path.parent.exists():
             with self._database(self._path) as database, database:
-                database.execute("CREATE TABLE IF NOT EXISTS memo (question PRIMARY KEY, answer)")
-                database.executemany("INSERT OR REPLACE INTO memo VALUES (?, ?)", self._new.items())
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS answers (question PRIMARY KEY, answer, crc)"
+                )
+                rows = ((q, answer, _checksum(q, answer)) for q, answer in self._new.items())
+                database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", rows)
 
     @contextmanager
     def _database(self, path: Path) -> Iterator[sqlite3.Connection]:
+        """Open the file, and delete it if it turns out to be damaged."""
         with closing(sqlite3.connect(path)) as database:
             try:
                 yield database
-            except sqlite3.DatabaseError as error:
+            # SQLite's message may quote the damaged bytes.
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
                 log.debug("%s: %s", path, error)
-                # Its subclasses mean a busy or a full file, and the class itself a damaged one.
-                if type(error) is sqlite3.DatabaseError:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _PASSING_FAULTS:
                     path.unlink(missing_ok=True)
+
+
+def _checksum(question: str, answer: bytes) -> int:
+    return zlib.crc32(answer, zlib.crc32(question.encode()))

@@ -20,7 +20,11 @@ _LISTS_OF_TABLES = ("track", "decline", "watch", "known_failure")
 
 
 def load_config(path: Path) -> Config:
-    return parse_config(read_text(path, MAX_BYTES >> 20, "`syncer init` writes one."), path)
+    return parse_config(read_config(path), path)
+
+
+def read_config(path: Path) -> str:
+    return read_text(path, MAX_BYTES >> 20, "`syncer init` writes one.")
 
 
 def parse_config(text: str, path: Path) -> Config:

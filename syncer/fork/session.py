@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from syncer.errors import ExternalError, ServerError, SyncerError
 from syncer.fork.fork import Fork
 from syncer.git.merge import FORK, UPSTREAM, Merger
 from syncer.git.mirror import FetchError, Mirror, is_local
@@ -144,5 +145,16 @@ def open_session(fork: Fork) -> Iterator[Session]:
         scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, memo)
         try:
             yield Session(fork, scratch, upstream, mirrors[fork.base_url])
+        except Exception as error:
+            if _may_come_from_damage(error):
+                for mirror in mirrors.values():
+                    mirror.check()
+            raise
         finally:
             scratch.close()
+
+
+def _may_come_from_damage(error: Exception) -> bool:
+    if isinstance(error, SyncerError):
+        return isinstance(error, ExternalError) and not isinstance(error, ServerError)
+    return True

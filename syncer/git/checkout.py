@@ -9,6 +9,7 @@ from syncer.git.command import Git
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.git.worktree import DISCARDED, Worktree
+from syncer.git.worktree_link import relink
 
 
 def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:
@@ -19,7 +20,7 @@ def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None
     # It shows that the worktree is ours, and which commits we have put there.
     note = path.with_name(f"{path.name}.commits")
     if path.is_dir() and any(path.iterdir()):
-        if not (note.exists() and _belongs_to(repo, path)):
+        if not (note.exists() and relink(repo.common_dir, path)):
             raise RefusedError(f"{path} holds other files. Move them, or change build.directory.")
     else:
         note.write_text(commit)
@@ -29,8 +30,8 @@ def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None
     worktree, head = Worktree(repo, path), ObjectId(git.text("rev-parse", "HEAD"))
     work = None if head in note.read_text() else head
     if worktree.exists:
-        worktree.stage(str(file.relative_to(path)) for file in worktree.in_the_way_of(commit))
-        if git.run("status", "--porcelain", "--untracked-files=no"):
+        worktree.stage(file for files in worktree.in_the_way_of(commit).values() for file in files)
+        if worktree.has_edits():
             work = worktree.snapshot("Edits in the build worktree")
     if work:
         repo.keep(DISCARDED, work, "syncer validate")
@@ -49,15 +50,3 @@ def restore_files(repo: Repository, path: Path, files: Collection[str]) -> None:
 def _whole_checkout(repo: Repository, path: Path) -> Git:
     # A new worktree inherits a sparse checkout's patterns, and a build needs every file.
     return Git(path, repo.env, ["core.sparseCheckout=false", "core.autocrlf=false"])
-
-
-def _belongs_to(repo: Repository, path: Path) -> bool:
-    def owner() -> Path | None:
-        found = Git(path).attempt("rev-parse", "--path-format=absolute", "--git-common-dir")
-        return None if found.status else Path(found.stdout.decode().rstrip("\n"))
-
-    if not (path / ".git").is_file():
-        return False
-    if owner() is None:  # the fork has been moved
-        repo.git.attempt("worktree", "repair", str(path), shielded=True)
-    return owner() == repo.common_dir

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syncer.git.command import GitError, fields
+from syncer.git.merge_settings import merge_tree_options
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -237,7 +238,8 @@ class Merger:
         for label, tree in zip(self._labels, (ours, theirs), strict=True):
             commit = self._throwaway_commit(tree, f"parent {parent}\n")
             (self._scratch.git_dir / "refs/heads" / label).write_text(commit + "\n")
-        finished = self._scratch.git.attempt("merge-tree", "--write-tree", "-z", *self._labels)
+        options = ("--write-tree", "-z", *merge_tree_options(self._scratch.settings))
+        finished = self._scratch.git.attempt("merge-tree", *options, *self._labels)
         if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
             raise GitError("merge-tree", finished.stderr)
         output = iter(fields(finished.stdout))

@@ -9,12 +9,19 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from syncer.errors import ExternalError
-from syncer.files import exclusive, write_atomically
+from syncer.files import exclusive, read_cache_file, write_cache_file
 from syncer.git.command import Git, GitError, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
+from syncer.git.mirror_check import inventory, is_sound
 from syncer.git.objects import Commit, ObjectId, Summary
 
 log = logging.getLogger(__name__)
+
+_SIGN_OF_DAMAGE = re.compile(
+    r"corrupt|bad (object|tree|shallow|config)|inflate|packfile|unpack|cannot lock|broken|"
+    r"not a git repository|could not (read|parse) [0-9a-f]|unable to read|necessary objects",
+    re.IGNORECASE,
+)
 
 
 class FetchError(ExternalError):
@@ -22,6 +29,8 @@ class FetchError(ExternalError):
 
 
 class Mirror:
+    """A bare repository in the cache. It starts afresh when it is found to be damaged."""
+
     def __init__(self, cache: Path, url: str, offline: bool) -> None:
         self.name = without_credentials(url)
         self.can_fetch = is_local(url) or not offline
@@ -30,6 +39,7 @@ class Mirror:
         self.path = cache / f"{label}-{digest}"
         self._mutex = self.path.with_name(self.path.name + ".mutex")
         self._in_flux = self.path / "fetch-in-progress"
+        self._inventory = self.path / "inventory"
         # One of git's messages is recognised, so they must not be translated.
         place = {"GIT_DIR": str(self.path), "LANGUAGE": "C"}
         self._git = Git(cache, place)
@@ -50,6 +60,14 @@ class Mirror:
         with exclusive(self._mutex, "the cache"):
             if self._in_flux.exists() or not (self.path / "HEAD").exists():
                 self._start_afresh()
+            elif read_cache_file(self._inventory) != inventory(self.path) and self._clear_damage():
+                log.warning("The cache of %s was damaged, so it is being rebuilt.", self.name)
+
+    def check(self) -> None:
+        """Look thoroughly for damage, as the cause of a failure. If there is any, start afresh."""
+        with exclusive(self._mutex, "the cache"):
+            if self._clear_damage():
+                raise self._damaged()
 
     @property
     def objects(self) -> Path:
@@ -79,7 +97,7 @@ class Mirror:
         """
         file = self.path / f"digest-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
         depth = hashlib.sha256(lines(sorted(self.boundary()))).hexdigest()
-        header, _, digest = (file.read_bytes() if file.exists() else b"").partition(b"\n")
+        header, _, digest = read_cache_file(file).partition(b"\n")
         old_depth, _, old_tip = header.decode().partition(" ")
         if (old_depth, old_tip) == (depth, tip):
             return digest
@@ -87,7 +105,7 @@ class Mirror:
             digest += compute([tip, f"^{old_tip}"])
         else:
             digest = compute([tip])
-        write_atomically(file, f"{depth} {tip}\n".encode() + digest)
+        write_cache_file(file, f"{depth} {tip}\n".encode() + digest)
         return digest
 
     def commits(self, *args: str) -> list[Commit]:
@@ -162,9 +180,7 @@ class Mirror:
                 "Run the command once without --offline."
             )
         with exclusive(self._mutex, "the cache"):
-            # Only we write here, and we hold the mutex, so any lock file is a killed run's.
-            for stale in (*self.path.glob("*.lock"), *self.path.glob("ref*/**/*.lock")):
-                stale.unlink(missing_ok=True)
+            self._remove_stale_locks()
             if depth:
                 # Killed between its pack and its `shallow` file, git leaves a broken history.
                 self._in_flux.touch()
@@ -172,8 +188,34 @@ class Mirror:
                 git.fetch("origin", wanted, "--filter=blob:none", *depth)
             except GitError as error:
                 self._in_flux.unlink(missing_ok=True)
+                # Some callers go on without what cannot be fetched, which would hide the damage.
+                if _SIGN_OF_DAMAGE.search(error.stderr) and self._clear_damage():
+                    raise self._damaged() from error
                 raise FetchError(f"Could not fetch from {self.name}:\n{error.stderr}") from error
             self._in_flux.unlink(missing_ok=True)
+            self._take_inventory()
+
+    def _remove_stale_locks(self) -> None:
+        # Only we write here, and we hold the mutex, so any lock file is a killed run's.
+        for stale in (*self.path.glob("*.lock"), *self.path.glob("ref*/**/*.lock")):
+            stale.unlink(missing_ok=True)
+
+    def _clear_damage(self) -> bool:
+        """Start afresh if the mirror is damaged. False if it is sound."""
+        if is_sound(self.path, self._git):
+            self._take_inventory()
+            return False
+        self._start_afresh()
+        return True
+
+    def _damaged(self) -> ExternalError:
+        return ExternalError(
+            f"The cache of {self.name} was damaged, and has been deleted. "
+            "Run the command again to rebuild it."
+        )
+
+    def _take_inventory(self) -> None:
+        write_cache_file(self._inventory, inventory(self.path))
 
     def _is_on_mainline(self, older: str, tip: str) -> bool:
         walk = self._git.attempt("rev-list", "--first-parent", "--parents", tip, f"^{older}")
@@ -186,6 +228,7 @@ class Mirror:
         for item in set(self.path.iterdir()) - {self._in_flux}:
             shutil.rmtree(item) if item.is_dir() else item.unlink()
         self._git.run("init", "--bare", "--quiet", "--template=", "--object-format=sha1")
+        self._take_inventory()
         self._in_flux.unlink()
 
 

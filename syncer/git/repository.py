@@ -2,7 +2,6 @@
 
 import logging
 import re
-import shlex
 from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +10,13 @@ from typing import IO, NamedTuple, TypeVar
 from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
 from syncer.git.credentials import has_token, token_environment
+from syncer.git.line_ends import only_looks_edited
 from syncer.git.log import read_commits
+from syncer.git.merge_settings import merge_settings
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, Entry, ObjectId
 from syncer.git.scratch import ScratchRepository
+from syncer.git.worktree_link import usable_directory
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,6 @@ FIRST_DEEPENING = 16
 T = TypeVar("T")
 
 _UNPACK_LIMIT = 100
-_RELATIVE_PATH = re.compile(r"(?<!\S)[\w.-]{1,200}[./][\w./-]{1,200}(?!\S)")
 
 
 class Checkout(NamedTuple):
@@ -37,7 +38,7 @@ class Repository:
             raise UsageError(f"{inside} is not a directory. Pass -C with a path inside the fork.")
         self.offline = offline
         self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
-        found = Git(inside).attempt(
+        found = Git(usable_directory(inside)).attempt(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
         )
         if found.status:
@@ -54,6 +55,7 @@ class Repository:
     def leave_worktree(self) -> None:
         """Work from the main checkout instead."""
         self.root = self.checkouts()[0].path
+        vars(self).pop("settings", None)
         self.git = Git(self.root, self.env)
 
     @cached_property
@@ -81,21 +83,8 @@ class Repository:
 
     @property
     def merge_settings(self) -> list[str]:
-        """What a cherry-pick here would obey, in a form that works from another directory."""
-
-        def absolute(word: re.Match[str]) -> str:
-            file = self.root / word[0]
-            return shlex.quote(str(file)) if file.is_file() else word[0]
-
-        found = []
-        for key, value in self.settings.items():
-            if key.startswith("merge.") and key.endswith(".driver"):
-                found.append(f"{key}={_RELATIVE_PATH.sub(absolute, value)}")
-            elif key == "core.attributesfile" and value:
-                found.append(f"{key}={value if value.startswith('~') else self.root / value}")
-            elif key.startswith("merge.") or key == "diff.renamelimit":
-                found.append(f"{key}={value}")
-        return found
+        """What a cherry-pick here would obey."""
+        return merge_settings(self.settings, self.root)
 
     def check_supported(self) -> None:
         if (version := git_version()) < OLDEST_GIT:
@@ -183,9 +172,19 @@ class Repository:
 
     def modified_files(self) -> list[str]:
         """Tracked files that differ from HEAD. The index is not refreshed on disk."""
-        options = ("--porcelain", "-z", "--untracked-files=no", "--no-renames")
-        rows = fields(self.git.run("status", *options, env={"GIT_OPTIONAL_LOCKS": "0"}))
-        return [row[3:] for row in rows]
+        options = ("--porcelain=v2", "-z", "--untracked-files=no", "--no-renames")
+        modified = []
+        for row in fields(self.git.run("status", *options, env={"GIT_OPTIONAL_LOCKS": "0"})):
+            if row.startswith("u "):
+                modified.append(row.split(" ", 10)[-1])
+            elif row.startswith("1 "):
+                _, state, _, _, mode, mode_now, _, blob, path = row.split(" ", 8)
+                entry = Entry(mode, ObjectId(blob))
+                if not (
+                    state == ".M" and only_looks_edited(self.git, self.root, path, entry, mode_now)
+                ):
+                    modified.append(path)
+        return modified
 
     def tracked_files(self) -> list[str]:
         return fields(self.git.run("ls-files", "-z"))
@@ -244,7 +243,9 @@ class Repository:
         elif old and new and self.branch_tip(branch) == old:
             forward = ("merge", "--ff-only", "--no-squash", "--no-autostash", "--no-stat")
             forward_safely = (*forward, "--no-verify-signatures", "--no-overwrite-ignore")
-            how = forward_safely if self.is_ancestor(old, new) else ("reset", "--keep")
+            # `reset --keep` would unstage everything, even files that the two commits share.
+            back = ("switch", "--no-overwrite-ignore", "--no-track", "--force-create", branch)
+            how = forward_safely if self.is_ancestor(old, new) else back
             moved = Git(checkout, self.env, ["maintenance.auto=false"]).attempt(
                 *how, "--quiet", new, env={"GIT_REFLOG_ACTION": reason}, shielded=True
             )
@@ -267,6 +268,10 @@ class Repository:
     def keep(self, ref: str, commit: ObjectId, reason: str) -> None:
         """Point `ref` at a commit, leaving its earlier values in a reflog."""
         self.git.run("update-ref", "--create-reflog", "-m", reason, ref, commit, shielded=True)
+
+    def kept(self, ref: str) -> list[ObjectId]:
+        """Every commit that `keep` has put under `ref`."""
+        return self.commit_ids("--walk-reflogs", ref) if self.resolve(ref) else []
 
     def forget(self, ref: str) -> None:
         self.git.run("update-ref", "-d", ref, shielded=True)

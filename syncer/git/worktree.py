@@ -3,16 +3,26 @@
 import os
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from syncer.git.command import Git, fields, lines
-from syncer.git.objects import Entry, ObjectId
+from syncer.git.line_ends import only_looks_edited
+from syncer.git.objects import Entry, FileChange, ObjectId, directories_of
 from syncer.git.repository import Repository
+from syncer.git.worktree_link import make_link_relative, relink
 
 DISCARDED = "refs/syncer/discarded"
 
 _NO_OBJECT = "0" * 40
+
+
+class ReflogEntry(NamedTuple):
+    commit: ObjectId
+    action: str
+    """git's words, such as `commit: My subject` or `checkout: moving from A to B`."""
 
 
 class Worktree:
@@ -21,27 +31,42 @@ class Worktree:
     def __init__(self, repo: Repository, path: Path) -> None:
         self.path = path
         self._repo = repo
-        # Files are shown and taken back byte for byte.
-        self._git = Git(path, repo.env, ["core.autocrlf=false", "core.safecrlf=false"])
+        # Files are shown byte for byte, and taken back as `git add` would take them.
+        self._autocrlf = "input" if repo.is_set("core.autocrlf") else "false"
+        settings = [f"core.autocrlf={self._autocrlf}", "core.safecrlf=false"]
+        self._git = Git(path, repo.env, [*settings, "diff.autoRefreshIndex=true"])
 
     @property
     def exists(self) -> bool:
         """False also when a kill came before its first checkout."""
-        link = self.path / ".git"
-        if not link.is_file():
-            return False
-        if not _linked_directory(link).exists():
-            # The fork has been moved, and this worktree with it.
-            self._repo.git.run("worktree", "repair", str(self.path), shielded=True)
-        return (_linked_directory(link) / "index").exists()
+        return relink(self._repo.common_dir, self.path) and self._git_path("index").exists()
+
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether its files are there, but the repository has no record of it."""
+        return (self.path / ".git").is_file() and not relink(self._repo.common_dir, self.path)
+
+    @property
+    def head(self) -> ObjectId | None:
+        found = self._git.optional("rev-parse", "--verify", "--quiet", "HEAD")
+        return ObjectId(found) if found else None
 
     def create(self, head: ObjectId) -> None:
         self.remove()
-        options = ("--quiet", "--no-checkout", "--detach")
-        self._repo.git.run("worktree", "add", *options, str(self.path), head, shielded=True)
+        # The lock keeps `git worktree prune` from dropping its index once the fork has moved.
+        options = ("--quiet", "--no-checkout", "--detach", "--lock", "--reason=syncer is paused")
+        Git(self._repo.root, self._repo.env, ["core.logAllRefUpdates=true"]).run(
+            "worktree", "add", *options, str(self.path), head, shielded=True
+        )
+        make_link_relative(self.path)
         # Cone mode takes whole directories, and LLVM's test directories hold hundreds of MB.
         self._run("sparse-checkout", "set", "--no-cone", "--no-sparse-index", "--stdin")
-        self._run("config", "--worktree", "core.autocrlf", "false")
+        if self._autocrlf != "false":
+            self._run("config", "--worktree", "core.autocrlf", self._autocrlf)
+
+    def unlock(self) -> None:
+        # This fails when it is not locked, which is as good.
+        self._repo.git.attempt("worktree", "unlock", str(self.path), shielded=True)
 
     def show(
         self,
@@ -53,6 +78,7 @@ class Worktree:
         """Check out `content` over `head`, with the `unmerged` paths' stages in the index."""
         self._add_patterns(visible)
         self._run("update-ref", "--no-deref", "HEAD", head)
+        self._run("reflog", "expire", "--expire=all", "HEAD")
         self._run("read-tree", "--reset", "-u", content)
         rows = []
         for path, stages in unmerged.items():
@@ -60,11 +86,41 @@ class Worktree:
             rows += [f"{e.mode} {e.id} {stage}\t{path}\0" for stage, e in stages.items()]
         self._run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
 
-    def in_the_way_of(self, content: ObjectId) -> list[Path]:
-        """The untracked files that checking out `content` would overwrite."""
+    def reflog(self) -> list[ReflogEntry]:
+        """Where HEAD has been since `show`, newest first."""
+        if not self.head:
+            return []
+        options = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", "-z")
+        rows = (row.partition(" ") for row in fields(self._git.run("log", *options, "HEAD", "--")))
+        return [ReflogEntry(ObjectId(commit), action) for commit, _, action in rows]
+
+    def keep_commits(self, reason: str) -> list[ObjectId]:
+        """Put under DISCARDED each commit that only this worktree knows of, and return those."""
+        visited = [entry.commit for entry in reversed(self.reflog())]
+        visited += filter(None, [self.head])
+        if not visited:
+            return []
+        refs = ("--branches", "--remotes", "--tags", "--glob=refs/syncer")
+        alone = self._repo.commits(*visited, "--not", *refs, *self._repo.kept(DISCARDED))
+        tips = {commit.id for commit in alone} - {p for commit in alone for p in commit.parents}
+        kept = [commit for commit in dict.fromkeys(visited) if commit in tips]
+        for commit in kept:
+            self._repo.keep(DISCARDED, commit, reason)
+        return kept
+
+    def in_the_way_of(self, content: ObjectId) -> dict[str, list[str]]:
+        """The paths that checking out `content` would replace, with the untracked files at each."""
         options = ("--cached", "--diff-filter=D", "--name-only", "-z")
-        new = (self.path / path for path in fields(self._git.run("diff-index", *options, content)))
-        return [path for path in new if path.is_file()]
+        new = fields(self._git.run("diff-index", *options, content))
+        above = {directory for path in new for directory in directories_of(path)}
+        needed = [*new, *(path for path in above if not _is_directory(self.path / path))]
+        if not (taken := {path for path in needed if os.path.lexists(self.path / path)}):
+            return {}
+        found = defaultdict(list)
+        for file in fields(self._git.run("ls-files", "-z", "--others")):
+            for path in taken.intersection((file, *directories_of(file))):
+                found[path].append(file)
+        return found
 
     def widen(self, paths: Iterable[str]) -> None:
         self._add_patterns(paths)
@@ -82,7 +138,32 @@ class Worktree:
         return {row.partition("\t")[2] for row in fields(self._git.run("ls-files", "-uz"))}
 
     def unstaged(self) -> set[str]:
-        return set(fields(self._git.run("diff", "--name-only", "-z", "--ignore-submodules")))
+        """The files that have been edited since they were staged."""
+        options = ("--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative", "--base")
+        rows = fields(self._git.run("diff", *options, "--ignore-submodules"))
+        edited = set()
+        for details, path in zip(rows[::2], rows[1::2], strict=True):
+            mode, mode_now, blob, _, _ = details.removeprefix(":").split()
+            entry = Entry(mode, ObjectId(blob))
+            if not only_looks_edited(self._git, self.path, path, entry, mode_now):
+                edited.add(path)
+        return edited
+
+    def has_edits(self) -> bool:
+        """Whether the index or a tracked file differs from HEAD."""
+        is_staged = self._git.optional("diff-index", "--cached", "--quiet", "HEAD", "--") is None
+        return is_staged or bool(self.unstaged())
+
+    def unstage_line_ends(self, staged: Iterable[FileChange]) -> bool:
+        """Undo what `git add -u` makes of files that only look edited. False if there are none."""
+        rows = [
+            f"{old.mode} {old.id} 0\t{path}\0"
+            for path, old, new in staged
+            if old and new and only_looks_edited(self._git, self.path, path, old, new.mode)
+        ]
+        if rows:
+            self._run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+        return bool(rows)
 
     def untracked(self, ignored_too: bool) -> list[str]:
         """A directory that holds nothing tracked is given whole, with a final slash."""
@@ -100,22 +181,34 @@ class Worktree:
         return ObjectId(self._git.text("write-tree", "--missing-ok", shielded=True))
 
     def snapshot(self, message: str) -> ObjectId:
-        """A commit of the tracked files as they are on disk. The index stays as it is."""
+        """A commit of the tracked files as they are on disk. The index stays as it is.
+
+        As in a stash, a second parent holds the index, if a staged file was edited again.
+        """
         index = self._git_path("index")
         copy = {"GIT_INDEX_FILE": str(shutil.copy2(index, index.with_name("index-snapshot")))}
-        changed = self.unstaged() | self.unmerged()
-        # Where a directory stands, as for a submodule, the disk holds nothing to take.
-        if directories := {path for path in changed if _is_directory(self.path / path)}:
-            self._git.run("reset", "--quiet", "HEAD", "--", *directories, env=copy, shielded=True)
-        self.stage(changed - directories, copy)
-        tree = self._git.text("write-tree", "--missing-ok", env=copy, shielded=True)
-        return ObjectId(self._git.text("commit-tree", "-p", "HEAD", "-m", message, tree))
+        unmerged = self.unmerged()
+        unstaged = self.unstaged() - unmerged
+        tree, parents = self._tree_with(unmerged, copy), ["-p", "HEAD"]
+        options = ("--cached", "--name-only", "-z", "HEAD", "--")
+        if unstaged.intersection(fields(self._git.run("diff-index", *options))):
+            parents += ["-p", self._git.text("commit-tree", "-p", "HEAD", "-m", "The index", tree)]
+        tree = self._tree_with(unstaged, copy) if unstaged else tree
+        return ObjectId(self._git.text("commit-tree", *parents, "-m", message, tree))
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         # This fails when git never knew the worktree, which is as good.
         args = ("worktree", "remove", "--force", "--force", str(self.path))
         self._repo.git.attempt(*args, shielded=True)
+
+    def _tree_with(self, paths: set[str], index: Mapping[str, str]) -> str:
+        """Stage files in another index, and write its tree."""
+        # Where a directory stands, as for a submodule, the disk holds nothing to take.
+        if directories := {path for path in paths if _is_directory(self.path / path)}:
+            self._git.run("reset", "--quiet", "HEAD", "--", *directories, env=index, shielded=True)
+        self.stage(paths - directories, index)
+        return self._git.text("write-tree", "--missing-ok", env=index, shielded=True)
 
     def _add_patterns(self, paths: Iterable[str]) -> None:
         # `sparse-checkout add` would rewrite the whole index for each call.
@@ -131,10 +224,6 @@ class Worktree:
 
     def _run(self, *args: str, stdin: bytes = b"") -> None:
         self._git.run(*args, stdin=stdin, shielded=True)
-
-
-def _linked_directory(link: Path) -> Path:
-    return link.parent / os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\n")
 
 
 def _is_directory(path: Path) -> bool:

@@ -41,7 +41,7 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
     regeneration = merge_tests(session, conflict.parent, tests, is_replay, edited)
     regeneration.left |= {path: "it is not in the worktree" for path in gone if path in unresolved}
     if regeneration.merged:
-        worktree.preserve(conflict, "continue --regenerate")
+        worktree.preserve("continue --regenerate")
         resolved = worktree.snapshot("The resolved source, for syncer continue --regenerate")
         if command:
             warn_of_other_compiler(worktree, pause.tips[0], resolved)
@@ -71,7 +71,9 @@ def _edited(worktree: ConflictWorktree, conflict: Conflicted, paths: list[str]) 
     edited = {}
     for path in paths:
         entry, content = shown.file(path), worktree.file(path).read_bytes()
-        if entry and content != scratch.read(entry.id) and PROBE.encode() not in content:
+        # By lines, because an `eol` attribute changes their ends on disk.
+        is_changed = entry and content.splitlines() != scratch.read(entry.id).splitlines()
+        if is_changed and PROBE.encode() not in content:
             edited[path] = content
     return edited
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from syncer.files import write_atomically
 from syncer.git.merge import Conflict
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
+from syncer.git.worktree_link import CONFLICT_WORKTREES
 from syncer.phrases import listing
 from syncer.sequencer.pause_v1 import from_format_1
 from syncer.sequencer.steps import Operation, Original, Todo
@@ -76,6 +78,7 @@ class Pause:
 
     branch: str
     config: str
+    """The config's path, which may be relative to the git directory."""
     worktree: str
     operation: Operation
     before: ObjectId | None
@@ -84,6 +87,8 @@ class Pause:
     """Everywhere that this has put the branch, which tells its moves from anyone else's."""
     remaining: tuple[Todo, ...]
     phase: Phase
+    config_text: str | None = None
+    """The config as it was, because a checkout of another branch may take the file away."""
     format: Literal[2] = 2
 
     @property
@@ -110,6 +115,7 @@ class Pauses:
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
         self._home = repo.common_dir / "syncer"
+        self._worktrees = repo.common_dir / CONFLICT_WORKTREES
         self.mutex = self._home / "mutex"
 
     def all(self) -> list[Pause]:
@@ -121,7 +127,7 @@ class Pauses:
 
     def here(self) -> Pause | None:
         """The pause whose worktree the command is run in."""
-        if self._repo.root.parent != self._home / "worktrees":
+        if self._repo.root.parent != self._worktrees:
             return None
         return next((pause for pause in self.all() if pause.worktree == self._repo.root.name), None)
 
@@ -148,14 +154,22 @@ class Pauses:
     def drop(self, pause: Pause) -> None:
         self._path(pause.branch).unlink(missing_ok=True)
 
+    def portable(self, config: Path) -> str:
+        """A config's path, in a form that follows a move or a copy of the fork."""
+        path, git_dir = config.parent.resolve() / config.name, self._repo.common_dir
+        return os.path.relpath(path, git_dir) if path.is_relative_to(git_dir.parent) else str(path)
+
+    def config_path(self, pause: Pause) -> Path:
+        return Path(os.path.normpath(self._repo.common_dir / pause.config))
+
     def worktree_path(self, pause: Pause) -> Path:
-        return self._home / "worktrees" / pause.worktree
+        return self._worktrees / pause.worktree
 
     def free_worktree_name(self, branch: str) -> str:
         """A finished pick's worktree is left in place when it holds the user's own files."""
         taken = {pause.worktree for pause in self.all()}
         name = _slug(branch)
-        while name in taken or (self._home / "worktrees" / name).exists():
+        while name in taken or (self._worktrees / name).exists():
             name += "+"
         return name
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from syncer.config.file import parse_config
 from syncer.errors import RefusedError, UsageError
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
@@ -49,9 +50,20 @@ class Aborted:
 def open_fork(repo: Repository, config: Path | None, pause: Pause | None = None) -> Fork:
     """Open the fork. For a pause, or in its worktree, the config is the one that it began with."""
     pause = pause or Pauses(repo).here()
-    if pause and not config and Path(pause.config).exists():
-        config = Path(pause.config)
-    return Fork.open(repo, config)
+    if config or not pause:
+        return Fork.open(repo, config)
+    path = Pauses(repo).config_path(pause)
+    now = Fork.open(repo, path) if path.exists() else None
+    if pause.config_text is None:
+        return now or Fork.open(repo, None)
+    then = Fork(repo, parse_config(pause.config_text, path), path)
+    # Edits count, but another branch's config must not send the rest of the picks elsewhere.
+    return now if now and _destination(now) == _destination(then) else then
+
+
+def _destination(fork: Fork) -> tuple[str, ...]:
+    config = fork.config
+    return config.upstream.repo, config.fork.branch, config.fork.layout, config.fork.prefix
 
 
 @contextmanager
@@ -76,6 +88,7 @@ def resume(
     tip, done = _checked_tip(session.fork.repo, pause), []
     if worktree := waiting_worktree(session, pause, "continue"):
         if regenerate and isinstance(pause.phase, Conflicted):
+            worktree.check_head(pause.phase)
             pause = regenerate(worktree, pause)
             tip = _checked_tip(session.fork.repo, pause)
         pause, step = _commit_resolution(worktree, pause, tip)
@@ -150,7 +163,7 @@ def _run_rest(session: Session, pause: Pause, rest: Plan, done: list[Step]) -> O
 
 def _set_aside(session: Session, pause: Pause, command: str) -> None:
     worktree = worktree_of(session, pause)
-    worktree.preserve(pause.conflict, command)
+    worktree.preserve(command)
     if worktree.exists:
         worktree.forget_rerere()
 
@@ -164,7 +177,7 @@ def _commit_resolution(
     reason = "tests regenerated" if conflict.regenerated else "resolved by hand"
     step = Step(conflict.original, Action.PICK, reason, excluded=conflict.excluded)
     if isinstance(pause.phase, Resolved) and repo.is_ancestor(pause.phase.commit, tip):
-        worktree.preserve(None, "continue")
+        worktree.preserve("continue")
         return pause, replace(step, fork_commit=pause.phase.commit)
     # A merge, because the branch may have moved on during the pause.
     resolution = worktree.take_resolution(conflict)

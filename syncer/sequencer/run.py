@@ -4,19 +4,23 @@ The order of writes makes a kill harmless: commits first, which nothing points a
 record of the pause, if there will be one; then the branch, in one step; and the worktree last.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
+from syncer.config.file import read_config
 from syncer.errors import ConflictError, SyncerError
 from syncer.fork.session import Session
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.sequencer.message import describe, pick_message, replay_message, revert_message
-from syncer.sequencer.pause import Pause, Pauses, Refused, Running
+from syncer.sequencer.pause import Pause, Pauses, Refused, Resolved, Running
 from syncer.sequencer.steps import Action, Original, Pick, Plan, Revert, Step
 from syncer.sequencer.worktree import ConflictWorktree
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,14 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
 
     pause = earlier or Pause(
         branch=plan.branch,
-        config=str(session.fork.config_path),
+        config=pauses.portable(session.fork.config_path),
         worktree=pauses.free_worktree_name(plan.branch),
         operation=plan.operation,
         before=old,
         tips=(plan.origin,),
         remaining=(),
         phase=Running(),
+        config_text=read_config(session.fork.config_path),
     )
     pause = replace(pause.moving(old, tip), operation=plan.operation)
     pauses.save(replace(pause, remaining=tuple(step.todo for step in plan.steps), phase=Running()))
@@ -105,15 +110,17 @@ def new_commit(
 
 
 def worktree_of(session: Session, pause: Pause) -> ConflictWorktree:
-    return ConflictWorktree(session, Pauses(session.fork.repo).worktree_path(pause))
+    return ConflictWorktree(session, Pauses(session.fork.repo).worktree_path(pause), pause.tips)
 
 
 def waiting_worktree(session: Session, pause: Pause, command: str) -> ConflictWorktree | None:
     """The worktree in which a pause's conflict waits. Without one, its steps can be run again."""
     worktree = worktree_of(session, pause)
     if pause.conflict and worktree.exists:
-        return worktree
-    worktree.preserve(None, command)
+        if isinstance(pause.phase, Resolved) or not worktree.is_wiped(pause.conflict):
+            return worktree
+        log.warning("A checkout took the conflict out of its worktree, so it is shown again.")
+    worktree.preserve(command)
     return None
 
 

@@ -1,9 +1,11 @@
 """Hands a conflict to a person in a worktree, and takes their resolution back."""
 
 import logging
+import os
 import re
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from syncer.errors import ConflictError, RefusedError
@@ -33,9 +35,11 @@ _MARKER = re.compile(
 class ConflictWorktree(Worktree):
     """The worktree of one pause. The methods here take upstream's paths, without the prefix."""
 
-    def __init__(self, session: Session, path: Path) -> None:
+    def __init__(self, session: Session, path: Path, tips: Sequence[ObjectId]) -> None:
+        """`tips` are the commits that the pause has made or started from."""
         super().__init__(session.fork.repo, path)
         self.session = session
+        self._tips = tips
         # Keeps what the worktree was given safe from `git gc`.
         self._shown_ref = f"refs/syncer/paused/{path.name}"
 
@@ -55,13 +59,15 @@ class ConflictWorktree(Worktree):
         repo.copy_in(stages, scratch)
         draft = NewCommit(step.original.author, "A conflict, with its markers\n", step.edits)
         [content] = session.writer.write_unsigned(parent, [draft])
-        repo.keep(self._shown_ref, content, "syncer pick")
         if self.exists:
-            for file in self.in_the_way_of(content):
-                aside = file.rename(file.with_name(f"{file.name}~{short(parent)}"))
+            self._keep_commits("pick")
+            for path in self.in_the_way_of(content):
+                aside = _move_aside(self.path / path, short(parent))
                 log.warning("A pick brings a file where you had one. Yours is now %s.", aside)
         else:
+            self._make_room()
             self.create(parent)
+        repo.keep(self._shown_ref, content, "syncer pick")
         others = [path for path in step.edits if path not in conflicted][:_OTHER_FILES]
         self.show(
             parent,
@@ -80,6 +86,30 @@ class ConflictWorktree(Worktree):
             step.conflicts,
             tuple(marked),
             {path: dict(lines) for path, lines in known.items() if lines},
+        )
+
+    def is_wiped(self, conflict: Conflicted) -> bool:
+        """Whether a checkout or a reset has taken the conflict away, and left no work behind."""
+        moves = self.reflog()
+        has_moved = self.head != conflict.parent or any(m.commit != conflict.parent for m in moves)
+        return (
+            has_moved
+            and self.head is not None
+            and not self._last_own_commit(conflict)
+            and not self.has_edits()
+        )
+
+    def check_head(self, conflict: Conflicted) -> None:
+        """Refuse a worktree that has left the conflict, as its files are then no resolution."""
+        head, own = self.head, self._last_own_commit(conflict)
+        has_left_own = own and head == conflict.parent and not self.has_edits()
+        if head and self._leads_on(conflict, head) and not has_left_own:
+            return
+        self._keep_commits("continue")
+        back = f"git -C {shlex.quote(str(self.path))} checkout {short(own or conflict.parent)}"
+        raise RefusedError(
+            f"HEAD has moved in the conflict's worktree, so its files are not a resolution. "
+            f"Go back with `{back}` and continue again, or leave the commit out with `syncer skip`."
         )
 
     def with_markers(self, conflict: Conflicted) -> list[str]:
@@ -103,6 +133,7 @@ class ConflictWorktree(Worktree):
 
     def take_resolution(self, conflict: Conflicted) -> Patch:
         """The resolved commit's changes to the fork's copy. Refuses unfinished work."""
+        self.check_head(conflict)
         self._check_resolved(conflict)
         scratch, fork = self.session.scratch, self.session.fork
         edited, ours = self.unstaged(), {self.place(c.path) for c in conflict.files}
@@ -115,6 +146,9 @@ class ConflictWorktree(Worktree):
         self.stage(edited | self.unmerged())
         tree = self.write_tree()
         by_hand = scratch.diff(conflict.shown, tree, fork.repo)
+        if self.unstage_line_ends(c for c in by_hand.changes if c.path not in ours):
+            tree = self.write_tree()
+            by_hand = scratch.diff(conflict.shown, tree, fork.repo)
         outside = sorted(p for p in by_hand.paths if not p.startswith(f"{fork.prefix}/"))
         if fork.prefix and outside:
             raise RefusedError(
@@ -128,20 +162,29 @@ class ConflictWorktree(Worktree):
         before, after = (scratch.tree_of(side, fork.prefix) for side in (conflict.parent, tree))
         return scratch.diff(before, after, fork.repo)
 
-    def preserve(self, conflict: Conflicted | None, reason: str) -> None:
+    def preserve(self, reason: str) -> None:
         """Keep a copy of any work done here, before it is thrown away."""
-        if not self.exists or not (conflict or self.unstaged()):
+        if not self.exists:
             return
+        self._keep_commits(reason)
+        repo, scratch = self.session.fork.repo, self.session.scratch
         snapshot = self.snapshot(f"Unfinished work, before syncer {reason}")
-        if not conflict or self.session.scratch.tree_of(snapshot) != conflict.shown:
-            self.session.fork.repo.keep(DISCARDED, snapshot, f"syncer {reason}")
+        parents = scratch.commit(snapshot).parents
+        known = filter(None, (self.head, repo.resolve(self._shown_ref), *self._tips))
+        states = (snapshot, *(parent for parent in parents if parent != self.head))
+        if set(map(scratch.tree_of, states)) - set(map(scratch.tree_of, known)):
+            repo.keep(DISCARDED, snapshot, f"syncer {reason}")
             log.info("Your edits are kept as commit %s (%s).", short(snapshot), DISCARDED)
 
     def close(self) -> None:
         """Remove the worktree, unless it holds files of the user's own."""
+        own = []
+        if self.exists:
+            self._keep_commits("continue")
+            own = [path for path in self.untracked(ignored_too=True) if "__pycache__" not in path]
         self.session.fork.repo.forget(self._shown_ref)
-        own = self.untracked(ignored_too=True) if self.exists else []
-        if own := [path for path in own if "__pycache__" not in path]:
+        if own:
+            self.unlock()
             log.warning(
                 "%s holds files that are in no commit (%s), so it stays. "
                 "`git worktree remove --force` deletes it.",
@@ -149,7 +192,37 @@ class ConflictWorktree(Worktree):
                 listing(own, 3),
             )
         else:
+            self._make_room()
             self.remove()
+
+    def _make_room(self) -> None:
+        """Move the files of a worktree that git has forgotten, as any of them may be work."""
+        if self.is_forgotten:
+            aside = _move_aside(self.path, "pruned")
+            log.warning("git has forgotten the conflict's worktree. Its files are in %s.", aside)
+
+    def _keep_commits(self, reason: str) -> None:
+        for commit in self.keep_commits(f"syncer {reason}"):
+            log.info("Your commit %s is kept (%s).", short(commit), DISCARDED)
+
+    def _last_own_commit(self, conflict: Conflicted) -> ObjectId | None:
+        """The commit made here on top of the conflict that HEAD was last at."""
+        visited = dict.fromkeys(filter(None, (self.head, *(m.commit for m in self.reflog()))))
+        return next(
+            (c for c in visited if c != conflict.parent and self._leads_on(conflict, c)), None
+        )
+
+    def _leads_on(self, conflict: Conflicted, commit: ObjectId) -> bool:
+        """Whether a commit is the conflict's parent, or adds only what was committed here to it."""
+        repo = self.session.fork.repo
+        if commit == conflict.parent:
+            return True
+        if not repo.is_ancestor(conflict.parent, commit):
+            return False
+        span = f"{conflict.parent}..{commit}"
+        made_here = {entry.commit for entry in self.reflog() if entry.action.startswith("commit")}
+        in_no_branch = repo.commit_ids(span, "--not", "--branches", "--remotes", "--tags")
+        return made_here.union(in_no_branch).issuperset(repo.commit_ids(span))
 
     def _check_resolved(self, conflict: Conflicted) -> None:
         if marked := self.with_markers(conflict):
@@ -181,6 +254,13 @@ class ConflictWorktree(Worktree):
             return Counter()
         self.session.scratch.need([entry.id], self.session.fork.repo)
         return _markers(self.session.scratch.read(entry.id))
+
+
+def _move_aside(path: Path, suffix: str) -> Path:
+    aside = path.with_name(f"{path.name}~{suffix}")
+    while os.path.lexists(aside):
+        aside = aside.with_name(f"{aside.name}_")
+    return path.rename(aside)
 
 
 def _markers(content: bytes) -> Counter[str]:
