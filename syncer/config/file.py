@@ -36,6 +36,8 @@ def parse_config(text: str, path: Path) -> Config:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise UsageError(f"{path}: {_explain(first)}") from None
+    except ValueError:  # from int(), which tomllib lets through
+        raise UsageError(f"{path} has a number of thousands of digits. Correct it.") from None
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -24,6 +24,7 @@ from syncer.config.values import (
     inner_path,
     lower,
     one_line,
+    regular_expression,
     sha,
     whole_sha,
 )
@@ -100,7 +101,7 @@ class WatchTable(Table):
 
     name: str = ""
     paths: tuple[str, ...] = ()
-    subjects: tuple[re.Pattern[str], ...] = ()
+    subjects: tuple[Annotated[re.Pattern[str], BeforeValidator(regular_expression)], ...] = ()
     authors: tuple[str, ...] = ()
     labels: tuple[Annotated[str, Field(pattern=r'^[^"]+$')], ...] = ()
     group: Group | None = None

@@ -7,7 +7,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from syncer.config.values import SUPPORTED_GPUS, Branch, Gpu, Table, inner_path, lower
+from syncer.config.values import (
+    SUPPORTED_GPUS,
+    Branch,
+    Gpu,
+    Table,
+    inner_path,
+    lower,
+    regular_expression,
+)
 from syncer.phrases import assignments
 
 BUILD = "build"
@@ -37,11 +45,9 @@ def _llc_flag(text: str) -> str:
 
 
 def _pattern(text: str) -> str:
-    try:
-        if re.search(text, "") or re.search(text, "\n"):
-            raise ValueError("it matches empty output, so it would check nothing")
-    except re.error as error:
-        raise ValueError(f"it is not a regular expression ({error})") from None
+    regular_expression(text)
+    if re.search(text, "") or re.search(text, "\n"):
+        raise ValueError("it matches empty output, so it would check nothing")
     return text
 
 

@@ -76,6 +76,15 @@ def sha(text: str) -> str:
     return text.lower()
 
 
+def regular_expression(text: object) -> object:
+    """Text as a compiled pattern. Anything else is left for pydantic to refuse."""
+    try:
+        return re.compile(text) if isinstance(text, str) else text
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
+        reason = error if isinstance(error, re.error) else "it is too large"
+        raise ValueError(f"it is not a regular expression ({reason})") from None
+
+
 def lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 

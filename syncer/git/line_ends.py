@@ -4,9 +4,10 @@ A blob that was committed with CRLF under a `text` attribute never equals what g
 its own checkout of it, so git reports it as modified for ever.
 """
 
+import re
 from pathlib import Path
 
-from syncer.git.command import Git
+from syncer.git.command import Git, fields
 from syncer.git.objects import Entry
 
 
@@ -16,8 +17,11 @@ def only_looks_edited(git: Git, root: Path, path: str, entry: Entry, mode_now: s
     if mode_now != entry.mode or not entry.is_regular_file or not file.is_file():
         return False
     content = file.read_bytes()
-    # It may have been written before its attributes changed.
-    return b"\r\n" in content and (
-        content == git.run("cat-file", "blob", entry.id)
-        or content == git.run("cat-file", "--filters", f"--path={path}", entry.id)
+    if b"\r\n" not in content:
+        return False
+    blob = git.run("cat-file", "blob", entry.id)
+    # `cat-file --filters` would miss the attributes that a sparse worktree has only in its index.
+    return content == blob or (
+        content == re.sub(rb"(?<!\r)\n", b"\r\n", blob)
+        and fields(git.run("check-attr", "-z", "eol", "--", path))[-1] == "crlf"
     )

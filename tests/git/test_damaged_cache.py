@@ -67,8 +67,6 @@ def cached(world):
                 ("objects/pack/*.pack", cut_short),
                 ("objects/pack/*.idx", delete),
                 ("objects/pack/*.promisor", delete),
-                ("shallow", delete),
-                ("shallow", cut_short),
                 ("HEAD", empty),
                 ("inventory", cut_short),
             ]
@@ -80,6 +78,18 @@ def test_the_next_command_rebuilds_it(cached, pattern, harm):
 
     assert cached.pick(3).actions == ["pick"]
     assert cached.read(C) == "3\n"
+
+
+@exhaustive
+@pytest.mark.parametrize("harm", [delete, cut_short])
+def test_a_cache_that_has_lost_where_its_history_is_cut_is_rebuilt(bare_world, harm):
+    bare_world.upstream.pad(f"Old work (#{number})" for number in range(1, 300))
+    world = bare_world.vendor()
+    world.land(1001, {A: "new\n"})
+    world.plan(1001)
+    damage("shallow", harm)
+
+    assert world.pick(1001).actions == ["pick"]
 
 
 @exhaustive

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
-from syncer.validate.results import Level, Status
+from syncer.validate.results import Level, Result, Status
 from syncer.validate.store import statuses
+from syncer.validate.store.cache import CacheEntry, Journal
 from syncer.validate.store.records import GpuRecord, RunRecord
 from tests.support.review import ACTIONS, BUILD, checking, configure, land_three
 from tests.support.validation import toml
@@ -139,3 +140,12 @@ def test_a_runs_passes_do_not_depend_on_its_words(words, places):
 
     read = statuses.read_run(CommitStatus("", "success", description, None), "1a2b3c4d", gpus)
     assert (len(description) <= DESCRIPTION_LENGTH, read.passed_on) == (True, passed)
+
+
+def test_a_path_that_is_not_utf_8_is_stored_and_read_back(tmp_path):
+    result = Result("own", "gfx942", "case", Status.FAILED, command="caf\udce9/run")
+    journal = Journal(tmp_path / "journal")
+
+    journal.write("key", CacheEntry((result,)))
+
+    assert journal.read()["key"].results[0].command == "caf\udce9/run"

@@ -1,5 +1,6 @@
 """The files that hold one tree's results. Losing them only costs running the cases again."""
 
+import json
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from syncer.files import digest, keep_newest, write_atomically
 from syncer.git.objects import ObjectId
@@ -57,14 +58,14 @@ class Journal:
         entries = {}
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             for line in filter(bytes.strip, file):
-                with suppress(ValidationError):  # a line that a kill cut short
-                    key, entry = _ENTRY.validate_json(line)
+                with suppress(ValueError):  # a line that a kill cut short
+                    key, entry = _ENTRY.validate_python(json.loads(line))
                     reused = tuple(replace(result, reused=True) for result in entry.results)
                     entries[key] = replace(entry, results=reused)
         return entries
 
     def write(self, key: str, entry: CacheEntry) -> None:
-        line = _ENTRY.dump_json((key, entry), exclude_defaults=True)
+        line = _json(_ENTRY.dump_python((key, entry), exclude_defaults=True))
         with self._lock, self._path.open("ab", buffering=0) as file:
             file.write(b"\n" + line)
 
@@ -84,15 +85,15 @@ class ResultCache:
     def builds(self) -> list[BuildRecord]:
         records = []
         for path in self._directory.glob("build-*.json"):
-            with suppress(FileNotFoundError, ValidationError):
-                records.append(_BUILD.validate_json(path.read_bytes()))
+            with suppress(FileNotFoundError, ValueError):
+                records.append(_BUILD.validate_python(json.loads(path.read_bytes())))
         return records
 
     def build(self, identity: Identity) -> BuildRecord | None:
         return next((record for record in self.builds() if record.identity == identity), None)
 
     def keep_build(self, record: BuildRecord) -> None:
-        write_atomically(self._build_file(record.identity), _BUILD.dump_json(record))
+        write_atomically(self._build_file(record.identity), _json(_BUILD.dump_python(record)))
 
     def forget_build(self, identity: Identity) -> None:
         """Drop a build's record, so that the tree is built before its results are used again."""
@@ -100,6 +101,11 @@ class ResultCache:
 
     def _build_file(self, identity: Identity) -> Path:
         return self._directory / f"build-{identity.portable}.json"
+
+
+def _json(record: object) -> bytes:
+    # pydantic's own JSON refuses a path that is not UTF-8.
+    return json.dumps(record).encode()
 
 
 @cache
