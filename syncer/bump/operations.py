@@ -1,6 +1,5 @@
 """`carried` and `bump`."""
 
-from syncer.fork.targets import branch_name
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.recall import recalled
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
+from syncer.fork.targets import branch_name
 from syncer.git.diffs import diff_text
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
@@ -138,9 +138,7 @@ def _default_name(session: Session, request: BumpRequest) -> str:
     """With no REF it is named for the old base, so that next month's bump gets another."""
     fork, bump_target = session.fork, request.bump_target
     if bump_target.include:
-        return name_for(
-            parse_refs(bump_target.include, fork.config.upstream.repo), "bump-for"
-        )
+        return name_for(parse_refs(bump_target.include, fork.config.upstream.repo), "bump-for")
     if bump_target.ref and bump_target.ref not in (
         session.base_history.branch,
         fork.config.base.branch,

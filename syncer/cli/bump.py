@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli.common import Common, Targeted
+from syncer.cli.common import Targeted
 from syncer.cli.pick import Branch, Onto, forks_to_write
 from syncer.cli.track import Branch as Revision
 from syncer.errors import UsageError

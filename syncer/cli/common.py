@@ -1,6 +1,5 @@
 """The options that every command takes, and the way in which every command ends."""
 
-from syncer.errors import UsageError
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from syncer.cli.terminal import show, start_logging
+from syncer.errors import UsageError
 from syncer.report.page import Page
 
 if TYPE_CHECKING:

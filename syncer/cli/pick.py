@@ -1,6 +1,5 @@
 """`plan`, `pick`, `continue`, `skip` and `abort`."""
 
-from syncer.errors import UsageError
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from syncer.cli.common import Common, Targeted
+from syncer.errors import UsageError
 from syncer.report.page import Page
 from syncer.report.targets import page_for_each
 

@@ -69,7 +69,9 @@ def propose(
     from syncer.review.propose import ProposeRequest, propose
 
     return proposal_page(
-        propose(common.fork(branch or "HEAD"), ProposeRequest(branch, remote, draft, force, dry_run))
+        propose(
+            common.fork(branch or "HEAD"), ProposeRequest(branch, remote, draft, force, dry_run)
+        )
     )
 
 
@@ -115,7 +117,9 @@ def run(
     paths = [path and common.cwd / path for path in (json_file, markdown, outputs)]
     check_writable(paths)
     try:
-        done = run(Common.fork(common), common.targets or (), refs or (), "report" if dry_run else mode)
+        done = run(
+            Common.fork(common), common.targets or (), refs or (), "report" if dry_run else mode
+        )
     except SyncerError as error:
         done = ScheduledRun(mode, [], [], error)
     page = run_page(done)

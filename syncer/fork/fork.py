@@ -1,9 +1,9 @@
 """The fork as a command finds it: a repository and its config."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 

@@ -1,6 +1,5 @@
 """The caches and the scratch repository that a command works in."""
 
-from syncer.github.client import GitHub
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from syncer.errors import ExternalError, ServerError, SyncerError
 from syncer.fork.fork import Fork
 from syncer.git.merge import FORK, UPSTREAM, Merger
 from syncer.git.mirror import FetchError, Mirror, is_local
@@ -17,6 +17,7 @@ from syncer.git.objects import ObjectId
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
+from syncer.github.client import GitHub
 from syncer.memo import Memo
 from syncer.upstream.chains import Chains
 from syncer.upstream.citations import Citations
@@ -159,5 +160,16 @@ def open_session(fork: Fork) -> Iterator[Session]:
         scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, memo)
         try:
             yield Session(fork, scratch, upstream, mirrors[fork.base_url])
+        except Exception as error:
+            if _may_come_from_damage(error):
+                for mirror in mirrors.values():
+                    mirror.check()
+            raise
         finally:
             scratch.close()
+
+
+def _may_come_from_damage(error: Exception) -> bool:
+    if isinstance(error, SyncerError):
+        return isinstance(error, ExternalError) and not isinstance(error, ServerError)
+    return True

@@ -10,10 +10,9 @@ from syncer.fork.own_history import ForkPatch, OwnHistory
 from syncer.fork.patch_stack import PatchStack
 from syncer.fork.provenance import Provenance
 from syncer.fork.reverts import Reverts
-from syncer.fork.session import Session, cache_directory
+from syncer.fork.session import Session
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect, Trials
-from syncer.github.client import GitHub
 from syncer.upstream.chains import Chains
 from syncer.upstream.resolve import Resolver
 

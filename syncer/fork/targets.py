@@ -1,7 +1,7 @@
 """The fork's targets: which there are, and which one a branch is meant for."""
 
-import shlex
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -76,7 +76,9 @@ def target_of(fork: Fork, revision: str) -> str:
     repo = fork.repo
     if revision == "HEAD":
         revision = repo.symbolic_ref("HEAD") or revision
-    branch = re.sub(rf"^(refs/heads/|(refs/remotes/)?{re.escape(repo.home_remote or '')}/)", "", revision)
+    branch = re.sub(
+        rf"^(refs/heads/|(refs/remotes/)?{re.escape(repo.home_remote or '')}/)", "", revision
+    )
     if target := recorded_target(fork, branch):
         return target
     globs = configured_globs(fork)
@@ -92,7 +94,8 @@ def target_of(fork: Fork, revision: str) -> str:
 def target_of_new_commits(fork: Fork, branch: str | None, onto: str | None, is_named: bool) -> str:
     """The target of a pick or bump. With `is_named`, a branch for another one is refused."""
     if not is_named:
-        start = onto if onto and not (branch and _resolve(fork, branch)) else branch
+        is_known = branch and (recorded_target(fork, branch) or _resolve(fork, branch))
+        start = branch if is_known else onto
         return target_of(fork, start) if start else fork.target
     if branch and (other := recorded_target(fork, branch)) not in (None, fork.target):
         raise UsageError(f"{branch} is for {other}, not {fork.target}. Choose another --branch.")

@@ -1,12 +1,12 @@
 """`plan` and `pick`. One run at a time writes to a fork."""
 
-from syncer.fork.targets import branch_name
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
+from syncer.fork.targets import branch_name
 from syncer.pick.building import Builder
 from syncer.pick.planning import name_for, plan_refs
 from syncer.sequencer.pause import Pauses

@@ -72,9 +72,7 @@ class Describer:
         state.session.patches.load(self._landed)
         self._last_edits: dict[str, ObjectId] = {}
         self._chains = state.follow(self._landed, "check")
-        self._tracked = [
-            (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.tracked
-        ]
+        self._tracked = [(listed_ref(self._fork, "track", e.ref), e) for e in self._fork.tracked]
 
     def describe(self) -> Description:
         commits = self._commit_range.picks

@@ -1,9 +1,9 @@
 """The fork on GitHub, as `propose`, `land` and `run` use it."""
 
-from copy import copy
 import logging
 import time
 from collections.abc import Sequence
+from copy import copy
 
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork

@@ -1,6 +1,5 @@
 """`land`: merge a pull request with every commit kept, at the head that was validated."""
 
-from syncer.fork.targets import is_configured, recorded_target
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from syncer.errors import CheckError, RefusedError, UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
+from syncer.fork.targets import is_configured, recorded_target
 from syncer.git.objects import ObjectId, short
 from syncer.git.remote import Remote
 from syncer.github.connection import GitHubError

@@ -1,13 +1,13 @@
 """What the fork should pick now, and which changes share a branch."""
 
-from syncer.fork.targets import namespace
-from syncer.fork.fork import Fork
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from syncer.bump.base_selector import BaseSelector, BumpTarget
+from syncer.fork.fork import Fork
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
+from syncer.fork.targets import namespace
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.planning import name_for

@@ -1,9 +1,8 @@
 """Handing trouble to a person: a label and a comment on the PR, or else an issue."""
 
-from collections.abc import Callable
-from syncer.schedule.desired import scheduled_prefix
 import logging
 import re
+from collections.abc import Callable
 from functools import cached_property
 
 from syncer import markup
@@ -14,6 +13,7 @@ from syncer.github.issues import Issue
 from syncer.github.pulls import Pull
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import Marker, refreshed
+from syncer.schedule.desired import scheduled_prefix
 from syncer.schedule.outcome import Blocker, BranchOutcome
 
 log = logging.getLogger(__name__)

@@ -1,12 +1,11 @@
 """What earlier runs and people have left on GitHub: branches, and PRs open or closed."""
 
-from syncer.schedule.notices import LABEL
-from syncer.github.issues import Issue
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from syncer.git.objects import ObjectId
 from syncer.git.remote import Remote
+from syncer.github.issues import Issue
 from syncer.github.pulls import EndedPull
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.fork_on_github import ForkOnGitHub
@@ -14,6 +13,7 @@ from syncer.review.marker import marker_in
 from syncer.schedule.desired import DesiredBranch, scheduled_prefix
 from syncer.schedule.kinds import kind_of
 from syncer.schedule.kinds.protocol import Target
+from syncer.schedule.notices import LABEL
 from syncer.schedule.sources import superseded_by
 
 

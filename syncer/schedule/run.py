@@ -1,6 +1,5 @@
 """`run`: the whole job, with no state but what git and GitHub hold."""
 
-from syncer.fork import targets
 import logging
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,7 @@ from dataclasses import replace
 
 from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.files import exclusive
+from syncer.fork import targets
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
@@ -147,7 +147,13 @@ def _catching_errors(outcome: BranchOutcome) -> Iterator[None]:
 
 class _Schedule:
     def __init__(
-        self, github: ForkOnGitHub, remote: Remote, listing: Listing, target: Target, mode: str, is_whole: bool,
+        self,
+        github: ForkOnGitHub,
+        remote: Remote,
+        listing: Listing,
+        target: Target,
+        mode: str,
+        is_whole: bool,
     ) -> None:
         self._github, self._remote, self._target = github, remote, target
         self._mode, self._is_whole = mode, is_whole

@@ -1,6 +1,5 @@
 """One change: what happened to it upstream, and whether the fork has it."""
 
-from syncer.fork.targets import advised, advised_git
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,6 +8,7 @@ from syncer.config.tables import TrackTable
 from syncer.fork import trailers
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
+from syncer.fork.targets import advised, advised_git
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix

@@ -1,6 +1,5 @@
 """`status`: the tracked changes, and warnings about whatever else the fork carries."""
 
-from syncer.fork.targets import configured_globs, expand
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from syncer.fork.presence import Presence
 from syncer.fork.recall import recalled
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
+from syncer.fork.targets import configured_globs, expand
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId
 from syncer.github.connection import GitHubError

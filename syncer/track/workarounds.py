@@ -1,6 +1,5 @@
 """Commits of the fork that only wait for an upstream change."""
 
-from syncer.fork.targets import advised_git
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +8,7 @@ from syncer.fork import trailers
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
+from syncer.fork.targets import advised_git
 from syncer.git.merge import Merge
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder

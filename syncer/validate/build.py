@@ -125,8 +125,7 @@ class BuildWorktree:
         if without is None:
             return failure
         detail = (
-            f"{self._fork.target} does not build here either, at {short(start)}: "
-            f"{without.detail}"
+            f"{self._fork.target} does not build here either, at {short(start)}: {without.detail}"
         )
         return replace(without, status=Status.ERROR, detail=detail)
 

@@ -169,7 +169,6 @@ def test_no_answer_contradicts_another_and_no_edit_is_lost(any_world, seed):
     model = Model(any_world, seed)
 
     for move in [Model.land] * 3 + model.dice.choices(MOVES, k=STEPS):
-        print(move.__name__)
         move(model)
         model.assert_content()
     model.assert_answers_agree()

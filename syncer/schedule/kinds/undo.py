@@ -17,7 +17,8 @@ class UndoBranch(BranchKind):
         found = self._workaround(self.state.tip)
         name, files = short(found.commit), found.conflicts
         if files:
-            switch = shlex.join(["git", "switch", "-C", self.branch, *(self.onto[1:] or [self.state.session.fork.target])])
+            start = self.onto[1] if self.onto else self.state.session.fork.target
+            switch = shlex.join(["git", "switch", "-C", self.branch, start])
             command = f"{switch} && {found.command.rpartition(' && ')[2]}"
             summary = f"The workaround {name} can go, but undoing it conflicts"
             afterwards = f"git revert --continue && syncer propose {self.branch}"
