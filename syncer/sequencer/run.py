@@ -4,7 +4,6 @@ The order of writes makes a kill harmless: commits first, which nothing points a
 record of the pause, if there will be one; then the branch, in one step; and the worktree last.
 """
 
-from syncer.fork.targets import record_target
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from pathlib import Path
 from syncer.config.file import read_config
 from syncer.errors import ConflictError, SyncerError
 from syncer.fork.session import Session
+from syncer.fork.targets import record_target
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.sequencer.message import describe, pick_message, replay_message, revert_message
