@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-exhaustive lint lint-workflows llvm-scripts bench bench-llvm pins
+.PHONY: demo test test-exhaustive lint lint-workflows llvm-scripts bench bench-llvm pins schema
 
 demo: $(VENV)/installed
 	@$(BIN)/syncer demo
@@ -29,6 +29,10 @@ llvm-scripts: .llvm/unpacked
 .llvm/unpacked:
 	.ci/llvm-source .llvm 'llvm/utils/update_*' llvm/utils/UpdateTestChecks llvm/utils/lit/lit
 	@touch $@
+
+# The JSON Schema of syncer.toml, which follows from the config's types.
+schema: $(VENV)/installed
+	$(BIN)/syncer schema > config/syncer.schema.json
 
 # The versions that action.yml installs.
 pins:

@@ -34,9 +34,9 @@ def pytest_configure():
 def isolated(tmp_path, monkeypatch):
     """A home of its own, no token, no GPU, and no way to another host."""
     for name in list(os.environ):
-        if name.startswith(("GIT", "GH_", "XDG_", "JENKINS_", "CCACHE_")) or name.upper().endswith(
-            ("_PROXY", "_VISIBLE_DEVICES")
-        ):
+        if name.startswith(
+            ("GIT", "GH_", "XDG_", "JENKINS_", "CCACHE_", "COLUMNS")
+        ) or name.upper().endswith(("_PROXY", "_VISIBLE_DEVICES")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(gpus, "TOPOLOGY", tmp_path / "topology")
     home = tmp_path / "home"
@@ -54,6 +54,7 @@ def isolated(tmp_path, monkeypatch):
             "XDG_CACHE_HOME": home / "cache",
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ALLOW_PROTOCOL": "file:http",
+            "GH_TOKEN": "",  # or `gh` would be asked for one
             "GIT_TERMINAL_PROMPT": "0",
             "GITHUB_API_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}",
         }.items():

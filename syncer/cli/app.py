@@ -10,46 +10,22 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from syncer.cli import bump, pick, review, setup, track, validate
+from syncer.cli.commands import COMMANDS
 from syncer.cli.common import with_common_options
-from syncer.cli.parsing import Command
+from syncer.cli.parsing import Command, Group
 from syncer.cli.terminal import show
 from syncer.errors import ExternalError, InterruptError, SyncerError, UsageError
 from syncer.report.page import Page
 
 log = logging.getLogger(__name__)
 
-_COMMANDS: dict[str, Callable[..., Page]] = {
-    "init": setup.init,
-    "doctor": setup.doctor,
-    "demo": setup.demo,
-    "track": track.track,
-    "untrack": track.untrack,
-    "decline": track.decline,
-    "status": track.status,
-    "scan": track.scan,
-    "plan": pick.plan,
-    "pick": pick.pick,
-    "continue": pick.resume,
-    "skip": pick.skip,
-    "abort": pick.abort,
-    "validate": validate.validate,
-    "bisect": validate.bisect,
-    "report": validate.report,
-    "kernel": validate.kernel,
-    "check": review.check,
-    "split": review.split,
-    "propose": review.propose,
-    "land": review.land,
-    "carried": bump.carried,
-    "bump": bump.bump,
-    "run": review.run,
-}
+# A shell's completion script sets it, and expects the candidates on standard output.
+_COMPLETE = "_SYNCER_COMPLETE"
 
 
 def _print_version(asked: bool) -> None:
@@ -67,21 +43,23 @@ def _top(
 ) -> None:
     """Track and pick upstream LLVM pull requests into a fork, and validate them for its GPUs.
 
-    New here? Run `syncer demo`.
+    New here? Run `syncer demo`. `syncer COMMAND --help` shows an example.
     """
 
 
 def _app(first_word: str) -> typer.Typer:
     """The Typer app. It has only the command that is named, if one is, to spare time."""
     app = typer.Typer(
-        add_completion=False,
+        cls=Group,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_top)
-    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        app.command(name, cls=Command)(with_common_options(_COMMANDS[name]))
+    for name in [first_word] if first_word in COMMANDS else COMMANDS:
+        function, example = COMMANDS[name]
+        shown = f"syncer {name} {example}"
+        app.command(name, cls=Command, epilog=shown)(with_common_options(function))
     return app
 
 
@@ -90,11 +68,15 @@ def run(arguments: Sequence[str]) -> int:
     error: SyncerError
     try:
         command = typer.main.get_command(_app(next(iter(arguments), "")))
+        if os.environ.get(_COMPLETE):
+            command.main([], "syncer", _COMPLETE)
         with command.make_context("syncer", list(arguments) or ["--help"]) as context:
             command.invoke(context)
         return 0
     except typer.Exit as done:
         return done.exit_code
+    except SystemExit as done:  # Typer's completion ends so
+        return int(done.code or 0)
     except SyncerError as raised:
         error = raised
     except typer.TyperException as raised:

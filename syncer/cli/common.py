@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from syncer.cli.terminal import show, start_logging
+from syncer.cli.progress import showing_progress
+from syncer.cli.terminal import show
 from syncer.report.page import Page
 
 if TYPE_CHECKING:
@@ -57,8 +58,9 @@ def with_common_options(command: Callable[..., Page]) -> Callable[..., None]:
 
     def run(**arguments: Any) -> None:
         common = Common(**{name: arguments.pop(name) for name in shared})
-        start_logging(common.verbose)
-        raise typer.Exit(show(command(common, **arguments), common.as_json))
+        with showing_progress(common.verbose):
+            page = command(common, **arguments)
+        raise typer.Exit(show(page, common.as_json))
 
     parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
     run.__doc__ = command.__doc__

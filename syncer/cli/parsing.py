@@ -1,11 +1,23 @@
-"""What syncer adds to Typer's parsing of a command's options."""
+"""What syncer adds to Typer's commands: a warning as they parse, and the shape of their help."""
 
 from collections import Counter
 from typing import Any
 
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from syncer.cli.commands import GROUPS
 from syncer.cli.terminal import warn
+
+
+class Group(TyperGroup):
+    """`syncer` itself, whose help lists the commands by job."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in GROUPS.items():
+            rows = [(name.ljust(width), self.commands[name].help) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 class Command(TyperCommand):
@@ -21,3 +33,8 @@ class Command(TyperCommand):
                 if takes_one and times > 1:
                     warn(f"{option.opts[-1]} takes one value, so only the last of {times} counts.")
         return super().parse_args(ctx, args)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """Show the example on one line, so that it can be copied."""
+        with formatter.section("Example"):
+            formatter.write(f"  {self.epilog}\n")

@@ -1,4 +1,4 @@
-"""`init`, `doctor` and `demo`."""
+"""`init`, `doctor`, `demo` and `schema`."""
 
 import os
 import shlex
@@ -59,6 +59,17 @@ def doctor(common: Common) -> Page:
     from syncer.setup.doctor import run_checks
 
     return doctor_page(run_checks(common.repository(), common.config_path))
+
+
+def schema(common: Common) -> Page:
+    """Print the JSON Schema of syncer.toml, for an editor."""
+    import json
+
+    from syncer.config.schema import config_schema
+
+    described = config_schema()
+    rows = json.dumps(described, indent=2).splitlines()
+    return Page({"json_schema": described}, list(map(line, rows)))
 
 
 def demo(

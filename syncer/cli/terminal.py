@@ -1,17 +1,17 @@
 """The only code that prints."""
 
 import json
-import logging
 import os
-import shutil
 import sys
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO
 
 import typer
 
+from syncer.cli.layout import lay_out
 from syncer.markup import escape_controls
-from syncer.report.page import Line, Page, Span, Tone, line, quoted_lines
+from syncer.report.page import Block, Line, Page, Span, Tone, line, quoted_lines
 
 _STYLES: dict[Tone, dict[str, Any]] = {
     "good": {"fg": "green"},
@@ -41,10 +41,21 @@ def warn(message: str) -> None:
     write([line(row, "warning") for row in quoted_lines(f"warning: {message}")], err=True)
 
 
-def write(lines: Iterable[Line], err: bool = False) -> None:
-    """Print lines, with their control characters escaped."""
-    if rows := list(map(_row, lines)):
+def write(blocks: Iterable[Block], err: bool = False) -> None:
+    """Print blocks, with their control characters escaped."""
+    width = _width(sys.stderr if err else sys.stdout)
+    if rows := [_row(line) for block in blocks for line in lay_out(block, width)]:
         typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _width(stream: TextIO) -> int | None:
+    """The terminal's width. A file or a pipe has none, unless COLUMNS gives one."""
+    with suppress(KeyError, ValueError):
+        if (columns := int(os.environ["COLUMNS"])) > 0:
+            return columns
+    with suppress(OSError, ValueError):
+        return os.get_terminal_size(stream.fileno()).columns or None
+    return None
 
 
 def _row(spans: Line) -> str:
@@ -57,28 +68,3 @@ def _row(spans: Line) -> str:
 def _styled(span: Span) -> str:
     text = escape_controls(span.text)
     return typer.style(text, **_STYLES[span.tone]) if span.tone in _STYLES else text
-
-
-class _ProgressHandler(logging.Handler):
-    """Logs to standard error. A meter redraws one line on a terminal."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        if not getattr(record, "meter", False):
-            if sys.stderr.isatty():
-                typer.echo("\r\x1b[K", err=True, nl=False)
-            warning = record.levelno >= logging.WARNING
-            rows = quoted_lines(f"warning: {message}" if warning else f"- {message}")
-            write([line(row, "warning" if warning else "quiet") for row in rows], err=True)
-        elif sys.stderr.isatty():
-            width = shutil.get_terminal_size().columns - 3
-            end = "\r\x1b[K" if message.endswith("done.") or "Total" in message else "\r"
-            typer.echo(f"  {escape_controls(message)[:width]}\x1b[K{end}", err=True, nl=False)
-        elif getattr(record, "due", message.startswith("Receiving") and message.endswith("done.")):
-            write([line(f"  {message}")], err=True)
-
-
-def start_logging(verbose: bool) -> None:
-    logger = logging.getLogger("syncer")
-    logger.handlers = [_ProgressHandler()]
-    logger.setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from syncer.config.values import SUPPORTED_GPUS, Branch, Gpu, Table, inner_path, lower
 from syncer.phrases import assignments
@@ -81,7 +81,8 @@ Pattern = Annotated[str, AfterValidator(_pattern)]
 LevelName = Annotated[Literal["compiled", "emulated", "gpu"], BeforeValidator(lower)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 24 * _HOUR)]
 Jobs = Annotated[int, Field(ge=1, le=1024)]
-Parameters = dict[str, Annotated[str, BeforeValidator(_as_text)]]
+_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+Parameters = dict[str, Annotated[str, BeforeValidator(_as_text), _SCALAR]]
 
 
 class ValidateTable(Table):

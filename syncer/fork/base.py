@@ -11,6 +11,7 @@ from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import ObjectId, Source, short
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
+from syncer.progress import stage
 from syncer.upstream.history import DAY, History
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Base:
         return TreeBuilder(scratch, self.tree, self.source)
 
 
+@stage("Finding the fork's base")
 def find_base(session: Session, tip: ObjectId) -> Base:
     """Find the base of one of the fork's commits, and fetch upstream's history since then."""
     base, upstream = session.fork.layout.find_base(session, tip), session.upstream

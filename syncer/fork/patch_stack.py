@@ -12,6 +12,7 @@ from syncer.git.objects import Commit, Edits, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
+from syncer.progress import stage
 
 UNEXPLAINED = "Keep the differences that no commit explains"
 """The subject of the commit in which a bump keeps them."""
@@ -20,6 +21,7 @@ UNEXPLAINED = "Keep the differences that no commit explains"
 class PatchStack:
     """What one commit of the fork carries. A patch and its revert may both be in it."""
 
+    @stage("Working out what the fork carries")
     def __init__(
         self,
         scratch: ScratchRepository,

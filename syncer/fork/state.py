@@ -14,6 +14,7 @@ from syncer.fork.session import Session, cache_directory
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect, Trials
 from syncer.github.client import GitHub
+from syncer.progress import stage
 from syncer.upstream.chains import Chains
 from syncer.upstream.resolve import Resolver
 
@@ -83,6 +84,7 @@ class ForkState:
             paths = {path for patch in patches for path in patch.paths}
             scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 
+    @stage("Trying upstream's commits on the fork")
     def prepare_trials(self, commits: Iterable[ObjectId], purpose: str) -> None:
         """Get ready to try each of these commits alone on the fork, unless the base has it."""
         graph, patches = self.session.upstream.graph, self.session.patches

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from syncer.errors import ExternalError
+from syncer.progress import stage
 
 # Without this GitPython raises on import when git is missing, before we can say how to fix it.
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
@@ -39,6 +40,7 @@ _CALLERS_VARIABLES = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_PREFIX",
 )
+_COUNTED = re.compile(r"(\w+ (?:objects|deltas)): +\d+% \((\d+)/(\d+)\)")
 _METER = re.compile(r"(remote: )?(\w+ (objects|deltas):|Total \d+|Updating files:)")
 
 
@@ -108,7 +110,7 @@ class Git:
         return None if finished.status else os.fsdecode(finished.stdout).removesuffix("\n")
 
     def fetch(self, remote: str, wanted: Iterable[str], *options: str) -> None:
-        """Fetch refspecs or object ids in one request, logging git's progress meter."""
+        """Fetch refspecs or object ids in one request, and report git's progress."""
         args = (
             *("fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--no-prune"),
             *("--recurse-submodules=no", "--stdin", *options, "--", remote),
@@ -118,15 +120,16 @@ class Git:
             request.seek(0)
             running = self._start(args, istream=request, with_stdout=False)
         complaints, rest = [], b""
-        while chunk := running.stderr.read1():
-            *whole, rest = re.split(rb"[\r\n]", rest + chunk)
-            for line in (raw.decode(errors="replace").strip() for raw in whole):
-                if _METER.match(line):
-                    log.info("%s", line, extra={"meter": True})
-                elif line:
-                    complaints.append(line)
-        if running.proc.wait():
-            raise GitError("fetch", "\n".join(complaints))
+        with stage("Fetching", may_prompt=True) as fetching:
+            while chunk := running.stderr.read1():
+                *whole, rest = re.split(rb"[\r\n]", rest + chunk)
+                for line in (raw.decode(errors="replace").strip() for raw in whole):
+                    if counted := _COUNTED.search(line):
+                        fetching.update(int(counted[2]), int(counted[3]), counted[1].lower())
+                    elif line and not _METER.match(line):
+                        complaints.append(line)
+            if running.proc.wait():
+                raise GitError("fetch", "\n".join(complaints))
 
     def object(self, name: str) -> tuple[str, bytes] | None:
         """An object's id and content, through one long-lived `cat-file --batch`."""

@@ -13,6 +13,7 @@ from syncer.files import exclusive, write_atomically
 from syncer.git.command import Git, GitError, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.objects import Commit, ObjectId, Summary
+from syncer.progress import stage
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class Mirror:
         shallow = self.path / "shallow"
         return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
 
+    @stage("Reading upstream's history")
     def summaries(self, ref: str) -> list[Summary]:
         """History, with each commit after its parents."""
         tip = self._git.text("rev-parse", "--verify", ref)

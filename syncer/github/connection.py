@@ -1,7 +1,6 @@
 """Reaching GitHub through PyGithub, and waiting out its rate limits."""
 
 import logging
-import os
 import re
 import time
 from collections.abc import Callable
@@ -10,7 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from syncer.github.errors import GitHubError as GitHubError
 from syncer.github.errors import as_github_errors
+from syncer.github.token import api_address
 from syncer.github.token import token as token
+from syncer.progress import stage
 
 if TYPE_CHECKING:
     from github.Repository import Repository
@@ -31,7 +32,7 @@ class Connection:
     """A client of GitHub's API, which waits out rate limits."""
 
     def __init__(self, sleep: Callable[[float], object] = time.sleep) -> None:
-        self.address = os.environ.get("GITHUB_API_URL", "").rstrip("/") or "https://api.github.com"
+        self.address = api_address()
         self._sleep = sleep
 
     @cached_property
@@ -104,5 +105,6 @@ def retry_rate_limit(attempt: Callable[[], T], sleep: Callable[[float], object] 
             if error.retry_in is None or error.retry_in > _LONGEST_WAIT or not token():
                 raise
             log.info("GitHub's rate limit is reached: waiting %d s", error.retry_in)
-            sleep(error.retry_in)
+            with stage("Waiting for GitHub's rate limit"):
+                sleep(error.retry_in)
     return attempt()

@@ -11,7 +11,7 @@ from syncer.fork import trailers
 from syncer.fork.fork import Fork
 from syncer.git.objects import short, under
 from syncer.phrases import count, listing
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Entry, Line, Page, Span, Tone, line
 from syncer.report.picks import outcome_page, pause_lines
 
 _TONES: dict[str, Tone] = {"drop": "quiet", "keep": "good", "refresh": "warning"}
@@ -125,13 +125,17 @@ def _places(rebase: RebasePlan, paths: frozenset[str]) -> list[str]:
 
 
 def _rebase_lines(forecast: Forecast) -> list[Line]:
-    rebase, lines = forecast.rebase, []
+    rebase, lines = forecast.rebase, list[Line]()
     for action in rebase.patches:
         name = Span(f"{action.kind:7}{short(action.commit.id)}  ", "quiet")
         lines.append(
-            [Span(f"{action.next:9}", _TONES[action.next]), name, Span(action.commit.subject)]
+            Entry(
+                [Span(f"{action.next:9}", _TONES[action.next]), name, Span(action.commit.subject)]
+            )
         )
-        lines += [line(f"{'':9}({action.reason})", "quiet")] if action.reason else []
+        lines += (
+            [Entry([Span(" " * 9), Span(f"({action.reason})", "quiet")])] if action.reason else []
+        )
     lines = [line(), *lines] if lines else []
     if forecast.later_reverts:
         lines += [line(), line("warning: upstream later reverts these of the new base:", "warning")]

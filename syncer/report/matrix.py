@@ -80,7 +80,7 @@ def conclusion(validation: Validation) -> str:
             failed = [result for result in results if result.is_new_failure]
             if [result.validator for result in failed] == [BUILD]:
                 return "Validation failed: it does not build."
-            places = listing(dict.fromkeys(r.arch or r.validator for r in failed), 10)
+            places = validation.gpu_words(r.arch or r.validator for r in failed)
             return f"Validation failed: {count(len(failed), 'case')}, on {places}."
         case Verdict.INCOMPLETE:
             gaps = validation.gaps
@@ -113,7 +113,8 @@ def caveats(validation: Validation) -> list[str]:
     if validation.left_out:
         notes.append(f"The config also asks for {listing(validation.left_out)}, left out here.")
     if others := [gpu for gpu in validation.supported if gpu not in validation.gpus]:
-        notes.append(f"Not tried on {listing(others, 10)}.")
+        names = listing(others) if len(others) <= 3 else f"the config's other {len(others)} GPUs"
+        notes.append(f"Not tried on {names}.")
     return notes
 
 
@@ -137,7 +138,7 @@ def _held_back(validation: Validation) -> list[str]:
             groups[result.validator, result.level, result.held_back].append(result)
     notes = [
         f"{count(len(results), 'case')} of {name} stayed at level {level} on "
-        f"{listing(dict.fromkeys(str(result.arch) for result in results), 10)}: {reason}."
+        f"{validation.gpu_words(str(result.arch) for result in results)}: {reason}."
         for (name, level, reason), results in groups.items()
     ]
     if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):
@@ -150,7 +151,7 @@ def _partly_checked(validation: Validation) -> list[str]:
     results = [r for r in validation.results if r.unchecked and r.unchecked != r.held_back]
     if not results:
         return []
-    gpus = listing(dict.fromkeys(str(result.arch) for result in results), 10)
+    gpus = validation.gpu_words(str(result.arch) for result in results)
     return [f"Unchecked in {count(len(results), 'case')} on {gpus}: {results[0].unchecked}."]
 
 

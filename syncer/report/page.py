@@ -1,5 +1,6 @@
 """What a command has to say, before anyone decides how to show it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -18,11 +19,25 @@ class Span(NamedTuple):
 Line = list[Span]
 
 
+class Entry(Line):
+    """A line whose last span wraps below itself, in a terminal that is too narrow for it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells, the first of them a heading. Cells wrap to fit a terminal."""
+
+    rows: list[list[Span]]
+
+
+Block = Line | Table
+
+
 @dataclass(frozen=True)
 class Page:
     data: dict[str, object]
     """For --json."""
-    lines: list[Line] = field(default_factory=list)
+    lines: Sequence[Block] = field(default_factory=list)
     """For a terminal."""
     error: SyncerError | None = None
 

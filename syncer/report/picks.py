@@ -10,7 +10,7 @@ from syncer.git.objects import short, under
 from syncer.globs import Globs
 from syncer.phrases import count
 from syncer.report.advice import advice_data, advice_lines
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Entry, Line, Page, Span, Tone, line
 from syncer.sequencer.paused import Aborted
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import (
@@ -125,15 +125,17 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
 def _step_lines(step: Step, word: str) -> list[Line]:
     commit = short(step.todo.commit)
     made = f" -> {short(step.fork_commit)}" if step.fork_commit else ""
-    lines = [
-        [
-            Span(f"{word:9}", _TONES[step.action]),
-            Span(f"{commit}{made}  ", "quiet"),
-            Span(step.original.subject),
-        ]
+    lines: list[Line] = [
+        Entry(
+            [
+                Span(f"{word:9}", _TONES[step.action]),
+                Span(f"{commit}{made}  ", "quiet"),
+                Span(step.original.subject),
+            ]
+        )
     ]
     if step.reason != APPLIES_CLEANLY:
-        lines.append(line(f"{'':9}({step.reason})", "quiet"))
+        lines.append(Entry([Span(" " * 9), Span(f"({step.reason})", "quiet")]))
     return lines
 
 

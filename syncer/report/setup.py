@@ -6,7 +6,7 @@ from pathlib import Path
 from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import listing
-from syncer.report.page import Page, Span, Tone, line, quoted_lines
+from syncer.report.page import Entry, Line, Page, Span, Tone, line, quoted_lines
 from syncer.setup.doctor import Check, Health
 from syncer.setup.init import Initialised
 
@@ -42,13 +42,13 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
 
 
 def doctor_page(checks: Sequence[Check]) -> Page:
-    lines = []
+    lines: list[Line] = []
+    width = max(len(check.name) for check in checks) + 2
     for check in checks:
         first, *rest = quoted_lines(check.message)
-        lines.append(
-            [Span(f"{check.health:9}", _TONES[check.health]), Span(f"{check.name:11}{first}")]
-        )
-        lines += [line(f"{'':18}{text}", "quiet") for text in rest]
+        health = Span(f"{check.health:9}", _TONES[check.health])
+        lines.append(Entry([health, Span(check.name.ljust(width)), Span(first)]))
+        lines += [line(f"{'':{width + 7}}{text}", "quiet") for text in rest]
     problems = [check.name for check in checks if check.health == "problem"]
     error = CheckError(f"Fix this before you pick: {listing(problems)}.") if problems else None
     return Page({"checks": [vars(check) for check in checks]}, lines, error)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from syncer.git.objects import short
 from syncer.phrases import count, listing
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Entry, Line, Page, Span, Tone, line
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
 from syncer.track.scan import Scan, ScannedChange
@@ -88,23 +88,24 @@ def _change_data(change: Change) -> dict[str, object]:
 
 
 def _change_lines(change: Change, timeline: bool) -> list[Line]:
-    lines = [[Span(_name(change), "strong"), Span(f"  {change.subject}".rstrip())]]
+    name = f"{_name(change)}  " if change.subject else _name(change)
+    lines: list[Line] = [Entry([Span(name, "strong"), Span(change.subject)])]
     if change.reason:
-        lines.append(line(f"  {'wanted':10}{change.reason}"))
+        lines.append(Entry([Span(f"  {'wanted':10}"), Span(change.reason)]))
     if timeline and change.chain:
         lines += [line(), *_timeline(change), line()]
     for side, state, evidence in (
         ("upstream", change.upstream, change.upstream_evidence),
         ("fork", change.fork, change.fork_evidence),
     ):
-        lines.append([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")])
+        lines.append(Entry([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")]))
     for fix in change.fixes:
-        lacks = f"{short(fix.commit)}  {fix.subject}"
-        lines.append([Span(f"  {'lacks':10}{lacks}"), Span(f"  ({fix.relation})", "quiet")])
+        lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
+        lines.append(Entry([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
     if workaround := change.workaround:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
-        lines.append([Span(f"  {'undo':10}"), _state(workaround.state), note])
+        lines.append(Entry([Span(f"  {'undo':10}"), _state(workaround.state), note]))
     idle = (
         "ask again once the cause above is fixed"
         if change.upstream == "unknown"
@@ -114,18 +115,19 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
 
 
 def _timeline(change: Change) -> list[Line]:
-    lines = []
+    lines: list[Line] = []
     for event in change.chain:
         is_live = event.commit in change.live
         mark = "*" if is_live else "x" if event.role == "revert" else "o"
         lines.append(
-            [
-                Span(f"  {mark} {_day(event.time)}  "),
-                _state(event.role),
-                Span(f"{short(event.commit)}  ", "quiet"),
-                Span(event.subject),
-                Span("  <- live" * is_live, "good"),
-            ]
+            Entry(
+                [
+                    Span(f"  {mark} {_day(event.time)}  "),
+                    _state(event.role),
+                    Span(f"{short(event.commit)}  ", "quiet"),
+                    Span(f"{event.subject}  <- live", "good") if is_live else Span(event.subject),
+                ]
+            )
         )
         lines.append(line("  |", "quiet"))
     return lines[:-1]
@@ -154,13 +156,15 @@ def _found_line(found: ScannedChange) -> Line:
             if change.applies
             else Span(f"{'conflicts':16}", "warning")
         )
-    return [
-        Span(f"{_name(change):14}"),
-        _state(change.upstream),
-        _state(change.fork),
-        verdict,
-        Span(change.subject),
-    ]
+    return Entry(
+        [
+            Span(f"{_name(change):14}"),
+            _state(change.upstream),
+            _state(change.fork),
+            verdict,
+            Span(change.subject),
+        ]
+    )
 
 
 def _name(change: Change) -> str:

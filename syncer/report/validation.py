@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from syncer.errors import CheckError, ExternalError, SyncerError
-from syncer.git.objects import short
 from syncer.report.matrix import caveats, conclusion, matrix, set_apart, title, toolchain_words
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
 from syncer.report.resources import (
     changed_figures,
     changed_kernels,
     resource_summary,
     resource_table,
 )
+from syncer.report.summary import LABEL_WIDTH, summary
 from syncer.validate.compare import Comparison, Difference, ResultChange
 from syncer.validate.record import to_data
 from syncer.validate.results import Result, Status, Validation, Verdict
@@ -27,7 +27,7 @@ _CHANGE_TONES: dict[ResultChange, Tone] = {
 
 def validation_page(validation: Validation, waited: bool = True) -> Page:
     error = _error(validation, waited)
-    return Page(to_data(validation), [*_body(validation), *_ending(validation, error)], error)
+    return Page(to_data(validation), [*_body(validation), *_ending(validation)], error)
 
 
 def comparison_page(comparison: Comparison) -> Page:
@@ -39,10 +39,10 @@ def comparison_page(comparison: Comparison) -> Page:
         if key in ("revision", "commit", "tree", "toolchain", "verdict")
     }
     against["changes"] = list(map(_difference_data, comparison.differences))
-    summary = ", ".join(
+    counts = ", ".join(
         f"{tally[c]} {c}" for c in ResultChange if tally[c] or c is not ResultChange.UNKNOWN
     )
-    lines = [*_body(after), line(), line(f"Against {before.revision}: {summary}", "strong")]
+    lines = [*_body(after), line(), line(f"Against {before.revision}: {counts}", "strong")]
     if before.toolchain.path and not before.toolchain.built_from:
         lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))
     for change, tone in _CHANGE_TONES.items():
@@ -52,7 +52,7 @@ def comparison_page(comparison: Comparison) -> Page:
     lines += _resource_lines(comparison)
     error = _error(after, waited=True)
     data = {**to_data(after), "against": against}
-    return Page(data, [*lines, *_ending(after, error)], error)
+    return Page(data, [*lines, *_ending(after)], error)
 
 
 def sides(difference: Difference) -> str:
@@ -83,17 +83,18 @@ def failure_lines(failures: Sequence[Result]) -> list[Line]:
     return lines + _more(rest, _BY_NAME)
 
 
-def _body(validation: Validation) -> list[Line]:
+def _body(validation: Validation) -> list[Block]:
     facts, results = validation.toolchain, validation.results
-    lines = [line(f"Commit     {short(validation.commit)} ({validation.revision})")]
+    lines: list[Block] = [*summary(validation), line()]
     if facts.path:
         name, origin = toolchain_words(validation)
         tone: Tone = "plain" if facts.built_from else "warning"
-        lines += [line(f"Toolchain  {name}"), line(f"{'':11}{origin}", tone)]
-    if facts.build_log:
-        lines.append(line(f"Build log  {facts.build_log}"))
-    lines += (line(f"Run        {url}") for url in dict.fromkeys(r.url for r in results) if url)
-    lines += [line(), *_table(matrix(validation))]
+        lines.append(line(f"{'Toolchain':{LABEL_WIDTH}}{name}"))
+        lines.append(Entry([Span(" " * LABEL_WIDTH), Span(origin, tone)]))
+    places = [("Build log", facts.build_log), *dict.fromkeys(("Run", r.url) for r in results)]
+    lines += (line(f"{label:{LABEL_WIDTH}}{place}") for label, place in places if place)
+    lines += [line()] if lines[-1] != line() else []
+    lines.append(Table(matrix(validation)))
     lines += failure_lines([result for result in results if result.is_new_failure])
     broken = {r.detail: r for r in results if r.status is Status.ERROR and r.log}
     lines += failure_lines(list(broken.values())[:_IN_FULL])
@@ -128,25 +129,21 @@ def _change_lines(differences: Sequence[Difference], label: Span) -> list[Line]:
     return lines + _more(entries, _BY_NAME)
 
 
-def _resource_lines(comparison: Comparison) -> list[Line]:
-    if not (summary := resource_summary(comparison)):
+def _resource_lines(comparison: Comparison) -> list[Block]:
+    if not (heading := resource_summary(comparison)):
         return []
-    lines, kernels = [line(), line(summary, "strong")], changed_kernels(comparison)
+    lines: list[Block] = [line(), line(heading, "strong")]
+    kernels = changed_kernels(comparison)
     if rows := resource_table(comparison):
-        lines += [*_table([[Span(cell) for cell in row] for row in rows]), line()]
+        lines += [Table([[Span(cell) for cell in row] for row in rows]), line()]
     for result, words in kernels[:_KERNELS]:
         lines += [[Span("  "), *_name(result)], line(f"    {words}")]
-    return lines + _more(kernels, _KERNELS)
+    return [*lines, *_more(kernels, _KERNELS)]
 
 
-def _ending(validation: Validation, error: SyncerError | None) -> list[Line]:
-    notes = [line(note) for note in caveats(validation)]
-    if error:
-        return [line(), *notes] if notes else []
-    if validation.verdict is Verdict.PENDING:
-        notes.insert(0, line("Run the command again, here or elsewhere, for the result."))
-    tone: Tone = "good" if validation.verdict is Verdict.PASSED else "warning"
-    return [line(), line(conclusion(validation), tone), *notes]
+def _ending(validation: Validation) -> list[Line]:
+    notes: list[Line] = [Entry([Span(note)]) for note in caveats(validation)]
+    return [line(), *notes] if notes else []
 
 
 def _error(validation: Validation, waited: bool) -> SyncerError | None:
@@ -162,15 +159,6 @@ def _error(validation: Validation, waited: bool) -> SyncerError | None:
         " Run the command again once that is so, or pass --local." if "waiting" in stages else ""
     )
     return CheckError(conclusion(validation) + (advice if verdict is Verdict.PENDING else ""))
-
-
-def _table(rows: list[list[Span]]) -> list[Line]:
-    widths = [max(len(cell.text) for cell in column) + 2 for column in zip(*rows, strict=True)]
-    widths[-1] = 0
-    return [
-        [Span(cell.text.ljust(width), cell.tone) for cell, width in zip(row, widths, strict=True)]
-        for row in rows
-    ]
 
 
 def _name(result: Result) -> Line:

@@ -214,7 +214,7 @@ def verdict_words(evidence: Evidence) -> str:
             return f"Passed on every GPU, at level {validation.required} or above."
         case Verdict.FAILED:
             failed = (r.arch or r.validator for r in validation.results if r.is_new_failure)
-            return f"Failed: {listing(dict.fromkeys(failed), 10)}."
+            return f"Failed: {validation.gpu_words(failed)}."
         case Verdict.PENDING:
             waits = (f"{r.validator} is {r.detail}" for r in validation.results if r.pending)
             return f"Pending: {listing(waits)}."

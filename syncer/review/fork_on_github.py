@@ -33,7 +33,9 @@ class ForkOnGitHub:
         if fork.repo.offline:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
         if not token():
-            raise UsageError(f"This writes to GitHub. Set GITHUB_TOKEN{otherwise}.")
+            raise UsageError(
+                f"This writes to GitHub. Set GITHUB_TOKEN or run `gh auth login`{otherwise}.",
+            )
         self.fork, written = fork, fork.github_repo
         self._connection = connection = Connection()
         # A PR's source is named by its owner, so following redirects is not enough.

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from syncer.git.lines import NEARLY_ALL
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
+from syncer.progress import stage
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import History
 from syncer.upstream.patches import Patches
@@ -79,6 +80,7 @@ class Chains:
         self._from: dict[ObjectId, Chain] = {}
         self._holding: dict[ObjectId, list[Chain]] = {}
 
+    @stage("Reading upstream's patches")
     def prepare(self, commits: Iterable[ObjectId], purpose: str) -> None:
         """Find the chains of these commits, reading and fetching in batches."""
         near, waiting = set(), list(commits)

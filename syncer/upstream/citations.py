@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from syncer.git.objects import ObjectId
+from syncer.progress import stage
 from syncer.upstream import wording
 from syncer.upstream.history import History
 from syncer.upstream.pulls import claimed_number, pull_index
@@ -157,6 +158,7 @@ class Citations:
 def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:
     graph = history.graph
 
+    @stage("Reading upstream's messages for reverts and fixes")
     def read(revisions: Sequence[str]) -> bytes:
         rows = []
         for commit in history.mirror.matching(revisions, wording.KEYWORDS):

@@ -19,6 +19,7 @@ from syncer.git.checkout import check_out, restore_files
 from syncer.git.objects import ObjectId, short
 from syncer.git.worktree import DISCARDED
 from syncer.process import end_leftovers
+from syncer.progress import stage
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
 from syncer.validate.lit.test_file import is_tool_under_test
 from syncer.validate.ninja import MANIFEST, Ninja
@@ -33,6 +34,8 @@ _MAX_LOG_BYTES = 1 << 28
 _NEED_SECONDS = 60
 # build.directory may hold logs of the user's too.
 _OUR_LOG = re.compile(r"[0-9a-f]{12}-\d{8}-\d{6}\.log")
+# ninja's `[12/1689]`, or make's `[ 45%]` in a build that CMake wrote.
+_STEP = re.compile(rb"^\[(?:(\d{1,9})/(\d{1,9})| *(\d{1,3})%)\]", re.MULTILINE)
 _OWN_CACHE_SETTING = re.compile(r"COMPILER_LAUNCHER|CCACHE_BUILD")
 
 
@@ -134,6 +137,7 @@ class BuildWorktree:
         """Undo syncer's own edits to files of the commit, so that none is taken for the user's."""
         restore_files(self._fork.repo, self.source, paths)
 
+    @stage("Checking out the source")
     def _check_out(self, commit: ObjectId) -> None:
         log.info("Checking out %s in %s", short(commit), self.source)
         if work := check_out(self._fork.repo, self.source, commit):
@@ -179,7 +183,6 @@ class BuildWorktree:
     ) -> Result | None:
         for argv in commands:
             failure = self._step(argv, max(deadline - time.monotonic(), 0.001), file, env)
-            log.info("done.", extra={"meter": True})
             if failure:
                 return failure
         return None
@@ -190,16 +193,15 @@ class BuildWorktree:
         def record(chunk: bytes) -> None:
             if file.tell() < _MAX_LOG_BYTES:
                 file.write(chunk)
-            if last := chunk.strip().rpartition(b"\n")[2]:
-                log.info(
-                    "%s", last[:300].decode(errors="replace"), extra={"meter": True, "due": False}
-                )
+            for done, total, percent in _STEP.findall(chunk)[-1:]:
+                building.update(int(done or percent), int(total or 100))
 
         command = f"cd {shlex.quote(str(self.source))} && {shlex.join(argv)}"
         file.write(f"$ {command}\n".encode(errors="replace"))
         program = Path(argv[0]).name
         try:
-            ended = self._executor.run(Call(argv, self.source, limit, watch=record, env=env))
+            with stage(f"Building with {program}") as building:
+                ended = self._executor.run(Call(argv, self.source, limit, watch=record, env=env))
             if ended.status == 0:
                 return None
             check_machine(ended.log)

@@ -204,10 +204,18 @@ class Validation:
         }
 
     @cached_property
+    def _unjudged(self) -> list[Result]:
+        return [r for r in self.results if r.is_unjudged and not (r.pending or r.optional)]
+
+    @property
+    def causes_of_unjudged(self) -> list[str]:
+        """Why cases that count neither passed nor failed, in a phrase for each cause."""
+        return [_describe(results, self) for results in _grouped(self._unjudged)]
+
+    @cached_property
     def gaps(self) -> list[str]:
         """Why this is not a pass, apart from failures and from runs that are still pending."""
-        unjudged = [r for r in self.results if r.is_unjudged and not (r.pending or r.optional)]
-        gaps = [_describe(results) for results in _grouped(unjudged)]
+        unjudged, gaps = self._unjudged, self.causes_of_unjudged
         if not self._is_part:
             gaps += self._idle_validators()
             gaps += [NOTHING_CHECKED] if self.change_is_unchecked else []
@@ -252,7 +260,21 @@ class Validation:
             and not explained & {gpu, None}
         ]
         why = ", which takes that GPU here or a [launcher]" if self.required is Level.GPU else ""
-        return [f"{listing(low, 10)} did not reach level {self.required}{why}"] if low else []
+        gpus = self.gpu_words(low).replace("all ", "All ", 1)
+        return [f"{gpus} did not reach level {self.required}{why}"] if low else []
+
+    def gpu_words(self, gpus: Iterable[str]) -> str:
+        """Some of the GPUs by name, or in short if they are many and all, or all but one."""
+        names = list(dict.fromkeys(gpus))
+        others = [gpu for gpu in self.gpus if gpu not in names]
+        if len(names) <= 3 or len(others) > 1 or not set(names) <= set(self.gpus):
+            return listing(names, 10)
+        return f"all GPUs but {others[0]}" if others else f"all {len(names)} GPUs"
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether it left out validators or GPUs that the config asks for."""
+        return bool(self.left_out) or not set(self.supported) <= set(self.gpus)
 
 
 def worst_of_each(results: Iterable[Result]) -> dict[Key, Result]:
@@ -271,8 +293,8 @@ def _grouped(results: Iterable[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def _describe(results: list[Result]) -> str:
+def _describe(results: list[Result], whole: Validation) -> str:
     first, gpus = results[0], dict.fromkeys(result.arch for result in results if result.arch)
-    where = f" on {listing(gpus, 10)}" if gpus else ""
+    where = f" on {whole.gpu_words(gpus)}" if gpus else ""
     many = f" ({count(len(results), 'case')})" if len(results) > max(len(gpus), 1) else ""
     return f"{first.validator}{where}{many}: {first.detail.rstrip('.')}"

@@ -1,26 +1,14 @@
 import os
+import shlex
 import subprocess
 import sys
 
 import pytest
+import typer
 
+from syncer.cli import app
+from syncer.cli.commands import COMMANDS
 from tests.support.world import SYNCER, A, syncer
-
-COMMANDS = [
-    "init",
-    "doctor",
-    "demo",
-    "plan",
-    "pick",
-    "continue",
-    "skip",
-    "abort",
-    "validate",
-    "bisect",
-    "report",
-    *("check", "split", "propose", "land", "run"),
-]
-COMMANDS += ["track", "untrack", "decline", "status", "scan"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -28,6 +16,35 @@ def test_every_command_takes_the_common_options(command):
     words = syncer(command, "--help").out.replace(",", " ").split()
 
     assert {"--json", "--offline", "--config", "-C", "-v"} <= set(words)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_an_example_that_parses(name):
+    example = syncer(name, "--help").out.partition("Example:")[2]
+    program, shown, *arguments = shlex.split(example.partition(">")[0])
+    command = typer.main.get_command(app._app(name)).commands[name]
+
+    assert (program, shown) == ("syncer", name)
+    assert command.make_context(name, arguments).args == []
+
+
+def test_help_groups_the_commands_by_job():
+    groups = syncer("--help").out.split("\n\n")
+    [picking] = [group for group in groups if group.startswith("Pick:")]
+
+    assert {"plan", "continue"} <= {row.split()[0] for row in picking.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("syncer pr", ["propose"]), ("syncer validate --require e", ["emulated"])],
+)
+def test_a_shell_can_complete_commands_and_values(monkeypatch, typed, offered):
+    monkeypatch.setenv("_SYNCER_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", typed)
+    monkeypatch.setenv("COMP_CWORD", str(typed.count(" ")))
+
+    assert syncer().out.split() == offered
 
 
 def test_help_imports_nothing_heavy():

@@ -12,6 +12,7 @@ from syncer.errors import ServerError, UsageError
 from syncer.fork.fork import Fork
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
+from syncer.progress import stage
 from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
 from syncer.validate.remote.actions import ActionsService
@@ -67,7 +68,8 @@ class RemoteValidator(Validator):
             follower = self._follower(job, context)
         except UsageError as error:
             return [job.result(Status.NOT_RUN, detail=str(error))]
-        return self._follow(follower, context)
+        with stage(f"Waiting for {self.name}"):
+            return self._follow(follower, context)
 
     def _follow(self, follower: Follower, context: JobContext) -> list[Result]:
         failures, tries, url = 0, 0, None

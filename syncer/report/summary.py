@@ -1,0 +1,96 @@
+"""The lines that open a validation's report: what was checked, what failed, and what to do."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from syncer.config.validators import BUILD
+from syncer.git.objects import short
+from syncer.phrases import count
+from syncer.report.matrix import conclusion
+from syncer.report.page import Entry, Line, Span, Tone
+from syncer.validate.results import Result, Status, Validation, Verdict
+
+LABEL_WIDTH = 11
+
+_MOST_CAUSES, _CAUSE_CHARACTERS = 3, 200
+_TONES: dict[Verdict, Tone] = {Verdict.PASSED: "good", Verdict.FAILED: "bad"}
+
+
+def summary(validation: Validation) -> list[Line]:
+    has_failed = validation.verdict is Verdict.FAILED
+    checked = list(_checked(validation)) or ["nothing"]
+    gaps = validation.causes_of_unjudged[:_MOST_CAUSES] if has_failed else []
+    return [
+        Entry([Span(conclusion(validation), _TONES.get(validation.verdict, "warning"))]),
+        *_labelled("Commit", [f"{short(validation.commit)} ({validation.revision})"]),
+        *_labelled("Checked", checked),
+        *_labelled("Failed", _failed(validation), "bad"),
+        # Any other verdict's conclusion has these already.
+        *_labelled("Unknown", gaps, "warning"),
+        # A command is never wrapped.
+        *map(list, _labelled("Next", _next_steps(validation), "strong")),
+    ]
+
+
+def _labelled(label: str, texts: Iterable[str], tone: Tone = "plain") -> Iterator[Line]:
+    for text in texts:
+        yield Entry([Span(label.ljust(LABEL_WIDTH), tone), Span(text)])
+        label = ""
+
+
+def _checked(validation: Validation) -> Iterator[str]:
+    """For each validator, the cases that reached a verdict."""
+    judged: dict[str, list[Result]] = defaultdict(list)
+    for result in validation.results:
+        if result.status in (Status.PASSED, Status.FAILED) and result.validator != BUILD:
+            judged[result.validator].append(result)
+    for name, results in judged.items():
+        yield f"{name}: {_cases(validation, results)}"
+
+
+def _failed(validation: Validation) -> Iterator[str]:
+    causes: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in validation.results:
+        if result.is_new_failure:
+            causes[result.validator, result.detail].append(result)
+    for (name, detail), results in list(causes.items())[:_MOST_CAUSES]:
+        which = "" if name == BUILD else f", {_cases(validation, results)}"
+        cut = " ..." if len(detail) > _CAUSE_CHARACTERS else ""
+        yield f"{name}{which}: {detail[:_CAUSE_CHARACTERS]}{cut}"
+    if rest := sum(map(len, list(causes.values())[_MOST_CAUSES:])):
+        yield f"and {count(rest, 'more case')}"
+
+
+def _cases(validation: Validation, results: list[Result]) -> str:
+    gpus = validation.gpu_words(result.arch for result in results if result.arch)
+    return count(len(results), "case") + (f" on {gpus}" if gpus else "")
+
+
+def _next_steps(validation: Validation) -> Iterator[str]:
+    revision = "" if validation.revision == "HEAD" else f" {shlex.quote(validation.revision)}"
+    again, facts = f"syncer validate{revision}", validation.toolchain
+    failures = [result for result in validation.results if result.is_new_failure]
+    is_of_commit = facts.built_from or not facts.path
+    match validation.verdict:
+        case Verdict.FAILED:
+            if failures[0].validator == BUILD and facts.build_log:
+                yield f"less {shlex.quote(facts.build_log)}"
+            elif failures[0].reproduce:
+                yield failures[0].reproduce
+            elif failures[0].url:
+                yield f"{failures[0].url}  # has the run's log"
+            if is_of_commit and not all(failure.url for failure in failures):
+                yield f"syncer bisect{revision}  # finds the commit to blame"
+        case Verdict.PENDING:
+            yield f"{again}  # later, here or elsewhere, for the result"
+        case Verdict.INCOMPLETE:
+            yield f"{again}  # once the cause above is fixed. `syncer doctor` may name it"
+        case _ if validation.shard:
+            yield "syncer report FILE...  # merges the shards' reports"
+        case _ if not is_of_commit or validation.is_narrowed:
+            yield f"{again}  # all that the config asks for, built from this commit"
+        case _:
+            is_commit = re.fullmatch(r"[0-9a-f]{7,40}|.*[~^].*", validation.revision)
+            yield f"syncer propose{' BRANCH' if is_commit else revision}"

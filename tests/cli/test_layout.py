@@ -1,0 +1,51 @@
+import pytest
+
+from syncer.cli.terminal import write
+from syncer.report.page import Entry, Span, Table, line
+
+ROWS = [
+    ["GPU", "forward", "backward-data", "lit", "level"],
+    ["gfx908", "9 emulated, 12 only compiled", "1 failed, 5 on the GPU", "[/x]\x07", "emulated"],
+]
+TABLE = Table([[Span(cell, "good") for cell in row] for row in ROWS])
+
+
+@pytest.fixture
+def shown(monkeypatch, capsys):
+    def show(block, width=None):
+        if width:
+            monkeypatch.setenv("COLUMNS", str(width))
+        write([block])
+        return capsys.readouterr().out.splitlines()
+
+    return show
+
+
+def test_a_pipe_gets_whole_rows(shown):
+    heading, row = shown(TABLE)
+
+    assert heading.index("level") == row.rindex("emulated")
+
+
+@pytest.mark.parametrize("width", [20, 40, 55, 60, 70, 79])
+def test_a_table_fits_with_no_word_broken_or_lost(shown, width):
+    rows = shown(TABLE, width)
+
+    assert max(map(len, rows)) <= width
+    words = {word.rstrip(":") for row in rows for word in row.split()}
+    assert words >= {"gfx908", "backward-data", "emulated,", "compiled", r"[/x]\x07", "level"}
+
+
+def test_an_entry_wraps_below_itself_and_stays_text(shown):
+    entry = Entry([Span("picked   "), Span("[bold] 漢字漢字漢字漢字漢字 ::error::x and the rest")])
+
+    assert shown(entry, 37) == [
+        "picked   [bold] 漢字漢字漢字漢字漢字",
+        "|          ::error::x and the rest",
+    ]
+
+
+def test_a_command_is_never_wrapped(shown):
+    command = "syncer validate fix --arch gfx950 --fresh"
+
+    assert shown(line(command), 20) == [command]
