@@ -156,5 +156,5 @@ def test_a_tests_message_is_no_workflow_command(world):
 
     rows = world.syncer("validate", status=1).out.splitlines()
 
-    assert [row[:2] for row in rows if row.endswith("::error::x")] == ["| ", "  "]
+    assert [row[:2] for row in rows if row.endswith("::error::x")] == ["Fa", "| ", "  "]
     assert not any(row.lstrip().startswith("::") for row in rows)
