@@ -75,7 +75,9 @@ def _next_steps(validation: Validation) -> Iterator[str]:
     is_of_commit = facts.built_from or not facts.path
     match validation.verdict:
         case Verdict.FAILED:
-            if failures[0].validator == BUILD and facts.build_log:
+            if remedy := next(filter(None, (failure.remedy for failure in failures)), None):
+                yield remedy
+            elif failures[0].validator == BUILD and facts.build_log:
                 yield f"less {shlex.quote(facts.build_log)}"
             elif failures[0].reproduce:
                 yield failures[0].reproduce
