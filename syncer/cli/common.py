@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from syncer.cli.terminal import show, start_logging
+from syncer.cli.progress import showing_progress
+from syncer.cli.terminal import show
 from syncer.errors import UsageError
 from syncer.report.page import Page
 
@@ -86,8 +87,9 @@ def with_common_options(command: Callable[..., Page]) -> Callable[..., None]:
 
     def run(**arguments: Any) -> None:
         common = first.annotation(**{name: arguments.pop(name) for name in shared})
-        start_logging(common.verbose)
-        raise typer.Exit(show(command(common, **arguments), common.as_json))
+        with showing_progress(common.verbose):
+            page = command(common, **arguments)
+        raise typer.Exit(show(page, common.as_json))
 
     parameters = [*own, *shared.values()]
     run.__doc__ = command.__doc__

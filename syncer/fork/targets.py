@@ -16,8 +16,9 @@ _KEY = "branch.{}.syncer-target"
 def configured_globs(fork: Fork) -> list[str]:
     """The names and globs of the targets, with `fork.branch` first."""
     config = fork.config
-    wanted = (glob for entry in (*config.track, *config.watch) for glob in entry.branches)
-    return list(dict.fromkeys([config.fork.branch, *config.fork.branches, *wanted]))
+    tracked = (glob for entry in config.track for glob in entry.branches)
+    watched = (glob for rule in config.watch for glob in rule.branches)
+    return list(dict.fromkeys([config.fork.branch, *config.fork.branches, *tracked, *watched]))
 
 
 def is_configured(fork: Fork, branch: str) -> bool:

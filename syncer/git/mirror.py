@@ -14,6 +14,7 @@ from syncer.git.command import Git, GitError, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.mirror_check import inventory, is_sound
 from syncer.git.objects import Commit, ObjectId, Summary
+from syncer.progress import stage
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,7 @@ class Mirror:
         shallow = self.path / "shallow"
         return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
 
+    @stage("Reading upstream's history")
     def summaries(self, ref: str) -> list[Summary]:
         """History, with each commit after its parents."""
         tip = self._git.text("rev-parse", "--verify", ref)

@@ -10,7 +10,7 @@ from syncer.errors import ConflictError
 from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count, listing
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Entry, Line, Page, Span, Tone, line
 from syncer.report.picks import outcome_page, pause_lines
 
 _TONES: dict[str, Tone] = {"drop": "quiet", "keep": "good", "refresh": "warning"}
@@ -101,11 +101,13 @@ def _data(forecast: Forecast) -> dict[str, object]:
 
 
 def _patch_lines(forecast: Forecast) -> list[Line]:
-    lines = []
+    lines: list[Line] = []
     for patch in forecast.patches:
+        action = Span(f"{patch.next:9}", _TONES[patch.next])
         name = Span(f"{patch.kind:7}{short(patch.commit)}  ", "quiet")
-        lines.append([Span(f"{patch.next:9}", _TONES[patch.next]), name, Span(patch.subject)])
-        lines += [line(f"{'':9}({patch.reason})", "quiet")] if patch.reason else []
+        lines.append(Entry([action, name, Span(patch.subject)]))
+        if patch.reason:
+            lines.append(Entry([Span(" " * 9), Span(f"({patch.reason})", "quiet")]))
     lines = [line(), *lines] if lines else []
     if forecast.later_reverts:
         lines += [line(), line("warning: upstream later reverts these of the new base:", "warning")]

@@ -12,7 +12,7 @@ from syncer.globs import Globs
 from syncer.phrases import count
 from syncer.pick.grouping import grouped
 from syncer.report.advice import advice_data, advice_lines, build_error
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Entry, Line, Page, Span, Tone, line
 from syncer.sequencer.paused import Aborted
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import (
@@ -139,15 +139,17 @@ def _series_lines(plan: Plan, word: Callable[[Step], str]) -> list[Line]:
 def _step_lines(step: Step, word: str) -> list[Line]:
     commit = short(step.todo.commit)
     made = f" -> {short(step.fork_commit)}" if step.fork_commit else ""
-    lines = [
-        [
-            Span(f"{word:9}", _TONES[step.action]),
-            Span(f"{commit}{made}  ", "quiet"),
-            Span(step.original.subject),
-        ]
+    lines: list[Line] = [
+        Entry(
+            [
+                Span(f"{word:9}", _TONES[step.action]),
+                Span(f"{commit}{made}  ", "quiet"),
+                Span(step.original.subject),
+            ]
+        )
     ]
     if step.reason != APPLIES_CLEANLY:
-        lines.append(line(f"{'':9}({step.reason})", "quiet"))
+        lines.append(Entry([Span(" " * 9), Span(f"({step.reason})", "quiet")]))
     return lines
 
 

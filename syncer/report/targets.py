@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from syncer.errors import InterruptError, SyncerError
 from syncer.phrases import listing
-from syncer.report.page import Line, Page, line, quoted_lines
+from syncer.report.page import Block, Page, line, quoted_lines
 
 if TYPE_CHECKING:
     from syncer.fork.fork import Fork
@@ -23,7 +23,7 @@ def page_for_each(forks: "Sequence[Fork]", make: "Callable[[Fork], Page]") -> Pa
             raise
         except SyncerError as error:
             pages[fork.target] = Page({}, error=error)
-    lines: list[Line] = []
+    lines: list[Block] = []
     for target, page in pages.items():
         lines += [line(), line(f"For {target}:", "strong"), *page.lines]
         lines += (line(row, "bad") for row in quoted_lines(str(page.error)) if page.error)

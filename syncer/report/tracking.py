@@ -1,12 +1,12 @@
 """`status`, `scan`, and edits to the tracked list."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 from syncer.git.objects import short
 from syncer.phrases import count, listing
-from syncer.report.page import Line, Page, Span, Tone, line
+from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
 from syncer.track.alerts import Alert
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
@@ -18,6 +18,7 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("reverted", "outdated", "revert"), "bad"),
     **dict.fromkeys(("partial", "unknown", "closed", "ready"), "warning"),
 }
+_NOTHING_TRACKED = "Nothing is tracked. `syncer track REF` adds a change."
 _EVENTS = {
     "reverted": "reverted it in",
     "relanded": "replaced it with",
@@ -38,21 +39,52 @@ def edits_page(edits: Mapping[str, Edit]) -> Page:
     )
 
 
-def status_page(status: StatusReport) -> Page:
-    data: dict[str, object] = {
+def status_page(reports: Sequence[StatusReport]) -> Page:
+    status = reports[0]
+    data = {**_status_data(status), "targets": list(map(_status_data, reports))}
+    if reports[1:]:
+        return Page(data, _by_target(reports))
+    lines = [line(f"{status.branch}, on base {short(status.base)}", "quiet")]
+    for change in status.changes:
+        lines += [line(), *_change_lines(change, timeline=len(status.changes) == 1)]
+    if not status.changes:
+        lines += [line(), line(_NOTHING_TRACKED)]
+    for alert in status.alerts:
+        lines += [line(), *_alert_lines(alert)]
+    return Page(data, lines)
+
+
+def _status_data(status: StatusReport) -> dict[str, object]:
+    return {
         "branch": status.branch,
         "base": status.base,
         "changes": list(map(_change_data, status.changes)),
         "warnings": list(map(asdict, status.alerts)),
     }
-    lines = [line(f"{status.branch}, on base {short(status.base)}", "quiet")]
-    for change in status.changes:
-        lines += [line(), *_change_lines(change, timeline=len(status.changes) == 1)]
-    if not status.changes:
-        lines += [line(), line("Nothing is tracked. `syncer track REF` adds a change.")]
-    for alert in status.alerts:
-        lines += [line(), *_alert_lines(alert)]
-    return Page(data, lines)
+
+
+def _by_target(reports: Sequence[StatusReport]) -> list[Block]:
+    """A table of changes by target, then what to run, then each target's warnings."""
+    rows: dict[tuple[str, int | None], dict[str, Change]] = {}
+    for report in reports:
+        for change in report.changes:
+            rows.setdefault((change.ref, change.pr), {})[report.branch] = change
+    names = ("change", "upstream", *(report.branch for report in reports), "subject")
+    table = [[Span(name, "strong") for name in names]]
+    for cells in rows.values():
+        first = next(iter(cells.values()))
+        states = (cells[one.branch].fork if one.branch in cells else "-" for one in reports)
+        words = (Span(word, _TONES.get(word, "plain")) for word in (first.upstream, *states))
+        table.append([Span(_name(first)), *words, Span(first.subject)])
+    lines: list[Block] = [line(f"{r.branch}, on base {short(r.base)}", "quiet") for r in reports]
+    lines += [line(), Table(table) if rows else line(_NOTHING_TRACKED)]
+    commands = (change.next for cells in rows.values() for change in cells.values())
+    if advice := [line(f"  {command}") for command in dict.fromkeys(commands) if command]:
+        lines += [line(), line("Next:"), *advice]
+    for report in reports:
+        for alert in report.alerts:
+            lines += [line(), *_alert_lines(alert, report.branch)]
+    return lines
 
 
 def scan_page(scan: Scan) -> Page:
@@ -89,23 +121,24 @@ def _change_data(change: Change) -> dict[str, object]:
 
 
 def _change_lines(change: Change, timeline: bool) -> list[Line]:
-    lines = [[Span(_name(change), "strong"), Span(f"  {change.subject}".rstrip())]]
+    name = f"{_name(change)}  " if change.subject else _name(change)
+    lines: list[Line] = [Entry([Span(name, "strong"), Span(change.subject)])]
     if change.reason:
-        lines.append(line(f"  {'wanted':10}{change.reason}"))
+        lines.append(Entry([Span(f"  {'wanted':10}"), Span(change.reason)]))
     if timeline and change.chain:
         lines += [line(), *_timeline(change), line()]
     for side, state, evidence in (
         ("upstream", change.upstream, change.upstream_evidence),
         ("fork", change.fork, change.fork_evidence),
     ):
-        lines.append([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")])
+        lines.append(Entry([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")]))
     for fix in change.fixes:
-        lacks = f"{short(fix.commit)}  {fix.subject}"
-        lines.append([Span(f"  {'lacks':10}{lacks}"), Span(f"  ({fix.relation})", "quiet")])
+        lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
+        lines.append(Entry([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
     if workaround := change.workaround:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
-        lines.append([Span(f"  {'undo':10}"), _state(workaround.state), note])
+        lines.append(Entry([Span(f"  {'undo':10}"), _state(workaround.state), note]))
     idle = (
         "ask again once the cause above is fixed"
         if change.upstream == "unknown"
@@ -115,29 +148,30 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
 
 
 def _timeline(change: Change) -> list[Line]:
-    lines = []
+    lines: list[Line] = []
     for event in change.chain:
         is_live = event.commit in change.live
         mark = "*" if is_live else "x" if event.role == "revert" else "o"
         lines.append(
-            [
-                Span(f"  {mark} {_day(event.time)}  "),
-                _state(event.role),
-                Span(f"{short(event.commit)}  ", "quiet"),
-                Span(event.subject),
-                Span("  <- live" * is_live, "good"),
-            ]
+            Entry(
+                [
+                    Span(f"  {mark} {_day(event.time)}  "),
+                    _state(event.role),
+                    Span(f"{short(event.commit)}  ", "quiet"),
+                    Span(f"{event.subject}  <- live", "good") if is_live else Span(event.subject),
+                ]
+            )
         )
         lines.append(line("  |", "quiet"))
     return lines[:-1]
 
 
-def _alert_lines(alert: Alert) -> list[Line]:
+def _alert_lines(alert: Alert, carrier: str = "the fork") -> list[Line]:
     by = listing(map(short, alert.by))
     return [
         [
             Span("warning: ", "warning"),
-            Span(f"the fork carries {short(alert.fork_commit)}  {alert.subject}"),
+            Span(f"{carrier} carries {short(alert.fork_commit)}  {alert.subject}"),
         ],
         line(f"  Upstream has {_EVENTS[alert.kind]} {by}. Next: {alert.next}"),
     ]
@@ -155,13 +189,15 @@ def _found_line(found: ScannedChange) -> Line:
             if change.applies
             else Span(f"{'conflicts':16}", "warning")
         )
-    return [
-        Span(f"{_name(change):14}"),
-        _state(change.upstream),
-        _state(change.fork),
-        verdict,
-        Span(change.subject),
-    ]
+    return Entry(
+        [
+            Span(f"{_name(change):14}"),
+            _state(change.upstream),
+            _state(change.fork),
+            verdict,
+            Span(change.subject),
+        ]
+    )
 
 
 def _name(change: Change) -> str:
