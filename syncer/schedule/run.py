@@ -119,7 +119,8 @@ def _state(session: Session, tip: ObjectId, words: Sequence[str]) -> tuple[ForkS
     state = ForkState(session, tip)
     wants = DesiredState(state, words)
     if state.github and state.github.failure:
-        raise state.github.failure
+        failure, state.github.failure = state.github.failure, None
+        raise failure
     return state, wants
 
 
