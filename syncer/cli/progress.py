@@ -26,9 +26,12 @@ class Lines:
     """Progress for a log: a line once a stage has taken some seconds, then one a minute."""
 
     def __init__(self) -> None:
-        self._due: dict[Stage, float] = {}
+        # It stands in where no stage is reported, so that a log is never silent for long.
+        self._command = Stage("Still working", may_prompt=False)
+        self._due: dict[Stage, float] = {self._command: _LINE_EVERY}
 
     def draw(self, stages: Sequence[Stage]) -> None:
+        stages = (self._command, *stages)
         self._due = {stage: self._due.get(stage, _FIRST_LINE_AFTER) for stage in stages}
         # The innermost speaks for those around it, unless it has only just begun.
         lasting = [stage for stage in stages if stage.elapsed >= _FIRST_LINE_AFTER]

@@ -126,7 +126,9 @@ class Git:
                 for line in (raw.decode(errors="replace").strip() for raw in whole):
                     if counted := _COUNTED.search(line):
                         fetching.update(int(counted[2]), int(counted[3]), counted[1].lower())
-                    elif line and not _METER.match(line):
+                    elif _METER.match(line):
+                        fetching.may_prompt = False
+                    elif line:
                         complaints.append(line)
             if running.proc.wait():
                 raise GitError("fetch", "\n".join(complaints))

@@ -17,11 +17,13 @@ from syncer.git.objects import ObjectId, blobs_of
 from syncer.globs import Globs
 from syncer.pick.plan import Needs, Obstacle, Prerequisite
 from syncer.pick.planner import Planner
+from syncer.progress import stage
 from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
 
 log = logging.getLogger(__name__)
 
 
+@stage("Looking for prerequisites")
 def find_prerequisites(state: ForkState, series: Sequence[Todo], options: PickOptions) -> Needs:
     log.info("Looking for the commits that would make this apply")
     return _Search(state, series, options).run()

@@ -42,6 +42,14 @@ def test_a_log_gets_a_line_a_minute_with_the_steps_and_the_time_left(clock, caps
     ]
 
 
+def test_work_that_reports_no_stage_still_gets_its_line(clock, capsys):
+    lines = Lines()
+    for clock[0] in range(100):
+        lines.draw([])
+
+    assert capsys.readouterr().err == "- Still working: 60 s so far\n"
+
+
 def test_the_time_left_forgets_a_quick_start_from_the_cache(clock):
     with progress.stage("Building") as building:
         building.update(0, 3000)
