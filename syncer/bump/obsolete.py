@@ -63,7 +63,7 @@ class ObsoleteCommits:
         for source in graph.ordered(s for s in picked if s in graph and s not in carried):
             if (
                 self._is_reached(source)
-                and not state.ancestry.descends_from(graph[source])
+                and not state.ancestry.has_taken(graph[source])
                 and self._chain(source).live == source
                 and state.contains.commit(source).presence is Presence.REVERTED
             ):
@@ -80,7 +80,7 @@ class ObsoleteCommits:
     def _is_reached(self, commit: ObjectId) -> bool:
         graph = self._session.upstream.graph
         if commit in graph:
-            return self._ancestry.descends_from(graph[commit])
+            return self._ancestry.has_taken(graph[commit])
         return commit in self._base_ancestors
 
     def _in_target(self, commit: ObjectId) -> Obsolescence:

@@ -40,6 +40,7 @@ class UpstreamTable(Table):
     repo: Repo
     branch: Branch = "main"
     url: Url | None = None
+    releases: tuple[Annotated[str, Field(min_length=1)], ...] = ("release/*",)
 
 
 class ForkTable(Table):

@@ -3,11 +3,12 @@
 import logging
 from functools import cached_property
 
+from syncer.fork.backports import Backports
 from syncer.fork.base import Base
 from syncer.fork.presence import Presence
 from syncer.fork.session import Session
 from syncer.git.lines import reverts
-from syncer.git.mirror import FetchError
+from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
@@ -31,6 +32,7 @@ class BaseAncestry:
         self._ancestors: set[ObjectId] = set()
         self._unreachable = False
         self._presence: dict[ObjectId, Presence] = {}
+        self._indexed: dict[tuple[Graph, Graph], Backports] = {}
 
     def presence(self, commit: ObjectId) -> Presence:
         """BASE, REVERTED or ABSENT. A commit that upstream has since rewritten is in the base."""
@@ -40,8 +42,10 @@ class BaseAncestry:
 
     def _judge(self, commit: ObjectId) -> Presence:
         session, upstream = self._session, self._session.upstream
-        if commit not in upstream.graph or not self.descends_from(upstream.graph[commit]):
+        if commit not in upstream.graph:
             return Presence.ABSENT
+        if not self.descends_from(upstream.graph[commit]):
+            return self._judge_backport(commit)
         chain = session.chains.holding(commit)[0]
         later = [c for c in chain.after(commit) if self.descends_from(upstream.graph[c])]
         if self._history is upstream:
@@ -49,7 +53,7 @@ class BaseAncestry:
         patch, base = session.patches.patch(commit), self._base.tree_builder(session.scratch)
         if self._trials.is_in(patch, base):
             return Presence.BASE
-        if len(later) % 2 or self._was_reverted(commit, patch):
+        if len(later) % 2 or self._was_reverted(commit, patch, commit):
             return Presence.REVERTED
         if not self._trials.is_missing_from(patch, base):
             return Presence.BASE
@@ -58,6 +62,41 @@ class BaseAncestry:
             session.scratch, session.scratch.tree_of(self.last_merged), upstream.mirror
         )
         return Presence.BASE if self._trials.is_missing_from(patch, then) else Presence.REVERTED
+
+    def has_taken(self, commit: Commit | Summary) -> bool:
+        """Whether the base descends from an upstream commit or from its backport."""
+        return self.descends_from(commit) or bool(self.backport_of(commit.id))
+
+    def backport_of(self, commit: ObjectId) -> ObjectId | None:
+        """The newest copy that the base's branch made of a commit that it has not merged."""
+        upstream = self._session.upstream
+        if self._history is upstream or commit not in upstream.graph:
+            return None
+        source = upstream.graph[commit]
+        if self.descends_from(source) or self._unreachable or self._is_too_new(source):
+            return None
+        return next(reversed(self._backports().of(commit)), None)
+
+    def _backports(self) -> Backports:
+        graphs = self._history.graph, self._session.upstream.graph
+        if graphs not in self._indexed:
+            found = Backports(self._session, self._trials, self._history, self._base.commit)
+            self._indexed = {graphs: found}
+        return self._indexed[graphs]
+
+    def _judge_backport(self, commit: ObjectId) -> Presence:
+        if not (copy := self.backport_of(commit)):
+            return Presence.ABSENT
+        patch = self._backports().patches.patch(copy)
+        base = self._base.tree_builder(self._session.scratch)
+        if self._trials.is_in(patch, base):
+            return Presence.BASE
+        if self._trials.is_missing_from(patch, base) or self._was_reverted(commit, patch, copy):
+            return Presence.REVERTED
+        return Presence.BASE
+
+    def _is_too_new(self, commit: Commit | Summary) -> bool:
+        return self._base.is_fetched and commit.committed > self._base.time + DAY
 
     @cached_property
     def last_merged(self) -> ObjectId:
@@ -79,7 +118,9 @@ class BaseAncestry:
         branch = self._session.base_history
         if branch.is_read and self._base.commit in branch.graph:
             return branch
-        return History(self._session.base_mirror, self._base.commit)
+        source = self._base.source
+        mirror = source if isinstance(source, Mirror) else self._session.base_mirror
+        return History(mirror, self._base.commit)
 
     def descends_from(self, commit: Commit | Summary) -> bool:
         """Whether an upstream commit is an ancestor of the base."""
@@ -87,7 +128,7 @@ class BaseAncestry:
         if self._unreachable or commit.id not in upstream.graph:
             return False
         if self._history is not upstream:
-            if self._base.is_fetched and commit.committed > self._base.time + DAY:
+            if self._is_too_new(commit):
                 return False
             try:
                 self._history.update(since=min(commit.committed, self._base.time) - 1)
@@ -109,12 +150,12 @@ class BaseAncestry:
             self._ancestors = self._graph.ancestors(self._base.commit)
         return commit.id in self._ancestors
 
-    def _was_reverted(self, commit: ObjectId, patch: Patch) -> bool:
-        """Whether the base's repository reverted it. The newest clear mention tells."""
+    def _was_reverted(self, commit: ObjectId, patch: Patch, copy: ObjectId) -> bool:
+        """Whether the base's repository reverted its copy of a commit. The newest clear mention tells."""
         mirror, pr = self._history.mirror, self._session.chains.citations.pr(commit)
         title = self._session.patches.commit(commit).subject.removesuffix(f"(#{pr})").strip()
-        phrases = filter(None, [commit[:7], title, pr and f"#{pr}"])
-        for later in mirror.mentioning(self._base.commit, commit, map(str, phrases)):
+        phrases = filter(None, [commit[:7], copy[:7], title, pr and f"#{pr}"])
+        for later in mirror.mentioning(self._base.commit, copy, map(str, phrases)):
             tree = TreeBuilder(self._session.scratch, later.tree, mirror)
             is_revert = says_revert(later.message)
             if is_revert and (

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from syncer.errors import UsageError
-from syncer.fork.trailers import PREVIOUS_BASE
+from syncer.fork.trailers import PREVIOUS_BASE, bumped_from, bumped_to
 from syncer.git.mirror import FetchError, Mirror
-from syncer.git.objects import ObjectId, Source, short
+from syncer.git.objects import Commit, ObjectId, Source, Summary, short
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.progress import stage
@@ -60,14 +61,17 @@ def new_base(session: Session, commit: ObjectId) -> Base:
     upstream = session.upstream
     mirror = upstream.mirror if commit in upstream.graph else session.mirror_with(commit)
     found = session.scratch.commit(commit)
-    return Base(commit, "a bump", commit, found.tree, mirror, found.committed)
+    return Base(found.id, "a bump", found.id, found.tree, mirror, found.committed)
 
 
-def fetched_base(session: Session, commit: ObjectId, found_by: FoundBy, arrival: ObjectId) -> Base:
+def fetched_base(
+    session: Session, commit: ObjectId, found_by: FoundBy, arrival: ObjectId | None = None
+) -> Base:
     """Fetch a base from its repository."""
     session.base_mirror.fetch_commits([commit])
     found = session.scratch.commit(commit)
-    return Base(commit, found_by, arrival, found.tree, session.base_mirror, found.committed)
+    mirror = session.base_mirror
+    return Base(found.id, found_by, arrival or found.id, found.tree, mirror, found.committed)
 
 
 def configured_base(session: Session, tip: ObjectId) -> Base | None:
@@ -76,29 +80,67 @@ def configured_base(session: Session, tip: ObjectId) -> Base | None:
         return None
     commit = ObjectId(session.fork.config.base.commit)
     try:
-        base = fetched_base(session, commit, "config", commit)
+        base = fetched_base(session, commit, "config")
     except FetchError as error:
         raise FetchError(f"Cannot get base.commit {short(commit)}. Check it. {error}") from None
-    search = ("--max-count=1", f"--max-age={base.time}", f"--grep=^{PREVIOUS_BASE}: {commit}")
+    search = ("--max-count=1", f"--max-age={base.time}", f"--grep=^{PREVIOUS_BASE}: {base.commit}")
     return None if session.fork.repo.commit_ids(*search, tip) else base
 
 
 def fork_point(session: Session, pinned: ObjectId, mirror: Mirror) -> Base:
-    """The commit itself if it is on upstream's branch, or else where it left that."""
-    upstream, own = session.upstream, History(mirror, pinned)
-    upstream.update(since=session.scratch.commit(pinned).committed)
-    shared = pinned if pinned in upstream.graph else None
-    while shared is None:
+    """The commit itself if it is on upstream's branch or a release branch, or where it left."""
+    upstream, commit = session.upstream, session.scratch.commit(pinned)
+    upstream.update(since=commit.committed)
+    shared: ObjectId | None = commit.id
+    if commit.id not in upstream.graph:
+        own = History(mirror, commit.id)
         own.update()
-        upstream.reload()
-        shared = next((c.id for c in reversed(upstream.graph.commits) if c.id in own.graph), None)
-        shallowest_first = sorted(
-            (upstream, own), key=lambda side: -max((c.committed for c in side.cut), default=0)
-        )
-        if shared is None and not any(side.deepen() for side in shallowest_first):
+        if not (shared := upstream.last_shared(own)):
             raise UsageError(
                 f"The pinned commit {short(pinned)} shares no history with "
                 f"{upstream.mirror.name}. Check fork.pin_file and [upstream]."
             )
-    found = session.scratch.commit(shared)
-    return Base(shared, "the pin", shared, found.tree, upstream.mirror, found.committed)
+        # Without a repository of its own, a pin that is off the branch is likely on a release.
+        may_ask = session.seeks_releases or session.base_mirror is upstream.mirror
+        shared = along_releases(session, shared, own.graph.between(shared, commit.id), may_ask)
+    found = session.scratch.commit(shared or commit.id)
+    return Base(found.id, "the pin", found.id, found.tree, upstream.mirror, found.committed)
+
+
+def along_releases(
+    session: Session, shared: ObjectId, later: Sequence[Summary], may_ask: bool
+) -> ObjectId:
+    """Follow a fork's `later` commits on from `shared`, for as long as they are a release's."""
+    ours = {commit.id for commit in later}
+    while True:
+        children = (commit for commit in later if shared in commit.parents)
+        branches = [one for child in children for one in session.releases.holding(child, may_ask)]
+        common = ([c.id for c in branch.graph.commits if c.id in ours] for branch in branches)
+        if not (longest := max(common, key=len, default=None)):
+            return shared
+        shared = longest[-1]
+        ours.difference_update(longest)
+
+
+def branch_holding(session: Session, commit: Commit) -> History | None:
+    """The branch that a base lies on: the configured one, or else the trunk or a release branch."""
+    for history in dict.fromkeys([session.base_history, session.trunk]):
+        if history.holds(commit):
+            return history
+    # Of several, the one named as the target is, or else the one that the others are named after.
+    return min(
+        session.releases.holding(commit),
+        key=lambda one: (one.branch != session.fork.target, len(one.branch), one.branch),
+        default=None,
+    )
+
+
+def without_earlier_bases(list_commits: Callable[..., list[Commit]]) -> list[Commit]:
+    """List a fork's commits, less those of the release branches that its bumps have left.
+
+    `list_commits` takes the further revisions to exclude.
+    """
+    commits = list_commits()
+    bumps = (commit for commit in commits if commit.parents[1:] == (bumped_to(commit.message),))
+    left = {bumped_from(bump.message) for bump in bumps} & {commit.id for commit in commits}
+    return list_commits(*(f"^{base}" for base in left)) if left else commits

@@ -23,6 +23,7 @@ from syncer.upstream.chains import Chains
 from syncer.upstream.citations import Citations
 from syncer.upstream.history import Graph, History
 from syncer.upstream.patches import Patches
+from syncer.upstream.releases import Releases
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Session:
     upstream: History
     base_mirror: Mirror
     """The same as upstream's, unless [base] names another repository."""
+    releases: Releases
+    """Those of the repository that the base moves along."""
+    seeks_releases: bool
+    """Whether to ask if commits that look like the fork's own are a release branch's."""
     asked_pulls: dict[int, list[ObjectId]] = field(default_factory=dict)
     """The commits of the landed PRs that only GitHub could find."""
     _chains: dict[tuple[Graph, int], Chains] = field(default_factory=dict)
@@ -102,7 +107,15 @@ class Session:
         is_upstream = self.base_mirror is self.upstream.mirror and branch == config.upstream.branch
         if is_upstream or not self.fork.layout.is_vendored:
             return self.upstream
-        return History(self.base_mirror, f"refs/heads/{branch}")
+        return self.releases.history(branch)
+
+    @property
+    def trunk(self) -> History:
+        """The branch that the release branches leave."""
+        is_upstreams = self.releases.mirror is self.upstream.mirror
+        if is_upstreams and self.base_history.branch in self.releases:
+            return self.upstream
+        return self.base_history
 
     def vendored_tree(self, commit: ObjectId) -> TreeBuilder:
         """Upstream's source as one of the fork's commits holds or pins it."""
@@ -148,8 +161,12 @@ def cache_directory() -> Path:
 
 
 @contextmanager
-def open_session(fork: Fork) -> Iterator[Session]:
-    repo = fork.repo
+def open_session(fork: Fork, is_quick: bool = False) -> Iterator[Session]:
+    """Open the caches. `is_quick` spares a request where the answers are true without it.
+
+    A release branch's commits may then pass for the fork's own, and its backports for picks.
+    """
+    repo, config = fork.repo, fork.config
     repo.check_supported()
     cache = cache_directory() / "repositories"
     mirrors = {url: Mirror(cache, url, repo.offline) for url in {fork.upstream_url, fork.base_url}}
@@ -158,8 +175,12 @@ def open_session(fork: Fork) -> Iterator[Session]:
     memo = Memo(upstream.mirror.path / "memo.sqlite")
     with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
         scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, memo)
+        source = mirrors[fork.base_url if fork.layout.is_vendored else fork.upstream_url]
+        releases = Releases(source, config.upstream.releases, memo)
+        expects_releases = bool(config.fork.branches) or (config.base.branch or "") in releases
+        seeks_releases = expects_releases or not is_quick
         try:
-            yield Session(fork, scratch, upstream, mirrors[fork.base_url])
+            yield Session(fork, scratch, upstream, mirrors[fork.base_url], releases, seeks_releases)
         except Exception as error:
             if _may_come_from_damage(error):
                 for mirror in mirrors.values():

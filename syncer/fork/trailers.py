@@ -96,6 +96,12 @@ def bumped_to(message: str) -> ObjectId | None:
     return ObjectId(found[-1]) if found else None
 
 
+def bumped_from(message: str) -> ObjectId | None:
+    """The base that a commit of `syncer bump` says it leaves."""
+    found = re.findall(rf"^{PREVIOUS_BASE}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    return ObjectId(found[-1]) if found else None
+
+
 def has_tag(subject: str, tag: str) -> bool:
     """Whether a subject opens with a tag, perhaps after other tags or git's own words."""
     before = r'(?:(?:Revert|Reapply) "|(?:fixup|squash|amend)! |\[[^\]]*\]\s*)*'

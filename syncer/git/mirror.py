@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from syncer.errors import ExternalError
-from syncer.files import exclusive, read_cache_file, write_cache_file
+from syncer.files import exclusive, read_cache_file, write_atomically, write_cache_file
 from syncer.git.command import Git, GitError, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.mirror_check import inventory, is_sound
@@ -32,7 +32,8 @@ class FetchError(ExternalError):
 class Mirror:
     """A bare repository in the cache. It starts afresh when it is found to be damaged."""
 
-    def __init__(self, cache: Path, url: str, offline: bool) -> None:
+    def __init__(self, cache: Path, url: str, offline: bool, omits: str = "blob:none") -> None:
+        self._url, self._omits = url, omits
         self.name = without_credentials(url)
         self.can_fetch = is_local(url) or not offline
         label = re.sub(r"[^\w.-]+", "-", self.name)[-40:].strip("-.")
@@ -48,7 +49,7 @@ class Mirror:
         settings = [
             f"remote.origin.url={url}",
             "remote.origin.promisor=true",
-            "remote.origin.partialCloneFilter=blob:none",
+            f"remote.origin.partialCloneFilter={omits}",
             "protocol.version=2",
             "gc.autoDetach=false",
             "maintenance.autoDetach=false",
@@ -69,6 +70,10 @@ class Mirror:
         with exclusive(self._mutex, "the cache"):
             if self._clear_damage():
                 raise self._damaged()
+
+    def without_trees(self) -> "Mirror":
+        """A second cache of the remote, for questions that commits alone answer."""
+        return Mirror(self.path.parent / "commits", self._url, not self.can_fetch, "tree:0")
 
     @property
     def objects(self) -> Path:
@@ -155,10 +160,29 @@ class Mirror:
         return list(map(ObjectId, digest.decode().split()))
 
     def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
+        """Those that the cache lacks. An annotated tag's id stands for its commit."""
         if not (commits := list(commits)):
             return []
-        rows = self._git.text("cat-file", "--batch-check", stdin=lines(commits)).splitlines()
-        return [ObjectId(row.split()[0]) for row in rows if row.split()[1] != "commit"]
+        peeled = lines(f"{commit}^{{commit}}" for commit in commits)
+        rows = self._git.text("cat-file", "--batch-check", stdin=peeled).splitlines()
+        return [c for c, row in zip(commits, rows, strict=True) if row.split()[1] != "commit"]
+
+    def remote_refs(self) -> dict[str, ObjectId]:
+        """The remote's branches and tags as `git ls-remote` lists them. Offline, as last seen."""
+        file = self.path / "remote-refs"
+        if self.can_fetch:
+            try:
+                listed = self._fetcher.run("ls-remote", "--heads", "--tags", "origin")
+            except GitError as error:
+                raise FetchError(f"Could not ask {self.name}:\n{error.stderr}") from error
+            write_cache_file(file, listed)
+        elif not (listed := read_cache_file(file)):
+            raise FetchError(
+                f"The cache lacks the tags and branches of {self.name}. "
+                "Run the command once without --offline."
+            )
+        rows = (row.decode(errors="surrogateescape").split("\t") for row in listed.splitlines())
+        return {ref: ObjectId(target) for target, ref in rows}
 
     def has_branch(self, name: str) -> bool:
         """Ask the remote whether it has a branch."""
@@ -190,19 +214,36 @@ class Mirror:
             )
         with exclusive(self._mutex, "the cache"):
             self._remove_stale_locks()
+            old_boundary, was_empty = self.boundary(), not any(self.objects.glob("pack/*"))
             if depth:
                 # Killed between its pack and its `shallow` file, git leaves a broken history.
                 self._in_flux.touch()
             try:
-                git.fetch("origin", wanted, "--filter=blob:none", *depth)
+                git.fetch("origin", wanted, f"--filter={self._omits}", *depth)
             except GitError as error:
                 self._in_flux.unlink(missing_ok=True)
                 # Some callers go on without what cannot be fetched, which would hide the damage.
                 if _SIGN_OF_DAMAGE.search(error.stderr) and self._clear_damage():
                     raise self._damaged() from error
                 raise FetchError(f"Could not fetch from {self.name}:\n{error.stderr}") from error
+            if depth and not was_empty:
+                self._undo_needless_cuts(self.boundary() - old_boundary)
             self._in_flux.unlink(missing_ok=True)
             self._take_inventory()
+
+    def _undo_needless_cuts(self, cuts: set[ObjectId]) -> None:
+        """Keep one branch's shallow fetch from cutting short the history that another shares."""
+        if not cuts:
+            return
+        listing = ("rev-list", "--stdin", "--no-walk=unsorted", "--parents")
+        uncut = self._git.attempt(*listing, stdin=lines(cuts), env={"GIT_SHALLOW_FILE": ""})
+        rows = [list(map(ObjectId, row.split())) for row in uncut.stdout.decode().splitlines()]
+        absent = set(self.missing({parent for row in rows for parent in row[1:]}))
+        if needless := {row[0] for row in rows if absent.isdisjoint(row[1:])}:
+            if rest := self.boundary() - needless:
+                write_atomically(self.path / "shallow", lines(sorted(rest)))
+            else:
+                (self.path / "shallow").unlink()
 
     def _remove_stale_locks(self) -> None:
         # Only we write here, and we hold the mutex, so any lock file is a killed run's.

@@ -11,10 +11,10 @@ from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
 from syncer.git.credentials import has_token, token_environment
 from syncer.git.line_ends import only_looks_edited
-from syncer.git.log import read_commits
+from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.merge_settings import merge_settings
 from syncer.git.mirror import FetchError, is_local
-from syncer.git.objects import Author, Commit, Entry, ObjectId
+from syncer.git.objects import Author, Commit, Entry, ObjectId, Summary
 from syncer.git.scratch import ScratchRepository
 from syncer.git.worktree_link import usable_directory
 
@@ -134,6 +134,9 @@ class Repository:
 
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self.git, *args)
+
+    def summaries(self, *args: str) -> list[Summary]:
+        return parse_summaries(list_summaries(self.git, *args))
 
     def commit_ids(self, *args: str) -> list[ObjectId]:
         return list(map(ObjectId, self.git.text("rev-list", *args).split()))

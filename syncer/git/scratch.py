@@ -145,7 +145,9 @@ class ScratchRepository:
         return {c.id: c for c in read_commits(self.git, "--no-walk=unsorted", revisions=ids)}
 
     def commit(self, commit: ObjectId) -> Commit:
-        return self.commits([commit])[commit]
+        """One commit. An annotated tag's id stands for the commit that it tags."""
+        [found] = self.commits([commit]).values()
+        return found
 
     def tree_of(self, commit: ObjectId, path: str = "") -> ObjectId:
         """The directory `path` in a commit or tree, which is empty if there is none."""

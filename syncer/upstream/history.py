@@ -7,7 +7,7 @@ from functools import cached_property
 
 from syncer.errors import UsageError
 from syncer.git.mirror import FetchError, Mirror
-from syncer.git.objects import ObjectId, Summary
+from syncer.git.objects import Commit, ObjectId, Summary
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +79,7 @@ class History:
         self._source = source
         self._graph: Graph | None = None
         self._is_current = False
+        self._read_cuts: set[ObjectId] = set()
 
     @property
     def branch(self) -> str:
@@ -101,16 +102,36 @@ class History:
     def graph(self) -> Graph:
         if self._graph is None:
             self._graph = Graph(self.mirror.summaries(self._ref))
+            self._read_cuts = {commit for commit in self.mirror.boundary() if commit in self._graph}
         return self._graph
 
     @property
     def cut(self) -> list[Summary]:
         """The commits beyond which there is history that the cache lacks."""
-        return [self.graph[commit] for commit in self.mirror.boundary() if commit in self.graph]
+        boundary = self.mirror.boundary()
+        if not self._read_cuts <= boundary:
+            # Another history of the same mirror has fetched what lies beyond.
+            self._graph = None
+        return [self.graph[commit] for commit in boundary if commit in self.graph]
 
-    def reload(self) -> None:
-        """For when another history of the same mirror has moved the cut."""
-        self._graph = None
+    def holds(self, commit: Commit | Summary) -> bool:
+        """Whether a commit is on the branch, which is fetched as far back as that."""
+        self.update(since=commit.committed - 1)
+        if commit.id not in self.graph and self.mirror.can_fetch:
+            self.reach(commit.committed - 1)
+        return commit.id in self.graph
+
+    def last_shared(self, other: "History") -> ObjectId | None:
+        """This history's newest commit that another has too. Both are deepened until it shows."""
+        while True:
+            shallowest_first = sorted(
+                (self, other), key=lambda side: -max((c.committed for c in side.cut), default=0)
+            )
+            theirs = other.graph
+            if shared := next((c.id for c in reversed(self.graph.commits) if c.id in theirs), None):
+                return shared
+            if not any(side.deepen() for side in shallowest_first):
+                return None
 
     def update(self, since: int | None = None) -> None:
         """Fetch what is new. A cold cache starts at the time `since`, or with a few commits."""

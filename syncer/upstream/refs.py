@@ -22,6 +22,9 @@ _COMMIT_FORMS = (
     rf"{_SITE}/(?:commit|pull/\d+/(?:commits|changes))/(?P<sha>{_SHA}){_TAIL}",
     rf"(?:{_REPO}@)?(?P<sha>{_SHA})",
 )
+# Narrower than git's rule: no name is read into a mistyped number, flag or URL.
+_NAME = r"(?P<name>(?!\d+$|.*\.\.|.*//)\w[\w.+/-]{0,250}(?:\^|~\d{0,6}){0,50})"
+_NAME_FORMS = (rf"{_SITE}/(?:releases/tag|tree)/{_NAME}", rf"(?!(?:www\.)?github\.com/){_NAME}")
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,18 @@ class CommitRef:
 
 
 @dataclass(frozen=True)
+class NamedRef:
+    """A tag or a branch of upstream's. It, or a SHA, may be followed by `^` or `~N`."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class RangeRef:
-    """Each end is a SHA or the tracked branch, and may be followed by `^` or `~N`."""
+    """Each end is a SHA, a tag or a branch, and may be followed by `^` or `~N`."""
 
     start: str
     end: str
@@ -52,7 +65,7 @@ class RangeRef:
         return re.sub(r"([0-9a-f]{12})[0-9a-f]+", r"\1", f"{self.start}..{self.end}")
 
 
-Ref = PullRef | CommitRef | RangeRef
+Ref = PullRef | CommitRef | NamedRef | RangeRef
 
 
 def parse_refs(arguments: Iterable[str], repo: str) -> list[Ref]:
@@ -68,7 +81,7 @@ def parse_refs(arguments: Iterable[str], repo: str) -> list[Ref]:
 
 
 def _parse(word: str, repo: str) -> Ref:
-    for form in (_COMMIT_FORMS[0], *_PULL_FORMS, _COMMIT_FORMS[1]):
+    for form in (_COMMIT_FORMS[0], *_PULL_FORMS, _COMMIT_FORMS[1], *_NAME_FORMS):
         if found := re.fullmatch(form, word, re.IGNORECASE | re.ASCII):
             parts = found.groupdict()
             if (parts.get("repo") or repo).lower() != repo.lower():
@@ -78,11 +91,14 @@ def _parse(word: str, repo: str) -> Ref:
                 )
             if "sha" in parts:
                 return CommitRef(parts["sha"].lower())
+            if "name" in parts:
+                return NamedRef(parts["name"].rstrip("/"))
             if int(parts["number"]):
                 return PullRef(int(parts["number"]))
     start, _, end = word.partition("..")
     if start and end and not end.startswith(".") and "://" not in word:
         return RangeRef(start, end)
     raise UsageError(
-        f"'{word[:200]}' is not a REF. Write a PR's number or URL, a commit's SHA or URL, or A..B."
+        f"'{word[:200]}' is not a REF. Write a PR's number or URL, a commit's SHA or URL, a tag, "
+        "a branch, or A..B."
     )

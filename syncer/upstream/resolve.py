@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ from syncer.github.client import LISTED_COMMITS, GitHub, PullRequest
 from syncer.github.connection import GitHubError
 from syncer.phrases import listing
 from syncer.upstream.history import History
+from syncer.upstream.names import Names
 from syncer.upstream.pulls import PullIndex, pull_index
-from syncer.upstream.refs import CommitRef, PullRef, RangeRef, Ref
+from syncer.upstream.refs import CommitRef, NamedRef, PullRef, RangeRef, Ref
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,13 @@ class UnresolvedError(UsageError):
     """History cannot tell, and GitHub may not be asked."""
 
 
+def split_steps(text: str) -> tuple[str, int]:
+    """A revision's name, and how many first parents its `^` and `~N` go back."""
+    parts = _RANGE_END.fullmatch(text)
+    name, steps = (parts["name"], parts["steps"]) if parts else (text, "")
+    return name, sum(int(count or 1) for count in re.findall(r"[\^~](\d*)", steps))
+
+
 class Resolver:
     """Turns REFs into commits of one branch."""
 
@@ -64,6 +73,7 @@ class Resolver:
         self._base_time = base_time
         self._asked = asked
         """Gains the commits of the landed PRs that only GitHub could find."""
+        self._names = Names(history.mirror)
 
     def resolve(self, refs: Sequence[Ref]) -> list[ResolvedCommit]:
         """Each commit once, in upstream order. Unmerged ones come last."""
@@ -98,14 +108,41 @@ class Resolver:
             case PullRef(number):
                 return self._pull(number)
             case RangeRef(start, end):
-                return self._range(self.on_branch(start), self.on_branch(end), ref)
+                return self._any_range(self.revision(start), self.revision(end), ref)
+            case NamedRef(name):
+                return self._single(self.revision(name))
             case CommitRef(sha):
                 if sha.isdigit() and sha[0] != "0" and len(sha) < 10 and not self._search(sha):
                     return self._pull(int(sha))
-                commit = self._commit(sha)
-                if commit in self._history.graph:
-                    return self._landed(commit)
-                return [ResolvedCommit(commit, unmerged=f"it is not on upstream's {self._branch}")]
+                return self._single(self._commit(sha))
+
+    def _single(self, commit: ObjectId) -> list[ResolvedCommit]:
+        return self._landed(commit) if commit in self._history.graph else [self._elsewhere(commit)]
+
+    def _elsewhere(self, commit: ObjectId) -> ResolvedCommit:
+        return ResolvedCommit(commit, unmerged=f"it is not on upstream's {self._branch}")
+
+    def _any_range(self, start: ObjectId, end: ObjectId, ref: RangeRef) -> list[ResolvedCommit]:
+        """A range whose ends may lie on other branches, as two releases do."""
+        history = self._history
+        if start in history.graph and end in history.graph:
+            return self._range(start, end, ref)
+        newer = history if end in history.graph else self._history_of(end)
+        if not newer.holds(self._scratch.commit(start)):
+            start = newer.last_shared(self._history_of(start)) or start
+        if start not in newer.graph or not (commits := newer.between(start, end)):
+            raise UsageError(f"{ref} holds no commits. A range is written OLDER..NEWER.")
+        history.reach(min(commit.committed for commit in commits) - 1)
+        singles = (commit.id for commit in commits if len(commit.parents) < 2)
+        return [
+            ResolvedCommit(c, self._pulls.number_of(c)) if c in history.graph else self._elsewhere(c)
+            for c in singles
+        ]
+
+    def _history_of(self, commit: ObjectId) -> History:
+        history = History(self._history.mirror, commit)
+        history.update()
+        return history
 
     def _pull(self, number: int) -> list[ResolvedCommit] | Unmerged:
         landings = self._find_landings(number, thorough=self._github is None)
@@ -239,23 +276,23 @@ class Resolver:
             ResolvedCommit(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2
         ]
 
-    def on_branch(self, text: str) -> ObjectId:
-        """A SHA or the branch's name, perhaps with `^` or `~N`."""
-        parts = _RANGE_END.fullmatch(text)
-        name, steps = (parts["name"], parts["steps"]) if parts else (text, "")
+    def revision(self, text: str) -> ObjectId:
+        """The commit of a SHA, a tag or a branch, perhaps with `^` or `~N`."""
+        name, steps = split_steps(text)
         if name == self._branch:
             commit = self._history.tip
         elif re.fullmatch(r"[0-9a-fA-F]{4,40}", name):
             commit = self._commit(name.lower())
         else:
-            raise UsageError(f"'{text}' names no commit. Write a SHA or {self._branch}.")
-        if commit not in self._history.graph:
-            raise UsageError(f"{name} is not on {self._branch} of {self._history.mirror.name}.")
-        for _ in range(sum(int(count or 1) for count in re.findall(r"[\^~](\d*)", steps))):
-            if not self._history.graph[commit].parents and not self._history.deepen():
+            commit = self._commit(self._names.require(name).commit)
+        if not steps:
+            return commit
+        history = self._history if commit in self._history.graph else self._history_of(commit)
+        for _ in range(steps):
+            if not history.graph[commit].parents and not history.deepen():
                 raise UsageError(f"{text} lies before upstream's first commit.")
-            commit = next(iter(self._history.graph[commit].parents), commit)
-        return commit
+            commit = next(iter(history.graph[commit].parents), commit)
+        return self._commit(commit)
 
     def _commit(self, sha: str) -> ObjectId:
         """A commit of upstream's, which is in the graph if it is on the tracked branch."""
@@ -266,13 +303,22 @@ class Resolver:
             )
         if found:
             return found[0]
-        whole = sha if len(sha) == 40 else self._github and self._github.whole_sha(sha)
+        whole = sha if len(sha) == 40 else self._whole_sha(sha)
         if not whole:
             raise UsageError(f"Found no upstream commit {sha}. Check it, or give the whole SHA.")
         commit = ObjectId(whole)
         if not self.is_on_branch(commit) and self._history.mirror.missing([commit]):
             raise UsageError(f"{self._history.mirror.name} has no commit {sha}. Check the SHA.")
-        return commit
+        return commit if commit in self._history.graph else self._scratch.commit(commit).id
+
+    def _whole_sha(self, abbreviation: str) -> str | None:
+        """Complete the SHA of a commit on another branch, or the id of a tag."""
+        if self._github and (whole := self._github.whole_sha(abbreviation)):
+            return whole
+        with suppress(FetchError):
+            named = self._names.find(abbreviation)
+            return named.commit if named else self._names.tagged(abbreviation)
+        return None
 
     def _search(self, abbreviation: str) -> list[ObjectId]:
         while not (found := self._history.graph.starting_with(abbreviation)):

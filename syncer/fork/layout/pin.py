@@ -6,13 +6,13 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from syncer.config.values import repo_name
 from syncer.errors import RefusedError
 from syncer.fork import trailers
-from syncer.fork.base import Base, fork_point
+from syncer.fork.base import Base, fork_point, without_earlier_bases
 from syncer.fork.layout.pin_file import read_pin
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
 from syncer.git.mirror import FetchError, Mirror
@@ -52,7 +52,7 @@ class PinLayout(Layout):
         pinned, mirror = self._pinned(session, tip)
         if pinned == base.commit:
             return []
-        return mirror.commits("--topo-order", pinned, f"^{base.commit}")
+        return without_earlier_bases(partial(mirror.commits, "--topo-order", pinned, f"^{base.commit}"))
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.bumped_to(commit.message)
@@ -127,7 +127,8 @@ class PinLayout(Layout):
     def _pinned(self, session: Session, commit: ObjectId) -> tuple[ObjectId, Mirror]:
         pinned = self._pin_in(commit).commit
         try:
-            return pinned, session.mirror_with(pinned)
+            mirror = session.mirror_with(pinned)
+            return session.scratch.commit(pinned).id, mirror
         except FetchError as error:
             raise FetchError(
                 f"Cannot get the pinned commit {short(pinned)}. If it is in a fork of "

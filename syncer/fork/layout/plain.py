@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.fork.base import ASSUMED_LAG, Base, configured_base
+from syncer.fork.base import ASSUMED_LAG, Base, along_releases, branch_holding, configured_base, without_earlier_bases
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
+from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import FIRST_DEEPENING
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
+from syncer.upstream.history import History
 
 if TYPE_CHECKING:
     from syncer.fork.session import Session
@@ -22,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class PlainLayout(Layout):
-    """The base is the newest commit of the base's branch that the fork descends from."""
+    """The base is the newest commit of the base's branch, or a release's, that the fork has."""
 
     merges_patches = True
 
@@ -38,7 +41,8 @@ class PlainLayout(Layout):
     def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
         repo = self.fork.repo
         is_shared = base.found_by == "merge base" or repo.resolve(base.commit)
-        return repo.commits("--topo-order", tip, *([f"^{base.commit}"] if is_shared else []))
+        ends = [tip, f"^{base.commit}"] if is_shared else [tip]
+        return without_earlier_bases(partial(repo.commits, "--topo-order", *ends))
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         base = trailers.bumped_to(commit.message)
@@ -80,7 +84,29 @@ class PlainLayout(Layout):
         return session.writer.write_unsigned(base.commit, [commit])[0]
 
     def _merge_base(self, session: Session, tip: ObjectId) -> Base:
-        repo, history = self.fork.repo, session.base_history
+        repo, scratch = self.fork.repo, session.scratch
+        shared = self._last_shared(session.base_history, tip)
+        later = repo.summaries(tip, f"^{shared}") if shared != tip else []
+        ours = {commit.id for commit in later}
+        has_merges = any(commit.parents[1:] for commit in later)
+        # A bump to another branch says so, but only upstream can show that the commit is its own.
+        claimed = self.merged_bases(shared, tip)[:1] if has_merges else []
+        if claimed and claimed[0] in ours:
+            if branch := branch_holding(session, scratch.commit(claimed[0])):
+                shared = self._last_shared(branch, tip)
+                later = repo.summaries(tip, f"^{shared}")
+            elif not session.releases.mirror.can_fetch:
+                raise FetchError(
+                    f"The cache does not show which branch the base {short(claimed[0])} is on. "
+                    "Run the command once without --offline."
+                )
+        shared = along_releases(session, shared, later, session.seeks_releases)
+        found = scratch.commit(shared)
+        return Base(shared, "merge base", shared, found.tree, repo, found.committed)
+
+    def _last_shared(self, history: History, tip: ObjectId) -> ObjectId:
+        """The newest commit of a branch that the fork descends from."""
+        repo = self.fork.repo
         history.update()
         step = FIRST_DEEPENING
         while True:
@@ -90,8 +116,7 @@ class PlainLayout(Layout):
             ours = set(repo.commit_ids(*limit, tip))
             shared = next((c for c in reversed(history.graph.commits) if c.id in ours), None)
             if shared:
-                tree = session.scratch.tree_of(shared.id)
-                return Base(shared.id, "merge base", shared.id, tree, repo, shared.committed)
+                return shared.id
             fork_is_cut_first = not ours.isdisjoint(repo.boundary())
             if not ((fork_is_cut_first and repo.deepen(step)) or history.deepen()):
                 raise UsageError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.fork.base import ASSUMED_LAG, Base, configured_base, fetched_base
+from syncer.fork.base import ASSUMED_LAG, Base, branch_holding, configured_base, fetched_base
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, short
@@ -47,7 +47,9 @@ class SubtreeLayout(Layout):
         sync = self._last_sync(tip)
         base = sync and self.synced_to(sync)
         is_certain = sync and base and len(base) == 40 and base not in sync.parents
-        return (base, "subtree trailers") if base and is_certain else None
+        if not (base and is_certain):
+            return None
+        return self.fork.repo.resolve(base) or base, "subtree trailers"
 
     def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
         return self.fork.repo.commits("--topo-order", "--remove-empty", tip, "--", self.fork.prefix)
@@ -146,8 +148,10 @@ class SubtreeLayout(Layout):
         history.update(since=oldest - 1)
         if history.mirror.can_fetch:
             history.reach(oldest - 1)
+        newest = max(merged, key=lambda commit: commit.committed)
+        history = branch_holding(session, newest) or history
         pulled = history.graph.ordered(commit.id for commit in merged if commit.id in history.graph)
-        return fetched_base(session, pulled[-1], "merge base", pulled[-1]) if pulled else None
+        return fetched_base(session, pulled[-1], "merge base") if pulled else None
 
     def _merged_without_prefix(self, session: Session, *revisions: str) -> list[Commit]:
         """The merged commits that have upstream's shape, and not the fork's."""
@@ -164,6 +168,8 @@ class SubtreeLayout(Layout):
             history.update(since=time - ASSUMED_LAG)
         while len(sha) < 40 and len(found := history.graph.starting_with(sha)) != 1:
             if found or not history.look_before(time):
+                if not found and (tagged := session.releases.names.tagged(sha)):
+                    return tagged
                 raise FetchError(f"{sha} does not name one commit of {history.mirror.name}.")
         return sha if len(sha) == 40 else found[0]
 
