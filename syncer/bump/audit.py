@@ -46,9 +46,7 @@ class BumpAudit:
 
     @property
     def leaves_the_branch(self) -> bool:
-        return (
-            self._session.fork.layout.is_vendored and self.new not in self._selector.history.graph
-        )
+        return self._session.fork.layout.is_vendored and not self._selector.branch_of(self.new)
 
     @cached_property
     def later_reverts(self) -> list[LaterRevert]:

@@ -1,22 +1,26 @@
 """Choosing the commit that the base moves to."""
 
+import json
 import logging
-import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from syncer.errors import RefusedError, UsageError
 from syncer.fork.ancestry import BaseAncestry
-from syncer.fork.base import fork_point, new_base
+from syncer.fork.backports import Backports
+from syncer.fork.base import branch_holding, fork_point, new_base
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
+from syncer.fork.targets import advised
+from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY, History
-from syncer.upstream.refs import CommitRef, PullRef, Ref, parse_refs
-from syncer.upstream.resolve import Resolver, Unmerged
+from syncer.upstream.refs import CommitRef, NamedRef, PullRef, Ref, parse_refs
+from syncer.upstream.resolve import Resolver, Unmerged, split_steps
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +46,7 @@ class LaterRevert:
 
 
 class BaseSelector:
-    """Chooses among the commits of the base's branch, from the base onwards."""
+    """Chooses among the commits of the base's branch. Only a named commit may be on another."""
 
     def __init__(self, state: ForkState) -> None:
         self._state, self._session, self._base = state, state.session, state.base
@@ -50,6 +54,8 @@ class BaseSelector:
         history.update(since=self._base.time)
         if history.mirror.can_fetch:
             history.reach(self._base.time)
+        if self._base.is_fetched:
+            self.history = self.branch_of(self._base.commit) or history
 
     def choose(self, bump_target: BumpTarget) -> ObjectId | None:
         """The new base, or None if the fork has no need to move."""
@@ -61,16 +67,8 @@ class BaseSelector:
         is_outside = target not in self.history.graph
         if is_outside and target == self._now:
             return None
-        branch_point = target
-        if is_outside:
-            branch_point = fork_point(
-                self._session, target, self._session.mirror_with(target)
-            ).commit
-        if bump_target.ref and self._place(branch_point) < self._place(self._base.commit):
-            raise RefusedError(
-                f"{short(target)} is older than the base {short(self._base.commit)}, and a bump "
-                "only moves forward. Name a later commit."
-            )
+        if bump_target.ref:
+            self._refuse_going_back(target)
         if is_outside:
             return target
         if not self._is_ahead(target):
@@ -78,12 +76,44 @@ class BaseSelector:
             return target if bump_target.ref and self._now != target else None
         return self._newest_clean(target) if bump_target.avoid_reverted else target
 
+    def branch_of(self, commit: ObjectId) -> History | None:
+        """The branch that a base would lie on. None for a commit of an LLVM fork, or a stray one."""
+        if commit in self.history.graph:
+            return self.history
+        return branch_holding(self._session, self._session.scratch.commit(commit))
+
     def commits_to(self, target: ObjectId) -> list[Summary] | None:
-        """The commits that a bump crosses, or None if either end is not on the branch."""
-        graph = self.history.graph
-        if self._base.commit in graph and target in graph:
-            return self.history.between(self._base.commit, target)
-        return None
+        """The commits that a bump crosses, or None if either end is on no branch."""
+        base = self._base.commit
+        if base not in self.history.graph or not (branch := self.branch_of(target)):
+            return None
+        start = base if base in branch.graph else branch.last_shared(self.history)
+        return branch.between(start, target) if start else None
+
+    def _refuse_going_back(self, target: ObjectId) -> None:
+        """Of two branches, the newer is the one that leaves the trunk later."""
+        session, base, new = self._session, self._base.commit, target
+        if not (branch := self.branch_of(target)):
+            new = fork_point(session, target, session.mirror_with(target)).commit
+            branch = self.branch_of(new) or self.history
+        if branch is self.history or base in branch.graph:
+            position = branch.graph.position
+            is_older = position.get(new, -1) < position.get(base, -1)
+            reason = f"{short(target)} is older than the base {short(base)}"
+        else:
+            trunk = session.trunk
+            trunk.update(since=self._base.time)
+            ours = base if self.history is trunk else trunk.last_shared(self.history)
+            theirs = new if branch is trunk else trunk.last_shared(branch)
+            position = trunk.graph.position
+            is_older = not (ours and theirs) or position.get(theirs, -1) <= position.get(ours, -1)
+            reason = f"{short(target)}, on {branch.branch}, lacks commits of {trunk.branch} that "
+            reason += f"the base {short(base)} has"
+            if ours and ours == theirs:
+                is_older = session.scratch.commit(new).committed < self._base.time
+                reason = f"{short(target)} is older than the base {short(base)}"
+        if is_older:
+            raise RefusedError(f"{reason}, and a bump only moves forward. Name a later commit.")
 
     def later_reverts(self, target: ObjectId) -> list[LaterRevert]:
         """The changes in `target` that upstream reverts after it."""
@@ -128,42 +158,95 @@ class BaseSelector:
         return next(old_enough, mainline[0]).id
 
     def _arrival(self, commit: ObjectId) -> ObjectId | None:
-        """The first commit of the branch's mainline that holds a commit."""
+        """The first commit of the branch's mainline that holds a commit, or its backport."""
         history = self.history
         if commit not in history.graph and history.mirror.can_fetch:
             history.reach(self._session.scratch.commit(commit).committed - 1)
+        if commit not in history.graph and history.branch in self._session.releases:
+            commit = next(reversed(self._backports.of(commit)), commit)
         return history.graph.landing_of(commit).id if commit in history.graph else None
+
+    @cached_property
+    def _backports(self) -> Backports:
+        return Backports(self._session, self._state.trials, self.history, self.history.tip)
 
     def _required_arrival(self, commit: ObjectId) -> ObjectId:
         if arrival := self._arrival(commit):
             return arrival
         raise RefusedError(
             f"{self.history.branch} of {self.history.mirror.name} has not merged {short(commit)} "
-            "yet. Wait for that, or `syncer pick` it."
+            f"yet. Wait for that{self._or_pick(commit)}."
         )
+
+    def _or_pick(self, commit: ObjectId) -> str:
+        session = self._session
+        if session.fork.layout.is_vendored and commit in session.upstream.graph:
+            return f", or run `{advised(session.fork, 'pick', short(commit))}`"
+        return ""
 
     def _named(self, word: str) -> ObjectId:
         session, history = self._session, self.history
-        resolver = Resolver(history, history.branch, session.scratch, None, self._base.time, {})
-        if word == history.branch or re.search(r"[\^~]\d*$", word):
-            return self._required_arrival(resolver.on_branch(word))
         if not session.fork.layout.is_vendored and word == session.fork.config.base.branch:
             own = History(session.base_mirror, f"refs/heads/{word}")
             own.update()
             return own.tip
+        resolver = Resolver(history, history.branch, session.scratch, None, self._base.time, {})
         ref = self._one_ref(word)
+        if isinstance(ref, NamedRef):
+            name = split_steps(ref.name)[0]
+            is_here = name == history.branch or history.graph.starting_with(name)
+            if is_here or (history.mirror is not session.upstream.mirror and self._has(name)):
+                return self._on_a_branch(resolver.revision(ref.name), name)
+            return self._on_a_branch(self._state.resolver.revision(ref.name), name)
         if isinstance(ref, CommitRef) and not (ref.sha.isdigit() and len(ref.sha) < 10):
-            sha = ObjectId(ref.sha)
-            if history.graph.starting_with(sha) or (len(sha) == 40 and resolver.is_on_branch(sha)):
-                return self._required_arrival(resolver.on_branch(sha))
-            if not session.fork.layout.is_vendored and len(sha) == 40:
-                return new_base(session, sha).commit
+            if history.graph.starting_with(ref.sha):
+                return self._required_arrival(resolver.revision(ref.sha))
+            if len(ref.sha) == 40:
+                # Only a commit that is on the branch is worth deepening its history for.
+                resolver.is_on_branch(ObjectId(ref.sha))
+            return self._on_a_branch(self._commit(ref.sha), ref.sha)
         return self._required_arrival(self._landed(ref)[-1])
+
+    def _has(self, name: str) -> bool:
+        return bool(self._session.releases.names.find(name))
+
+    def _commit(self, sha: str) -> ObjectId:
+        """A commit of the base's repository or of upstream's, on whichever branch."""
+        if len(sha) == 40:
+            with suppress(FetchError):
+                return new_base(self._session, ObjectId(sha)).commit
+        return self._state.resolver.revision(sha)
+
+    def _on_a_branch(self, commit: ObjectId, name: str) -> ObjectId:
+        """The commit, if the base can be found there afterwards, or else the merge that took it."""
+        session = self._session
+        branch = self.branch_of(commit)
+        if branch and branch is not self.history:
+            return branch.graph.landing_of(commit).id
+        if branch or commit in session.upstream.graph:
+            return self._required_arrival(commit)
+        if not session.fork.layout.is_vendored:
+            return commit
+        if arrival := self._arrival(commit):
+            return arrival
+        mirror, globs = session.releases.mirror, list(session.releases.globs)
+        if not mirror.can_fetch:
+            raise FetchError(
+                f"The cache does not show which branch {short(commit)} is on. "
+                "Run the command once without --offline."
+            )
+        named = session.releases.names.find(name)
+        line = f"releases = {json.dumps([*globs, (named and named.branch) or 'ITS-BRANCH'])}"
+        raise RefusedError(
+            f"{short(commit)} is not on {session.trunk.branch} of {mirror.name}, nor on a release "
+            f"branch there, so the base could not be found afterwards. If it is a release, put "
+            f"`{line}` under [upstream] in {session.fork.config_path}."
+        )
 
     def _one_ref(self, word: str) -> Ref:
         refs = parse_refs([word], self._session.fork.config.upstream.repo)
-        if len(refs) > 1 or not isinstance(refs[0], PullRef | CommitRef):
-            raise UsageError("Name one commit or PR to move to, or several with --to-include.")
+        if len(refs) > 1 or not isinstance(refs[0], PullRef | CommitRef | NamedRef):
+            raise UsageError("Name one commit, PR, tag or branch to move to, or several with --to-include.")
         return refs[0]
 
     def _landed(self, ref: Ref) -> list[ObjectId]:
@@ -187,16 +270,17 @@ class BaseSelector:
         while awaited := self._awaited(target, chains, bump_target.avoid_reverted):
             target = max(map(self._required_arrival, awaited), key=self._place)
         if not self._is_ahead(target):
+            status = advised(self._session.fork, "status", short(needed[0]))
             raise RefusedError(
                 f"The base descends from {short(needed[0])} already, but the change was undone "
-                "since. No bump brings it back: `syncer status` shows who undid it."
+                f"since. No bump brings it back: `{status}` shows who undid it."
             )
         ancestry = BaseAncestry(self._session, new_base(self._session, target), self._state.trials)
         for commit in needed if target not in self._session.upstream.graph else ():
             if ancestry.presence(commit) is Presence.REVERTED:
                 raise RefusedError(
                     f"{self.history.branch} merged {short(commit)} and reverted it. "
-                    "`syncer pick` it instead."
+                    f"Wait for its return{self._or_pick(commit)}."
                 )
         return target
 

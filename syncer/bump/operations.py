@@ -10,7 +10,7 @@ from syncer.bump.export import export_series
 from syncer.bump.forecast import Forecast, forecast
 from syncer.bump.rebase import Overrides, RebasePlan, RebasePlanner
 from syncer.bump.replay import plan_remaining_replays, replay_steps
-from syncer.bump.sync import check_sync, write_sync
+from syncer.bump.sync import check_sync, warn_of_lost_backports, write_sync
 from syncer.errors import UsageError
 from syncer.files import exclusive
 from syncer.fork.base import find_base, new_base
@@ -127,6 +127,8 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
                 "with them, delete that branch or name another --branch."
             )
         found = forecast(rebase)
+        if target:
+            warn_of_lost_backports(rebase)
         if request.dry_run or not target:
             return BumpResult(branch, found, None, exists)
         return BumpResult(

@@ -8,10 +8,11 @@ from syncer.bump.rebase import PatchAction, RebasePlan
 from syncer.bump.reverted_sync import RecentSyncs
 from syncer.errors import RefusedError
 from syncer.fork import trailers
+from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.layout.protocol import Sync
 from syncer.git.objects import ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
-from syncer.phrases import count
+from syncer.phrases import count, listing
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,22 @@ def check_sync(rebase: RebasePlan) -> None:
                 f"{name} reverts an earlier bump. Kept, it would take all of that bump out of "
                 f"the new base too. Pass --drop {name}, or --keep {name} if you mean that."
             )
+
+
+def warn_of_lost_backports(rebase: RebasePlan) -> None:
+    """Name the fixes that the old base's branch had backported, and that the new base lacks."""
+    state, graph = rebase.state, rebase.state.session.upstream.graph
+    new = BaseAncestry(state.session, rebase.target, state.trials)
+    kept = {source for one in rebase.actions if one.next != "drop" for source in one.sources}
+    lost = [
+        short(commit)
+        for commit in state.ancestry.backported()
+        if commit not in kept
+        and not new.has_taken(graph[commit])
+        and state.contains.commit(commit).is_held
+    ]
+    if lost:
+        log.warning("The new base lacks %s, which the old one had as backports.", listing(lost, 20))
 
 
 def write_sync(rebase: RebasePlan) -> tuple[ObjectId, list[PatchAction]]:

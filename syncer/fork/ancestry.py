@@ -77,6 +77,17 @@ class BaseAncestry:
             return None
         return next(reversed(self._backports().of(commit)), None)
 
+    def backported(self) -> list[ObjectId]:
+        """The upstream commits that the base's branch says it has copied since it left upstream's."""
+        upstream = self._session.upstream
+        if self._history is upstream or not self._base.is_fetched:
+            return []
+        if not upstream.mirror.can_fetch or self._history.mirror is not upstream.mirror:
+            return []
+        self._history.update(since=self._base.time - 1)
+        upstream.last_shared(self._history)
+        return self._backports().named
+
     def _backports(self) -> Backports:
         graphs = self._history.graph, self._session.upstream.graph
         if graphs not in self._indexed:
