@@ -1,9 +1,10 @@
-"""`continue`, `skip` and `abort`, which hand a pause back to the planner of a pick or a bump."""
+"""`continue`, `skip` and `abort`, which hand a pause back to the planner that made it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from syncer.backport.planning import plan_backports
 from syncer.bump.replay import plan_remaining_replays
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
@@ -14,7 +15,7 @@ from syncer.pick.planning import plan_remaining_picks
 from syncer.sequencer import paused
 from syncer.sequencer.pause import Pause
 from syncer.sequencer.run import Outcome
-from syncer.sequencer.steps import PickOptions, Plan
+from syncer.sequencer.steps import BackportOptions, PickOptions, Plan
 
 
 def resume(
@@ -29,7 +30,12 @@ def resume(
             pause = replace(pause, operation=replace(options, exclude=(*options.exclude, *exclude)))
         elif exclude:
             raise UsageError(
-                "--exclude is for picks. In a bump, resolve the file or skip the patch."
+                f"--exclude is for picks. In a {options.kind}, resolve the file or skip the patch."
+            )
+        if regenerate and isinstance(options, BackportOptions) and options.is_whole:
+            raise UsageError(
+                "--regenerate is for upstream's tests, and this backport edits the fork's own "
+                "files. Resolve the conflict by hand, and continue without it."
             )
         return session.fork, paused.resume(session, pause, _replan, regenerate)
 
@@ -47,4 +53,6 @@ def abort(repo: Repository, config: Path | None, branch: str | None, keep: bool)
 def _replan(session: Session, pause: Pause, start: ObjectId) -> Plan:
     if isinstance(pause.operation, PickOptions):
         return plan_remaining_picks(session, pause.branch, start, pause.remaining, pause.operation)
+    if isinstance(pause.operation, BackportOptions):
+        return plan_backports(session, pause.branch, start, pause.remaining, pause.operation)
     return plan_remaining_replays(session, pause, start)

@@ -55,7 +55,8 @@ class _Range:
         self._tag = session.fork.config.fork.subject_prefix
         selector = BaseSelector(self._state)
         crossed = {commit.id for commit in selector.commits_to(move.new) or ()}
-        ids = [commit.id for commit in selector.history.graph.mainline if commit.id in crossed]
+        branch = selector.branch_of(move.new) or selector.history
+        ids = [commit.id for commit in branch.graph.mainline if commit.id in crossed]
         self.commits = list(map(session.scratch.commits(ids).__getitem__, ids)) if ids else []
         self._planner = RebasePlanner(self._state)
         carried = [identity(f.commit, self._tag) for f in self._rebase(move.new).actions]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from syncer.cli import bump, pick, review, setup, track, validate
+from syncer.cli import backport, bump, pick, review, setup, track, validate
 from syncer.report.page import Page
 
 
@@ -33,6 +33,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     "Pick": {
         "plan": Entry(pick.plan, "164911 --with-deps"),
         "pick": Entry(pick.pick, "161996 164911 --branch gfx950-fix"),
+        "backport": Entry(backport.backport, "1695 --target release/7.0"),
         "continue": Entry(pick.resume, "--regenerate"),
         "skip": Entry(pick.skip, "--branch gfx950-fix"),
         "abort": Entry(pick.abort, "--keep"),

@@ -100,6 +100,14 @@ class Session:
         return self if fork is self.fork else replace(self, fork=fork)
 
     @cached_property
+    def whole(self) -> "Session":
+        """The session in which merges, conflicts and new commits span the whole repository."""
+        config = self.fork.config
+        table = config.fork.model_copy(update={"layout": "plain", "prefix": ""})
+        fork = replace(self.fork, config=config.model_copy(update={"fork": table}))
+        return replace(self, fork=fork)
+
+    @cached_property
     def base_history(self) -> History:
         """The branch that the base moves along. A pin moves along upstream's."""
         config = self.fork.config

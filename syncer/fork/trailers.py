@@ -12,6 +12,7 @@ HEAD = "Upstream-Head"
 DIFFERS = "Upstream-Differs"
 NEEDED_BY = "Upstream-Needed-By"
 FOLLOWS = "Upstream-Follows"
+BACKPORTED_FROM = "Backported-From"
 BASE = "Upstream-Base"
 PREVIOUS_BASE = "Upstream-Previous-Base"
 
@@ -66,6 +67,12 @@ def own_picked_from(message: str, message_of: Callable[[ObjectId], str]) -> list
     # `git cherry-pick -x` puts its line after those that the message has.
     inherited = {commit for later in named[1:] for commit in picked_from(message_of(later))}
     return [commit for commit in named if commit not in inherited]
+
+
+def backported_from(message: str) -> list[ObjectId]:
+    """The fork's own commits that a commit is a copy of, the first original first."""
+    found = re.findall(rf"^[ \t]*{BACKPORTED_FROM}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    return list(map(ObjectId, found))
 
 
 def differences(message: str) -> list[str]:

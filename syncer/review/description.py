@@ -47,7 +47,7 @@ class Description:
     differences: list[str]
     bump: BumpNotes | None = None
     is_upstreams: bool = True
-    """False for a branch that only undoes workarounds."""
+    """False for a branch that only undoes workarounds, or backports the fork's own work."""
     regenerated: Sequence[RegeneratedTest] = ()
 
 
@@ -91,7 +91,7 @@ class Describer:
             picks,
             self._differences(),
             bump,
-            bool(bump) or not all(undone),
+            bool(bump) or not (all(undone) or all(map(_is_own_backport, self._commit_range.commits))),
             self._regenerated,
         )
 
@@ -200,6 +200,8 @@ class Describer:
                 lines.append(f"{name}: {markup.prose('; '.join(declared))}")
             if one.sources and (head := trailers.head(commit.message)):
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
+            if originals := trailers.backported_from(commit.message):
+                lines.append(f"{name}: backported from the fork's {originals[-1]}")
             if not one.sources and one.patch.changes:
                 where = "the copy of upstream" if one.vendored else "the fork's own files"
                 lines.append(f"{name}: not from upstream, and edits {where}")
@@ -208,6 +210,10 @@ class Describer:
         return lines + [
             f"{markup.code(short(f.commit))}: {markup.prose(f.message)}" for f in problems
         ]
+
+
+def _is_own_backport(one: BranchCommit) -> bool:
+    return not one.sources and bool(trailers.backported_from(one.commit.message))
 
 
 def _purpose(one: BranchCommit) -> trailers.Purpose | None:

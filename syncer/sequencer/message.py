@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from syncer.config.tables import Config
 from syncer.fork import trailers
+from syncer.git.objects import Commit
 from syncer.sequencer.steps import Pick, Revert
 
 _LISTED_PATHS = 20
@@ -55,6 +56,14 @@ def replay_message(message: str, differences: Sequence[str]) -> str:
         return message
     gap = [] if is_pick or _ENDS_IN_TRAILERS.search(message.rstrip()) else [""]
     return "\n".join([message.rstrip(), *gap, *(f"{trailers.DIFFERS}: {text}" for text in new), ""])
+
+
+def backport_message(commit: Commit) -> str:
+    """A commit's own message, with the trailer that names it. A pick stays a pick of upstream's."""
+    text = commit.message.rstrip()
+    is_in_footer = trailers.picked_from(text.rpartition("\n\n")[2])
+    gap = [] if is_in_footer or _ENDS_IN_TRAILERS.search(text) else [""]
+    return "\n".join([text or "(no message)", *gap, f"{trailers.BACKPORTED_FROM}: {commit.id}", ""])
 
 
 def revert_message(pick: str, revert: Revert, config: Config) -> str:

@@ -26,7 +26,7 @@ from syncer.sequencer.run import (
     waiting_worktree,
     worktree_of,
 )
-from syncer.sequencer.steps import Action, BumpOptions, Plan, Step
+from syncer.sequencer.steps import Action, BackportOptions, BumpOptions, Plan, Step
 from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,8 @@ def open_pause(
             repo.leave_worktree()
         fork = open_fork(repo, config, pause)
         with open_session(fork.for_target(target_of(fork, pause.branch))) as session:
-            yield session, pause
+            is_whole = isinstance(pause.operation, BackportOptions) and pause.operation.is_whole
+            yield session.whole if is_whole else session, pause
 
 
 def resume(

@@ -49,7 +49,7 @@ class Revert:
 
 @dataclass(frozen=True)
 class Replay:
-    """Apply one of the fork's carried patches again, on a new base."""
+    """Apply one of the fork's own commits again, on a new base or another target."""
 
     commit: ObjectId
     pr: int | None = None
@@ -129,7 +129,16 @@ class BumpOptions:
     kind: Literal["bump"] = "bump"
 
 
-Operation = PickOptions | BumpOptions
+@dataclass(frozen=True)
+class BackportOptions:
+    """How a backport sees the fork."""
+
+    is_whole: bool
+    """Whether its paths start at the root, because it edits more than upstream's source."""
+    kind: Literal["backport"] = "backport"
+
+
+Operation = PickOptions | BumpOptions | BackportOptions
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ PROBE = "SYNCER-PROBE"
 # Besides the conflicts, this many of the commit's other files are checked out to read.
 _OTHER_FILES = 100
 _MARKER = re.compile(
-    rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream)\b))"
+    rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream|backport)\b))"
     rb"(?: .*?)?(?=\r?$)|" + PROBE.encode(),
     re.MULTILINE,
 )
