@@ -37,11 +37,11 @@ def todos_for(session: Session, commits: Sequence[Commit], start: ObjectId) -> l
 
     def todo(commit: Commit) -> Todo:
         sources = trailers.own_picked_from(commit.message, session.upstream_message)
-        if sources and session.fork.layout.is_vendored:
-            if all(map(state().resolver.is_on_branch, sources)):
-                statuses = list(map(state().contains.commit, sources))
-                if all(status.is_held for status in statuses):
-                    return Omit(commit.id, None, statuses[0].evidence)
+        is_pick = sources and session.fork.layout.is_vendored
+        if is_pick and all(map(state().resolver.is_on_branch, sources)):
+            statuses = list(map(state().contains.commit, sources))
+            if all(status.is_held for status in statuses):
+                return Omit(commit.id, None, statuses[0].evidence)
         return Replay(commit.id)
 
     return list(map(todo, commits))
@@ -63,7 +63,9 @@ def _steps(session: Session, start: ObjectId, todos: Sequence[Todo]) -> Iterator
     for todo, commit, patch in zip(todos, commits, _patches(session, commits), strict=True):
         original = Original(todo, commit.subject, backport_message(commit), commit.author)
         if copy := _standing_copy(fork.repo, commit, start, series):
-            reason = "already in its history" if copy == commit.id else f"already there as {short(copy)}"
+            reason = (
+                "already in its history" if copy == commit.id else f"already there as {short(copy)}"
+            )
             yield Step(original, Action.SKIP, reason)
         elif isinstance(todo, Omit):
             yield Step(original, Action.SKIP, todo.reason)

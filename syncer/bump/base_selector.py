@@ -77,7 +77,7 @@ class BaseSelector:
         return self._newest_clean(target) if bump_target.avoid_reverted else target
 
     def branch_of(self, commit: ObjectId) -> History | None:
-        """The branch that a base would lie on. None for a commit of an LLVM fork, or a stray one."""
+        """The branch that a base would lie on. None if that is no branch that syncer follows."""
         if commit in self.history.graph:
             return self.history
         return branch_holding(self._session, self._session.scratch.commit(commit))
@@ -246,7 +246,9 @@ class BaseSelector:
     def _one_ref(self, word: str) -> Ref:
         refs = parse_refs([word], self._session.fork.config.upstream.repo)
         if len(refs) > 1 or not isinstance(refs[0], PullRef | CommitRef | NamedRef):
-            raise UsageError("Name one commit, PR, tag or branch to move to, or several with --to-include.")
+            raise UsageError(
+                "Name one commit, PR, tag or branch to move to, or several with --to-include."
+            )
         return refs[0]
 
     def _landed(self, ref: Ref) -> list[ObjectId]:

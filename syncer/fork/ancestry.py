@@ -78,7 +78,7 @@ class BaseAncestry:
         return next(reversed(self._backports().of(commit)), None)
 
     def backported(self) -> list[ObjectId]:
-        """The upstream commits that the base's branch says it has copied since it left upstream's."""
+        """The upstream commits that the base's release branch says it has copied."""
         upstream = self._session.upstream
         if self._history is upstream or not self._base.is_fetched:
             return []
@@ -162,7 +162,7 @@ class BaseAncestry:
         return commit.id in self._ancestors
 
     def _was_reverted(self, commit: ObjectId, patch: Patch, copy: ObjectId) -> bool:
-        """Whether the base's repository reverted its copy of a commit. The newest clear mention tells."""
+        """Whether the base's branch reverted its copy. The newest clear mention tells."""
         mirror, pr = self._history.mirror, self._session.chains.citations.pr(commit)
         title = self._session.patches.commit(commit).subject.removesuffix(f"(#{pr})").strip()
         phrases = filter(None, [commit[:7], copy[:7], title, pr and f"#{pr}"])

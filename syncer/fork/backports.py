@@ -66,10 +66,11 @@ class Backports:
     @cached_property
     def _by_name(self) -> dict[str, list[ObjectId]]:
         """By a trailer's whole SHA. Without one, by title after a space, `#N` and short SHA."""
-        found = defaultdict(list)
+        found = defaultdict[str, list[ObjectId]](list)
         for commit in self._commits:
             numbers, shas = wording.numbers_and_shas(commit.message)
             hints = [f" {wording.title_of(commit.subject)}", *(f"#{n}" for n in numbers)]
-            for name in self._sources(commit) or [*hints, *(sha[:_SHORTEST_SHA] for sha in shas)]:
+            hints += (sha[:_SHORTEST_SHA] for sha in shas)
+            for name in self._sources(commit) or hints:
                 found[name].append(commit.id)
         return found

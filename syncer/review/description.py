@@ -91,7 +91,8 @@ class Describer:
             picks,
             self._differences(),
             bump,
-            bool(bump) or not (all(undone) or all(map(_is_own_backport, self._commit_range.commits))),
+            bool(bump)
+            or not (all(undone) or all(map(_is_own_backport, self._commit_range.commits))),
             self._regenerated,
         )
 

@@ -135,7 +135,9 @@ class Resolver:
         history.reach(min(commit.committed for commit in commits) - 1)
         singles = (commit.id for commit in commits if len(commit.parents) < 2)
         return [
-            ResolvedCommit(c, self._pulls.number_of(c)) if c in history.graph else self._elsewhere(c)
+            ResolvedCommit(c, self._pulls.number_of(c))
+            if c in history.graph
+            else self._elsewhere(c)
             for c in singles
         ]
 

@@ -52,7 +52,9 @@ class PinLayout(Layout):
         pinned, mirror = self._pinned(session, tip)
         if pinned == base.commit:
             return []
-        return without_earlier_bases(partial(mirror.commits, "--topo-order", pinned, f"^{base.commit}"))
+        return without_earlier_bases(
+            partial(mirror.commits, "--topo-order", pinned, f"^{base.commit}")
+        )
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.bumped_to(commit.message)

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.fork.base import ASSUMED_LAG, Base, along_releases, branch_holding, configured_base, without_earlier_bases
+from syncer.fork.base import (
+    ASSUMED_LAG,
+    Base,
+    along_releases,
+    branch_holding,
+    configured_base,
+    without_earlier_bases,
+)
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, short
