@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-exhaustive lint lint-workflows llvm-scripts bench bench-llvm pins schema
+.PHONY: demo test test-exhaustive test-git fuzz lint lint-workflows llvm-scripts bench bench-llvm pins schema
 
 demo: $(VENV)/installed
 	@$(BIN)/syncer demo
@@ -12,6 +12,16 @@ test: $(VENV)/installed-dev
 
 test-exhaustive: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto --dist worksteal -m exhaustive
+
+# The tests that lean hardest on git's behaviour, to run again with another git first on PATH.
+test-git: $(VENV)/installed-dev
+	git --version
+	$(BIN)/pytest -q -n auto --dist worksteal tests/git tests/pick/test_conflicts.py \
+		tests/pick/test_pause_trust.py tests/pick/test_picking.py
+
+# The parsers' property tests, at random and with FUZZ times as many examples.
+fuzz: $(VENV)/installed-dev
+	FUZZ=$(or $(FUZZ),100) $(BIN)/pytest -q -n auto tests/test_any_input.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

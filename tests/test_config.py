@@ -114,3 +114,19 @@ def test_the_size_limit(load):
     assert load(CLEAN.ljust(MAX_BYTES, "#")) == load(CLEAN)
     with pytest.raises(UsageError, match="limit of 1 MiB"):
         load(CLEAN.ljust(MAX_BYTES + 1, "#"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[upstream]\nrepo =\u00a0"a/b"\n', "NO-BREAK SPACE"),
+        ("[upstream]\r\nrepo = \u201ca/b\u201d\r\n", "LEFT DOUBLE QUOTATION MARK"),
+        ("```toml\n[upstream]\n```\n", "backticks"),
+        ("# Ours\r[upstream]\r", "CR alone"),
+    ],
+)
+def test_what_pasting_did_to_the_file_is_named(tmp_path, text, cause):
+    (tmp_path / "syncer.toml").write_bytes(text.encode())
+
+    with pytest.raises(UsageError, match=cause):
+        load_config(tmp_path / "syncer.toml")

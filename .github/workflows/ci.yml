@@ -11,7 +11,7 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    # Debian 12, with the micromamba that fetches actionlint.
+    # Debian 12, with the micromamba that fetches actionlint and a current git.
     container:
       image: mambaorg/micromamba:2-debian12-slim
       options: --user root --init

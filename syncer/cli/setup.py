@@ -28,6 +28,15 @@ def init(
     base_url: Annotated[
         str | None, typer.Option(metavar="PLACE", help="The same, for the base's repository.")
     ] = None,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="subtree, plain or pin. Default: a guess.")
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The directory that holds the subtree.")
+    ] = None,
+    pin_file: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The file or submodule that holds the pin.")
+    ] = None,
     workflow: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Write a GitHub workflow: schedule or validate."),
@@ -44,7 +53,8 @@ def init(
     from syncer.setup.init import Hints, initialise
     from syncer.setup.workflows import check_request, write_workflows
 
-    repo, hints = common.repository(), Hints(common.cwd, upstream, url, base_url)
+    repo = common.repository()
+    hints = Hints(common.cwd, upstream, url, base_url, layout, prefix, pin_file)
     check_request(workflow or (), action)
     # Adding a workflow later leaves the config alone.
     keeps_config = workflow and (common.config_path or repo.root / FILE_NAME).exists()

@@ -1,7 +1,9 @@
 """Reading syncer.toml, and what to say of a mistake in it."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -31,13 +33,29 @@ def parse_config(text: str, path: Path) -> Config:
     try:
         return Config.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
+        advice = _mark_of_pasting(text, str(error)) or "Fix that line."
+        raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise UsageError(f"{path}: {_explain(first)}") from None
     except ValueError:  # from int(), which tomllib lets through
         raise UsageError(f"{path} has a number of thousands of digits. Correct it.") from None
+
+
+def _mark_of_pasting(text: str, complaint: str) -> str | None:
+    """What to do about a mistake that is hard to see, at the place that tomllib names."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", complaint)):
+        return None
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+    if rest.startswith("```"):
+        return "Remove the lines of backticks, which are Markdown's."
+    if "'\\r'" in complaint:
+        return "Its lines end in CR alone. Save it again with LF."
+    if rest and not rest[0].isascii():
+        name = unicodedata.name(rest[0], ascii(rest[0]))
+        return f"There is a {name} there. Type it again as plain ASCII."
+    return None
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

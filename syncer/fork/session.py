@@ -14,6 +14,7 @@ from syncer.fork.fork import Fork
 from syncer.git.merge import FORK, UPSTREAM, Merger
 from syncer.git.mirror import FetchError, Mirror, is_local
 from syncer.git.objects import ObjectId
+from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
@@ -132,12 +133,15 @@ def cache_directory() -> Path:
     return platformdirs.user_cache_path("syncer").absolute()
 
 
+def open_mirror(repo: Repository, url: str) -> Mirror:
+    return Mirror(cache_directory() / "repositories", url, repo.offline)
+
+
 @contextmanager
 def open_session(fork: Fork) -> Iterator[Session]:
     repo = fork.repo
     repo.check_supported()
-    cache = cache_directory() / "repositories"
-    mirrors = {url: Mirror(cache, url, repo.offline) for url in {fork.upstream_url, fork.base_url}}
+    mirrors = {url: open_mirror(repo, url) for url in {fork.upstream_url, fork.base_url}}
     upstream = History(mirrors[fork.upstream_url], f"refs/heads/{fork.config.upstream.branch}")
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
     memo = Memo(upstream.mirror.path / "memo.sqlite")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from syncer.errors import ExternalError
 from syncer.files import exclusive, read_cache_file, write_cache_file
-from syncer.git.command import Git, GitError, lines, without_credentials
+from syncer.git.command import Git, GitError, fields, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.mirror_check import inventory, is_sound
 from syncer.git.objects import Commit, ObjectId, Summary
@@ -166,6 +166,22 @@ class Mirror:
             return bool(self._fetcher.text("ls-remote", "origin", f"refs/heads/{name}"))
         except GitError as error:
             raise FetchError(f"Could not ask {self.name}:\n{error.stderr}") from error
+
+    def files(self, commit: ObjectId) -> list[str]:
+        return fields(self._git.run("ls-tree", "-rz", "--name-only", commit))
+
+    def remote_branches(self, names: Iterable[str]) -> tuple[str, set[str]]:
+        """The branch that the remote's HEAD is on, and which of that and `names` it has now."""
+        if not self.can_fetch:
+            raise FetchError(f"--offline keeps syncer from asking {self.name}.")
+        refs = (f"refs/heads/{name}" for name in names)
+        try:
+            rows = self._fetcher.text("ls-remote", "--symref", "origin", "HEAD", *refs)
+        except GitError as error:
+            raise FetchError(f"Could not reach {self.name}:\n{error.stderr}") from error
+        default = re.findall(r"^ref: refs/heads/(.+)\tHEAD$", rows, re.MULTILINE)
+        found = re.findall(r"^\w+\trefs/heads/(.+)", rows, re.MULTILINE)
+        return "".join(default), {*default, *found}
 
     def fetch_history(self, refspec: str, *depth: str) -> None:
         """Bring `refspec` up to date, or reach further back with a `depth` option."""

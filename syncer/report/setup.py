@@ -19,22 +19,25 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
     if result is None:
         return Page(names, written)
     fork, config = result.fork, result.fork.config
+    place = fork.prefix or config.fork.pin_file
     base = f"{short(result.base)}, {result.base_note}" if result.base else "not found"
     lines = [
         line(f"Wrote {fork.config_path}", "strong"),
         line(f"  upstream  {config.upstream.repo}, branch {config.upstream.branch}"),
-        line(f"  layout    {config.fork.layout}" + (f" at {fork.prefix}" if fork.prefix else "")),
+        line(f"  layout    {config.fork.layout}" + (f" at {place}" if place else "")),
         line(f"  branch    {config.fork.branch}"),
         line(f"  base      {base}"),
     ]
     if not result.base:
         lines += [line(text, "warning") for text in quoted_lines(result.base_note)]
+    lines += [line(text, "warning") for one in result.warnings for text in quoted_lines(one)]
     data: dict[str, object] = {
         "config": str(fork.config_path),
         "layout": config.fork.layout,
         "prefix": fork.prefix or None,
         "branch": config.fork.branch,
         "base": result.base,
+        "warnings": list(result.warnings),
     }
     first = "status" if not fork.layout.is_vendored else "plan"
     advice = line(f"Next: `syncer doctor`, then `syncer {first} PR...`")

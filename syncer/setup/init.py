@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
@@ -12,25 +11,26 @@ from typing import Any
 import tomlkit
 
 from syncer.config.file import FILE_NAME, parse_config
-from syncer.config.values import repo_name
+from syncer.config.values import inner_path, repo_name
 from syncer.errors import RefusedError, SyncerError, UsageError
 from syncer.files import write_atomically
 from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
+from syncer.fork.layout import LAYOUTS
 from syncer.fork.session import open_session
-from syncer.fork.trailers import subtree_splits
-from syncer.git.mirror import is_local
+from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.phrases import listing
 from syncer.setup.build_needs import unknown_gpus
+from syncer.setup.layout_guess import LLVM_NAME, LayoutGuesser, build_file_beside
+from syncer.setup.upstream_probe import UpstreamProbe, probe_tracking_branches, probe_url
 
 log = logging.getLogger(__name__)
 
-_LLVM_SIGN = "llvm/CMakeLists.txt"
-_TRITON_PINS = ("cmake/llvm-info.json", "cmake/llvm-build-info.json", "cmake/llvm-hash.txt")
-_LLVM_MODULE = re.compile(r"\bllvm(-project)?(\.git)?/?( |$)")
 _ALIASES = {"plain": "llvm"}
+_ADVICE = "If it is wrong, run `syncer init --force` with --layout, --prefix or --pin-file."
+_PIN_KEYS = ("pin_file", "pin_key", "pin_build_file")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ class Hints:
     upstream: str | None = None
     url: str | None = None
     base_url: str | None = None
+    layout: str | None = None
+    prefix: str | None = None
+    pin_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Initialised:
     fork: Fork
     base: ObjectId | None
     base_note: str
+    warnings: tuple[str, ...] = ()
+    """Why the config may be wrong, and what to do then."""
 
 
 def presets() -> dict[str, str]:
@@ -74,19 +79,90 @@ def initialise(
     document: Any = tomlkit.parse(text)
     branch, tip = _main_branch(repo, document["fork"]["branch"])
     document["fork"]["branch"] = branch
-    if document["fork"]["layout"] == "pin" or (preset.lower() == "llvm" and _pins(repo, tip)):
-        _fill_in_pin(document, repo, tip)
+    layout, place = _stated_layout(repo, tip, hints, document["fork"])
+    is_given = _fill_in_remotes(document, repo, hints, path.parent, is_pin=layout == "pin")
+    draft = Fork(repo, parse_config(tomlkit.dumps(document), path), path)
+    probe, warnings = _probe(draft, hints) if is_given else (None, [])
+    if probe:
+        document["upstream"]["branch"] = probe.branch
+    upstream = draft.config.upstream.repo
+    guesser = LayoutGuesser(repo, tip, upstream, probe.files if probe else None)
+    guess = guesser.guess(layout, place, draft.config.fork.pin_file)
+    if guess.layout == "pin":
+        _fill_in_pin(document, repo, tip, guess.path)
     else:
-        _fill_in_copy(document, _prefix(repo, tip, document["fork"].get("prefix")))
+        _fill_in_copy(document, guess.path)
         _drop_unknown_gpus(document, repo, tip)
-    _fill_in_remotes(document, repo, hints, path.parent)
+    if guess.doubt:
+        warnings.append(f"The layout is a guess. {guess.doubt} {_ADVICE}")
+    elif guess.layout == "pin" and not (layout or is_given):
+        warnings.append(
+            "This is taken for a project that pins LLVM. To follow the project's own upstream "
+            "instead, run `syncer init --force` with --upstream OWNER/NAME."
+        )
+    if not guesser.is_llvm:
+        warnings.append(f"[build] and [validate] are meant for LLVM. Adapt them to {upstream}.")
     text = tomlkit.dumps(document)
     fork = Fork(repo, parse_config(text, path), path)
     write_atomically(path, text.encode())
-    return Initialised(fork, *_base(fork, tip))
+    return Initialised(fork, *_base(fork, tip), tuple(warnings))
 
 
-def _fill_in_copy(document: Any, prefix: str | None) -> None:
+def _stated_layout(
+    repo: Repository, tip: ObjectId, hints: Hints, preset: Any
+) -> tuple[str | None, str | None]:
+    """The layout and its path, as far as the options or else the preset settle them."""
+    layout = hints.layout and hints.layout.lower()
+    if layout is not None and layout not in LAYOUTS:
+        raise UsageError(f"There is no layout '{hints.layout}'. Choose from {', '.join(LAYOUTS)}.")
+    place = None
+    for option, typed, implied in (
+        ("--prefix", hints.prefix, "subtree"),
+        ("--pin-file", hints.pin_file, "pin"),
+    ):
+        if typed is None:
+            continue
+        if layout not in (None, implied):
+            raise UsageError(f"{option} goes only with the {implied} layout. Leave one out.")
+        layout, place = implied, _existing_path(repo, tip, option, typed, implied == "subtree")
+    usual = preset.get("prefix")
+    if layout in (None, "subtree") and not place and usual and repo.existing(tip, [usual]):
+        return "subtree", str(usual)
+    return layout or ("pin" if preset["layout"] == "pin" else None), place
+
+
+def _existing_path(
+    repo: Repository, tip: ObjectId, option: str, typed: str, is_directory: bool
+) -> str:
+    with suppress(ValueError):
+        path = inner_path(typed)
+        if path and (entry := repo.entry(tip, path)) and entry.is_tree == is_directory:
+            return path
+    kind = "directory" if is_directory else "file or submodule"
+    raise UsageError(
+        f"The fork's main branch has no {kind} '{typed}'. Give {option} from the fork's root."
+    )
+
+
+def _probe(fork: Fork, hints: Hints) -> tuple[UpstreamProbe | None, list[str]]:
+    """Look at the upstream that was given. The warning says why that could not be done."""
+    if not (hints.upstream or hints.url) and (probe := probe_tracking_branches(fork.repo)):
+        return probe, []
+    try:
+        return probe_url(fork.repo, fork.upstream_url), []
+    except FetchError as error:
+        return None, [
+            "The layout and upstream's branch are not checked against upstream. Once that can be "
+            f"reached, run `syncer doctor`. {error}"
+        ]
+
+
+def _fill_in_copy(document: Any, prefix: str) -> None:
+    if document["fork"]["layout"] == "pin":
+        for key in _PIN_KEYS:
+            document["fork"].pop(key, None)
+        document.pop("base", None)
+        document["build"] = tomlkit.parse(presets()["llvm"])["build"]
     document["fork"]["layout"] = "subtree" if prefix else "plain"
     if prefix:
         document["fork"]["prefix"] = prefix
@@ -94,7 +170,7 @@ def _fill_in_copy(document: Any, prefix: str | None) -> None:
         document["fork"].pop("prefix", None)
     for argv in document["build"]["commands"]:
         if "-S" in argv:
-            argv[argv.index("-S") + 1] = under("{source}", under(prefix or "", "llvm"))
+            argv[argv.index("-S") + 1] = under("{source}", under(prefix, "llvm"))
 
 
 def _drop_unknown_gpus(document: Any, repo: Repository, tip: ObjectId) -> None:
@@ -107,30 +183,20 @@ def _drop_unknown_gpus(document: Any, repo: Repository, tip: ObjectId) -> None:
             gpus.remove(gpu)
 
 
-def _pins(repo: Repository, tip: ObjectId) -> list[str]:
-    """The files and submodules that may pin LLVM, the likeliest first."""
-    if repo.existing(tip, [_LLVM_SIGN]):
-        return []
-    files = repo.existing(tip, _TRITON_PINS)
-    modules = repo.submodules(tip).items()
-    return [
-        *(file for file in _TRITON_PINS if file in files),
-        *(path for path, url in modules if _LLVM_MODULE.search(f"{path} {url}")),
-    ]
-
-
-def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId) -> None:
+def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId, file: str) -> None:
     """Name the pin that the fork has. Triton has kept its pin in different files over time."""
-    table, found = document["fork"], _pins(repo, tip)
+    table = document["fork"]
     if table["layout"] != "pin":
         table["layout"] = "pin"
+        table.pop("prefix", None)
         document["build"] = tomlkit.parse(presets()["iree"])["build"]
-        del document["validate"]["validators"]
-    if not found:
-        return
-    file = table["pin_file"] if table.get("pin_file") in found else found[0]
-    keys = {"pin_file": file, "pin_key": "llvm_hash" if file.endswith(".json") else None}
-    keys["pin_build_file"] = _TRITON_PINS[1] if found[:2] == list(_TRITON_PINS[:2]) else None
+        document["validate"].pop("validators", None)
+    build_file = build_file_beside(file)
+    keys = {
+        "pin_file": file,
+        "pin_key": "llvm_hash" if file.endswith(".json") else None,
+        "pin_build_file": build_file if build_file and repo.existing(tip, [build_file]) else None,
+    }
     for key, value in keys.items():
         if table.get(key) != value:
             table.pop(key, None)
@@ -148,45 +214,32 @@ def _main_branch(repo: Repository, usual: str) -> tuple[str, ObjectId]:
     raise UsageError("Cannot tell the fork's main branch. Check it out, and run init again.")
 
 
-def _prefix(repo: Repository, tip: ObjectId, usual: str | None) -> str | None:
-    """Where the fork keeps its copy of upstream. None if the fork is itself that copy."""
-    if usual and repo.existing(tip, [usual]):
-        return usual
-    if repo.existing(tip, [_LLVM_SIGN]):
-        return None
-    tops = repo.directories(tip)
-    nested = [under(top, name) for top in tops for name in repo.directories(tip, top)]
-    if copies := repo.existing(
-        tip, [under(directory, _LLVM_SIGN) for directory in (*tops, *nested)]
-    ):
-        return copies[0].removesuffix(f"/{_LLVM_SIGN}")
+def _fill_in_remotes(
+    document: Any, repo: Repository, hints: Hints, config_dir: Path, is_pin: bool
+) -> bool:
+    """Name upstream and the base. Returns whether an option or a remote says where upstream is."""
 
-    def subtrees() -> list[str] | None:
-        syncs = repo.commits("--fixed-strings", "--grep=git-subtree-dir:", tip)
-        named = {prefix for sync in syncs for prefix in subtree_splits(sync.message)}
-        return repo.existing(tip, named) or None
-
-    found = repo.searching_deeper(subtrees) or []
-    return min(found, key=lambda prefix: "llvm" not in prefix.lower(), default=None)
-
-
-def _fill_in_remotes(document: Any, repo: Repository, hints: Hints, config_dir: Path) -> None:
     def from_home(place: str) -> str:
         is_relative = is_local(place) and not place.startswith(("file://", "/", "~"))
         return os.path.relpath(hints.typed_in / place, config_dir) if is_relative else place
 
     upstream, remote = document["upstream"], repo.remotes.get("upstream")
+    # In a clone of a project that pins LLVM, that remote is usually the project's own.
+    if remote and is_pin and not LLVM_NAME.search(remote):
+        remote = None
+    is_given = bool(hints.upstream or hints.url)
     if hints.upstream:
         upstream["repo"] = hints.upstream
     elif remote and not is_local(remote) and "base" not in document:
         with suppress(ValueError):
-            upstream["repo"] = repo_name(remote)
+            upstream["repo"], is_given = repo_name(remote), True
     if hints.url:
         upstream["url"] = from_home(hints.url)
     elif remote and is_local(remote):
-        upstream["url"] = remote
+        upstream["url"], is_given = remote, True
     if hints.base_url:
         document.setdefault("base", tomlkit.table())["url"] = from_home(hints.base_url)
+    return is_given
 
 
 def _base(fork: Fork, tip: ObjectId) -> tuple[ObjectId | None, str]:
