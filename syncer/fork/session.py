@@ -18,6 +18,7 @@ from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
+from syncer.github.client import GitHub
 from syncer.memo import Memo
 from syncer.upstream.chains import Chains
 from syncer.upstream.citations import Citations
@@ -39,6 +40,20 @@ class Session:
     _chains: dict[tuple[Graph, int], Chains] = field(default_factory=dict)
     _messages: dict[ObjectId, str] = field(default_factory=dict)
     _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
+
+    def for_target(self, fork: Fork) -> "Session":
+        """The session for another target, with all that has been read of upstream."""
+        if fork is self.fork:
+            return self
+        other = replace(self, fork=fork)
+        vars(other).update(patches=self.patches, github=self.github, base_history=self.base_history)
+        return other
+
+    @cached_property
+    def github(self) -> GitHub | None:
+        """Upstream on GitHub, unless the command is offline."""
+        config = self.fork.config.upstream
+        return None if self.fork.repo.offline else GitHub(config.repo, cache_directory())
 
     @cached_property
     def patches(self) -> Patches:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from copy import copy
 
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
@@ -49,6 +50,11 @@ class ForkOnGitHub:
         self.issues = Issues(connection, self.repo)
         self._expected: dict[str, list[CommitStatus]] = {}
         self._expected_until = 0.0
+
+    def for_target(self, fork: Fork) -> "ForkOnGitHub":
+        other = copy(self)
+        other.fork = fork
+        return other
 
     def full_name(self, repo: str) -> str:
         """What a repository is called now, as far as the token can see."""

@@ -8,6 +8,7 @@ from syncer.config.tables import TrackTable
 from syncer.fork import trailers
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
+from syncer.fork.targets import advised, advised_git
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
@@ -117,16 +118,18 @@ def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
 def pick_command(
     state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
 ) -> str:
-    if not state.session.fork.layout.is_vendored:
-        return " ".join(["syncer bump --to-include", *dict.fromkeys(names), *map(short, fixes)])
+    fork = state.session.fork
+    if not fork.layout.is_vendored:
+        return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
     flags = {"--with-deps": not applies, "--with-fixes": bool(fixes)}
-    return " ".join(["syncer pick", *dict.fromkeys(names), *filter(flags.get, flags)])
+    return advised(fork, "pick", *dict.fromkeys(names), *filter(flags.get, flags))
 
 
 def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
     is_open, can_pick = pull.state == "open", state.session.fork.layout.is_vendored
-    command = f"syncer pick {pull.number} --allow-open" if is_open and can_pick else None
+    pick = advised(state.session.fork, "pick", str(pull.number), "--allow-open")
+    command = pick if is_open and can_pick else None
     presence, fork_evidence = Presence.ABSENT, "it has no pick of this"
     if picks := state.provenance.unmerged_picks(pull.number):
         names = [short(pick.commit.id) for pick in reversed(picks)]
@@ -134,7 +137,7 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
         presence = Presence.OUTDATED
         if pull.state == "closed":
             fork_evidence = f"it carries {listing(names)}, which will not land"
-            command = f"git revert {' '.join(names)}"
+            command = advised_git(state.session.fork, "revert", *names)
         elif picked_at != head:
             fork_evidence = f"picked at {short(picked_at)}, but the head has moved"
         else:
