@@ -11,6 +11,15 @@ from syncer.git.objects import ObjectId, under
 
 
 @dataclass(frozen=True)
+class RevertedCommit:
+    """A commit of the base that a carried patch undoes."""
+
+    commit: ObjectId
+    pr: int | None
+    subject: str
+
+
+@dataclass(frozen=True)
 class PatchForecast:
     """One carried patch. Its paths are the fork's, with the prefix."""
 
@@ -24,6 +33,7 @@ class PatchForecast:
     pr: int | None
     paths: list[str]
     conflicts: list[str]
+    reverts: list[RevertedCommit]
 
 
 @dataclass(frozen=True)
@@ -73,4 +83,8 @@ def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
         pr=next(iter(numbers), None),
         paths=sorted(under(fork.prefix, path) for path in action.paths),
         conflicts=sorted(under(fork.prefix, path) for path in action.conflicts),
+        reverts=[
+            RevertedCommit(c, state.chains.citations.pr(c), state.session.upstream.graph[c].subject)
+            for c in action.reverts
+        ],
     )

@@ -9,6 +9,7 @@ from syncer.fork.base import Base
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, short
+from syncer.phrases import listing
 from syncer.upstream.chains import Chain
 
 Cause = Literal["absorbed", "reverted", "asked"]
@@ -54,6 +55,24 @@ class ObsoleteCommits:
         return Obsolescence(
             "reverted", f"{who} reverted {short(source)} in {short(known[1])}. {advice}"
         )
+
+    def of_local_revert(self, revert: Commit, source: ObjectId) -> Obsolescence:
+        """Judge the fork's revert of a commit of the base. It ends with upstream's own revert."""
+        chain, pr = self._chain(source), self._state.chains.citations.pr(source)
+        what = f"it reverts {short(source)}" + (f" (#{pr})" if pr else "")
+        later = chain.after(source)
+        if reached := list(filter(self._is_reached, later)):
+            events = dict.fromkeys([reached[0], reached[-1]])
+            words = (f"{'reland' if c in chain.versions else 'revert'} {short(c)}" for c in events)
+            return Obsolescence("absorbed", f"{what}; the new base has upstream's {listing(words)}")
+        fixes = self._state.local_reverts.fixes_since(revert, source)
+        if cures := list(filter(self._is_reached, fixes)):
+            news = f"the new base has its fix {listing(map(short, cures))}"
+            return Obsolescence(None, f"{what}; {news}, so try --drop {short(revert.id)}")
+        if self._hindsight and (later or fixes):
+            verb = "fixed" if not later else "relanded" if chain.live else "reverted"
+            what += f"; upstream has {verb} it in {short((later or fixes)[-1])}, past the new base"
+        return Obsolescence(None, what)
 
     def returning(self, carried: Collection[ObjectId]) -> Iterator[Commit]:
         """The changes that the fork picked and then undid, and that the new base brings back."""

@@ -55,6 +55,8 @@ class PatchAction:
     """Why it is dropped."""
     reason: str = ""
     conflicts: tuple[str, ...] = ()
+    reverts: Sequence[ObjectId] = ()
+    """The base's commits that it undoes."""
 
 
 class RebasePlanner:
@@ -199,9 +201,11 @@ class RebasePlan:
         is_pick = sources or trailers.picked_from(commit.message)
         kind: Kind = "pick" if is_pick else "local"
         action = PatchAction(commit, kind, sources, patch.paths, Remainder(patch), commit.message)
+        action = replace(action, reverts=self.state.local_reverts.undone_by(commit))
         if commit.id in self.overrides.keep:
             return replace(action, reason="as --keep asks")
         verdicts = self._obsolete.of_patch(sources)
+        verdicts |= {s: self._obsolete.of_local_revert(commit, s) for s in action.reverts}
         action = replace(action, reason=_in_brief(verdicts.values()))
         gone = {source: verdict.cause for source, verdict in verdicts.items() if verdict.cause}
         if not gone:
@@ -241,6 +245,11 @@ class RebasePlan:
     ) -> Remainder:
         message, mirror = carried.commit.message, self._session.upstream.mirror
         theirs = [self._session.chains_with(source).patches.patch(source) for source in gone]
+        if undone := set(gone) & set(self.state.local_reverts.undone_by(carried.commit)):
+            pairs = list(zip(gone, theirs, strict=True))
+            theirs = [patch.reversed() for source, patch in reversed(pairs) if source in undone]
+            theirs += [patch for source, patch in pairs if source not in undone]
+            stays_in_base = False
         if trailers.head(message) and is_all:
             # The PR may have changed before it landed, so it is the picked commits that come out.
             with suppress(FetchError):
@@ -257,9 +266,12 @@ class RebasePlan:
         for source in gone:
             number = self.state.chains.citations.pr(source)
             names = f"{re.escape(trailers.picked_from_line(source))}|{trailers.PR}: .*#{number}"
+            names += f"|{trailers.REVERT}: {source}|This reverts commit {source}\\."
             text = re.sub(rf"^[ \t]*(?:{names})[ \t]*\n?", "", text, flags=re.MULTILINE)
         subject, _, body = text.partition("\n\n")
-        note = f"What remains of {short(commit.id)} without upstream's {listing(map(short, gone))}."
+        is_revert = set(gone) <= set(self.state.local_reverts.undone_by(commit))
+        part = "its revert of" if is_revert else "upstream's"
+        note = f"What remains of {short(commit.id)} without {part} {listing(map(short, gone))}."
         return "\n\n".join([subject.strip(), note, body]).strip() + "\n"
 
 

@@ -56,5 +56,6 @@ class RecentSyncs:
     def _reverts_upstreams(self, commit: Commit) -> bool:
         """Whether it says that it reverts an upstream commit, which a sync may bring alone."""
         pointers = wording.read(commit.message, self._session.fork.config.upstream.repo).pointers
-        with_sha = self._state.chains.citations.with_sha
-        return any(verb == "reverts" and with_sha(target) for verb, target in pointers)
+        citations = self._state.chains.citations
+        by_sha = any(verb == "reverts" and citations.with_sha(target) for verb, target in pointers)
+        return by_sha or bool(citations.titled(wording.title_of(commit.subject)))

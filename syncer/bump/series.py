@@ -17,6 +17,7 @@ def standing_patches(state: ForkState) -> list[ForkPatch]:
     changes = (change for one in series.values() for change in one.patch.changes)
     load_lines(state.session.scratch, changes, state.vendored_tree.source)
     state.provenance.search([one.commit for one in state.patches_in_play])
+    state.local_reverts.search([one.commit for one in series.values()])
     reverted_by = defaultdict(list)
     for commit in series:
         if (revert := state.reverts.first_of(commit)) and not _is_restored(state, commit, revert):

@@ -33,6 +33,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     "Pick": {
         "plan": Entry(pick.plan, "164911 --with-deps"),
         "pick": Entry(pick.pick, "161996 164911 --branch gfx950-fix"),
+        "revert": Entry(pick.revert, "145022 --reason 'breaks gfx942'"),
         "continue": Entry(pick.resume, "--regenerate"),
         "skip": Entry(pick.skip, "--branch gfx950-fix"),
         "abort": Entry(pick.abort, "--keep"),

@@ -1,4 +1,4 @@
-"""`plan`, `pick`, `continue`, `skip` and `abort`."""
+"""`plan`, `pick`, `revert`, `continue`, `skip` and `abort`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -105,6 +105,27 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
 
 plan = _taking_refs("Show what `pick` would do, and change nothing.", writes=False)
 pick = _taking_refs("Pick upstream changes onto a branch, one commit for each.", writes=True)
+
+
+def revert(
+    common: Targeted,
+    refs: Refs,
+    branch: Branch = None,
+    onto: Onto = None,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why, for the commit's message and the PR.")
+    ] = "",
+) -> Page:
+    """Undo changes that the base has, until upstream fixes or reverts them."""
+    from syncer.pick import operations
+    from syncer.report.picks import outcome_page
+    from syncer.sequencer.steps import PickOptions
+
+    request = operations.PickRequest(refs, branch, onto, PickOptions(is_revert=True, reason=reason))
+    return page_for_each(
+        forks_to_write(common, branch, onto),
+        lambda fork: outcome_page(fork, operations.pick(fork, request)),
+    )
 
 
 def resume(

@@ -143,7 +143,7 @@ def bisect(
         local=True,
         fresh=fresh,
     )
-    return bisection_page(bisect(suite, good), suite.fork.config.upstream.repo)
+    return bisection_page(suite.fork, bisect(suite, good))
 
 
 def report(

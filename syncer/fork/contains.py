@@ -161,6 +161,10 @@ class Contains:
     def _of_base(self, commit: ObjectId, patch: Patch) -> ChangeStatus:
         """Whether the fork has kept a commit that its base took."""
         trials = self._state.trials
+        # A named revert is found even where upstream has since renamed the files.
+        named = self._state.local_reverts.named_revert_of(commit)
+        if named and not trials.is_in(patch, self._tip):
+            return ChangeStatus(Presence.REVERTED, f"the fork undid it in {short(named.id)}")
         if all(self._tip.file(path) == self._base.file(path) for path in patch.paths):
             if patch.changes and all(
                 self._base.file(path) == old for path, old, _ in patch.changes

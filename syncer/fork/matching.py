@@ -75,6 +75,26 @@ class Matcher:
         is_mostly_theirs = their_lines.repeated_in(our_lines) >= NEARLY_ALL * max(1, our_lines.size)
         return match if adds_the_same and (share >= _HALF or is_mostly_theirs) else None
 
+    def undoes(self, ours: Patch, theirs: Patch, evidence: Evidence) -> bool:
+        """Whether the content of the fork's patch bears out that it reverts upstream's commit."""
+        undo = set(theirs.reversed().changes)
+        if undo == set(ours.changes) or (evidence and undo <= set(ours.changes)):
+            return bool(undo)
+        if evidence is Evidence.CONTENT and not self.required_paths(theirs) <= ours.paths:
+            return False
+        our_lines = self._whole(ours)
+        source = in_any_file(
+            changed_lines(self._scratch, theirs, self.required_paths(theirs)).values()
+        )
+        share = source.undone_in(our_lines) / max(1, source.size)
+        if evidence is Evidence.TRAILER:
+            return bool(share) or not ours.paths.isdisjoint(theirs.paths)
+        if evidence is not Evidence.CONTENT:
+            return share >= _HALF
+        # A patch that removes a whole file takes back many commits, and is the revert of none.
+        undone = self._whole(theirs).undone_in(our_lines) if share >= NEARLY_ALL else 0
+        return undone >= NEARLY_ALL * max(1, our_lines.size)
+
     def differences(self, ours: Patch, theirs: Patch) -> list[str]:
         """How a pick differs from upstream's commit, in words."""
         if set(theirs.changes) <= set(ours.changes):

@@ -49,6 +49,7 @@ class Provenance:
         self._repo = state.session.fork.config.upstream.repo
         self.matcher = Matcher(state.session.scratch, state.trials, state.session.fork.tests)
         self._matches: dict[ObjectId, dict[ObjectId, Match | None]] = defaultdict(dict)
+        self._suspects: dict[object, dict[ObjectId, set[ObjectId]]] = {}
         self._searched: set[ObjectId] = set()
         self._names_in, self._names_of = cache(_names_in), cache(self._upstream_names)
         self._is_trailed = cache(self._has_telling_trailers)
@@ -61,15 +62,18 @@ class Provenance:
 
     def picks_of(self, source: ObjectId) -> list[HeldBy]:
         """The fork's commits that hold an upstream commit, undone or not. The newest is first."""
-        named = [
-            commit for name in self._names_of(source) for commit in self._by_name.get(name, ())
-        ]
-        found = {c.id: c for c in (*named, *self._editing(source)) if self._holds(c, source)}
+        rivals = (*self.naming(source), *self._editing(source))
+        found = {commit.id: commit for commit in rivals if self._holds(commit, source)}
         return [
             HeldBy(self._history.patch(found[commit]), match)
             for commit in sorted(found, key=self._history.position.__getitem__)
             if (match := self._matches[commit][source])
         ]
+
+    def naming(self, source: ObjectId) -> list[Commit]:
+        """The fork's commits whose messages have an upstream commit's SHA, PR or title."""
+        named = {c for name in self._names_of(source) for c in self._by_name.get(name, ())}
+        return sorted(named, key=lambda commit: self._history.position[commit.id])
 
     def own_copy_of(self, source: ObjectId) -> Commit | None:
         """A commit that makes the same edit as an upstream one, but is the fork's own work."""
@@ -118,7 +122,7 @@ class Provenance:
         if upstream.mirror.can_fetch:
             upstream.reach(min(map(self._earliest_source, commits)))
         graph, by_start = upstream.graph, defaultdict[int, list[Commit]](list)
-        questions = {commit.id: f"sources {self._settings} {commit.id}" for commit in commits}
+        questions = {commit.id: f"sources {self.settings} {commit.id}" for commit in commits}
         memo.load(questions.values())
         for commit in commits:
             first, last, known = json.loads(memo.get(questions[commit.id]) or "[0, 0, {}]")
@@ -137,22 +141,28 @@ class Provenance:
         held = {s for commit in commits for s, match in self._matches[commit.id].items() if match}
         self._session.chains.prepare((source for source in held if source in graph), "sources")
 
+    def suspects(self, commits: Sequence[Commit], start: int = 0) -> dict[Commit, set[ObjectId]]:
+        """What these name or share files with, of upstream's commits from a position on."""
+        graph = self._session.upstream.graph
+        key = (graph.commits[0].id, graph.commits[start].id)
+        known = self._suspects.setdefault(key, {})
+        new = [commit for commit in commits if commit.id not in known]
+        editing = self._editing_the_same_files([c for c in new if not self._is_trailed(c)], start)
+        for commit in new:
+            named = (source for source in self._named_by(commit) if source in graph)
+            known[commit.id] = editing[commit.id] | {s for s in named if graph.position[s] >= start}
+        return {commit: known[commit.id] for commit in commits}
+
     def _compare_all(self, commits: Sequence[Commit], start: int) -> None:
         """Compare these commits with upstream's, from a position in its history onwards."""
-        session, graph = self._session, self._session.upstream.graph
-        suspects = self._editing_the_same_files(
-            [c for c in commits if not self._is_trailed(c)], start
-        )
-        for commit in commits:
-            named = (source for source in self._named_by(commit) if source in graph)
-            suspects[commit.id].update(s for s in named if graph.position[s] >= start)
+        session, suspects = self._session, self.suspects(commits, start)
         sources = sorted({source for found in suspects.values() for source in found})
         session.patches.load(sources)
-        ours = [self._history.patch(commit).patch for commit in commits if suspects[commit.id]]
+        ours = [self._history.patch(commit).patch for commit in commits if suspects[commit]]
         for patches in filter(None, (ours, list(map(session.patches.patch, sources)))):
             changes = (change for patch in patches for change in patch.changes)
             load_lines(session.scratch, changes, patches[0].source)
-        pairs = [(commit, source) for commit in commits for source in suspects[commit.id]]
+        pairs = [(commit, source) for commit in commits for source in suspects[commit]]
         session.scratch.fetching_together(pairs, lambda pair: self._match(*pair))
 
     def _editing_the_same_files(
@@ -215,6 +225,8 @@ class Provenance:
         if state.ancestry.presence(source) is Presence.BASE:
             return self._history.patch(commit).follows_base or commit.id in state.stack.ids
         chain = self._session.chains.holding(source)[0]
+        if source not in chain.versions and self._came_first(commit, source):
+            return match.evidence < Evidence.SHA_OR_PR
         if not (later := chain.after(source)):
             return False
         if source not in chain.versions:
@@ -229,6 +241,13 @@ class Provenance:
             wording.subject_kind(commit.subject) == "reland" and source == chain.commits[0]
         )
         return written > revert.committed and (says_reland or state.ancestry.descends_from(revert))
+
+    def _came_first(self, commit: Commit, revert: ObjectId) -> bool:
+        """Whether the fork reverted a change by itself, before upstream did."""
+        theirs = self._session.patches.commit(revert)
+        is_copy = commit.author == theirs.author and commit.subject.endswith(theirs.subject)
+        is_earlier = commit.author.time <= theirs.committed and not is_copy
+        return is_earlier or bool(trailers.reverted(commit.message))
 
     def _match(self, commit: Commit, source: ObjectId) -> Match | None:
         known = self._matches[commit.id]
@@ -310,7 +329,8 @@ class Provenance:
         return _by_path(self._history.patch(one.commit) for one in self._state.patches_in_play)
 
     @cached_property
-    def _settings(self) -> str:
+    def settings(self) -> str:
+        """Names all that a cached comparison rests on, apart from the two commits."""
         config = self._session.fork.config
         rules = (
             matching.VERSION,

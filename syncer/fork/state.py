@@ -6,6 +6,7 @@ from functools import cached_property
 from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import find_base
 from syncer.fork.contains import Contains
+from syncer.fork.local_reverts import LocalReverts
 from syncer.fork.own_history import ForkPatch, OwnHistory
 from syncer.fork.patch_stack import PatchStack
 from syncer.fork.provenance import Provenance
@@ -32,6 +33,7 @@ class ForkState:
         self.base_tree = self.base.tree_builder(session.scratch)
         self.ancestry = BaseAncestry(session, self.base, self.trials)
         self.provenance = Provenance(self)
+        self.local_reverts = LocalReverts(self)
         self.contains = Contains(self)
         self.github = session.github
         self.resolver = Resolver(

@@ -12,11 +12,13 @@ HEAD = "Upstream-Head"
 DIFFERS = "Upstream-Differs"
 NEEDED_BY = "Upstream-Needed-By"
 FOLLOWS = "Upstream-Follows"
+REVERT = "Upstream-Revert"
 BASE = "Upstream-Base"
 PREVIOUS_BASE = "Upstream-Previous-Base"
 
 _PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)", re.MULTILINE)
 _HEAD = re.compile(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", re.MULTILINE)
+_REVERT = re.compile(rf"^\s*{REVERT}: ([0-9a-f]{{40}})", re.MULTILINE)
 _PURPOSE = re.compile(rf"^({NEEDED_BY}|{FOLLOWS}): ([0-9a-f]{{40}})(?: for (.+))?", re.MULTILINE)
 _SUBTREE = re.compile(
     r"^git-subtree-dir: *(?:\./)?(.+?)/*\s*\n"
@@ -68,6 +70,18 @@ def own_picked_from(message: str, message_of: Callable[[ObjectId], str]) -> list
     return [commit for commit in named if commit not in inherited]
 
 
+def reverted(message: str) -> list[ObjectId]:
+    """The upstream commits that a commit of `syncer revert`, or a squash of some, undoes."""
+    return list(
+        map(ObjectId, re.findall(rf"^\s*{REVERT}: ([0-9a-f]{{40}})", message, re.MULTILINE))
+    )
+
+
+def reverted_by_git(message: str) -> list[ObjectId]:
+    """The commits that a message names in the words of `git revert`."""
+    return list(map(ObjectId, re.findall(r"This reverts commit ([0-9a-f]{40})", message)))
+
+
 def differences(message: str) -> list[str]:
     """How a pick says that it differs from upstream's commit."""
     return re.findall(rf"^{DIFFERS}: (.+)", message, re.MULTILINE)
@@ -108,7 +122,7 @@ def subtree_splits(message: str) -> dict[str, ObjectId]:
 
 
 def without_provenance(message: str) -> str:
-    """The message without the lines that make it a pick."""
-    keys = "|".join((PR, HEAD, DIFFERS, NEEDED_BY, FOLLOWS))
+    """The message without the lines that make it a pick or a local revert."""
+    keys = "|".join((PR, HEAD, DIFFERS, NEEDED_BY, FOLLOWS, REVERT))
     lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{keys}): .*)\n?"
     return re.sub(lines, "", message, flags=re.MULTILINE).rstrip() + "\n"

@@ -1,4 +1,4 @@
-"""`plan` and `pick`. One run at a time writes to a fork."""
+"""`plan`, `pick` and `revert`. One run at a time writes to a fork."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from syncer.upstream.refs import parse_refs
 
 @dataclass(frozen=True)
 class PickRequest:
-    """The arguments of `plan` and `pick`."""
+    """The arguments of `plan`, `pick` and `revert`."""
 
     refs: Sequence[str]
     branch: str | None
@@ -37,13 +37,16 @@ def plan(fork: Fork, request: PickRequest) -> Plan:
 def pick(fork: Fork, request: PickRequest) -> Outcome:
     """Plan and carry out a pick. The same call again finds its pause, or completes a killed one."""
     refs = parse_refs(request.refs, fork.config.upstream.repo)
-    branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
+    name = name_for(refs, "revert" if request.options.is_revert else "pick")
+    branch = branch_name(fork, name) if request.branch is None else request.branch
     pauses = Pauses(fork.repo)
     with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
         planned = plan_refs(session, refs, branch, request.onto, request.options, request.builder)
         if pause := pauses.of(branch):
             asked = {step.todo.commit for step in planned.steps}
-            if pause.operation.kind != "pick" or {t.commit for t in pause.remaining} - asked:
+            paused = pause.operation
+            is_alike = paused.kind == "pick" and paused.is_revert == request.options.is_revert
+            if not is_alike or {t.commit for t in pause.remaining} - asked:
                 raise in_the_way(session, pause)
             if worktree := waiting_worktree(session, pause, "pick"):
                 stop = planned.first(Action.CONFLICT)

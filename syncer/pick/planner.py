@@ -18,6 +18,7 @@ from syncer.phrases import count, listing
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,
     Action,
+    LocalRevert,
     Omit,
     Original,
     Pick,
@@ -63,7 +64,8 @@ class Planner:
             self._state.merger.prepare([Series(patches, self.tree)])
         for index, todo in enumerate(todos):
             commit, patch, excluded = self._sources[todo.commit]
-            subject = f'Revert "{commit.subject}"' if isinstance(todo, Revert) else commit.subject
+            is_revert = isinstance(todo, Revert | LocalRevert)
+            subject = f'Revert "{commit.subject}"' if is_revert else commit.subject
             original = Original(todo, subject, commit.message, commit.author)
             step = Step(original, Action.SKIP, excluded=excluded)
             yield self._decide(step, patch, todos[index + 1 :])
@@ -74,6 +76,7 @@ class Planner:
             pick = session.scratch.commit(todo.undoes)
             return _Source(pick, self._state.history.diffs([pick])[0].reversed())
         whole = session.patches.patch(todo.commit)
+        whole = whole.reversed() if isinstance(todo, LocalRevert) else whole
         globs = sorted(set(filter(None, map(self._exclude.first_match, whole.paths))))
         commit = session.patches.commit(todo.commit)
         return _Source(commit, self._without_excluded(whole), tuple(globs))
@@ -116,7 +119,7 @@ class Planner:
     ) -> ChangeStatus:
         """Whether the fork has a commit, at this point of the series."""
         contains = self._state.contains
-        if isinstance(todo, Revert):
+        if isinstance(todo, Revert | LocalRevert):
             return SAME_CONTENT if merge.changes_nothing else ChangeStatus(Presence.ABSENT)
         if merge.changes_nothing:
             status = contains.commit(todo.commit, patch)

@@ -17,6 +17,7 @@ from syncer.pick.building import Builder, build_series
 from syncer.pick.plan import Fix, Needs, PickPlan
 from syncer.pick.planner import Planner
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
+from syncer.pick.reverting import select_reverts
 from syncer.pick.series import select, with_fixes
 from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
 from syncer.upstream.refs import Ref
@@ -74,6 +75,9 @@ def plan_on(
     builder: Builder | None = None,
 ) -> PickPlan:
     """A plan that starts from one commit of the fork, whatever branches there are."""
+    if options.is_revert:
+        steps = Planner(state, options).steps(select_reverts(state, refs, options.reason))
+        return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))
     series, fixes = select(state, refs, options)
     plan = plan_series(state, series, branch, options, builder, fixes)
     for glob in options.exclude:
@@ -131,7 +135,7 @@ def _steps(
     planner = Planner(state, options)
     steps = tuple(planner.steps(series))
     actions = {step.action for step in steps}
-    if Action.CONFLICT not in actions or Action.REFUSE in actions:
+    if Action.CONFLICT not in actions or Action.REFUSE in actions or options.is_revert:
         return steps, None
     try:
         needs = find_prerequisites(state, series, options)

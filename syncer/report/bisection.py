@@ -1,6 +1,8 @@
 """What `bisect` found."""
 
 from syncer.errors import CheckError
+from syncer.fork.fork import Fork
+from syncer.fork.targets import advised
 from syncer.fork.trailers import picked_from, pulls
 from syncer.git.objects import Commit, short
 from syncer.phrases import count
@@ -13,7 +15,9 @@ from syncer.validate.record import result_data
 from syncer.validate.results import Verdict
 
 
-def bisection_page(bisection: Bisection, upstream: str) -> Page:
+def bisection_page(fork: Fork, bisection: Bisection) -> Page:
+    upstream = fork.config.upstream.repo
+
     def commit_data(commit: Commit) -> dict[str, object]:
         is_upstream = commit.id in bisection.upstream
         return {
@@ -35,6 +39,7 @@ def bisection_page(bisection: Bisection, upstream: str) -> Page:
                 "culprit": finding.suspects[0].id if _is_exact(finding) else None,
                 "suspects": list(map(commit_data, finding.suspects)),
                 "may_be_older": finding.may_be_older or not finding.suspects,
+                "next": _revert_command(fork, bisection, finding),
                 "results": list(map(result_data, finding.failures)),
             }
             for finding in findings
@@ -50,7 +55,10 @@ def bisection_page(bisection: Bisection, upstream: str) -> Page:
     for finding in findings:
         lines.append(line(_heading(finding, bisection), "strong"))
         lines += (line(f"  {short(c.id)} {c.subject}") for c in finding.suspects[:20])
-        lines += [*failure_lines(finding.failures), line()]
+        lines += failure_lines(finding.failures)
+        if command := _revert_command(fork, bisection, finding):
+            lines.append(line(f"To carry a revert of it: {command}"))
+        lines.append(line())
     skipped = f", and stepped over {len(bisection.skipped)}" if bisection.skipped else ""
     lines.append(line(f"Tried {count(bisection.tested, 'commit')}{skipped}.", "quiet"))
     # A base's own bug is shown, but does not spoil the answer about the branch's.
@@ -62,6 +70,17 @@ def bisection_page(bisection: Bisection, upstream: str) -> Page:
             data, lines, CheckError("Some failures are older. Give --good an earlier commit.")
         )
     return Page(data, lines, CheckError("Commits that could not be judged hide the one to blame."))
+
+
+def _revert_command(fork: Fork, bisection: Bisection, finding: BisectResult) -> str | None:
+    """The command that takes a blamed upstream commit out of the bump."""
+    if not _is_exact(finding) or finding.suspects[0].id not in bisection.upstream:
+        return None
+    name, repo = bisection.tip.revision, fork.repo
+    name = (repo.symbolic_ref(name) or "").removeprefix("refs/heads/") if name == "HEAD" else name
+    is_branch = name and name != fork.target and repo.branch_tip(name)
+    place = ["--branch", name] if is_branch else ["--onto", short(bisection.tip.commit)]
+    return advised(fork, "revert", short(finding.suspects[0].id), *place)
 
 
 def _is_exact(finding: BisectResult) -> bool:

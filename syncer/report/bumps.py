@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from syncer.bump.forecast import Forecast, PatchForecast
 from syncer.bump.operations import BumpResult, CarriedReport
@@ -92,7 +92,7 @@ def _data(forecast: Forecast) -> dict[str, object]:
         "base": forecast.base,
         "target": forecast.target,
         "commits": forecast.commits,
-        "patches": list(map(vars, forecast.patches)),
+        "patches": list(map(asdict, forecast.patches)),
         "unexplained": residue.paths if residue else [],
         "unexplained_next": residue and residue.next,
         "returning": list(forecast.returning),
@@ -104,7 +104,8 @@ def _patch_lines(forecast: Forecast) -> list[Line]:
     lines: list[Line] = []
     for patch in forecast.patches:
         action = Span(f"{patch.next:9}", _TONES[patch.next])
-        name = Span(f"{patch.kind:7}{short(patch.commit)}  ", "quiet")
+        kind = "revert" if patch.reverts and patch.kind == "local" else patch.kind
+        name = Span(f"{kind:7}{short(patch.commit)}  ", "quiet")
         lines.append(Entry([action, name, Span(patch.subject)]))
         if patch.reason:
             lines.append(Entry([Span(" " * 9), Span(f"({patch.reason})", "quiet")]))

@@ -21,8 +21,8 @@ from syncer.sequencer.steps import (
     BumpOptions,
     Omit,
     Pick,
+    PickOptions,
     Plan,
-    Replay,
     Revert,
     Step,
 )
@@ -33,6 +33,8 @@ _TONES: dict[Action, Tone] = {
     Action.CONFLICT: "warning",
     Action.REFUSE: "bad",
 }
+_PAST = {"replay": "applied", "local-revert": "reverted"}
+_OPERATIONS = {"replay": "bump", "local-revert": "revert"}
 _LISTED_FILES = 30
 
 
@@ -63,6 +65,9 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     made = sum(step.fork_commit is not None for step in plan.steps)
     stop = next((step for step in plan.steps if step.stops), None)
     branch = shlex.quote(plan.branch)
+    verb = (
+        "revert" if isinstance(plan.operation, PickOptions) and plan.operation.is_revert else "pick"
+    )
     if stop is None:
         if error := build_error(plan, f"The series is on {plan.branch}"):
             return Page(data, lines, error)
@@ -74,11 +79,11 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
             lines.append(line(f"Next: syncer validate {branch}"))
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
-            lines += [line(), line(f"Nothing to pick{unmade}.")]
+            lines += [line(), line(f"Nothing to {verb}{unmade}.")]
         return Page(data, lines)
     if not outcome.is_paused:
         refused = plan.first(Action.REFUSE) or stop
-        message = f"Nothing was picked. {_name(refused)} is refused: {refused.reason}."
+        message = f"Nothing was {verb}ed. {_name(refused)} is refused: {refused.reason}."
         return Page(data, lines, RefusedError(message))
     if outcome.worktree is None:
         message = (
@@ -155,8 +160,7 @@ def _step_lines(step: Step, word: str) -> list[Line]:
 
 def _past_tense(step: Step) -> str:
     if step.action is Action.PICK:
-        done = "applied" if isinstance(step.todo, Replay) else "picked"
-        return done if step.fork_commit else "waiting"
+        return _PAST.get(step.todo.kind, "picked") if step.fork_commit else "waiting"
     return {Action.SKIP: "skipped", Action.REFUSE: "refused"}.get(step.action, step.action)
 
 
@@ -183,7 +187,7 @@ def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line
     commands = [("syncer continue", "once the files are resolved")]
     if any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("syncer continue --regenerate", "merge the tests, and regenerate checks"))
-    whole = "undo the whole bump" if isinstance(step.todo, Replay) else "undo the whole pick"
+    whole = f"undo the whole {_OPERATIONS.get(step.todo.kind, 'pick')}"
     commands += [("syncer skip", "leave this commit out"), ("syncer abort", whole)]
     commands = [(f"{command} --branch {branch}", why) for command, why in commands]
     commands.append(("git sparse-checkout disable", "there, to get every file and build"))

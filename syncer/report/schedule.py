@@ -50,7 +50,7 @@ def run_markdown(run: ScheduledRun) -> str:
     skipped = (
         f"- {markup.code(a.ref)}: {markup.prose(a.reason[:300])}" for a in run.skipped[:_LISTED]
     )
-    parts += ["### Not picked", "\n".join(skipped)] if run.skipped else []
+    parts += ["### Left for a person", "\n".join(skipped)] if run.skipped else []
     return "\n\n".join(parts) + "\n"
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from syncer.git.objects import short
-from syncer.phrases import count, listing
+from syncer.phrases import count
 from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
 from syncer.track.alerts import Alert
 from syncer.track.changes import Change
@@ -19,11 +19,6 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("partial", "unknown", "closed", "ready"), "warning"),
 }
 _NOTHING_TRACKED = "Nothing is tracked. `syncer track REF` adds a change."
-_EVENTS = {
-    "reverted": "reverted it in",
-    "relanded": "replaced it with",
-    "fixed": "followed it up in",
-}
 _WORKAROUNDS = {
     "waiting": "is still needed",
     "ready": "is no longer needed",
@@ -167,13 +162,12 @@ def _timeline(change: Change) -> list[Line]:
 
 
 def _alert_lines(alert: Alert, carrier: str = "the fork") -> list[Line]:
-    by = listing(map(short, alert.by))
     return [
         [
             Span("warning: ", "warning"),
             Span(f"{carrier} carries {short(alert.fork_commit)}  {alert.subject}"),
         ],
-        line(f"  Upstream has {_EVENTS[alert.kind]} {by}. Next: {alert.next}"),
+        line(f"  {alert.news}. Next: {alert.next}"),
     ]
 
 

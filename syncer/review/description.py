@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from syncer import markup
@@ -83,6 +83,7 @@ class Describer:
         for (_, _, wanted), others in groups:
             picks += [wanted, *(self._grouped_row(row, one) for one, _, row in others)]
         reasons = [line for one in commits for line in self._motivation(one)]
+        reasons += (line for one in self._commit_range.commits for line in self._reverted(one))
         undone = [self._retired(one) for one in self._commit_range.commits]
         bump = bump_notes(self._audit) if self._audit else None
         return Description(
@@ -94,6 +95,13 @@ class Describer:
             bool(bump) or not all(undone),
             self._regenerated,
         )
+
+    def _reverted(self, one: BranchCommit) -> Iterator[str]:
+        """What a commit of `syncer revert` undoes, and the reason in its message."""
+        body = trailers.without_provenance(one.commit.message).split("\n\n")[2:]
+        why = markup.prose(" ".join(part for part in body if not part.startswith("Signed-off-by")))
+        for source in trailers.reverted(one.commit.message):
+            yield f"This reverts upstream's {self._commit_link(source)}. {why}".strip()
 
     def _retired(self, one: BranchCommit) -> str | None:
         """Why a commit that undoes a tracked workaround does so."""
@@ -200,7 +208,7 @@ class Describer:
                 lines.append(f"{name}: {markup.prose('; '.join(declared))}")
             if one.sources and (head := trailers.head(commit.message)):
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
-            if not one.sources and one.patch.changes:
+            if not (one.sources or trailers.reverted(commit.message)) and one.patch.changes:
                 where = "the copy of upstream" if one.vendored else "the fork's own files"
                 lines.append(f"{name}: not from upstream, and edits {where}")
         lines += (f"Regenerated: {test.summary}" for test in self._regenerated)

@@ -79,7 +79,11 @@ class DesiredState:
         for change in status.changes:
             self._add(change, change.entry.group if change.entry else None, is_named=bool(words))
         for alert in () if words else status.alerts:
-            if alert.kind != "fixed":
+            if alert.local_revert:
+                # A person made the revert, and only a person knows whether its reason is gone.
+                reason = f"{alert.subject}: {alert.news}. Next: {alert.next}"
+                self.skipped.append(SkippedChange(short(alert.fork_commit), reason))
+            elif alert.kind != "fixed":
                 name = f"{_VERBS[alert.kind]}-{short(alert.by[0])}"
                 self._note(
                     name, DesiredChange(alert.by, alert.by), is_revert=alert.kind == "reverted"

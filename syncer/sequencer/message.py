@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncer.config.tables import Config
 from syncer.fork import trailers
-from syncer.sequencer.steps import Pick, Revert
+from syncer.sequencer.steps import LocalRevert, Pick, Revert
 
 _LISTED_PATHS = 20
 
@@ -26,8 +26,7 @@ def pick_message(
 ) -> str:
     """Upstream's message with the fork's tag and our trailers. It closes no issue."""
     repo, prefix = config.upstream.repo, config.fork.subject_prefix
-    text = _CLOSING.sub(r"\1upstream ", upstream_message.lstrip("\r\n").rstrip())
-    text = _CODE_OR_NUMBER.sub(lambda m: f"{repo}#{m['number']}" if m["number"] else m[0], text)
+    text = _as_upstreams(upstream_message.lstrip("\r\n").rstrip(), repo)
     if not text.lower().startswith(prefix.lower()):
         text = f"{prefix} {text}".rstrip()
     footer = [trailers.picked_from_line(pick.commit)]
@@ -41,6 +40,23 @@ def pick_message(
     # As with `git cherry-pick -x`, upstream's own trailers stay trailers.
     gap = [] if _ENDS_IN_TRAILERS.search(text) else [""]
     return "\n".join([text or "(no message)", *gap, *footer, ""])
+
+
+def local_revert_message(
+    subject: str, revert: LocalRevert, config: Config, differences: Sequence[str]
+) -> str:
+    """The message of `git revert`, with the fork's tag, the reason and our trailers."""
+    title = f"{config.fork.subject_prefix} {_as_upstreams(subject, config.upstream.repo)}"
+    footer = [f"{trailers.REVERT}: {revert.commit}"]
+    footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
+    paragraphs = [title, f"This reverts commit {revert.commit}.", revert.reason, "\n".join(footer)]
+    return "\n\n".join(filter(None, map(str.strip, paragraphs))) + "\n"
+
+
+def _as_upstreams(text: str, repo: str) -> str:
+    """Upstream's text, in which no number points at the fork and no word closes an issue."""
+    text = _CLOSING.sub(r"\1upstream ", text)
+    return _CODE_OR_NUMBER.sub(lambda m: f"{repo}#{m['number']}" if m["number"] else m[0], text)
 
 
 def replay_message(message: str, differences: Sequence[str]) -> str:

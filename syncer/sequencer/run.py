@@ -16,9 +16,15 @@ from syncer.fork.session import Session
 from syncer.fork.targets import record_target
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
-from syncer.sequencer.message import describe, pick_message, replay_message, revert_message
+from syncer.sequencer.message import (
+    describe,
+    local_revert_message,
+    pick_message,
+    replay_message,
+    revert_message,
+)
 from syncer.sequencer.pause import Pause, Pauses, Refused, Resolved, Running
-from syncer.sequencer.steps import Action, Original, Pick, Plan, Revert, Step
+from syncer.sequencer.steps import Action, LocalRevert, Original, Pick, Plan, Revert, Step
 from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
@@ -107,6 +113,9 @@ def new_commit(
         case Revert() as revert:
             author = session.fork.repo.identity()
             message = revert_message(original.message, revert, config)
+        case LocalRevert() as undo:
+            author = session.fork.repo.identity()
+            message = local_revert_message(original.subject, undo, config, by_hand)
         case _:
             message = replay_message(original.message, by_hand)
     return NewCommit(author, message, edits)
@@ -129,7 +138,7 @@ def waiting_worktree(session: Session, pause: Pause, command: str) -> ConflictWo
 
 def in_the_way(session: Session, pause: Pause) -> ConflictError:
     """The error for a command that wants a branch on which something else is paused."""
-    what = "A bump" if pause.operation.kind == "bump" else "Another pick"
+    what = "A bump" if pause.operation.kind == "bump" else "Another pick or revert"
     return ConflictError(
         f"{what} is paused on {pause.branch}, in {worktree_of(session, pause).path}. End it with "
         "`syncer continue`, `syncer skip` or `syncer abort`, or choose another --branch."

@@ -48,6 +48,18 @@ class Revert:
 
 
 @dataclass(frozen=True)
+class LocalRevert:
+    """Undo an upstream commit that the base has."""
+
+    commit: ObjectId
+    pr: int | None
+    reason: str = ""
+    """The user's words, for the message."""
+    note: str = ""
+    kind: Literal["local-revert"] = "local-revert"
+
+
+@dataclass(frozen=True)
 class Replay:
     """Apply one of the fork's carried patches again, on a new base."""
 
@@ -56,7 +68,7 @@ class Replay:
     kind: Literal["replay"] = "replay"
 
 
-Todo = Pick | Omit | Revert | Replay
+Todo = Pick | Omit | Revert | LocalRevert | Replay
 
 
 @dataclass(frozen=True)
@@ -113,6 +125,9 @@ class PickOptions:
     allow_reverted: bool = False
     with_deps: bool = False
     with_fixes: bool = False
+    is_revert: bool = False
+    """Whether the command is `revert`."""
+    reason: str = ""
     kind: Literal["pick"] = "pick"
 
 

@@ -1,22 +1,29 @@
 """Warnings about the patches that the fork carries, where upstream has moved on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
+from syncer.fork.targets import advised
 from syncer.git.objects import Commit, ObjectId, short
+from syncer.phrases import listing
 from syncer.pick.series import missing_fixes
-from syncer.track.changes import (
-    pick_command,
-)
+from syncer.track.changes import pick_command
 from syncer.upstream.chains import Chain
+
+_EVENTS = {
+    "reverted": "reverted it in",
+    "relanded": "replaced it with",
+    "fixed": "followed it up in",
+}
 
 
 @dataclass(frozen=True)
 class Alert:
-    """Upstream has moved on from a commit that the fork carries a pick of."""
+    """Upstream has moved on from a commit that the fork carries a pick or a revert of."""
 
     fork_commit: ObjectId
     commit: ObjectId
@@ -24,6 +31,15 @@ class Alert:
     kind: Literal["reverted", "relanded", "fixed"]
     by: list[ObjectId]
     next: str
+    local_revert: bool = False
+
+    @property
+    def news(self) -> str:
+        """What upstream has done, as a sentence without its full stop."""
+        by = listing(map(short, self.by))
+        if self.local_revert:
+            return f"Upstream has {self.kind} {short(self.commit)} in {by}, so this revert can go"
+        return f"Upstream has {_EVENTS[self.kind]} {by}"
 
 
 def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:
@@ -40,6 +56,10 @@ def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:
 
 
 def find_alerts(state: ForkState) -> list[Alert]:
+    return [*_about_picks(state), *_about_local_reverts(state)]
+
+
+def _about_picks(state: ForkState) -> list[Alert]:
     picks = _carried_picks(state)
     on_branch = [source for source in picks if source in state.chains.citations.graph]
     state.prepare_trials(state.chains.surroundings(on_branch), "alerts")
@@ -68,3 +88,33 @@ def _alert(
     if is_picked and (fixes := [fix.commit for fix in missing_fixes(state, [source])]):
         return Alert(*about, "fixed", fixes, pick_command(state, [short(last)], True, fixes))
     return None
+
+
+def _about_local_reverts(state: ForkState) -> Iterator[Alert]:
+    commits = [one.commit for one in state.stack.patches]
+    state.local_reverts.search(commits)
+    for commit in commits:
+        for source in state.local_reverts.undone_by(commit):
+            alert = _local_revert_alert(state, commit, source)
+            if alert and not state.reverts.of_patch(commit.id):
+                yield alert
+
+
+def _local_revert_alert(state: ForkState, revert: Commit, source: ObjectId) -> Alert | None:
+    """What has happened upstream that lets a local revert go, and the command for that."""
+    fork, chain = state.session.fork, state.chains.holding(source)[0]
+    alert = partial(Alert, revert.id, source, revert.subject, local_revert=True)
+    last = chain.commits[-1]
+    if last == source:
+        if not (fixes := state.local_reverts.fixes_since(revert, source)):
+            return None
+        if not fork.layout.is_vendored:
+            words = ["--to-include", *map(short, fixes), "--drop", short(revert.id)]
+            return alert("fixed", fixes, advised(fork, "bump", *words))
+        applies = state.applies([source, *(fix.commit for fix in missing_fixes(state, [source]))])
+        return alert("fixed", fixes, pick_command(state, [short(source)], applies, fixes))
+    if not chain.live:
+        return alert("reverted", [last], advised(fork, "bump", "--to-include", short(last)))
+    if state.contains.commit(last).is_held:
+        return None
+    return alert("relanded", [last], pick_command(state, [short(last)], state.applies([last])))

@@ -123,6 +123,9 @@ class Model:
     def revert_in_fork(self):
         if edit := self.one(lambda edit: edit.in_fork):
             message = self.dice.choice([f'Revert "{edit.title}"', "Back that out"])
+            if edit.in_base:
+                # Without a name, it could be the revert of a whole bump.
+                message = f'Revert "{edit.title}"'
             self.commit(message, self.fork_edit(edit, edit.new, edit.old))
             edit.in_fork = False
             edit.stays_out = edit.in_base == edit.versions[-1] and edit.is_live
