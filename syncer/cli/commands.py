@@ -34,6 +34,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "plan": Entry(pick.plan, "164911 --with-deps"),
         "pick": Entry(pick.pick, "161996 164911 --branch gfx950-fix"),
         "backport": Entry(backport.backport, "1695 --target release/7.0"),
+        "revert": Entry(pick.revert, "145022 --reason 'breaks gfx942'"),
         "continue": Entry(pick.resume, "--regenerate"),
         "skip": Entry(pick.skip, "--branch gfx950-fix"),
         "abort": Entry(pick.abort, "--keep"),

@@ -9,13 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from syncer.errors import ExternalError
-<<<<<<< HEAD
 from syncer.files import exclusive, read_cache_file, write_atomically, write_cache_file
-from syncer.git.command import Git, GitError, lines, without_credentials
-=======
-from syncer.files import exclusive, read_cache_file, write_cache_file
 from syncer.git.command import Git, GitError, fields, lines, without_credentials
->>>>>>> main
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.mirror_check import inventory, is_sound
 from syncer.git.objects import Commit, ObjectId, Summary

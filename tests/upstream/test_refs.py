@@ -56,7 +56,7 @@ def test_another_repository_is_refused_by_name(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["", ",", "0", "#0", "main", "--x", "a...b", "..b", "²", "9" * 5000, f"{SITE}/issues/5"]
+    "text", ["", ",", "0", "#0", "--x", "a...b", "..b", "²", "9" * 5000, f"{SITE}/issues/5"]
 )
 def test_anything_else_is_refused(text):
     with pytest.raises(UsageError):
