@@ -62,7 +62,7 @@ def test_help_imports_nothing_heavy():
         (["pick"], "Missing argument"),
         (["pick", "1", "--brnach", "x"], "--branch"),
         (["pikc"], "pikc"),
-        (["pick", "nonsense"], "is not a REF"),
+        (["pick", "non=sense"], "is not a REF"),
         (["pick", "1", "--branch", "a..b"], "not a valid branch name"),
         (["pick", "1", "--branch", ""], "not a valid branch name"),
         (["pick", "1", "--branch", "develop/x"], "beside 'develop'"),

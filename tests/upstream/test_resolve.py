@@ -174,7 +174,7 @@ def test_commits_and_ranges(world):
     assert world.plan(f"{two}^..main").commits == [two, three]
     assert [step["pr"] for step in world.plan(f"{base}..main").json["steps"]] == [1, None, 3]
     assert "OLDER..NEWER" in world.plan(f"{three}..{one}", status=2).message
-    assert "names no commit" in world.plan(f"{one}..--all", status=2).message
+    assert "is not a REF" in world.plan(f"{one}..--all", status=2).message
 
 
 def test_a_range_past_the_limit_is_refused(world, monkeypatch):
