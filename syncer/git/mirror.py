@@ -93,10 +93,6 @@ class Mirror:
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self._git, *args)
 
-    def matching(self, revisions: Sequence[str], pattern: str) -> list[Commit]:
-        """The commits whose message matches an extended regular expression, in any case."""
-        return read_commits(self._git, "--no-merges", "-E", "-i", f"--grep={pattern}", *revisions)
-
     def by_authors(self, revisions: Sequence[str], authors: Iterable[str]) -> list[ObjectId]:
         """The commits whose `name <email>` holds any of these, in any case."""
         options = ("--no-merges", "--fixed-strings", "-i", *(f"--author={a}" for a in authors))

@@ -96,9 +96,11 @@ def _members(
         return [todo]
     if chain.live is None:
         revert = short(chain.commits[-1])
-        refusal = f"upstream reverted it in {revert}. Pass --allow-reverted to pick it anyway"
+        hint = _possible_reland(state, chain)
+        refusal = f"upstream reverted it in {revert}{hint}. Pass --allow-reverted to pick it anyway"
         if state.contains.chain(chain).outdated:
-            refusal = f"upstream reverted it. The fork holds it: `syncer pick {revert}` undoes that"
+            undo = f"The fork holds it: `syncer pick {revert}` undoes that"
+            refusal = f"upstream reverted it{hint}. {undo}"
         return [
             Omit(todo.commit, todo.pr, refusal, is_refused=True)
             if todo.commit == last.commit
@@ -110,6 +112,13 @@ def _members(
     if last.commit == chain.live == todo.commit and not state.contains.chain(chain).outdated:
         return [todo]
     return [replace(found, instead_of=todo.commit) for found in up_to_date(state, chain)]
+
+
+def _possible_reland(state: ForkState, chain: Chain) -> str:
+    if not (commit := state.chains.possible_reland(chain)):
+        return ""
+    subject = state.session.upstream.graph[commit].subject
+    return f', and possibly relanded it as {short(commit)} "{subject}"'
 
 
 def up_to_date(state: ForkState, chain: Chain) -> list[Pick]:

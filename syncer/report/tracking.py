@@ -18,6 +18,7 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("reverted", "outdated", "revert"), "bad"),
     **dict.fromkeys(("partial", "unknown", "closed", "ready"), "warning"),
 }
+_MENTIONS = 10
 _EVENTS = {
     "reverted": "reverted it in",
     "relanded": "replaced it with",
@@ -84,6 +85,8 @@ def scan_page(scan: Scan) -> Page:
 def _change_data(change: Change) -> dict[str, object]:
     data = {**vars(change), "subject": change.subject, "chain": list(map(vars, change.chain))}
     data["follow_ups"] = list(map(vars, change.fixes))
+    data["mentions"] = list(map(vars, change.mentions))
+    data["possible_relands"] = list(map(vars, change.possible_relands))
     data["workaround"] = change.workaround and asdict(change.workaround)
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
@@ -102,6 +105,13 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
     for fix in change.fixes:
         lacks = f"{short(fix.commit)}  {fix.subject}"
         lines.append([Span(f"  {'lacks':10}{lacks}"), Span(f"  ({fix.relation})", "quiet")])
+    for reland in change.possible_relands:
+        possibly = f"  {'possibly':10}relanded as {short(reland.commit)}  {reland.subject}"
+        lines.append(line(possibly, "warning"))
+    for mention in change.mentions[:_MENTIONS]:
+        lines.append(line(f"  {'named in':10}{short(mention.commit)}  {mention.subject}", "quiet"))
+    if more := change.mentions[_MENTIONS:]:
+        lines.append(line(f"  {'':10}and {len(more)} more, which --json lists", "quiet"))
     if workaround := change.workaround:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")

@@ -1,6 +1,6 @@
 """One change: what happened to it upstream, and whether the fork has it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,6 +29,15 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Mention:
+    """A later upstream commit that has to do with a change, and is not in its chain."""
+
+    commit: ObjectId
+    pr: int | None
+    subject: str
+
+
+@dataclass(frozen=True)
 class Change:
     ref: str
     pr: int | None
@@ -52,6 +61,9 @@ class Change:
     """Upstream's reverts of what the fork holds."""
     entry: TrackTable | None = None
     workaround: Workaround | None = None
+    mentions: list[Mention] = field(default_factory=list)
+    """The commits that name it, and are not taken for follow-ups."""
+    possible_relands: list[Mention] = field(default_factory=list)
 
     @property
     def subject(self) -> str:
@@ -100,7 +112,15 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
         applies=applies if steps else None,
         names=names,
         reverts=gone,
+        mentions=_described(state, state.chains.mentions(chains)),
+        possible_relands=_described(state, map(state.chains.possible_reland, chains)),
     )
+
+
+def _described(state: ForkState, commits: Iterable[ObjectId | None]) -> list[Mention]:
+    citations = state.chains.citations
+    found = dict.fromkeys(filter(None, commits))
+    return [Mention(c, citations.pr(c), citations.graph[c].subject) for c in found]
 
 
 def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:

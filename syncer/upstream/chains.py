@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from syncer.git.lines import NEARLY_ALL
-from syncer.git.objects import ObjectId
+from syncer.git.objects import Author, ObjectId
 from syncer.globs import Globs
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import History
@@ -87,6 +87,7 @@ class Chains:
                 near.add(commit)
                 cited = (*self.citations.of(commit), *self.citations.made_by(commit))
                 waiting += (end for c in cited if c.verb != "mentions" for end in c[:2])
+                waiting += (c.source for c in self.citations.naming(commit) if c.verb == "follows")
         self.patches.load(sorted(near), purpose)
         self.patches.scratch.fetching_together(near, self.holding)
 
@@ -113,7 +114,7 @@ class Chains:
         found = []
         while waiting:
             chain = waiting.pop()
-            cited = (c for version in chain.versions for c in self.citations.of(version))
+            cited = (c for version in chain.versions for c in self.citations.naming(version))
             said = [citation.source for citation in cited if citation.verb == "follows"]
             for commit in (*chain.partial_reverts, *said):
                 own = self.holding(commit)[0]
@@ -126,6 +127,27 @@ class Chains:
                         waiting.append(own)
         return sorted(found, key=lambda follow_up: self._position[follow_up.commit])
 
+    def mentions(self, chains: Sequence[Chain]) -> list[ObjectId]:
+        """The commits that name a version of these changes, and are no member and no follow-up."""
+        cited = (c for chain in chains for v in chain.versions for c in self.citations.naming(v))
+        naming = {citation.source for citation in cited}
+        naming -= {commit for chain in chains for commit in chain.commits}
+        if naming:
+            naming -= {found.commit for found in self.follow_ups(c.commits[0] for c in chains)}
+        return self.citations.graph.ordered(naming)
+
+    def possible_reland(self, chain: Chain) -> ObjectId | None:
+        """A later commit that looks like a reverted change done again, but has few of its lines."""
+        if chain.live:
+            return None
+        *_, version, revert = chain.commits
+        alike = self._alike(version, self._edits_after(version, revert))
+        return next(filter(None, (self._live_version_of(commit) for commit in alike)), None)
+
+    def _live_version_of(self, commit: ObjectId) -> ObjectId | None:
+        chain = self.holding(commit)[0]
+        return chain.live if commit in chain.versions else None
+
     def surroundings(self, commits: Sequence[ObjectId]) -> set[ObjectId]:
         """Every member of these commits' chains, and their follow-ups."""
         members = {m for commit in commits for chain in self.holding(commit) for m in chain.commits}
@@ -133,7 +155,7 @@ class Chains:
 
     def _earlier_suspects(self, commit: ObjectId) -> list[ObjectId]:
         citations = self.citations
-        suspects = [c.target for c in citations.made_by(commit) if c.verb != "follows"]
+        suspects = [citation.target for citation in citations.made_by(commit)]
         suspects += (
             other
             for other in citations.with_same_title(commit)
@@ -146,7 +168,8 @@ class Chains:
     def _may_be_reverted(self, commit: ObjectId) -> bool:
         cited = self.citations.of(commit)
         return any(
-            c.verb == "reverts" or self.citations.subject_kind(c.source) == "revert" for c in cited
+            c.verb in ("reverts", "may revert") or self.citations.subject_kind(c.source) == "revert"
+            for c in cited
         )
 
     def _starting_at(self, landing: ObjectId) -> Chain:
@@ -192,17 +215,50 @@ class Chains:
     def _silent_reland(self, links: list[Link]) -> ObjectId | None:
         """One of the next edits to a reverted change's files, if it does nearly all of it again."""
         version, revert = links[-2].commit, links[-1].commit
+        later = self._edits_after(version, revert)
+        self.patches.load(later[:_NEXT_EDITS])
+        covering = [commit for commit in later[:_NEXT_EDITS] if self._covers(version, commit)]
+        alike = self._alike(version, later)
+        rivals = self.citations.graph.ordered({*covering, *alike})
+        paths = self.patches.patch(version).paths
+        self.patches.load_lines([version, *rivals] if rivals else [], paths)
+        for commit in rivals:
+            if self._does_it_again(version, commit):
+                return commit
+            says_so = self.citations.subject_kind(commit) == "reland"
+            # Any other new value for the same lines repeats half of a change: their removal.
+            if commit in alike and (says_so or self.patches.share_redone(version, commit) > _HALF):
+                return commit
+        return None
+
+    def _edits_after(self, version: ObjectId, revert: ObjectId) -> list[ObjectId]:
+        """The commits that edit a change's source files soon after its revert."""
         paths, graph = sorted(self.patches.patch(version).paths), self.citations.graph
         if not paths:
-            return None
+            return []
         soon = graph.commits[min(self._position[revert] + _SOON, len(graph.commits) - 1)]
         end = graph.landing_of(soon.id)
         edits = self._history.mirror.edits_since(end.id, revert, self._sources(paths) or paths)
-        later = graph.ordered(c for c in edits if self._position[c] > self._position[revert])
-        self.patches.load(later[:_NEXT_EDITS])
-        rivals = [commit for commit in later[:_NEXT_EDITS] if self._covers(version, commit)]
-        self.patches.load_lines([version, *rivals] if rivals else [], paths)
-        return next((commit for commit in rivals if self._does_it_again(version, commit)), None)
+        return graph.ordered(c for c in edits if self._position[c] > self._position[revert])
+
+    def _alike(self, version: ObjectId, commits: Sequence[ObjectId]) -> list[ObjectId]:
+        """Those with a change's author, much of its title and most of its files."""
+        citations, patches = self.citations, self.patches
+        titled = [
+            commit
+            for commit in commits
+            if citations.subject_kind(commit) not in ("revert", "partial")
+            and citations.share_of_title(version, commit) >= _HALF
+        ][:_NEXT_EDITS]
+        patches.load(titled)
+        author, paths = patches.commit(version).author, patches.patch(version).paths
+        files = frozenset(self._sources(paths) or paths)
+        return [
+            commit
+            for commit in titled
+            if _is_same_person(patches.commit(commit).author, author)
+            and len(files & patches.patch(commit).paths) >= _HALF * len(files)
+        ]
 
     def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit repeats a change, and is not a large one that happens to hold it."""
@@ -219,8 +275,6 @@ class Chains:
         verbs = {citation.verb for citation in cited}
         if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
             return "partial"
-        if verbs == {"follows"} and subject_kind != "revert":
-            return None
         if "reverts" in verbs and subject_kind == "revert":
             if any(citation.of_several for citation in cited):
                 return "revert"
@@ -235,7 +289,12 @@ class Chains:
         if not subject_kind and "reverts" not in verbs and not self._only_undoes(live, commit):
             return None
         share = self.patches.share_undone(live, commit)
-        named = "reverts" in verbs or (None in verbs and subject_kind != "reland")
+        is_said = bool(verbs & {"reverts", "may revert"})
+        named = is_said or (None in verbs and subject_kind != "reland")
+        if is_said:
+            # That a change's tests stay is usual.
+            sources = self._sources(self.patches.patch(live).paths)
+            share = max(share, self.patches.share_undone(live, commit, sources))
         if subject_kind != "partial" and share >= (
             _HALF if named and subject_kind == "revert" else NEARLY_ALL
         ):
@@ -300,3 +359,8 @@ class Chains:
 
     def _sources(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if path not in self._tests]
+
+
+def _is_same_person(one: Author, other: Author) -> bool:
+    """GitHub's squash may give an author another address than their own push does."""
+    return one.name == other.name or one.email == other.email

@@ -9,13 +9,17 @@ from typing import NamedTuple
 
 from syncer.git.objects import ObjectId
 from syncer.upstream import wording
+from syncer.upstream.cues import Verb
 from syncer.upstream.history import History
 from syncer.upstream.pulls import claimed_number, pull_index
-from syncer.upstream.wording import ParsedMessage, Pointer, Verb, plain_titles
+from syncer.upstream.wording import ParsedMessage, Pointer, plain_titles
 
 # A title can be used again and again, and a revert means a recent use.
 _RECENT_USES = 3
 _SHORTEST_SHA = 7
+# So many letters of a word tell it from others, whatever its ending.
+_STEM = 5
+_COMMON_WORDS = frozenset({"the", "for", "and", "with", "from", "when", "nfc", "add", "fix"})
 
 
 class Citation(NamedTuple):
@@ -40,19 +44,42 @@ class Citations:
         self._parsed = _read_history(history, repo)
         self._made: dict[ObjectId, list[Citation]] = {}
         self._received: dict[ObjectId, list[Citation]] = defaultdict(list)
+        self._named_by: dict[ObjectId, list[Citation]] = defaultdict(list)
         for source, parsed in self._parsed.items():
-            self._made[source] = self._resolve(source, parsed)
-            for citation in self._made[source]:
-                self._received[citation.target].append(citation)
+            self._made[source] = []
+            for citation in self._resolve(source, parsed):
+                self._add(citation, parsed.may_undo)
+        # An author who pushes a fix by hand often ends its subject in the PR's own number.
+        for source, landing in self._index.repeats():
+            is_later = self.graph.position[source] > self.graph.position[landing]
+            if is_later and self.subject_kind(source) in ("", "hint"):
+                for target in self._brought_by(landing):
+                    self._add(Citation(source, target, "follows"), may_undo=False)
+
+    def _add(self, citation: Citation, may_undo: bool) -> None:
+        if citation.verb:
+            self._named_by[citation.target].append(citation)
+        if citation.verb == "follows" and may_undo:
+            # "#1 broke the bots, so take it out" is a revert, if its content says so.
+            citation = citation._replace(verb="mentions")
+        if citation.verb not in ("mentions", "follows") or may_undo:
+            self._made.setdefault(citation.source, []).append(citation)
+            self._received[citation.target].append(citation)
 
     def subject_kind(self, commit: ObjectId) -> wording.SubjectKind:
         return self._parsed[commit].subject_kind if commit in self._parsed else ""
 
     def made_by(self, commit: ObjectId) -> list[Citation]:
+        """The commit's citations that may make it a revert or a reland."""
         return self._made.get(commit, [])
 
     def of(self, commit: ObjectId) -> list[Citation]:
+        """The citations that may be of the commit's reverts and relands."""
         return self._received.get(commit, [])
+
+    def naming(self, commit: ObjectId) -> list[Citation]:
+        """Every citation of a commit by its SHA or its PR, whatever it says."""
+        return self._named_by.get(commit, [])
 
     def pr(self, commit: ObjectId) -> int | None:
         return (commit in self.graph and self._index.number_of(commit)) or self._asked.get(commit)
@@ -67,20 +94,23 @@ class Citations:
         """Every commit with the same title, oldest first."""
         return self.titled(self._titles.get(commit, ""))
 
+    def share_of_title(self, one: ObjectId, other: ObjectId) -> float:
+        """How many of two titles' words both have, from 0 to 1. Short words do not count."""
+        ours, theirs = (
+            {word[:_STEM] for word in self._titles.get(commit, "").split() if len(word) > 2}
+            - _COMMON_WORDS
+            for commit in (one, other)
+        )
+        return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
+
     def titled(self, title: str) -> list[ObjectId]:
         return self._by_title.get(title, [])
 
     def is_unresolved(self, commit: ObjectId) -> bool:
         """Whether its subject says revert or reland, but it names nothing that is to be found."""
         return self.subject_kind(commit) in ("revert", "reland", "hint") and all(
-            citation.verb in ("mentions", "follows") for citation in self._made[commit]
+            citation.verb == "mentions" for citation in self._made[commit]
         )
-
-    @cached_property
-    def spoken_of(self) -> list[ObjectId]:
-        """The commits that a later one may revert or follow up."""
-        cited = self._received.items()
-        return sorted(c for c, citations in cited if any(x.verb != "mentions" for x in citations))
 
     @cached_property
     def unresolved(self) -> list[ObjectId]:
@@ -159,7 +189,7 @@ def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:
 
     def read(revisions: Sequence[str]) -> bytes:
         rows = []
-        for commit in history.mirror.matching(revisions, wording.KEYWORDS):
+        for commit in history.mirror.commits("--no-merges", *revisions):
             parsed = wording.read(commit.message, repo)
             own = f"#{claimed_number(graph[commit.id])}"
             if parsed.subject_kind or any(pointer.target != own for pointer in parsed.pointers):
@@ -168,6 +198,6 @@ def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:
 
     rows = history.mirror.growing(f"readings-{wording.VERSION}-{repo}", history.tip, read)
     return {
-        commit: ParsedMessage(subject_kind, title, tuple(Pointer(*pointer) for pointer in pointers))
-        for commit, subject_kind, title, pointers in json.loads(b"[%b]" % rows.rstrip(b","))
+        commit: ParsedMessage(kind, title, tuple(Pointer(*p) for p in pointers), may_undo)
+        for commit, kind, title, pointers, may_undo in json.loads(b"[%b]" % rows.rstrip(b","))
     }

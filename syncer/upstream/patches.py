@@ -1,6 +1,7 @@
 """Upstream commits and their changes, each read once and in batches."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from syncer.git.lines import load_lines, share_repeated, share_undone
 from syncer.git.mirror import Mirror
@@ -56,8 +57,14 @@ class Patches:
         tree = TreeBuilder(self.scratch, self.patch(later).after, self._mirror)
         return [path for path, _, new in changes if tree.file(path) == new]
 
-    def share_undone(self, earlier: ObjectId, later: ObjectId) -> float:
-        return share_undone(self.scratch, self.patch(earlier), self.patch(later))
+    def share_undone(
+        self, earlier: ObjectId, later: ObjectId, within: Collection[str] | None = None
+    ) -> float:
+        """How much of a commit a later one takes back, in all its files or in some."""
+        patch = self.patch(earlier)
+        if within is not None:
+            patch = replace(patch, changes=tuple(c for c in patch.changes if c.path in within))
+        return share_undone(self.scratch, patch, self.patch(later))
 
     def share_redone(self, earlier: ObjectId, later: ObjectId) -> float:
         return share_repeated(self.scratch, self.patch(earlier), self.patch(later))

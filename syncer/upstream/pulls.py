@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 
 from syncer.git.objects import Commit, ObjectId, Summary
@@ -49,6 +50,12 @@ class PullIndex:
             and (commit is claims[0] or not is_revert_or_reland(commit.subject))
         }
         return list(by_github.values())[::-1] or claims[:1]
+
+    def repeats(self) -> Iterator[tuple[ObjectId, ObjectId]]:
+        """Each commit that claims the number of a PR which another landed, and that landing."""
+        for number, claims in self._claims.items():
+            if len(claims) > 1 and len(landings := self.landings(number)) == 1:
+                yield from ((c.id, landings[0].id) for c in claims if c is not landings[0])
 
     def number_of(self, commit: ObjectId) -> int | None:
         """The PR that a commit landed in, or was merged in."""

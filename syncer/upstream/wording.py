@@ -3,21 +3,16 @@
 import re
 import string
 from collections.abc import Iterable
-from functools import cache
 from typing import Literal, NamedTuple
 
-VERSION = 1
-"""Readings are cached, so a change to the rules below needs a new number."""
+from syncer.upstream.cues import ANOTHER_TRY, REDO, TAGS, UNDO, Context, Verb, verb_for
 
-KEYWORDS = (
-    "re-?(vert|land|appl|commit|submit|introduc|do)|restor|original|back|undo|follow|fix"
-    "|after|broke|caused|introduced|regress|port |post-?commit|review|unbreak|repair|amend"
-)
-"""A message without one of these says nothing, which lets git pass over most of them."""
+VERSION = 2
+"""Readings are cached, so a change to the rules here or in `cues` needs a new number."""
 
-Verb = Literal["reverts", "relands", "partly reverts", "follows", "mentions"]
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
-"""A `hint` has such a verb, but not at its head: "Fix it without reverting", or "X; revert Y"."""
+"""A `hint` has such a verb, but not at its head: "Fix it without reverting", or "X; revert Y".
+So has a commit whose body says that it reverts something, and does not say what."""
 
 
 class Pointer(NamedTuple):
@@ -32,21 +27,17 @@ class ParsedMessage(NamedTuple):
     title: str
     """The subject that it quotes, as `plain_title` gives it. A final `…` means that it was cut."""
     pointers: tuple[Pointer, ...]
+    may_undo: bool
+    """Whether its words make it worth comparing by content with all that it names."""
 
 
-_UNDO = r"(?:revert(?:s|ed|ing)?|back(?:s|ed|ing)? ?out|undo(?:es)?|roll(?:s|ed|ing)? ?back)"
-_REDO = (
-    r"(?:re-?(?:land|commit|submit)(?:s|t?ed|t?ing)?|re-?appl(?:y|ies|ied|ying)|redo"
-    r"|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)|(?:add|bring)s? back)"
-)
-_TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
 _LEAD = re.compile(
-    rf"""[\s"'“`]*{_TAGS}(?P<part>partial(?:ly)?\s+|partly\s+)?(?:\w+ly\s+)?"""
-    rf"(?:(?P<undo>{_UNDO})|{_REDO})\b(?P<of>\s+(?:parts?|some|half|most|one)\s+of)?[\s:]*",
+    rf"""[\s"'“`]*{TAGS}(?P<part>partial(?:ly)?\s+|partly\s+)?(?:\w+ly\s+)?"""
+    rf"(?:(?P<undo>{UNDO})|{REDO})\b(?P<of>\s+(?:parts?|some|half|most|one)\s+of)?[\s:]*",
     re.IGNORECASE,
 )
-_ANY_VERB = re.compile(rf"\b(?:{_UNDO}|{_REDO})\b", re.IGNORECASE)
-_ANY_UNDO = re.compile(rf"\b{_UNDO}\b", re.IGNORECASE)
+_ANY_VERB = re.compile(rf"\b(?:{UNDO}|{REDO})\b", re.IGNORECASE)
+_ANY_UNDO = re.compile(rf"\b{UNDO}\b", re.IGNORECASE)
 # Apart, each begins with plain text, which makes the search many times quicker.
 _ANY_NUMBER = [re.compile(rf"{sign}(\d{{1,9}})\b") for sign in ("#", "/pull/", r"PR(?<!\wPR) ?")]
 _ANY_SHA = re.compile(r"[0-9a-f](?<!\w.)[0-9a-f]{6,39}\b")
@@ -54,60 +45,49 @@ _OWN_TAGS = re.compile(r"\n[ \"'“`]*(?:\[[^\]\n]*\] *)+")
 _PUNCTUATION = dict.fromkeys(map(ord, string.punctuation + "“”…"), " ")
 _NUMBER = re.compile(r"\(#\d+\)")
 _CUT = re.compile(r"(?:…|\.\.\.)[\s\"]*(?:\(#\d+\))?$")
+_RELAND_TAG = re.compile(rf"(?:\[[^\]]*\]\s*)*?\[{REDO}\]", re.IGNORECASE)
+_RELAND_SUFFIX = re.compile(
+    rf"(?: ?[(\[]|, | - )(?:{ANOTHER_TRY}|re-?land(?:ed)?|re-?apply)[)\].]*(?= \(#\d+\)$|$)",
+    re.IGNORECASE,
+)
+# In "Reland: Title #1" the number is no part of the title. In "Fix it after #1" it is.
+_LOOSE_NUMBER = re.compile(r"(?<!after)(?<! in)(?<!for)(?<!from)(?<! of)(?<! by)(?<! to) #\d+\b")
+_BARE_NUMBER = re.compile(
+    rf"(^{TAGS}port (?=\d+(?: \(#\d+\))?$)|\b(?:port|after|revert|reland) (?=\d{{5,6}}\b))",
+    re.IGNORECASE,
+)
+_OWN_NUMBER = re.compile(r"\s*\(#\d+\)\s*$")
+_FOOTNOTE = re.compile(r"^\[+\^?(\d{1,2})\]+:? +(\S+) *$", re.MULTILINE)
 _TARGET = re.compile(
     r"https?://[^/\s]+/(?P<site>[\w.-]+/[\w.-]+)/"
     r"(?:pull/(?P<pull>\d{1,9})|commit/(?P<commit>[0-9a-f]{7,40}))[^\s),]*(?<!\.)"
     r"|https?://\S+"
-    r"|(?<![\w/&])(?P<repo>[\w.-]+/[\w.-]+)?(?:#|PR ?#?(?=\d))(?P<number>\d{1,9})\b"
-    r"|(?<![\w/#-])(?:(?P<home>[\w.-]+/[\w.-]+)@)?(?P<sha>[0-9a-f]{7,40})(?![\w-])"
+    r"|(?<![\w/&])(?:(?:PR|pr) ?#?|GH-|(?P<repo>[\w.-]+(?:/[\w.-]+)?)?#)(?P<number>\d{1,9})\b"
+    r"|(?<![\w/#-])(?:[\w.-]+/[\w.-]+@|#)?(?P<sha>[0-9a-f]{7,40})(?![\w-])"
 )
-
-# Each is matched against the end of the words that come before a pointer.
-_NOUN = (
-    r"(?:\W*\b(?:the|my|this|c\w?m+\w?i?t+s?|prs?|pull|requests?|changes?|patch(?:es)?|in|of|from)"
-    r"\b){0,4}\W*$"
-)
-_SOME = r"(?:parts?|some|half|most|portions?|one|a \w+) (?:of|from)"
-# Only a sentence that opens with the verb declares anything. "No need to revert #1" does not.
-_OPENING = (
-    rf"(?:^|[.;:*,] |\b(?:so|and|also) ){_TAGS}"
-    r"(?:(?:this|it)(?: is an?| commit| patch| change| pr)? )?(?:(?:also|just|now|temporarily) )?"
-)
-_FAULT = r"(?:bug|crash|regression|failure|issue|problem|warning|error|leak|typo|breakage|it|this)"
-_CUES: tuple[tuple[Verb, str], ...] = (
-    ("mentions", r"\brev\w+ed\s+(?:in|by|with|as)"),
-    (
-        "mentions",
-        r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)? to|like)\b[^.]{0,20}",
-    ),
-    ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{_UNDO}"),
-    ("partly reverts", rf"\b{_UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
-    (
-        "relands",
-        rf"{_OPENING}(?:{_REDO}|original(?:ly landed| commit| pr| patch| change)(?: was)?)",
-    ),
-    ("reverts", rf"{_OPENING}{_UNDO}"),
-    (
-        "follows",
-        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?)(?: \w+)??(?: (?:to|for|on|after))?",
-    ),
-    ("follows", rf"\b(?:fix(?:es|ed)?|follows|amends?)|{_OPENING}port"),
-    ("follows", r"\b(?:broken?|regress\w+)\s+(?:by|in|from|after|with|since)"),
-    ("follows", rf"\b{_FAULT}s?\b[^.]{{0,30}}\b(?:caused|introduced)\s+(?:by|in|with)"),
-    ("follows", r"\b(?:post-?commit|review)(?: \w+){0,2} (?:on|for|from|to)"),
-    (
-        "follows",
-        r"\b(?:(?:build|hot)?fix\w*|unbreak|repair|update|adapt|adjust|regenerate)\b"
-        r"(?:[^.]|\.\S){0,80}\b(?:after|following|for|from|in)",
-    ),
+_DECLARES_REVERT = re.compile(
+    r"(?:^|\. +)This (?:\w+ ){0,2}reverts (?!commit r\d)", re.IGNORECASE | re.MULTILINE
 )
 # Beside one of these, a bare mention is worth comparing by content.
-_TAKES_OUT = re.compile(r"\b(?:remov\w+|drop\w*|broke\w*|tak\w+ \w+ out)\b", re.IGNORECASE)
-_LIST_GOES_ON = re.compile(
-    r"""\s*(?:\(?"[^"]*"\)?|\([^)]*\))?[\s,;&*)-]*(?:and\s+)?(?:commit\s+|PR\s+)?\(?""",
+_TAKES_OUT = re.compile(
+    r"\b(?:remov\w+|drop\w*|broke\w*|tak\w+ \w+ out|(?:switch|go|chang|mov)\w* back)\b",
     re.IGNORECASE,
 )
-_LOOK_BACK = 120
+_TITLE_BETWEEN = r"""\]?\s*(?:\(?"[^\n]*"\)?|\([^)]*\))?"""
+_LIST_GOES_ON = re.compile(
+    rf"{_TITLE_BETWEEN}[\s,;&*)-]*(?:and\s+)?(?:commit\s+|PR\s+)?[(\[]?", re.IGNORECASE
+)
+_AND_ITS_FIX = re.compile(
+    rf"{_TITLE_BETWEEN}[\s,)]*(?:and|as well as|along with|together with|plus)\s+(?:also\s+)?"
+    r"(?:(?:the|its|their|an?|my|two|all)\s+(?:[\w-]+\s+){0,3}?|(?:subsequent|related)\s+)?"
+    r"(?:follow[- ]?(?:up|on)s?|dependents?|(?<!and )fix(?:es|-?ups?)?|commits?|changes?|patch\w*)"
+    r"(?:\s+(?:fix\w*|commits?|changes?|patch\w*|PRs?|in|from))*[\s:(\[]*",
+    re.IGNORECASE,
+)
+_ITEM = re.compile(r"\s*(?:[-*+]|\d{1,2}[.)])?\s*(?:commit |PR )?\[?", re.IGNORECASE)
+_BULLET = re.compile(r"\s*(?:[-*+]|\d{1,2}[.)])\s")
+_LOOK_BACK, _LOOK_AHEAD = 160, 300
+_LONGEST_MESSAGE = 50_000
 
 
 def plain_title(subject: str) -> str:
@@ -147,21 +127,39 @@ def numbers_and_shas(message: str) -> tuple[set[int], set[str]]:
 
 
 def read(message: str, repo: str) -> ParsedMessage:
-    subject, _, body = message.replace("\r", "").strip().partition("\n")
+    """What a message says. The number of the commit's own PR is no pointer, unless it is copied."""
+    subject, body = _subject_and_body(message)
+    kind, quoted = _subject_kind(subject)
+    title = plain_title(_CUT.sub("", quoted)) + ("…" if _CUT.search(quoted) else "")
+    headline = _BARE_NUMBER.sub(r"\1#", subject if kind else _OWN_NUMBER.sub("", subject))
+    # The subject that a revert quotes tells of another commit's defect.
+    about = "" if kind in ("revert", "reland", "partial") else subject
+    in_subject = _pointers(headline, about, repo, is_subject=True)
+    pointers = tuple(dict.fromkeys([*in_subject, *_pointers(body, about, repo, is_subject=False)]))
+    verbs = {pointer.verb for pointer in pointers}
+    if kind == "revert" and "partly reverts" in verbs and "reverts" not in verbs:
+        kind = "partial"
+    if not (kind or verbs - {"mentions", "follows"}) and _DECLARES_REVERT.search(body):
+        kind = "hint"
+    may_undo = bool(kind or verbs & {"reverts", "relands"}) or bool(
+        pointers and (_ANY_VERB.search(body) or _TAKES_OUT.search(message))
+    )
+    return ParsedMessage(kind, title if kind not in ("", "hint") else "", pointers, may_undo)
+
+
+def _subject_and_body(message: str) -> tuple[str, str]:
+    """A message's two parts, with a cut subject made whole and each footnote put in its place."""
+    subject, _, body = message[:_LONGEST_MESSAGE].replace("\r", "").strip().partition("\n")
     body = body.strip()
     if (cut := _CUT.search(subject)) and body.startswith(("…", "...")):
         # GitHub moves the end of a long subject into the body.
         rest, _, body = body.lstrip("….").partition("\n")
         subject = subject[: cut.start()] + rest
-    kind, quoted = _subject_kind(subject)
-    title = plain_title(_CUT.sub("", quoted)) + ("…" if _CUT.search(quoted) else "")
-    pointers = dict.fromkeys([*_pointers(subject, repo), *_pointers(body, repo)])
-    if kind == "revert" and any(pointer.verb == "partly reverts" for pointer in pointers):
-        kind = "revert" if any(p.verb == "reverts" for p in pointers) else "partial"
-    if not kind and not any(p.verb in ("reverts", "relands") for p in pointers):
-        speaks_of_it = _ANY_VERB.search(body) or _TAKES_OUT.search(message)
-        pointers = {p: None for p in pointers if p.verb != "mentions" or speaks_of_it}
-    return ParsedMessage(kind, title if kind not in ("", "hint") else "", tuple(pointers))
+    for note in _FOOTNOTE.finditer(body):
+        without = body.replace(note[0], "")
+        if mark := re.search(rf"\[+\^?{note[1]}\]+", without):
+            body = without[: mark.start()] + note[2] + without[mark.end() :]
+    return subject, body
 
 
 def _subject_kind(subject: str) -> tuple[SubjectKind, str]:
@@ -172,33 +170,77 @@ def _subject_kind(subject: str) -> tuple[SubjectKind, str]:
         undone ^= bool(lead["undo"])
         rest = rest[lead.end() :]
     if rest is subject:
+        if _RELAND_TAG.match(subject) or _RELAND_SUFFIX.search(subject):
+            return "reland", _RELAND_SUFFIX.sub("", subject)
         return "hint" if _ANY_VERB.search(subject) else "", subject
-    if quoted := re.match(r'"(.+)"', rest):
-        rest = quoted[1]
+    quoted = re.match(r'"(.+)"', rest)
+    rest = quoted[1] if quoted else _LOOSE_NUMBER.sub("", rest)
     return ("partial" if partial else "revert" if undone else "reland"), rest
 
 
-def _pointers(text: str, repo: str) -> list[Pointer]:
+def _pointers(text: str, subject: str, repo: str, is_subject: bool) -> list[Pointer]:
     pointers: list[Pointer] = []
     verb: Verb = "mentions"
+    heading: Verb | None = None
     end = 0
     for found in _TARGET.finditer(text):
-        before = text[end : found.start()]
-        if not (end and "\n\n" not in before and _LIST_GOES_ON.fullmatch(before)):
-            # A capital after a line break opens a sentence, whatever ended the line.
-            sentences = re.sub(r"\n\s*(?=[A-Z])", ". ", before)
-            words = "_ " * bool(end) + " ".join(sentences.split())[-_LOOK_BACK:] + " "
-            verb = next((name for name, cue in _cue_patterns() if cue.search(words)), "mentions")
+        if not found.lastgroup:
+            continue  # a link to a bot or an issue, which is just a word of its sentence
+        between = text[end : found.start()]
+        context = Context(
+            ("_ " if end else "") + _as_sentences(between)[-_LOOK_BACK:] + " ",
+            _as_sentences(text[found.end() : found.end() + _LOOK_AHEAD]),
+            subject,
+            is_subject,
+        )
+        if "\n" in between:
+            heading = _list_heading(between, heading, context)
+        if heading and "\n" in between:
+            verb = heading
+        elif heading and not _LIST_GOES_ON.fullmatch(between):
+            # Whatever else an item's line names, it names in the title that it quotes.
+            verb = "mentions"
+        elif not (end and _goes_on(between, verb)):
+            verb = verb_for(context)
         end = found.end()
-        number, sha = found["pull"] or found["number"], found["commit"] or found["sha"]
-        # A SHA means the same in any repository, and a PR number does not.
-        if sha:
-            pointers.append(Pointer(verb, sha))
-        elif number and (found["site"] or found["repo"] or repo).lower() == repo.lower():
-            pointers.append(Pointer(verb, f"#{int(number)}"))
+        if target := _target(found, repo):
+            pointers.append(Pointer(verb, target))
     return pointers
 
 
-@cache
-def _cue_patterns() -> list[tuple[Verb, re.Pattern[str]]]:
-    return [(verb, re.compile(f"(?:{cue}){_NOUN}", re.IGNORECASE)) for verb, cue in _CUES]
+def _list_heading(between: str, current: Verb | None, context: Context) -> Verb | None:
+    """The verb of the list that the next pointer is an item of, given the lines that lead to it."""
+    *lines, last = between.split("\n")
+    if not (_ITEM.fullmatch(last) or (_BULLET.match(last) and last.endswith("("))):
+        return None
+    while len(lines) > 1 and (not lines[-1].strip() or _BULLET.match(lines[-1])):
+        lines.pop()
+    if lines[-1].rstrip().endswith(":"):
+        words = _as_sentences("\n".join(lines))[-_LOOK_BACK:]
+        return verb_for(context._replace(before=f"{words} ", after=""))
+    # A blank line ends a list that has no bullets.
+    is_next = len(lines) == 1 and ("\n\n" not in between or _BULLET.match(last))
+    return current if is_next else None
+
+
+def _goes_on(between: str, verb: Verb) -> bool:
+    """Whether these words join two pointers under one verb."""
+    if "\n\n" in between:
+        return False
+    takes_fixes = verb in ("reverts", "relands") and _AND_ITS_FIX.fullmatch(between)
+    return bool(takes_fixes or _LIST_GOES_ON.fullmatch(between))
+
+
+def _as_sentences(text: str) -> str:
+    """Text on one line. A capital after a line break opens a sentence, whatever ended the line."""
+    words = re.sub(r"https?://\S*[^\s.,)]", "url", text)
+    return " ".join(re.sub(r"\n\s*(?=[A-Z])(?!PR\b)|\n\s*\n", ". ", words).split())
+
+
+def _target(found: re.Match[str], repo: str) -> str | None:
+    """A SHA means the same in any repository, and a PR number does not."""
+    if sha := found["commit"] or found["sha"]:
+        return sha
+    number, named = found["pull"] or found["number"], found["site"] or found["repo"] or repo
+    is_ours = named.lower() in (repo.lower(), *repo.lower().split("/"))
+    return f"#{int(number)}" if number and is_ours else None

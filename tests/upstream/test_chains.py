@@ -263,3 +263,56 @@ def test_forms_of_a_follow_up(world, message, follows):
     later = say(world, message, {C: "later\n"}, land=land)
 
     assert [fix["commit"] for fix in world.plan(71785).json["follow_ups"]] == [later] * follows
+
+
+def test_what_names_a_change_is_a_follow_up_or_a_mention(world):
+    land = world.land(7, FIX, TITLE)
+    fix = world.land(8, {C: "one\n"}, "Fix vector of const", "#7 added code which assumed more.")
+    other = world.land(9, {C: "two\n"}, "Do it for X86", f"Similar to {land}.")
+    pushed = world.upstream.commit("Tidy the new code (#7)", {C: "three\n"})
+
+    change = world.status(7)
+
+    assert [found["commit"] for found in change["follow_ups"]] == [fix, pushed]
+    assert change["mentions"] == [{"commit": other, "pr": 9, "subject": "Do it for X86 (#9)"}]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "This reverts the fix added in #7.",
+        pytest.param("It hangs a bot, so for now we revert #7.", marks=pytest.mark.exhaustive),
+        pytest.param("This patch reverts yesterday's change.", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_revert_that_only_the_body_mentions(world, body):
+    tests = {TEST: numbered("other")} if "#7" in body else {}
+    world.land(7, {**FIX, **tests}, TITLE)
+    world.land(8, UNDO, "[AMDGPU] Fix the bots", body)
+
+    assert world.status(7)["upstream"] == "reverted"
+
+
+@pytest.mark.exhaustive
+def test_reverting_something_from_a_change_leaves_it_live(world):
+    world.land(7, {A: FIX[A].replace("a line 25", "more")}, TITLE)
+    partial = world.land(8, {A: FIX[A]}, "Revert a limit", "This reverts the limit added in #7.")
+
+    change = world.status(7)
+
+    assert change["upstream"] == "landed"
+    assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
+
+
+def test_a_reworked_reland_is_shown_as_possible_and_named_by_a_refusal(world):
+    world.land(7, FIX, TITLE)
+    world.upstream.git("revert", "--no-edit", "HEAD")
+    world.land(8, {A: numbered("a", l28="x"), B: numbered("b", l28="x")}, "Rename some variables")
+    files = {A: numbered("a", l9="anew", l28="x"), B: numbered("b", l9="anew", l28="x")}
+    again = world.land(9, files, "[AMDGPU] Keep copies live across loops")
+
+    change = world.status(7)
+
+    assert change["upstream"] == "reverted"
+    assert [found["commit"] for found in change["possible_relands"]] == [again]
+    assert f"possibly relanded it as {again[:12]}" in world.pick(7, status=4).message

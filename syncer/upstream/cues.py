@@ -1,0 +1,163 @@
+"""What the words around a SHA or a PR number say of that commit, as LLVM's authors write them."""
+
+import re
+from functools import cache
+from typing import Literal, NamedTuple
+
+Verb = Literal["reverts", "may revert", "relands", "partly reverts", "follows", "mentions"]
+"""`may revert` is said in passing, or of something in the commit, so content must bear it out."""
+
+UNDO = r"(?:revert(?:s|ed|ing)?|back(?:s|ed|ing)? ?out|undo(?:es)?|roll(?:s|ed|ing)? ?back)"
+REDO = (
+    r"(?:re-?(?:land|commit|submit)(?:s|t?ed|t?ing)?|re-?appl(?:y|ies|ied|ying|ication)|redo"
+    r"|re-?submission|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)"
+    r"|(?:add|bring)s? back|roll(?:s|ing)?[- ]?forward)"
+)
+ANOTHER_TRY = (
+    r"(?:(?:second|third|2nd|3rd|another|new) (?:attempt|try)|(?:take|attempt|try) (?:[2-9]|two))"
+)
+TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
+
+
+class Context(NamedTuple):
+    """The text around a SHA or a number."""
+
+    before: str
+    """Back to the previous one, which `_` stands for. Spaces are single, and one ends it."""
+    after: str
+    subject: str
+    is_in_subject: bool
+
+
+# Each cue is matched against the end of the words that come before.
+_NOUN = (
+    r"(?:\W*\b(?:the|my|this|these|those|following|both|two|three|four|\d|recent|previous|earlier"
+    r"|c\w?m+\w?i?t+s?|prs?|pull|requests?|changes?|patch(?:es)?|in|of|from)\b){0,5}\W*$"
+)
+_SOME = r"(?:parts?|some|half|most|portions?|one|a \w+) (?:of|from)"
+# Only a sentence that opens with the verb declares anything. "No need to revert #1" does not.
+_OPENING = (
+    rf"(?:^|[.;:*,] |\b(?:so|and|also) ){TAGS}"
+    r"(?:(?:this|it)(?: commit| patch| change| pr)?(?: is(?: an?| the)?)? |an? )?"
+    r"(?:(?:also|just|now|temporarily|manually) )?"
+)
+_WORDS = r"(?:[^.]|\.\S)"
+_FAULT = (
+    r"(?:bug|crash|regression|failure|issue|problem|warning|error|leak|typo|break(?:age)?|mistake"
+    r"|miscompil\w+|oversight|omission|race|it|this)"
+)
+_BY_THE_WAY = (
+    r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)?|(?:un)?like)\b[^.]{0,20}"
+    r"|\b(?:as (?:in|\w+ed)|akin|analog\w+|mirror\w*|inspired|based (?:on|off)|on top of|stacked"
+    r"|(?:split|extracted|taken|copied) (?:out|off|from)|depends? on|dependent on|unblocks?"
+    r"|(?:pre-?commit|prepar\w+|prerequisite)(?: tests?)?|(?:needed|required) (?:for|by|to)"
+    r"|(?:fixed|resolved|addressed|solved|discussed|suggested|discussion) (?:in|by|on|with)"
+    r"|towards?|supersedes?|alternative|instead of|now that|once|until|see(?: also)?|cf|e\.g"
+    r"|(?:not(?:ic)?ed|seen|mentioned) (?:in|on)|same approach|reus\w+|working on"
+    r"|(?:the|includes?|including|bug) fix(?:es)? (?:in|from|here)|for context)\b[^.]{0,12}"
+    r"|(?<!been )\bpart of"
+)
+_NOT_MEANT = re.compile(
+    rf"(?:\b(?:not?|n't|instead|without|than|if|will|would|should|could|may|might|avoid\w*)\b|n't|'ll)"
+    rf"[^.,]{{0,25}}\b{UNDO}",
+    re.IGNORECASE,
+)
+_CUES: tuple[tuple[Verb, str], ...] = (
+    ("mentions", r"\b(?:rev\w+ed|(?:rolled|backed) \w+|re-?landed)\s+(?:in|by|with|as)"),
+    ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{UNDO}"),
+    ("partly reverts", rf"\b{UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
+    (
+        "relands",
+        rf"{_OPENING}(?:{REDO}|original(?:ly landed| commit| pr| patch| change)(?: was| as)?"
+        rf"|(?:{ANOTHER_TRY}|retry)(?: at| for| to)?(?: {REDO}| land(?:ing)?)?)",
+    ),
+    ("reverts", rf"{_OPENING}{UNDO}"),
+    ("mentions", _BY_THE_WAY),
+    ("may revert", rf"\b{UNDO}(?: {_WORDS}{{0,50}}\b(?:in|by|from|of))?"),
+    (
+        "follows",
+        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?|correction|addendum|amendment)"
+        r"(?: \w+)??(?: (?:to|for|on|after))?",
+    ),
+    (
+        "follows",
+        rf"\b(?:fix(?:e[sd]|ing)?|amends?|corrects?|fix[- ]forward)|{_OPENING}ports?(?! of)",
+    ),
+    ("follows", r"\b(?:broken?|regress\w+|fail\w+|fallout)\s+(?:by|in|from|after|with|since)"),
+    ("follows", r"\b(?:caused|exposed|triggered|uncovered)\s+by|\b(?:bisect|culprit)\w*(?: \w+)?"),
+    ("follows", rf"\b{_FAULT}s?\b{_WORDS}{{0,60}}\b(?:caused|introduced)\s+(?:by|in|with|here)"),
+    ("follows", rf"\bfix\w* (?:an? |the )?{_FAULT}s? (?:with|in|from)|\bside[- ]effect of"),
+    (
+        "follows",
+        r"\b(?:missed|forgot\w*|overlooked|omitted|left[- ]?overs?|accidental\w*|mistaken?\w*"
+        rf"|inadvertent\w*|unintention\w*|erroneous\w*|should have)\b{_WORDS}{{0,70}}"
+        r"\b(?:in|by|from|with|of)",
+    ),
+    (
+        "follows",
+        r"\b(?:post[- ]?(?:commit|merge|submit)|review|address\w* (?:\w+ )?(?:comment|feedback)s?)"
+        r"(?: \w+){0,2} (?:on|for|from|to|in)",
+    ),
+    (
+        "follows",
+        rf"\b(?:(?:build|hot)?fix\w*|unbreak|repair)\b{_WORDS}{{0,80}}"
+        r"\b(?:after|following|for|from|in|since|due to)",
+    ),
+    (
+        "follows",
+        rf"\b(?:update|adapt|adjust|regenerate|needed|required)\b{_WORDS}{{0,60}}"
+        r"\b(?:after|following)",
+    ),
+)
+_HARM = (
+    r"br(?:eaks?|oke|oken|eaking|eakages?)|regress\w+|crash\w*|fail\w*|bugs?|miscompil\w+"
+    r"|incorrect\w*|wrong\w*|mistake\w*|accidental\w*|inadvertent\w*|unintention\w*|erroneous\w*"
+    r"|forg[eo]t\w*|missed|overlook\w+|oversight|typos?|leak\w*|hangs?|flaky"
+)
+_DEFECT_IN_SUBJECT = re.compile(
+    rf"\b(?:\w*fix\w*|unbreak|repair\w*|correct|missing|unused|warnings?|silence|xfail|{_HARM})\b",
+    re.IGNORECASE,
+)
+_DEFECT_IN_SENTENCE = re.compile(
+    rf"\b(?:{_HARM}|caus(?:es|ed|ing)|assum(?:es|ed)|but (?:\w+ )?(?:did|does|was)(?: not|n't))\b",
+    re.IGNORECASE,
+)
+# Where a sentence puts the commit that it holds responsible.
+_AS_A_CAUSE = re.compile(
+    rf"\b(?:after|since|following|with|in|by|from|because|as of|due to)\b{_NOUN}", re.IGNORECASE
+)
+# "#1 added a fold", and "An earlier patch (#1), which made ..."
+_AS_THE_ACTOR = re.compile(
+    r"""[\])]*,? ?(?:\(?"[^"]*"\)? |\([^)]*\) )?(?:(?:which|that|has|had|also|\w+ly) )*"""
+    r"(?!fix|this)(?:\w+ed|\w\w+s|made|broke|left|did|didn't|forgot|took|set|split|put)\b",
+    re.IGNORECASE,
+)
+_ADAPTS = re.compile(rf"\b(?:after|post|(?:update|adapt|adjust|sync)\w*\b.* for){_NOUN}", re.I)
+_SENTENCE_END = re.compile(r"[.!?](?: |$)")
+
+
+def verb_for(context: Context) -> Verb:
+    """What a message says that it does to the commit between these words."""
+    before = context.before
+    for verb, cue in _cue_patterns():
+        if cue.search(before):
+            return "mentions" if verb == "may revert" and _NOT_MEANT.search(before) else verb
+    return "follows" if _is_blamed(context) else "mentions"
+
+
+def _is_blamed(context: Context) -> bool:
+    """Whether a commit that is named with no telling verb is named as the cause of a defect."""
+    before, after, subject, is_in_subject = context
+    is_cause = bool(_AS_A_CAUSE.search(before) or _AS_THE_ACTOR.match(after))
+    if _DEFECT_IN_SUBJECT.search(subject) and (is_in_subject or is_cause):
+        return True
+    if is_in_subject:
+        return bool(_ADAPTS.search(before))
+    # The harm is often told in the next sentence: "#1 added a fold. It crashes on vectors."
+    told = [_SENTENCE_END.split(before)[-1], *_SENTENCE_END.split(after)[:2]]
+    return is_cause and bool(_DEFECT_IN_SENTENCE.search(" ".join(told)))
+
+
+@cache
+def _cue_patterns() -> list[tuple[Verb, re.Pattern[str]]]:
+    return [(verb, re.compile(f"(?:{cue}){_NOUN}", re.IGNORECASE)) for verb, cue in _CUES]

@@ -1,0 +1,90 @@
+"""What messages in the manner of LLVM's PRs say. `test_chains` has content bear them out."""
+
+import pytest
+
+from syncer.upstream.wording import plain_title, read
+
+A, B, C = "1a2b3c4d5e6f", "2b3c4d5e6f7a", "3c4d5e6f7a8b"
+PULL = "https://github.com/llvm/llvm-project/pull"
+
+
+def verbs(message):
+    return {target: verb for verb, target in read(message, "llvm/llvm-project").pointers}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Fix vector of const (#90001)\n\n#71785 added code which assumed a mutable element.",
+        "[X86] Include a missing header after #71785 (#90001)",
+        "Fix a mistake introduced by #71785",
+        f"[bazel] Add deps after {A}",
+        f"[AMDGPU] Regenerate a test\n\nMissed this one in {PULL}/71785.",
+        "[gn] Port 71785",
+        "[bazel] Port #71785 (#90001)",
+        "Add an include\n\nCaused by #71785",
+        f"Fix the build issue caused by commit #{A}",
+        "Mend the test\n\nThis should have been part of #71785.",
+        "Remove a bogus include\n\nI mistakenly added it in #71785.",
+        "Add a header\n\nShould fix the failure at https://lab.llvm.org/1\nfrom llvm#71785.",
+        "Handle vectors\n\nPR #71785 made the fold eager. It crashes on vectors.",
+        f"Copy attributes\n\nThey are lost because of a bug introduced in [1].\n\n[1]: {A}",
+        "Fix pr71785's test",
+    ],
+)
+def test_a_follow_up(message):
+    assert list(verbs(message).values()) == ["follows"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Fix a crash\n\nSplit from #71785.",
+        "Fix a crash\n\nThis depends on #71785.",
+        "Fix a crash\n\nNoticed while working on #71785.",
+        "Add a test\n\nThe crash was fixed by #71785.",
+        "Use the new API\n\n#71785 added it, and this is its first user.",
+        "Fix a crash\n\nStack:\n1. #71785\n2. this one",
+        "Share a helper\n\nThis saves repeating the fix in #71785.",
+        "Tidy up\n\nThis doesn't revert #71785.",
+    ],
+)
+def test_a_mention(message):
+    assert verbs(message) == {"#71785": "mentions"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"This reverts the following commits:\n\n- {A} One\n- {B} Fix the build after #7 (#8)",
+        f"It broke a bot. Reverts the following commits:\n{A} One (#7)\n{B} Two\n\n{C} stays.",
+        f'This reverts these two changes:\n * "One" ({A})\n * "Two" ({B})',
+        f"This reverts commit {A}, and the follow-up fix in {B}.",
+        f'This reverts commit {A} ("One") along with its dependent change {B}. {C} can stay.',
+        f"This reverts {A} and {B}, and fixes the test of {C}.",
+    ],
+)
+def test_a_revert_of_several(body):
+    found = verbs(f"Revert the stack\n\n{body}")
+
+    assert [target for target in (A, B, C, "#7") if found.get(target) == "reverts"] == [A, B]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        f"Keep copies\n\nThis is a re-application of {A}, with a fix.",
+        f"Keep copies\n\nA second attempt at {A}.",
+        f"Keep copies\n\nRoll forward of {A}",
+    ],
+)
+def test_a_reland(message):
+    assert verbs(message) == {A: "relands"}
+
+
+@pytest.mark.parametrize(
+    "subject",
+    ["Reland: [X] Keep copies #7", "[Reland][X] Keep copies (#9)", "[X] Keep copies (take 2) (#9)"],
+)
+def test_a_relands_title(subject):
+    assert read(subject, "llvm/llvm-project")[:2] == ("reland", plain_title("Keep copies"))
