@@ -20,7 +20,11 @@ _LISTS_OF_TABLES = ("track", "decline", "watch", "known_failure")
 
 
 def load_config(path: Path) -> Config:
-    return parse_config(read_text(path, MAX_BYTES >> 20, "`syncer init` writes one."), path)
+    return parse_config(read_config(path), path)
+
+
+def read_config(path: Path) -> str:
+    return read_text(path, MAX_BYTES >> 20, "`syncer init` writes one.")
 
 
 def parse_config(text: str, path: Path) -> Config:
@@ -32,6 +36,8 @@ def parse_config(text: str, path: Path) -> Config:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise UsageError(f"{path}: {_explain(first)}") from None
+    except ValueError:  # from int(), which tomllib lets through
+        raise UsageError(f"{path} has a number of thousands of digits. Correct it.") from None
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
