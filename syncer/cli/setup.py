@@ -1,4 +1,4 @@
-"""`init`, `doctor` and `demo`."""
+"""`init`, `doctor`, `demo` and `schema`."""
 
 import os
 import shlex
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli.common import Common
+from syncer.cli.common import Common, Targeted
 from syncer.cli.terminal import write
 from syncer.errors import ExternalError
 from syncer.report.page import Page, line
@@ -53,12 +53,23 @@ def init(
     return init_page(made, write_workflows(fork, workflow or (), action, force))
 
 
-def doctor(common: Common) -> Page:
+def doctor(common: Targeted) -> Page:
     """Check the set-up, and say how to fix what is missing."""
     from syncer.report.setup import doctor_page
     from syncer.setup.doctor import run_checks
 
     return doctor_page(run_checks(common.repository(), common.config_path))
+
+
+def schema(common: Common) -> Page:
+    """Print the JSON Schema of syncer.toml, for an editor."""
+    import json
+
+    from syncer.config.schema import config_schema
+
+    described = config_schema()
+    rows = json.dumps(described, indent=2).splitlines()
+    return Page({"json_schema": described}, list(map(line, rows)))
 
 
 def demo(

@@ -16,6 +16,7 @@ from syncer.config.validators import (
 )
 from syncer.config.values import (
     Branch,
+    Branches,
     Gpu,
     Repo,
     Table,
@@ -46,6 +47,7 @@ class ForkTable(Table):
 
     repo: Repo | None = None
     branch: Branch
+    branches: Branches = ()
     layout: Layout
     prefix: Annotated[str, AfterValidator(inner_path)] = ""
     subject_prefix: Annotated[str, AfterValidator(one_line)] = ""
@@ -79,6 +81,7 @@ class TrackTable(Table):
     """[[track]]: an upstream change that the fork wants."""
 
     ref: str
+    branches: Branches = ()
     reason: str | None = None
     fixes: str | None = None
     group: Group | None = None
@@ -100,6 +103,7 @@ class WatchTable(Table):
     """
 
     name: str = ""
+    branches: Branches = ()
     paths: tuple[str, ...] = ()
     subjects: tuple[Annotated[re.Pattern[str], BeforeValidator(regular_expression)], ...] = ()
     authors: tuple[str, ...] = ()

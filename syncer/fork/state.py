@@ -10,10 +10,10 @@ from syncer.fork.own_history import ForkPatch, OwnHistory
 from syncer.fork.patch_stack import PatchStack
 from syncer.fork.provenance import Provenance
 from syncer.fork.reverts import Reverts
-from syncer.fork.session import Session, cache_directory
+from syncer.fork.session import Session
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect, Trials
-from syncer.github.client import GitHub
+from syncer.progress import stage
 from syncer.upstream.chains import Chains
 from syncer.upstream.resolve import Resolver
 
@@ -33,11 +33,10 @@ class ForkState:
         self.ancestry = BaseAncestry(session, self.base, self.trials)
         self.provenance = Provenance(self)
         self.contains = Contains(self)
-        repo, config = session.fork.repo, session.fork.config.upstream
-        self.github = None if repo.offline else GitHub(config.repo, cache_directory())
+        self.github = session.github
         self.resolver = Resolver(
             session.upstream,
-            config.branch,
+            session.fork.config.upstream.branch,
             session.scratch,
             self.github,
             self.base.time,
@@ -83,6 +82,7 @@ class ForkState:
             paths = {path for patch in patches for path in patch.paths}
             scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 
+    @stage("Trying upstream's commits on the fork")
     def prepare_trials(self, commits: Iterable[ObjectId], purpose: str) -> None:
         """Get ready to try each of these commits alone on the fork, unless the base has it."""
         graph, patches = self.session.upstream.graph, self.session.patches

@@ -72,9 +72,7 @@ class Describer:
         state.session.patches.load(self._landed)
         self._last_edits: dict[str, ObjectId] = {}
         self._chains = state.follow(self._landed, "check")
-        self._tracked = [
-            (listed_ref(self._fork, "track", e.ref), e) for e in self._fork.config.track
-        ]
+        self._tracked = [(listed_ref(self._fork, "track", e.ref), e) for e in self._fork.tracked]
 
     def describe(self) -> Description:
         commits = self._commit_range.picks
@@ -240,7 +238,7 @@ def verdict_words(evidence: Evidence) -> str:
             return f"Passed on every GPU, at level {validation.required} or above."
         case Verdict.FAILED:
             failed = (r.arch or r.validator for r in validation.results if r.is_new_failure)
-            return f"Failed: {listing(dict.fromkeys(failed), 10)}."
+            return f"Failed: {validation.gpu_words(failed)}."
         case Verdict.PENDING:
             waits = (f"{r.validator} is {r.detail}" for r in validation.results if r.pending)
             return f"Pending: {listing(waits)}."

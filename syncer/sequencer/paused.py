@@ -11,6 +11,7 @@ from syncer.errors import RefusedError, UsageError
 from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
+from syncer.fork.targets import target_of
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.worktree import DISCARDED
@@ -77,7 +78,8 @@ def open_pause(
         if pauses.here():
             # The worktree that we were started in may be removed before we end.
             repo.leave_worktree()
-        with open_session(open_fork(repo, config, pause)) as session:
+        fork = open_fork(repo, config, pause)
+        with open_session(fork.for_target(target_of(fork, pause.branch))) as session:
             yield session, pause
 
 

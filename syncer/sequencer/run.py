@@ -13,6 +13,7 @@ from pathlib import Path
 from syncer.config.file import read_config
 from syncer.errors import ConflictError, SyncerError
 from syncer.fork.session import Session
+from syncer.fork.targets import record_target
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.sequencer.message import describe, pick_message, replay_message, revert_message
@@ -40,6 +41,8 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
     repo, pauses = session.fork.repo, Pauses(session.fork.repo)
     plan, tip, rest = commit_clean_steps(session, plan)
     old, reason = plan.origin if plan.branch_exists else None, f"syncer {plan.operation.kind}"
+    if not plan.branch_exists and (rest or tip != plan.origin):
+        record_target(session.fork, plan.branch)
     if not rest:
         if tip != plan.origin:
             repo.move_branch(plan.branch, old, tip, reason)

@@ -8,6 +8,7 @@ from syncer.fork import trailers
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
+from syncer.fork.targets import advised_git
 from syncer.git.merge import Merge
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
@@ -48,7 +49,8 @@ def workaround_state(session: Session, tip: ObjectId, sha: str, is_due: bool) ->
         was_there = repo.is_ancestor(commit.id, tip)
         return Workaround(commit.id, commit.subject, "undone" if was_there else "unknown")
     conflicts = tuple(conflict.path for conflict in undo.conflicts)
-    command = f"git revert {'-m 1 ' * bool(copy.parents[1:])}{short(copy.id)}"
+    mainline = ["-m", "1"] if copy.parents[1:] else []
+    command = advised_git(session.fork, "revert", *mainline, short(copy.id))
     return Workaround(
         commit.id, commit.subject, "ready" if is_due else "waiting", conflicts, command
     )
