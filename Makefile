@@ -44,6 +44,7 @@ pins:
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.tracking
+	$(BIN)/python -m benchmarks.suppliers
 	$(BIN)/python -m benchmarks.validation
 	$(BIN)/python -m benchmarks.schedule
 	$(BIN)/python -m benchmarks.bump

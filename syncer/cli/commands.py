@@ -28,7 +28,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "untrack": Entry(track.untrack, "164911"),
         "decline": Entry(track.decline, "71785 --reason 'too risky for this release'"),
         "status": Entry(track.status, "71785"),
-        "scan": Entry(track.scan, "--branch develop"),
+        "scan": Entry(track.scan, "--since 1d --path llvm/lib/Target/AMDGPU"),
     },
     "Pick": {
         "plan": Entry(pick.plan, "164911 --with-deps"),

@@ -80,9 +80,22 @@ def status(
     return status_page(status.status(common.forks(branch, every=True), refs or (), branch))
 
 
-def scan(common: Targeted, branch: Branch = None) -> Page:
+def scan(
+    common: Targeted,
+    branch: Branch = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="Only what is new after an age (3d), a date or an upstream commit."
+        ),
+    ] = None,
+    path: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Only what touches this upstream path. Repeatable."),
+    ] = None,
+) -> Page:
     """List the watched changes that the fork lacks."""
     from syncer.report.tracking import scan_page
     from syncer.track import scan
 
-    return scan_page(scan.scan(common.fork(branch), branch))
+    return scan_page(scan.scan(common.fork(branch), branch, since, path or ()))

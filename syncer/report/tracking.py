@@ -103,12 +103,16 @@ def scan_page(scan: Scan) -> Page:
         "changes": changes,
         "declined": scan.declined,
         "unchecked": scan.unchecked,
+        "tip": scan.tip,
+        "older": scan.older,
     }
     lines = [_found_line(found) for found in scan.found]
     offered = sum(found.is_offered for found in scan.found)
     declined = f", and {scan.declined} declined" if scan.declined else ""
     summary = f"{count(offered, 'change')} on offer since the base {short(scan.base)}{declined}."
     lines += [*([line()] if lines else []), line(summary, "strong")]
+    if scan.older:
+        lines.append(line(f"--since leaves out {count(scan.older, 'older change')}.", "quiet"))
     if offered:
         lines.append(line("Next: `syncer status REF`, `syncer pick REF` or `syncer decline REF`"))
     return Page(dict(data), lines)

@@ -16,12 +16,16 @@ from syncer.github.connection import GitHubError
 from syncer.globs import pathspecs
 from syncer.track.changes import Change, landed_change
 from syncer.track.lists import listed_ref
+from syncer.track.since import Since, read_since
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY
 from syncer.upstream.pulls import pull_index
 from syncer.upstream.refs import CommitRef, PullRef
 
 log = logging.getLogger(__name__)
+
+_Group = dict[Chain, list[tuple[str, WatchTable]]]
+"""A change's chains, each with the named rules that match it."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +47,24 @@ class Scan:
     declined: int
     unchecked: list[str]
     """The rules that could not be applied, because only GitHub knows labels."""
+    tip: ObjectId
+    """Upstream's, which as --since gives what is new after this scan."""
+    older: int
+    """How many matches --since left out, whether or not the fork has them."""
 
 
-def scan(fork: Fork, branch: str | None) -> Scan:
-    if not fork.watched:
+def scan(fork: Fork, branch: str | None, since: str | None, paths: Sequence[str]) -> Scan:
+    if not all(path.strip("/") for path in paths):
+        raise UsageError("--path is empty. Give an upstream path, such as llvm/lib/Target/AMDGPU.")
+    if not (fork.watched or paths):
         branches = f'\nbranches = ["{fork.target}"]' if fork.other_target else ""
         raise UsageError(
-            f"{fork.config_path} has no watch rule for {fork.target}. Add one, such as\n"
+            f"{fork.config_path} has no watch rule for {fork.target}. Give --path, or add one, such as\n"
             f'[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]{branches}'
         )
     with open_session(fork) as session:
-        return scan_of(ForkState(session, fork.commit(branch or fork.target)))
+        state = ForkState(session, fork.commit(branch or fork.target))
+        return _Scanner(state, None if since is None else read_since(state, since), paths).run()
 
 
 def scan_of(state: ForkState) -> Scan:
@@ -61,8 +72,10 @@ def scan_of(state: ForkState) -> Scan:
 
 
 class _Scanner:
-    def __init__(self, state: ForkState) -> None:
-        self._state = state
+    def __init__(
+        self, state: ForkState, new: Since | None = None, paths: Sequence[str] = ()
+    ) -> None:
+        self._state, self._new, self._paths = state, new, paths
         self._fork = state.session.fork
         self._upstream = state.session.upstream
         self._since = state.ancestry.last_merged
@@ -75,10 +88,10 @@ class _Scanner:
         recent = [c for c in graph.between(self._since, self._upstream.tip) if len(c.parents) == 1]
         matched: dict[ObjectId, list[tuple[str, WatchTable]]] = {}
         unchecked = []
-        for number, rule in enumerate(self._fork.config.watch, start=1):
-            if rule not in self._fork.watched:
-                continue
-            name = rule.name or f"rule {number}"
+        if self._paths:
+            touching = self._touching(self._paths)
+            recent = [commit for commit in recent if commit.id in touching]
+        for name, rule in self._rules():
             try:
                 for commit in self._matches(rule, recent):
                     matched.setdefault(commit, []).append((name, rule))
@@ -86,22 +99,50 @@ class _Scanner:
                 log.warning("%s is left out, because it needs labels. %s", name, error)
                 unchecked.append(name)
         chains = state.follow(sorted(matched), "scan")
-        groups: dict[int | ObjectId, dict[Chain, list[tuple[str, WatchTable]]]] = {}
+        groups: dict[int | ObjectId, _Group] = {}
         for commit in chains.citations.graph.ordered(matched):
             for chain in chains.holding(commit):
                 key = chains.citations.pr(chain.commits[0]) or chain.commits[0]
                 group = groups.setdefault(key, self._whole_pull(key))
                 group.setdefault(chain, []).extend(matched[commit])
-        wanted = {key: group for key, group in groups.items() if not self._is_declined(key, group)}
+        new = {key: group for key, group in groups.items() if self._is_new(group)}
+        wanted = {key: group for key, group in new.items() if not self._is_declined(key, group)}
         landings = [chain.commits[0] for group in wanted.values() for chain in group]
         state.prepare_trials(chains.surroundings(landings), "scan")
         judged = state.session.scratch.fetching_together(
             wanted, lambda k: self._judge(k, wanted[k])
         )
         found = [change for key in wanted if (change := judged[key])]
-        return Scan(state.base.commit, found, len(groups) - len(wanted), unchecked)
+        return Scan(
+            state.base.commit,
+            found,
+            declined=len(new) - len(wanted),
+            unchecked=unchecked,
+            tip=self._upstream.tip,
+            older=len(groups) - len(new),
+        )
 
-    def _whole_pull(self, key: int | ObjectId) -> dict[Chain, list[tuple[str, WatchTable]]]:
+    def _rules(self) -> list[tuple[str, WatchTable]]:
+        """The target's rules by name. If it has none, --path is the rule."""
+        if self._paths and not self._fork.watched:
+            return [("--path", WatchTable(paths=tuple(self._paths)))]
+        return [
+            (rule.name or f"rule {number}", rule)
+            for number, rule in enumerate(self._fork.config.watch, start=1)
+            if rule in self._fork.watched
+        ]
+
+    def _is_new(self, group: _Group) -> bool:
+        """Whether a change landed, was reverted or relanded, or ended its wait, after --since."""
+        commits = [commit for chain in group for commit in chain.commits]
+        if self._new is None or not self._new.commits.isdisjoint(commits):
+            return True
+        wait, graph = _wait(group), self._upstream.graph
+        ready = max(graph[commit].committed for commit in commits) + wait
+        is_live = any(chain.live for chain in group)
+        return bool(wait) and is_live and self._new.time < ready <= time.time()
+
+    def _whole_pull(self, key: int | ObjectId) -> _Group:
         chains = self._state.chains
         commits = chains.citations.commits_of(key) if isinstance(key, int) else []
         return {chain: [] for commit in commits for chain in chains.holding(commit)}
@@ -118,9 +159,13 @@ class _Scanner:
         if rule.authors:
             found &= set(mirror.by_authors([tip, f"^{self._since}"], rule.authors))
         if rule.paths:
-            specs = [spec for glob in rule.paths for spec in pathspecs(glob, self._fork.prefix)]
-            found &= set(mirror.edits_since(tip, self._since, specs, wildcards=True))
+            found &= self._touching(rule.paths)
         return found
+
+    def _touching(self, globs: Sequence[str]) -> set[ObjectId]:
+        upstream = self._upstream
+        specs = [spec for glob in globs for spec in pathspecs(glob, self._fork.prefix)]
+        return set(upstream.mirror.edits_since(upstream.tip, self._since, specs, wildcards=True))
 
     def _labelled(self, labels: Sequence[str]) -> set[ObjectId]:
         github, graph = self._state.github, self._upstream.graph
@@ -150,15 +195,13 @@ class _Scanner:
                 return True
         return False
 
-    def _judge(
-        self, key: int | ObjectId, group: dict[Chain, list[tuple[str, WatchTable]]]
-    ) -> ScannedChange | None:
+    def _judge(self, key: int | ObjectId, group: _Group) -> ScannedChange | None:
         pr = key if isinstance(key, int) else None
         change = landed_change(self._state, str(key)[:12], pr, list(group))
         if change.fork.is_held:
             return None
         rules = dict(rule for rules in group.values() for rule in rules)
-        ready = change.chain[-1].time + int(min(rule.wait_days for rule in rules.values()) * DAY)
+        ready = change.chain[-1].time + _wait(group)
         # A revert of something that the fork holds is never kept waiting.
         waits = (
             ready if change.live and ready > time.time() and ready > change.chain[-1].time else None
@@ -166,3 +209,8 @@ class _Scanner:
         return ScannedChange(
             change, list(rules), waits, next((r.group for r in rules.values() if r.group), None)
         )
+
+
+def _wait(group: _Group) -> int:
+    """The seconds for which a change must be live before it is offered."""
+    return int(min(rule.wait_days for rules in group.values() for _, rule in rules) * DAY)

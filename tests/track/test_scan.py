@@ -151,3 +151,52 @@ def test_a_cached_verdict_does_not_outlive_an_attribute(world):
     world.patch("Attributes", {".gitattributes": "a.cpp merge=union\n"})
 
     assert scan(world)[1]["applies"]
+
+
+def land_days_ago(world, number, files, days, subject="Change"):
+    when = {"GIT_COMMITTER_DATE": f"{int(time.time()) - days * 86400} +0000"}
+    return world.upstream.commit(f"{subject} (#{number})", files, env=when)
+
+
+def test_since_and_path_narrow_the_rules(world):
+    world.configure('[[watch]]\nsubjects = ["^Change"]\n')
+    first = land_days_ago(world, 1, {A: "one\n"}, 5)
+    land_days_ago(world, 2, {B: "two\n"}, 1)
+    tip = land_days_ago(world, 3, {C: "three\n"}, 1, "Not watched")
+
+    recent = world.json("scan", "--since", "2d").json
+
+    assert ([c["pr"] for c in recent["changes"]], recent["older"], recent["tip"]) == ([2], 1, tip)
+    assert list(scan(world, "--since", first[:12])) == [2]
+    assert list(scan(world, "--path", A, "--path", C)) == [1]
+
+
+@pytest.mark.exhaustive
+def test_a_revert_or_the_end_of_a_wait_makes_an_old_change_new(world):
+    world.configure('[[watch]]\nsubjects = ["^Change"]\nwait_days = 3\n')
+    before = world.upstream.git("show", f"HEAD:{A}") + "\n"
+    land_days_ago(world, 1, {A: "one\n"}, 9)
+    land_days_ago(world, 2, {B: "two\n"}, 8)
+    land_days_ago(world, 3, {C: "three\n"}, 4)
+    land_days_ago(world, 4, {A: before}, 1, 'Revert "Change"')
+    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(time.time() - 2 * 86400))
+
+    found = scan(world, "--since", date)
+
+    assert {pr: change["upstream"] for pr, change in found.items()} == {1: "reverted", 3: "landed"}
+
+
+@pytest.mark.exhaustive
+def test_path_needs_no_rule(world):
+    world.land(1, {A: "one\n"})
+    world.land(2, {B: "two\n"})
+
+    assert list(scan(world, "--path", B)) == [2]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("text", ["", "yesterdya", "2025-13-01", "0001-01-01x", "abcdef123", "-1d"])
+def test_a_since_that_names_nothing_is_refused(world, text):
+    ran = world.json("scan", "--path", A, f"--since={text}", status=2)
+
+    assert "--since takes an age such as 3d" in ran.message
