@@ -85,7 +85,8 @@ def run(folder: Path) -> None:
         first, *warm = (search(fork, pick, log) for _ in range(1 + RUNS))
         if first[2] != ([suppliers[name]] if name in suppliers else []):
             raise RuntimeError(f"The search for {name} gave PRs {first[2]}")
-        clock, processor = (statistics.median(run[i] for run in warm) for i in (0, 1))
+        clock = statistics.median(run[0] for run in warm)
+        processor = statistics.median(run[1] for run in warm)
         figure = f"{clock:.1f} s warm ({processor:.1f} s of processor), {first[0]:.1f} s at first"
         row(name, f"{figure}: a name {place}")
 

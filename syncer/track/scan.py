@@ -59,7 +59,8 @@ def scan(fork: Fork, branch: str | None, since: str | None, paths: Sequence[str]
     if not (fork.watched or paths):
         branches = f'\nbranches = ["{fork.target}"]' if fork.other_target else ""
         raise UsageError(
-            f"{fork.config_path} has no watch rule for {fork.target}. Give --path, or add one, such as\n"
+            f"{fork.config_path} has no watch rule for {fork.target}. "
+            "Give --path, or add one, such as\n"
             f'[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]{branches}'
         )
     with open_session(fork) as session:
@@ -125,7 +126,7 @@ class _Scanner:
     def _rules(self) -> list[tuple[str, WatchTable]]:
         """The target's rules by name. If it has none, --path is the rule."""
         if self._paths and not self._fork.watched:
-            return [("--path", WatchTable(paths=tuple(self._paths)))]
+            return [("--path", WatchTable(paths=tuple(self._paths), wait_days=0))]
         return [
             (rule.name or f"rule {number}", rule)
             for number, rule in enumerate(self._fork.config.watch, start=1)
