@@ -18,6 +18,7 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("reverted", "outdated", "revert"), "bad"),
     **dict.fromkeys(("partial", "unknown", "closed", "ready"), "warning"),
 }
+_MENTIONS = 10
 _NOTHING_TRACKED = "Nothing is tracked. `syncer track REF` adds a change."
 _WORKAROUNDS = {
     "waiting": "is still needed",
@@ -97,12 +98,16 @@ def scan_page(scan: Scan) -> Page:
         "changes": changes,
         "declined": scan.declined,
         "unchecked": scan.unchecked,
+        "tip": scan.tip,
+        "older": scan.older,
     }
     lines = [_found_line(found) for found in scan.found]
     offered = sum(found.is_offered for found in scan.found)
     declined = f", and {scan.declined} declined" if scan.declined else ""
     summary = f"{count(offered, 'change')} on offer since the base {short(scan.base)}{declined}."
     lines += [*([line()] if lines else []), line(summary, "strong")]
+    if scan.older:
+        lines.append(line(f"--since leaves out {count(scan.older, 'older change')}.", "quiet"))
     if offered:
         lines.append(line("Next: `syncer status REF`, `syncer pick REF` or `syncer decline REF`"))
     return Page(dict(data), lines)
@@ -111,6 +116,8 @@ def scan_page(scan: Scan) -> Page:
 def _change_data(change: Change) -> dict[str, object]:
     data = {**vars(change), "subject": change.subject, "chain": list(map(vars, change.chain))}
     data["follow_ups"] = list(map(vars, change.fixes))
+    data["mentions"] = list(map(vars, change.mentions))
+    data["possible_relands"] = list(map(vars, change.possible_relands))
     data["workaround"] = change.workaround and asdict(change.workaround)
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
@@ -130,6 +137,14 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
     for fix in change.fixes:
         lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
         lines.append(Entry([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
+    for reland in change.possible_relands:
+        possibly = Span(f"  {'possibly':10}relanded as {short(reland.commit)}  ", "warning")
+        lines.append(Entry([possibly, Span(reland.subject)]))
+    for mention in change.mentions[:_MENTIONS]:
+        named = Span(f"  {'named in':10}{short(mention.commit)}  ", "quiet")
+        lines.append(Entry([named, Span(mention.subject, "quiet")]))
+    if more := change.mentions[_MENTIONS:]:
+        lines.append(line(f"  {'':10}and {len(more)} more, which --json lists", "quiet"))
     if workaround := change.workaround:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
