@@ -71,7 +71,10 @@ def test_a_need_of_tests_alone_comes_with_an_exclude_that_works(world):
         (checks, True),
     ]
     assert planned["exclude_for_tests"] == [TEST]
-    assert f"--exclude {TEST}" in world.syncer("plan", 3, status=3).out
+    said = world.syncer("plan", 3, status=3).out
+    assert f"--exclude {TEST}" in said
+    assert f"also drops the wanted change's own edits to {TEST}" in said
+    assert planned["own_tests_excluded"] == [TEST]
     assert len(world.pick(3, "--with-deps", "--exclude", TEST).commits) == 2
 
 

@@ -52,6 +52,29 @@ def test_it_pushes_opens_and_posts_each_gpus_result(world, hub, pull):
     assert (propose(world).json["result"], hub.writes) == ("unchanged", [])
 
 
+@pytest.mark.exhaustive
+def test_the_title_and_the_table_put_what_was_asked_for_first(world, hub):
+    configure(world)
+    world.land(1, {A: "one\n"})
+    world.land(2, {B: "two\n"})
+    world.land(3, {A: "three\n"})
+    world.land(4, {B: "four\n"})
+    world.land(5, {A: "five\n"}, "Fix a crash after #3")
+    world.pick(3, 4, "--with-deps", "--with-fixes")
+
+    proposed = dry_run(world)
+
+    assert proposed["title"].endswith("PRs 3, 4, with 2 prerequisites and 1 follow-up")
+    rows = re.findall(r"^\| \[[^|]*/pull/(\d)\) \|[^|]*\| (?:↳ ([\w-]+))?", proposed["body"], re.M)
+    assert rows == [
+        ("3", ""),
+        ("1", "prerequisite"),
+        ("5", "follow-up"),
+        ("4", ""),
+        ("2", "prerequisite"),
+    ]
+
+
 def test_a_dry_run_prints_it_all_and_sends_nothing(picked, hub):
     picked.json("validate", "fix")
 
