@@ -72,9 +72,7 @@ def own_picked_from(message: str, message_of: Callable[[ObjectId], str]) -> list
 
 def reverted(message: str) -> list[ObjectId]:
     """The upstream commits that a commit of `syncer revert`, or a squash of some, undoes."""
-    return list(
-        map(ObjectId, re.findall(rf"^\s*{REVERT}: ([0-9a-f]{{40}})", message, re.MULTILINE))
-    )
+    return list(map(ObjectId, _REVERT.findall(message)))
 
 
 def reverted_by_git(message: str) -> list[ObjectId]:
