@@ -12,6 +12,7 @@ HEAD = "Upstream-Head"
 DIFFERS = "Upstream-Differs"
 NEEDED_BY = "Upstream-Needed-By"
 FOLLOWS = "Upstream-Follows"
+BACKPORTED_FROM = "Backported-From"
 REVERT = "Upstream-Revert"
 BASE = "Upstream-Base"
 PREVIOUS_BASE = "Upstream-Previous-Base"
@@ -70,6 +71,12 @@ def own_picked_from(message: str, message_of: Callable[[ObjectId], str]) -> list
     return [commit for commit in named if commit not in inherited]
 
 
+def backported_from(message: str) -> list[ObjectId]:
+    """The fork's own commits that a commit is a copy of, the first original first."""
+    found = re.findall(rf"^[ \t]*{BACKPORTED_FROM}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    return list(map(ObjectId, found))
+
+
 def reverted(message: str) -> list[ObjectId]:
     """The upstream commits that a commit of `syncer revert`, or a squash of some, undoes."""
     return list(map(ObjectId, _REVERT.findall(message)))
@@ -105,6 +112,12 @@ def head(message: str) -> ObjectId | None:
 def bumped_to(message: str) -> ObjectId | None:
     """The base that a commit of `syncer bump` says it moves to."""
     found = re.findall(rf"^{BASE}: ([0-9a-f]{{40}})", message, re.MULTILINE)
+    return ObjectId(found[-1]) if found else None
+
+
+def bumped_from(message: str) -> ObjectId | None:
+    """The base that a commit of `syncer bump` says it leaves."""
+    found = re.findall(rf"^{PREVIOUS_BASE}: ([0-9a-f]{{40}})", message, re.MULTILINE)
     return ObjectId(found[-1]) if found else None
 
 
