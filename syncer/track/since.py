@@ -36,12 +36,15 @@ def read_since(state: ForkState, text: str) -> Since:
         new = (c.id for c in graph.commits if graph.landing_of(c.id).committed >= moment)
         return Since(moment, frozenset(new))
     try:
-        commit = state.resolver.on_branch(text)
+        commit = state.resolver.revision(text)
     except UsageError as error:
         raise UsageError(
             "--since takes an age such as 3d, a date such as 2025-10-24, or an upstream commit. "
             f"{error}"
         ) from None
+    if commit not in upstream.graph:
+        branch = state.session.fork.config.upstream.branch
+        raise UsageError(f"--since {text} is not on upstream's {branch}. Give a commit that is.")
     later = upstream.between(commit, upstream.tip)
     return Since(upstream.graph[commit].committed, frozenset(c.id for c in later))
 

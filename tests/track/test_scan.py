@@ -197,6 +197,17 @@ def test_path_needs_no_rule(world):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("text", ["", "yesterdya", "2025-13-01", "0001-01-01x", "abcdef123", "-1d"])
 def test_a_since_that_names_nothing_is_refused(world, text):
-    ran = world.json("scan", "--path", A, f"--since={text}", status=2)
+    ran = world.json("scan", "--path", A, f"--since={text}", "--offline", status=2)
 
     assert "--since takes an age such as 3d" in ran.message
+
+
+@pytest.mark.exhaustive
+def test_a_since_on_another_branch_is_refused(world):
+    world.upstream.git("checkout", "-b", "side")
+    world.upstream.commit("Elsewhere", {A: "side\n"})
+    world.upstream.git("checkout", "main")
+
+    ran = world.json("scan", "--path", A, "--since", "side", status=2)
+
+    assert "is not on upstream's main" in ran.message
