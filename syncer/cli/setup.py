@@ -78,35 +78,20 @@ def demo(
         Path | None,
         typer.Argument(metavar="[DIR]", help="A new directory. Default: a temporary one."),
     ] = None,
+    setup_only: Annotated[
+        bool, typer.Option("--setup-only", help="Make the repositories, for the tutorial.")
+    ] = False,
 ) -> Page:
-    """Show the whole job on a small made-up upstream and fork."""
-    import subprocess
-
-    from syncer.setup.demo import prepare_demo
+    """Show the main job on a small made-up upstream and fork."""
+    from syncer.report.setup import demo_opening, demo_page, scene_lines
+    from syncer.setup.demo.repositories import prepare_demo
+    from syncer.setup.demo.story import SCENES, configure, play
 
     made = prepare_demo(destination and common.cwd / destination)
-    llvm = made.toolchain
-    origin = "from pip (llvmlite)" if llvm.is_from_pip else f"installed at {llvm.path}"
-    aside = common.as_json
-    write(
-        [line(f"The demo is in {made.root}."), line(f"It uses LLVM {llvm.version}, {origin}.")],
-        aside,
-    )
-    for scene in made.scenes:
-        story = [line(f"# {text}", "quiet") for text in scene.story.splitlines()]
-        write([line(), *story, line(f"$ {shlex.join(scene.argv)}", "strong")], aside)
-        itself = (sys.executable, "-P", "-m") if scene.argv[0] == "syncer" else ()
-        status = subprocess.call(
-            [*itself, *scene.argv],
-            cwd=made.fork,
-            env={**os.environ, "XDG_CACHE_HOME": str(made.root / "cache")},
-            stdout=sys.stderr if aside else None,
-        )
-        if status:
-            raise ExternalError(f"The demo stopped, because that command exited with {status}.")
-    data: dict[str, object] = {
-        "directory": str(made.root),
-        "fork": str(made.fork),
-        "toolchain": {"path": str(llvm.path), "version": llvm.version},
-    }
-    return Page(data, [line(), line(f"Explore it: cd {shlex.quote(str(made.fork))}", "strong")])
+    if not setup_only:
+        configure(made)
+        write(demo_opening(made), common.as_json)
+        for scene in SCENES:
+            write(scene_lines(scene), common.as_json)
+            write(map(line, play(made, scene)), common.as_json)
+    return demo_page(made, setup_only)

@@ -18,32 +18,41 @@ class SampleRepository:
         self._git.run("config", "user.email", "demo@example.invalid")
         self._git.run("config", "commit.gpgSign", "false")
 
-    def commit(self, message: str, files: Mapping[str, str]) -> ObjectId:
+    def commit(self, message: str, files: Mapping[str, str | None]) -> ObjectId:
+        """Commit files. None deletes one."""
         for name, text in files.items():
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / name).write_text(text)
+            if text is None:
+                (self.path / name).unlink()
+            else:
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).write_text(text)
         self._git.run("add", "--all")
         self._git.run("commit", "--quiet", "--message", message, env=self._next_date())
         return ObjectId(self._git.text("rev-parse", "HEAD"))
 
+    def branch(self, name: str) -> None:
+        self._git.run("branch", name)
+
     def take(self, other: "SampleRepository") -> None:
         """Merge another repository's HEAD."""
-        options = ("--quiet", "--no-rebase", "--no-edit")
-        self._git.run("pull", *options, str(other.path), "HEAD", env=self._next_date())
+        self._git.run("fetch", "--quiet", str(other.path), "HEAD")
+        # git's own message would hold the path.
+        options = ("--quiet", "--message", "Merge upstream")
+        self._git.run("merge", *options, "FETCH_HEAD", env=self._next_date())
 
     def add_subtree(self, other: "SampleRepository", prefix: str) -> None:
         """What `git subtree add --squash` does. Some systems package that command separately."""
-        git = self._git
+        git, date = self._git, self._next_date()
         git.run("fetch", "--quiet", str(other.path), "HEAD")
         split = git.text("rev-parse", "FETCH_HEAD")
         message = (
             f"Squashed '{prefix}/' content from commit {split[:7]}\n\n"
             f"git-subtree-dir: {prefix}\ngit-subtree-split: {split}"
         )
-        squash = git.text("commit-tree", "-m", message, "FETCH_HEAD^{tree}")
+        squash = git.text("commit-tree", "-m", message, "FETCH_HEAD^{tree}", env=date)
         git.run("merge", "--strategy=ours", "--no-commit", "--allow-unrelated-histories", squash)
         git.run("read-tree", f"--prefix={prefix}/", "-u", squash)
-        git.run("commit", "--quiet", "--message", f"Merge commit '{squash}' as '{prefix}'")
+        git.run("commit", "--quiet", "-m", f"Merge commit '{squash}' as '{prefix}'", env=date)
 
     def _next_date(self) -> dict[str, str]:
         when = f"@{next(self._clock)} +0000"

@@ -1,5 +1,6 @@
-"""What `init` and `doctor` found."""
+"""What `init` and `doctor` found, and what `demo` says."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import listing
 from syncer.report.page import Entry, Line, Page, Span, Tone, line, quoted_lines
+from syncer.setup.demo.repositories import Demo
+from syncer.setup.demo.story import Scene
 from syncer.setup.doctor import Check, Health
 from syncer.setup.init import Initialised
 
@@ -52,3 +55,26 @@ def doctor_page(checks: Sequence[Check]) -> Page:
     problems = [check.name for check in checks if check.health == "problem"]
     error = CheckError(f"Fix this before you pick: {listing(problems)}.") if problems else None
     return Page({"checks": [vars(check) for check in checks]}, lines, error)
+
+
+def demo_opening(demo: Demo) -> list[Line]:
+    return [
+        line("A made-up fork keeps LLVM in a subtree, as rocMLIR does. Its compiler is a few small"),
+        line(f"passes in front of a real LLVM {demo.toolchain.version}. No GPU or network is used."),
+    ]
+
+
+def scene_lines(scene: Scene) -> list[Line]:
+    story = [line(f"# {text}", "quiet") for text in scene.story.splitlines()]
+    return [line(), *story, line(f"$ syncer {scene.command}", "strong")]
+
+
+def demo_page(demo: Demo, setup_only: bool) -> Page:
+    data: dict[str, object] = {
+        "directory": str(demo.root),
+        "fork": str(demo.fork),
+        "toolchain": {"path": str(demo.toolchain.path), "version": demo.toolchain.version},
+    }
+    place = line(f"The fork is in {shlex.quote(str(demo.fork))}")
+    ending = line("# The bad pick was stopped before it reached a GPU.", "good")
+    return Page(data, [place] if setup_only else [line(), ending, place])

@@ -5,10 +5,11 @@ It runs as a child process, because LLVM reports a failure by aborting.
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     from llvmlite import binding as llvm
 
     version = ".".join(map(str, llvm.llvm_version_info))
@@ -24,7 +25,7 @@ def main() -> None:
     parser.add_argument("-as-opt", action="store_true", help="optimize, and print IR")
     parser.add_argument("-S", action="store_true")
     parser.add_argument("input", type=Path, nargs="?")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -1,0 +1,1 @@
+"""The demo: a made-up upstream and fork, a compiler built from their source, and a story."""

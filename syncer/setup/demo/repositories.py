@@ -1,0 +1,135 @@
+"""Making the demo's upstream, the base's repository, the fork, and the script that builds it.
+
+All of it is made up. The dates are fixed, so the commits have the same SHAs on every machine.
+"""
+
+import shlex
+import sys
+import tempfile
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from syncer.config.values import SUPPORTED_GPUS
+from syncer.errors import UsageError
+from syncer.git.sample import SampleRepository
+from syncer.setup.demo import sources
+from syncer.setup.demo.sources import barriers, divisions, products, remainders, test
+from syncer.upstream.history import DAY
+from syncer.validate.toolchain import LLVMLITE, Toolchain, default_toolchain
+
+_START = 1_767_268_800  # noon on 1 January 2026
+_PREFIX = "external/llvm-project"
+_IS_POWER_OF_TWO = "int(m[2]).bit_count() == 1"
+_BARRIER = r" *call void @barrier[\w.]*\(\)\n"
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Where the demo's repositories are, and the real LLVM behind the fork's `llc`."""
+
+    root: Path
+    fork: Path
+    toolchain: Toolchain
+
+
+def prepare_demo(directory: Path | None) -> Demo:
+    if directory and directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise UsageError(f"{directory} is not an empty directory. Name a new one, or none at all.")
+    toolchain = default_toolchain(SUPPORTED_GPUS)
+    root = (directory or Path(tempfile.mkdtemp(prefix="syncer-demo-"))).absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    _write_build_script(root, toolchain)
+    (root / "failing.txt").write_text(sources.FAILING_LINE)
+    return Demo(root, _make_repositories(root), toolchain)
+
+
+def _write_build_script(root: Path, toolchain: Toolchain) -> None:
+    """It lies outside the repositories, since it names this machine's Python and LLVM."""
+    python = shlex.join([sys.executable, "-P", "-m", "syncer.setup.demo.llc"])
+    real = shlex.quote(LLVMLITE if toolchain.is_from_pip else str(toolchain.path))
+    script = f"""\
+# Builds the demo's llc: build.sh LLVM_PROJECT BUILD
+set -e
+rm -rf "$2/passes"
+mkdir -p "$2/bin"
+cp -R "$1/{sources.BACK_END}" "$2/passes"
+cat > "$2/bin/llc" <<'END'
+#!/bin/sh
+exec {python} "${{0%/*}}/.." {real} "$@"
+END
+chmod +x "$2/bin/llc"
+"""
+    (root / "build.sh").write_text(script)
+
+
+def _make_repositories(root: Path) -> Path:
+    clock = count(_START, DAY)
+    upstream = SampleRepository(root / "llvm-project", "main", "Demo upstream", clock)
+    staging = SampleRepository(root / "staging", "amd-staging", "Demo staging", clock)
+    fork = SampleRepository(root / "fork", "develop", "Demo maintainer", clock)
+    upstream.commit(
+        "Start the project",
+        {
+            "llvm/CMakeLists.txt": "project(LLVM)\n",
+            "llvm/utils/update_llc_test_checks.py": sources.UPDATE_SCRIPT,
+            "mlir/CMakeLists.txt": "add_subdirectory(lib)\n",
+            # The bug behind the failing sweep: 6 is even, and no power of two.
+            **divisions('gpu == "gfx950" and int(m[2]) % 2 == 0'),
+            **barriers(f"({_BARRIER})+", "m[1]"),
+            **test("xor i32 %index, 1", "v_lshl_add_u32 v0, v0, 3, v1", "v_xor_b32_e32 v0, 1, v0"),
+        },
+    )
+    upstream.commit("[AMDGPU] Double a value by adding it (#100)", products('m[2] == "2"'))
+    staging.take(upstream)
+    staging.commit("Add the device libraries", {"amd/README.md": "Only in amd-staging.\n"})
+
+    fork.commit("Start the fork", {"ci/convolutions.txt": sources.CASES, ".gitignore": "build/\n"})
+    fork.add_subtree(staging, _PREFIX)
+    fork.branch("release/1.0")
+    subject = "[mlir] Build the tests (#101)"
+    files = {"mlir/CMakeLists.txt": "add_subdirectory(lib)\nadd_subdirectory(test)\n"}
+    upstream.commit(subject, files)
+    fork.commit(f"[EXTERNAL] {subject}", _vendored(files))
+    fork.branch("release/2.0")
+    checks = ("v_lshlrev_b32_e32 v0, 3, v0", "v_add_u32_e32 v0, v0, v1", "v_xor_b32_e32 v0, 1, v0")
+    own = test("xor i32 %index, 1", "v_lshl_add_u32 v0, v0, 3, v1", checks[-1], gpu="gfx1100")
+    fork.commit("[EXTERNAL] Test indexing on gfx1100", _vendored(own))
+
+    upstream.commit(
+        "[AMDGPU] Allow more GPUs to divide by shifting (#102)",
+        divisions('gpu in ["gfx950"] and int(m[2]) % 2 == 0'),
+    )
+    upstream.commit(
+        "[AMDGPU] Shift only for a power of two (#103)\n\nA division by 6 became one by 4.",
+        divisions(f'gpu in ["gfx950"] and {_IS_POWER_OF_TWO}'),
+    )
+    staging.take(upstream)
+    _land_twice_reverted(upstream)
+    upstream.commit("[AMDGPU] Drop barriers that seem redundant (#105)", barriers(_BARRIER, '""'))
+    upstream.commit(
+        "[AMDGPU] Test a masked index (#106)",
+        test("and i32 %index, 7", "v_and_b32_e32 v0, 7, v1"),
+    )
+    upstream.commit(
+        "[AMDGPU] Fix a slowdown on gfx908 after #100 (#107)",
+        products('m[2] == "2" and gpu != "gfx908"'),
+    )
+    return fork.path
+
+
+def _land_twice_reverted(upstream: SampleRepository) -> None:
+    title, first = "[AMDGPU] Take remainders with a mask (#104)", remainders("True")
+    commit = upstream.commit(title, first)
+    for verb in ("Revert", "Reapply", "Revert"):
+        message = f'{verb} "{title}"\n\nThis reverts commit {commit}.'
+        files = first if verb == "Reapply" else dict.fromkeys(first)
+        reverted, commit = commit, upstream.commit(message, files)
+    upstream.commit(
+        f"[AMDGPU] Use a mask where it is safe\n\nThis restores commit {reverted}.",
+        remainders(_IS_POWER_OF_TWO),
+    )
+
+
+def _vendored(files: dict[str, str]) -> dict[str, str]:
+    return {f"{_PREFIX}/{path}": text for path, text in files.items()}

@@ -1,0 +1,68 @@
+"""The commands that the demo runs, and the text that introduces each."""
+
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import takewhile
+
+from syncer.errors import ExternalError
+from syncer.setup.demo.repositories import Demo
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One command of the demo."""
+
+    story: str
+    command: str
+    status: int = 0
+    """The exit status that the story depends on."""
+    is_cut: bool = False
+    """Whether only the output's first paragraph is shown."""
+
+
+SCENES = (
+    Scene("Upstream's PR 104 looks useful. What happened to it?", "status 104"),
+    Scene(
+        "So its own commit is the wrong one. syncer picks the live version, and with it\n"
+        "PR 103, a fix for gfx950, and the commit which that needs.",
+        "pick 104 103 --with-deps --branch fixes",
+    ),
+    Scene(
+        "The branch is built, and its convolutions run in an emulator of each GPU.",
+        "validate fixes",
+        is_cut=True,
+    ),
+    Scene("One more PR applies cleanly, and compiles.", "pick 105 --branch fixes"),
+    Scene(
+        "But it brings a race, which on a GPU would give wrong numbers only now and then.",
+        "validate fixes",
+        status=1,
+        is_cut=True,
+    ),
+    Scene("Which pick was it?", "bisect fixes --arch gfx950", is_cut=True),
+)
+
+
+def configure(demo: Demo) -> None:
+    play(demo, Scene("", "init --preset demo"))
+
+
+def play(demo: Demo, scene: Scene) -> list[str]:
+    """Run a scene's command, and return the lines to show."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "syncer", *shlex.split(scene.command), "--offline"],
+        cwd=demo.fork,
+        env={**os.environ, "XDG_CACHE_HOME": str(demo.root / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode != scene.status:
+        raise ExternalError(
+            f"The demo stopped, because `syncer {scene.command}` exited with {done.returncode}.\n"
+            f"{done.stdout}{done.stderr}"
+        )
+    rows = done.stdout.splitlines()
+    return list(takewhile(bool, rows)) if scene.is_cut else rows
