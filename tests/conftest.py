@@ -35,7 +35,7 @@ def isolated(tmp_path, monkeypatch):
     """A home of its own, no token, no GPU, and no way to another host."""
     for name in list(os.environ):
         if name.startswith(
-            ("GIT", "GH_", "XDG_", "JENKINS_", "CCACHE_", "COLUMNS")
+            ("GIT", "GH_", "XDG_", "JENKINS_", "CCACHE_", "COLUMNS", "FORCE_COLOR", "NO_COLOR")
         ) or name.upper().endswith(("_PROXY", "_VISIBLE_DEVICES")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(gpus, "TOPOLOGY", tmp_path / "topology")

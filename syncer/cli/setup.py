@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from syncer.cli.common import Common, Targeted
-from syncer.cli.terminal import write
+from syncer.cli.terminal import relay, write
 from syncer.errors import ExternalError
 from syncer.report.page import Page, line
 
@@ -93,5 +93,5 @@ def demo(
         write(demo_opening(made), common.as_json)
         for scene in SCENES:
             write(scene_lines(scene), common.as_json)
-            write(map(line, play(made, scene)), common.as_json)
+            relay(play(made, scene), common.as_json)
     return demo_page(made, setup_only)

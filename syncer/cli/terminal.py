@@ -45,7 +45,13 @@ def write(blocks: Iterable[Block], err: bool = False) -> None:
     """Print blocks, with their control characters escaped."""
     width = _width(sys.stderr if err else sys.stdout)
     if rows := [_row(line) for block in blocks for line in lay_out(block, width)]:
-        typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else None)
+        relay(rows, err)
+
+
+def relay(rows: Iterable[str], err: bool = False) -> None:
+    """Print rows that are escaped and styled already, as another run of syncer's are."""
+    is_forced = True if os.environ.get("FORCE_COLOR") else None
+    typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else is_forced)
 
 
 def _width(stream: TextIO) -> int | None:

@@ -14,7 +14,7 @@ from syncer.validate.results import Result, Status, Validation, Verdict
 
 LABEL_WIDTH = 11
 
-_MOST_CAUSES, _CAUSE_CHARACTERS = 3, 200
+_MOST_CAUSES, _CAUSE_CHARACTERS = 3, 300
 _TONES: dict[Verdict, Tone] = {Verdict.PASSED: "good", Verdict.FAILED: "bad"}
 
 
@@ -32,6 +32,11 @@ def summary(validation: Validation) -> list[Line]:
         # A command is never wrapped.
         *map(list, _labelled("Next", _next_steps(validation), "strong")),
     ]
+
+
+def cause_of(failure: Result) -> str:
+    """What like failures share. One broken rule has other registers and lines in each kernel."""
+    return " ".join(failure.rules) or failure.detail
 
 
 def _labelled(label: str, texts: Iterable[str], tone: Tone = "plain") -> Iterator[Line]:
@@ -54,11 +59,13 @@ def _failed(validation: Validation) -> Iterator[str]:
     causes: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in validation.results:
         if result.is_new_failure:
-            causes[result.validator, result.detail].append(result)
-    for (name, detail), results in list(causes.items())[:_MOST_CAUSES]:
+            causes[result.validator, cause_of(result)].append(result)
+    for (name, _), results in list(causes.items())[:_MOST_CAUSES]:
         which = "" if name == BUILD else f", {_cases(validation, results)}"
+        detail = results[0].detail
+        such_as = "" if all(result.detail == detail for result in results) else ", such as"
         cut = " ..." if len(detail) > _CAUSE_CHARACTERS else ""
-        yield f"{name}{which}: {detail[:_CAUSE_CHARACTERS]}{cut}"
+        yield f"{name}{which}{such_as}: {detail[:_CAUSE_CHARACTERS]}{cut}"
     if rest := sum(map(len, list(causes.values())[_MOST_CAUSES:])):
         yield f"and {count(rest, 'more case')}"
 

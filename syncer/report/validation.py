@@ -12,7 +12,7 @@ from syncer.report.resources import (
     resource_summary,
     resource_table,
 )
-from syncer.report.summary import LABEL_WIDTH, summary
+from syncer.report.summary import LABEL_WIDTH, cause_of, summary
 from syncer.validate.compare import Comparison, Difference, ResultChange
 from syncer.validate.record import to_data
 from syncer.validate.results import Result, Status, Validation, Verdict
@@ -69,7 +69,7 @@ def failure_lines(failures: Sequence[Result]) -> list[Line]:
     """In full for the first of each cause, and by name for the next few."""
     firsts: dict[str, Result] = {}
     for result in failures:
-        firsts.setdefault(result.detail, result)
+        firsts.setdefault(cause_of(result), result)
     whole = list(firsts.values())[:_IN_FULL]
     lines: list[Line] = []
     for result in whole:

@@ -92,9 +92,9 @@ def _make_repositories(root: Path) -> Path:
     upstream.commit(subject, files)
     fork.commit(f"[EXTERNAL] {subject}", _vendored(files))
     fork.branch("release/2.0")
-    checks = ("v_lshlrev_b32_e32 v0, 3, v0", "v_add_u32_e32 v0, v0, v1", "v_xor_b32_e32 v0, 1, v0")
-    own = test("xor i32 %index, 1", "v_lshl_add_u32 v0, v0, 3, v1", checks[-1], gpu="gfx1100")
-    fork.commit("[EXTERNAL] Test indexing on gfx1100", _vendored(own))
+    checks = ("v_lshl_add_u32 v0, v0, 4, v1", "v_xor_b32_e32 v0, 1, v0")
+    own = test("xor i32 %index, 1", *checks, width=16)
+    fork.commit("[EXTERNAL] Test our wider rows", _vendored(own))
 
     upstream.commit(
         "[AMDGPU] Allow more GPUs to divide by shifting (#102)",
@@ -109,7 +109,7 @@ def _make_repositories(root: Path) -> Path:
     upstream.commit("[AMDGPU] Drop barriers that seem redundant (#105)", barriers(_BARRIER, '""'))
     upstream.commit(
         "[AMDGPU] Test a masked index (#106)",
-        test("and i32 %index, 7", "v_and_b32_e32 v0, 7, v1"),
+        test("and i32 %index, 255", "v_lshl_add_u32 v0, v0, 3, v1", "v_and_b32_e32 v0, 0xff, v0"),
     )
     upstream.commit(
         "[AMDGPU] Fix a slowdown on gfx908 after #100 (#107)",

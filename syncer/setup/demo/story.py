@@ -1,7 +1,9 @@
 """The commands that the demo runs, and the text that introduces each."""
 
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -52,17 +54,26 @@ def configure(demo: Demo) -> None:
 
 def play(demo: Demo, scene: Scene) -> list[str]:
     """Run a scene's command, and return the lines to show."""
+    settings = {
+        "XDG_CACHE_HOME": str(demo.root / "cache"),
+        "COLUMNS": str(shutil.get_terminal_size((100, 0)).columns),
+        "FORCE_COLOR": "1",
+    }
     done = subprocess.run(
         [sys.executable, "-P", "-m", "syncer", *shlex.split(scene.command), "--offline"],
         cwd=demo.fork,
-        env={**os.environ, "XDG_CACHE_HOME": str(demo.root / "cache")},
+        env={**os.environ, **settings},
         capture_output=True,
         text=True,
     )
     if done.returncode != scene.status:
         raise ExternalError(
             f"The demo stopped, because `syncer {scene.command}` exited with {done.returncode}.\n"
-            f"{done.stdout}{done.stderr}"
+            + _plain(done.stdout + done.stderr)
         )
     rows = done.stdout.splitlines()
-    return list(takewhile(bool, rows)) if scene.is_cut else rows
+    return list(takewhile(_plain, rows)) if scene.is_cut else rows
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"\x1b\[\d+m", "", text)
