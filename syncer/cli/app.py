@@ -63,6 +63,10 @@ def _app(first_word: str) -> typer.Typer:
     return app
 
 
+def _as_sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status. Every failure becomes a message here."""
     error: SyncerError
@@ -80,7 +84,7 @@ def run(arguments: Sequence[str]) -> int:
     except SyncerError as raised:
         error = raised
     except typer.TyperException as raised:
-        error = UsageError(f"{raised.format_message()} See --help.")
+        error = UsageError(f"{_as_sentence(raised.format_message())} See --help.")
     except KeyboardInterrupt:
         error = InterruptError("Interrupted. Nothing is lost: run the command again.")
     except BrokenPipeError:

@@ -27,6 +27,8 @@ def main(build: str, real: str, *arguments: str) -> int:
     gpu = next((a.removeprefix("-mcpu=") for a in arguments if a.startswith("-mcpu=")), "")
     named = next((a for a in arguments if a.endswith(".ll")), None)
     flags = [a for a in arguments if a != named]
+    if not named and "-o" not in flags:
+        flags += ["-o", "-"]
     ir = Path(named).read_text() if named else sys.stdin.read()
     for file in sorted(Path(build, "passes").glob("*.py")):
         ir = runpy.run_path(str(file))["run"](ir, gpu)

@@ -29,7 +29,7 @@ SCENES = (
     Scene("Upstream's PR 104 looks useful. What happened to it?", "status 104"),
     Scene(
         "So its own commit is the wrong one. syncer picks the live version, and with it\n"
-        "PR 103, a fix for gfx950, and the commit which that needs.",
+        "PR 103, a fix for gfx950, and the earlier commit that 103 needs.",
         "pick 104 103 --with-deps --branch fixes",
     ),
     Scene(
