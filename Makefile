@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-exhaustive test-git fuzz lint lint-workflows llvm-scripts bench bench-llvm pins schema
+.PHONY: demo test test-exhaustive test-git fuzz lint lint-workflows llvm-scripts bench bench-llvm pins schema manual
 
 demo: $(VENV)/installed
 	@$(BIN)/syncer demo
@@ -43,6 +43,10 @@ llvm-scripts: .llvm/unpacked
 # The JSON Schema of syncer.toml, which follows from the config's types.
 schema: $(VENV)/installed
 	$(BIN)/syncer schema > config/syncer.schema.json
+
+# Writes today's output into the tutorial and the recipes, and draws the README's picture.
+manual: $(VENV)/installed-dev
+	REWRITE_MANUAL=1 $(BIN)/pytest -q tests/manual
 
 # The versions that action.yml installs.
 pins:

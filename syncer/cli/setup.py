@@ -1,8 +1,5 @@
 """`init`, `doctor`, `demo` and `schema`."""
 
-import os
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +7,6 @@ import typer
 
 from syncer.cli.common import Common, Targeted
 from syncer.cli.terminal import relay, write
-from syncer.errors import ExternalError
 from syncer.report.page import Page, line
 
 

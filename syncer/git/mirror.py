@@ -14,6 +14,7 @@ from syncer.git.command import Git, GitError, fields, lines, without_credentials
 from syncer.git.log import list_summaries, parse_summaries, read_commits
 from syncer.git.mirror_check import inventory, is_sound
 from syncer.git.objects import Commit, ObjectId, Summary
+from syncer.phrases import count
 from syncer.progress import stage
 
 log = logging.getLogger(__name__)
@@ -195,7 +196,7 @@ class Mirror:
             self._fetch(self._fetcher, refspecs, "--depth=1")
 
     def fetch_blobs(self, blobs: Collection[ObjectId]) -> None:
-        log.info("Fetching %d file versions from %s", len(blobs), self.name)
+        log.info("Fetching %s from %s", count(len(blobs), "file version"), self.name)
         self._fetch(self._blob_fetcher, blobs)
 
     def _fetch(self, git: Git, wanted: Iterable[str], *depth: str) -> None:

@@ -17,6 +17,7 @@ from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, Entry, ObjectId
 from syncer.git.scratch import ScratchRepository
 from syncer.git.worktree_link import usable_directory
+from syncer.phrases import count
 
 log = logging.getLogger(__name__)
 
@@ -333,7 +334,7 @@ class Repository:
             raise ExternalError(
                 f"The fork lacks the object {min(blobs)}. Check it with `git fsck`."
             )
-        log.info("Fetching %d file versions from the fork's remote", len(blobs))
+        log.info("Fetching %s from the fork's remote", count(len(blobs), "file version"))
         git = Git(self.root, self.env, ["fetch.negotiationAlgorithm=noop"])
         advice = "This blobless clone lacks files that the merge needs."
         self._fetch(git, blobs, advice, "--filter=blob:none")

@@ -62,8 +62,12 @@ def doctor_page(checks: Sequence[Check]) -> Page:
 
 def demo_opening(demo: Demo) -> list[Line]:
     return [
-        line("A made-up fork keeps LLVM in a subtree, as rocMLIR does. Its compiler is a few small"),
-        line(f"passes in front of a real LLVM {demo.toolchain.version}. No GPU or network is used."),
+        line(
+            "A made-up fork keeps LLVM in a subtree, as rocMLIR does. Its compiler is a few small"
+        ),
+        line(
+            f"passes in front of a real LLVM {demo.toolchain.version}. No GPU or network is used."
+        ),
     ]
 
 

@@ -172,5 +172,7 @@ def check_machine(log: str) -> None:
 
 def headline(program: str, ended: Exit) -> str:
     """How a program failed, with the line of its log that most likely says why."""
-    cause = re.search(r"^(?:LLVM ERROR|\w+Error: |.{0,200}?(?:Assertion|error:|FAILED:)).*", ended.log, re.M)
+    cause = re.search(
+        r"^(?:LLVM ERROR|\w+Error: |.{0,200}?(?:Assertion|error:|FAILED:)).*", ended.log, re.M
+    )
     return f"{program} {ended}: {cause[0].strip()[:200]}" if cause else f"{program} {ended}"

@@ -28,6 +28,16 @@ def test_every_command_has_an_example_that_parses(name):
     assert command.make_context(name, arguments).args == []
 
 
+@pytest.mark.parametrize(
+    ("name", "argument"), [("pick", "REF..."), ("validate", "[REV]"), ("land", "PR")]
+)
+def test_help_spells_an_argument_as_the_manual_does(name, argument):
+    usage, *rows = syncer(name, "--help").out.splitlines()
+
+    assert usage == f"Usage: syncer {name} [OPTIONS] {argument}"
+    assert rows[rows.index("Arguments:") + 1].startswith(f"  {argument}  ")
+
+
 def test_help_groups_the_commands_by_job():
     groups = syncer("--help").out.split("\n\n")
     [picking] = [group for group in groups if group.startswith("Pick:")]

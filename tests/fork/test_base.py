@@ -142,7 +142,7 @@ def test_a_sparse_blobless_clone_fetches_each_side_from_its_own_remote(any_world
     paused.worktree.write({world.place(C): "resolved\n"})
     world.json("continue")
 
-    assert len(re.findall("file versions from the fork", paused.err)) <= 3
+    assert len(re.findall("file versions? from the fork", paused.err)) <= 3
     world.delete_cache()
     world.fork.git("push", "-q", "origin", "fix")
     assert world.read(A) == numbered("a", l1="ours", l30="theirs")

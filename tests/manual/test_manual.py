@@ -1,4 +1,4 @@
-"""The tutorial's and the recipes' commands print what those pages show.
+"""The commands of the tutorial, the recipes and the README's picture print what those show.
 
 `make manual` sets REWRITE_MANUAL, which writes the real output into the pages instead.
 """
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.manual import picture
 from tests.manual.pages import as_shown, steps, with_outputs
 from tests.support.fork_hub import ForkHub
 from tests.support.repos import Repo
@@ -51,7 +52,7 @@ class Reader:
         done = subprocess.run(
             command, shell=True, cwd=self.cwd, env=self.env, capture_output=True, text=True
         )
-        errors = re.sub(r"(?m)^- .*\n", "", done.stderr)  # without the progress
+        errors = re.sub(r"(?m)^(\x1b\[2m)?- .*\n", "", done.stderr)  # without the progress
         status = f"[exit status {done.returncode}]\n" if done.returncode else ""
         output = (done.stdout + errors + status).replace(str(self.root), SHOWN_ROOT)
         return re.sub(r"(?m) +$", "", output)
@@ -92,6 +93,19 @@ def test_the_tutorial(reader):
 def test_a_recipe(reader, recipe):
     reader.follow("recipes.md", sections("recipes.md")[0])
     reader.follow("recipes.md", recipe)
+
+
+@pytest.mark.exhaustive
+def test_the_picture(reader):
+    reader.follow("recipes.md", sections("recipes.md")[0])
+    reader.env["FORCE_COLOR"] = "1"
+
+    drawn = picture.draw({command: reader.type(command) for command in picture.COMMANDS})
+
+    if os.environ.get("REWRITE_MANUAL"):
+        (DOCS / "demo.svg").write_text(drawn)
+    assert picture.words(drawn) == picture.words((DOCS / "demo.svg").read_text())
+    assert "Validation failed" in picture.words(drawn)
 
 
 @pytest.mark.parametrize(

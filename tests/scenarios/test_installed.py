@@ -41,19 +41,20 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
 
     assert ran.returncode == 0, ran.stderr
     assert (site / "syncer/presets/rocmlir.toml").is_file()
-    assert "$ syncer pick 161996 164911 162493 --branch gfx950-fix" in ran.stderr
-    assert "Passed on 7 GPUs at level emulated" in ran.stderr
-    assert "| ## Test Result" in ran.stderr
+    story = ran.stderr.splitlines()
+    assert len(story) < 75
+    verdicts = [row for row in story if row.startswith(("Passed", "Validation failed"))]
+    assert verdicts == [
+        "Passed on 7 GPUs at level emulated.",
+        "Validation failed: 7 cases, on all 7 GPUs.",
+    ]
+    assert "Drop barriers" in story[-1]
     released = json.loads((STORED / "json-keys.json").read_text())["demo"]
     assert set(released.split()) <= set(key_paths(json.loads(ran.stdout)))
     fork = Repo(json.loads(ran.stdout)["fork"])
-    subjects = fork.git("log", "--reverse", "--format=%s", "develop..gfx950-fix").splitlines()
-    assert [subject[-7:-1] for subject in subjects] == ["161996", "162493", "164911"]
-    assert len(fork.commits("develop..reductions")) == 3
-    assert "isUniform" in fork.read("reductions", f"{PREFIX}/llvm/lib/Target/AMDGPU/Reduce.cpp")
-    assert "new-base is on" in ran.stderr
-    assert "Patches: drop 2, keep 1. Nothing is unexplained." in ran.stderr
-    changed = fork.git("diff", "--name-only", "develop", "gfx950-fix").splitlines()
+    picked = fork.git("log", "--reverse", "--format=%s", "develop..fixes").splitlines()
+    assert [subject[-5:] for subject in picked] == ["#102)", "#103)", " safe", "#105)"]
+    changed = fork.git("diff", "--name-only", "develop", "fixes").splitlines()
     assert all(path.startswith(PREFIX) for path in changed)
 
 

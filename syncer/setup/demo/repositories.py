@@ -115,6 +115,7 @@ def _make_repositories(root: Path) -> Path:
         "[AMDGPU] Fix a slowdown on gfx908 after #100 (#107)",
         products('m[2] == "2" and gpu != "gfx908"'),
     )
+    fork.commit("Add a script for the nightly sweep (#7)", {"ci/nightly.sh": sources.NIGHTLY})
     return fork.path
 
 

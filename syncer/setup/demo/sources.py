@@ -9,6 +9,8 @@ convfp16 -F 1 --layout NHWC -n 2 -c 8 -H 5 -W 5 -k 16 -y 2 -x 2 --form matrix
 convfp16 -F 1 --layout NHWC -n 2 -c 16 -H 5 -W 5 -k 32 -y 2 -x 2 --form tiled
 """
 
+NIGHTLY = "syncer validate develop --fresh\n"
+
 FAILING_LINE = (
     "--operation conv -t f16 --arch gfx950 --fil_layout kyxc --in_layout nhwc --out_layout nhwk "
     "--batchsize 2 --in_channels 8 --in_h 7 --in_w 7 --out_channels 16 --fil_h 2 --fil_w 2\n"
@@ -58,7 +60,9 @@ def divisions(when: str) -> dict[str, str]:
 
 
 def remainders(when: str) -> dict[str, str]:
-    return rewrite("Remainders", r"urem i32 (\S+), (\d+)", 'f"and i32 {m[1]}, {int(m[2]) - 1}"', when)
+    return rewrite(
+        "Remainders", r"urem i32 (\S+), (\d+)", 'f"and i32 {m[1]}, {int(m[2]) - 1}"', when
+    )
 
 
 def products(when: str) -> dict[str, str]:
