@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from syncer.cli import bump, pick, review, setup, track, validate
+from syncer.cli import backport, bump, pick, review, setup, track, validate
 from syncer.report.page import Page
 
 
@@ -28,11 +28,12 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "untrack": Entry(track.untrack, "164911"),
         "decline": Entry(track.decline, "71785 --reason 'too risky for this release'"),
         "status": Entry(track.status, "71785"),
-        "scan": Entry(track.scan, "--branch develop"),
+        "scan": Entry(track.scan, "--since 1d --path llvm/lib/Target/AMDGPU"),
     },
     "Pick": {
         "plan": Entry(pick.plan, "164911 --with-deps"),
         "pick": Entry(pick.pick, "161996 164911 --branch gfx950-fix"),
+        "backport": Entry(backport.backport, "1695 --target release/7.0"),
         "revert": Entry(pick.revert, "145022 --reason 'breaks gfx942'"),
         "continue": Entry(pick.resume, "--regenerate"),
         "skip": Entry(pick.skip, "--branch gfx950-fix"),
