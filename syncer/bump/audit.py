@@ -64,16 +64,21 @@ class BumpAudit:
         for action in self.rebase.actions:
             copies = there[identity(action.commit, self._tag)]
             now = copies.pop() if copies else None
-            # An LLVM fork that a pin moves to is that pin's new base, picks and all.
-            is_carried = now and now.id in standing and self._session.fork.layout.is_vendored
+            is_carried = now and now.id in standing
             if now and (is_carried or action.next != "drop"):
                 found.append(PatchOutcome(action, "refreshed" if action.conflicts else "kept", now))
             elif action.next == "drop":
                 found.append(PatchOutcome(action, "dropped", None))
             else:
-                is_there = action.paths <= stack.unexplained.paths
+                is_there = action.paths <= stack.unexplained.paths or self._is_pinned(action)
                 found.append(PatchOutcome(action, "kept" if is_there else "left out", None))
         return found
+
+    def _is_pinned(self, action: PatchAction) -> bool:
+        """Whether the new pin has a patch's content. An LLVM fork may have made it afresh."""
+        if self._session.fork.layout.is_vendored:
+            return False
+        return self.rebase.merge(action, self._after.vendored_tree).changes_nothing
 
     def original_of(self, commit: Commit) -> PatchAction | None:
         """The carried patch that a commit of the branch applies again."""
@@ -88,8 +93,12 @@ class BumpAudit:
 
 def audit_bump(session: Session, start: ObjectId, tip: ObjectId) -> BumpAudit | None:
     session = session.for_bump
-    moves = moves_between(session, start, tip)
-    if not moves:
+    layout, repo = session.fork.layout, session.fork.repo
+    firsts = [move.commit for move in moves_between(session, start, tip)]
+    if not (firsts or layout.is_vendored) and layout.may_move_base(session, start, tip):
+        # A pin may be bumped to the base that it has, so as to drop a patch.
+        line = repo.commits("--first-parent", f"{start}..{tip}")
+        firsts = [commit for commit in reversed(line) if layout.synced_to(commit)]
+    if not firsts:
         return None
-    base = session.fork.layout.revision(session, tip)
-    return BumpAudit(session, moves[0].commit, base, tip)
+    return BumpAudit(session, firsts[0], layout.find_base(session, tip).commit, tip)

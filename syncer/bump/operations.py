@@ -8,6 +8,7 @@ from pathlib import Path
 from syncer.bump.base_selector import BaseSelector, BumpTarget
 from syncer.bump.export import export_series
 from syncer.bump.forecast import Forecast, forecast
+from syncer.bump.new_pin import is_pinned_already, note_carried_by_target
 from syncer.bump.rebase import Overrides, RebasePlan, RebasePlanner
 from syncer.bump.replay import plan_remaining_replays, replay_steps
 from syncer.bump.sync import check_sync, write_sync
@@ -95,14 +96,18 @@ def plan_rebase(
     overrides = Overrides(_patches(planner, keep), _patches(planner, drop))
     if both := set(overrides.keep) & set(overrides.drop):
         raise UsageError(f"--keep and --drop both name {short(min(both))}. Choose one.")
-    return planner.rebase(new_base(state.session, target), overrides)
+    rebase = planner.rebase(new_base(state.session, target), overrides)
+    note_carried_by_target(planner, rebase)
+    return rebase
 
 
 def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
     """This writes the sync commits, but no ref."""
     sync, waiting = write_sync(rebase)
     origin, overrides = rebase.state.tip, rebase.overrides
-    bumping = BumpOptions(origin, sync, rebase.target.commit, overrides.keep, overrides.drop)
+    replays = tuple(action.commit.id for action in waiting)
+    base = rebase.target.commit
+    bumping = BumpOptions(origin, sync, base, overrides.keep, overrides.drop, replays)
     steps = tuple(replay_steps(rebase, waiting, sync)) if waiting else ()
     return Plan(branch, origin, sync, exists, bumping, steps)
 
@@ -119,6 +124,8 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
         state = ForkState(session, start)
         target = BaseSelector(state).choose(request.bump_target)
         rebase = plan_rebase(state, target, request.keep, request.drop)
+        if target and is_pinned_already(rebase):
+            target, rebase = None, plan_rebase(state, None)
         if target:
             check_sync(rebase)
         elif request.keep or request.drop:

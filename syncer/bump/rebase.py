@@ -55,6 +55,12 @@ class PatchAction:
     """Why it is dropped."""
     reason: str = ""
     conflicts: tuple[str, ...] = ()
+    is_in_target: bool = False
+    """Whether the target is an LLVM fork's commit that carries it already."""
+
+    @property
+    def is_to_apply(self) -> bool:
+        return self.next != "drop" and not self.is_in_target
 
 
 class RebasePlanner:

@@ -52,7 +52,8 @@ def plan_remaining_replays(session: Session, pause: Pause, start: ObjectId) -> P
         planner = RebasePlanner(ForkState(session, bump.origin))
         rebase = planner.rebase(new_base(session, bump.base), Overrides(bump.keep, bump.drop))
         tag, actions = session.fork.config.fork.subject_prefix, []
-        done = [identity(c, tag) for c in session.fork.repo.commits(f"{bump.sync}..{start}")]
+        applied = session.fork.layout.patches_between(session, bump.sync, start)
+        done = [identity(commit, tag) for commit in applied]
         for action in rebase.actions:
             # So a patch that a killed run has committed is not applied twice.
             if (key := identity(action.commit, tag)) in done:

@@ -11,11 +11,9 @@ from syncer.fork import trailers
 from syncer.fork.layout.protocol import Sync
 from syncer.git.objects import ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
-from syncer.phrases import count
+from syncer.sequencer.message import listed
 
 log = logging.getLogger(__name__)
-
-_LISTED = 200
 
 
 def check_sync(rebase: RebasePlan) -> None:
@@ -26,7 +24,7 @@ def check_sync(rebase: RebasePlan) -> None:
             f"The base {short(base.commit)} cannot be fetched, so edits that its sync commit "
             "folded in would be lost unseen. Name a repository that has it under [base]."
         )
-    kept = [action.commit.id for action in rebase.actions if action.next != "drop"]
+    kept = [action.commit.id for action in rebase.actions if action.is_to_apply]
     state.session.fork.layout.refuse_unsafe_sync(state.tip, rebase.target, kept)
     syncs = RecentSyncs(state)
     # Kept as a patch, such a revert would take that whole range out of every later base.
@@ -43,7 +41,7 @@ def check_sync(rebase: RebasePlan) -> None:
 def write_sync(rebase: RebasePlan) -> tuple[ObjectId, list[PatchAction]]:
     """The fork's commit on the new base, and the patches that are still to be applied to it."""
     state, session = rebase.state, rebase.state.session
-    waiting = [action for action in rebase.actions if action.next != "drop"]
+    waiting = [action for action in rebase.actions if action.is_to_apply]
     layout, tree, follow = session.fork.layout, rebase.target.tree_builder(session.scratch), []
     if layout.merges_patches:
         follow = waiting = _merge_into(tree, rebase, waiting)
@@ -74,10 +72,11 @@ def _message(
     fork, old, new = rebase.state.session.fork, rebase.state.base.commit, rebase.target.commit
     config = fork.config
     paragraphs = [f"{config.fork.subject_prefix} Bump {fork.base_repo} to {short(new)}".strip()]
-    dropped = [action for action in rebase.actions if action.next == "drop"]
-    for heading, actions in (("Dropped:", dropped), ("Applied again after this merge:", follow)):
-        rows = [f"- {short(f.commit.id)} {f.commit.subject}" for f in actions[:_LISTED]]
-        rows += [f"- {count(len(actions) - _LISTED, 'other')}"] if actions[_LISTED:] else []
-        paragraphs += ["\n".join([heading, *rows])] if rows else []
+    for heading, actions in (
+        ("Dropped:", [action for action in rebase.actions if action.next == "drop"]),
+        ("Carried by the new pin:", [action for action in rebase.actions if action.is_in_target]),
+        ("Applied again after this merge:", follow),
+    ):
+        paragraphs += listed(heading, [action.commit for action in actions])
     footer = [*marks, f"{trailers.BASE}: {new}", f"{trailers.PREVIOUS_BASE}: {old}"]
     return "\n\n".join([*paragraphs, "\n".join(footer)]) + "\n"

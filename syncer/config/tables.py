@@ -51,6 +51,7 @@ class ForkTable(Table):
     layout: Layout
     prefix: Annotated[str, AfterValidator(inner_path)] = ""
     subject_prefix: Annotated[str, AfterValidator(one_line)] = ""
+    signoff: bool = False
     pin_file: Annotated[str, AfterValidator(inner_path)] = ""
     pin_key: str = ""
     pin_build_file: Annotated[str, AfterValidator(inner_path)] = ""
@@ -74,6 +75,7 @@ class BaseTable(Table):
     repo: Repo | None = None
     branch: Branch | None = None
     url: Url | None = None
+    push_url: Url | None = None
     commit: Annotated[str, AfterValidator(whole_sha)] | None = None
 
 

@@ -80,17 +80,17 @@ class Fork:
 
     @cached_property
     def upstream_url(self) -> str:
-        return self._url(self.config.upstream.url, self.config.upstream.repo)
+        return self.resolve_url(self.config.upstream.url, self.config.upstream.repo)
 
     @cached_property
     def base_url(self) -> str:
         """The repository that the base comes from."""
         base, upstream = self.config.base, self.config.upstream
         if not (base.url or base.repo) and (url := self.layout.own_base_url()):
-            return self._url(url, None)
+            return self.resolve_url(url)
         if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
             return self.upstream_url
-        return self._url(base.url, base.repo)
+        return self.resolve_url(base.url, base.repo)
 
     @property
     def base_repo(self) -> str:
@@ -146,7 +146,8 @@ class Fork:
             return pushed
         return self.commit(name)
 
-    def _url(self, url: str | None, repo: str | None) -> str:
+    def resolve_url(self, url: str | None, repo: str | None = None) -> str:
+        """The address for a URL of the config's, or else for a repository on GitHub."""
         address = self.repo.expand_url(url or f"https://github.com/{repo}.git")
         if is_local(address) and not address.startswith("file://"):
             return str((self.config_path.parent / expand_home(address)).resolve())

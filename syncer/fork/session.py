@@ -14,6 +14,7 @@ from syncer.fork.fork import Fork
 from syncer.git.merge import FORK, UPSTREAM, Merger
 from syncer.git.mirror import FetchError, Mirror, is_local
 from syncer.git.objects import ObjectId
+from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
@@ -140,7 +141,15 @@ class Session:
 
     @property
     def writer(self) -> CommitWriter:
-        return CommitWriter(self.fork.repo, self.scratch, self.fork.prefix)
+        return self.writer_in(self.fork.repo)
+
+    def writer_in(self, repo: Repository) -> CommitWriter:
+        return CommitWriter(repo, self.scratch, self.fork.prefix, self.fork.config.fork.signoff)
+
+    @property
+    def whole_writer(self) -> CommitWriter:
+        """A writer of paths that start at the fork's root."""
+        return CommitWriter(self.fork.repo, self.scratch, "", self.fork.config.fork.signoff)
 
 
 def cache_directory() -> Path:

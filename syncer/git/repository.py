@@ -37,6 +37,7 @@ class Repository:
         if not inside.is_dir():
             raise UsageError(f"{inside} is not a directory. Pass -C with a path inside the fork.")
         self.offline = offline
+        self.started_in = inside.resolve()
         self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
         found = Git(usable_directory(inside)).attempt(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"

@@ -72,7 +72,8 @@ class ScratchRepository:
         for name in ("objects/info", "refs/heads", "info"):
             (self.git_dir / name).mkdir(parents=True)
         (self.git_dir / "HEAD").write_text("ref: refs/heads/none\n")
-        (self.git_dir / "objects/info/alternates").write_bytes(lines(map(str, lenders)))
+        self._lenders = list(lenders)
+        self._write_alternates()
         self.settings = list(settings)
         self.git = Git(directory, settings=self.settings)
         self._loose = LooseObjectDB(str(self.git_dir / "objects"))
@@ -83,6 +84,17 @@ class ScratchRepository:
     def close(self) -> None:
         self.git.close()
         self.memo.close()
+
+    def borrow(self, objects: Path) -> None:
+        """Read one more lender's objects from now on."""
+        if objects not in self._lenders:
+            self._lenders.append(objects)
+            self._write_alternates()
+            # The long-lived processes of an older git do not read that file again.
+            self.git.close()
+
+    def _write_alternates(self) -> None:
+        (self.git_dir / "objects/info/alternates").write_bytes(lines(map(str, self._lenders)))
 
     def missing(self, names: Iterable[ObjectId]) -> list[ObjectId]:
         unknown = sorted(set(names) - self._present)

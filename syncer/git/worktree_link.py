@@ -36,7 +36,10 @@ def make_link_relative(worktree: Path) -> None:
 
 
 def usable_directory(inside: Path) -> Path:
-    """`inside`, or the main checkout if it lies in a conflict's worktree that git has forgotten."""
+    """`inside`, or the main checkout if it lies in a conflict's worktree that is not the fork's.
+
+    git may have forgotten it, or it may belong to the clone of a pin's LLVM fork.
+    """
     real = inside.resolve()
     for directory in (real, *real.parents):
         if directory.parent.match(str(CONFLICT_WORKTREES)) and (directory / ".git").is_file():
@@ -47,7 +50,8 @@ def usable_directory(inside: Path) -> Path:
 
 
 def _write_link(link: Path, record: Path) -> None:
-    moves_with_it = link.is_relative_to(record.parents[1])
+    is_conflicts = link.parents[1].match(str(CONFLICT_WORKTREES))
+    moves_with_it = is_conflicts or link.is_relative_to(record.parents[1])
     target = os.path.relpath(record, link.parent) if moves_with_it else record
     write_atomically(link, os.fsencode(f"gitdir: {target}\n"))
 

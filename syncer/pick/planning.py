@@ -44,14 +44,11 @@ def plan_refs(
     options: PickOptions,
     builder: Builder | None = None,
 ) -> PickPlan:
-    fork = session.fork
-    if not fork.layout.is_vendored:
-        raise UsageError(
-            "The pin layout holds no copy of upstream to pick into. "
-            f"`syncer bump --to-include {' '.join(map(str, refs[:20]))}` moves the pin far enough. "
-            'Or pick in an LLVM fork with layout = "plain", and `syncer bump` to that commit.'
-        )
+    fork, names = session.fork, " ".join(map(str, refs[:20]))
     start, exists = starting_point(fork, branch, onto)
+    fork.layout.refuse_unsafe_patch(
+        start, f"`syncer bump --to-include {names}` moves the pin far enough. "
+    )
     plan = plan_on(ForkState(session, start), refs, branch, options, builder)
     return replace(plan, branch_exists=exists)
 

@@ -76,6 +76,11 @@ class CommitRange:
         may_bump = self.commits and (self.has_sync or not self.session.fork.layout.is_vendored)
         return audit_bump(self.session, self.start, self.tip) if may_bump else None
 
+    def publish(self) -> list[str]:
+        """Push the LLVM fork's branches for its pins. That comes before the branch's own push."""
+        commits = [one.commit for one in self.commits]
+        return self.session.fork.layout.publish(self.session, self.start, commits)
+
     @property
     def has_sync(self) -> bool:
         return any(one.sync for one in self.commits)

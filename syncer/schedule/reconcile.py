@@ -92,6 +92,7 @@ class Reconciler:
                     unbuilt = result
             evidence = replace(evidence, recall=Recall(github.fork, commit))
         if commit_range.tip != self.pushed:
+            outcome.writes += (f"pushed {name} to the LLVM fork" for name in commit_range.publish())
             self.remote.push(commit_range.tip, outcome.branch, self.pushed)
             outcome.writes.append("pushed")
         evidence = self._publish(evidence)

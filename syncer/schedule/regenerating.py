@@ -9,6 +9,7 @@ from syncer.git.writer import NewCommit
 from syncer.regenerate.conflicts import Regeneration, merge_tests
 from syncer.regenerate.scripts import BuildError, run_scripts
 from syncer.schedule.outcome import BrokenBuildError
+from syncer.sequencer.fold import fold_pin_moves
 from syncer.sequencer.message import describe
 from syncer.sequencer.run import commit_clean_steps, new_commit
 from syncer.sequencer.steps import Action, Plan, Replay, Step
@@ -22,7 +23,9 @@ Resolve = Callable[[Session, Plan, Step, ObjectId], Edits | str]
 
 def is_enabled(session: Session) -> bool:
     config = session.fork.config
-    return config.schedule.regenerate and config.build is not None
+    # The scripts are run in the build worktree, which holds no source of a pin's.
+    has_source = session.fork.layout.is_vendored
+    return config.schedule.regenerate and config.build is not None and has_source
 
 
 def obstacle(session: Session, step: Step, parent: ObjectId) -> str | None:
@@ -63,7 +66,7 @@ def commit_all(
     while True:
         _, tip, remaining = commit_clean_steps(session, plan)
         if not remaining:
-            return tip
+            return fold_pin_moves(session, plan.operation, origin, tip)
         stop, *rest = remaining
         tests = resolve(session, replace(plan, origin=origin), stop, tip)
         if isinstance(tests, str):

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 from syncer.config.tables import Config
 from syncer.fork import trailers
+from syncer.git.objects import Commit, short
+from syncer.phrases import count
 from syncer.sequencer.steps import Pick, Revert
 
 _LISTED_PATHS = 20
+_LISTED_COMMITS = 200
 
 _ISSUE = r"(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://\S+/(?:issues|pull)/\d"
 _CLOSING = re.compile(
@@ -65,6 +68,14 @@ def revert_message(pick: str, revert: Revert, config: Config) -> str:
         f'{prefix} Revert "{subject}"\n\nThis reverts commit {revert.undoes}.\n\n'.lstrip()
         + f"It was picked from an earlier head of {config.upstream.repo}#{revert.pr}.\n"
     )
+
+
+def listed(heading: str, commits: Sequence[Commit]) -> list[str]:
+    """A paragraph that lists commits, or none if there are none."""
+    rows = [f"- {short(commit.id)} {commit.subject}" for commit in commits[:_LISTED_COMMITS]]
+    if others := len(commits) - len(rows):
+        rows.append(f"- {count(others, 'other')}")
+    return ["\n".join([heading, *rows])] if rows else []
 
 
 def describe(verb: str, paths: Sequence[str]) -> list[str]:

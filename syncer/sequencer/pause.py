@@ -127,9 +127,10 @@ class Pauses:
 
     def here(self) -> Pause | None:
         """The pause whose worktree the command is run in."""
-        if self._repo.root.parent != self._worktrees:
+        inside = self._repo.started_in
+        if not inside.is_relative_to(self._worktrees):
             return None
-        return next((pause for pause in self.all() if pause.worktree == self._repo.root.name), None)
+        return next((p for p in self.all() if inside.is_relative_to(self.worktree_path(p))), None)
 
     def choose(self, branch: str | None) -> Pause:
         """The pause on a branch, or else the one that is meant without saying."""

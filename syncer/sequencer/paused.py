@@ -80,7 +80,7 @@ def open_pause(
             repo.leave_worktree()
         fork = open_fork(repo, config, pause)
         with open_session(fork.for_target(target_of(fork, pause.branch))) as session:
-            yield session, pause
+            yield session.for_bump, pause
 
 
 def resume(
@@ -175,12 +175,12 @@ def _commit_resolution(
 ) -> tuple[Pause, Step]:
     session, conflict = worktree.session, pause.conflict
     assert conflict, "only a conflict has a worktree that waits"
-    repo = session.fork.repo
+    repo, layout = session.fork.repo, session.fork.layout
     reason = "tests regenerated" if conflict.regenerated else "resolved by hand"
     step = Step(conflict.original, Action.PICK, reason, excluded=conflict.excluded)
     if isinstance(pause.phase, Resolved) and repo.is_ancestor(pause.phase.commit, tip):
         worktree.preserve("continue")
-        return pause, replace(step, fork_commit=pause.phase.commit)
+        return pause, replace(step, fork_commit=layout.source_commit(pause.phase.commit))
     # A merge, because the branch may have moved on during the pause.
     resolution = worktree.take_resolution(conflict)
     merge = session.merger(tip).merge(resolution, session.vendored_tree(tip))
@@ -199,7 +199,7 @@ def _commit_resolution(
     touched = session.scratch.diff(shown, resolution.after, repo).paths
     by_hand += describe("edited", sorted(touched - {file.path for file in conflict.files}))
     commit = new_commit(session, conflict.original, merge.edits, conflict.excluded, by_hand)
-    [made] = session.writer.write(tip, [commit])
+    [made] = layout.write_patches(session, tip, [commit])
     pause = Pauses(repo).save(replace(pause.moving(tip, made), phase=Resolved(conflict, made)))
     repo.move_branch(pause.branch, tip, made, "syncer continue")
-    return pause, replace(step, fork_commit=made)
+    return pause, replace(step, fork_commit=layout.source_commit(made))

@@ -16,6 +16,7 @@ from syncer.fork.session import Session
 from syncer.fork.targets import record_target
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
+from syncer.sequencer.fold import fold_pin_moves
 from syncer.sequencer.message import describe, pick_message, replay_message, revert_message
 from syncer.sequencer.pause import Pause, Pauses, Refused, Resolved, Running
 from syncer.sequencer.steps import Action, Original, Pick, Plan, Revert, Step
@@ -44,10 +45,17 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
     if not plan.branch_exists and (rest or tip != plan.origin):
         record_target(session.fork, plan.branch)
     if not rest:
-        if tip != plan.origin:
-            repo.move_branch(plan.branch, old, tip, reason)
         if earlier:
+            if tip != plan.origin:
+                repo.move_branch(plan.branch, old, tip, reason)
+                old = tip
+            # It ends first, because a pause would not know its branch once that is folded.
             finish(session, earlier)
+        folded = fold_pin_moves(
+            session, plan.operation, earlier.tips[0] if earlier else plan.origin, tip
+        )
+        if folded != plan.origin:
+            repo.move_branch(plan.branch, old, folded, reason)
         return Outcome(plan)
 
     pause = earlier or Pause(
@@ -85,8 +93,9 @@ def commit_clean_steps(session: Session, plan: Plan) -> tuple[Plan, ObjectId, Se
     clean = list(takewhile(lambda step: not step.stops, plan.steps))
     picks = {index: step for index, step in enumerate(clean) if step.action is Action.PICK}
     commits = [new_commit(session, s.original, s.edits, s.excluded) for s in picks.values()]
-    made = session.writer.write(plan.start, commits)
-    by_index = dict(zip(picks, made, strict=True))
+    layout = session.fork.layout
+    made = layout.write_patches(session, plan.start, commits)
+    by_index = dict(zip(picks, map(layout.source_commit, made), strict=True))
     steps = tuple(replace(step, fork_commit=by_index.get(i)) for i, step in enumerate(plan.steps))
     return replace(plan, steps=steps), made[-1] if made else plan.start, steps[len(clean) :]
 

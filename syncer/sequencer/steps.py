@@ -126,6 +126,8 @@ class BumpOptions:
     base: ObjectId
     keep: tuple[ObjectId, ...] = ()
     drop: tuple[ObjectId, ...] = ()
+    replays: tuple[ObjectId, ...] = ()
+    """The patches that are to follow the sync."""
     kind: Literal["bump"] = "bump"
 
 

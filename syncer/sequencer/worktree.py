@@ -12,6 +12,7 @@ from syncer.errors import ConflictError, RefusedError
 from syncer.fork.session import Session
 from syncer.git.merge import Conflict
 from syncer.git.objects import SUBMODULE_MODE, Entry, ObjectId, Patch, blobs_of, short, under
+from syncer.git.pinned_clone import MADE
 from syncer.git.worktree import DISCARDED, Worktree
 from syncer.git.writer import NewCommit
 from syncer.phrases import listing
@@ -25,6 +26,7 @@ PROBE = "SYNCER-PROBE"
 
 # Besides the conflicts, this many of the commit's other files are checked out to read.
 _OTHER_FILES = 100
+_MADE = f"--glob={MADE}*"
 _MARKER = re.compile(
     rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream)\b))"
     rb"(?: .*?)?(?=\r?$)|" + PROBE.encode(),
@@ -33,11 +35,15 @@ _MARKER = re.compile(
 
 
 class ConflictWorktree(Worktree):
-    """The worktree of one pause. The methods here take upstream's paths, without the prefix."""
+    """The worktree of one pause. The methods here take upstream's paths, without the prefix.
+
+    With a pin, it is a worktree of the LLVM fork's clone, and its HEAD is the pinned commit.
+    """
 
     def __init__(self, session: Session, path: Path, tips: Sequence[ObjectId]) -> None:
         """`tips` are the commits that the pause has made or started from."""
-        super().__init__(session.fork.repo, path)
+        layout = session.fork.layout
+        super().__init__(layout.source_repository(session), path)
         self.session = session
         self._tips = tips
         # Keeps what the worktree was given safe from `git gc`.
@@ -52,13 +58,14 @@ class ConflictWorktree(Worktree):
 
     def open(self, step: Step, parent: ObjectId) -> Conflicted:
         """Check out a step's conflict on top of `parent`."""
-        session, scratch, repo = self.session, self.session.scratch, self.session.fork.repo
+        session, scratch, layout = self.session, self.session.scratch, self.session.fork.layout
+        repo, head = layout.source_repository(session, parent), layout.source_commit(parent)
         conflicted = [conflict.path for conflict in step.conflicts]
         stages = blobs_of([entry for c in step.conflicts for entry in c.stages.values()])
         scratch.need(stages, repo)
         repo.copy_in(stages, scratch)
         draft = NewCommit(step.original.author, "A conflict, with its markers\n", step.edits)
-        [content] = session.writer.write_unsigned(parent, [draft])
+        [content] = session.writer_in(repo).write_unsigned(head, [draft])
         if self.exists:
             self._keep_commits("pick")
             for path in self.in_the_way_of(content):
@@ -66,11 +73,11 @@ class ConflictWorktree(Worktree):
                 log.warning("A pick brings a file where you had one. Yours is now %s.", aside)
         else:
             self._make_room()
-            self.create(parent)
+            self.create(head)
         repo.keep(self._shown_ref, content, "syncer pick")
         others = [path for path in step.edits if path not in conflicted][:_OTHER_FILES]
         self.show(
-            parent,
+            head,
             content,
             visible=map(self.place, [*conflicted, *others]),
             unmerged={self.place(c.path): c.stages for c in step.conflicts if c.stages},
@@ -90,8 +97,8 @@ class ConflictWorktree(Worktree):
 
     def is_wiped(self, conflict: Conflicted) -> bool:
         """Whether a checkout or a reset has taken the conflict away, and left no work behind."""
-        moves = self.reflog()
-        has_moved = self.head != conflict.parent or any(m.commit != conflict.parent for m in moves)
+        parent = self._parent(conflict)
+        has_moved = self.head != parent or any(m.commit != parent for m in self.reflog())
         return (
             has_moved
             and self.head is not None
@@ -102,11 +109,12 @@ class ConflictWorktree(Worktree):
     def check_head(self, conflict: Conflicted) -> None:
         """Refuse a worktree that has left the conflict, as its files are then no resolution."""
         head, own = self.head, self._last_own_commit(conflict)
-        has_left_own = own and head == conflict.parent and not self.has_edits()
+        parent = self._parent(conflict)
+        has_left_own = own and head == parent and not self.has_edits()
         if head and self._leads_on(conflict, head) and not has_left_own:
             return
         self._keep_commits("continue")
-        back = f"git -C {shlex.quote(str(self.path))} checkout {short(own or conflict.parent)}"
+        back = f"git -C {shlex.quote(str(self.path))} checkout {short(own or parent)}"
         raise RefusedError(
             f"HEAD has moved in the conflict's worktree, so its files are not a resolution. "
             f"Go back with `{back}` and continue again, or leave the commit out with `syncer skip`."
@@ -159,7 +167,8 @@ class ConflictWorktree(Worktree):
             if place not in ours and self._markers_in(new) - self._markers_in(old):
                 raise ConflictError(f"Conflict markers are in {self.path / place}. Remove them.")
         self.rerere()
-        before, after = (scratch.tree_of(side, fork.prefix) for side in (conflict.parent, tree))
+        sides = (self._parent(conflict), tree)
+        before, after = (scratch.tree_of(side, fork.prefix) for side in sides)
         return scratch.diff(before, after, fork.repo)
 
     def preserve(self, reason: str) -> None:
@@ -167,14 +176,17 @@ class ConflictWorktree(Worktree):
         if not self.exists:
             return
         self._keep_commits(reason)
-        repo, scratch = self.session.fork.repo, self.session.scratch
+        repo, scratch = self._repo, self.session.scratch
         snapshot = self.snapshot(f"Unfinished work, before syncer {reason}")
         parents = scratch.commit(snapshot).parents
-        known = filter(None, (self.head, repo.resolve(self._shown_ref), *self._tips))
+        # Of a pin's tips, the clone has only those that something was committed on.
+        tips = set(map(self.session.fork.layout.source_commit, self._tips))
+        tips -= set(scratch.missing(tips))
+        known = filter(None, (self.head, repo.resolve(self._shown_ref), *tips))
         states = (snapshot, *(parent for parent in parents if parent != self.head))
         if set(map(scratch.tree_of, states)) - set(map(scratch.tree_of, known)):
             repo.keep(DISCARDED, snapshot, f"syncer {reason}")
-            log.info("Your edits are kept as commit %s (%s).", short(snapshot), DISCARDED)
+            log.info("Your edits are kept as commit %s (%s).", short(snapshot), self._discarded)
 
     def close(self) -> None:
         """Remove the worktree, unless it holds files of the user's own."""
@@ -182,7 +194,7 @@ class ConflictWorktree(Worktree):
         if self.exists:
             self._keep_commits("continue")
             own = [path for path in self.untracked(ignored_too=True) if "__pycache__" not in path]
-        self.session.fork.repo.forget(self._shown_ref)
+        self._repo.forget(self._shown_ref)
         if own:
             self.unlock()
             log.warning(
@@ -195,6 +207,14 @@ class ConflictWorktree(Worktree):
             self._make_room()
             self.remove()
 
+    @property
+    def _discarded(self) -> str:
+        is_forks = self._repo is self.session.fork.repo
+        return DISCARDED if is_forks else f"{DISCARDED} in {self._repo.root}"
+
+    def _parent(self, conflict: Conflicted) -> ObjectId:
+        return self.session.fork.layout.source_commit(conflict.parent)
+
     def _make_room(self) -> None:
         """Move the files of a worktree that git has forgotten, as any of them may be work."""
         if self.is_forgotten:
@@ -203,25 +223,25 @@ class ConflictWorktree(Worktree):
 
     def _keep_commits(self, reason: str) -> None:
         for commit in self.keep_commits(f"syncer {reason}"):
-            log.info("Your commit %s is kept (%s).", short(commit), DISCARDED)
+            log.info("Your commit %s is kept (%s).", short(commit), self._discarded)
 
     def _last_own_commit(self, conflict: Conflicted) -> ObjectId | None:
         """The commit made here on top of the conflict that HEAD was last at."""
         visited = dict.fromkeys(filter(None, (self.head, *(m.commit for m in self.reflog()))))
         return next(
-            (c for c in visited if c != conflict.parent and self._leads_on(conflict, c)), None
+            (c for c in visited if c != self._parent(conflict) and self._leads_on(conflict, c)), None
         )
 
     def _leads_on(self, conflict: Conflicted, commit: ObjectId) -> bool:
         """Whether a commit is the conflict's parent, or adds only what was committed here to it."""
-        repo = self.session.fork.repo
-        if commit == conflict.parent:
+        repo, parent = self._repo, self._parent(conflict)
+        if commit == parent:
             return True
-        if not repo.is_ancestor(conflict.parent, commit):
+        if not repo.is_ancestor(parent, commit):
             return False
-        span = f"{conflict.parent}..{commit}"
+        span = f"{parent}..{commit}"
         made_here = {entry.commit for entry in self.reflog() if entry.action.startswith("commit")}
-        in_no_branch = repo.commit_ids(span, "--not", "--branches", "--remotes", "--tags")
+        in_no_branch = repo.commit_ids(span, "--not", "--branches", "--remotes", "--tags", _MADE)
         return made_here.union(in_no_branch).issuperset(repo.commit_ids(span))
 
     def _check_resolved(self, conflict: Conflicted) -> None:

@@ -72,7 +72,7 @@ def write_undo(session: Session, tip: ObjectId, sha: str) -> ObjectId:
     tagged = subject if trailers.has_tag(subject, tag) else f"{tag} {subject}"
     parts = ((tagged, vendored), (subject, own))
     commits = [NewCommit(fork.repo.identity(), head + body, part) for head, part in parts if part]
-    return [tip, *CommitWriter(fork.repo, session.scratch, "").write(tip, commits)][-1]
+    return [tip, *session.whole_writer.write(tip, commits)][-1]
 
 
 def _full_name(fork: Fork, text: str) -> str:

@@ -6,24 +6,27 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from syncer.config.values import repo_name
-from syncer.errors import RefusedError
+from syncer.errors import RefusedError, UsageError
 from syncer.fork import trailers
-from syncer.fork.base import Base, fork_point
+from syncer.fork.base import Base
+from syncer.fork.layout.llvm_fork import LlvmFork, branch_of
 from syncer.fork.layout.pin_file import read_pin
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.repository import Repository
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import NewCommit
+from syncer.git.writer import NewCommit, without_signoffs
 from syncer.phrases import listing
 
 if TYPE_CHECKING:
     from syncer.fork.fork import Fork
     from syncer.fork.session import Session
+
+_NAME_THE_FORK = "To carry patches, name your fork of LLVM under [base], as `repo` or `url`."
 
 
 class PinLayout(Layout):
@@ -34,25 +37,58 @@ class PinLayout(Layout):
     def __init__(self, fork: Fork) -> None:
         self.fork = fork
         self._pin_in = cache(lambda commit: read_pin(fork, commit))
+        self._llvm = LlvmFork(fork)
+
+    @property
+    def takes_patches(self) -> bool:
+        return self.fork.base_url != self.fork.upstream_url
 
     def find_base(self, session: Session, tip: ObjectId) -> Base:
-        return fork_point(session, *self._pinned(session, tip))
+        return self._llvm.base(session, self.source_commit(tip))
 
     def base_without_fetching(self, tip: ObjectId) -> tuple[ObjectId, str] | None:
-        return self._pin_in(tip).commit, self.fork.config.fork.pin_file
+        return self.source_commit(tip), self.fork.config.fork.pin_file
 
     def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
-        pinned, mirror = self._pinned(session, commit)
-        return TreeBuilder(session.scratch, session.scratch.tree_of(pinned), mirror)
+        return self._llvm.tree(session, self.source_commit(commit))
 
     def revision(self, session: Session, commit: ObjectId) -> ObjectId:
-        return self._pinned(session, commit)[0]
+        return self.source_commit(commit)
 
     def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
-        pinned, mirror = self._pinned(session, tip)
-        if pinned == base.commit:
-            return []
-        return mirror.commits("--topo-order", pinned, f"^{base.commit}")
+        return self._llvm.commits(session, base, self.source_commit(tip))
+
+    def source_commit(self, commit: ObjectId) -> ObjectId:
+        return self._pin_in(commit).commit
+
+    def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
+        if commit is None:
+            return self._llvm.clone(session)
+        return self._llvm.take(session, self.source_commit(commit))
+
+    def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
+        before = {c.id for c in self._llvm.made_up_to(session, self.source_commit(old))}
+        made = self._llvm.made_up_to(session, self.source_commit(new))
+        return [commit for commit in reversed(made) if commit.id not in before]
+
+    def is_patch_move(self, session: Session, commit: Commit) -> bool:
+        if len(commit.parents) != 1 or self.synced_to(commit):
+            return False
+        [parent], pin_file = commit.parents, self.fork.config.fork.pin_file
+        if self.fork.repo.changed_files(parent, commit.id, "ADMT") != [pin_file]:
+            return False
+        return bool(self.patches_between(session, parent, commit.id))
+
+    def content_of(self, session: Session, commit: Commit) -> object:
+        # The LLVM fork's commits get new ids each time that they are made.
+        bare = TreeBuilder(session.scratch, commit.tree, self.fork.repo)
+        patches = self.own_commits(session, self.find_base(session, commit.id), commit.id)
+        return (
+            bare.apply({self.fork.config.fork.pin_file: None}).write(),
+            self._pin_in(commit.id).around,
+            self.vendored_tree(session, commit.id).write(),
+            [(patch.tree, without_signoffs(patch.message)) for patch in patches],
+        )
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.bumped_to(commit.message)
@@ -61,31 +97,61 @@ class PinLayout(Layout):
         return self._is_in(start, tip) and self._pin_in(start).commit != self._pin_in(tip).commit
 
     def refuse_unsafe_sync(self, tip: ObjectId, new: Base, kept: Sequence[ObjectId]) -> None:
-        if self._pin_in(tip).checksums:
-            raise RefusedError(
-                f"{self.fork.config.fork.pin_file} also holds checksums or links that belong to "
-                "the pinned commit, which a new hash would leave stale. Set fork.pin_build_file "
-                "to the file that says what to build, such as cmake/llvm-build-info.json."
-            )
-        if kept:
+        self._refuse_stale_checksums(tip)
+        if kept and not self.takes_patches:
             raise RefusedError(
                 f"The pinned commit carries {listing(map(short, kept))}, which {short(new.commit)} "
-                "lacks. Bump the LLVM fork first and name its new commit here, or give each up "
-                "with --drop. `syncer carried` lists them."
+                f"lacks. {_NAME_THE_FORK} Or give each up with --drop: `syncer carried` lists them."
             )
 
+    def refuse_unsafe_patch(self, tip: ObjectId, otherwise: str = "") -> None:
+        if not self.takes_patches:
+            raise UsageError(
+                f"The pin has no fork of LLVM to hold a patch. {otherwise}{_NAME_THE_FORK}"
+            )
+        self._refuse_stale_checksums(tip)
+
     def write_sync(self, session: Session, sync: Sync) -> ObjectId:
-        return self._move(session, sync.parent, sync.new.commit, sync.message(()))
+        return self._move(session, sync.parent, [(sync.new.commit, sync.message(()))])[0]
+
+    def write_patches(
+        self,
+        session: Session,
+        parent: ObjectId,
+        commits: Sequence[NewCommit],
+        is_draft: bool = False,
+    ) -> list[ObjectId]:
+        if not commits:
+            return []
+        made = self._llvm.write(session, self.source_commit(parent), commits, is_draft)
+        config, messages = self.fork.config, []
+        for commit in commits:
+            tag = config.fork.subject_prefix
+            subject = commit.message.partition("\n")[0].removeprefix(tag).strip()
+            messages.append(f"{tag} Patch {config.upstream.repo}: {subject}\n".lstrip())
+        return self._move(session, parent, list(zip(made, messages, strict=True)), is_draft)
 
     def write_stand_in(
         self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
-        return self._move(session, outer, base.commit, stand_in_message(base))
+        pinned, message = base.commit, stand_in_message(base)
+        if self.takes_patches:
+            tree = patched()
+            if edits := session.scratch.diff(base.tree, tree.write(), tree.source).edits:
+                patches = NewCommit(self.fork.repo.identity(), message, edits)
+                [pinned] = self._llvm.write(session, pinned, [patches], is_draft=True)
+        return self._move(session, outer, [(pinned, message)], is_draft=True)[0]
+
+    def publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
+        pushed = []
+        for view in dict.fromkeys((self._built, self)):
+            pushed += view._publish(session, start, commits)
+        return pushed
 
     def check_sync(
         self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
     ) -> SyncCheck | None:
-        claimed, built = self.synced_to(commit), PinLayout(self.for_bump())
+        claimed, built = self.synced_to(commit), self._built
         if not commit.parents or (commit.parents[1:] and not claimed):
             return None
         for view in (view for view in (built, self) if view._is_in(commit.parents[0], commit.id)):
@@ -93,7 +159,8 @@ class PinLayout(Layout):
             if old.commit != new.commit and old.checksums & new.checksums:
                 file = view.fork.config.fork.pin_file
                 return SyncCheck(f"it moves the pin in {file}, and leaves the old checksums")
-        if claimed and (pinned := built._pin_in(commit.id).commit) != claimed:
+        if claimed and not built._is_on(session, commit.id, claimed):
+            pinned = built.source_commit(commit.id)
             return SyncCheck(f"it says that it pins {short(claimed)}, but pins {short(pinned)}")
         return SyncCheck()
 
@@ -111,34 +178,73 @@ class PinLayout(Layout):
 
     def for_bump(self) -> Fork:
         """The fork, pinned by the file that says what to build if it has one."""
+        return self._built.fork
+
+    def build_values(self, session: Session, commit: ObjectId) -> dict[str, str]:
+        pinned = self._built.source_commit(commit)
+        return {"pin": pinned, "pin_url": self._llvm.url_with(session, pinned)}
+
+    @cached_property
+    def _built(self) -> PinLayout:
         config = self.fork.config
         if config.fork.pin_build_file in ("", config.fork.pin_file):
-            return self.fork
+            return self
         table = config.fork.model_copy(update={"pin_file": config.fork.pin_build_file})
-        return replace(self.fork, config=config.model_copy(update={"fork": table}))
-
-    def build_values(self, commit: ObjectId) -> dict[str, str]:
-        return {"pin": read_pin(self.for_bump(), commit).commit, "pin_url": self.fork.base_url}
+        return PinLayout(replace(self.fork, config=config.model_copy(update={"fork": table})))
 
     def _is_in(self, *commits: ObjectId) -> bool:
         """Whether each of these commits has the pin's file."""
         return all(self.fork.repo.entry(c, self.fork.config.fork.pin_file) for c in commits)
 
-    def _pinned(self, session: Session, commit: ObjectId) -> tuple[ObjectId, Mirror]:
-        pinned = self._pin_in(commit).commit
-        try:
-            return pinned, session.mirror_with(pinned)
-        except FetchError as error:
-            raise FetchError(
-                f"Cannot get the pinned commit {short(pinned)}. If it is in a fork of "
-                f"upstream, name that under [base]. {error}"
-            ) from None
+    def _is_on(self, session: Session, commit: ObjectId, claimed: ObjectId) -> bool:
+        """Whether a commit pins `claimed`, with or without patches on top."""
+        if self.source_commit(commit) == claimed:
+            return True
+        base = self.find_base(session, commit)
+        return claimed in (base.commit, *(c.id for c in self.own_commits(session, base, commit)))
 
-    def _move(self, session: Session, parent: ObjectId, commit: ObjectId, message: str) -> ObjectId:
-        pin = self._pin_in(parent)
-        text = pin.text_with(commit)
-        entry = pin.entry._replace(
-            id=commit if text is None else session.scratch.write("blob", text)
-        )
-        new = NewCommit(self.fork.repo.identity(), message, {self.fork.config.fork.pin_file: entry})
-        return session.writer.write(parent, [new])[0]
+    def _refuse_stale_checksums(self, tip: ObjectId) -> None:
+        if self._pin_in(tip).checksums:
+            raise RefusedError(
+                f"{self.fork.config.fork.pin_file} also holds checksums or links that belong to "
+                "the pinned commit, which a new hash would leave stale. Set fork.pin_build_file "
+                "to the file that says what to build, such as cmake/llvm-build-info.json."
+            )
+
+    def _publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
+        """Push the new pins of this layout's own file."""
+        if not (self.takes_patches and self._is_in(start)):
+            return []
+        llvm, pushed, reached = self._llvm, [], {self.source_commit(start)}
+        for commit in (c.id for c in reversed(commits) if self._is_in(c.id)):
+            if (pin := self._pin_in(commit)).commit in reached:
+                continue
+            made = llvm.made_up_to(session, pin.commit)
+            reached |= {pin.commit, *(parent for one in made for parent in one.parents)}
+            read_from = {self.fork.base_url} if made else set()
+            if pin.is_submodule:
+                own = self.own_base_url()
+                read_from |= {self.fork.resolve_url(own) if own else self.fork.upstream_url}
+            # git asks only a submodule's own repository, even for one of upstream's commits.
+            is_asked = self.fork.base_url in read_from
+            if made or (is_asked and not llvm.serves(session, pin.commit)):
+                is_new = llvm.push(session, pin.commit, self.find_base(session, start), read_from)
+                pushed += [branch_of(pin.commit)] if is_new else []
+        return pushed
+
+    def _move(
+        self,
+        session: Session,
+        parent: ObjectId,
+        moves: Sequence[tuple[ObjectId, str]],
+        is_draft: bool = False,
+    ) -> list[ObjectId]:
+        """Commit each pinned commit in turn, with its message."""
+        pin, author, commits = self._pin_in(parent), self.fork.repo.identity(), []
+        for pinned, message in moves:
+            text = pin.text_with(pinned)
+            entry = pin.entry._replace(
+                id=pinned if text is None else session.scratch.write("blob", text)
+            )
+            commits.append(NewCommit(author, message, {self.fork.config.fork.pin_file: entry}))
+        return super().write_patches(session, parent, commits, is_draft)

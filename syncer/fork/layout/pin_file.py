@@ -33,6 +33,10 @@ class Pin:
     checksums: frozenset[str] = frozenset()
     """Those of what was built from the commit, and links to that, which the file also holds."""
 
+    @property
+    def is_submodule(self) -> bool:
+        return self.entry.mode == SUBMODULE_MODE
+
     def text_with(self, commit: ObjectId) -> bytes | None:
         return commit.join(self.around).encode() if self.around else None
 

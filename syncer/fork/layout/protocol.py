@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from syncer.fork.base import Base
 from syncer.git.objects import Commit, ObjectId
+from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
+from syncer.git.writer import NewCommit
 
 if TYPE_CHECKING:
     from syncer.fork.fork import Fork
@@ -42,12 +44,17 @@ class Layout(Protocol):
 
     fork: Fork
     is_vendored: ClassVar[bool] = True
-    """Whether the fork holds upstream's source, and so can be picked into."""
+    """Whether the fork holds upstream's source in its own commits."""
     merges_patches: ClassVar[bool] = False
     """Whether a sync keeps the patches that apply. Otherwise each follows it as a commit."""
 
     def __init__(self, fork: Fork) -> None:
         self.fork = fork
+
+    @property
+    def takes_patches(self) -> bool:
+        """Whether a pick or a revert has somewhere to go."""
+        return True
 
     @abstractmethod
     def find_base(self, session: Session, tip: ObjectId) -> Base:
@@ -90,6 +97,41 @@ class Layout(Protocol):
         tree = session.scratch.tree_of(commit, self.fork.prefix)
         return TreeBuilder(session.scratch, tree, self.fork.repo)
 
+    def source_commit(self, commit: ObjectId) -> ObjectId:
+        """The commit that holds upstream's source for one of the fork's."""
+        return commit
+
+    def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
+        """The repository in which patches are committed, ready for one on the fork's `commit`."""
+        return self.fork.repo
+
+    def write_patches(
+        self,
+        session: Session,
+        parent: ObjectId,
+        commits: Sequence[NewCommit],
+        is_draft: bool = False,
+    ) -> list[ObjectId]:
+        """Commit patches, and return the fork's commit after each. A draft is only to be built."""
+        writer = session.writer
+        return writer.write_unsigned(parent, commits) if is_draft else writer.write(parent, commits)
+
+    def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
+        """The source commits that one command has added from `old` to `new`, oldest first."""
+        return self.fork.repo.commits(f"{old}..{new}")[::-1]
+
+    def is_patch_move(self, session: Session, commit: Commit) -> bool:
+        """Whether a commit only moves a pin to patches that syncer has made."""
+        return False
+
+    def content_of(self, session: Session, commit: Commit) -> object:
+        """What is equal when one of the fork's commits is made again."""
+        return commit.tree
+
+    def publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
+        """Push what these commits name in another repository. Returns the branches made there."""
+        return []
+
     def revision(self, session: Session, commit: ObjectId) -> ObjectId:
         """The commit that a bump moves the fork on from."""
         return self.find_base(session, commit).commit
@@ -102,6 +144,10 @@ class Layout(Protocol):
         """Raise RefusedError if the layout cannot move to a base and keep these patches."""
         return
 
+    def refuse_unsafe_patch(self, tip: ObjectId, otherwise: str = "") -> None:
+        """Raise if no patch can go on a commit. `otherwise` is a sentence of advice."""
+        return
+
     def own_base_url(self) -> str | None:
         """The base's repository, if the fork's own files name one that is not upstream."""
         return None
@@ -110,7 +156,7 @@ class Layout(Protocol):
         """The fork as `bump` and the build see it."""
         return self.fork
 
-    def build_values(self, commit: ObjectId) -> dict[str, str]:
+    def build_values(self, session: Session, commit: ObjectId) -> dict[str, str]:
         """The layout's own placeholders for the commands of `[build]`."""
         return {}
 

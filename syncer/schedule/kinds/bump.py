@@ -80,7 +80,7 @@ class BumpBranch(BranchKind):
 
     def _once_more(self, commit_range: CommitRange) -> ObjectId | None:
         session = self.state.session.for_bump
-        base = session.fork.layout.revision(session, commit_range.tip)
+        base = session.fork.layout.find_base(session, commit_range.tip).commit
         state = self._state_at(commit_range.start)
         if not (target := BaseSelector(state).choose(BumpTarget(base))):
             return None

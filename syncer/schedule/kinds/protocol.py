@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Protocol
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId
 from syncer.git.trials import Effect
+from syncer.git.writer import without_signoffs
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.schedule.desired import DesiredBranch
 from syncer.schedule.outcome import Blocker
@@ -102,12 +103,13 @@ def is_made_again(
     commit_range: CommitRange, make: Callable[[CommitRange], ObjectId | None]
 ) -> bool:
     """Whether syncer committed a branch's tip, and `make` gives the same trees and messages."""
-    repo, start = commit_range.session.fork.repo, commit_range.start
+    session, start = commit_range.session.for_bump, commit_range.start
+    repo, content_of = session.fork.repo, session.fork.layout.content_of
     if repo.committers(f"{commit_range.tip}^!") - {repo.identity().email}:
         return False
     there, again = (
         [
-            (commit.tree, commit.message)
+            (content_of(session, commit), without_signoffs(commit.message))
             for commit in repo.commits("--first-parent", f"{start}..{end}")
         ]
         for end in (commit_range.tip, make(commit_range) or start)

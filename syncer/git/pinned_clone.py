@@ -1,0 +1,162 @@
+"""A clone of the LLVM fork that a pin points into. syncer makes that fork's commits here.
+
+It lies in the pinning repository's git directory and never in the cache, because until a push it
+holds the only copy of them. It is shallow, but has every file, so a build can fetch from it.
+"""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from syncer.errors import ExternalError
+from syncer.files import exclusive
+from syncer.git.command import Git, GitError, fields, lines, without_credentials
+from syncer.git.mirror import FetchError, is_local
+from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.remote import Remote
+from syncer.git.repository import Repository
+
+log = logging.getLogger(__name__)
+
+MADE = "refs/made/"
+"""Holds a ref for each commit that was made here."""
+
+_PLACE = Path("syncer/pinned")
+_REMOTE = "llvm-fork"
+_FETCHED = "refs/fetched/"
+_INHERITED = (
+    *("user.", "author.", "committer.", "commit.gpgsign", "gpg.", "rerere."),
+    *("url.", "credential.", "http.", "core.sshcommand", "core.askpass"),
+)
+_FIRST_DEEPENING = 1024
+
+
+class PinnedClone(Repository):
+    """Commits, signs and authenticates as the pinning repository would."""
+
+    def __init__(self, pinning: Repository, push_url: str) -> None:
+        path = pinning.common_dir / _PLACE
+        self._mutex = path.with_suffix(".mutex")
+        if not self.exists_in(pinning):
+            path.mkdir(parents=True, exist_ok=True)
+            options = ("--quiet", "--template=", "--object-format=sha1")
+            with exclusive(self._mutex, "the LLVM fork's clone"):
+                Git(path).run("init", *options, shielded=True)
+        super().__init__(path, pinning.offline)
+        own = {
+            f"remote.{_REMOTE}.url": push_url,
+            "protocol.version": "2",
+            # Otherwise a push that shares no branch tip with the remote sends all of LLVM's files.
+            "push.negotiate": "true",
+            "gc.autoDetach": "false",
+            "maintenance.autoDetach": "false",
+        }
+        self.env = _with_settings(pinning.env, [*_local_settings(pinning), *own.items()])
+        self.git = Git(self.root, self.env)
+        vars(self).pop("settings", None)
+        self._refs: set[str] = set()
+
+    @staticmethod
+    def exists_in(pinning: Repository) -> bool:
+        return (pinning.common_dir / _PLACE / ".git/objects").is_dir()
+
+    def has(self, commit: ObjectId) -> bool:
+        """Whether a commit is here with all of its files."""
+        return self._has_ref(MADE + commit, _FETCHED + commit)
+
+    def has_made(self, commit: ObjectId) -> bool:
+        """Whether a commit was made here, so that no other repository need have it."""
+        return self.has(commit) and MADE + commit in self._refs
+
+    def made_up_to(self, commit: ObjectId) -> list[Commit]:
+        """The line of commits that were made here and that ends in `commit`, newest first."""
+        if not self.has_made(commit):
+            return []
+        line = self.commits("--first-parent", f"--max-count={len(self._refs)}", commit)
+        return list(takewhile(lambda one: MADE + one.id in self._refs, line))
+
+    def keep_made(self, commits: Iterable[ObjectId]) -> None:
+        updates = lines(f"update {MADE}{commit} {commit}" for commit in commits)
+        self.git.run("update-ref", "--stdin", stdin=updates, shielded=True)
+
+    def take(self, commit: ObjectId, url: str) -> None:
+        """Fetch a commit's files, without its history."""
+        if not self.has(commit):
+            log.info("Fetching the files of %s, to commit on it", short(commit))
+            self._fetch_into_ref(commit, url, "--depth=1")
+
+    def push(self, commit: ObjectId, branch: str, origin: str, shared_at: int) -> None:
+        """Make a branch in the LLVM fork, with as much history from `origin` as that lacks.
+
+        `shared_at` is the time of a commit that the LLVM fork is likely to have.
+        """
+        made = self.made_up_to(commit)
+        root = made[-1].parents[0] if made else commit
+        # The server refuses a date that selects no commit.
+        with suppress(FetchError):
+            self._fetch_into_ref(root, origin, f"--shallow-since=@{shared_at} +0000")
+        step = _FIRST_DEEPENING
+        while True:
+            try:
+                return Remote(self, _REMOTE).push(commit, branch, None)
+            except ExternalError as error:
+                cut = self.boundary()
+                if "shallow update not allowed" not in str(error):
+                    raise
+                log.info("The LLVM fork lacks older history: fetching %d more commits", step)
+                self._fetch_into_ref(root, origin, f"--deepen={step}")
+                if cut == self.boundary():
+                    raise
+            step *= 4
+
+    def tip_at(self, url: str, branch: str) -> ObjectId | None:
+        """Where another repository has a branch now."""
+        found = self.git.text("ls-remote", "--", url, f"refs/heads/{branch}").split()
+        return ObjectId(found[0]) if found else None
+
+    def _has_ref(self, *names: str) -> bool:
+        if self._refs.isdisjoint(names):
+            self._refs = set(self.git.text("for-each-ref", "--format=%(refname)").split())
+        return not self._refs.isdisjoint(names)
+
+    def _fetch_into_ref(self, commit: ObjectId, url: str, depth: str) -> None:
+        try:
+            with self._alone():
+                self.git.fetch(url, [f"+{commit}:{_FETCHED}{commit}"], depth)
+        except GitError as error:
+            advice = " Drop --offline." if self.offline and not is_local(url) else ""
+            raise FetchError(
+                f"Could not fetch {short(commit)} from {without_credentials(url)}.{advice}\n"
+                + error.stderr
+            ) from None
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with exclusive(self._mutex, "the LLVM fork's clone"):
+            # Only a fetch takes these locks, so any that is here now is a killed run's.
+            for pattern in ("shallow.lock", f"{_FETCHED}*.lock"):
+                for stale in self.common_dir.glob(pattern):
+                    stale.unlink(missing_ok=True)
+            yield
+
+
+def _local_settings(repo: Repository) -> list[tuple[str, str]]:
+    listed = repo.git.run("config", "--local", "--includes", "--list", "-z")
+    rows = (row.partition("\n") for row in fields(listed))
+    return [(k, value if given else "true") for k, given, value in rows if k.startswith(_INHERITED)]
+
+
+def _with_settings(env: dict[str, str], settings: list[tuple[str, str]]) -> dict[str, str]:
+    """Put settings before those that the environment has. A token must reach no file."""
+    whole = {**os.environ, **env}
+    settings = settings + [
+        (whole[f"GIT_CONFIG_KEY_{index}"], whole[f"GIT_CONFIG_VALUE_{index}"])
+        for index in range(int(whole.get("GIT_CONFIG_COUNT") or 0))
+    ]
+    env = {**env, "GIT_CONFIG_COUNT": str(len(settings))}
+    for index, (key, value) in enumerate(settings):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return env
