@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from syncer.cli.common import Targeted
+from syncer.cli.common import CommittingToTarget, Targeted
 from syncer.cli.pick import Branch, Onto, forks_to_write
 from syncer.cli.track import Branch as Revision
 from syncer.errors import UsageError
@@ -43,7 +43,7 @@ def carried(
 
 
 def bump(
-    common: Targeted,
+    common: CommittingToTarget,
     refs: Annotated[
         list[str] | None,
         typer.Argument(metavar="[REF]", help="The new base. Default: the newest commit."),

@@ -80,6 +80,25 @@ class Targeted(Common):
         return fork
 
 
+@dataclass(frozen=True)
+class Committing(Common):
+    """The options of a command that writes commits."""
+
+    signoff: Annotated[
+        bool, typer.Option("--signoff", help="Add your Signed-off-by line to each commit.")
+    ] = False
+
+    def repository(self) -> "Repository":
+        repo = super().repository()
+        repo.signoff = self.signoff
+        return repo
+
+
+@dataclass(frozen=True)
+class CommittingToTarget(Committing, Targeted):
+    """The options of a command that writes commits for a branch of the fork."""
+
+
 def with_common_options(command: Callable[..., Page]) -> Callable[..., None]:
     """Give Typer the command's own options and `Common`'s, and print the page that it returns."""
     first, *own = inspect.signature(command).parameters.values()

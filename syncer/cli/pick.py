@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from syncer.cli.common import Common, Targeted
+from syncer.cli.common import Committing, CommittingToTarget, Common, Targeted
 from syncer.errors import UsageError
 from syncer.report.page import Page
 from syncer.report.targets import page_for_each
@@ -67,7 +67,7 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
     """The command `plan` or `pick`. They share their arguments, so a plan is what a pick does."""
 
     def command(
-        common: Targeted,
+        common: CommittingToTarget,
         refs: Refs,
         branch: Branch = None,
         onto: Onto = None,
@@ -108,7 +108,7 @@ pick = _taking_refs("Pick upstream changes onto a branch, one commit for each.",
 
 
 def resume(
-    common: Common,
+    common: Committing,
     branch: Paused = None,
     regenerate: Annotated[
         bool,
@@ -134,7 +134,7 @@ def resume(
     return outcome_page(*resume(exclude or (), regenerate_paused))
 
 
-def skip(common: Common, branch: Paused = None) -> Page:
+def skip(common: Committing, branch: Paused = None) -> Page:
     """Leave out the commit that a pick or bump paused at, and go on."""
     from syncer import resume as operations
     from syncer.report.picks import outcome_page

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from syncer.cli.common import Common, Targeted
+from syncer.cli.common import CommittingToTarget, Common, Targeted
 from syncer.errors import SyncerError
 from syncer.report.page import Page
 
@@ -34,7 +34,7 @@ def check(
 
 
 def split(
-    common: Targeted,
+    common: CommittingToTarget,
     branch: Branch = None,
     option: Annotated[str | None, typer.Option("--branch", hidden=True)] = None,
     upstream_branch: Annotated[
@@ -87,7 +87,7 @@ def land(
 
 
 def run(
-    common: Targeted,
+    common: CommittingToTarget,
     refs: Annotated[
         list[str] | None, typer.Argument(metavar="[REF]...", help="Only these, in one branch.")
     ] = None,

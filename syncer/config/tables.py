@@ -143,7 +143,7 @@ class ProposeTable(Table):
     title_prefix: Annotated[str, AfterValidator(one_line)] = "[UPSTREAM]"
     template: str | None = None
     bump_template: str | None = None
-    merge: Annotated[Literal["merge", "rebase"], BeforeValidator(lower)] = "merge"
+    merge: Annotated[Literal["merge", "rebase", "squash"], BeforeValidator(lower)] = "merge"
 
 
 class ScheduleTable(Table):

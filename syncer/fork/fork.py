@@ -47,6 +47,10 @@ class Fork:
         return self.other_target or self.config.fork.branch
 
     @property
+    def signs_off(self) -> bool:
+        return self.repo.signoff or self.config.fork.signoff
+
+    @property
     def target_flag(self) -> tuple[str, ...]:
         """The arguments that aim an advised command at the target."""
         return ("--target", self.other_target) if self.other_target else ()

@@ -144,12 +144,12 @@ class Session:
         return self.writer_in(self.fork.repo)
 
     def writer_in(self, repo: Repository) -> CommitWriter:
-        return CommitWriter(repo, self.scratch, self.fork.prefix, self.fork.config.fork.signoff)
+        return CommitWriter(repo, self.scratch, self.fork.prefix, self.fork.signs_off)
 
     @property
     def whole_writer(self) -> CommitWriter:
         """A writer of paths that start at the fork's root."""
-        return CommitWriter(self.fork.repo, self.scratch, "", self.fork.config.fork.signoff)
+        return CommitWriter(self.fork.repo, self.scratch, "", self.fork.signs_off)
 
 
 def cache_directory() -> Path:

@@ -37,6 +37,8 @@ class Repository:
         if not inside.is_dir():
             raise UsageError(f"{inside} is not a directory. Pass -C with a path inside the fork.")
         self.offline = offline
+        self.signoff = False
+        """Whether --signoff is given, or was when a pause began."""
         self.started_in = inside.resolve()
         self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
         found = Git(usable_directory(inside)).attempt(

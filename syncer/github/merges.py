@@ -10,8 +10,7 @@ from syncer.github.graphql import RepositoryField, ask_about_each, send
 if TYPE_CHECKING:
     from github.Rule import Rule
 
-MergeMethod = Literal["merge", "rebase"]
-"""The methods that keep every commit."""
+MergeMethod = Literal["merge", "rebase", "squash"]
 
 _QUEUE = RepositoryField(
     """pullRequest(number: $value) {
@@ -47,7 +46,7 @@ class Merges:
         """
         remote = self._connection.repository(self._repo)
         settings: dict[MergeMethod, bool | None] = self._connection.call(
-            lambda: {"merge": remote.allow_merge_commit, "rebase": remote.allow_rebase_merge}
+            lambda: {"merge": remote.allow_merge_commit, "rebase": remote.allow_rebase_merge, "squash": remote.allow_squash_merge}
         )
         found = {m: "the repository's settings" for m, is_on in settings.items() if is_on is False}
         for rule in self._rules(branch):
@@ -75,10 +74,15 @@ class Merges:
             said = reply.complaint or "It does not say that the PR is in the queue."
             raise GitHubError(f"GitHub answered: {said}", 200 if is_refusal else None)
 
-    def merge(self, number: int, head: str, method: MergeMethod) -> None:
-        """Merge a PR. GitHub refuses if its head is no longer `head`."""
+    def merge(self, number: int, head: str, method: MergeMethod, message: str) -> None:
+        """Merge a PR. GitHub refuses if its head is no longer `head`. A squash gets `message`."""
         pull = self._connection.repository(self._repo).get_pull(number)
-        reply = self._connection.call(lambda: pull.merge(merge_method=method, sha=head))
+        title, _, body = message.strip().partition("\n")
+        reply = self._connection.call(
+            lambda: pull.merge(body.strip(), title, merge_method=method, sha=head)
+            if method == "squash"
+            else pull.merge(merge_method=method, sha=head)
+        )
         if not reply.merged:
             raise GitHubError(f"GitHub does not say that PR {number} was merged. Try again.")
 

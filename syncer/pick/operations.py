@@ -30,7 +30,7 @@ class PickRequest:
 def plan(fork: Fork, request: PickRequest) -> Plan:
     refs = parse_refs(request.refs, fork.config.upstream.repo)
     branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
-    with open_session(fork) as session:
+    with open_session(fork.layout.for_bump()) as session:
         return plan_refs(session, refs, branch, request.onto, request.options, request.builder)
 
 
@@ -39,7 +39,7 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
     refs = parse_refs(request.refs, fork.config.upstream.repo)
     branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
     pauses = Pauses(fork.repo)
-    with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
+    with exclusive(pauses.mutex, "this fork"), open_session(fork.layout.for_bump()) as session:
         planned = plan_refs(session, refs, branch, request.onto, request.options, request.builder)
         if pause := pauses.of(branch):
             asked = {step.todo.commit for step in planned.steps}

@@ -57,7 +57,8 @@ def warn_of_other_compiler(worktree: ConflictWorktree, start: ObjectId, resolved
     if "{worktree}" in places and "{fork}" not in places:
         return
     is_test = fork.tests
-    changed = fork.repo.changed_files(start, resolved, "ADMT")
+    repo = fork.layout.source_repository(worktree.session, start)
+    changed = repo.changed_files(fork.layout.source_commit(start), resolved, "ADMT")
     if sources := [p for p in changed if p.removeprefix(f"{fork.prefix}/") not in is_test]:
         log.warning(
             "pick.regenerate uses a compiler that syncer did not build, so it cannot hold the "

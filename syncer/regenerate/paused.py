@@ -21,6 +21,11 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
     session, fork, conflict = worktree.session, worktree.session.fork, pause.conflict
     assert conflict
     command = fork.config.pick.regenerate
+    if not (command or fork.layout.is_vendored):
+        raise UsageError(
+            "With a pin, --regenerate needs a command in pick.regenerate. Add one to "
+            f"{fork.config_path}, or resolve the tests in {worktree.path}."
+        )
     if not (command or fork.config.build):
         raise UsageError(
             "--regenerate needs a command in pick.regenerate, or a [build] that makes the tools "

@@ -11,7 +11,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.report.page import Entry, Line, Page, Span, Tone, line
-from syncer.report.picks import outcome_page, pause_lines
+from syncer.report.picks import outcome_page, pause_lines, unpushed_lines
 
 _TONES: dict[str, Tone] = {"drop": "quiet", "keep": "good", "refresh": "warning"}
 _LISTED = 30
@@ -67,8 +67,10 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
     lines.append(line(f"Next: syncer validate {shlex.quote(branch)}"))
-    lines.append(line("Land it by a merge commit or a fast-forward, never by a rebase.", "quiet"))
-    return Page(data, lines)
+    if fork.layout.is_vendored:
+        advice = "Land it by a merge commit or a fast-forward, never by a rebase."
+        lines.append(line(advice, "quiet"))
+    return Page(data, [*lines, *unpushed_lines(fork, outcome)])
 
 
 def _standstill(fork: Fork, bumped: BumpResult, forecast: Forecast) -> list[Line]:

@@ -75,6 +75,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to pick{unmade}.")]
+        lines += unpushed_lines(fork, outcome)
         return Page(data, lines)
     if not outcome.is_paused:
         refused = plan.first(Action.REFUSE) or stop
@@ -89,6 +90,14 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     lines += [line(), *pause_lines(fork, outcome)]
     message = f"Paused at {_name(stop)}, which {stop.reason}."
     return Page({**data, "worktree": str(outcome.worktree)}, lines, ConflictError(message))
+
+
+def unpushed_lines(fork: Fork, outcome: Outcome) -> list[Line]:
+    """The warning that a pin names commits which only this clone has."""
+    if fork.layout.is_vendored or not any(step.fork_commit for step in outcome.plan.steps):
+        return []
+    propose = shlex.join(["syncer", "propose", outcome.plan.branch])
+    return [line(f"Only this clone has the pinned commit, until `{propose}` pushes it.", "quiet")]
 
 
 def pause_lines(fork: Fork, outcome: Outcome) -> list[Line]:
@@ -181,7 +190,8 @@ def _conflict_lines(fork: Fork, step: Step, replayed: Sequence[str]) -> list[Lin
 def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line]:
     tests = _tests(fork)
     commands = [("syncer continue", "once the files are resolved")]
-    if any(conflict.path in tests for conflict in step.conflicts):
+    can_regenerate = fork.layout.is_vendored or fork.config.pick.regenerate
+    if can_regenerate and any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("syncer continue --regenerate", "merge the tests, and regenerate checks"))
     whole = "undo the whole bump" if isinstance(step.todo, Replay) else "undo the whole pick"
     commands += [("syncer skip", "leave this commit out"), ("syncer abort", whole)]

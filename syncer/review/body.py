@@ -129,6 +129,8 @@ class BodyWriter:
         try:
             text = _compiled(self._texts[bool(description.bump)]).render(
                 bump=description.bump,
+                may_squash=commit_range.may_be_squashed,
+                is_pin=not self._fork.layout.is_vendored,
                 upstream=markup.code(config.upstream.repo),
                 motivation=description.motivation,
                 picks=picks,

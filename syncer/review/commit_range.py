@@ -10,6 +10,7 @@ from syncer.fork import trailers
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, short
+from syncer.git.tree_builder import TreeBuilder
 
 MAX_COMMITS = 10_000
 
@@ -22,6 +23,8 @@ class BranchCommit:
     patch: Patch
     """Of the whole tree. Empty for a merge or a sync."""
     session: Session = field(compare=False)
+    is_pinned: bool = False
+    """Whether it is a commit of the LLVM fork that a pin points into."""
 
     @property
     def fork(self) -> Fork:
@@ -30,14 +33,14 @@ class BranchCommit:
     @property
     def sources(self) -> list[ObjectId]:
         """The upstream commits that its trailers name. A pinned fork's are of its own branches."""
-        is_pickable = self.fork.layout.is_vendored and not self.sync
+        is_pickable = self.is_pinned or (self.fork.layout.is_vendored and not self.sync)
         message = self.commit.message if is_pickable else ""
         return trailers.own_picked_from(message, self.session.upstream_message)
 
     @property
     def sync(self) -> ObjectId | None:
         """The base that it says it moves to."""
-        return self.fork.layout.synced_to(self.commit)
+        return None if self.is_pinned else self.fork.layout.synced_to(self.commit)
 
     @property
     def prefix(self) -> str:
@@ -47,8 +50,15 @@ class BranchCommit:
     def vendored(self) -> list[FileChange]:
         """Its changes to upstream's source. Without a prefix, only a pick's count as that."""
         if not self.prefix:
-            return list(self.patch.changes) if self.sources else []
+            return list(self.patch.changes) if self.sources or self.is_pinned else []
         return [c for c in self.patch.changes if c.path.startswith(f"{self.prefix}/")]
+
+    @property
+    def source_trees(self) -> tuple[TreeBuilder, TreeBuilder]:
+        """Upstream's source before and after it, if it holds that itself."""
+        session, commit = self.session, self.commit
+        source_tree = self.fork.layout.source_tree
+        return source_tree(session, commit.parents[0]), source_tree(session, commit.id)
 
     def is_tagged(self, tag: str) -> bool:
         return trailers.has_tag(self.commit.subject, tag)
@@ -76,6 +86,22 @@ class CommitRange:
         may_bump = self.commits and (self.has_sync or not self.session.fork.layout.is_vendored)
         return audit_bump(self.session, self.start, self.tip) if may_bump else None
 
+    @cached_property
+    def patches(self) -> list[BranchCommit]:
+        """Its commits, with the LLVM fork's own in place of a move of the pin that adds them."""
+        session, found = self.session.for_bump, []
+        for one in self.commits:
+            pinned = session.fork.layout.pinned_patches(session, one.commit)
+            if not pinned or one.patch.paths != {session.fork.config.fork.pin_file}:
+                found.append(one)
+            found += (_pinned(session, commit) for commit in pinned)
+        return found
+
+    @property
+    def may_be_squashed(self) -> bool:
+        """Whether it is one commit, of which a squash loses nothing."""
+        return [len(one.commit.parents) for one in self.commits] == [1]
+
     def publish(self) -> list[str]:
         """Push the LLVM fork's branches for its pins. That comes before the branch's own push."""
         commits = [one.commit for one in self.commits]
@@ -87,11 +113,11 @@ class CommitRange:
 
     @property
     def picks(self) -> list[BranchCommit]:
-        return [one for one in self.commits if one.sources]
+        return [one for one in self.patches if one.sources]
 
     @property
     def sources(self) -> list[ObjectId]:
-        return [source for one in self.commits for source in one.sources]
+        return [source for one in self.patches for source in one.sources]
 
 
 def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange:
@@ -138,6 +164,12 @@ def current_branch(fork: Fork, named: str | None) -> str:
     if not (repo.branch_tip(branch) or repo.resolve(f"refs/remotes/{repo.home_remote}/{branch}")):
         raise UsageError(f"There is no branch '{branch}'. Check its name.")
     return branch
+
+
+def _pinned(session: Session, commit: Commit) -> BranchCommit:
+    scratch, source = session.scratch, session.fork.layout.source_tree(session, commit.id).source
+    before = commit.tree if commit.parents[1:] else scratch.tree_of(commit.parents[0])
+    return BranchCommit(commit, scratch.diff(before, commit.tree, source), session, is_pinned=True)
 
 
 def _trees(session: Session, commit: Commit) -> tuple[ObjectId, ObjectId]:

@@ -59,7 +59,7 @@ class Describer:
     ) -> None:
         is_false = any(finding.rule == "sync" for finding in findings)
         self._audit = audit = None if is_false else commit_range.audit
-        self._regenerated = list(regenerated_tests(state.session, commit_range.commits, audit))
+        self._regenerated = list(regenerated_tests(state.session, commit_range.patches, audit))
         if audit:
             others = (
                 m for m in commit_range.commits if not (m.sync or audit.original_of(m.commit))
@@ -114,7 +114,7 @@ class Describer:
         others = (_purpose(one) for one in self._commit_range.picks if one not in wanted)
         roles = Counter(purpose.role for purpose in others if purpose)
         along = " and ".join(count(roles[role], role) for role in sorted(roles, reverse=True))
-        title = self._title(wanted or self._commit_range.commits)
+        title = self._title(wanted or self._commit_range.patches)
         return f"{title}, with {along}" if along else title
 
     def _title(self, commits: Sequence[BranchCommit]) -> str:
@@ -193,7 +193,7 @@ class Describer:
 
     def _differences(self) -> list[str]:
         lines = []
-        for one in self._commit_range.commits:
+        for one in self._commit_range.patches:
             commit = one.commit
             name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(one))}"
             if declared := trailers.differences(commit.message):
@@ -202,6 +202,7 @@ class Describer:
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
             if not one.sources and one.patch.changes:
                 where = "the copy of upstream" if one.vendored else "the fork's own files"
+                where = "the fork of LLVM" if one.is_pinned else where
                 lines.append(f"{name}: not from upstream, and edits {where}")
         lines += (f"Regenerated: {test.summary}" for test in self._regenerated)
         problems = (finding for finding in self._findings if not finding.is_warning)

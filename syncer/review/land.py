@@ -23,7 +23,7 @@ from syncer.validate.results import Verdict
 _METHOD_FORBIDDEN = re.compile(
     r"(merges|commits) are not allowed|must not contain merge|merge method|can.t be rebased", re.I
 )
-_NAMES: dict[MergeMethod, str] = {"merge": "A merge commit", "rebase": "A rebase"}
+_NAMES: dict[MergeMethod, str] = {"merge": "A merge commit", "rebase": "A rebase", "squash": "A squash"}
 _BY_HAND = "or push the branch to the fork's branch yourself."
 
 
@@ -64,15 +64,20 @@ def land(fork: Fork, word: str, is_target_named: bool) -> Landing:
     with open_session(fork) as session:
         commit_range = range_between(session, newest, head)
         problems = [finding for finding in check(session, commit_range) if not finding.is_warning]
-    if problems:
-        first = problems[0]
-        raise CheckError(
-            f"PR {pull.number} was not merged. {short(first.commit)}: {first.message}."
-        )
+        if problems:
+            first = problems[0]
+            raise CheckError(
+                f"PR {pull.number} was not merged. {short(first.commit)}: {first.message}."
+            )
+        # A branch that was pushed by hand may pin a commit that only this clone has.
+        commit_range.publish()
     methods = _methods_that_keep(commit_range)
     if queue := github.merges.queue_of(pull.number):
+        if commit_range.has_sync and fork.layout.is_vendored:
+            # A queue writes a squash's message itself, and may drop the trailers with the base.
+            methods = ["merge"]
         return Landing(pull, _enqueue(github, pull, queue, methods), is_queued=True)
-    return Landing(pull, _merge(github, pull, methods))
+    return Landing(pull, _merge(github, pull, methods, evidence.commit.message))
 
 
 def _find(github: ForkOnGitHub, word: str) -> Pull:
@@ -90,10 +95,13 @@ def _find(github: ForkOnGitHub, word: str) -> Pull:
 
 def _methods_that_keep(commit_range: CommitRange) -> list[MergeMethod]:
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
-    can_rebase = not commit_range.has_sync and all(
-        commit.patch.changes for commit in commit_range.commits
-    )
-    return ["merge", "rebase"] if can_rebase else ["merge"]
+    has_sync = commit_range.has_sync and commit_range.session.fork.layout.is_vendored
+    keeps: dict[MergeMethod, bool] = {
+        "merge": True,
+        "rebase": not has_sync and all(commit.patch.changes for commit in commit_range.commits),
+        "squash": commit_range.may_be_squashed,
+    }
+    return [method for method in keeps if keeps[method]]
 
 
 def _enqueue(
@@ -119,16 +127,17 @@ def _enqueue(
     return method
 
 
-def _merge(github: ForkOnGitHub, pull: Pull, methods: list[MergeMethod]) -> MergeMethod:
+def _merge(github: ForkOnGitHub, pull: Pull, methods: list[MergeMethod], message: str) -> MergeMethod:
     """Merge by the first method that is allowed, starting with the config's."""
     forbidden = github.merges.forbidden(pull.target)
     reasons = [] if "rebase" in methods else ["A rebase would not keep them."]
+    reasons += [] if "squash" in methods else ["syncer squashes only a PR of one commit."]
     for method in sorted(methods, key=lambda method: method != github.fork.config.propose.merge):
         if method in forbidden:
             reasons.append(f"{_NAMES[method]} is forbidden by {forbidden[method]}.")
             continue
         try:
-            github.merges.merge(pull.number, pull.head, method)
+            github.merges.merge(pull.number, pull.head, method, message)
         except GitHubError as error:
             if error.answer == 409:
                 raise RefusedError(
@@ -145,7 +154,7 @@ def _merge(github: ForkOnGitHub, pull: Pull, methods: list[MergeMethod]) -> Merg
                 raise
         return method
     raise RefusedError(
-        f"{github.repo} allows no merge that keeps these commits, and syncer never squashes. "
+        f"{github.repo} allows no merge that keeps these commits. "
         f"{' '.join(reasons)} Allow merge commits on {pull.target}, {_BY_HAND}"
     )
 

@@ -77,12 +77,12 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
             )
         state = ForkState(session, commit_range.start)
         description = Describer(state, commit_range, findings).describe()
-    commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
-    evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
-    if github and remote and not request.dry_run:
-        # A mistake in the template is found before anything is sent.
-        writer.write(description, commit_range, evidence, "", None)
-        _push(fork, remote, branch, commit_range.tip, request.force)
+        commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
+        evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
+        if github and remote and not request.dry_run:
+            # A mistake in the template is found before anything is sent.
+            writer.write(description, commit_range, evidence, "", None)
+            _push(fork, remote, branch, commit_range, request.force)
     if github and remote:
         evidence = (
             github.evidence(commit) if request.dry_run else github.collect(github.evidence(commit))
@@ -130,12 +130,10 @@ def _repo_of(github: ForkOnGitHub, remote: Remote) -> str:
     return github.full_name(written)
 
 
-def _push(fork: Fork, remote: Remote, branch: str, tip: ObjectId, force: bool) -> None:
+def _push(fork: Fork, remote: Remote, branch: str, commit_range: CommitRange, force: bool) -> None:
     """Push the branch, unless that would replace commits which it never held."""
-    repo, theirs = fork.repo, remote.tips(branch).get(branch)
-    if theirs == tip:
-        return
-    if theirs:
+    repo, tip, theirs = fork.repo, commit_range.tip, remote.tips(branch).get(branch)
+    if theirs and theirs != tip:
         remote.fetch_commits([theirs])
         # As with --force-if-includes, a tip that this branch once held was rewritten on purpose.
         walk = ("--walk-reflogs", "--max-count=200", f"refs/heads/{branch}")
@@ -147,5 +145,8 @@ def _push(fork: Fork, remote: Remote, branch: str, tip: ObjectId, force: bool) -
                     f"{short(theirs)}. Pull them, or pass --force to replace them."
                 )
             repo.keep(DISCARDED, theirs, "syncer propose")
-    log.info("Pushing %s to %s", branch, remote.name)
-    remote.push(tip, branch, theirs)
+    # Also for a branch that is there, as it may have been pushed by hand.
+    commit_range.publish()
+    if theirs != tip:
+        log.info("Pushing %s to %s", branch, remote.name)
+        remote.push(tip, branch, theirs)

@@ -33,13 +33,15 @@ def regenerated_tests(
         carried = audit.original_of(commit) if audit else None
         paths = trailers.declared(commit.message, "regenerated")
         for path in paths:
-            ours = session.vendored_tree(commit.id).file(path)
+            before, after = branch_commit.source_trees
+            ours = after.file(path)
             if carried:
                 # In a bump, upstream's test is the one that the patch was applied to.
-                theirs = session.vendored_tree(commit.parents[0]).file(path)
+                theirs = before.file(path)
             else:
                 theirs = _upstreams(session, branch_commit, path)
             if ours and theirs:
+                session.scratch.need([ours.id, theirs.id], after.source)
                 name = f"{markup.code(path)} in {markup.code(short(commit.id))}"
                 yield _compared(session, name, theirs, ours)
 

@@ -59,7 +59,7 @@ def check(session: Session, commit_range: CommitRange) -> list[Violation]:
     )
     violations += _of_bump(audit, commit_range) if audit else []
     if commit_range.picks:
-        violations += _Picks(ForkState(session, commit_range.tip), commit_range, audit).violations()
+        violations += _Picks(ForkState(session.for_bump, commit_range.tip), commit_range, audit).violations()
     for one, path in left_markers(session, commit_range):
         violations.append(
             _violation("markers", one.commit, f"it leaves conflict markers in {path}")
@@ -179,13 +179,13 @@ class _Picks:
 
     def _undeclared(self, one: BranchCommit, patches: Sequence[Patch]) -> list[str]:
         """Where picking it again gives something else, and its trailers do not say so."""
-        session, commit = self._session, one.commit
+        commit = one.commit
         if len(commit.parents) != 1:
             return []
         declared = [text.partition(" ") for text in trailers.differences(commit.message)]
         excluded = Globs((rest for verb, _, rest in declared if verb == "excluded"), one.prefix)
         named = {rest.strip().removeprefix(f"{one.prefix}/") for _, _, rest in declared}
-        replay, merger = session.vendored_tree(commit.parents[0]), self._state.merger
+        (replay, actual), merger = one.source_trees, self._state.merger
         differing = set()
         paths = {change.path.removeprefix(f"{one.prefix}/") for change in one.vendored}
         for patch in patches:
@@ -193,7 +193,6 @@ class _Picks:
             differing |= {conflict.path for conflict in merge.conflicts}
             paths |= merge.edits.keys()
             replay.apply(merge.edits)
-        actual = session.vendored_tree(commit.id)
         differing |= {path for path in paths if replay.file(path) != actual.file(path)}
         # A long list in the trailers ends in a count.
         unlisted = sum(int(text.split()[0]) for text in named if _MORE.fullmatch(text))

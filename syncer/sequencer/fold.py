@@ -25,7 +25,7 @@ def fold_pin_moves(
     bump = operation if isinstance(operation, BumpOptions) else None
     moves: list[Commit] = []
     for commit in fork.repo.commits("--first-parent", f"{origin}..{tip}"):
-        if not ((bump and commit.id == bump.sync) or layout.is_patch_move(session, commit)):
+        if not ((bump and commit.id == bump.sync) or _only_adds_patches(session, commit)):
             break
         moves.insert(0, commit)
     if bump and bump.replays and moves and moves[0].id == bump.sync:
@@ -37,6 +37,17 @@ def fold_pin_moves(
     parent, scratch = moves[0].parents[0], session.scratch
     edits = scratch.diff(scratch.tree_of(parent), scratch.tree_of(tip), fork.repo).edits
     return session.writer.write(parent, [NewCommit(fork.repo.identity(), message, edits)])[0]
+
+
+def _only_adds_patches(session: Session, commit: Commit) -> bool:
+    """Whether a commit is as a step writes it: a move of the pin to a commit that syncer made."""
+    fork = session.fork
+    if len(commit.parents) != 1 or fork.layout.synced_to(commit):
+        return False
+    [parent] = commit.parents
+    if fork.repo.changed_files(parent, commit.id, "ADMT") != [fork.config.fork.pin_file]:
+        return False
+    return bool(fork.layout.patches_between(session, parent, commit.id))
 
 
 def _bump_message(session: Session, bump: BumpOptions, message: str, tip: ObjectId) -> str:

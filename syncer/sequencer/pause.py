@@ -89,6 +89,7 @@ class Pause:
     phase: Phase
     config_text: str | None = None
     """The config as it was, because a checkout of another branch may take the file away."""
+    signoff: bool = False
     format: Literal[2] = 2
 
     @property

@@ -75,6 +75,7 @@ def open_pause(
     pauses = Pauses(repo)
     with exclusive(pauses.mutex, "this fork"):
         pause = pauses.choose(branch)
+        repo.signoff |= pause.signoff
         if pauses.here():
             # The worktree that we were started in may be removed before we end.
             repo.leave_worktree()

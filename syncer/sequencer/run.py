@@ -69,7 +69,7 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
         phase=Running(),
         config_text=read_config(session.fork.config_path),
     )
-    pause = replace(pause.moving(old, tip), operation=plan.operation)
+    pause = replace(pause.moving(old, tip), operation=plan.operation, signoff=repo.signoff)
     pauses.save(replace(pause, remaining=tuple(step.todo for step in plan.steps), phase=Running()))
     try:
         repo.move_branch(plan.branch, old, tip, reason)

@@ -86,7 +86,11 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
     if gone:
         command = pick_command(state, list(map(short, gone)), applies)
     elif live and (fixes or not status.is_held):
-        command = pick_command(state, names, applies, [fix.commit for fix in fixes])
+        # No bump brings back a change that the base has, and that the fork undid.
+        is_passed = all(state.ancestry.descends_from(graph[commit]) for commit in live)
+        command = pick_command(
+            state, names, applies, [fix.commit for fix in fixes], is_passed and not status.is_held
+        )
     return Change(
         ref,
         pr,
@@ -116,10 +120,11 @@ def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
 
 
 def pick_command(
-    state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
+    state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = (), is_undone: bool = False
 ) -> str:
+    """The command that brings changes. A pin takes them by a bump, unless its base has them."""
     fork = state.session.fork
-    if not fork.layout.is_vendored:
+    if not (fork.layout.is_vendored or (is_undone and fork.layout.takes_patches)):
         return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
     flags = {"--with-deps": not applies, "--with-fixes": bool(fixes)}
     return advised(fork, "pick", *dict.fromkeys(names), *filter(flags.get, flags))
@@ -127,7 +132,7 @@ def pick_command(
 
 def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
-    is_open, can_pick = pull.state == "open", state.session.fork.layout.is_vendored
+    is_open, can_pick = pull.state == "open", state.session.fork.layout.takes_patches
     pick = advised(state.session.fork, "pick", str(pull.number), "--allow-open")
     command = pick if is_open and can_pick else None
     presence, fork_evidence = Presence.ABSENT, "it has no pick of this"
@@ -137,7 +142,7 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
         presence = Presence.OUTDATED
         if pull.state == "closed":
             fork_evidence = f"it carries {listing(names)}, which will not land"
-            command = advised_git(state.session.fork, "revert", *names)
+            command = _drop_command(state, names)
         elif picked_at != head:
             fork_evidence = f"picked at {short(picked_at)}, but the head has moved"
         else:
@@ -148,6 +153,14 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     return Change(
         ref, pull.number, upstream_state, evidence, presence, fork_evidence, command, head=head
     )
+
+
+def _drop_command(state: ForkState, patches: Sequence[str]) -> str:
+    fork = state.session.fork
+    if fork.layout.is_vendored:
+        return advised_git(fork, "revert", *patches)
+    # The patches are commits of the LLVM fork, which git cannot revert from here.
+    return advised(fork, "bump", short(state.base.commit), "--drop", ",".join(patches))
 
 
 def unknown_change(state: ForkState, ref: str, pr: int | None, why: str) -> Change:

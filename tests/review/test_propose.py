@@ -229,10 +229,10 @@ def test_land_keeps_every_commit(world, hub, pull, rule):
     assert land(world).json["method"] is None
 
 
-def test_land_never_squashes(world, hub, pull):
+def test_land_never_squashes_several_commits(world, hub, pull):
     hub.tracker.allowed = {"squash"}
 
-    assert "never squashes" in land(world, status=4).message
+    assert "only a PR of one commit" in land(world, status=4).message
     assert pull.state == "open"
 
 

@@ -51,7 +51,7 @@ class Tracker:
         pull.head, pull.state = self._head(pull), "closed"
         self._repo.git("update-ref", f"refs/pull/{pull.number}/head", pull.head)
 
-    def merge(self, pull, method):
+    def merge(self, pull, method, message=None):
         """As GitHub's button does."""
         work = self._repo.clone(self._hub.world.root / "merging", "-b", pull.base)
         head, github = self._head(pull), {"GIT_COMMITTER_EMAIL": "noreply@github.com"}
@@ -62,7 +62,7 @@ class Tracker:
         else:
             messages = work.git("log", "--reverse", "--format=* %B", f"HEAD..{head}")
             work.git("merge", "-q", "--squash", head)
-            work.commit_index(f"{pull.title} (#{pull.number})\n\n{messages}\n", env=github)
+            work.commit_index(message or f"{pull.title} (#{pull.number})\n\n{messages}\n", env=github)
         work.git("push", "-q")
         shutil.rmtree(work.path)
         self.close(pull)
@@ -208,7 +208,8 @@ class Tracker:
         if unmet := self.unmet_rule or queue:
             return 405, {"message": f"Repository rule violations found\n\n{unmet}\n\n"}, {}
         assert sent.merge_method in self.allowed
-        self.merge(pull, sent.merge_method)
+        message = sent.commit_title and f"{sent.commit_title}\n\n{sent.commit_message}\n"
+        self.merge(pull, sent.merge_method, message)
         return 200, reply(models.PullRequestMergeResult, {"merged": True}), {}
 
     def _issue(self, item):

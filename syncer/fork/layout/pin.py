@@ -52,6 +52,9 @@ class PinLayout(Layout):
     def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
         return self._llvm.tree(session, self.source_commit(commit))
 
+    def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
+        return self._llvm.tree(session, source)
+
     def revision(self, session: Session, commit: ObjectId) -> ObjectId:
         return self.source_commit(commit)
 
@@ -71,13 +74,18 @@ class PinLayout(Layout):
         made = self._llvm.made_up_to(session, self.source_commit(new))
         return [commit for commit in reversed(made) if commit.id not in before]
 
-    def is_patch_move(self, session: Session, commit: Commit) -> bool:
-        if len(commit.parents) != 1 or self.synced_to(commit):
-            return False
-        [parent], pin_file = commit.parents, self.fork.config.fork.pin_file
-        if self.fork.repo.changed_files(parent, commit.id, "ADMT") != [pin_file]:
-            return False
-        return bool(self.patches_between(session, parent, commit.id))
+    def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
+        if len(commit.parents) != 1 or self.synced_to(commit) or not self.takes_patches:
+            return []
+        [parent] = commit.parents
+        if not self.may_move_base(session, parent, commit.id):
+            return []
+        base = self.find_base(session, commit.id)
+        if base.commit != self.find_base(session, parent).commit:
+            return []
+        had, has = (self.own_commits(session, base, side) for side in (parent, commit.id))
+        added = [patch for patch in reversed(has) if patch not in had]
+        return added if len(has) == len(had) + len(added) else []
 
     def content_of(self, session: Session, commit: Commit) -> object:
         # The LLVM fork's commits get new ids each time that they are made.

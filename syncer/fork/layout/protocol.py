@@ -101,6 +101,10 @@ class Layout(Protocol):
         """The commit that holds upstream's source for one of the fork's."""
         return commit
 
+    def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
+        """Upstream's source in a commit that holds it."""
+        return self.vendored_tree(session, source)
+
     def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
         """The repository in which patches are committed, ready for one on the fork's `commit`."""
         return self.fork.repo
@@ -120,9 +124,9 @@ class Layout(Protocol):
         """The source commits that one command has added from `old` to `new`, oldest first."""
         return self.fork.repo.commits(f"{old}..{new}")[::-1]
 
-    def is_patch_move(self, session: Session, commit: Commit) -> bool:
-        """Whether a commit only moves a pin to patches that syncer has made."""
-        return False
+    def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
+        """The LLVM fork's commits that a commit puts on top of the pin, oldest first."""
+        return []
 
     def content_of(self, session: Session, commit: Commit) -> object:
         """What is equal when one of the fork's commits is made again."""

@@ -8,6 +8,7 @@ from syncer.fork import trailers
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
+from syncer.git.writer import without_signoffs
 from syncer.phrases import count, listing
 from syncer.pick.plan import PickPlan
 from syncer.pick.planning import plan_on, plan_remaining_picks, plan_series
@@ -113,7 +114,8 @@ class PickBranch(BranchKind):
                 if line in excluded
                 or (config.schedule.regenerate and line.startswith("regenerated "))
             ]
-            if message != pick_message(session.patches.commit(source).message, todo, config, own):
+            again = pick_message(session.patches.commit(source).message, todo, config, own)
+            if without_signoffs(message) != without_signoffs(again):
                 return False
         return True
 
