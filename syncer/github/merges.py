@@ -46,7 +46,11 @@ class Merges:
         """
         remote = self._connection.repository(self._repo)
         settings: dict[MergeMethod, bool | None] = self._connection.call(
-            lambda: {"merge": remote.allow_merge_commit, "rebase": remote.allow_rebase_merge, "squash": remote.allow_squash_merge}
+            lambda: {
+                "merge": remote.allow_merge_commit,
+                "rebase": remote.allow_rebase_merge,
+                "squash": remote.allow_squash_merge,
+            }
         )
         found = {m: "the repository's settings" for m, is_on in settings.items() if is_on is False}
         for rule in self._rules(branch):
@@ -79,9 +83,11 @@ class Merges:
         pull = self._connection.repository(self._repo).get_pull(number)
         title, _, body = message.strip().partition("\n")
         reply = self._connection.call(
-            lambda: pull.merge(body.strip(), title, merge_method=method, sha=head)
-            if method == "squash"
-            else pull.merge(merge_method=method, sha=head)
+            lambda: (
+                pull.merge(body.strip(), title, merge_method=method, sha=head)
+                if method == "squash"
+                else pull.merge(merge_method=method, sha=head)
+            )
         )
         if not reply.merged:
             raise GitHubError(f"GitHub does not say that PR {number} was merged. Try again.")

@@ -153,7 +153,10 @@ class _Search:
         session = self._state.session
         steps = (step for step in plan.steps if step.action is Action.PICK)
         commits = [new_commit(session, s.original, s.edits, s.excluded) for s in steps]
-        tip = [plan.start, *session.fork.layout.write_patches(session, plan.start, commits, is_draft=True)][-1]
+        tip = [
+            plan.start,
+            *session.fork.layout.write_patches(session, plan.start, commits, is_draft=True),
+        ][-1]
         self._builds += 1
         return tip, self._builder.build(tip, blame=self._builds == 1)
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState

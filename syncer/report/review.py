@@ -88,7 +88,12 @@ def proposal_page(proposal: Proposal) -> Page:
 
 def landing_page(landing: Landing) -> Page:
     pull = landing.pull
-    how = {"merge": "with a merge commit", "rebase": "by rebasing", "squash": "by squashing", None: "already"}[landing.method]
+    how = {
+        "merge": "with a merge commit",
+        "rebase": "by rebasing",
+        "squash": "by squashing",
+        None: "already",
+    }[landing.method]
     data: dict[str, object] = {
         "pr": pull.number,
         "url": pull.url,

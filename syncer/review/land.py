@@ -23,7 +23,11 @@ from syncer.validate.results import Verdict
 _METHOD_FORBIDDEN = re.compile(
     r"(merges|commits) are not allowed|must not contain merge|merge method|can.t be rebased", re.I
 )
-_NAMES: dict[MergeMethod, str] = {"merge": "A merge commit", "rebase": "A rebase", "squash": "A squash"}
+_NAMES: dict[MergeMethod, str] = {
+    "merge": "A merge commit",
+    "rebase": "A rebase",
+    "squash": "A squash",
+}
 _BY_HAND = "or push the branch to the fork's branch yourself."
 
 
@@ -127,7 +131,9 @@ def _enqueue(
     return method
 
 
-def _merge(github: ForkOnGitHub, pull: Pull, methods: list[MergeMethod], message: str) -> MergeMethod:
+def _merge(
+    github: ForkOnGitHub, pull: Pull, methods: list[MergeMethod], message: str
+) -> MergeMethod:
     """Merge by the first method that is allowed, starting with the config's."""
     forbidden = github.merges.forbidden(pull.target)
     reasons = [] if "rebase" in methods else ["A rebase would not keep them."]

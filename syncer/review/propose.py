@@ -10,7 +10,7 @@ from syncer.errors import ConflictError, RefusedError, UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
-from syncer.git.objects import ObjectId, short
+from syncer.git.objects import short
 from syncer.git.remote import Remote
 from syncer.git.worktree import DISCARDED
 from syncer.github.commits import CommitStatus

@@ -35,11 +35,8 @@ def regenerated_tests(
         for path in paths:
             before, after = branch_commit.source_trees
             ours = after.file(path)
-            if carried:
-                # In a bump, upstream's test is the one that the patch was applied to.
-                theirs = before.file(path)
-            else:
-                theirs = _upstreams(session, branch_commit, path)
+            # In a bump, upstream's test is the one that the patch was applied to.
+            theirs = before.file(path) if carried else _upstreams(session, branch_commit, path)
             if ours and theirs:
                 session.scratch.need([ours.id, theirs.id], after.source)
                 name = f"{markup.code(path)} in {markup.code(short(commit.id))}"

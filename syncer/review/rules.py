@@ -59,7 +59,9 @@ def check(session: Session, commit_range: CommitRange) -> list[Violation]:
     )
     violations += _of_bump(audit, commit_range) if audit else []
     if commit_range.picks:
-        violations += _Picks(ForkState(session.for_bump, commit_range.tip), commit_range, audit).violations()
+        violations += _Picks(
+            ForkState(session.for_bump, commit_range.tip), commit_range, audit
+        ).violations()
     for one, path in left_markers(session, commit_range):
         violations.append(
             _violation("markers", one.commit, f"it leaves conflict markers in {path}")

@@ -11,7 +11,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.git.objects import Commit, FileChange, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import CommitWriter, NewCommit
+from syncer.git.writer import NewCommit
 from syncer.phrases import listing
 from syncer.review.commit_range import BranchCommit, CommitRange, current_branch, range_of
 from syncer.sequencer.pause import Pauses

@@ -229,7 +229,8 @@ class ConflictWorktree(Worktree):
         """The commit made here on top of the conflict that HEAD was last at."""
         visited = dict.fromkeys(filter(None, (self.head, *(m.commit for m in self.reflog()))))
         return next(
-            (c for c in visited if c != self._parent(conflict) and self._leads_on(conflict, c)), None
+            (c for c in visited if c != self._parent(conflict) and self._leads_on(conflict, c)),
+            None,
         )
 
     def _leads_on(self, conflict: Conflicted, commit: ObjectId) -> bool:

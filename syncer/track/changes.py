@@ -120,7 +120,11 @@ def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
 
 
 def pick_command(
-    state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = (), is_undone: bool = False
+    state: ForkState,
+    names: Sequence[str],
+    applies: bool,
+    fixes: Sequence[ObjectId] = (),
+    is_undone: bool = False,
 ) -> str:
     """The command that brings changes. A pin takes them by a bump, unless its base has them."""
     fork = state.session.fork

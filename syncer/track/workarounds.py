@@ -12,7 +12,7 @@ from syncer.fork.targets import advised_git
 from syncer.git.merge import Merge
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import CommitWriter, NewCommit
+from syncer.git.writer import NewCommit
 from syncer.track.lists import listed_ref
 from syncer.upstream.refs import PullRef
 

@@ -15,6 +15,7 @@ from typing import IO
 from syncer.config.validators import BUILD, RecipeTable
 from syncer.files import digest, exclusive, expand_home, keep_newest
 from syncer.fork.fork import Fork
+from syncer.fork.session import open_session
 from syncer.git.checkout import check_out, restore_files
 from syncer.git.objects import ObjectId, short
 from syncer.git.worktree import DISCARDED
@@ -160,7 +161,9 @@ class BuildWorktree:
             "build": output,
             "fork": fork.config_path.parent,
         }
-        values |= fork.layout.build_values(self._commit)
+        if not fork.layout.is_vendored:
+            with open_session(fork) as session:
+                values |= fork.layout.build_values(session, self._commit)
         return [[fill_in(word, values) for word in words] for words in recipe.table.commands]
 
     def _is_configured(self, note: Path, commands: Sequence[Sequence[str]]) -> bool:

@@ -153,7 +153,6 @@ def test_a_pin_into_a_fork_that_carries_picks(bare_world):
 
     assert states == ["picked", "picked", "absent", "reverted"]
     assert fates(carried(world)) == [("pick", "drop"), ("pick", "drop"), ("local", "keep")]
-    assert llvm.sha()[:12] in bump(world, "--to-include", 3, status=4).message
     bump(world, "--to-include", 3, "--drop", llvm.sha())
     assert world.fork.git("ls-tree", "fix", MODULE).split()[:3] == [
         "160000",

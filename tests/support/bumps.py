@@ -1,6 +1,8 @@
 """Bumping a fork, and forks that pin upstream."""
 
 from tests.support.repos import Repo
+from tests.support.review import edit
+from tests.support.world import A, C
 
 PIN = "cmake/llvm-hash.txt"
 MODULE = "third_party/llvm-project"
@@ -51,3 +53,43 @@ def pinning(world, files, keys, extra=""):
 def pinning_by_text(world, commit=None, extra=""):
     text = f"{commit or world.upstream.sha()}\n"
     return pinning(world, {PIN: text, "lib/pass.cpp": "plain\n"}, f'pin_file = "{PIN}"', extra)
+
+
+class PinnedFork:
+    """A fork that pins a fork of LLVM. That has picked PR 1, and has reverted the base's PR 9."""
+
+    def __init__(self, world, path=MODULE, extra=""):
+        self.world, self.path = world, path
+        self.broken = world.land(9, edit(C, l5="nine"), title="Break it")
+        work = world.upstream.clone(world.root / "llvm-work")
+        world.land(1, edit(A, l5="one"), title="Fix it")
+        work.git("fetch", "-q")
+        work.git("cherry-pick", "-x", "origin/main")
+        work.git("revert", "--no-edit", self.broken)
+        self.first, self.work = work.sha(), work
+        self.llvm = work.clone(world.root / "llvm.git", "--bare", "--no-local")
+        self.table = f'[base]\nurl = "{self.llvm.path}"\n'
+        files = {PIN: f"{self.first}\n"}
+        if path == MODULE:
+            modules = f'[submodule "llvm"]\n\tpath = {MODULE}\n\turl = {self.llvm.path}\n'
+            files, self.table = {".gitmodules": modules, MODULE: self.first}, ""
+        pinning(world, files, f'pin_file = "{path}"', self.table + extra)
+
+    def pin(self, revision="fix", repo=None):
+        repo, name = repo or self.world.fork, f"{revision}:{self.path}"
+        return repo.sha(name) if self.path == MODULE else repo.git("show", name)
+
+    @property
+    def clone(self):
+        """Where syncer commits for the LLVM fork."""
+        return Repo(self.world.fork.path / ".git/syncer/pinned")
+
+    def differences(self, base, revision="fix"):
+        """The files in which a pin differs from an upstream commit, by git alone."""
+        self.work.git("fetch", "-q", "origin")
+        self.work.git("fetch", "-q", self.clone.path, self.pin(revision))
+        assert self.work.git("merge-base", "origin/main", "FETCH_HEAD") == base
+        return self.work.git("diff", "--name-only", base, "FETCH_HEAD").split()
+
+    def message(self, revision="fix"):
+        return self.world.fork.git("log", "-1", "--format=%B", revision)

@@ -62,7 +62,9 @@ class Tracker:
         else:
             messages = work.git("log", "--reverse", "--format=* %B", f"HEAD..{head}")
             work.git("merge", "-q", "--squash", head)
-            work.commit_index(message or f"{pull.title} (#{pull.number})\n\n{messages}\n", env=github)
+            work.commit_index(
+                message or f"{pull.title} (#{pull.number})\n\n{messages}\n", env=github
+            )
         work.git("push", "-q")
         shutil.rmtree(work.path)
         self.close(pull)
@@ -127,6 +129,7 @@ class Tracker:
             "full_name": self._hub.name,
             "allow_merge_commit": "merge" in self.allowed,
             "allow_rebase_merge": "rebase" in self.allowed,
+            "allow_squash_merge": "squash" in self.allowed,
         }
         return 200, reply(models.FullRepository, facts), {}
 

@@ -1,0 +1,298 @@
+"""A pin that points into a fork of LLVM: patches go there, and the pin follows."""
+
+import shlex
+import shutil
+
+import pytest
+
+from tests.support.bumps import MODULE, PIN, PinnedFork, bump, carried, pinning
+from tests.support.repos import Script
+from tests.support.review import checking, configure, edit, tracking
+from tests.support.schedule import assert_writes_nothing, run
+from tests.support.world import TEST, A, B, C, syncer
+
+exhaustive = pytest.mark.exhaustive
+FETCH = "git init -q {build}/l && cd {build}/l && git fetch -q --depth=1 {pin_url} {pin}"
+VALIDATING = f'[build]\ncommands = [["sh", "-c", "{FETCH}"]]\n' + checking("echo fine")
+REVERT = 'Revert "Break it'
+
+
+@pytest.fixture(params=[MODULE, pytest.param(PIN, marks=exhaustive)], ids=["submodule", "file"])
+def pinned(request, bare_world):
+    return PinnedFork(bare_world, request.param)
+
+
+@pytest.fixture
+def world(pinned):
+    configure(pinned.world, pinned.table, validating=VALIDATING)
+    return pinned.world
+
+
+def follow(world, command, status=0):
+    """Run advice as it is printed."""
+    program, *words = shlex.split(command)
+    assert program == "syncer"
+    return world.json(*words, status=status)
+
+
+def body(world):
+    return world.json("propose", "fix", "--dry-run", "--offline").json["body"]
+
+
+def listed(text, heading):
+    """The rows under a heading of a commit's message or a PR's body."""
+    return text.partition(f"\n{heading}:\n")[2].lstrip().partition("\n\n")[0]
+
+
+def test_one_bump_moves_the_patches_and_then_the_pin(pinned, world, hub):
+    new = world.land(2, edit(B, l5="two"))
+
+    bump(world)
+
+    assert pinned.differences(new) == [C]
+    assert world.fork.git("diff", "--name-only", "develop", "fix") == pinned.path
+    assert len(world.picks()) == 1
+    world.json("validate", "fix")
+    assert not pinned.llvm.has(f"{pinned.pin()}^{{commit}}")
+
+    text = world.json("propose", "fix").json["body"]
+
+    for said in (pinned.message(), text):
+        assert REVERT in listed(said, "Kept")
+        assert "Fix it" in listed(said, "Dropped")
+        assert "Revert" not in listed(said, "Dropped")
+    assert pinned.llvm.git("branch", "--contains", pinned.pin("fix", hub.repo))
+    pinned.llvm.git("fsck", "--full")
+    assert "may be squashed" in text
+    hub.tracker.allowed = {"squash"}
+    assert world.json("land", 1).json["method"] == "squash"
+    assert hub.repo.git("log", "-1", "--format=%B", "develop") == pinned.message()
+    world.assert_sound()
+
+
+@exhaustive
+def test_no_pin_is_sent_that_the_llvm_fork_refuses(pinned, world, hub):
+    world.land(2, edit(B, l5="two"))
+    bump(world)
+    pinned.llvm.write({"hooks/pre-receive": Script("#!/bin/sh\nexit 1\n")})
+
+    assert "the pin was not sent" in world.json("propose", "fix", status=5).message
+    assert (hub.repo.has("fix"), hub.tracker.pulls) == (False, [])
+
+    pinned.llvm.write({"hooks/pre-receive": None})
+    world.delete_cache()
+    hub.push("fix")
+    world.json("propose", "fix")
+    assert pinned.llvm.git("branch", "--contains", pinned.pin())
+
+
+@exhaustive
+def test_a_push_url_must_lead_to_where_the_pin_is_read(pinned, world, hub):
+    other = pinned.llvm.clone(world.root / "other.git", "--bare")
+    world.configure(f'[base]\nurl = "{pinned.llvm.path}"\npush_url = "{other.path}"\n')
+    world.land(2, edit(B, l5="two"))
+    bump(world)
+
+    assert "which lacks it" in world.json("propose", "fix", status=4).message
+    assert not hub.repo.has("fix")
+
+
+@exhaustive
+def test_a_submodule_gets_even_upstreams_own_commit(pinned, world, hub):
+    new = world.land(2, edit(B, l5="two"))
+    bump(world, "--drop", pinned.first)
+
+    world.json("propose", "fix")
+
+    assert pinned.pin() == new
+    assert pinned.llvm.has(f"{new}^{{commit}}") == (pinned.path == MODULE)
+
+
+def test_picks_go_through_the_pin(pinned, world):
+    base = pinned.broken
+    world.land(2, edit(B, l5="two"))
+    world.land(3, edit(A, l5="one", l20="three"))
+
+    world.pick(2, 3)
+
+    assert pinned.differences(base) == [A, B, C]
+    assert len(world.picks()) == 1
+    assert pinned.clone.sha(f"{pinned.pin()}~2") == pinned.first
+    proposal = world.json("propose", "fix", "--dry-run", "--offline").json
+    assert (proposal["title"], proposal["problems"]) == (
+        "[UPSTREAM] Pick llvm/llvm-project PRs 2, 3",
+        [],
+    )
+    assert "Nothing differs from upstream" in proposal["body"]
+    assert world.pick(2).actions == ["skip"]
+
+
+@exhaustive
+def test_another_clone_reads_the_same_from_the_llvm_fork(pinned, world, hub):
+    world.land(2, edit(B, l5="two"))
+    world.pick(2)
+    proposed = world.json("propose", "fix").json["body"]
+    shutil.rmtree(pinned.clone.path)
+    world.delete_cache()
+
+    assert world.json("propose", "fix").json["body"] == proposed
+    world.merge_picks()
+    assert world.status(2)["fork"] == "picked"
+
+
+def conflicting_bump(world):
+    new = world.land(2, edit(C, l5="nine", l6="two"))
+    return new, bump(world, status=3).worktree
+
+
+def test_a_conflict_pauses_the_bump(pinned, world):
+    new, worktree = conflicting_bump(world)
+    assert "paused" in world.json("propose", "fix", "--dry-run", status=3).message
+    worktree.write(edit(C, l6="two"))
+    world.delete_cache()
+
+    syncer("continue", "-C", worktree.path)
+
+    assert pinned.differences(new) == [C]
+    assert pinned.clone.read(pinned.pin(), C) == edit(C, l6="two")[C]
+    assert len(world.picks()) == 1
+    assert REVERT in listed(pinned.message(), "Kept")
+    assert "Break it" in listed(body(world), "Refreshed by hand")
+    assert not worktree.path.exists()
+
+
+@exhaustive
+def test_a_skipped_patch_is_called_left_out(pinned, world):
+    new, _ = conflicting_bump(world)
+
+    world.json("skip")
+
+    assert pinned.pin() == new
+    assert REVERT in listed(pinned.message(), "Left out")
+    assert "Kept" not in pinned.message()
+    assert "Break it" in listed(body(world), "Left out by hand, though the new base lacks them")
+
+
+@exhaustive
+def test_abort_keeps_the_edits(pinned, world):
+    _, worktree = conflicting_bump(world)
+    worktree.git("sparse-checkout", "disable")
+    worktree.write({C: "half done\n"})
+
+    said = world.json("abort").err
+
+    assert not world.fork.has("fix")
+    assert str(pinned.clone.path) in said
+    assert pinned.clone.read("refs/syncer/discarded", C) == "half done\n"
+    world.assert_sound()
+
+
+@exhaustive
+def test_a_pick_pauses_and_goes_on(pinned, world):
+    world.land(2, edit(B, l5="two"))
+    world.land(3, edit(C, l5="three"))
+    world.land(4, edit(A, l5="one", l20="four"))
+    worktree = world.pick(2, 3, 4, status=3).worktree
+    assert world.pick(2, 3, 4, status=3).worktree.path == worktree.path
+    worktree.write(edit(C, l5="mine"))
+    pinned.clone.git("gc", "-q", "--prune=now")
+
+    world.json("continue")
+
+    assert pinned.differences(pinned.broken) == [A, B, C]
+    assert len(world.picks()) == 1
+    assert f"resolved {C}" in body(world)
+
+
+@exhaustive
+def test_a_conflicted_test_is_regenerated_by_the_configs_command(pinned, world):
+    world.land(2, edit(TEST.replace(".ll", "x.cpp"), l5="x") | {TEST: "; CHECK: two\n"})
+    world.land(3, {TEST: "; CHECK: three\n"})
+    paused = world.syncer("pick", 3, "--branch", "fix", status=3)
+    assert "--regenerate" not in paused.out
+    assert "pick.regenerate" in world.json("continue", "--regenerate", status=2).message
+
+
+@exhaustive
+def test_a_pin_that_a_person_made_is_described_truly(pinned, world):
+    new = world.land(2, edit(B, l5="two"))
+    pinned.work.git("fetch", "-q")
+    pinned.work.git("rebase", "-q", "--onto", new, "HEAD^")
+    pinned.work.git("push", "-q", pinned.llvm.path, "HEAD:refs/heads/next")
+
+    bump(world, pinned.work.sha())
+
+    assert pinned.pin() == pinned.work.sha()
+    assert REVERT in listed(pinned.message(), "Carried by the new pin")
+    assert "Revert" not in listed(pinned.message(), "Dropped")
+    assert "Break it" in listed(body(world), "Kept")
+
+
+@exhaustive
+def test_run_pushes_the_llvm_fork_first_and_then_rests(pinned, world, hub):
+    new = world.land(2, edit(B, l5="two"))
+    configure(world, pinned.table + tracking(2, 3), validating=VALIDATING)
+
+    [branch] = run(world).json["branches"]
+
+    first = pinned.pin(branch["branch"], hub.repo)
+    assert pinned.llvm.git("diff", "--name-only", new, first) == C
+    assert (branch["state"], branch["verdict"]) == ("open", "passed")
+    shutil.rmtree(pinned.clone.path)
+    assert_writes_nothing(world, hub)
+
+    newer = world.land(3, edit(B, l5="three"))
+    run(world)
+    assert pinned.llvm.sha(f"{pinned.pin(branch['branch'], hub.repo)}^") == newer
+    assert pinned.llvm.git("branch", "--contains", first)
+
+
+@exhaustive
+def test_a_runs_conflict_is_taken_over_as_printed(pinned, world, hub):
+    world.land(2, edit(C, l5="nine", l6="two"))
+    configure(world, pinned.table + tracking(2), validating=VALIDATING)
+    [branch] = run(world, status=None).json["branches"]
+    blocker = branch["trouble"]
+
+    follow(world, blocker["command"], status=3).worktree.write(edit(C, l6="two"))
+    for command in blocker["afterwards"].split(" && "):
+        follow(world, command)
+
+    assert pinned.llvm.git("branch", "--contains", pinned.pin(branch["branch"], hub.repo))
+
+
+@exhaustive
+def test_the_advice_of_status_works(pinned, world, github):
+    world.land(2, edit(B, l5="two"))
+    for number in (9, 2):
+        world.fork.git("merge", "-q", follow(world, world.status(number)["next"]).json["branch"])
+        assert world.status(number)["next"] is None
+    assert carried(world)["patches"] == []
+
+
+@exhaustive
+def test_an_open_pr_is_picked_and_dropped_as_advised(pinned, world, github):
+    github.open(7, [("Seven", edit(B, l5="seven"))])
+    world.fork.git("merge", "-q", follow(world, world.status(7)["next"]).json["branch"])
+    assert pinned.differences(pinned.broken, "develop") == [A, B, C]
+    github.pulls[7].state = "closed"
+
+    world.fork.git("merge", "-q", follow(world, world.status(7)["next"]).json["branch"])
+
+    assert pinned.differences(pinned.broken, "develop") == [A, C]
+
+
+@exhaustive
+def test_a_pick_moves_the_pin_that_says_what_to_build(bare_world):
+    pinned = PinnedFork(bare_world, PIN)
+    files = {PIN: f"{pinned.first}\n", "used.txt": f"{pinned.first}\n{'c0ffee00' * 8}\n"}
+    shutil.rmtree(bare_world.fork.path)
+    keys = f'pin_file = "used.txt"\npin_build_file = "{PIN}"'
+    world = pinning(bare_world, files, keys, pinned.table)
+    world.land(2, edit(B, l5="two"))
+
+    world.pick(2)
+
+    assert world.fork.git("diff", "--name-only", "develop", "fix") == PIN
+    assert pinned.differences(pinned.broken) == [A, B, C]
+    assert "/pull/2" in body(world)
