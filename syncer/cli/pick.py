@@ -108,7 +108,7 @@ pick = _taking_refs("Pick upstream changes onto a branch, one commit for each.",
 
 
 def revert(
-    common: Targeted,
+    common: CommittingToTarget,
     refs: Refs,
     branch: Branch = None,
     onto: Onto = None,
