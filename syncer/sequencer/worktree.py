@@ -28,7 +28,7 @@ PROBE = "SYNCER-PROBE"
 _OTHER_FILES = 100
 _MADE = f"--glob={MADE}*"
 _MARKER = re.compile(
-    rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream)\b))"
+    rb"^(?:<{7,}|>{7,}|\|{7,}|={7}(?=\r?$)|(?:<+|>+)(?= (?:fork|upstream|backport)\b))"
     rb"(?: .*?)?(?=\r?$)|" + PROBE.encode(),
     re.MULTILINE,
 )

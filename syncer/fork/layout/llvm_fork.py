@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from syncer.errors import ExternalError, RefusedError
-from syncer.fork.base import Base, fork_point
+from syncer.fork.base import Base, fork_point, without_earlier_bases
 from syncer.git.command import without_credentials
 from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import Commit, ObjectId, short
@@ -50,6 +51,14 @@ class LlvmFork:
         """The commits that syncer made here and that lead to a pin, newest first."""
         return self.clone(session).made_up_to(pinned) if self._is_cloned else []
 
+    def peeled(self, session: Session, pinned: ObjectId) -> ObjectId:
+        """The commit that a pin stands for. Its file may hold an annotated tag's id."""
+        if self._is_cloned:
+            self.clone(session)
+        if session.scratch.missing([pinned]):
+            _mirror_with(session, pinned)
+        return session.scratch.commit(pinned).id
+
     def base(self, session: Session, pinned: ObjectId) -> Base:
         root = self._root(session, pinned)
         return fork_point(session, root, _mirror_with(session, root))
@@ -64,10 +73,11 @@ class LlvmFork:
     def commits(self, session: Session, base: Base, pinned: ObjectId) -> list[Commit]:
         """Those that a pin has and its base lacks, children before their parents."""
         made = self.made_up_to(session, pinned)
-        root = made[-1].parents[0] if made else pinned
+        root = self._root(session, pinned)
         if root == base.commit:
             return made
-        return made + _mirror_with(session, root).commits("--topo-order", root, f"^{base.commit}")
+        walk = partial(_mirror_with(session, root).commits, "--topo-order", root, f"^{base.commit}")
+        return made + without_earlier_bases(walk)
 
     def url_with(self, session: Session, pinned: ObjectId) -> str:
         """A repository from which a build can fetch a pin, even before it is pushed."""
@@ -133,8 +143,9 @@ class LlvmFork:
 
     def _root(self, session: Session, pinned: ObjectId) -> ObjectId:
         """The newest commit of a pin that came from a server."""
-        made = self.made_up_to(session, pinned)
-        return made[-1].parents[0] if made else pinned
+        if made := self.made_up_to(session, pinned):
+            return made[-1].parents[0]
+        return pinned
 
     def _origin(self, session: Session, commit: ObjectId) -> str:
         is_upstreams = _mirror_with(session, commit) is session.upstream.mirror

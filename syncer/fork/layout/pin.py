@@ -56,7 +56,7 @@ class PinLayout(Layout):
         return self._llvm.tree(session, source)
 
     def revision(self, session: Session, commit: ObjectId) -> ObjectId:
-        return self.source_commit(commit)
+        return self._llvm.peeled(session, self.source_commit(commit))
 
     def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
         return self._llvm.commits(session, base, self.source_commit(tip))
@@ -67,7 +67,7 @@ class PinLayout(Layout):
     def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
         if commit is None:
             return self._llvm.clone(session)
-        return self._llvm.take(session, self.source_commit(commit))
+        return self._llvm.take(session, self.revision(session, commit))
 
     def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
         before = {c.id for c in self._llvm.made_up_to(session, self.source_commit(old))}
@@ -131,7 +131,7 @@ class PinLayout(Layout):
     ) -> list[ObjectId]:
         if not commits:
             return []
-        made = self._llvm.write(session, self.source_commit(parent), commits, is_draft)
+        made = self._llvm.write(session, self.revision(session, parent), commits, is_draft)
         config, messages = self.fork.config, []
         for commit in commits:
             tag = config.fork.subject_prefix
