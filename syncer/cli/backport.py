@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from syncer.cli.common import Targeted
+from syncer.cli.common import CommittingToTarget
 from syncer.cli.pick import Branch, Onto, forks_to_write
 from syncer.report.page import Page
 from syncer.report.targets import page_for_each
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def backport(
-    common: Targeted,
+    common: CommittingToTarget,
     refs: Annotated[
         list[str],
         typer.Argument(metavar="REF...", help="The fork's own PRs, commits, or A..B."),

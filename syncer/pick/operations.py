@@ -40,7 +40,10 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
     name = name_for(refs, "revert" if request.options.is_revert else "pick")
     branch = branch_name(fork, name) if request.branch is None else request.branch
     pauses = Pauses(fork.repo)
-    with exclusive(pauses.mutex, "this fork"), open_session(fork.layout.for_bump(), is_quick=True) as session:
+    with (
+        exclusive(pauses.mutex, "this fork"),
+        open_session(fork.layout.for_bump(), is_quick=True) as session,
+    ):
         planned = plan_refs(session, refs, branch, request.onto, request.options, request.builder)
         if pause := pauses.of(branch):
             asked = {step.todo.commit for step in planned.steps}
