@@ -75,13 +75,14 @@ def open_pause(
     pauses = Pauses(repo)
     with exclusive(pauses.mutex, "this fork"):
         pause = pauses.choose(branch)
+        repo.signoff |= pause.signoff
         if pauses.here():
             # The worktree that we were started in may be removed before we end.
             repo.leave_worktree()
         fork = open_fork(repo, config, pause)
         with open_session(fork.for_target(target_of(fork, pause.branch))) as session:
             is_whole = isinstance(pause.operation, BackportOptions) and pause.operation.is_whole
-            yield session.whole if is_whole else session, pause
+            yield session.whole if is_whole else session.for_bump, pause
 
 
 def resume(
@@ -176,12 +177,12 @@ def _commit_resolution(
 ) -> tuple[Pause, Step]:
     session, conflict = worktree.session, pause.conflict
     assert conflict, "only a conflict has a worktree that waits"
-    repo = session.fork.repo
+    repo, layout = session.fork.repo, session.fork.layout
     reason = "tests regenerated" if conflict.regenerated else "resolved by hand"
     step = Step(conflict.original, Action.PICK, reason, excluded=conflict.excluded)
     if isinstance(pause.phase, Resolved) and repo.is_ancestor(pause.phase.commit, tip):
         worktree.preserve("continue")
-        return pause, replace(step, fork_commit=pause.phase.commit)
+        return pause, replace(step, fork_commit=layout.source_commit(pause.phase.commit))
     # A merge, because the branch may have moved on during the pause.
     resolution = worktree.take_resolution(conflict)
     merge = session.merger(tip).merge(resolution, session.vendored_tree(tip))
@@ -200,7 +201,7 @@ def _commit_resolution(
     touched = session.scratch.diff(shown, resolution.after, repo).paths
     by_hand += describe("edited", sorted(touched - {file.path for file in conflict.files}))
     commit = new_commit(session, conflict.original, merge.edits, conflict.excluded, by_hand)
-    [made] = session.writer.write(tip, [commit])
+    [made] = layout.write_patches(session, tip, [commit])
     pause = Pauses(repo).save(replace(pause.moving(tip, made), phase=Resolved(conflict, made)))
     repo.move_branch(pause.branch, tip, made, "syncer continue")
-    return pause, replace(step, fork_commit=made)
+    return pause, replace(step, fork_commit=layout.source_commit(made))
