@@ -95,6 +95,6 @@ def _message(
         ("Carried by the new pin:", [action for action in rebase.actions if action.is_in_target]),
         ("Applied again after this merge:", follow),
     ):
-        paragraphs += listed(heading, [action.commit for action in actions])
+        paragraphs += listed(fork, heading, [action.commit for action in actions])
     footer = [*marks, f"{trailers.BASE}: {new}", f"{trailers.PREVIOUS_BASE}: {old}"]
     return "\n\n".join([*paragraphs, "\n".join(footer)]) + "\n"

@@ -72,7 +72,8 @@ def plan_on(
 ) -> PickPlan:
     """A plan that starts from one commit of the fork, whatever branches there are."""
     if options.is_revert:
-        steps = Planner(state, options).steps(select_reverts(state, refs, options.reason))
+        todos = select_reverts(state, refs, options.reason, branch)
+        steps = Planner(state, options).steps(todos)
         return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))
     series, fixes = select(state, refs, options)
     plan = plan_series(state, series, branch, options, builder, fixes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
-from syncer.fork.targets import advised_git
+from syncer.fork.targets import advised, advised_git
 from syncer.git.objects import ObjectId, short
 from syncer.git.trials import Effect
 from syncer.phrases import listing
@@ -16,11 +16,11 @@ from syncer.upstream.resolve import ResolvedCommit
 log = logging.getLogger(__name__)
 
 
-def select_reverts(state: ForkState, refs: Sequence[Ref], reason: str) -> list[Todo]:
+def select_reverts(state: ForkState, refs: Sequence[Ref], reason: str, branch: str) -> list[Todo]:
     """The series, newest first, with the follow-ups that are in its way."""
     named = state.resolver.resolve(refs)
     chains = state.follow([one.commit for one in named], "reverts")
-    todos = {todo.commit: todo for todo in (_todo(state, one, reason) for one in named)}
+    todos = {todo.commit: todo for todo in (_todo(state, one, reason, branch) for one in named)}
     wanted = [commit for commit, todo in todos.items() if isinstance(todo, LocalRevert)]
     for commit in _newest_first(state, wanted):
         newer = _newest_first(state, [c for c in todos if isinstance(todos[c], LocalRevert)])
@@ -41,7 +41,19 @@ def select_reverts(state: ForkState, refs: Sequence[Ref], reason: str) -> list[T
     return [todos[commit] for commit in _newest_first(state, list(todos))]
 
 
-def _todo(state: ForkState, named: ResolvedCommit, reason: str) -> Todo:
+def drop_command(state: ForkState, patches: Sequence[str], branch: str | None = None) -> str:
+    """The command that takes carried patches out of the target, or out of a branch for it."""
+    fork = state.session.fork
+    if fork.layout.is_vendored:
+        return advised_git(fork, "revert", *patches)
+    place = []
+    if branch and state.tip != fork.commit(fork.target):
+        place = ["--branch", branch] if fork.repo.branch_tip(branch) else ["--onto", state.tip]
+    # The patches are commits of the LLVM fork, which git cannot revert from here.
+    return advised(fork, "bump", short(state.base.commit), "--drop", ",".join(patches), *place)
+
+
+def _todo(state: ForkState, named: ResolvedCommit, reason: str, branch: str) -> Todo:
     """Undo the version of a change that the base has, or say why not."""
     graph, chain = state.session.upstream.graph, state.chains.holding(named.commit)[0]
     same_role = [named.commit, *chain.after(named.commit)[1::2]]
@@ -58,7 +70,7 @@ def _todo(state: ForkState, named: ResolvedCommit, reason: str) -> Todo:
         return LocalRevert(commit, pr, reason, note)
     refusal = "the base does not have it"
     if picks := state.provenance.picks_of(commit):
-        command = advised_git(state.session.fork, "revert", short(picks[0].pick.commit.id))
+        command = drop_command(state, [short(picks[0].pick.commit.id)], branch)
         refusal += f". The fork picked it, and `{command}` undoes that"
     return Omit(commit, pr, refusal, is_refused=True)
 

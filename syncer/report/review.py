@@ -80,7 +80,10 @@ def proposal_page(proposal: Proposal) -> Page:
     )
     if proposal.change == "dry-run":
         action = f"refresh PR {pull.number}" if pull else "open a PR"
-        lines.append(line(f"Nothing was sent. This would push {proposal.branch}, and {action}."))
+        pin = "the pinned commit to the fork of LLVM, then " if proposal.has_own_pin else ""
+        lines.append(
+            line(f"Nothing was sent. This would push {pin}{proposal.branch}, and {action}.")
+        )
     elif pull:
         lines.append(line(f"PR {pull.number} is {proposal.change}: {pull.url}", "good"))
     return Page(data, lines)

@@ -131,6 +131,7 @@ class BodyWriter:
                 bump=description.bump,
                 may_squash=commit_range.may_be_squashed,
                 is_pin=not self._fork.layout.is_vendored,
+                pin=description.pin,
                 upstream=markup.code(config.upstream.repo),
                 motivation=description.motivation,
                 picks=picks,

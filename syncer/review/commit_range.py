@@ -102,6 +102,15 @@ class CommitRange:
         """Whether it is one commit, of which a squash loses nothing."""
         return [len(one.commit.parents) for one in self.commits] == [1]
 
+    @property
+    def has_own_pin(self) -> bool:
+        """Whether it pins commits that syncer made in this clone."""
+        session = self.session.for_bump
+        layout = session.fork.layout
+        if layout.is_vendored or not layout.may_move_base(session, self.start, self.tip):
+            return False
+        return bool(layout.patches_between(session, self.start, self.tip))
+
     def publish(self) -> list[str]:
         """Push the LLVM fork's branches for its pins. That comes before the branch's own push."""
         commits = [one.commit for one in self.commits]

@@ -49,6 +49,8 @@ class Description:
     is_upstreams: bool = True
     """False for a branch that only undoes workarounds, or backports the fork's own work."""
     regenerated: Sequence[RegeneratedTest] = ()
+    pin: str = ""
+    """Where to read the patches of a new pin, since the PR's own diff does not show them."""
 
 
 class Describer:
@@ -83,7 +85,7 @@ class Describer:
         for (_, _, wanted), others in groups:
             picks += [wanted, *(self._grouped_row(row, one) for one, _, row in others)]
         reasons = [line for one in commits for line in self._motivation(one)]
-        reasons += (line for one in self._commit_range.commits for line in self._reverted(one))
+        reasons += (line for one in self._commit_range.patches for line in self._reverted(one))
         undone = [self._retired(one) for one in self._commit_range.commits]
         bump = bump_notes(self._audit) if self._audit else None
         return Description(
@@ -95,6 +97,23 @@ class Describer:
             bool(bump)
             or not (all(undone) or all(map(_is_own_backport, self._commit_range.commits))),
             self._regenerated,
+            self._pin(),
+        )
+
+    def _pin(self) -> str:
+        session, start, tip = self._state.session.for_bump, self._state.tip, self._commit_range.tip
+        layout = session.fork.layout
+        if layout.is_vendored or not layout.may_move_base(session, start, tip):
+            return ""
+        pinned, base = layout.revision(session, tip), layout.find_base(session, tip)
+        if not (commits := layout.own_commits(session, base, tip)):
+            return ""
+        patches = count(len(commits), "commit")
+        if repo := layout.patches_repo():
+            patches = markup.link(patches, f"{SITE}/{repo}/compare/{base.commit}...{pinned}")
+        return (
+            f"The new pin, {markup.code(short(pinned))}, is upstream's "
+            f"{markup.code(short(base.commit))} and {patches} of the fork of LLVM."
         )
 
     def _reverted(self, one: BranchCommit) -> Iterator[str]:
@@ -211,7 +230,9 @@ class Describer:
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
             if originals := trailers.backported_from(commit.message):
                 lines.append(f"{name}: backported from the fork's {originals[-1]}")
-            if not (one.sources or trailers.reverted(commit.message)) and one.patch.changes:
+            if undone := trailers.reverted(commit.message):
+                lines.append(f"{name}: undoes upstream's {listing(map(self._commit_link, undone))}")
+            elif not one.sources and one.patch.changes:
                 where = "the copy of upstream" if one.vendored else "the fork's own files"
                 where = "the fork of LLVM" if one.is_pinned else where
                 lines.append(f"{name}: not from upstream, and edits {where}")

@@ -159,9 +159,11 @@ def _merge(
             if not now or now.state != "merged":
                 raise
         return method
+    advice = f"Allow merge commits on {pull.target}, {_BY_HAND}"
+    if not (github.fork.layout.is_vendored or "squash" in (*methods, *forbidden)):
+        advice = "A pin's patches outlive a squash, so you can squash it on GitHub yourself."
     raise RefusedError(
-        f"{github.repo} allows no merge that keeps these commits. "
-        f"{' '.join(reasons)} Allow merge commits on {pull.target}, {_BY_HAND}"
+        f"{github.repo} allows no merge that keeps these commits. {' '.join(reasons)} {advice}"
     )
 
 

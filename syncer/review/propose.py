@@ -54,6 +54,8 @@ class Proposal:
     statuses: list[CommitStatus]
     """Those that were posted, or would be."""
     findings: list[Violation]
+    has_own_pin: bool = False
+    """Whether it pins commits that were made here, which go to the fork of LLVM first."""
 
 
 def propose(fork: Fork, request: ProposeRequest) -> Proposal:
@@ -77,6 +79,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
             )
         state = ForkState(session, commit_range.start)
         description = Describer(state, commit_range, findings).describe()
+        has_own_pin = commit_range.has_own_pin
         commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
         evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
         if github and remote and not request.dry_run:
@@ -91,7 +94,9 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
     title, body = writer.write(description, commit_range, evidence, "", pull)
     statuses = list(evidence.new_statuses())
     if request.dry_run or not github:
-        return Proposal(branch, title, body, "dry-run", pull, evidence, statuses, findings)
+        return Proposal(
+            branch, title, body, "dry-run", pull, evidence, statuses, findings, has_own_pin
+        )
     change: Change = "unchanged"
     if pull is None:
         target = fork.target
@@ -106,7 +111,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
             raise
         log.warning("No status was posted, since that needs push access to %s.", github.repo)
         statuses = []
-    return Proposal(branch, title, body, change, pull, evidence, statuses, findings)
+    return Proposal(branch, title, body, change, pull, evidence, statuses, findings, has_own_pin)
 
 
 def _commit_range(session: Session, branch: str, remote: Remote | None) -> CommitRange:

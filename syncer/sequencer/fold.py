@@ -66,7 +66,7 @@ def _bump_message(session: Session, bump: BumpOptions, message: str, tip: Object
     # What is left has no original, as the unexplained differences have none.
     kept += (commit for commit in applied if copies[identity(commit, tag)] > 0)
     head, _, trailers = message.rstrip().rpartition("\n\n")
-    lists = [*listed("Kept:", kept), *listed("Left out:", left_out)]
+    lists = [*listed(session.fork, "Kept:", kept), *listed(session.fork, "Left out:", left_out)]
     return "\n\n".join([head, *lists, trailers]) + "\n"
 
 
@@ -75,4 +75,4 @@ def _patches_message(session: Session, parent: ObjectId, tip: ObjectId) -> str:
     added: Sequence[Commit] = fork.layout.patches_between(session, parent, tip)
     subject = f"Patch {fork.config.upstream.repo} with {count(len(added), 'commit')}"
     subject = f"{fork.config.fork.subject_prefix} {subject}".strip()
-    return "\n\n".join([subject, *listed("Added:", added)]) + "\n"
+    return "\n\n".join([subject, *listed(fork, "Added:", added)]) + "\n"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from syncer.config.tables import Config
 from syncer.fork import trailers
+from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, short
 from syncer.phrases import count
 from syncer.sequencer.steps import LocalRevert, Pick, Revert
@@ -94,9 +95,12 @@ def revert_message(pick: str, revert: Revert, config: Config) -> str:
     )
 
 
-def listed(heading: str, commits: Sequence[Commit]) -> list[str]:
+def listed(fork: Fork, heading: str, commits: Sequence[Commit]) -> list[str]:
     """A paragraph that lists commits, or none if there are none."""
     rows = [f"- {short(commit.id)} {commit.subject}" for commit in commits[:_LISTED_COMMITS]]
+    if not fork.layout.is_vendored:
+        # They were written in another repository, so their numbers are not the fork's.
+        rows = [_as_upstreams(row, fork.config.upstream.repo) for row in rows]
     if others := len(commits) - len(rows):
         rows.append(f"- {count(others, 'other')}")
     return ["\n".join([heading, *rows])] if rows else []

@@ -8,10 +8,11 @@ from syncer.config.tables import TrackTable
 from syncer.fork import trailers
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
-from syncer.fork.targets import advised, advised_git
+from syncer.fork.targets import advised
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
+from syncer.pick.reverting import drop_command
 from syncer.pick.series import missing_fixes
 from syncer.track.workarounds import Workaround
 from syncer.upstream.chains import Chain, Role
@@ -166,7 +167,7 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
         presence = Presence.OUTDATED
         if pull.state == "closed":
             fork_evidence = f"it carries {listing(names)}, which will not land"
-            command = _drop_command(state, names)
+            command = drop_command(state, names)
         elif picked_at != head:
             fork_evidence = f"picked at {short(picked_at)}, but the head has moved"
         else:
@@ -177,14 +178,6 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     return Change(
         ref, pull.number, upstream_state, evidence, presence, fork_evidence, command, head=head
     )
-
-
-def _drop_command(state: ForkState, patches: Sequence[str]) -> str:
-    fork = state.session.fork
-    if fork.layout.is_vendored:
-        return advised_git(fork, "revert", *patches)
-    # The patches are commits of the LLVM fork, which git cannot revert from here.
-    return advised(fork, "bump", short(state.base.commit), "--drop", ",".join(patches))
 
 
 def unknown_change(state: ForkState, ref: str, pr: int | None, why: str) -> Change:

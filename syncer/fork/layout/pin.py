@@ -184,6 +184,13 @@ class PinLayout(Layout):
                 return None
         return url or None
 
+    def patches_repo(self) -> str | None:
+        base = self.fork.config.base
+        url = base.url or self.own_base_url() or ""
+        with suppress(ValueError):
+            return base.repo or (repo_name(url) if "github.com" in url else None)
+        return None
+
     def for_bump(self) -> Fork:
         """The fork, pinned by the file that says what to build if it has one."""
         return self._built.fork

@@ -156,6 +156,10 @@ class Layout(Protocol):
         """The base's repository, if the fork's own files name one that is not upstream."""
         return None
 
+    def patches_repo(self) -> str | None:
+        """The `owner/name` of the other repository that holds the patches, if it has one."""
+        return None
+
     def for_bump(self) -> Fork:
         """The fork as `bump` and the build see it."""
         return self.fork
