@@ -52,6 +52,7 @@ class ForkTable(Table):
     layout: Layout
     prefix: Annotated[str, AfterValidator(inner_path)] = ""
     subject_prefix: Annotated[str, AfterValidator(one_line)] = ""
+    signoff: bool = False
     pin_file: Annotated[str, AfterValidator(inner_path)] = ""
     pin_key: str = ""
     pin_build_file: Annotated[str, AfterValidator(inner_path)] = ""
@@ -75,6 +76,7 @@ class BaseTable(Table):
     repo: Repo | None = None
     branch: Branch | None = None
     url: Url | None = None
+    push_url: Url | None = None
     commit: Annotated[str, AfterValidator(whole_sha)] | None = None
 
 
@@ -142,7 +144,7 @@ class ProposeTable(Table):
     title_prefix: Annotated[str, AfterValidator(one_line)] = "[UPSTREAM]"
     template: str | None = None
     bump_template: str | None = None
-    merge: Annotated[Literal["merge", "rebase"], BeforeValidator(lower)] = "merge"
+    merge: Annotated[Literal["merge", "rebase", "squash"], BeforeValidator(lower)] = "merge"
 
 
 class ScheduleTable(Table):

@@ -17,6 +17,7 @@ from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, Entry, ObjectId, Summary
 from syncer.git.scratch import ScratchRepository
 from syncer.git.worktree_link import usable_directory
+from syncer.phrases import count
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,9 @@ class Repository:
         if not inside.is_dir():
             raise UsageError(f"{inside} is not a directory. Pass -C with a path inside the fork.")
         self.offline = offline
+        self.signoff = False
+        """Whether --signoff is given, or was when a pause began."""
+        self.started_in = inside.resolve()
         self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
         found = Git(usable_directory(inside)).attempt(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
@@ -336,7 +340,7 @@ class Repository:
             raise ExternalError(
                 f"The fork lacks the object {min(blobs)}. Check it with `git fsck`."
             )
-        log.info("Fetching %d file versions from the fork's remote", len(blobs))
+        log.info("Fetching %s from the fork's remote", count(len(blobs), "file version"))
         git = Git(self.root, self.env, ["fetch.negotiationAlgorithm=noop"])
         advice = "This blobless clone lacks files that the merge needs."
         self._fetch(git, blobs, advice, "--filter=blob:none")

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
@@ -45,14 +44,11 @@ def plan_refs(
     options: PickOptions,
     builder: Builder | None = None,
 ) -> PickPlan:
-    fork = session.fork
-    if not fork.layout.is_vendored:
-        raise UsageError(
-            "The pin layout holds no copy of upstream to pick into. "
-            f"`syncer bump --to-include {' '.join(map(str, refs[:20]))}` moves the pin far enough. "
-            'Or pick in an LLVM fork with layout = "plain", and `syncer bump` to that commit.'
-        )
+    fork, names = session.fork, " ".join(map(str, refs[:20]))
     start, exists = starting_point(fork, branch, onto)
+    fork.layout.refuse_unsafe_patch(
+        start, f"`syncer bump --to-include {names}` moves the pin far enough. "
+    )
     plan = plan_on(ForkState(session, start), refs, branch, options, builder)
     return replace(plan, branch_exists=exists)
 
@@ -76,7 +72,8 @@ def plan_on(
 ) -> PickPlan:
     """A plan that starts from one commit of the fork, whatever branches there are."""
     if options.is_revert:
-        steps = Planner(state, options).steps(select_reverts(state, refs, options.reason))
+        todos = select_reverts(state, refs, options.reason, branch)
+        steps = Planner(state, options).steps(todos)
         return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))
     series, fixes = select(state, refs, options)
     plan = plan_series(state, series, branch, options, builder, fixes)

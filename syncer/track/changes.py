@@ -8,10 +8,11 @@ from syncer.config.tables import TrackTable
 from syncer.fork import trailers
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
-from syncer.fork.targets import advised, advised_git
+from syncer.fork.targets import advised
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
+from syncer.pick.reverting import drop_command
 from syncer.pick.series import missing_fixes
 from syncer.track.workarounds import Workaround
 from syncer.upstream.chains import Chain, Role
@@ -98,7 +99,11 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
     if gone:
         command = pick_command(state, list(map(short, gone)), applies)
     elif live and (fixes or not status.is_held):
-        command = pick_command(state, names, applies, [fix.commit for fix in fixes])
+        # No bump brings back a change that the base has, and that the fork undid.
+        is_passed = all(state.ancestry.descends_from(graph[commit]) for commit in live)
+        command = pick_command(
+            state, names, applies, [fix.commit for fix in fixes], is_passed and not status.is_held
+        )
     return Change(
         ref,
         pr,
@@ -136,10 +141,15 @@ def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
 
 
 def pick_command(
-    state: ForkState, names: Sequence[str], applies: bool, fixes: Sequence[ObjectId] = ()
+    state: ForkState,
+    names: Sequence[str],
+    applies: bool,
+    fixes: Sequence[ObjectId] = (),
+    is_undone: bool = False,
 ) -> str:
+    """The command that brings changes. A pin takes them by a bump, unless its base has them."""
     fork = state.session.fork
-    if not fork.layout.is_vendored:
+    if not (fork.layout.is_vendored or (is_undone and fork.layout.takes_patches)):
         return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
     flags = {"--with-deps": not applies, "--with-fixes": bool(fixes)}
     return advised(fork, "pick", *dict.fromkeys(names), *filter(flags.get, flags))
@@ -147,7 +157,7 @@ def pick_command(
 
 def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
     pull, head = unmerged.pull, ObjectId(unmerged.pull.head)
-    is_open, can_pick = pull.state == "open", state.session.fork.layout.is_vendored
+    is_open, can_pick = pull.state == "open", state.session.fork.layout.takes_patches
     pick = advised(state.session.fork, "pick", str(pull.number), "--allow-open")
     command = pick if is_open and can_pick else None
     presence, fork_evidence = Presence.ABSENT, "it has no pick of this"
@@ -157,7 +167,7 @@ def unmerged_change(state: ForkState, ref: str, unmerged: Unmerged) -> Change:
         presence = Presence.OUTDATED
         if pull.state == "closed":
             fork_evidence = f"it carries {listing(names)}, which will not land"
-            command = advised_git(state.session.fork, "revert", *names)
+            command = drop_command(state, names)
         elif picked_at != head:
             fork_evidence = f"picked at {short(picked_at)}, but the head has moved"
         else:
