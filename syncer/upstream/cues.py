@@ -77,7 +77,7 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     (
         "follows",
         r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?|correction|addendum|amendment)"
-        r"(?: \w+)??(?: (?:to|for|on|after))?",
+        r"(?: \w+)??(?: (?:to|for|on|after)(?: (?:\w+ ){1,4}(?:in|from))?)?",
     ),
     (
         "follows",
@@ -87,11 +87,13 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     ("follows", r"\b(?:caused|exposed|triggered|uncovered)\s+by|\b(?:bisect|culprit)\w*(?: \w+)?"),
     ("follows", rf"\b{_FAULT}s?\b{_WORDS}{{0,60}}\b(?:caused|introduced)\s+(?:by|in|with|here)"),
     ("follows", rf"\bfix\w* (?:an? |the )?{_FAULT}s? (?:with|in|from)|\bside[- ]effect of"),
+    ("follows", rf"\b{_FAULT}s? (?:found|reported|spotted){_WORDS}{{0,30}}\b(?:at|in|on)"),
+    ("follows", rf"\b(?:restor\w+|recover\w*|worked)\b{_WORDS}{{0,80}}\b(?:before|prior to)"),
     (
         "follows",
-        r"\b(?:missed|forgot\w*|overlooked|omitted|left[- ]?overs?|accidental\w*|mistaken?\w*"
+        r"\b(?:missed|(?:did not|didn't) (?:catch|notice)|forgot\w*|overlooked|omitted|left[- ]?overs?|accidental\w*|mistaken?\w*"
         rf"|inadvertent\w*|unintention\w*|erroneous\w*|should have)\b{_WORDS}{{0,70}}"
-        r"\b(?:in|by|from|with|of)",
+        r"\b(?:in|on|by|from|with|of)",
     ),
     (
         "follows",
@@ -106,7 +108,8 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     (
         "follows",
         rf"\b(?:update|adapt|adjust|regenerate|needed|required)\b{_WORDS}{{0,60}}"
-        r"\b(?:after|following)",
+        r"\b(?:after|following)"
+        rf"|\b(?:update|adapt)s?\b{_WORDS}{{0,60}}\b(?:changes? (?:from|in)|to match|per)",
     ),
 )
 _HARM = (
@@ -122,13 +125,24 @@ _DEFECT_IN_SENTENCE = re.compile(
     rf"\b(?:{_HARM}|caus(?:es|ed|ing)|assum(?:es|ed)|but (?:\w+ )?(?:did|does|was)(?: not|n't))\b",
     re.IGNORECASE,
 )
+# A fix often tells of no harm, but only of what the change left undone.
+_SHORTFALL = re.compile(
+    r"\b(?:but|however|unfortunately|neglect\w+|missing|impossible|(?:did|do|does)(?: not|n't)"
+    r"|no longer (?:work|build|compile|pass)\w*|not (?:work\w*|present)"
+    r"|(?:was|were|got) (?:dropped|lost)|we (?:now )?need to)\b",
+    re.IGNORECASE,
+)
+# A sentence that names a commit within so many words is about that commit.
+_OPENING_WORDS = 6
+_DOES_HARM = re.compile(rf"\b(?:introduc|caus)\w+ (?:an? |some )?(?!it|this){_FAULT}", re.I)
 # Where a sentence puts the commit that it holds responsible.
 _AS_A_CAUSE = re.compile(
     rf"\b(?:after|since|following|with|in|by|from|because|as of|due to)\b{_NOUN}", re.IGNORECASE
 )
 # "#1 added a fold", and "An earlier patch (#1), which made ..."
 _AS_THE_ACTOR = re.compile(
-    r"""[\])]*,? ?(?:\(?"[^"]*"\)? |\([^)]*\) )?(?:(?:which|that|has|had|also|\w+ly) )*"""
+    r"""[\])]*,? ?(?:\(?"[^"]*"\)? |\([^)]*\) |and #\d+ )?"""
+    r"(?:(?:which|that|has|have|had|also|now|\w+ly) )*"
     r"(?!fix|this)(?:\w+ed|\w\w+s|made|broke|left|did|didn't|forgot|took|set|split|put)\b",
     re.IGNORECASE,
 )
@@ -155,7 +169,11 @@ def _is_blamed(context: Context) -> bool:
         return bool(_ADAPTS.search(before))
     # The harm is often told in the next sentence: "#1 added a fold. It crashes on vectors."
     told = [_SENTENCE_END.split(before)[-1], *_SENTENCE_END.split(after)[:2]]
-    return is_cause and bool(_DEFECT_IN_SENTENCE.search(" ".join(told)))
+    if _DOES_HARM.search(" ".join(told[:2])):
+        return True
+    is_topic = len(told[0].split()) <= _OPENING_WORDS and "_" not in told[0].split()
+    falls_short = is_topic and _SHORTFALL.search(" ".join(told[1:]))
+    return is_cause and bool(falls_short or _DEFECT_IN_SENTENCE.search(" ".join(told)))
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from syncer.upstream.cues import ANOTHER_TRY, REDO, TAGS, UNDO, Context, Verb, verb_for
 
-VERSION = 2
+VERSION = 3
 """Readings are cached, so a change to the rules here or in `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
@@ -63,6 +63,7 @@ _TARGET = re.compile(
     r"(?:pull/(?P<pull>\d{1,9})|commit/(?P<commit>[0-9a-f]{7,40}))[^\s),]*(?<!\.)"
     r"|https?://\S+"
     r"|(?<![\w/&])(?:(?:PR|pr) ?#?|GH-|(?P<repo>[\w.-]+(?:/[\w.-]+)?)?#)(?P<number>\d{1,9})\b"
+    r"(?! +0x)"  # a frame of a stack trace
     r"|(?<![\w/#-])(?:[\w.-]+/[\w.-]+@|#)?(?P<sha>[0-9a-f]{7,40})(?![\w-])"
 )
 _DECLARES_REVERT = re.compile(

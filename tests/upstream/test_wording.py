@@ -30,6 +30,11 @@ def verbs(message):
         "Handle vectors\n\nPR #71785 made the fold eager. It crashes on vectors.",
         f"Copy attributes\n\nThey are lost because of a bug introduced in [1].\n\n[1]: {A}",
         "Fix pr71785's test",
+        "Pass the stride\n\n#71785 enabled atomics. However, their stride is ignored.",
+        "Load the dialects\n\nThe changes from #71785 do not cover plugins.",
+        "Check pairs\n\nThe PR #71785 to tidy this skipped a check, and it introduced a bug.",
+        "Use short names\n\nThis restores the behavior before #71785.",
+        "[bazel] Add a target\n\nUpdates the build to match changes from #71785.",
     ],
 )
 def test_a_follow_up(message):
@@ -47,10 +52,15 @@ def test_a_follow_up(message):
         "Fix a crash\n\nStack:\n1. #71785\n2. this one",
         "Share a helper\n\nThis saves repeating the fix in #71785.",
         "Tidy up\n\nThis doesn't revert #71785.",
+        "Swizzle\n\nWe reach half of the peak rate together with #71785. We don't tune yet.",
     ],
 )
 def test_a_mention(message):
     assert verbs(message) == {"#71785": "mentions"}
+
+
+def test_a_frame_of_a_stack_trace_is_no_pr():
+    assert verbs("Fix a crash\n\n#11 0x00007f3a abort\n#12 0x00007f4b main") == {}
 
 
 @pytest.mark.parametrize(
