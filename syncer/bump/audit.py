@@ -50,7 +50,10 @@ class BumpAudit:
 
     @cached_property
     def later_reverts(self) -> list[LaterRevert]:
-        return self._selector.later_reverts(self.new)
+        """The new base's changes that upstream reverts later, and that no kept patch undoes."""
+        kept = (one.action for one in self.outcomes if one.result in ("kept", "refreshed"))
+        undone = {commit for action in kept for commit in action.reverts}
+        return [one for one in self._selector.later_reverts(self.new) if one.commit not in undone]
 
     @cached_property
     def outcomes(self) -> list[PatchOutcome]:

@@ -56,6 +56,8 @@ def forecast(rebase: RebasePlan) -> Forecast:
     state, target = rebase.state, rebase.target.commit
     moves, selector = rebase.target is not state.base, BaseSelector(state)
     crossed = selector.commits_to(target) if moves else []
+    later = selector.later_reverts(target) if moves else []
+    undone = {c for action in rebase.actions if action.next != "drop" for c in action.reverts}
     return Forecast(
         base=state.base.commit,
         target=target,
@@ -64,7 +66,7 @@ def forecast(rebase: RebasePlan) -> Forecast:
         patches=[_of_patch(state, action) for action in rebase.patches],
         unexplained=_of_patch(state, rebase.unexplained) if rebase.unexplained else None,
         returning={commit.id: commit.subject for commit in rebase.returning},
-        later_reverts=list(selector.later_reverts(target)) if moves else [],
+        later_reverts=[one for one in later if one.commit not in undone],
     )
 
 

@@ -23,6 +23,11 @@ class Obsolescence(NamedTuple):
     reason: str = ""
 
 
+def drop_advice(patch: ObjectId) -> str:
+    """The end of a reason that is for whoever runs `bump`, and not for the PR's reader."""
+    return f", so try --drop {short(patch)}"
+
+
 class ObsoleteCommits:
     """Judges for one new base. Without `hindsight`, what upstream does after that is unknown."""
 
@@ -68,7 +73,7 @@ class ObsoleteCommits:
         fixes = self._state.local_reverts.fixes_since(revert, source)
         if cures := list(filter(self._is_reached, fixes)):
             news = f"the new base has its fix {listing(map(short, cures))}"
-            return Obsolescence(None, f"{what}; {news}, so try --drop {short(revert.id)}")
+            return Obsolescence(None, f"{what}; {news}{drop_advice(revert.id)}")
         if self._hindsight and (later or fixes):
             verb = "fixed" if not later else "relanded" if chain.live else "reverted"
             what += f"; upstream has {verb} it in {short((later or fixes)[-1])}, past the new base"

@@ -123,6 +123,9 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
             return BumpResult(branch, None, _paused(session, pause, request))
         state = ForkState(session, start)
         target = BaseSelector(state).choose(request.bump_target)
+        if request.drop and not (target or exists or fork.layout.is_vendored):
+            # git cannot revert an LLVM fork's commit from here, so a bump in place drops it.
+            target = state.base.commit
         rebase = plan_rebase(state, target, request.keep, request.drop)
         if target and is_pinned_already(rebase):
             target, rebase = None, plan_rebase(state, None)

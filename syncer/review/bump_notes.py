@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from syncer import markup
 from syncer.bump.audit import BumpAudit, PatchOutcome
+from syncer.bump.obsolete import drop_advice
 from syncer.git.objects import short
 from syncer.phrases import count
 
@@ -65,7 +66,8 @@ def _row(outcome: PatchOutcome) -> str:
     if action.kind == "unexplained":
         return f"The differences that no commit explained, in {count(len(action.paths), 'file')}"
     now = outcome.now and outcome.now.id != action.commit.id and markup.code(short(outcome.now.id))
-    notes = [markup.prose(action.reason), now and f"now {now}"]
+    reason = action.reason.replace(drop_advice(action.commit.id), "")
+    notes = [markup.prose(reason), now and f"now {now}"]
     note = "; ".join(text for text in notes if text)
     return _named(action.commit.id, action.commit.subject) + (f" ({note})" if note else "")
 

@@ -59,7 +59,7 @@ class ConflictWorktree(Worktree):
     def open(self, step: Step, parent: ObjectId) -> Conflicted:
         """Check out a step's conflict on top of `parent`."""
         session, scratch, layout = self.session, self.session.scratch, self.session.fork.layout
-        repo, head = layout.source_repository(session, parent), layout.source_commit(parent)
+        repo, head = layout.source_repository(session, parent), self._source(parent)
         conflicted = [conflict.path for conflict in step.conflicts]
         stages = blobs_of([entry for c in step.conflicts for entry in c.stages.values()])
         scratch.need(stages, repo)
@@ -213,7 +213,12 @@ class ConflictWorktree(Worktree):
         return DISCARDED if is_forks else f"{DISCARDED} in {self._repo.root}"
 
     def _parent(self, conflict: Conflicted) -> ObjectId:
-        return self.session.fork.layout.source_commit(conflict.parent)
+        return self._source(conflict.parent)
+
+    def _source(self, commit: ObjectId) -> ObjectId:
+        """The commit that holds upstream's source. A pin may give it by a tag's id."""
+        layout = self.session.fork.layout
+        return commit if layout.is_vendored else layout.revision(self.session, commit)
 
     def _make_room(self) -> None:
         """Move the files of a worktree that git has forgotten, as any of them may be work."""

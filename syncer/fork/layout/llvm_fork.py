@@ -53,9 +53,7 @@ class LlvmFork:
 
     def peeled(self, session: Session, pinned: ObjectId) -> ObjectId:
         """The commit that a pin stands for. Its file may hold an annotated tag's id."""
-        if self._is_cloned:
-            self.clone(session)
-        if session.scratch.missing([pinned]):
+        if not (self._is_cloned and self.clone(session).has(pinned)):
             _mirror_with(session, pinned)
         return session.scratch.commit(pinned).id
 
