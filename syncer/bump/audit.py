@@ -31,18 +31,29 @@ class PatchOutcome:
 class BumpAudit:
     """Holds a branch that moves the base against what `bump` would have done."""
 
-    def __init__(self, session: Session, first: Commit, base: ObjectId, tip: ObjectId) -> None:
+    def __init__(self, session: Session, first: Commit, before: ObjectId, tip: ObjectId) -> None:
         self.commit, self._session = first, session
-        self._before, self._after = ForkState(session, first.parents[0]), ForkState(session, tip)
+        self._before, self._after = ForkState(session, before), ForkState(session, tip)
         self._selector = BaseSelector(self._before)
-        self.old, self.new = self._before.base.commit, base
-        self.rebase = RebasePlanner(self._before).rebase(new_base(session, base))
+        self.old, self.new = self._before.base.commit, self._after.base.commit
+        self.rebase = RebasePlanner(self._before).rebase(new_base(session, self.new))
         self._tag = session.fork.config.fork.subject_prefix
 
     @cached_property
     def commits(self) -> int | None:
         found = self._selector.commits_to(self.new)
         return None if found is None else len(found)
+
+    @property
+    def goes_back(self) -> bool:
+        position = self._selector.history.graph.position
+        return self.new in position and position[self.new] < position.get(self.old, -1)
+
+    @property
+    def new_patches(self) -> list[Commit]:
+        """The patches at the tip that are no copy of one from before."""
+        commits = (patch.commit for patch in self._after.stack.patches)
+        return [commit for commit in commits if not self.original_of(commit)]
 
     @property
     def leaves_the_branch(self) -> bool:
@@ -94,12 +105,28 @@ class BumpAudit:
 
 def audit_bump(session: Session, start: ObjectId, tip: ObjectId) -> BumpAudit | None:
     session = session.for_bump
-    layout, repo = session.fork.layout, session.fork.repo
-    firsts = [move.commit for move in moves_between(session, start, tip)]
-    if not (firsts or layout.is_vendored) and layout.may_move_base(session, start, tip):
-        # A pin may be bumped to the base that it has, so as to drop a patch.
-        line = repo.commits("--first-parent", f"{start}..{tip}")
-        firsts = [commit for commit in reversed(line) if layout.synced_to(commit)]
-    if not firsts:
+    if not session.fork.layout.is_vendored:
+        first = _first_to_replace_pin(session, start, tip)
+        return BumpAudit(session, first, start, tip) if first else None
+    if not (moves := moves_between(session, start, tip)):
         return None
-    return BumpAudit(session, firsts[0], layout.find_base(session, tip).commit, tip)
+    return BumpAudit(session, moves[0].commit, moves[0].commit.parents[0], tip)
+
+
+def _first_to_replace_pin(session: Session, start: ObjectId, tip: ObjectId) -> Commit | None:
+    """The first commit that moves a pin, unless the new pin only adds commits to the old one.
+
+    A pin can lose a patch on the same base, as when a rebase keeps a branch's stale pin.
+    """
+    layout = session.fork.layout
+    if not layout.may_move_base(session, start, tip):
+        return None
+    base = layout.find_base(session, tip)
+    if base.commit == layout.find_base(session, start).commit:
+        had, has = ({c.id for c in layout.own_commits(session, base, end)} for end in (start, tip))
+        if had <= has:
+            return None
+    line = session.fork.repo.commits("--first-parent", f"{start}..{tip}")[::-1]
+    moves = [c for c in line if c.parents and layout.may_move_base(session, c.parents[0], c.id)]
+    replacing = (commit for commit in moves if not layout.pinned_patches(session, commit))
+    return next(replacing, line[-1])

@@ -89,7 +89,10 @@ def _message(
 ) -> str:
     fork, old, new = rebase.state.session.fork, rebase.state.base.commit, rebase.target.commit
     config = fork.config
-    paragraphs = [f"{config.fork.subject_prefix} Bump {fork.base_repo} to {short(new)}".strip()]
+    subject = f"Bump {fork.base_repo} to {short(new)}"
+    if old == new:
+        subject = f"Change the patches on {fork.base_repo} {short(new)}"
+    paragraphs = [f"{config.fork.subject_prefix} {subject}".strip()]
     for heading, actions in (
         ("Dropped:", [action for action in rebase.actions if action.next == "drop"]),
         ("Carried by the new pin:", [action for action in rebase.actions if action.is_in_target]),

@@ -49,7 +49,8 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     if not forecast.moves:
         return Page(data, _standstill(fork, bumped, forecast))
     across = f", across {count(forecast.commits, 'commit')}" if forecast.commits else ""
-    lines = [line(f"From {old} to {new}{across}", "quiet"), *_patch_lines(forecast), line()]
+    heading = f"On {old}" if old == new else f"From {old} to {new}{across}"
+    lines = [line(heading, "quiet"), *_patch_lines(forecast), line()]
     if forecast.commits is None and fork.layout.is_vendored:
         warning = f"warning: {old} is not on the base's branch. What only it has is left behind."
         lines += [line(warning, "warning"), line()]

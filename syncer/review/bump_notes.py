@@ -1,6 +1,6 @@
 """What a PR has to say about the bump in its branch. Every text here is Markdown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from syncer import markup
 from syncer.bump.audit import BumpAudit, PatchOutcome
@@ -28,6 +28,8 @@ class BumpNotes:
     patches: dict[str, list[str]]
     """By heading, without the headings that have none."""
     later_reverts: list[str]
+    moves: bool = True
+    """False if only the patches change."""
 
     @property
     def longest_list(self) -> int:
@@ -38,7 +40,7 @@ class BumpNotes:
             return rows[:most] + [f"and {len(rows) - most} more"] * (len(rows) > most)
 
         patches = {heading: cut(rows) for heading, rows in self.patches.items()}
-        return BumpNotes(self.headline, self.range, patches, cut(self.later_reverts))
+        return replace(self, patches=patches, later_reverts=cut(self.later_reverts))
 
 
 def bump_notes(audit: BumpAudit) -> BumpNotes:
@@ -57,8 +59,15 @@ def bump_notes(audit: BumpAudit) -> BumpNotes:
         f"{_named(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
         for one in audit.later_reverts
     ]
-    headline = f"Bump {repo} to {short(new)}"
-    return BumpNotes(headline, f"{commit_range} of {markup.code(repo)}: {link}", patches, later)
+    commit_range += f" of {markup.code(repo)}"
+    if audit.goes_back:
+        return BumpNotes(
+            f"Move {repo} back to {short(new)}", f"back {commit_range}", patches, later
+        )
+    if old == new:
+        headline = f"Change the patches on {repo} {short(new)}"
+        return BumpNotes(headline, commit_range, patches, later, moves=False)
+    return BumpNotes(f"Bump {repo} to {short(new)}", f"{commit_range}: {link}", patches, later)
 
 
 def _row(outcome: PatchOutcome) -> str:

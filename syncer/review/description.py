@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from syncer import markup
 from syncer.config.tables import TrackTable
 from syncer.fork import trailers
+from syncer.fork.patch_stack import identity
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
@@ -70,6 +71,7 @@ class Describer:
         self._state, self._commit_range, self._findings = state, commit_range, findings
         self._fork, graph = state.session.fork, state.session.upstream.graph
         self._repo = self._fork.config.upstream.repo
+        self._pin_file = state.session.for_bump.fork.config.fork.pin_file
         self._landed = [source for source in commit_range.sources if source in graph]
         state.session.patches.load(self._landed)
         self._last_edits: dict[str, ObjectId] = {}
@@ -230,12 +232,23 @@ class Describer:
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
             if originals := trailers.backported_from(commit.message):
                 lines.append(f"{name}: backported from the fork's {originals[-1]}")
+            if self._audit and one.patch.paths == {self._pin_file} and not one.is_pinned:
+                continue
             if undone := trailers.reverted(commit.message):
                 lines.append(f"{name}: undoes upstream's {listing(map(self._commit_link, undone))}")
             elif not one.sources and one.patch.changes:
                 where = "the copy of upstream" if one.vendored else "the fork's own files"
                 where = "the fork of LLVM" if one.is_pinned else where
                 lines.append(f"{name}: not from upstream, and edits {where}")
+        if self._audit and not self._fork.layout.is_vendored:
+            tag = self._fork.config.fork.subject_prefix
+            told = {identity(one.commit, tag) for one in self._commit_range.patches}
+            lines += (
+                f"{markup.code(short(c.id))} {markup.prose(c.subject[:LONGEST_SUBJECT])}: "
+                "new in the fork of LLVM"
+                for c in self._audit.new_patches
+                if identity(c, tag) not in told
+            )
         lines += (f"Regenerated: {test.summary}" for test in self._regenerated)
         problems = (finding for finding in self._findings if not finding.is_warning)
         return lines + [

@@ -85,6 +85,9 @@ def _of_bump(audit: BumpAudit, commit_range: CommitRange) -> Iterator[Violation]
     if audit.leaves_the_branch:
         message = f"the new base {short(audit.new)} is not on the base's branch"
         yield _violation("unmerged", audit.commit, message)
+    if audit.goes_back:
+        message = f"it moves the base back, from {short(audit.old)} to {short(audit.new)}"
+        yield _violation("lost", audit.commit, message)
     for outcome in audit.outcomes:
         action, now = outcome.action, outcome.now
         name = (

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.bumps import MODULE, PIN, PinnedFork, bump, carried, pinning
-from tests.support.repos import Script
+from tests.support.repos import Repo, Script
 from tests.support.review import checking, configure, edit, tracking
 from tests.support.schedule import assert_writes_nothing, run
 from tests.support.world import TEST, A, B, C, syncer
@@ -296,3 +296,121 @@ def test_a_pick_moves_the_pin_that_says_what_to_build(bare_world):
     assert world.fork.git("diff", "--name-only", "develop", "fix") == PIN
     assert pinned.differences(pinned.broken) == [A, B, C]
     assert "/pull/2" in body(world)
+
+
+def revert(world, *args, status=0):
+    return world.json("revert", *args, "--branch", "fix", status=status)
+
+
+def bump_to_pr_2(world):
+    new = world.land(2, edit(B, l5="two"), title="Add two")
+    bump(world)
+    return new
+
+
+@exhaustive
+@pytest.mark.parametrize("is_on_the_bump", [True, False])
+def test_a_revert_goes_through_the_pin_and_its_pr_says_why(pinned, world, hub, is_on_the_bump):
+    new = bump_to_pr_2(world)
+    assert "(llvm/llvm-project#9)" in listed(pinned.message(), "Kept")
+    if not is_on_the_bump:
+        world.json("propose", "fix")
+        world.merge_picks()
+        hub.push("develop")
+
+    revert(world, 2, "--reason", "It is slow.", "--signoff")
+
+    assert pinned.differences(new) == [B, C]
+    assert pinned.clone.read(pinned.pin(), B) == edit(B)[B]
+    assert "Signed-off-by" in pinned.clone.git("log", "-1", "--format=%B", pinned.pin())
+    assert "the pinned commit to" in world.syncer("propose", "fix", "--dry-run").out
+    text = world.json("propose", "fix").json["body"]
+    assert pinned.llvm.git("branch", "--contains", pinned.pin("fix", hub.repo))
+    for words in ("It is slow.", "undoes upstream's", "and 2 commits of the fork of LLVM"):
+        assert words in text
+    for words in ("Nothing differs", "Do not squash", "new in the fork"):
+        assert words not in text
+
+
+@exhaustive
+def test_a_reverts_conflict_pauses(pinned, world):
+    world.land(2, edit(B, l5="two"))
+    new = world.land(3, edit(B, l5="two", l6="three"))
+    bump(world)
+
+    revert(world, 2, status=3).worktree.write(edit(B, l6="three"))
+    world.json("continue")
+
+    assert pinned.differences(new) == [B, C]
+    patches = world.json("carried", "--branch", "fix").json["patches"]
+    assert [one["pr"] for patch in patches for one in patch["reverts"]] == [9, 2]
+
+
+@exhaustive
+def test_reverting_a_pick_is_refused_with_advice_that_works(pinned, world):
+    world.land(2, edit(B, l5="two"))
+    world.pick(2)
+
+    follow(world, revert(world, 2, status=4).message.split("`")[1])
+
+    assert pinned.differences(pinned.broken) == [A, C]
+
+
+@exhaustive
+@pytest.mark.parametrize("base_has_the_fix", [True, False])
+def test_a_revert_goes_as_advised_once_upstream_has_a_fix(pinned, world, base_has_the_fix):
+    fix = world.land(2, edit(C, l5="nine", l20="mended"), title="Fix a crash after #9")
+    if base_has_the_fix:
+        bump(world)
+        world.merge_picks()
+    [warning] = world.json("status").json["warnings"]
+
+    follow(world, f"{warning['next']} --branch fix")
+
+    assert pinned.pin() == fix
+    assert "--drop" not in body(world)
+
+
+@exhaustive
+def test_upstreams_later_revert_is_no_warning_while_the_pin_has_its_own(pinned, world):
+    new = world.land(2, edit(B, l5="two"))
+    world.upstream.git("revert", "--no-edit", pinned.broken)
+
+    assert bump(world, new).json["later_reverts"] == []
+    assert "later" not in body(world)
+
+
+@exhaustive
+@pytest.mark.parametrize(
+    ("meanwhile", "loss"), [(("bump",), "moves the base back"), (("pick", 3), "leaves out")]
+)
+def test_a_rebase_that_keeps_a_stale_pin_is_noticed(pinned, world, meanwhile, loss):
+    world.land(2, edit(B, l5="two"))
+    world.land(3, edit(A, l5="one", l20="three"))
+    world.pick(2)
+    world.json(*meanwhile, "--branch", "other")
+    world.fork.git("merge", "-q", "other")
+    stale = world.fork.git("commit-tree", "-p", "develop", "-m", "Pick 2", "fix^{tree}")
+    world.fork.git("branch", "-f", "fix", stale)
+
+    [warning] = world.json("check", "fix").json["warnings"]
+
+    assert (warning["rule"], loss in warning["message"]) == ("lost", True)
+    assert "new in the fork of LLVM" in body(world)
+
+
+@exhaustive
+def test_a_pin_that_is_a_tags_id_takes_picks(bare_world):
+    llvm = bare_world.upstream.clone(bare_world.root / "llvm.git", "--bare")
+    bare_world.upstream.git("tag", "-am", "A release", "v1")
+    tag, base = bare_world.upstream.git("rev-parse", "v1", "v1^{}").split()
+    table = f'[base]\nurl = "{llvm.path}"\n'
+    world = pinning(bare_world, {PIN: f"{tag}\n"}, f'pin_file = "{PIN}"', table)
+    world.land(1, edit(A, l5="one"))
+    world.land(2, edit(A, l5="two"))
+
+    world.pick(2, status=3).worktree.write(edit(A, l5="two"))
+    world.json("continue")
+
+    clone = Repo(world.fork.path / ".git/syncer/pinned")
+    assert clone.sha(f"{world.fork.git('show', f'fix:{PIN}')}^") == base
