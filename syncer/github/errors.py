@@ -55,7 +55,9 @@ def _advice(status: int, body: object) -> str:
 
 
 def is_rate_limit(status: int, body: object) -> bool:
-    return status == 429 or bool(re.search("rate.limit", str(body), re.IGNORECASE))
+    # Any other refusal may quote a name, such as that of a branch "rate-limit".
+    says_so = status in (200, 403) and re.search("rate.limit", str(body), re.IGNORECASE)
+    return status == 429 or bool(says_so)
 
 
 def _wait(headers: Mapping[str, str]) -> float:

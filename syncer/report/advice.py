@@ -7,7 +7,7 @@ from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.pick.plan import BuildSearch, Fix, Needs, Obstacle, PickPlan, Prerequisite
-from syncer.report.page import Line, Span, line
+from syncer.report.page import Entry, Line, Span, line
 from syncer.sequencer.steps import Plan
 
 _LISTED = 30
@@ -35,7 +35,7 @@ def advice_lines(plan: Plan, is_paused: bool) -> list[Line]:
     if build := _build(plan):
         return lines + _build_lines(build)
     if needs.prerequisites:
-        note = "These prerequisites are found from the text alone. --build finds the compiler's."
+        note = "Prerequisites come from the text alone. --build also finds those needed to compile."
         lines.append(line(note, "quiet"))
     return lines
 
@@ -136,8 +136,5 @@ def _explain(obstacle: Obstacle, bound: int) -> str:
 
 
 def _commit_line(commit: str, subject: str, note: str) -> Line:
-    return [
-        Span(f"  {short(commit)}  ", "quiet"),
-        Span(subject),
-        Span(f"  ({note})" if note else "", "quiet"),
-    ]
+    text = f"{subject}  ({note})" if note else subject
+    return Entry([Span(f"  {short(commit)}  ", "quiet"), Span(text)])

@@ -146,7 +146,8 @@ def _series_lines(plan: Plan, word: Callable[[Step], str]) -> list[Line]:
     lines = []
     for wanted, others in grouped(plan.steps, lambda s: s.todo.commit, lambda s: s.purpose):
         lines += _step_lines(wanted, word(wanted))
-        lines += ([Span("  "), *row] for step in others for row in _step_lines(step, word(step)))
+        rows = (row for step in others for row in _step_lines(step, word(step)))
+        lines += (Entry([Span("  "), *row]) for row in rows)
     return lines
 
 

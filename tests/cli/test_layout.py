@@ -2,6 +2,8 @@ import pytest
 
 from syncer.cli.terminal import write
 from syncer.report.page import Entry, Span, Table, line
+from tests.support.repos import numbered
+from tests.support.world import A
 
 ROWS = [
     ["GPU", "forward", "backward-data", "lit", "level"],
@@ -49,3 +51,15 @@ def test_a_command_is_never_wrapped(shown):
     command = "syncer validate fix --arch gfx950 --fresh"
 
     assert shown(line(command), 20) == [command]
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 3), (["--with-deps"], 0)])
+def test_a_prerequisite_fits_as_a_pick_does(world, monkeypatch, options, status):
+    world.upstream.commit("Edit a line " + "again " * 15 + "(#1)", {A: numbered("a", l5="one")})
+    world.land(2, {A: numbered("a", l5="two")})
+    monkeypatch.setenv("COLUMNS", "60")
+
+    shown = world.syncer("plan", 2, *options, status=status).out
+
+    assert shown.count("again") == 15
+    assert max(len(row) for row in shown.splitlines() if "again" in row) <= 60

@@ -5,6 +5,7 @@ import pytest
 from syncer.github.client import GitHub
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, GitHubError
+from syncer.github.errors import from_reply
 from syncer.github.issues import Issues
 from syncer.github.pulls import Pulls
 from tests.support.world import A
@@ -109,3 +110,11 @@ def test_a_search_follows_a_rename_and_is_whole_or_fails(github, upstream):
     github.search_times_out = True
     with pytest.raises(GitHubError, match="timed out"):
         upstream.labelled(["AMDGPU"], 0)
+
+
+def test_a_refusal_that_quotes_the_words_rate_limit_is_not_waited_for():
+    refusal = from_reply(422, {"message": "A pull request already exists for a:rate-limit."}, {})
+    limit = from_reply(403, {"message": "API rate limit exceeded"}, {"retry-after": "7"})
+
+    assert (refusal.retry_in, limit.retry_in) == (None, 7)
+    assert "already exists" in str(refusal)

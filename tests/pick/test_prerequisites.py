@@ -21,7 +21,7 @@ def test_only_the_commits_that_are_needed_across_files(any_world):
 
     said = world.syncer("plan", 4, status=3).out
     assert "It needs 2 earlier commits" in said
-    assert "--build finds the compiler" in said
+    assert "--build also finds those needed to compile" in said
     assert needs(world.plan(4, status=3)) == [deep, near]
 
     assert world.pick(4, "--with-deps").commits == [deep, near, wanted]
