@@ -11,7 +11,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # A shell's completion script sets it, and expects the candidates on standard output.
 _COMPLETE = "_SYNCER_COMPLETE"
+_SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +54,7 @@ def _app(first_word: str) -> typer.Typer:
         cls=Group,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        context_settings=_SETTINGS,
     )
     app.callback()(_top)
     for name in [first_word] if first_word in COMMANDS else COMMANDS:
@@ -71,10 +72,15 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status. Every failure becomes a message here."""
     error: SyncerError
     try:
-        command = typer.main.get_command(_app(next(iter(arguments), "")))
+        first, *rest = arguments or ["--help"]
+        command = typer.main.get_command(_app(first))
         if os.environ.get(_COMPLETE):
             command.main([], "syncer", _COMPLETE)
-        with command.make_context("syncer", list(arguments) or ["--help"]) as context:
+        name, words = "syncer", [first, *rest]
+        if isinstance(command, Group) and first in COMMANDS:
+            # Parsing `syncer`'s own options imports pydantic, which a command's help can spare.
+            command, name, words = command.commands[first], f"syncer {first}", rest
+        with command.make_context(name, words, **_SETTINGS) as context:
             command.invoke(context)
         return 0
     except typer.Exit as done:

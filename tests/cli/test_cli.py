@@ -57,8 +57,9 @@ def test_a_shell_can_complete_commands_and_values(monkeypatch, typed, offered):
     assert syncer().out.split() == offered
 
 
-def test_help_imports_nothing_heavy():
-    argv = [sys.executable, "-X", "importtime", *SYNCER[1:], "--help"]
+@pytest.mark.parametrize("words", [["--help"], ["validate", "-h"]])
+def test_help_imports_nothing_heavy(words):
+    argv = [sys.executable, "-X", "importtime", *SYNCER[1:], *words]
     log = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
     imported = {row.rpartition("|")[2].strip() for row in log.splitlines()}
 

@@ -34,6 +34,7 @@ class Reader:
         self.env = os.environ | {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "COLUMNS": "100",
+            "ROCR_VISIBLE_DEVICES": "-1",
             "GITHUB_API_URL": github.url,
             **dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-02-01T12:00:00Z"),
         }

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from syncer.process import Processes
+from syncer.process import Exit, Processes
+from syncer.validate.executor import headline
 from tests.support.repos import Repo, Script
 from tests.support.validation import CASE, fault, only, outcomes, plug_in, toml
 
@@ -145,3 +146,9 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(rocmlir, pipe, end
     rocmlir.break_with()
     resumed = rocmlir.validate(case=cases)
     assert [result["reused"] for result in resumed.json["results"]] == [True, False, False]
+
+
+def test_a_python_scripts_failure_is_told_by_its_exception():
+    log = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3\n'
+
+    assert headline("a.py", Exit(1, log)) == "a.py exited with status 1: KeyError: 3"

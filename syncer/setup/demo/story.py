@@ -58,6 +58,7 @@ def play(demo: Demo, scene: Scene) -> list[str]:
         "XDG_CACHE_HOME": str(demo.root / "cache"),
         "COLUMNS": str(shutil.get_terminal_size((100, 0)).columns),
         "FORCE_COLOR": "1",
+        "ROCR_VISIBLE_DEVICES": "-1",  # the story is the same on a machine that has a GPU
     }
     done = subprocess.run(
         [sys.executable, "-P", "-m", "syncer", *shlex.split(scene.command), "--offline"],
