@@ -167,5 +167,6 @@ def _mirror_with(session: Session, pinned: ObjectId) -> Mirror:
     except FetchError as error:
         raise FetchError(
             f"Cannot get the pinned commit {short(pinned)}. If it is in a fork of "
-            f"upstream, name that under [base], or push it there. {error}"
+            f"upstream, name that under [base], or push it there. If syncer made it, it is in "
+            f".git/syncer/pinned of the clone where that ran. {error}"
         ) from None
