@@ -53,9 +53,7 @@ class LlvmFork:
 
     def peeled(self, session: Session, pinned: ObjectId) -> ObjectId:
         """The commit that a pin stands for. Its file may hold an annotated tag's id."""
-        if self._is_cloned:
-            self.clone(session)
-        if session.scratch.missing([pinned]):
+        if not (self._is_cloned and self.clone(session).has(pinned)):
             _mirror_with(session, pinned)
         return session.scratch.commit(pinned).id
 
@@ -169,5 +167,6 @@ def _mirror_with(session: Session, pinned: ObjectId) -> Mirror:
     except FetchError as error:
         raise FetchError(
             f"Cannot get the pinned commit {short(pinned)}. If it is in a fork of "
-            f"upstream, name that under [base], or push it there. {error}"
+            f"upstream, name that under [base], or push it there. If syncer made it, it is in "
+            f".git/syncer/pinned of the clone where that ran. {error}"
         ) from None
