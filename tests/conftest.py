@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import socket
 import tempfile
@@ -28,6 +29,20 @@ def pytest_configure():
             os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
     # Otherwise each syncer that a test starts would compile every module again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # As the command's `main` does, which most tests do not go through.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
+    gc.set_threshold(100_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark all variants of a `rest_exhaustive` test but the first, before `-m` selects."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("rest_exhaustive") and not item.get_closest_marker("exhaustive"):
+            if item.function in seen:
+                item.add_marker("exhaustive")
+            seen.add(item.function)
 
 
 @pytest.fixture(autouse=True)

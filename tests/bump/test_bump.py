@@ -121,6 +121,7 @@ def test_with_nowhere_to_go_it_still_names_a_reverted_pick(world):
     assert f"carries {survivor[:12]}, which upstream reverted" in world.syncer("bump").out
 
 
+@pytest.mark.rest_exhaustive
 def test_the_revert_of_a_bump_is_not_kept_unasked(any_world):
     world = any_world
     world.land(1, edit(A, l5="one"))
@@ -171,6 +172,7 @@ def test_a_base_from_the_config_gives_way_to_the_bump(world):
     assert carried(world, "--branch", "fix")["base"] == new
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("options", [("--depth=1",), ("--filter=blob:none", "--sparse")])
 def test_partial_clones(any_world, options):
     target, *_ = a_month(any_world)
@@ -235,6 +237,7 @@ def conflicting(world):
     return world.land(1, edit(B, l5="theirs", l25="theirs"))
 
 
+@pytest.mark.rest_exhaustive
 def test_a_conflict_pauses_and_resumes(any_world):
     world = any_world
     target = conflicting(world)
@@ -257,6 +260,7 @@ def test_a_conflict_pauses_and_resumes(any_world):
     assert world.json("check", "fix").json["warnings"] == []
 
 
+@pytest.mark.exhaustive
 def test_a_patch_that_undoes_part_of_a_conflicting_one_is_not_forgotten(world):
     world.patch("Two lines", edit(A, l5="ours", l25="ours"))
     world.patch("One was enough", {**edit(A, l5="ours")})
@@ -268,6 +272,7 @@ def test_a_patch_that_undoes_part_of_a_conflicting_one_is_not_forgotten(world):
     assert world.read(A) == numbered("a", l5="both")
 
 
+@pytest.mark.exhaustive
 def test_a_refreshed_pick_says_so(world):
     target = world.land(1, edit(A, l5="one"))
     world.land(2, edit(A, l5="two"))
@@ -282,6 +287,7 @@ def test_a_refreshed_pick_says_so(world):
     world.json("check", "fix")
 
 
+@pytest.mark.exhaustive
 def test_a_pick_that_is_reverted_during_the_pause_is_skipped_aloud(world):
     world.patch("Ours", edit(A, l5="ours"))
     target = world.land(1, edit(A, l5="one"))

@@ -8,6 +8,7 @@ from tests.support.review import edit, revert
 from tests.support.world import FILES, PREFIX, TEST, A, B, C
 
 
+@pytest.mark.rest_exhaustive
 def test_each_fate(any_world):
     world = any_world
     absorbed = world.land(1, edit(A, l5="one"))
@@ -171,6 +172,7 @@ def test_the_forks_own_copy_of_a_reverted_change_stays(world, when):
     assert [fate for _, fate in fates(carried(world))] == ["keep"]
 
 
+@pytest.mark.exhaustive
 def test_a_pick_is_followed_through_a_rename_to_its_revert(bare_world):
     world, renamed = bare_world.clone(), "llvm/lib/renamed.cpp"
     target = world.land(1, {A: None, renamed: FILES[A]})
@@ -204,6 +206,7 @@ def test_a_pick_that_the_fork_undid_is_announced_when_it_comes_back(world):
     assert carried(world)["returning"] == [commit]
 
 
+@pytest.mark.exhaustive
 def test_a_fix_that_cannot_be_told_from_a_reverted_pick_is_left_to_a_person(world):
     world.land(1, edit(A, l5="one"))
     gone = world.land(2, edit(A, l5="two"))
@@ -217,6 +220,7 @@ def test_a_fix_that_cannot_be_told_from_a_reverted_pick_is_left_to_a_person(worl
     assert "undecided" in world.json("continue", status=3).message
 
 
+@pytest.mark.exhaustive
 def test_a_base_of_its_own_decides_on_its_own_commits_but_not_on_upstreams(bare_world):
     staging = bare_world.upstream.clone(bare_world.root / "staging")
     world = bare_world.vendor(staging, f'[base]\nurl = "{staging.path}"\nbranch = "main"\n')
@@ -280,6 +284,7 @@ def test_what_is_unexplained_becomes_a_commit(world):
     assert carried(world, "--branch", "fix")["unexplained"] == []
 
 
+@pytest.mark.exhaustive
 def test_what_is_unexplained_is_dropped_only_on_request(world):
     years_by_hand(world)
 

@@ -161,6 +161,7 @@ def test_a_pin_into_a_fork_that_carries_picks(bare_world):
     ]
 
 
+@pytest.mark.exhaustive
 def test_a_pin_moves_to_the_forks_next_commit(bare_world):
     world = bare_world
     llvm = with_a_fork_of_llvm(world)

@@ -93,6 +93,7 @@ def test_the_pull_request_gives_the_account_and_lands_by_a_merge(world, hub):
     assert world.json("land", proposal["pr"]).json["method"] == "merge"
 
 
+@pytest.mark.exhaustive
 def test_a_body_with_hundreds_of_patches_stays_under_the_limit(bare_world):
     world = bare_world.clone()
     world.fork.pad(f"Patch {n} " + "*" * 190 for n in range(170))
@@ -110,6 +111,7 @@ def culprit(world):
     return finding["culprit"], finding["suspects"][0]["upstream"]
 
 
+@pytest.mark.rest_exhaustive
 def test_bisect_finds_the_upstream_commit(any_world):
     """The case needs the fork's patch, so each commit has to be tried with it."""
     world = any_world
@@ -129,6 +131,7 @@ def test_bisect_finds_the_upstream_commit(any_world):
     assert builds(world) <= 7
 
 
+@pytest.mark.exhaustive
 def test_bisect_builds_with_the_fixes_that_the_new_base_needs(world):
     api = f"cmp -s mlir/x {PREFIX}/mlir/x"
     build = f"[build]\ncommands = {toml([['sh', '-c', api]])}\n"
@@ -144,6 +147,7 @@ def test_bisect_builds_with_the_fixes_that_the_new_base_needs(world):
     assert culprit(world) == (broken, True)
 
 
+@pytest.mark.exhaustive
 def test_bisect_blames_the_bump_itself_for_a_patch_that_it_lost(world):
     configure(
         world,

@@ -44,6 +44,7 @@ def test_a_paused_pick_ends_in_other_ways(world, command, picks):
     assert "No pick is paused" in world.json("continue", status=2).message
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(("command", "carried"), [("continue", {A, B}), ("skip", {B})])
 def test_a_paused_bump_goes_on(world, command, carried):
     restore(world, "paused-bump")

@@ -7,8 +7,7 @@ from tests.support.world import FILES, PREFIX, A, B, C
 
 
 def base_of(world):
-    checks = world.json("doctor", "--offline").json["checks"]
-    return next(check["message"] for check in checks if check["name"] == "base")
+    return world.base_check()["message"]
 
 
 def test_the_newest_squash(world):
@@ -129,6 +128,7 @@ def test_a_shallow_clone_that_cannot_be_deepened_names_the_cause(world):
     assert "too shallow" in world.pick(1, status=5).message
 
 
+@pytest.mark.rest_exhaustive
 def test_a_sparse_blobless_clone_fetches_each_side_from_its_own_remote(any_world):
     world = any_world
     world.patch("Ours", {A: numbered("a", l1="ours"), C: numbered("c", l5="ours")})

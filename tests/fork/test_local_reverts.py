@@ -91,6 +91,7 @@ def test_a_conflict_pauses_and_the_resolution_goes_once_upstream_relands(world):
     assert carried(world)["patches"][1]["next"] == "drop"
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("message", ["This reverts commit {}.", "Back that out"])
 def test_one_bump_across_a_revert_and_a_reland_drops_a_revert_made_by_hand(world, message):
     world.patch("[EXTERNAL] Undo\n\n" + message.format(world.feature), PLAIN)
@@ -120,6 +121,7 @@ def test_a_patch_that_removes_a_file_is_the_revert_of_no_commit_in_it(world):
     assert carried(world)["patches"][0]["reverts"] == []
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("kind", ["fixed", "reverted", "relanded"])
 def test_status_says_when_a_revert_can_go_and_its_advice_ends_it(world, kind):
     ours = carry_revert(world)

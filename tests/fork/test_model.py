@@ -165,6 +165,7 @@ MOVES = [
 ]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 12))]
 )

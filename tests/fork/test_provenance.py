@@ -116,15 +116,12 @@ def test_doctor_holds_the_base_against_the_content(world):
         newest = world.land(number, {A: numbered("a", l5=f"version {number}")})
     world.patch("Update LLVM (#50)", {A: numbered("a", l5="version 12")})
 
-    def base_check():
-        checks = world.json("doctor", "--offline", status=None).json["checks"]
-        return next(check for check in checks if check["name"] == "base")
-
-    assert base_check()["health"] != "ok"
-    assert newest[:12] in base_check()["message"]
+    check = world.base_check(status=None)
+    assert check["health"] != "ok"
+    assert newest[:12] in check["message"]
 
     world.fork.commit(f"Record it\n\ngit-subtree-dir: {PREFIX}\ngit-subtree-split: {newest[:7]}")
-    assert base_check()["health"] == "ok"
+    assert world.base_check()["health"] == "ok"
     assert carried(world)["base"] == newest
 
 

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -110,8 +111,20 @@ def compare(prefix, ours, earlier, picked):
             assert result == repo.git("write-tree")
 
 
+any_edits = given(
+    st.sampled_from(["", "external/llvm"]), operations(0), operations(0), operations(1)
+)
+
+
+@pytest.mark.exhaustive
 @settings(max_examples=250)
-@given(st.sampled_from(["", "external/llvm"]), operations(0), operations(0), operations(1))
+@any_edits
+def test_many_more_edits(prefix, ours, earlier, picked):
+    compare(prefix, ours, earlier, picked)
+
+
+@settings(max_examples=40)
+@any_edits
 # Each of these would be spliced wrongly if a rename were overlooked.
 @example("", [("move directory", "e", "n")], [], [("add", "e/new", "x")])
 @example("", [("add", "e/new", "x")], [], [("move directory", "e", "n")])

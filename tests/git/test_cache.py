@@ -59,10 +59,12 @@ def test_history_before_the_base_is_fetched_when_a_ref_needs_it(served):
     assert served.plan(7).reasons == ["already in the base"]
 
 
+@pytest.mark.exhaustive
 def test_a_whole_sha_before_the_base_is_found(served):
     assert served.plan(served.upstream.sha("HEAD~300")).reasons == ["already in the base"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("old_protocol", [False, True])
 def test_a_server_without_partial_clone_works(served, git_server, old_protocol):
     served.upstream.git("config", "uploadpack.allowFilter", "false")
@@ -126,6 +128,7 @@ def test_a_rewritten_upstream_is_followed(world):
     assert world.read(A) == "second\n"
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     "debris", ["shallow.lock", "refs/history/heads/main.lock", "fetch-in-progress"]
 )

@@ -54,6 +54,7 @@ def test_the_commit_that_supplies_a_name_is_taken_and_says_so(world, pair):
     assert f"Upstream-Needed-By: {wanted} for LIMIT" in message
 
 
+@pytest.mark.exhaustive
 def test_without_deps_it_is_only_named_and_a_second_pick_takes_it(world, pair):
     supplier, wanted = pair
 
@@ -65,6 +66,7 @@ def test_without_deps_it_is_only_named_and_a_second_pick_takes_it(world, pair):
     assert world.pick(3, "--build", "--with-deps").actions == ["pick", "skip"]
 
 
+@pytest.mark.exhaustive
 def test_a_search_that_fails_adds_none_of_its_guesses(world):
     supplier = world.land(1, {HEADER: header("#define LIMIT nowhere")})
     wanted = world.land(2, {TOOL: tool("LIMIT")})

@@ -107,6 +107,7 @@ def test_markers_in_the_index_alone_are_never_committed(clash):
     assert clash.read(A) == RESOLVED
 
 
+@pytest.mark.exhaustive
 def test_marker_like_lines_that_belong_to_the_file_are_allowed(bare_world):
     def text(line):
         return numbered("a", l1="<<<<<<< HEAD", l2="=======", l9=line)
@@ -148,6 +149,7 @@ def test_a_conflict_over_a_files_place_can_be_resolved(world):
     assert world.pick(2).actions == ["skip"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("ending", ["continue", "skip", "abort"])
 def test_a_submodule_conflict_can_be_ended(bare_world, ending):
     def point(digit, message):
@@ -170,6 +172,7 @@ def test_a_submodule_conflict_can_be_ended(bare_world, ending):
     assert ending != "continue" or world.copy() == world.upstream.sha("HEAD^{tree}")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("ours", [{A: None, f"{A}/inside": "x\n"}, {A: b"\0"}, {A: Link("b.cpp")}])
 def test_a_conflict_between_kinds_of_file_can_be_aborted(world, ours):
     world.patch("Ours", ours)
@@ -241,6 +244,7 @@ def test_a_resolution_that_the_user_committed_is_taken(clash):
     assert (len(clash.picks()), clash.read(A)) == (1, RESOLVED)
 
 
+@pytest.mark.exhaustive
 @subtree_only
 def test_a_second_conflict_pauses_again(clash):
     clash.patch("Ours too", {C: "ours\n"})
@@ -262,7 +266,7 @@ def test_picking_again_leaves_the_conflict_as_it_is(clash):
     desk.write({clash.place(A): "half done\n"})
 
     assert clash.pick(1, 2, 3, status=3).worktree.path == desk.path
-    assert "Another pick is paused" in clash.pick(3, status=3).message
+    assert "Another pick or revert is paused" in clash.pick(3, status=3).message
     assert (desk.path / clash.place(A)).read_text() == "half done\n"
     assert len(clash.picks()) == 1
 
@@ -290,6 +294,7 @@ def test_abort_removes_a_branch_that_the_pick_made(clash):
     assert "No pick is paused" in clash.json("continue", status=2).message
 
 
+@pytest.mark.rest_exhaustive
 @subtree_only
 @pytest.mark.parametrize("checked_out", [False, True])
 def test_abort_puts_an_older_branch_back(clash, checked_out):
@@ -346,6 +351,7 @@ def test_a_deleted_worktree_is_opened_again(clash):
     assert clash.json("continue", status=3).worktree.git("ls-files", "-u")
 
 
+@pytest.mark.exhaustive
 @subtree_only
 def test_a_pause_survives_moving_the_fork(clash):
     clash.pick(2, status=3).worktree.write({clash.place(A): RESOLVED})
@@ -369,6 +375,7 @@ def test_rerere_replays_a_resolution(clash):
     assert clash.copy("other") == clash.copy("fix")
 
 
+@pytest.mark.exhaustive
 @subtree_only
 def test_a_refusal_that_only_shows_after_a_conflict_pauses(clash):
     clash.land(4, {"flang/lib/g.cpp": "new\n", "mlir/x": "four\n"})
@@ -395,6 +402,7 @@ def test_a_new_file_is_neither_left_out_nor_overwritten(clash):
     assert {file.read_text() for file in desk.path.glob(f"{new}*")} == {"mine\n", "upstream's\n"}
 
 
+@pytest.mark.exhaustive
 @subtree_only
 def test_a_pause_survives_git_gc(clash):
     clash.pick(2, status=3).worktree.write({clash.place(A): RESOLVED})

@@ -10,6 +10,7 @@ def needs(ran):
     return [item["commit"] for item in ran.json["prerequisites"]]
 
 
+@pytest.mark.rest_exhaustive
 def test_only_the_commits_that_are_needed_across_files(any_world):
     world = any_world
     deep = world.land(1, {B: numbered("b", l5="one")})
@@ -109,6 +110,7 @@ def test_the_bound_is_said(world):
     assert len(needs(world.plan(4, status=3))) == 3
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("seed", range(4))
 def test_the_set_is_enough_and_minimal_by_gits_own_verdict(bare_world, seed):
     world, dice = bare_world.clone(), random.Random(seed)

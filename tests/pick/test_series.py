@@ -61,6 +61,7 @@ def test_naming_a_revert_picks_that_revert(world):
     assert world.read(A) == FILES[A]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("holder", ["pick", "hand", "base"])
 @pytest.mark.parametrize("second", [{A: SECOND}, {A: FIRST}, {A: FIRST, B: "first\n", C: "more\n"}])
 def test_an_outdated_version_is_brought_up_to_date(world, holder, second):
@@ -148,6 +149,7 @@ def test_an_open_pr_whose_head_moves(picked_open, github):
     assert state(world) == ("open", "picked")
 
 
+@pytest.mark.exhaustive
 def test_an_open_pr_that_gains_a_commit(picked_open, github):
     def one_more():
         picked_open.upstream.git("switch", "-q", "--detach", github.pulls[7].head)
@@ -158,6 +160,7 @@ def test_an_open_pr_that_gains_a_commit(picked_open, github):
     assert picked_open.pick(7, "--allow-open").actions == ["skip", "skip", "pick"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("method", ["squash", "rebase", "merge"])
 def test_an_open_pr_that_merges_unchanged(picked_open, github, method):
     github.merge(7, method)

@@ -76,6 +76,7 @@ def test_pick_regenerate_validate(world):
     world.json("check", "fix")
 
 
+@pytest.mark.exhaustive
 def test_a_hand_written_test_and_a_written_conflict_wait_for_a_person(world):
     diverge(world, kernel("f", "or"), kernel("f", "and"), hand=True)
     desk = world.pick(1, status=3).worktree
@@ -126,6 +127,7 @@ def test_a_test_that_fails_once_regenerated_stays_in_conflict(world):
     assert "markers" in world.json("continue", status=3).message
 
 
+@pytest.mark.exhaustive
 def test_the_forks_functions_survive_a_bump_and_the_next(world):
     diverge(world)
     bump(world, status=3)
@@ -186,6 +188,7 @@ def test_a_configured_command_still_runs_and_keeps_the_forks_functions(world, mo
     )
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("command", "status", "cause"),
     [

@@ -15,6 +15,7 @@ def on_fix(world, message, files):
     return world.fork.commit(message, files)
 
 
+@pytest.mark.rest_exhaustive
 def test_picks_pass_also_where_the_fork_has_its_own_edits(any_world):
     land_three(any_world)
     any_world.patch("Ours", edit(A, l25="ours"))
@@ -34,6 +35,7 @@ def test_the_shape_of_each_commit(world):
     assert check(world, "HEAD~2..", status=1) == ["prefix", "mixed", "markers"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("files", [edit(A, l5="other"), {B: "extra\n"}, edit(A)])
 def test_a_pick_that_was_changed(world, files):
     land_three(world)

@@ -159,6 +159,7 @@ def test_long_descriptions_are_left_out_and_it_says_so(world):
     assert "Left out for length: 1 description." in dry_run(world)["body"]
 
 
+@pytest.mark.exhaustive
 def test_400_picks_fit(world):
     start = world.upstream.sha()
     world.upstream.pad(f"A change with a title of the usual length (#{n})" for n in range(1, 401))
@@ -224,6 +225,7 @@ def test_a_502_after_opening_makes_no_second_pr(picked, hub, github):
     assert len(hub.tracker.pulls) == 1
 
 
+@pytest.mark.exhaustive
 def test_from_ones_own_fork_of_the_fork(picked, hub, github):
     url = "git@github.com:me/rocMLIR.git"
     picked.fork.git("remote", "add", "mine", url)
@@ -240,6 +242,7 @@ def land(world, status=0):
     return world.json("land", "1", status=status)
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("rule", [None, "setting", "linear history"])
 def test_land_keeps_every_commit(world, hub, pull, rule):
     hub.tracker.allowed -= {"merge"} if rule == "setting" else set()
@@ -259,6 +262,7 @@ def test_land_never_squashes_several_commits(world, hub, pull):
     assert pull.state == "open"
 
 
+@pytest.mark.exhaustive
 def test_land_obeys_rulesets_that_its_token_could_bypass(world, hub, pull):
     linear = {"type": "required_linear_history"}
     only = {"type": "pull_request", "parameters": {"allowed_merge_methods": ["merge", "squash"]}}
@@ -275,6 +279,7 @@ def test_land_obeys_rulesets_that_its_token_could_bypass(world, hub, pull):
     assert land(world).json["method"] == "rebase"
 
 
+@pytest.mark.exhaustive
 def test_a_pr_in_the_merge_queue_is_not_called_merged(world, hub, pull, github):
     tracker = hub.tracker
     tracker.queue_method = "squash"
@@ -302,6 +307,7 @@ def test_only_the_validated_head_joins_the_merge_queue(world, hub, pull):
     assert hub.tracker.queue == []
 
 
+@pytest.mark.exhaustive
 def test_a_transferred_repository_is_used_by_its_new_name(picked, hub):
     picked.json("validate", "fix")
     hub.name = "AMD/compiler"
@@ -332,6 +338,7 @@ def test_land_takes_only_the_head_that_was_validated(world, hub, pull):
     assert pull.state == "open"
 
 
+@pytest.mark.exhaustive
 def test_land_needs_what_the_config_asks_for_now(world, hub, pull):
     configure(world, ACTIONS)
     assert "gpus is not started" in land(world, status=1).message
@@ -344,6 +351,7 @@ def test_land_needs_what_the_config_asks_for_now(world, hub, pull):
     assert "upstream reverted it" in land(world, status=1).message
 
 
+@pytest.mark.exhaustive
 def test_land_from_another_clone_and_after_a_502(world, hub, pull, github):
     world.fork = hub.repo.clone(world.root / "elsewhere", "--depth=1")
     configure(world)
@@ -354,6 +362,7 @@ def test_land_from_another_clone_and_after_a_502(world, hub, pull, github):
     assert land(world).json["method"] == "merge"
 
 
+@pytest.mark.exhaustive
 def test_a_machine_without_the_gpu_does_not_overrule_a_failure_on_it(picked, hub):
     picked.fork.git("switch", "-q", "fix")
     flaky = picked.root / "flaky"

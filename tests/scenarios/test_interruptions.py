@@ -108,6 +108,7 @@ def test_abort(world):
         assert world.read(B, "refs/syncer/discarded") == "half done\n"
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("same_branch", [True, False])
 def test_runs_at_the_same_time(world, same_branch):
     land_three(world)

@@ -38,6 +38,7 @@ def test_a_bump_waits_for_its_period(world, hub):
     assert run(world).states == {}
 
 
+@pytest.mark.exhaustive
 def test_a_closed_bump_comes_back_only_with_more(world, hub):
     configure(world, BUMPING)
     world.land(1, edit(A, l5="one"))
@@ -48,6 +49,7 @@ def test_a_closed_bump_comes_back_only_with_more(world, hub):
     assert list(run(world).states.values()) == ["open"]
 
 
+@pytest.mark.exhaustive
 def test_a_bump_that_conflicts_is_handed_over(world, hub):
     branch = bump_branch(world)
     configure(world, BUMPING)
@@ -63,6 +65,7 @@ def test_a_bump_that_conflicts_is_handed_over(world, hub):
     assert list(run(world).states.values()) == ["open"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("by_a_person", [False, True])
 def test_a_bump_that_no_longer_merges_is_made_again_unless_a_person_pushed(world, hub, by_a_person):
     branch = bump_branch(world)
@@ -144,6 +147,7 @@ def test_a_workaround_that_is_not_merged_yet_is_not_called_gone(world):
     assert world.status()["workaround"]["state"] == "unknown"
 
 
+@pytest.mark.exhaustive
 def test_a_workaround_that_a_bump_refreshed_is_undone_as_it_is_now(world):
     world.json("track", 1, "--workaround", world.patch("Work around", edit(A, l5="slow")))
     world.land(1, edit(A, l5="one"))

@@ -18,6 +18,7 @@ def check_out_as_the_action_does(world, hub):
     world.fork.git("remote", "set-url", "origin", address)
 
 
+@pytest.mark.rest_exhaustive
 def test_a_shallow_clone_bumps(world, hub):
     on_develop(world, hub, "[EXTERNAL] Ours", edit(B, l25="ours"))
     new = world.land(1, edit(A, l5="one"))
@@ -31,6 +32,7 @@ def test_a_shallow_clone_bumps(world, hub):
     assert differences(world, new, "develop") == {B}
 
 
+@pytest.mark.exhaustive
 def test_a_shallow_clone_looks_after_a_branch_from_long_ago(world, hub):
     land_three(world)
     configure(world, tracking(1, group="g"))

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from tests.support.review import checking, configure, edit, land_three, revert, tracking
 from tests.support.schedule import ONE, as_a_person, assert_writes_nothing, on_develop, run
 from tests.support.world import TEST, A, B, C
@@ -9,6 +11,7 @@ from tests.support.world import TEST, A, B, C
 GROUP = "syncer/auto/group-g"
 
 
+@pytest.mark.exhaustive
 def test_a_reland_follows_the_revert_that_the_fork_took(world, hub):
     commit = world.land(1, edit(A, l5="theirs"))
     configure(world, tracking(1), validating="")
@@ -23,6 +26,7 @@ def test_a_reland_follows_the_revert_that_the_fork_took(world, hub):
     assert hub.repo.read(ONE, world.place(A)) == edit(A, l5="theirs")[A]
 
 
+@pytest.mark.exhaustive
 def test_a_pick_with_excluded_paths_is_still_the_runs_own(world, hub):
     world.land(1, {**edit(A, l5="theirs"), TEST: "new\n"})
     world.land(2, edit(B, l5="theirs"))
@@ -33,6 +37,7 @@ def test_a_pick_with_excluded_paths_is_still_the_runs_own(world, hub):
     assert len(hub.repo.commits(f"develop..{GROUP}")) == 2
 
 
+@pytest.mark.exhaustive
 def test_a_pr_that_is_pinned_again_and_then_lands(world, hub, github):
     for text in ("first", "second"):
         [head] = github.open(7, [("Try", edit(A, l5=text))])
@@ -118,6 +123,7 @@ def follow(world, command, status=0):
     return ran
 
 
+@pytest.mark.exhaustive
 def test_an_open_pr_that_conflicts_is_handed_back_as_its_notice_says(world, hub):
     land_three(world)
     configure(world, tracking(1))
@@ -131,6 +137,7 @@ def test_an_open_pr_that_conflicts_is_handed_back_as_its_notice_says(world, hub)
     assert (run(world).states, hub.tracker.pulls[0].labels) == ({"pr-1": "open"}, [])
 
 
+@pytest.mark.exhaustive
 def test_a_newer_pass_from_another_clone_overrules_a_kept_failure(world, hub):
     land_three(world)
     settings = (tracking(1), ["gfx950"], checking(f"cat {world.root}/flaky"))

@@ -82,6 +82,7 @@ def test_the_forks_branch_moves_on(world, hub, opened):
     assert (hub.repo.sha(ONE), opened.labels, len(hub.runs)) == (tip, [LABEL], 1)
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("is_touched", [False, True])
 def test_a_pr_that_conflicts_is_picked_again_unless_a_person_pushed(world, hub, is_touched):
     world.land(1, edit(A, l5="one"))
@@ -100,6 +101,7 @@ def test_a_pr_that_conflicts_is_picked_again_unless_a_person_pushed(world, hub, 
     )
 
 
+@pytest.mark.exhaustive
 def test_a_closed_pr_is_not_reopened_for_the_same_content(world, hub):
     commit = world.land(1, edit(A, l5="theirs"))
     configure(world, tracking(1))
@@ -114,6 +116,7 @@ def test_a_closed_pr_is_not_reopened_for_the_same_content(world, hub):
     assert run(world).states == {"pr-1": "open"}
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("method", ["squash", "rebase"])
 def test_picks_are_recognised_however_the_pr_was_merged(world, hub, method):
     commits = land_three(world)
@@ -128,6 +131,7 @@ def test_picks_are_recognised_however_the_pr_was_merged(world, hub, method):
     assert run(world).states == {f"revert-{undone[:12]}": "open"}
 
 
+@pytest.mark.exhaustive
 def test_a_group_grows_and_a_revert_of_an_open_pr_is_flagged(world, hub):
     commits = land_three(world)
     configure(world, tracking(1, group="g"))
@@ -184,6 +188,7 @@ def test_a_conflict_is_resumed_with_its_one_command(world, hub):
     assert (issue.state, issue.labels, hub.repo.sha(ONE)) == ("closed", [], resolved)
 
 
+@pytest.mark.exhaustive
 def test_an_issue_is_closed_once_nobody_wants_the_change(world, hub):
     land_three(world)
     on_develop(world, hub, "[EXTERNAL] Ours", edit(A, l5="ours"))
@@ -219,6 +224,7 @@ def test_watch_rules_and_named_refs(world, hub):
     assert run(world).states == {"pick-1-2": "open", "pr-1": "elsewhere", "pr-3": "open"}
 
 
+@pytest.mark.exhaustive
 def test_a_change_that_a_person_proposed_or_undid_is_left_alone(world, hub):
     land_three(world)
     world.pick(2)
@@ -254,6 +260,7 @@ def test_unmerged_code_goes_to_a_gpu_only_at_a_pinned_head(world, hub, github):
     assert_writes_nothing(world, hub)
 
 
+@pytest.mark.exhaustive
 def test_the_rocmlir_preset_stops_at_the_branch_and_adopts_a_persons_pr(world, hub, jenkins):
     land_three(world)
     world.syncer(

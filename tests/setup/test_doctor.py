@@ -5,6 +5,8 @@ from tests.support.repos import Repo, Script
 from tests.support.world import require
 
 PROCESSORS = "llvm/lib/Target/AMDGPU/GCNProcessors.td"
+ONE_GPU = '[validate]\ngpus = ["gfx942"]\n'
+"""Spares `doctor` a compilation for each GPU."""
 
 
 def doctor(world, *arguments, status=0):
@@ -37,6 +39,7 @@ def test_what_stops_a_pick_is_a_problem_with_its_remedy(world):
 
 
 def test_an_old_git_is_named(world, monkeypatch):
+    world.configure(ONE_GPU)
     shim = f'case "$*" in *version) echo git version 2.34.1;; *) exec {require("git")} "$@";; esac'
     Repo(world.root).write({"bin/git": Script(f"#!/bin/sh\n{shim}\n")})
     monkeypatch.setenv("PATH", f"{world.root}/bin:{os.environ['PATH']}")
@@ -74,7 +77,7 @@ def test_what_init_writes_needs_no_mending(world):
 
 
 def test_a_base_branch_that_does_not_exist(world):
-    world.configure('[base]\nbranch = "amd-stagin"\n')
+    world.configure(f'{ONE_GPU}[base]\nbranch = "amd-stagin"\n')
     assert "has no branch amd-stagin" in doctor(world, "--offline", status=1)["base branch"]
 
     world.upstream.git("branch", "amd-stagin")
@@ -84,9 +87,9 @@ def test_a_base_branch_that_does_not_exist(world):
 def test_regeneration_tools_that_do_not_exist(world):
     world.patch("A script", {"llvm/utils/update.py": Script("#!/bin/sh\n")})
     world.configure(
-        "[pick]\nregenerate = ['llvm/utils/update.py', '--llc={fork}/llc', '-v', 'x.py']"
+        ONE_GPU + "[pick]\nregenerate = ['llvm/utils/update.py', '--llc={fork}/llc', '-v', 'x.py']"
     )
     assert "needs {fork}/llc, x.py, which" in doctor(world, "--offline")["regenerate"]
 
-    world.configure("[pick]\nregenerate = ['no-python', '{fork}/syncer.toml']")
+    world.configure(ONE_GPU + "[pick]\nregenerate = ['no-python', '{fork}/syncer.toml']")
     assert "needs no-python, which" in doctor(world, "--offline")["regenerate"]

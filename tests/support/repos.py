@@ -1,6 +1,7 @@
 """Real git repositories, made a commit at a time."""
 
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -84,9 +85,9 @@ class Repo:
 
     def commit_index(self, message, env=None):
         text = message if isinstance(message, bytes) else message.encode()
-        options = ("-q", "--allow-empty", "--cleanup=verbatim", "-F", "-")
-        self.git("commit", *options, stdin=text, env=env)
-        return self.sha()
+        options = ("--allow-empty", "--cleanup=verbatim", "-F", "-")
+        said = self.raw("-c", "core.abbrev=no", "commit", *options, stdin=text, env=env)
+        return re.search(rb" ([0-9a-f]{40,})\] ", said)[1].decode()
 
     def sha(self, revision="HEAD"):
         return self.git("rev-parse", "--verify", revision)

@@ -182,6 +182,14 @@ class World:
         [change] = self.json("status", *refs).json["changes"]
         return change
 
+    def base_check(self, status=0):
+        """What `doctor` says of the base. With no toolchain, it spends no time on compiling."""
+        config = self.root / "no-toolchain.toml"
+        text = (self.fork.path / "syncer.toml").read_text()
+        config.write_text(f'{text}\n[validate]\ntoolchain = "none"\n')
+        checks = self.json("doctor", "--offline", "--config", config, status=status).json["checks"]
+        return next(check for check in checks if check["name"] == "base")
+
     def merge_picks(self):
         self.fork.git("merge", "-q", "--ff-only", "fix")
         self.fork.git("branch", "-d", "fix")

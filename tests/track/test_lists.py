@@ -11,7 +11,7 @@ def config(world):
 
 def entries(world, name="track"):
     return [
-        entry.model_dump(exclude_none=True) for entry in getattr(load_config(config(world)), name)
+        entry.model_dump(exclude_unset=True) for entry in getattr(load_config(config(world)), name)
     ]
 
 

@@ -78,6 +78,7 @@ def test_one_change_is_a_timeline(world):
     assert "\x1b" not in several
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     "picked", ["by syncer", "[external] [AMDGPU] Keep it", "Take llvm/llvm-project#1", "A backport"]
 )
@@ -141,6 +142,7 @@ def many(world, github):
     return world
 
 
+@pytest.mark.exhaustive
 def test_200_prs_cost_at_most_10_requests_and_a_merge_is_asked_about_once(
     many, github, monkeypatch
 ):

@@ -24,6 +24,7 @@ def test_each_merge_method(any_world, github, method):
     assert set(any_world.pick(7).actions) == {"skip"}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["merge", "rebase"])
 def test_a_pr_of_251_commits(world, github, method):
     github.open(7, lambda: world.upstream.pad(f"Step {n}" for n in range(251)))
@@ -64,6 +65,7 @@ def test_a_merged_branch_that_began_before_the_base(bare_world, github):
     assert world.pick(700).commits == landed
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("state", ["open", "closed"])
 def test_an_unmerged_pr_is_refused_unless_allowed(world, github, state):
     commits = github.open(7, THREE)

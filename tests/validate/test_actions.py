@@ -96,6 +96,7 @@ def test_two_dispatches_each_follow_their_own_run(world, actions, tells):
     }
 
 
+@pytest.mark.exhaustive
 def test_two_machines_at_once_start_one_run(world, actions):
     both = threading.Barrier(2, timeout=60)
     actions.on_claim = lambda body: body["description"].startswith("Starting") and both.wait()
@@ -163,6 +164,7 @@ def test_a_refusal_gives_the_reason_and_can_be_mended(world, actions):
     assert trigger(world).json["verdict"] == "pending"
 
 
+@pytest.mark.exhaustive
 def test_what_must_come_first(world, actions, monkeypatch):
     world.fork.commit("Not pushed", {"faults": fault("driver", "exit 1")})
     waiting = trigger(world, status=1)
@@ -178,6 +180,7 @@ def test_what_must_come_first(world, actions, monkeypatch):
     assert not actions.statuses
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("ending", "words"),
     [
@@ -200,6 +203,7 @@ def test_a_run_is_credited_only_with_what_it_reports(world, actions, ending, wor
     assert words in ran.message
 
 
+@pytest.mark.exhaustive
 def test_a_job_that_is_run_again_counts_and_fresh_starts_anew(world, actions):
     trigger(world)
     finish(actions, run := actions.runs[0], "failure", tree="0" * 40)

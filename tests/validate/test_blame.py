@@ -31,6 +31,7 @@ def test_a_build_is_the_branchs_failure_only_while_the_target_builds(world, monk
     assert world.json("validate", "develop", "--fresh", status=1).json["verdict"] == "failed"
 
 
+@pytest.mark.exhaustive
 def test_a_run_that_cannot_build_pushes_nothing_says_so_once_and_tries_again(
     world, hub, monkeypatch
 ):
@@ -108,6 +109,7 @@ def own_build(need):
     )
 
 
+@pytest.mark.exhaustive
 def test_rocmlirs_tools_are_built_only_where_they_can_be(world, hub, monkeypatch):
     land_three(world)
     validating = building("true") + FINE + own_build("test $ROCM")

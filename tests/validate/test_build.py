@@ -136,6 +136,7 @@ def test_edits_in_the_build_worktree_are_kept_and_not_tested(world, source):
     assert (source.path / "notes").exists()
 
 
+@pytest.mark.exhaustive
 def test_the_worktree_may_be_deleted_and_the_fork_moved(world, source):
     configure(world)
     validate(world)
@@ -162,6 +163,7 @@ def test_a_folder_of_someone_elses_is_refused(world):
     assert "holds other files" in validate(world, status=4).message
 
 
+@pytest.mark.exhaustive
 def test_a_tool_that_a_commit_does_not_build_is_not_taken_from_another(world):
     world.fork.commit("Build it", {"make": f"{INSTALL} build"})
     world.configure('[build]\ncommands = [["sh", "make"]]')
@@ -211,6 +213,7 @@ def test_only_syncers_own_logs_are_deleted(world):
     assert sorted(len(log.stem) > 2 for log in logs.iterdir()) == [False] * 60 + [True] * 50
 
 
+@pytest.mark.exhaustive
 def test_what_a_killed_run_left_going_is_ended_before_the_next_checkout(world, source):
     wait = "echo $$ > build/pid; test -e quick || exec env -i sleep 300"
     configure(world, ["sh", "-c", wait])

@@ -33,6 +33,7 @@ def test_llvm_22_passes_everywhere(world):
     assert "toolchain only" in world.syncer("validate", "--toolchain", tools(22)).out
 
 
+@pytest.mark.exhaustive
 def test_llvm_19_cannot_pass_gfx950(world):
     ran = world.json("validate", "--toolchain", tools(19), status=1)
 
@@ -145,6 +146,7 @@ def test_ctrl_c_leaves_no_compiler_behind(world):
     assert (process.communicate(), process.returncode)[1] == 130
 
 
+@pytest.mark.exhaustive
 def test_a_build_root_is_searched_from_anywhere_in_the_fork(world):
     fake_llc(world, f'exec {tools(22)}/llc "$@"', "build/external/llvm-project/llvm/bin")
 

@@ -113,6 +113,7 @@ def test_a_changed_folder_outside_the_tree_runs_again(world):
     assert world.json("validate", status=1).json["verdict"] == "failed"
 
 
+@pytest.mark.exhaustive
 def test_the_gpus_that_a_validator_names(world):
     plug_in(90500)
     both = check(world, "echo ok", "pattern = 'ok'\nlevel = 'gpu'\ngpus = ['gfx942', 'gfx950']", 1)

@@ -88,6 +88,7 @@ def test_bisect_finds_the_pick_and_steps_over_what_does_not_build(llvm):
     assert ran.err.count("case of conv") == 1
 
 
+@pytest.mark.exhaustive
 def test_bisect_says_when_it_cannot_tell(llvm):
     world, crash = llvm(22), {"llvm/which": str(tools(19))}
     picks = pick_all(world, {}, {"typo": "x"}, {"typo": None, **crash})
@@ -112,6 +113,7 @@ def rocmlir_fork(world):
     return make
 
 
+@pytest.mark.exhaustive
 def test_each_case_finds_its_own_commit(world, rocmlir_fork):
     old, one, two = (fault("driver", "exit 1", f"*batchsize\\ {n}*") for n in (1, 2, 3))
     commits = rocmlir_fork("", old, old, old + one, old + one, old + one + two, old + one + two)
@@ -141,6 +143,7 @@ def test_a_case_that_is_now_rejected_has_regressed(world, rocmlir_fork):
     assert ran.json["verdict"] == world.json("report", report, status=1).json["verdict"] == "failed"
 
 
+@pytest.mark.exhaustive
 def test_a_sweeps_failure_is_fixed_only_if_it_passes(world, rocmlir_fork):
     plug_in(90500)
     wrong = fault("runner", "echo '[0 0 0]'; exit", "*h_l\\ 3*")
@@ -152,6 +155,7 @@ def test_a_sweeps_failure_is_fixed_only_if_it_passes(world, rocmlir_fork):
     assert [change for _, change in changes(ran)] == ["unchanged", "fixed", "unknown"]
 
 
+@pytest.mark.exhaustive
 def test_a_case_that_fails_only_in_a_sweep_is_bisected_with_the_sweep(world, rocmlir_fork):
     plug_in(90500)
     in_sweep = fault("runner", "echo '[0 0 0]'; exit", "*bwd_data*h_l\\ 3*\\ -mfma*")

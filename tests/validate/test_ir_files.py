@@ -58,6 +58,7 @@ def test_a_reproducer_is_fixed_by_a_later_llvm(validate):
     )
 
 
+@pytest.mark.exhaustive
 def test_bisect_finds_the_commit_that_drops_a_wait(world):
     build = toml([["cp", "tool/llc", "{build}/llc"]])
     world.fork.write({"a.ll": PLAIN})

@@ -107,6 +107,7 @@ def test_llc_does_not_validate_a_pick_of_mlir_but_its_test_does(world):
     assert (by_case(ran)["t.mlir"]["status"], unchecked(ran)) == ("passed", {})
 
 
+@pytest.mark.exhaustive
 def test_the_pr_names_what_nothing_checked_also_from_another_machine(world, hub):
     files = {
         **MORE_WAITS,
@@ -136,6 +137,7 @@ def test_the_pr_names_what_nothing_checked_also_from_another_machine(world, hub)
     ]
 
 
+@pytest.mark.exhaustive
 def test_only_an_untouched_test_that_fails_alike_on_the_target_is_inherited(world):
     configure(world, f'[validator.lit]\npaths = ["{TESTS}/old/"]\n')
 

@@ -127,6 +127,7 @@ def test_the_time_limit_holds_on_the_far_machine(rocmlir):
     assert "time limit" in only(rocmlir.validate(status=1), "failed")["detail"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
 def test_an_interrupted_run_leaves_nothing_behind_and_resumes(rocmlir, pipe, ending):
     ssh(rocmlir, "jobs = 1")

@@ -33,6 +33,7 @@ def running(*argv):
     return f'[validator.check]\nkind = "command"\nrun = {toml(argv)}\npattern = "fine"\n'
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("validating", "file"),
     [
@@ -76,6 +77,7 @@ def test_a_command_that_changes_its_own_input_is_told_so(picked):
     assert "will not be reused or proposed" in picked.json("validate", "fix").err
 
 
+@pytest.mark.exhaustive
 def test_a_pass_on_eleven_gpus_lands(picked, hub):
     configure(picked, ACTIONS, ELEVEN)
     hub.push("fix")
@@ -102,6 +104,7 @@ names = st.from_regex(r"[a-z0-9][a-z0-9_-]{0,39}", fullmatch=True) | st.just("ba
 numbers, levels = st.integers(1, 100_000), st.sampled_from(Level)
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=60)
 @given(
     st.text(),

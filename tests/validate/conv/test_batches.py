@@ -66,6 +66,7 @@ def test_a_crash_that_needs_the_other_kernels_is_not_lost(validate, world):
     assert result["detail"].startswith("only in one module with other kernels: llc crashed")
 
 
+@pytest.mark.exhaustive
 def test_a_finding_has_the_line_of_the_kernels_own_assembly(validate, world):
     toolchain = editing_llc(world, "/v_mfma/,$ s/s_nop [0-9]+/s_nop 0/")
 
@@ -114,6 +115,7 @@ def test_opt_runs_first_where_it_is_built(validate, world):
     assert outcomes(validate(tools(22), case)) == [PASS]
 
 
+@pytest.mark.exhaustive
 def test_the_ir_is_written_for_the_llvm_under_test(validate, world):
     case = "convfp16 -F 1 --layout NCHW -n 2 -c 14 -H 6 -W 5 -k 100 -y 3 -x 2 -p 1 -q 1 -g 2"
 

@@ -85,6 +85,7 @@ def test_what_it_does_not_know_is_no_verdict(pattern, replacement, words):
         fault_in(kernel_of(DIRECT, "gfx942"), replacing(pattern, replacement))
 
 
+@pytest.mark.exhaustive
 def test_a_seeded_sample_of_injected_faults():
     require("llvm-mc-22")
     subjects = [Subject(kernel_of(DIRECT, "gfx1030")), Subject(kernel_of(MATRIX, "gfx90a"))]

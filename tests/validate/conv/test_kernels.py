@@ -79,6 +79,7 @@ def test_the_default_list_covers_what_it_claims(tmp_path):
     }
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("gpu", SUPPORTED_GPUS)
 def test_the_spill_form_spills_and_is_right(gpu):
     kernel = kernel_of("convfp16 -F 1 -n 2 -c 20 -H 5 -W 5 -k 50 -y 1 -x 2 --form spill", gpu)

@@ -176,6 +176,7 @@ def building(world, extra=""):
     return commit
 
 
+@pytest.mark.exhaustive
 def test_bisect_takes_no_commit_for_good_that_was_only_compiled(world):
     commit = building(world)
     good, unclear, bad = commit("s/^$//"), commit(UNKNOWN), commit(WRONG)
@@ -185,6 +186,7 @@ def test_bisect_takes_no_commit_for_good_that_was_only_compiled(world):
     assert [suspect["commit"] for suspect in finding["suspects"]] == [unclear, bad]
 
 
+@pytest.mark.exhaustive
 def test_a_pull_request_keeps_the_levels_apart_also_on_another_machine(world, hub):
     commit = building(world, checking("echo fine"))
     world.fork.git("checkout", "-qb", "fix")
@@ -220,6 +222,7 @@ def test_against_shows_how_registers_and_spills_changed(validate, world, tmp_pat
         assert f"code bytes {old['code_bytes']} to {new['code_bytes']}" in text
 
 
+@pytest.mark.exhaustive
 def test_a_line_stands_for_each_form_that_the_gpu_has(validate):
     results = validate("--case", f"conv -F 1 {SMALL}", arch="gfx908,gfx1100").json["results"]
 
@@ -308,6 +311,7 @@ def test_the_suites_version_is_raised_when_its_kernels_change():
     )
 
 
+@pytest.mark.exhaustive
 def test_numpy_is_loaded_only_to_execute(validate, world):
     validate()
     argv = [SYNCER[0], "-X", "importtime", *SYNCER[1:], "validate", "--toolchain", tools(22)]

@@ -3,6 +3,8 @@
 import shlex
 from itertools import cycle, islice
 
+import pytest
+
 from syncer.validate.cases.line import parse_line
 from syncer.validate.conv.random_cases import random_cases
 from tests.support.kernels import editing_llc, shorten_builtin
@@ -47,6 +49,7 @@ def test_a_seed_needs_a_sweep(world):
     assert "--validator sweep" in world.json("validate", "--seed", "3", status=2).message
 
 
+@pytest.mark.exhaustive
 def test_a_finding_is_inherited_by_its_rule(world, monkeypatch):
     shorten_builtin(
         monkeypatch,
@@ -87,6 +90,7 @@ def test_a_failure_that_the_other_side_did_not_get_to_is_tried_there(world, monk
     assert changes == ["unchanged", "unchanged"]
 
 
+@pytest.mark.exhaustive
 def test_a_bug_of_the_base_does_not_spoil_a_bisection(world, monkeypatch):
     line = "conv -F 1 --layout NCHW -n 1 -c 5 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct,matrix"
     shorten_builtin(monkeypatch, line)
