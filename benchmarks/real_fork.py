@@ -99,7 +99,7 @@ def agreement(fork: Path, upstream: Path, branch: str) -> list[int]:
     is_pick = {patch["commit"][:12]: patch["kind"] == "pick" for patch in carried["patches"]}
     disputed = [number for number in holders if status[number]["fork"] == "absent"]
     for number, change in status.items():
-        pick = re.search(r"picked as (\w{12})", change["fork_evidence"])
+        pick = re.search(r"picked as (\w{12})(?!.*as in the base)", change["fork_evidence"])
         disputed += [number] if pick and not is_pick.get(pick[1]) else []
     there = [n for n in named if is_still_there(fork, branch, upstream, pulls[n][0])]
     missed = [n for n in there if status[n]["fork"] not in ("picked", "base", "outdated")]

@@ -20,7 +20,7 @@ def standing_patches(state: ForkState) -> list[ForkPatch]:
     state.local_reverts.search([one.commit for one in series.values()])
     reverted_by = defaultdict(list)
     for commit in series:
-        if (revert := state.reverts.first_of(commit)) and not _is_restored(state, commit, revert):
+        if (revert := state.reverts.first_of(commit)) and _cancel(state, commit, revert):
             reverted_by[revert.commit.id].append(commit)
     for last in [commit for commit in series if commit in reverted_by]:
         if left_out := [commit for commit in reverted_by[last] if commit in series]:
@@ -33,11 +33,12 @@ def standing_patches(state: ForkState) -> list[ForkPatch]:
     return list(series.values())
 
 
-def _is_restored(state: ForkState, commit: ObjectId, revert: ForkPatch) -> bool:
-    """Whether a pick's revert was reverted in turn. Those two cancel, and the pick stays one."""
-    again, sources = state.reverts.first_of(revert.commit.id), state.provenance.sources
-    pick = state.history.commit(commit)
-    return bool(again and sources(pick) and not sources(again.commit))
+def _cancel(state: ForkState, commit: ObjectId, revert: ForkPatch) -> bool:
+    """Whether a patch and its revert can both go. A pick that still stands stays one."""
+    sources, chains = state.provenance.sources, state.chains
+    if any(source in chains.holding(source)[0].versions[1:] for source in sources(revert.commit)):
+        return False
+    return not sources(state.history.commit(commit)) or bool(state.contains.revert_of_pick(commit))
 
 
 def _without(

@@ -10,7 +10,7 @@ from syncer.fork.matching import Evidence
 from syncer.fork.own_history import ForkPatch
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.provenance import HeldBy
-from syncer.git.lines import changed_lines, in_any_file, lines_of, reverts
+from syncer.git.lines import ChangedLines, changed_lines, in_any_file, lines_of, reverts
 from syncer.git.objects import FileChange, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Effect
@@ -100,6 +100,16 @@ class Contains:
             self._by_history[commit, patch.after] = self._judge(commit, patch)
         return self._by_history[commit, patch.after]
 
+    def revert_of_pick(self, pick: ObjectId, only: ChangedLines | None = None) -> ForkPatch | None:
+        """The commit that has left a pick reverted, or `only` these lines of it."""
+        reverts = self._state.reverts
+        if first := reverts.first_of(pick):
+            # Lines that come back after a picked revert, or by another pick, are not this pick's.
+            last = reverts.first_of(first.commit.id) or first
+            if self._provenance.sources(last.commit):
+                return first
+        return reverts.of_patch(pick, only)
+
     def stale_picks(self, pr: int, commits: Collection[ObjectId]) -> list[ForkPatch]:
         """Those of a PR's unmerged picks that its present `commits` no longer include."""
         picks, sources = self._provenance.unmerged_picks(pr), self._provenance.trailer_sources
@@ -148,13 +158,15 @@ class Contains:
         is_whole = pick.patch.changes == patch.changes
         lines = None if is_whole else in_any_file(changed_lines(scratch, patch).values())
         is_intact = all(self._tip.file(path) == new for path, _, new in pick.patch.changes)
-        if not is_intact and (revert := self._state.reverts.of_patch(pick.commit.id, lines)):
+        if not is_intact and (revert := self.revert_of_pick(pick.commit.id, lines)):
             return self._taken_out(commit, revert, f"its pick {name} was undone")
         if len(self._provenance.trailer_sources(pick.commit)) != 1 or not declared:
             if lacking := self._lacking(patch, held):
                 partly = f"its pick {name} is without {listing(lacking, 2)}"
                 return ChangeStatus(Presence.PARTIAL, partly)
             declared = self._provenance.matcher.differences(pick.patch, patch)
+        if all(self._tip.file(path) == self._base.file(path) for path in pick.patch.paths):
+            declared = [*declared, "its files are as in the base"]
         note = f" ({listing(declared, 3)})" if declared else ""
         return ChangeStatus(Presence.PICKED, f"already picked as {name}{note}")
 

@@ -144,3 +144,47 @@ def test_a_kept_answer_gives_way_when_either_side_moves(world, monkeypatch):
     world.fork.git("revert", "--no-edit", "HEAD")
     assert carried(world)["patches"] == []
     assert world.json("status").json["warnings"] == []
+
+
+FIVE = {f"l{n}": f"theirs {n}" for n in range(5, 10)}
+
+
+def listed_picks(world):
+    return [p["picked_from"] for p in carried(world)["patches"] if p["kind"] == "pick"]
+
+
+def test_lines_that_come_back_by_another_change_do_not_revive_a_reverted_pick(world):
+    first = world.land(1, {A: numbered("a", **FIVE)}, "Add a hint")
+    world.upstream.git("revert", "--no-edit", first)
+    revert = world.upstream.sha()
+    lines = {"l5": "theirs 5", "l6": "theirs 6", "l7": "other", "l8": "way"}
+    other = world.land(2, {A: numbered("a", **lines), B: numbered("b", **FIVE)}, "Schedule better")
+    pick(world, f"{first}^..{revert}", "--allow-reverted")
+    pick(world, 2)
+
+    assert listed_picks(world) == [[other]]
+    assert world.status(1)["fork"] == "reverted"
+
+
+def test_a_pick_that_was_backed_out_and_restored_with_changes_is_still_carried(world):
+    source = world.land(1, {A: numbered("a", **FIVE)}, "Launch faster")
+    world.patch("Launch faster (#1)", {A: numbered("a", **FIVE)})
+    world.patch("Revert D123", {A: numbered("a"), B: numbered("b", **FIVE)})
+    restored = numbered("a", **FIVE | {"l9": "ours"})
+    world.patch("Restore the launcher", {A: restored})
+
+    assert listed_picks(world) == [[source]]
+    assert world.status(1)["fork"] == "picked"
+    bump(world)
+    assert (world.read(A), world.read(B)) == (restored, numbered("b", **FIVE))
+
+
+def test_the_pick_of_a_reland_is_carried_even_if_it_only_undoes_the_revert(world):
+    first = world.land(1, {A: numbered("a", **FIVE), TEST: numbered("t", **FIVE)}, "Fix axes")
+    world.land(2, {A: numbered("a")}, 'Revert "Fix axes (#1)"', f"This reverts commit {first}.")
+    reland = world.land(3, {A: numbered("a", **FIVE)}, 'Reapply "Fix axes (#1)"')
+    world.patch("Our own edit", {A: numbered("a", l1="ours")})
+    pick(world, f"{first}^..{reland}", "--allow-reverted")
+
+    assert [reland] in listed_picks(world)
+    assert world.status(1)["fork"] == "picked"
