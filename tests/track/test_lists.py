@@ -85,9 +85,19 @@ def test_bad_input_changes_nothing(world):
 
 
 def test_a_bad_entry_is_named(world):
-    world.configure('[[track]]\nref = "soon"\n')
+    world.configure('[[track]]\nref = "#soon"\n')
 
-    assert "a [[track]] has ref 'soon'" in world.json("status", status=2).message
+    assert "a [[track]] has ref '#soon'" in world.json("status", status=2).message
+
+
+def test_a_name_that_upstream_lacks_does_not_hide_the_other_entries(world):
+    world.land(1, {"new": "x\n"})
+    world.configure('[[track]]\nref = "soon"\n[[track]]\nref = 1\n')
+
+    unknown, merged = world.json("status").json["changes"]
+
+    assert (unknown["upstream"], merged["upstream"]) == ("unknown", "merged")
+    assert "has no such tag or branch" in unknown["upstream_evidence"]
 
 
 def test_entries_among_other_tables_stay_where_they_are(world):
