@@ -36,7 +36,8 @@ class RecentSyncs:
                 continue
             nearly_all = NEARLY_ALL * len(brought.paths)
             if len(brought.paths & patch.paths) >= nearly_all and (
-                len(restored) >= nearly_all or reverts(scratch, patch, brought, is_revert)
+                len(brought.paths.intersection(restored)) >= nearly_all
+                or reverts(scratch, patch, brought, is_revert)
             ):
                 return not self._reverts_upstreams(commit)
         return False
@@ -50,7 +51,10 @@ class RecentSyncs:
         if scratch.missing(ends := [moves[0].old, moves[-1].new]):
             return edits if edits.changes else None
         old, new = map(scratch.tree_of, ends)
-        brought = part_of(scratch, scratch.diff(old, new, session.base_mirror), edits.paths)
+        theirs, before = scratch.diff(old, new, session.base_mirror), self._tree(sync.parents[0])
+        # A patch that renames or deletes a file does so again after each sync, and reverts none.
+        lacked = {path for path, was, _ in theirs.changes if was and not before.file(path)}
+        brought = part_of(scratch, theirs, edits.paths - lacked)
         return brought if brought.changes else None
 
     def _reverts_upstreams(self, commit: Commit) -> bool:

@@ -1,5 +1,7 @@
 """Which upstream commits the fork's commits hold, on the shapes that real forks have."""
 
+import pytest
+
 from syncer.fork import recall
 from tests.support.bumps import bump, carried, fates, pick
 from tests.support.repos import numbered
@@ -188,3 +190,19 @@ def test_the_pick_of_a_reland_is_carried_even_if_it_only_undoes_the_revert(world
 
     assert [reland] in listed_picks(world)
     assert world.status(1)["fork"] == "picked"
+
+
+@pytest.mark.parametrize("moved_to", [{}, {"llvm/ours.cpp": numbered("b")}])
+def test_removing_a_file_again_after_a_sync_is_not_a_revert_of_the_sync(world, moved_to):
+    world.patch("Move the file away", {B: None, **moved_to})
+    world.land(1, {B: numbered("b", l5="one")})
+    if moved_to:
+        bump(world)
+    else:
+        paused = world.json("bump", "--branch", "fix", status=3)
+        paused.worktree.git("rm", "--quiet", "--sparse", world.place(B))
+        world.syncer("continue")
+    world.merge_picks()
+    world.land(2, ONE)
+
+    assert fates(bump(world).json) == [("local", "keep")]
