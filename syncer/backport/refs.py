@@ -91,12 +91,32 @@ class ForkResolver:
         found = self._session.scratch.commit(commit)
         return self._range(found.parents[0], commit) if found.parents[1:] else [found]
 
+    def _refuse_pinned_patches(self, word: str, commits: Sequence[Commit]) -> None:
+        """A copy of a pin would bring its whole base along, and not only the patches on top."""
+        session = self._session.for_bump
+        messages = [
+            patch.message
+            for commit in commits
+            for patch in session.fork.layout.pinned_patches(session, commit)
+        ]
+        commands = [
+            f"`{targets.advised(self._fork, verb, *map(short, sources))}`"
+            for verb, read in (("revert", trailers.reverted), ("pick", trailers.picked_from))
+            if (sources := [source for message in messages for source in read(message)])
+        ]
+        if commands:
+            raise RefusedError(
+                f"{word} patches the pin, and each target has a pin of its own. "
+                f"Run {' and '.join(commands)}."
+            )
+
     def _refuse_upstreams(self, word: str, commits: Sequence[Commit]) -> None:
         """A sync is no patch, and neither is a commit that a plain fork shares with upstream."""
         fork = self._fork
         if base := next(filter(None, map(fork.layout.synced_to, commits)), None):
             command = targets.advised(fork, "bump", base)
             raise RefusedError(f"{word} moves the base, which is no backport. Run `{command}`.")
+        self._refuse_pinned_patches(word, commits)
         if commits and fork.layout.merges_patches:
             base = find_base(self._session, commits[0].id).commit
             if base == commits[0].id and not commits[1:]:

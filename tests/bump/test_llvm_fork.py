@@ -414,3 +414,30 @@ def test_a_pin_that_is_a_tags_id_takes_picks(bare_world):
 
     clone = Repo(world.fork.path / ".git/syncer/pinned")
     assert clone.sha(f"{world.fork.git('show', f'fix:{PIN}')}^") == base
+
+
+@exhaustive
+def test_a_series_is_built_on_top_of_a_branchs_picks(pinned, world):
+    world.land(2, edit(B, l5="two"))
+    world.land(3, edit(A, l5="one", l20="three"))
+    world.pick(2)
+
+    assert world.pick(3, "--build").json["build"]["status"] == "built"
+
+
+@exhaustive
+def test_a_pins_pick_is_not_backported_but_picked_again(pinned, world):
+    world.fork.git("branch", "release/1")
+    world.layout += '\nbranches = ["release/*"]'
+    configure(world, pinned.table)
+    world.land(2, edit(B, l5="two"))
+    bump(world)
+    world.land(3, edit(A, l5="one", l20="three"))
+    world.pick(3)
+    world.merge_picks()
+
+    refusal = world.json("backport", "develop", "--target", "release/1", status=4).message
+    branch = follow(world, refusal.split("`")[1]).json["branch"]
+
+    assert pinned.differences(pinned.broken, branch) == [A, C]
+    assert pinned.clone.read(pinned.pin(branch), A) == edit(A, l5="one", l20="three")[A]
