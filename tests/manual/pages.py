@@ -1,5 +1,6 @@
 """The commands in a page's `console` blocks, and the output that the page shows for them."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -44,3 +45,20 @@ def as_shown(output, shown):
             result += [*([ELLIPSIS] if is_skipping else real[:at]), row]
             real, is_skipping = real[at + 1 :], False
     return "".join(f"{row}\n" for row in result + ([ELLIPSIS] if is_skipping else real))
+
+
+def json_examples(text):
+    """Each `json` block of a page, by the command that stands before it."""
+    found = re.findall(r"^`(syncer .*)`\n\n```json\n((?:.*\n)*?)```$", text, re.MULTILINE)
+    return {command: json.loads(block) for command, block in found}
+
+
+def cut_like(real, shown):
+    """A real JSON value, with only the keys, the first entries and the text that `shown` has."""
+    if isinstance(real, dict) and isinstance(shown, dict):
+        return {key: cut_like(real[key], shown[key]) for key in real if key in shown}
+    if isinstance(real, list) and isinstance(shown, list) and shown:
+        return list(map(cut_like, real, shown))
+    if isinstance(real, str) and isinstance(shown, str):
+        return as_shown(real, shown).strip() if shown != ELLIPSIS else shown
+    return real

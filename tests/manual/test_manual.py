@@ -3,6 +3,7 @@
 `make manual` sets REWRITE_MANUAL, which writes the real output into the pages instead.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -13,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.manual import picture
-from tests.manual.pages import as_shown, steps, with_outputs
+from tests.manual.pages import as_shown, cut_like, json_examples, steps, with_outputs
 from tests.support.fork_hub import ForkHub
 from tests.support.repos import Repo
 from tests.support.servers import FakeGitHub
@@ -94,6 +95,30 @@ def test_the_tutorial(reader):
 def test_a_recipe(reader, recipe):
     reader.follow("recipes.md", sections("recipes.md")[0])
     reader.follow("recipes.md", recipe)
+
+
+@pytest.mark.exhaustive
+def test_the_json_examples(reader):
+    reader.follow("recipes.md", sections("recipes.md")[0])
+    examples = json_examples((DOCS / "json.md").read_text())
+
+    assert len(examples) == 4
+    for command, shown in examples.items():
+        real, _ = json.JSONDecoder().raw_decode(reader.type(command))
+        assert cut_like(real, shown) == shown
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in (DOCS.parent / "README.md", *DOCS.iterdir()):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / path if path else page
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if file.is_file() else []
+            anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            if not file.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {path}#{anchor}")
+
+    assert broken == []
 
 
 @pytest.mark.exhaustive
