@@ -145,6 +145,7 @@ def conflicting_bump(world):
     return new, bump(world, status=3).worktree
 
 
+@exhaustive
 def test_a_conflict_pauses_the_bump(pinned, world):
     new, worktree = conflicting_bump(world)
     assert "paused" in world.json("propose", "fix", "--dry-run", status=3).message
