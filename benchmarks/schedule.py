@@ -7,17 +7,19 @@ import importlib
 import json
 import os
 import shutil
+import statistics
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.made_llvm import writing
 from benchmarks.shell import SYNCER, git, syncer, vendor
-from benchmarks.speed import in_a_folder, median, row, timed
+from benchmarks.speed import RUNS, in_a_folder, row, timed
 from benchmarks.tracking import WATCHED, write_year
 
 COMMITS = 4000
 OPEN, PICKED, PROPOSED = 160, 35, 5
+RELEASES = [f"release/{number}" for number in range(1, 5)]
 
 _CONFIG = """[validate]
 validators = ["gpus"]
@@ -39,6 +41,13 @@ def run(folder: Path) -> None:
     states = syncer(fork, "status", *map(str, json.loads(record.read_text())))["changes"]
     clean = [c["ref"] for c in states if c["upstream"] == "landed" and c["applies"]]
     syncer(fork, "pick", *clean[:PICKED], "--branch", "next")
+    # Each release has a base and picks of its own, so it shares no commit's answers with another.
+    bases = git(upstream, "rev-list", "--reverse", "base..main").split()[2:]
+    for release, base in zip(RELEASES, bases, strict=False):
+        syncer(fork, "bump", base, "--branch", "draft")
+        syncer(fork, "pick", *clean[:PICKED], "--branch", "draft")
+        git(fork, "branch", release, "draft")
+        git(fork, "branch", "-D", "draft")
     git(fork, "update-ref", "HEAD", "next")
 
     # The stand-ins are test code, which has no types.
@@ -54,21 +63,29 @@ def run(folder: Path) -> None:
     for number in unmerged:
         facts = {"base": "main", "head": tip, "commits": [tip], "merge_commit": None}
         github.pulls[number] = SimpleNamespace(state="open", merged=False, **facts)
-    syncer(fork, "track", *clean[: PICKED + PROPOSED], *map(str, unmerged))
+    tracked = [*clean[: PICKED + PROPOSED], *map(str, unmerged)]
+    syncer(fork, "track", *tracked, "--target", "develop", "--target", "release/*")
+    one, five = [*SYNCER, "run", "--target", "develop"], [*SYNCER, "run"]
+
+    def once(argv: list[str]) -> tuple[float, int]:
+        github.requests.clear()
+        return timed(argv, fork), len(github.requests)
 
     def measure(name: str) -> None:
-        timed([*SYNCER, "run"], fork)
-        github.requests.clear()
+        once(five)
         hub.writes.clear()
-        warm = median(lambda: timed([*SYNCER, "run"], fork))
-        if hub.writes or len(hub.tracker.pulls) != PROPOSED:
+        # By turns, so that whatever else the machine does weighs on both alike.
+        rounds = [(once(one), once(five)) for _ in range(RUNS)]
+        if hub.writes or len(hub.tracker.pulls) != PROPOSED * (1 + len(RELEASES)):
             raise RuntimeError(f"there was something new: {hub.writes}")
-        row(name, f"{warm:.2f} s, {len(github.requests) / 5:.0f} requests")
+        for targets, runs in zip(("one target", "five targets"), zip(*rounds, strict=True), strict=True):
+            seconds, requests = map(statistics.median, zip(*runs, strict=True))
+            row(f"{targets}{name}", f"{seconds:.2f} s, {requests:.0f} requests")
 
-    measure(f"{PROPOSED} PRs with workflow runs going")
+    measure("")
     with (fork / "syncer.toml").open("a") as config:
-        config.write(f'[[watch]]\npaths = ["{WATCHED}"]\n')
-    measure("and a watch rule's matches queued")
+        config.write(f'[[watch]]\npaths = ["{WATCHED}"]\nbranches = ["develop", "release/*"]\n')
+    measure(", with a watch rule")
     github.close()
 
 
