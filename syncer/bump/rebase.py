@@ -57,6 +57,12 @@ class PatchAction:
     conflicts: tuple[str, ...] = ()
     reverts: Sequence[ObjectId] = ()
     """The base's commits that it undoes."""
+    is_in_target: bool = False
+    """Whether the target is an LLVM fork's commit that carries it already."""
+
+    @property
+    def is_to_apply(self) -> bool:
+        return self.next != "drop" and not self.is_in_target
 
 
 class RebasePlanner:

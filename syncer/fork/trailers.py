@@ -79,9 +79,7 @@ def backported_from(message: str) -> list[ObjectId]:
 
 def reverted(message: str) -> list[ObjectId]:
     """The upstream commits that a commit of `syncer revert`, or a squash of some, undoes."""
-    return list(
-        map(ObjectId, re.findall(rf"^\s*{REVERT}: ([0-9a-f]{{40}})", message, re.MULTILINE))
-    )
+    return list(map(ObjectId, _REVERT.findall(message)))
 
 
 def reverted_by_git(message: str) -> list[ObjectId]:
