@@ -78,7 +78,9 @@ def run(folder: Path) -> None:
         rounds = [(once(one), once(five)) for _ in range(RUNS)]
         if hub.writes or len(hub.tracker.pulls) != PROPOSED * (1 + len(RELEASES)):
             raise RuntimeError(f"there was something new: {hub.writes}")
-        for targets, runs in zip(("one target", "five targets"), zip(*rounds, strict=True), strict=True):
+        for targets, runs in zip(
+            ("one target", "five targets"), zip(*rounds, strict=True), strict=True
+        ):
             seconds, requests = map(statistics.median, zip(*runs, strict=True))
             row(f"{targets}{name}", f"{seconds:.2f} s, {requests:.0f} requests")
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from syncer.errors import RefusedError, UsageError
 from syncer.fork import targets, trailers
+from syncer.fork.advice import advised
 from syncer.fork.base import find_base
 from syncer.fork.session import Session, cache_directory
 from syncer.git.objects import Commit, ObjectId, short
@@ -67,7 +68,7 @@ class ForkResolver:
             return None
         [ref] = parse_refs([word], found[1])
         if found[1].lower() == self._fork.config.upstream.repo.lower():
-            command = targets.advised(self._fork, "pick", str(ref).lstrip("#"))
+            command = advised(self._fork, "pick", str(ref).lstrip("#"))
             raise UsageError(f"{word} is upstream's, not the fork's. Run `{command}`.")
         if found[1].lower() != self._fork.github_repo.lower() or not isinstance(ref, PullRef):
             raise UsageError(f"'{word}' is not a PR of {self._fork.github_repo}. Check it.")
@@ -95,12 +96,12 @@ class ForkResolver:
         """A sync is no patch, and neither is a commit that a plain fork shares with upstream."""
         fork = self._fork
         if base := next(filter(None, map(fork.layout.synced_to, commits)), None):
-            command = targets.advised(fork, "bump", base)
+            command = advised(fork, "bump", base)
             raise RefusedError(f"{word} moves the base, which is no backport. Run `{command}`.")
         if commits and fork.layout.merges_patches:
             base = find_base(self._session, commits[0].id).commit
             if base == commits[0].id and not commits[1:]:
-                command = targets.advised(fork, "pick", short(base))
+                command = advised(fork, "pick", short(base))
                 raise UsageError(f"{word} is upstream's, not the fork's. Run `{command}`.")
             if base in {commit.id for commit in commits}:
                 raise RefusedError(f"{word} holds upstream's commits. Name the fork's own.")

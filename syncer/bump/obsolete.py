@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from syncer.fork.advice import advised
 from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import Base
 from syncer.fork.presence import Presence
@@ -51,7 +52,7 @@ class ObsoleteCommits:
             return Obsolescence("reverted", f"{who} reverted {short(source)} in {short(known[-1])}")
         if not (is_upstreams and self._state.contains.chain(chain).outdated):
             return Obsolescence(None)
-        advice = f"`syncer pick {short(known[-1])}` takes the reland"
+        advice = f"`{advised(self._session.fork, 'pick', short(known[-1]))}` takes the reland"
         return Obsolescence(
             "reverted", f"{who} reverted {short(source)} in {short(known[1])}. {advice}"
         )

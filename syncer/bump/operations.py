@@ -14,6 +14,7 @@ from syncer.bump.replay import plan_remaining_replays, replay_steps
 from syncer.bump.sync import check_sync, warn_of_lost_backports, write_sync
 from syncer.errors import UsageError
 from syncer.files import exclusive
+from syncer.fork.advice import advised
 from syncer.fork.base import find_base, new_base
 from syncer.fork.fork import Fork
 from syncer.fork.recall import recalled
@@ -201,8 +202,7 @@ def _patches(planner: RebasePlanner, words: Sequence[str]) -> tuple[ObjectId, ..
         elif not matches and (commit := state.session.fork.repo.resolve(word)) and commit in ids:
             matches = [commit]
         if len(matches) != 1:
-            raise UsageError(
-                f"'{word}' does not name one carried patch. `syncer carried` lists them."
-            )
+            command = advised(state.session.fork, "carried")
+            raise UsageError(f"'{word}' does not name one carried patch. `{command}` lists them.")
         found += matches
     return tuple(found)

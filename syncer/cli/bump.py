@@ -38,7 +38,7 @@ def carried(
         BumpTarget(ref) if ref else BumpTarget(None, (), table.avoid_reverted, table.wait_days)
     )
     return carried_page(
-        operations.carried(fork, bump_target, branch, diff, export and common.cwd / export)
+        fork, operations.carried(fork, bump_target, branch, diff, export and common.cwd / export)
     )
 
 

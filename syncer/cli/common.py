@@ -68,9 +68,11 @@ class Targeted(Common):
 
         fork = super().fork()
         if self.targets:
-            return targets.expand(fork, self.targets)
+            named = targets.expand(fork, self.targets)
+            return [targets.looking_at(one, revision) for one in named] if revision else named
         if revision:
-            return [fork.for_target(targets.target_of(fork, revision))]
+            fork = fork.for_target(targets.target_of(fork, revision))
+            return [targets.looking_at(fork, revision)]
         return targets.expand(fork, targets.configured_globs(fork)) if every else [fork]
 
     def fork(self, revision: str | None = None) -> "Fork":

@@ -58,7 +58,9 @@ def forks_to_write(common: Targeted, branch: str | None, onto: str | None) -> "l
     if forks[1:] and (branch or onto):
         raise UsageError("Each target gets a branch of its own. Drop --branch and --onto.")
     return [
-        fork.for_target(target_of_new_commits(fork, branch, onto, bool(common.targets)))
+        fork.for_target(target_of_new_commits(fork, branch, onto, bool(common.targets))).on(
+            branch, onto
+        )
         for fork in forks
     ]
 

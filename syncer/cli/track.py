@@ -98,4 +98,5 @@ def scan(
     from syncer.report.tracking import scan_page
     from syncer.track import scan
 
-    return scan_page(scan.scan(common.fork(branch), branch, since, path or ()))
+    fork = common.fork(branch)
+    return scan_page(fork, scan.scan(fork, branch, since, path or ()))

@@ -81,6 +81,7 @@ def validate(
     junit: JunitFile = None,
 ) -> Page:
     """Build a commit, and test convolutions for each supported GPU."""
+    from syncer.report.summary import Invocation
     from syncer.report.validation import comparison_page, validation_page
     from syncer.validate.compare import compare
     from syncer.validate.results import Level
@@ -103,12 +104,15 @@ def validate(
         seed=seed,
     )
     files = _files(common, json_file, markdown, junit)
+    selection = _flags(arch=arches, validator=validators, cases=case_files, case=case_lines)
+    others = _flags(toolchain=toolchain, require=require, shard=shard, seed=seed, against=against)
+    call = Invocation(suite.fork, selection, [*others, *(["--local"] if local else [])])
     if against is None:
         validation = suite.validate()
-        files.write(page := validation_page(validation, waited=not no_wait), validation)
+        files.write(page := validation_page(validation, call, waited=not no_wait), validation)
     else:
         comparison = compare(suite, against, common.cwd)
-        files.write(page := comparison_page(comparison), comparison.judged, comparison)
+        files.write(page := comparison_page(comparison, call), comparison.judged, comparison)
     return page
 
 
@@ -158,6 +162,7 @@ def report(
     junit: JunitFile = None,
 ) -> Page:
     """Show stored validation reports, with their shards merged."""
+    from syncer.report.summary import Invocation
     from syncer.report.validation import validation_page
     from syncer.validate.record import read_reports
     from syncer.validate.results import Level
@@ -169,7 +174,7 @@ def report(
     highest = max((one.required for one in found), key=lambda level: level.rank)
     merged = merge(found, gpus, Level(require or highest))
     files = _files(common, json_file, markdown, junit)
-    files.write(page := validation_page(merged), merged)
+    files.write(page := validation_page(merged, Invocation()), merged)
     return page
 
 
@@ -193,6 +198,15 @@ def kernel(
     found = only_kernel(parse_cases(case, "--case"), gpu_names([arch]))
     named = toolchain and named_toolchain(toolchain, common.cwd)
     return kernel_page(found, dialect_of(named, found.gpu) if named else Dialect())
+
+
+def _flags(**options: list[str] | str | int | None) -> list[str]:
+    """Options as they were typed."""
+    words = []
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given]:
+            words += [] if value is None else [f"--{name}", str(value)]
+    return words
 
 
 def _suite(

@@ -1,5 +1,6 @@
 """The fork as a command finds it: a repository and its config."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from syncer.config.file import FILE_NAME, load_config
+from syncer.config.file import FILE_NAME, load_config, parse_config
 from syncer.config.tables import Config, TrackTable, WatchTable
 from syncer.config.values import repo_name
 from syncer.errors import UsageError
@@ -30,6 +31,10 @@ class Fork:
     config_path: Path
     other_target: str | None = None
     """The branch that a command is for, if that is not `fork.branch`."""
+    branch: str | None = None
+    """The branch of changes that a command looks at or writes. Only advice depends on it."""
+    onto: str | None = None
+    """The revision that a command looks at or starts from, if that is not the target."""
 
     @classmethod
     def open(cls, repo: Repository, config_path: Path | None = None) -> "Fork":
@@ -41,6 +46,11 @@ class Fork:
             return self
         return replace(self, other_target=None if target == self.config.fork.branch else target)
 
+    def on(self, branch: str | None, onto: str | None = None) -> "Fork":
+        """The fork, with its advice aimed at a branch of changes."""
+        is_same = (branch, onto) == (self.branch, self.onto)
+        return self if is_same else replace(self, branch=branch, onto=onto)
+
     @property
     def target(self) -> str:
         """The branch that changes are meant for."""
@@ -50,10 +60,11 @@ class Fork:
     def signs_off(self) -> bool:
         return self.repo.signoff or self.config.fork.signoff
 
-    @property
-    def target_flag(self) -> tuple[str, ...]:
-        """The arguments that aim an advised command at the target."""
-        return ("--target", self.other_target) if self.other_target else ()
+    @cached_property
+    def has_usual_config(self) -> bool:
+        """Whether its config is the one that a command finds without --config."""
+        usual = _usual_config(self.repo)
+        return bool(usual and usual.resolve() == self.config_path.resolve())
 
     @cached_property
     def tracked(self) -> list[TrackTable]:
@@ -158,10 +169,32 @@ class Fork:
         return address
 
 
-def _find_config(repo: Repository) -> Path:
+def _usual_config(repo: Repository) -> Path | None:
     if (repo.root / FILE_NAME).exists():
         return repo.root / FILE_NAME
     # A config that is not committed is missing from linked worktrees.
-    if (shared := repo.checkouts()[0].path / FILE_NAME).exists():
-        return shared
-    raise UsageError(f"There is no {FILE_NAME} in {repo.root}. Run `syncer init` to write one.")
+    shared = repo.checkouts()[0].path / FILE_NAME
+    return shared if shared.exists() else None
+
+
+def _find_config(repo: Repository) -> Path:
+    if path := _usual_config(repo):
+        return path
+    missing = f"There is no {FILE_NAME} in {repo.root}"
+    local = repo.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/").split()
+    # A release branch may be older than the config.
+    if home := next((name for name in local if _is_home(repo, name)), None):
+        raise UsageError(
+            f"{missing}, but {home} has one. Run `git switch {shlex.quote(home)}`: "
+            "syncer needs no checkout of the branch that it works on."
+        )
+    raise UsageError(f"{missing}. Run `syncer init` to write one.")
+
+
+def _is_home(repo: Repository, branch: str) -> bool:
+    """Whether a local branch holds a config whose `fork.branch` it is."""
+    found = repo.git.attempt("cat-file", "blob", f"refs/heads/{branch}:{FILE_NAME}")
+    text = "" if found.status else found.stdout.decode("utf-8-sig", errors="replace")
+    with suppress(UsageError):
+        return bool(text and parse_config(text, Path(FILE_NAME)).fork.branch == branch)
+    return False

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 import syncer
 from syncer.files import digest, memoize_to_file, stat_key
+from syncer.fork.advice import advised
 from syncer.fork.state import ForkState
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ def recalled(
     histories = {session.upstream, session.base_history}
     question = [
         facts,
+        [advised(fork, "pick"), advised(fork, "status")],  # An answer may hold advice.
         [state.tip, state.base.commit, state.base.is_fetched, session.asked_pulls],
         sorted((one.tip, one.mirror.can_fetch) for one in histories if one.is_read),
         [fork.config.model_dump(), session.scratch.settings],

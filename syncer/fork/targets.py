@@ -1,7 +1,7 @@
 """The fork's targets: which there are, and which one a branch is meant for."""
 
+import os
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -74,17 +74,14 @@ def recorded_target(fork: Fork, branch: str) -> str | None:
 
 def target_of(fork: Fork, revision: str) -> str:
     """The target that a revision is, or was made for, or else adds the fewest commits to."""
-    repo = fork.repo
-    if revision == "HEAD":
-        revision = repo.symbolic_ref("HEAD") or revision
-    branch = re.sub(
-        rf"^(refs/heads/|(refs/remotes/)?{re.escape(repo.home_remote or '')}/)", "", revision
-    )
+    repo, branch = fork.repo, _branch_of(fork, revision)
     if target := recorded_target(fork, branch):
         return target
     globs = configured_globs(fork)
     if is_configured(fork, branch) and (branch in globs or branch in repo.branch_names()):
         return branch
+    if branch == "HEAD" and (target := _target_of_workflow(fork)):
+        return target
     if len(globs) == 1 or not (commit := _resolve(fork, revision)):
         return fork.target
     tips = {one.target: _resolve(fork, one.target) for one in expand(fork, globs)}
@@ -103,15 +100,35 @@ def target_of_new_commits(fork: Fork, branch: str | None, onto: str | None, is_n
     return fork.target
 
 
-def advised(fork: Fork, *words: str) -> str:
-    """A command of syncer's for the target, to be pasted into a shell."""
-    return shlex.join(["syncer", *words, *fork.target_flag])
+def looking_at(fork: Fork, revision: str) -> Fork:
+    """The fork, with its advice aimed at the revision that a command looks at."""
+    branch = _branch_of(fork, revision)
+    if branch == fork.target:
+        return fork
+    return fork.on(branch) if is_branch(fork, branch) else fork.on(None, revision)
 
 
-def advised_git(fork: Fork, *words: str) -> str:
-    """A command of git's that commits to the target."""
-    switch = f"git switch {shlex.quote(fork.target)} && " if fork.other_target else ""
-    return switch + shlex.join(["git", *words])
+def is_branch(fork: Fork, name: str) -> bool:
+    """Whether the fork or its remote has a branch of that name."""
+    repo = fork.repo
+    is_name = name != "HEAD" and not re.search(r"[~^:]|@\{", name)
+    places = ("refs/heads", f"refs/remotes/{repo.home_remote}")
+    return is_name and any(repo.resolve(f"{place}/{name}") for place in places)
+
+
+def _branch_of(fork: Fork, revision: str) -> str:
+    """The name of the branch that a revision is, without its remote. Any other stays as it is."""
+    repo = fork.repo
+    if revision == "HEAD":
+        revision = repo.symbolic_ref("HEAD") or revision
+    remote = re.escape(repo.home_remote or "")
+    return re.sub(rf"^(refs/heads/|(refs/remotes/)?{remote}/)", "", revision)
+
+
+def _target_of_workflow(fork: Fork) -> str | None:
+    """The target that a GitHub workflow runs for. Its checkout has no branch to tell by."""
+    name = os.environ.get("GITHUB_BASE_REF") or os.environ.get("GITHUB_REF_NAME")
+    return name if name and is_configured(fork, name) else None
 
 
 def _resolve(fork: Fork, revision: str) -> str | None:

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
+from syncer.fork.advice import advised_git
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
-from syncer.fork.targets import advised_git
 from syncer.git.objects import ObjectId, short
 from syncer.git.trials import Effect
 from syncer.phrases import listing

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from syncer.fork.advice import advised
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
@@ -99,7 +100,7 @@ def _members(
         hint = _possible_reland(state, chain)
         refusal = f"upstream reverted it in {revert}{hint}. Pass --allow-reverted to pick it anyway"
         if state.contains.chain(chain).outdated:
-            undo = f"The fork holds it: `syncer pick {revert}` undoes that"
+            undo = f"The fork holds it: `{advised(state.session.fork, 'pick', revert)}` undoes that"
             refusal = f"upstream reverted it{hint}. {undo}"
         return [
             Omit(todo.commit, todo.pr, refusal, is_refused=True)

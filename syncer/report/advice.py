@@ -31,7 +31,7 @@ def advice_lines(plan: Plan, is_paused: bool) -> list[Line]:
     if fixes:
         lines += [line(), line("Upstream has followed these up. --with-fixes takes:", "strong")]
         lines += [_commit_line(fix.commit, fix.subject, fix.relation) for fix in fixes]
-    lines += _needs_lines(needs, is_paused)
+    lines += _needs_lines(needs, plan.branch if is_paused else None)
     if build := _build(plan):
         return lines + _build_lines(build)
     if needs.prerequisites:
@@ -92,10 +92,11 @@ def _advice(plan: Plan) -> tuple[tuple[Fix, ...], Needs]:
     return (plan.fixes, plan.needs or no_needs) if isinstance(plan, PickPlan) else ((), no_needs)
 
 
-def _needs_lines(needs: Needs, is_paused: bool) -> list[Line]:
+def _needs_lines(needs: Needs, paused: str | None) -> list[Line]:
     lines, found = [], needs.prerequisites
     if found and not needs.taken:
-        how = "`syncer abort`, then --with-deps, takes" if is_paused else "--with-deps takes"
+        abort = paused and shlex.join(["syncer", "abort", "--branch", paused])
+        how = f"`{abort}`, then --with-deps, takes" if abort else "--with-deps takes"
         lines += [line(), line(f"It needs {count(len(found), 'earlier commit')}. {how}:", "strong")]
         lines += [
             _commit_line(p.commit, p.subject, "for tests only" if p.tests_only else "")

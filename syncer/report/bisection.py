@@ -1,8 +1,8 @@
 """What `bisect` found."""
 
 from syncer.errors import CheckError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
-from syncer.fork.targets import advised
 from syncer.fork.trailers import picked_from, pulls
 from syncer.git.objects import Commit, short
 from syncer.phrases import count
@@ -76,10 +76,7 @@ def _revert_command(fork: Fork, bisection: Bisection, finding: BisectResult) -> 
     """The command that takes a blamed upstream commit out of the bump."""
     if not _is_exact(finding) or finding.suspects[0].id not in bisection.upstream:
         return None
-    name, repo = bisection.tip.revision, fork.repo
-    name = (repo.symbolic_ref(name) or "").removeprefix("refs/heads/") if name == "HEAD" else name
-    is_branch = name and name != fork.target and repo.branch_tip(name)
-    place = ["--branch", name] if is_branch else ["--onto", short(bisection.tip.commit)]
+    place = [] if fork.branch else ["--onto", short(bisection.tip.commit)]
     return advised(fork, "revert", short(finding.suspects[0].id), *place)
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from syncer.bump.forecast import Forecast, PatchForecast
 from syncer.bump.operations import BumpResult, CarriedReport
 from syncer.errors import ConflictError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count, listing
@@ -18,7 +19,7 @@ _LISTED = 30
 _BUILD_NOTE = "That is the pin in {}. Once it is built, put its hash and checksums in {}."
 
 
-def carried_page(carried: CarriedReport) -> Page:
+def carried_page(fork: Fork, carried: CarriedReport) -> Page:
     forecast = carried.forecast
     data = {"branch": carried.branch, **_data(forecast)}
     judged = f", judged for {short(forecast.target)}" if forecast.moves else ""
@@ -28,7 +29,7 @@ def carried_page(carried: CarriedReport) -> Page:
         data["diff"] = carried.diff
         lines += [line(), *map(line, carried.diff.splitlines())] if carried.diff else []
     elif forecast.unexplained:
-        lines.append(line("  `syncer carried --diff` shows them.", "quiet"))
+        lines.append(line(f"  `{advised(fork, 'carried', '--diff')}` shows them.", "quiet"))
     lines += [line(), line(_tally(forecast), "strong")]
     if carried.exported is not None:
         data["exported"] = list(map(str, carried.exported))
@@ -66,7 +67,7 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     table = fork.config.fork
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
-    lines.append(line(f"Next: syncer validate {shlex.quote(branch)}"))
+    lines.append(line(f"Next: {advised(fork, 'validate', branch)}"))
     if fork.layout.is_vendored:
         advice = "Land it by a merge commit or a fast-forward, never by a rebase."
         lines.append(line(advice, "quiet"))
@@ -83,7 +84,7 @@ def _standstill(fork: Fork, bumped: BumpResult, forecast: Forecast) -> list[Line
         warning = f"warning: it carries {listing(reverted)}, which upstream reverted."
         lines += [
             line(warning, "warning"),
-            line("  `syncer status` gives the command to undo that."),
+            line(f"  `{advised(fork, 'status')}` gives the command to undo that."),
         ]
     return lines
 

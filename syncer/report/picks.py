@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from syncer.errors import ConflictError, RefusedError, SyncerError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
@@ -64,7 +65,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     data = _data(fork, plan)
     made = sum(step.fork_commit is not None for step in plan.steps)
     stop = next((step for step in plan.steps if step.stops), None)
-    branch = shlex.quote(plan.branch)
+    validate = line(f"Next: {advised(fork, 'validate', plan.branch)}")
     verb = (
         "revert" if isinstance(plan.operation, PickOptions) and plan.operation.is_revert else "pick"
     )
@@ -73,10 +74,10 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
             return Page(data, lines, error)
         if isinstance(plan.operation, BumpOptions):
             done = f"The bump is complete: {plan.branch} is on {short(plan.operation.base)}."
-            lines += [line(), line(done, "strong"), line(f"Next: syncer validate {branch}")]
+            lines += [line(), line(done, "strong"), validate]
         elif made:
             lines += [line(), line(f"Added {count(made, 'commit')} to {plan.branch}.", "strong")]
-            lines.append(line(f"Next: syncer validate {branch}"))
+            lines.append(validate)
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to {verb}{unmade}.")]
@@ -87,9 +88,10 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         message = f"Nothing was {verb}ed. {_name(refused)} is refused: {refused.reason}."
         return Page(data, lines, RefusedError(message))
     if outcome.worktree is None:
+        branch = shlex.quote(plan.branch)
         message = (
-            f"Paused, because {_name(stop)} is refused: {stop.reason} to `syncer continue`, "
-            "or run `syncer skip`."
+            f"Paused, because {_name(stop)} is refused: {stop.reason} to "
+            f"`syncer continue --branch {branch}`, or run `syncer skip --branch {branch}`."
         )
         return Page(data, lines, RefusedError(message))
     lines += [line(), *pause_lines(fork, outcome)]

@@ -1,11 +1,13 @@
 """The lines that open a validation's report: what was checked, what failed, and what to do."""
 
-import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from syncer.config.validators import BUILD
+from syncer.fork.advice import advised
+from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count
 from syncer.report.matrix import conclusion
@@ -18,7 +20,22 @@ _MOST_CAUSES, _CAUSE_CHARACTERS = 3, 300
 _TONES: dict[Verdict, Tone] = {Verdict.PASSED: "good", Verdict.FAILED: "bad"}
 
 
-def summary(validation: Validation) -> list[Line]:
+@dataclass(frozen=True)
+class Invocation:
+    """How `validate` was called, as far as the next command must say it again."""
+
+    fork: Fork | None = None
+    selection: Sequence[str] = ()
+    """The options that choose cases, which `bisect` takes too."""
+    others: Sequence[str] = ()
+
+    def command(self, name: str, *words: str) -> str:
+        if self.fork:
+            return advised(self.fork, name, *words)
+        return shlex.join(["syncer", name, *words])
+
+
+def summary(validation: Validation, call: Invocation) -> list[Line]:
     has_failed = validation.verdict is Verdict.FAILED
     checked = list(_checked(validation)) or ["nothing"]
     gaps = validation.causes_of_unjudged[:_MOST_CAUSES] if has_failed else []
@@ -30,7 +47,7 @@ def summary(validation: Validation) -> list[Line]:
         # Any other verdict's conclusion has these already.
         *_labelled("Unknown", gaps, "warning"),
         # A command is never wrapped.
-        *map(list, _labelled("Next", _next_steps(validation), "strong")),
+        *map(list, _labelled("Next", _next_steps(validation, call), "strong")),
     ]
 
 
@@ -75,9 +92,11 @@ def _cases(validation: Validation, results: list[Result]) -> str:
     return count(len(results), "case") + (f" on {gpus}" if gpus else "")
 
 
-def _next_steps(validation: Validation) -> Iterator[str]:
-    revision = "" if validation.revision == "HEAD" else f" {shlex.quote(validation.revision)}"
-    again, facts = f"syncer validate{revision}", validation.toolchain
+def _next_steps(validation: Validation, call: Invocation) -> Iterator[str]:
+    revision = [] if validation.revision == "HEAD" else [validation.revision]
+    again = call.command("validate", *revision, *call.selection, *call.others)
+    facts, fork = validation.toolchain, call.fork
+    is_target = fork and not (fork.branch or fork.onto)
     failures = [result for result in validation.results if result.is_new_failure]
     is_of_commit = facts.built_from or not facts.path
     match validation.verdict:
@@ -91,7 +110,9 @@ def _next_steps(validation: Validation) -> Iterator[str]:
             elif failures[0].url:
                 yield f"{failures[0].url}  # has the run's log"
             if is_of_commit and not all(failure.url for failure in failures):
-                yield f"syncer bisect{revision}  # finds the commit to blame"
+                good = ["--good", "REV"] if is_target else []
+                bisect = call.command("bisect", *revision, *good, *call.selection)
+                yield f"{bisect}  # finds the commit to blame"
         case Verdict.PENDING:
             yield f"{again}  # later, here or elsewhere, for the result"
         case Verdict.INCOMPLETE:
@@ -99,7 +120,9 @@ def _next_steps(validation: Validation) -> Iterator[str]:
         case _ if validation.shard:
             yield "syncer report FILE...  # merges the shards' reports"
         case _ if not is_of_commit or validation.is_narrowed:
-            yield f"{again}  # all that the config asks for, built from this commit"
-        case _:
-            is_commit = re.fullmatch(r"[0-9a-f]{7,40}|.*[~^].*", validation.revision)
-            yield f"syncer propose{' BRANCH' if is_commit else revision}"
+            whole = call.command("validate", *revision)
+            yield f"{whole}  # all that the config asks for, built from this commit"
+        case _ if fork and fork.branch:
+            yield call.command("propose", *([fork.branch] if revision else []))
+        case _ if not is_target:
+            yield call.command("propose", "BRANCH")

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from syncer.fork.advice import advised
+from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count
 from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
@@ -24,7 +26,7 @@ _WORKAROUNDS = {
     "waiting": "is still needed",
     "ready": "is no longer needed",
     "undone": "is gone",
-    "unknown": "is not on this branch: merge it, or correct it with `syncer track --workaround`",
+    "unknown": "is not on this branch: merge it, or correct it with --workaround on `track`",
 }
 
 
@@ -83,7 +85,7 @@ def _by_target(reports: Sequence[StatusReport]) -> list[Block]:
     return lines
 
 
-def scan_page(scan: Scan) -> Page:
+def scan_page(fork: Fork, scan: Scan) -> Page:
     changes = [
         {
             **_change_data(found.change),
@@ -109,7 +111,11 @@ def scan_page(scan: Scan) -> Page:
     if scan.older:
         lines.append(line(f"--since leaves out {count(scan.older, 'older change')}.", "quiet"))
     if offered:
-        lines.append(line("Next: `syncer status REF`, `syncer pick REF` or `syncer decline REF`"))
+        take = ("pick", "REF") if fork.layout.is_vendored else ("bump", "--to-include", "REF")
+        commands = (("status", "REF"), take, ("decline", "REF", "--reason", "TEXT"))
+        lines.append(
+            line("Next: `{}`, `{}` or `{}`".format(*(advised(fork, *c) for c in commands)))
+        )
     return Page(dict(data), lines)
 
 

@@ -25,12 +25,12 @@ _CHANGE_TONES: dict[ResultChange, Tone] = {
 }
 
 
-def validation_page(validation: Validation, waited: bool = True) -> Page:
+def validation_page(validation: Validation, call: Invocation, waited: bool = True) -> Page:
     error = _error(validation, waited)
-    return Page(to_data(validation), [*_body(validation), *_ending(validation)], error)
+    return Page(to_data(validation), [*_body(validation, call), *_ending(validation)], error)
 
 
-def comparison_page(comparison: Comparison) -> Page:
+def comparison_page(comparison: Comparison, call: Invocation) -> Page:
     before, after = comparison.before, comparison.judged
     tally = Counter(difference.change for difference in comparison.differences)
     against = {
@@ -42,7 +42,7 @@ def comparison_page(comparison: Comparison) -> Page:
     counts = ", ".join(
         f"{tally[c]} {c}" for c in ResultChange if tally[c] or c is not ResultChange.UNKNOWN
     )
-    lines = [*_body(after), line(), line(f"Against {before.revision}: {counts}", "strong")]
+    lines = [*_body(after, call), line(), line(f"Against {before.revision}: {counts}", "strong")]
     if before.toolchain.path and not before.toolchain.built_from:
         lines.append(line(f"  That side: {'. '.join(toolchain_words(before))}", "warning"))
     for change, tone in _CHANGE_TONES.items():
@@ -85,9 +85,9 @@ def failure_lines(failures: Sequence[Result]) -> list[Line]:
     return lines + _more(rest, _BY_NAME)
 
 
-def _body(validation: Validation) -> list[Block]:
+def _body(validation: Validation, call: Invocation) -> list[Block]:
     facts, results = validation.toolchain, validation.results
-    lines: list[Block] = [*summary(validation), line()]
+    lines: list[Block] = [*summary(validation, call), line()]
     if facts.path:
         name, origin = toolchain_words(validation)
         tone: Tone = "plain" if facts.built_from else "warning"

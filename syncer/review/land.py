@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from syncer.errors import CheckError, RefusedError, UsageError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.targets import is_configured, recorded_target
@@ -63,9 +64,9 @@ def land(fork: Fork, word: str, is_target_named: bool) -> Landing:
     if evidence.validation.verdict is not Verdict.PASSED:
         raise CheckError(
             f"PR {pull.number} was not merged. At its head: {verdict_words(evidence)} "
-            f"Run `syncer validate {short(head)}`."
+            f"Run `{advised(fork, 'validate', short(head))}`."
         )
-    with open_session(fork) as session:
+    with open_session(fork.on(pull.source.partition(":")[2])) as session:
         commit_range = range_between(session, newest, head)
         problems = [finding for finding in check(session, commit_range) if not finding.is_warning]
         if problems:

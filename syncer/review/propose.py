@@ -23,6 +23,7 @@ from syncer.review.evidence import Evidence
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.rules import Violation, check
 from syncer.sequencer.pause import Pauses
+from syncer.sequencer.run import ways_to_end
 from syncer.validate.recall import Recall
 
 log = logging.getLogger(__name__)
@@ -59,9 +60,7 @@ class Proposal:
 def propose(fork: Fork, request: ProposeRequest) -> Proposal:
     branch = current_branch(fork, request.branch)
     if Pauses(fork.repo).of(branch):
-        raise ConflictError(
-            f"A pick or bump is paused on {branch}. Run `syncer continue`, `skip` or `abort`."
-        )
+        raise ConflictError(f"A pick or bump is paused on {branch}. Run {ways_to_end(branch)}.")
     # A dry run reads GitHub if it can, to show the body with what people have added to it.
     is_online = not request.dry_run or (token() and not fork.repo.offline)
     github = ForkOnGitHub(fork, ", or pass --dry-run") if is_online else None

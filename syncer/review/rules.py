@@ -7,6 +7,8 @@ from typing import Literal
 
 from syncer.bump.audit import BumpAudit
 from syncer.fork import trailers
+from syncer.fork.advice import advised
+from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.hunks import has_own_edits
@@ -70,10 +72,14 @@ def check(session: Session, commit_range: CommitRange) -> list[Violation]:
     if own and any(one.vendored for one in commit_range.commits) and not commit_range.has_sync:
         message = (
             f"the branch holds upstream's changes and {count(len(own), 'commit')} of the fork's "
-            "own. They are easier to review and to sync apart: `syncer split` does that"
+            f"own. They are easier to review and to sync apart: `{_split(session.fork)}` does that"
         )
         violations.append(_violation("own-fixes", own[0].commit, message))
     return violations
+
+
+def _split(fork: Fork) -> str:
+    return advised(fork, "split", fork.branch or "BRANCH")
 
 
 def _violation(rule: Rule, commit: Commit, message: str) -> Violation:
@@ -116,7 +122,7 @@ def _of_commit(
     elif one.vendored and fork.prefix:
         if one.own:
             paths = listing((change.path for change in one.own), 3)
-            message = f"it edits {fork.prefix} and also {paths}. `syncer split` divides it"
+            message = f"it edits {fork.prefix} and also {paths}. `{_split(fork)}` divides it"
             yield _violation("mixed", commit, message)
         if not one.is_tagged(tag := fork.config.fork.subject_prefix):
             yield _violation(
@@ -216,5 +222,6 @@ class _Picks:
             if is_old and self._state.contains.chain(chain).outdated == source:
                 revert, last = short(chain.after(source)[0]), short(chain.commits[-1])
                 advice = "brings the reland" if chain.live else "undoes it"
-                message = f"upstream reverted it in {revert}. `syncer pick {last}` {advice}"
+                command = advised(self._session.fork, "pick", last)
+                message = f"upstream reverted it in {revert}. `{command}` {advice}"
                 yield _violation("reverted", commit, message)

@@ -4,10 +4,14 @@ Each step first looks at what git and GitHub show, so any run completes one that
 """
 
 import logging
+import shlex
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from syncer.config.validators import BUILD
 from syncer.errors import ExternalError
+from syncer.fork.advice import advised
+from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.remote import Remote
 from syncer.git.trials import Effect
@@ -58,7 +62,7 @@ class Reconciler:
             if conflicts:
                 target = f"{self.remote.name}/{self.github.fork.target}"
                 summary = f"It conflicts with {target} now, and holds a person's work"
-                command = f"git switch {outcome.branch} && git {kind.catch_up} {target}"
+                command = f"git switch {shlex.quote(outcome.branch)} && git {kind.catch_up} {shlex.quote(target)}"
                 outcome.blocker = Blocker("conflict", summary, command, commit_range.tip)
             else:
                 outcome.detail = "a person has pushed to it, so nothing is added"
@@ -81,7 +85,7 @@ class Reconciler:
         unbuilt = None
         if not outcome.blocker and self._needs_local_run(evidence):
             for result in (
-                Suite(github.fork, ValidateRequest(local=True), commit_range.tip).validate().results
+                Suite(self._fork, ValidateRequest(local=True), commit_range.tip).validate().results
             ):
                 if result.validator == BUILD and result.status is Status.ERROR:
                     outcome.commit = self.pushed
@@ -108,20 +112,28 @@ class Reconciler:
         outcome.verdict = evidence.validation.verdict
         outcome.blocker = outcome.blocker or self._failure(evidence, followed)
         if unbuilt and outcome.blocker:
-            outcome.blocker = _with_likely_needs(outcome.blocker, unbuilt, outcome.branch)
+            outcome.blocker = _with_likely_needs(outcome.blocker, unbuilt)
         outcome.state = "attention" if outcome.blocker else "open" if self.pull else "pushed"
         waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
         absent = (
             f" {r.validator} was not run here." for r in evidence.here if r.could_not_be_built
         )
         by_hand = (
-            f" `syncer validate {outcome.branch}` starts {name}."
+            f" `{self._advised('validate')}` starts {name}."
             for name, table in evidence.remote_tables.items()
             if not (table.unattended or evidence.run_of(name))
         )
         words = [verdict_words(evidence), *waits, *absent, *by_hand]
         outcome.detail = outcome.detail or "".join(words)
         return None
+
+    @cached_property
+    def _fork(self) -> Fork:
+        """The fork, with its advice aimed at this branch."""
+        return self.github.fork.on(self.outcome.branch)
+
+    def _advised(self, command: str, *words: str) -> str:
+        return advised(self._fork, command, self.outcome.branch, *words)
 
     def _commit_range(self, tip: ObjectId) -> CommitRange:
         return range_between(self.kind.state.session, self.kind.state.tip, tip)
@@ -131,18 +143,20 @@ class Reconciler:
 
     def _objection(self, commit_range: CommitRange, superseded: list[ObjectId]) -> Blocker | None:
         """Why the branch must go to no GPU as it is."""
-        branch = self.outcome.branch
         if unpinned := unpinned_picks(self.kind.state, self.kind.new_picks(commit_range)):
             summary = (
                 f"{listing(map(short, unpinned))} has not landed upstream, so a run does not test "
                 "it. Pin its head with `syncer track PR --head SHA`, or validate it yourself"
             )
-            return Blocker("refused", summary, f"syncer validate {branch}", unpinned)
+            return Blocker("refused", summary, self._advised("validate"), unpinned)
         if superseded:
             names = " ".join(map(short, superseded))
             summary = f"Upstream has reverted or replaced what it picks, in {names}"
             return Blocker(
-                "reverted", summary, f"syncer pick {names} --branch {branch}", superseded
+                "reverted",
+                summary,
+                advised(self._fork, "pick", *map(short, superseded)),
+                superseded,
             )
         return None
 
@@ -202,9 +216,9 @@ class Reconciler:
         failures = tuple(
             {r.key: r for r in sorted(bad, key=lambda r: not r.is_new_failure)}.values()
         )
-        command = f"syncer validate {self.outcome.branch} --fresh"
+        command = self._advised("validate", "--fresh")
         identity = (evidence.commit.id, validation.verdict)
-        afterwards = f"syncer propose {self.outcome.branch}"
+        afterwards = self._advised("propose")
         return Blocker(
             "failed", verdict_words(evidence), command, identity, (), (), failures, afterwards
         )
@@ -213,7 +227,9 @@ class Reconciler:
         self, commit_range: CommitRange, evidence: Evidence, fingerprint: str
     ) -> tuple[str, str]:
         state = self.kind.state
-        description = Describer(state, commit_range, check(state.session, commit_range)).describe()
+        session = state.session.for_target(self._fork)
+        commit_range = range_between(session, state.tip, commit_range.tip)
+        description = Describer(state, commit_range, check(session, commit_range)).describe()
         return self.writer.write(description, commit_range, evidence, fingerprint, self.pull)
 
     def _open(
@@ -241,7 +257,7 @@ class Reconciler:
             self.outcome.writes.append("refreshed the PR" if marker else "adopted the PR")
 
 
-def _with_likely_needs(blocker: Blocker, build: Result, branch: str) -> Blocker:
+def _with_likely_needs(blocker: Blocker, build: Result) -> Blocker:
     """A failure's blocker, with the commits that may make the branch build."""
     summary = f"{blocker.summary} It likely needs {'; and '.join(build.likely_needs)}"
-    return replace(blocker, summary=summary, command=f"{build.remedy} --branch {branch}")
+    return replace(blocker, summary=summary, command=build.remedy or blocker.command)

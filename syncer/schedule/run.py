@@ -9,6 +9,7 @@ from dataclasses import replace
 from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.files import exclusive
 from syncer.fork import targets
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
@@ -50,8 +51,12 @@ def run(fork: Fork, globs: Sequence[str], words: Sequence[str], mode: str | None
         def serve(one: Fork) -> ScheduledRun:
             nonlocal listing
             tip = tip_of(one)
+            # A person's clone may be behind, so advice starts from the remote's branch.
+            one = one.on(
+                None, f"{remote.name}/{one.target}" if remote and remote.is_reachable else None
+            )
             state, wants = retry_rate_limit(lambda: _state(session.for_target(one), tip, words))
-            target = Target(state, remote.name if remote else None)
+            target = Target(state)
             if not (github and remote):
                 return _report(target, wants, mode)
             listing = listing or Listing(github, remote, list(map(scheduled_prefix, forks)))
@@ -191,9 +196,10 @@ class _Schedule:
         """Tell of it once, under the target's name, however many branches it keeps back."""
         broken = next((o.broken_build for o in self._outcomes if o.broken_build), None)
         if broken:
-            name = self._github.fork.target
+            fork = self._github.fork
+            name = fork.target
             summary = f"No branch can be validated: {broken.detail}"
-            command = f"syncer doctor && syncer validate {shlex.quote(name)} --local"
+            command = f"{advised(fork, 'doctor')} && {advised(fork, 'validate', fork.onto or name, '--local')}"
             blocker = Blocker("failed", summary, command, "the build", failures=(broken,))
             self.target_outcome = BranchOutcome(name, [], "attention", blocker=blocker)
             with _catching_errors(self.target_outcome):
@@ -235,7 +241,7 @@ class _Schedule:
                 f"Its name is taken by PR {other.number}, which goes into {other.target}. "
                 "To serve both branches, list one in the other's config, under fork.branches"
             )
-            command = targets.advised(self._github.fork, "status", *whole.refs)
+            command = advised(self._github.fork, "status", *whole.refs)
             outcome.state = "attention"
             outcome.blocker = Blocker("refused", summary, command, other.number)
         elif not desired.parts:
@@ -247,7 +253,7 @@ class _Schedule:
             outcome.state, outcome.detail = "queued", f"schedule.max_open is {self._cap}"
         elif observed.holds_a_persons_work(desired.branch):
             summary = "Its branch is in the way: its PR was closed, and it holds a person's work"
-            command = f"git push {self._remote.name} --delete {desired.branch}"
+            command = shlex.join(["git", "push", self._remote.name, "--delete", desired.branch])
             outcome.state = "attention"
             outcome.blocker = Blocker("refused", summary, command, observed.tips[desired.branch])
             self._tell(outcome, None)

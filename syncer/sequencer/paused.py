@@ -80,7 +80,8 @@ def open_pause(
             # The worktree that we were started in may be removed before we end.
             repo.leave_worktree()
         fork = open_fork(repo, config, pause)
-        with open_session(fork.for_target(target_of(fork, pause.branch))) as session:
+        fork = fork.for_target(target_of(fork, pause.branch)).on(pause.branch)
+        with open_session(fork) as session:
             is_whole = isinstance(pause.operation, BackportOptions) and pause.operation.is_whole
             yield session.whole if is_whole else session.for_bump, pause
 

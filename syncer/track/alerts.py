@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from syncer.fork.advice import advised
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
-from syncer.fork.targets import advised
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import listing
 from syncer.pick.series import missing_fixes

@@ -6,9 +6,9 @@ from typing import Literal
 
 from syncer.config.tables import TrackTable
 from syncer.fork import trailers
+from syncer.fork.advice import advised, advised_git
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
-from syncer.fork.targets import advised, advised_git
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix

@@ -1,11 +1,11 @@
 """`status`: the tracked changes, and warnings about whatever else the fork carries."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from syncer.config.tables import TrackTable
 from syncer.errors import UsageError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.presence import Presence
 from syncer.fork.recall import recalled
@@ -60,20 +60,20 @@ def _without_early_untracking(
         (fork.target, change.entry.ref)
         for fork, report in zip(forks, reports, strict=True)
         for change in report.changes
-        if change.entry and change.next == _untrack(change.entry)
+        if change.entry and change.next == _untrack(fork, change.entry)
     }
     wanted = {e.ref for fork in everyone for e in fork.tracked if (fork.target, e.ref) not in done}
 
     def revised(change: Change) -> Change:
         entry = change.entry
-        is_early = entry and entry.ref in wanted and change.next == _untrack(entry)
+        is_early = entry and entry.ref in wanted and change.next == _untrack(forks[0], entry)
         return replace(change, next=None) if is_early else change
 
     return [replace(report, changes=list(map(revised, report.changes))) for report in reports]
 
 
-def _untrack(entry: TrackTable) -> str:
-    return f"syncer untrack {shlex.quote(entry.ref)}"
+def _untrack(fork: Fork, entry: TrackTable) -> str:
+    return advised(fork, "untrack", entry.ref)
 
 
 def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
@@ -96,7 +96,7 @@ def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str
     )
     workarounds = _workarounds(state, tracked, found)
     changes = [
-        _as_tracked(change, tracked.get(ref), workarounds.get(ref))
+        _as_tracked(fork, change, tracked.get(ref), workarounds.get(ref))
         for ref in answers
         for change in found[ref]
     ]
@@ -123,11 +123,13 @@ def _workarounds(
     return found
 
 
-def _as_tracked(change: Change, entry: TrackTable | None, workaround: Workaround | None) -> Change:
+def _as_tracked(
+    fork: Fork, change: Change, entry: TrackTable | None, workaround: Workaround | None
+) -> Change:
     if entry is None:
         return change
     is_in_base = change.fork is Presence.BASE
-    last_step = _untrack(entry) if is_in_base else None
+    last_step = _untrack(fork, entry) if is_in_base else None
     if workaround and workaround.state != "undone":
         last_step = workaround.command if workaround.state == "ready" else None
     command = change.next or last_step

@@ -5,10 +5,10 @@ from typing import Literal
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
+from syncer.fork.advice import advised_git
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
-from syncer.fork.targets import advised_git
 from syncer.git.merge import Merge
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
@@ -27,6 +27,8 @@ class Workaround:
     """Where undoing it would conflict."""
     command: str = ""
     """What undoes it by hand."""
+    revert_arguments: tuple[str, ...] = ()
+    """What that command gives to `git revert`."""
 
 
 def workaround_id(fork: Fork, revision: str) -> ObjectId:
@@ -50,9 +52,10 @@ def workaround_state(session: Session, tip: ObjectId, sha: str, is_due: bool) ->
         return Workaround(commit.id, commit.subject, "undone" if was_there else "unknown")
     conflicts = tuple(conflict.path for conflict in undo.conflicts)
     mainline = ["-m", "1"] if copy.parents[1:] else []
-    command = advised_git(session.fork, "revert", *mainline, short(copy.id))
+    arguments = (*mainline, short(copy.id))
+    command = advised_git(session.fork, "revert", *arguments)
     return Workaround(
-        commit.id, commit.subject, "ready" if is_due else "waiting", conflicts, command
+        commit.id, commit.subject, "ready" if is_due else "waiting", conflicts, command, arguments
     )
 
 

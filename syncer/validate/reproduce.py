@@ -1,10 +1,9 @@
 """The command that runs one failed case again."""
 
-import shlex
 from dataclasses import replace
 
-from syncer.config.file import FILE_NAME
 from syncer.config.validators import BUILD, CasesTable, ConvTable, RocmlirTable, SweepTable
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short
 from syncer.validate.results import Result, Status
@@ -20,9 +19,7 @@ def with_reproducer(
 
 
 def reproducer(fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> str:
-    argv = ["syncer", "validate", short(commit)]
-    if fork.config_path != fork.repo.root / FILE_NAME:
-        argv += ["--config", str(fork.config_path)]
+    argv = [short(commit)]
     # A case that failed on a remote machine is reproduced here.
     name, tables = result.validator.rpartition("/")[2], fork.config.all_validators
     if name == BUILD or name not in tables:
@@ -41,4 +38,4 @@ def reproducer(fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchai
     if toolchain and not result.url:
         place = toolchain.path if len(toolchain.tools) == 1 else toolchain.root
         argv += ["--toolchain", LLVMLITE if toolchain.is_from_pip else str(place)]
-    return shlex.join([*argv, "--fresh"])
+    return advised(fork, "validate", *argv, "--fresh")

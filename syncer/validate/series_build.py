@@ -1,11 +1,11 @@
 """Builds with [build] for `pick --build`, and says what a branch that does not build may lack."""
 
 import logging
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from syncer.errors import SyncerError, UsageError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
@@ -76,10 +76,6 @@ def with_likely_needs(
         return failure
     if not likely:
         return failure
-    argv = ["syncer", "pick", *map(short, needing), "--build", "--with-deps"]
-    argv += filter(flags.get, flags)
-    branch = (fork.repo.symbolic_ref(revision) or revision).removeprefix("refs/heads/")
-    if fork.repo.branch_tip(branch) == tip:
-        argv += ("--branch", branch)
+    words = [*map(short, needing), "--build", "--with-deps", *filter(flags.get, flags)]
     needs = tuple(f"{short(p.commit)} {p.subject}, for {p.name}" for p in likely)
-    return replace(failure, likely_needs=needs, remedy=shlex.join(argv))
+    return replace(failure, likely_needs=needs, remedy=advised(fork, "pick", *words))

@@ -1,6 +1,5 @@
 """A scheduled branch that moves the base."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from syncer.bump.rebase import RebasePlan
 from syncer.bump.replay import replay_steps
 from syncer.bump.sync import check_sync
 from syncer.errors import RefusedError
+from syncer.fork.advice import advised, handing_back
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
@@ -34,7 +34,8 @@ class BumpBranch(BranchKind):
                 return None
             check_sync(rebase := plan_rebase(state, target))
         except RefusedError as error:
-            return Blocker("refused", str(error).rstrip("."), "syncer carried", self.branch)
+            command = advised(state.session.fork, "carried")
+            return Blocker("refused", str(error).rstrip("."), command, self.branch)
         is_test = state.session.fork.tests
         may_regenerate = regenerating.is_enabled(state.session)
         for action in rebase.actions:
@@ -47,11 +48,12 @@ class BumpBranch(BranchKind):
     def _conflict(
         self, base: ObjectId, patch: ObjectId, subject: str, paths: Sequence[str], why: str = ""
     ) -> Blocker:
-        command = shlex.join(["syncer", "bump", base, *self.onto, "--branch", self.branch])
+        fork = self.state.session.fork
+        command = advised(fork, "bump", base, *self.onto, "--branch", self.branch)
         summary = f"On the new base, {short(patch)} {subject} conflicts"
         summary += f". It was not regenerated: {why}" if why else ""
-        files = tuple(under(self.state.session.fork.prefix, path) for path in paths)
-        afterwards = f"syncer continue && syncer propose {self.branch}"
+        files = tuple(under(fork.prefix, path) for path in paths)
+        afterwards = handing_back(fork, self.branch)
         return Blocker("conflict", summary, command, (patch, files), files, afterwards=afterwards)
 
     def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:

@@ -1,10 +1,10 @@
 """A scheduled branch of picks, which may be those of upstream's reverts."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from syncer.fork import trailers
+from syncer.fork.advice import advised, handing_back
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
@@ -133,14 +133,9 @@ class PickBranch(BranchKind):
         plan = plan_on(
             state, parse_refs(desired.refs, fork.config.upstream.repo), desired.branch, options
         )
-        argv = [
-            "syncer",
-            "pick",
-            *desired.refs,
-            *(flag for flag, is_set in flags.items() if is_set),
-        ]
+        argv = [*desired.refs, *(flag for flag, is_set in flags.items() if is_set)]
         argv += (word for glob in settings.exclude for word in ("--exclude", glob))
-        command = shlex.join([*argv, *place, "--branch", desired.branch])
+        command = advised(fork, "pick", *argv, *place, "--branch", desired.branch)
         for step in plan.steps:
             todo = step.todo
             if (
@@ -187,7 +182,7 @@ class PickBranch(BranchKind):
         summary += f". It was not regenerated: {why}" if why else ""
         files = tuple(under(prefix, conflict.path) for conflict in stop.conflicts)
         earlier = needs.prerequisites if needs and not needs.taken else ()
-        afterwards = f"syncer continue && syncer propose {desired.branch}"
+        afterwards = handing_back(self.state.session.fork, desired.branch)
         identity = (desired.refs, commit, files, [p.commit for p in earlier])
         return Blocker(
             "conflict", summary, command, identity, files, earlier, afterwards=afterwards

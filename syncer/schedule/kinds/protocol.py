@@ -18,13 +18,12 @@ class Target(NamedTuple):
     """The fork's branch, as its remote has it."""
 
     state: ForkState
-    remote: str | None
 
     @property
     def onto(self) -> tuple[str, ...]:
         """The arguments that start a person's command from it."""
-        branch = self.state.session.fork.target
-        return ("--onto", f"{self.remote}/{branch}") if self.remote else ()
+        revision = self.state.session.fork.onto
+        return ("--onto", revision) if revision else ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import shlex
 
+from syncer.fork.advice import advised
 from syncer.git.objects import ObjectId, short
 from syncer.review.commit_range import CommitRange
 from syncer.schedule.desired import UNDOS, DesiredBranch
@@ -17,11 +18,12 @@ class UndoBranch(BranchKind):
         found = self._workaround(self.state.tip)
         name, files = short(found.commit), found.conflicts
         if files:
-            start = self.onto[1] if self.onto else self.state.session.fork.target
-            switch = shlex.join(["git", "switch", "-C", self.branch, start])
-            command = f"{switch} && {found.command.rpartition(' && ')[2]}"
+            fork = self.state.session.fork
+            start = fork.onto or fork.target
+            switch = shlex.join(["git", "switch", "--no-track", "-C", self.branch, start])
+            command = f"{switch} && git revert {shlex.join(found.revert_arguments)}"
             summary = f"The workaround {name} can go, but undoing it conflicts"
-            afterwards = f"git revert --continue && syncer propose {self.branch}"
+            afterwards = f"git revert --continue && {advised(fork, 'propose', self.branch)}"
             return Blocker("conflict", summary, command, files, files, afterwards=afterwards)
         summary = f"the workaround {name} would be undone"
         return ReadyCommits(summary, lambda: self._write(self.state.tip))

@@ -1,0 +1,57 @@
+"""The commands that syncer advises, written so that they work when pasted into a shell.
+
+Each keeps the config, the target and the branch of the command that gives the advice.
+"""
+
+import shlex
+
+from syncer.fork.fork import Fork
+from syncer.fork.targets import is_branch, namespace
+
+_WRITERS = ("pick", "revert", "bump", "backport")
+_READERS = ("status", "scan", "carried")
+_WITHOUT_TARGET = ("untrack", "decline", "doctor")
+
+
+def advised(fork: Fork, command: str, *words: str) -> str:
+    """A command of syncer's. With a --branch or --onto among `words`, it goes there."""
+    place = [] if {"--branch", "--onto"} & set(words) else _place(fork, command)
+    arguments = [*words, *place]
+    is_plain = command in _WITHOUT_TARGET or any(a.startswith(namespace(fork)) for a in arguments)
+    target = ["--target", fork.other_target] if fork.other_target and not is_plain else []
+    return shlex.join(["syncer", command, *arguments, *target, *config_flag(fork)])
+
+
+def advised_git(fork: Fork, *words: str) -> str:
+    """A command of git's that commits to the branch at hand, or else to the target."""
+    repo = fork.repo
+    branch = fork.branch if fork.branch and is_branch(fork, fork.branch) else fork.target
+    if not (checkout := repo.checkout_of(branch)):
+        return f"git switch {shlex.quote(branch)} && {shlex.join(['git', *words])}"
+    elsewhere = [] if checkout == repo.root else ["-C", str(checkout)]
+    return shlex.join(["git", *elsewhere, *words])
+
+
+def handing_back(fork: Fork, branch: str) -> str:
+    """The commands that end a resolved conflict, and bring its branch to GitHub."""
+    return f"syncer continue --branch {shlex.quote(branch)} && {advised(fork, 'propose', branch)}"
+
+
+def config_flag(fork: Fork) -> list[str]:
+    """Name a config that would not be found. From the top, its path holds in another clone too."""
+    if fork.has_usual_config:
+        return []
+    path, root = fork.config_path.parent.resolve() / fork.config_path.name, fork.repo.root
+    is_near = fork.repo.started_in == root and path.is_relative_to(root)
+    return ["--config", str(path.relative_to(root) if is_near else path)]
+
+
+def _place(fork: Fork, command: str) -> list[str]:
+    is_there = fork.branch and is_branch(fork, fork.branch)
+    if command in _READERS:
+        revision = fork.branch if is_there else fork.onto
+        return ["--branch", revision] if revision else []
+    if command not in _WRITERS:
+        return []
+    onto = ["--onto", fork.onto] if fork.onto and not is_there else []
+    return [*onto, "--branch", fork.branch] if fork.branch else onto
