@@ -50,12 +50,7 @@ class BaseSelector:
 
     def __init__(self, state: ForkState) -> None:
         self._state, self._session, self._base = state, state.session, state.base
-        self.history = history = state.session.base_history
-        history.update(since=self._base.time)
-        if history.mirror.can_fetch:
-            history.reach(self._base.time)
-        if self._base.is_fetched:
-            self.history = self.branch_of(self._base.commit) or history
+        self.history = state.base_branch.history
 
     def choose(self, bump_target: BumpTarget) -> ObjectId | None:
         """The new base, or None if the fork has no need to move."""
@@ -157,21 +152,8 @@ class BaseSelector:
         old_enough = (c for c in reversed(mainline) if not wait_days or c.committed <= limit)
         return next(old_enough, mainline[0]).id
 
-    def _arrival(self, commit: ObjectId) -> ObjectId | None:
-        """The first commit of the branch's mainline that holds a commit, or its backport."""
-        history = self.history
-        if commit not in history.graph and history.mirror.can_fetch:
-            history.reach(self._session.scratch.commit(commit).committed - 1)
-        if commit not in history.graph and history.branch in self._session.releases:
-            commit = next(reversed(self._backports.of(commit)), commit)
-        return history.graph.landing_of(commit).id if commit in history.graph else None
-
-    @cached_property
-    def _backports(self) -> Backports:
-        return Backports(self._session, self._state.trials, self.history, self.history.tip)
-
     def _required_arrival(self, commit: ObjectId) -> ObjectId:
-        if arrival := self._arrival(commit):
+        if arrival := self._state.base_branch.arrival(commit):
             return arrival
         raise RefusedError(
             f"{self.history.branch} of {self.history.mirror.name} has not merged {short(commit)} "
@@ -227,7 +209,7 @@ class BaseSelector:
             return self._required_arrival(commit)
         if not session.fork.layout.is_vendored:
             return commit
-        if arrival := self._arrival(commit):
+        if arrival := self._state.base_branch.arrival(commit):
             return arrival
         mirror, globs = session.releases.mirror, list(session.releases.globs)
         if not mirror.can_fetch:
@@ -310,7 +292,7 @@ class BaseSelector:
         """The later commits without which `target` will not do."""
         awaited = [one.revert for one in self._added_and_reverted(target)] if clean else []
         for chain in chains:
-            arrivals = [self._arrival(commit) for commit in chain.commits]
+            arrivals = [self._state.base_branch.arrival(commit) for commit in chain.commits]
             held = sum(at is not None and self._place(at) <= self._place(target) for at in arrivals)
             # It is between a revert and the reland.
             awaited += chain.commits[held : held + 1] if held and held % 2 == 0 else []

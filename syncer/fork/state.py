@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+from syncer.git.mirror import FetchError
+from syncer.fork.base_branch import BaseBranch
 from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import find_base
 from syncer.fork.contains import Contains
@@ -62,6 +64,17 @@ class ForkState:
     @cached_property
     def reverts(self) -> Reverts:
         return Reverts(self.session.scratch, self.patches_in_play)
+
+    @cached_property
+    def base_branch(self) -> BaseBranch:
+        return BaseBranch(self)
+
+    def can_bump_to(self, commits: Iterable[ObjectId]) -> bool:
+        """Whether the base's branch has these upstream commits. True if it cannot be reached."""
+        try:
+            return all(map(self.base_branch.arrival, commits))
+        except FetchError:
+            return True
 
     @property
     def chains(self) -> Chains:

@@ -155,11 +155,11 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
         lines.append(Entry([Span(f"  {'undo':10}"), _state(workaround.state), note]))
-    idle = (
-        "ask again once the cause above is fixed"
-        if change.upstream == "unknown"
-        else "nothing to do"
-    )
+    idle = "nothing to do"
+    if change.upstream == "unknown":
+        idle = "ask again once the cause above is fixed"
+    elif change.live and not change.fork.is_held:
+        idle = "wait until the base's branch has it"
     return [*lines, line(f"  {'next':10}{change.next or idle}")]
 
 
@@ -188,7 +188,7 @@ def _alert_lines(alert: Alert, carrier: str = "the fork") -> list[Line]:
             Span("warning: ", "warning"),
             Span(f"{carrier} carries {short(alert.fork_commit)}  {alert.subject}"),
         ],
-        line(f"  {alert.news}. Next: {alert.next}"),
+        line(f"  {alert.words}"),
     ]
 
 

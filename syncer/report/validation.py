@@ -12,7 +12,7 @@ from syncer.report.resources import (
     resource_summary,
     resource_table,
 )
-from syncer.report.summary import LABEL_WIDTH, cause_of, summary
+from syncer.report.summary import LABEL_WIDTH, Invocation, cause_of, summary
 from syncer.validate.compare import Comparison, Difference, ResultChange
 from syncer.validate.record import to_data
 from syncer.validate.results import Result, Status, Validation, Verdict

@@ -81,7 +81,7 @@ class DesiredState:
         for alert in () if words else status.alerts:
             if alert.local_revert:
                 # A person made the revert, and only a person knows whether its reason is gone.
-                reason = f"{alert.subject}: {alert.news}. Next: {alert.next}"
+                reason = f"{alert.subject}: {alert.words}"
                 self.skipped.append(SkippedChange(short(alert.fork_commit), reason))
             elif alert.kind != "fixed":
                 name = f"{_VERBS[alert.kind]}-{short(alert.by[0])}"

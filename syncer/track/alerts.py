@@ -30,15 +30,24 @@ class Alert:
     subject: str
     kind: Literal["reverted", "relanded", "fixed"]
     by: list[ObjectId]
-    next: str
+    next: str | None
+    """None while the base's branch lacks what a bump would have to bring."""
     local_revert: bool = False
+
+    @property
+    def words(self) -> str:
+        """The news, and what to do about it."""
+        if self.next:
+            return f"{self.news}. Next: {self.next}"
+        return f"{self.news}, but the base's branch does not have that yet"
 
     @property
     def news(self) -> str:
         """What upstream has done, as a sentence without its full stop."""
         by = listing(map(short, self.by))
         if self.local_revert:
-            return f"Upstream has {self.kind} {short(self.commit)} in {by}, so this revert can go"
+            outcome = ", so this revert can go" if self.next else ""
+            return f"Upstream has {self.kind} {short(self.commit)} in {by}{outcome}"
         return f"Upstream has {_EVENTS[self.kind]} {by}"
 
 
@@ -82,11 +91,11 @@ def _alert(
         source = status.outdated
     about = (picks[source].id, source, picks[source].subject)
     if status.outdated:
-        command = pick_command(state, [short(last)], state.applies(chain.after(status.outdated)))
+        command = pick_command(state, [last], state.applies(chain.after(status.outdated)))
         return Alert(*about, "relanded" if chain.live else "reverted", [last], command)
     is_picked = chain.live and status.presence is Presence.PICKED
     if is_picked and (fixes := [fix.commit for fix in missing_fixes(state, [source])]):
-        return Alert(*about, "fixed", fixes, pick_command(state, [short(last)], True, fixes))
+        return Alert(*about, "fixed", fixes, pick_command(state, [last], True, fixes))
     return None
 
 
@@ -108,13 +117,14 @@ def _local_revert_alert(state: ForkState, revert: Commit, source: ObjectId) -> A
     if last == source:
         if not (fixes := state.local_reverts.fixes_since(revert, source)):
             return None
-        if not fork.layout.is_vendored:
+        if not fork.layout.is_vendored and state.can_bump_to(fixes):
             words = ["--to-include", *map(short, fixes), "--drop", short(revert.id)]
             return alert("fixed", fixes, advised(fork, "bump", *words))
         applies = state.applies([source, *(fix.commit for fix in missing_fixes(state, [source]))])
-        return alert("fixed", fixes, pick_command(state, [short(source)], applies, fixes))
+        return alert("fixed", fixes, pick_command(state, [source], applies, fixes))
     if not chain.live:
-        return alert("reverted", [last], advised(fork, "bump", "--to-include", short(last)))
+        command = advised(fork, "bump", "--to-include", short(last))
+        return alert("reverted", [last], command if state.can_bump_to([last]) else None)
     if state.contains.commit(last).is_held:
         return None
-    return alert("relanded", [last], pick_command(state, [short(last)], state.applies([last])))
+    return alert("relanded", [last], pick_command(state, [last], state.applies([last])))

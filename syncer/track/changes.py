@@ -96,13 +96,12 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
     # The REF itself may name a revert, which `pick` would take at its word.
     names = [str(pr)] if pr and all(chain.live for chain in chains) else list(map(short, live))
     if gone:
-        command = pick_command(state, list(map(short, gone)), applies)
+        command = pick_command(state, gone, applies)
     elif live and (fixes or not status.is_held):
         # No bump brings back a change that the base has, and that the fork undid.
         is_passed = all(state.ancestry.descends_from(graph[commit]) for commit in live)
-        command = pick_command(
-            state, names, applies, [fix.commit for fix in fixes], is_passed and not status.is_held
-        )
+        is_undone = is_passed and not status.is_held
+        command = pick_command(state, live, applies, [fix.commit for fix in fixes], names, is_undone)
     return Change(
         ref,
         pr,
@@ -141,15 +140,19 @@ def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:
 
 def pick_command(
     state: ForkState,
-    names: Sequence[str],
+    commits: Sequence[ObjectId],
     applies: bool,
     fixes: Sequence[ObjectId] = (),
+    names: Sequence[str] = (),
     is_undone: bool = False,
-) -> str:
-    """The command that brings changes. A pin takes them by a bump, unless its base has them."""
-    fork = state.session.fork
+) -> str | None:
+    """The command that brings commits, if any can. A pin takes them by a bump where it may."""
+    fork, names = state.session.fork, names or list(map(short, commits))
     if not (fork.layout.is_vendored or (is_undone and fork.layout.takes_patches)):
-        return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
+        if state.can_bump_to([*commits, *fixes]):
+            return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
+        if not fork.layout.takes_patches:
+            return None
     flags = {"--with-deps": not applies, "--with-fixes": bool(fixes)}
     return advised(fork, "pick", *dict.fromkeys(names), *filter(flags.get, flags))
 
