@@ -11,7 +11,6 @@ from functools import cached_property
 from syncer.errors import RefusedError, UsageError
 from syncer.fork.advice import advised
 from syncer.fork.ancestry import BaseAncestry
-from syncer.fork.backports import Backports
 from syncer.fork.base import branch_holding, fork_point, new_base
 from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState

@@ -124,6 +124,10 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
             return BumpResult(branch, None, _paused(session, pause, request))
         state = ForkState(session, start)
         target = BaseSelector(state).choose(request.bump_target)
+        if target and request.branch is None and not request.dry_run:
+            # From here on, advice is about the bump's branch.
+            session = session.for_target(fork.on(branch))
+            state = ForkState(session, start)
         rebase = plan_rebase(state, target, request.keep, request.drop)
         if target and is_pinned_already(rebase):
             target, rebase = None, plan_rebase(state, None)

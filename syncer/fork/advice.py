@@ -6,7 +6,7 @@ Each keeps the config, the target and the branch of the command that gives the a
 import shlex
 
 from syncer.fork.fork import Fork
-from syncer.fork.targets import is_branch, namespace
+from syncer.fork.targets import namespace
 
 _WRITERS = ("pick", "revert", "bump", "backport")
 _READERS = ("status", "scan", "carried")
@@ -25,7 +25,7 @@ def advised(fork: Fork, command: str, *words: str) -> str:
 def advised_git(fork: Fork, *words: str) -> str:
     """A command of git's that commits to the branch at hand, or else to the target."""
     repo = fork.repo
-    branch = fork.branch if fork.branch and is_branch(fork, fork.branch) else fork.target
+    branch = fork.existing_branch or fork.target
     if not (checkout := repo.checkout_of(branch)):
         return f"git switch {shlex.quote(branch)} && {shlex.join(['git', *words])}"
     elsewhere = [] if checkout == repo.root else ["-C", str(checkout)]
@@ -47,11 +47,10 @@ def config_flag(fork: Fork) -> list[str]:
 
 
 def _place(fork: Fork, command: str) -> list[str]:
-    is_there = fork.branch and is_branch(fork, fork.branch)
     if command in _READERS:
-        revision = fork.branch if is_there else fork.onto
+        revision = fork.existing_branch or fork.onto
         return ["--branch", revision] if revision else []
     if command not in _WRITERS:
         return []
-    onto = ["--onto", fork.onto] if fork.onto and not is_there else []
+    onto = ["--onto", fork.onto] if fork.onto and not fork.existing_branch else []
     return [*onto, "--branch", fork.branch] if fork.branch else onto

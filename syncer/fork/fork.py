@@ -61,6 +61,11 @@ class Fork:
         return self.repo.signoff or self.config.fork.signoff
 
     @cached_property
+    def existing_branch(self) -> str | None:
+        """`branch`, unless it is yet to be made."""
+        return self.branch if self.branch and self.repo.has_branch(self.branch) else None
+
+    @cached_property
     def has_usual_config(self) -> bool:
         """Whether its config is the one that a command finds without --config."""
         usual = _usual_config(self.repo)

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from syncer.git.mirror import FetchError
-from syncer.fork.base_branch import BaseBranch
 from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import find_base
+from syncer.fork.base_branch import BaseBranch
 from syncer.fork.contains import Contains
 from syncer.fork.local_reverts import LocalReverts
 from syncer.fork.own_history import ForkPatch, OwnHistory
@@ -14,6 +13,7 @@ from syncer.fork.patch_stack import PatchStack
 from syncer.fork.provenance import Provenance
 from syncer.fork.reverts import Reverts
 from syncer.fork.session import Session
+from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect, Trials
 from syncer.progress import stage

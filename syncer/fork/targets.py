@@ -105,15 +105,7 @@ def looking_at(fork: Fork, revision: str) -> Fork:
     branch = _branch_of(fork, revision)
     if branch == fork.target:
         return fork
-    return fork.on(branch) if is_branch(fork, branch) else fork.on(None, revision)
-
-
-def is_branch(fork: Fork, name: str) -> bool:
-    """Whether the fork or its remote has a branch of that name."""
-    repo = fork.repo
-    is_name = name != "HEAD" and not re.search(r"[~^:]|@\{", name)
-    places = ("refs/heads", f"refs/remotes/{repo.home_remote}")
-    return is_name and any(repo.resolve(f"{place}/{name}") for place in places)
+    return fork.on(branch) if fork.repo.has_branch(branch) else fork.on(None, revision)
 
 
 def _branch_of(fork: Fork, revision: str) -> str:

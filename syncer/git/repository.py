@@ -116,6 +116,12 @@ class Repository:
     def branch_tip(self, branch: str) -> ObjectId | None:
         return self.resolve(f"refs/heads/{branch}")
 
+    def has_branch(self, name: str) -> bool:
+        """Whether a name is one of `branch_names`."""
+        is_name = name != "HEAD" and not re.search(r"[~^:]|@\{", name)
+        places = ("refs/heads", f"refs/remotes/{self.home_remote}")
+        return is_name and any(self.resolve(f"{place}/{name}") for place in places)
+
     def branch_names(self) -> set[str]:
         """The local branches, and those of the remote that the fork was cloned from."""
         places = ("refs/heads/", f"refs/remotes/{self.home_remote}/")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
@@ -44,11 +45,12 @@ def plan_refs(
     options: PickOptions,
     builder: Builder | None = None,
 ) -> PickPlan:
-    fork, names = session.fork, " ".join(map(str, refs[:20]))
+    fork = session.fork
     start, exists = starting_point(fork, branch, onto)
-    fork.layout.refuse_unsafe_patch(
-        start, f"`syncer bump --to-include {names}` moves the pin far enough. "
-    )
+    if not fork.layout.is_vendored:
+        bump = advised(fork, "bump", "--to-include", *map(str, refs[:20]))
+        otherwise = "" if options.is_revert else f"`{bump}` moves the pin far enough. "
+        fork.layout.refuse_unsafe_patch(start, otherwise)
     plan = plan_on(ForkState(session, start), refs, branch, options, builder)
     return replace(plan, branch_exists=exists)
 

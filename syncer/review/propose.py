@@ -59,8 +59,8 @@ class Proposal:
 
 def propose(fork: Fork, request: ProposeRequest) -> Proposal:
     branch = current_branch(fork, request.branch)
-    if Pauses(fork.repo).of(branch):
-        raise ConflictError(f"A pick or bump is paused on {branch}. Run {ways_to_end(branch)}.")
+    if pause := Pauses(fork.repo).of(branch):
+        raise ConflictError(f"A pick or bump is paused on {branch}. Run {ways_to_end(pause)}.")
     # A dry run reads GitHub if it can, to show the body with what people have added to it.
     is_online = not request.dry_run or (token() and not fork.repo.offline)
     github = ForkOnGitHub(fork, ", or pass --dry-run") if is_online else None

@@ -62,7 +62,8 @@ class Reconciler:
             if conflicts:
                 target = f"{self.remote.name}/{self.github.fork.target}"
                 summary = f"It conflicts with {target} now, and holds a person's work"
-                command = f"git switch {shlex.quote(outcome.branch)} && git {kind.catch_up} {shlex.quote(target)}"
+                switch = shlex.join(["git", "switch", outcome.branch])
+                command = f"{switch} && {shlex.join(['git', kind.catch_up, target])}"
                 outcome.blocker = Blocker("conflict", summary, command, commit_range.tip)
             else:
                 outcome.detail = "a person has pushed to it, so nothing is added"

@@ -199,7 +199,8 @@ class _Schedule:
             fork = self._github.fork
             name = fork.target
             summary = f"No branch can be validated: {broken.detail}"
-            command = f"{advised(fork, 'doctor')} && {advised(fork, 'validate', fork.onto or name, '--local')}"
+            validate = advised(fork, "validate", fork.onto or name, "--local")
+            command = f"{advised(fork, 'doctor')} && {validate}"
             blocker = Blocker("failed", summary, command, "the build", failures=(broken,))
             self.target_outcome = BranchOutcome(name, [], "attention", blocker=blocker)
             with _catching_errors(self.target_outcome):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shlex
 import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -102,6 +103,10 @@ class Pause:
         """Note a move of the branch. `abort` never goes back past someone else's commits."""
         before = self.before if old is None or old in self.tips else old
         return replace(self, before=before, tips=(*self.tips, new))
+
+    def command(self, verb: str) -> str:
+        """`continue`, `skip` or `abort` for this pause, which may be one of several."""
+        return shlex.join(["syncer", verb, "--branch", self.branch])
 
     def past_the_stop(self) -> "Pause":
         """The pause without the step that it stopped at."""

@@ -1,6 +1,7 @@
 """Goes on from a pause, or ends it. Picks and bumps pass the same guards here."""
 
 import logging
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -119,8 +120,8 @@ def abort(session: Session, pause: Pause, keep: bool) -> Aborted:
     repo = session.fork.repo
     if keep and isinstance(pause.operation, BumpOptions):
         raise UsageError(
-            "Half a bump lacks the patches still to come. `syncer skip` leaves out one at a "
-            "time, and `syncer abort` without --keep undoes it all."
+            f"Half a bump lacks the patches still to come. `{pause.command('skip')}` leaves out "
+            f"one at a time, and `{pause.command('abort')}` undoes it all."
         )
     tip = goal = repo.branch_tip(pause.branch)
     if tip in pause.tips and not keep:
@@ -148,7 +149,8 @@ def _checked_tip(repo: Repository, pause: Pause) -> ObjectId:
         what = "no longer holds the bump" if tip else "is gone"
         raise RefusedError(
             f"The branch {pause.branch} {what}. Bring it back with "
-            f"`git branch -f {pause.branch} {short(last)}`, or run `syncer abort`."
+            f"`git branch -f {shlex.quote(pause.branch)} {short(last)}`, "
+            f"or run `{pause.command('abort')}`."
         )
     if tip != last and isinstance(pause.phase, Conflicted | Refused):
         # An amended or rebased commit keeps its author and date.
@@ -190,8 +192,8 @@ def _commit_resolution(
     if merge.conflicts:
         raise RefusedError(
             f"{pause.branch} has moved since the pause, and your resolution conflicts with that "
-            f"in {listing(c.path for c in merge.conflicts)}. Run `syncer abort`, which keeps "
-            "the branch and a copy of your edits, and start again."
+            f"in {listing(c.path for c in merge.conflicts)}. Run `{pause.command('abort')}`, "
+            "which keeps the branch and a copy of your edits, and start again."
         )
     if merge.changes_nothing:
         return pause, replace(step, action=Action.SKIP, reason="its resolution changes nothing")

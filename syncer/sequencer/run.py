@@ -5,7 +5,6 @@ record of the pause, if there will be one; then the branch, in one step; and the
 """
 
 import logging
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -146,10 +145,8 @@ def waiting_worktree(session: Session, pause: Pause, command: str) -> ConflictWo
     return None
 
 
-def ways_to_end(branch: str) -> str:
-    """The commands that end a pause. They name its branch, as several may be paused."""
-    name = shlex.quote(branch)
-    return f"`syncer continue --branch {name}`, or `skip` or `abort` in its place"
+def ways_to_end(pause: Pause) -> str:
+    return f"`{pause.command('continue')}`, or `skip` or `abort` in its place"
 
 
 def in_the_way(session: Session, pause: Pause) -> ConflictError:
@@ -157,7 +154,7 @@ def in_the_way(session: Session, pause: Pause) -> ConflictError:
     what = "A bump" if pause.operation.kind == "bump" else "Another pick, revert or backport"
     return ConflictError(
         f"{what} is paused on {pause.branch}, in {worktree_of(session, pause).path}. "
-        f"End it with {ways_to_end(pause.branch)}, or choose another --branch."
+        f"End it with {ways_to_end(pause)}, or choose another --branch."
     )
 
 

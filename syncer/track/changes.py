@@ -101,7 +101,9 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
         # No bump brings back a change that the base has, and that the fork undid.
         is_passed = all(state.ancestry.descends_from(graph[commit]) for commit in live)
         is_undone = is_passed and not status.is_held
-        command = pick_command(state, live, applies, [fix.commit for fix in fixes], names, is_undone)
+        command = pick_command(
+            state, live, applies, [fix.commit for fix in fixes], names, is_undone
+        )
     return Change(
         ref,
         pr,

@@ -43,8 +43,13 @@ def add(
     def edit(file: _File, ref: Ref) -> Edit:
         file.drop("decline" if name == "track" else "track", _checked(name, ref))
         for entry in file.find(name, ref):
-            is_new = any(entry.table.get(key) != value for key, value in given.items())
-            entry.table.update(given)
+            update = dict(given)
+            if isinstance(more := given.get("branches"), list):
+                # A target that wanted the change still does.
+                before = entry.table.get("branches") or [fork.config.fork.branch]
+                update["branches"] = list(dict.fromkeys([*map(str, before), *more]))
+            is_new = any(entry.table.get(key) != value for key, value in update.items())
+            entry.table.update(update)
             return "updated" if is_new else "unchanged"
         file.append(name, {"ref": _spelling(ref), **given})
         return "added"

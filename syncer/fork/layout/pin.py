@@ -109,7 +109,8 @@ class PinLayout(Layout):
         if kept and not self.takes_patches:
             raise RefusedError(
                 f"The pinned commit carries {listing(map(short, kept))}, which {short(new.commit)} "
-                f"lacks. {_NAME_THE_FORK} Or give each up with --drop: `syncer carried` lists them."
+                f"lacks. {_NAME_THE_FORK} "
+                f"Or give them up with --drop {','.join(map(short, kept))}."
             )
 
     def refuse_unsafe_patch(self, tip: ObjectId, otherwise: str = "") -> None:
