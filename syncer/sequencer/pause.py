@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-import shlex
 import re
+import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal

@@ -1,12 +1,13 @@
 """Each advised command is run as it is printed, and must do what it was advised for.
 
-Every test runs in each layout, and at each place that advice could lose its way to: `fork.branch`,
-another target, the target of a second config, and a branch of changes.
+Every test runs in each layout, and at each place that advice could lose on its way: `fork.branch`,
+another target, the target of a second config, and a branch of changes. With EVERY_PAIR=1 in the
+environment, it runs on every pair of those.
 """
 
-import re
+import os
 import shutil
-from itertools import product
+from itertools import count, product
 
 import pytest
 
@@ -23,19 +24,28 @@ LAYOUTS = (*PATCHABLE, "pin")
 TARGETS = ("default", "target", "config")
 PLACES = (*TARGETS, "branch")
 BUILD = "[build]\ncommands = " + toml([["true"]]) + "\n"
+PASSING = BUILD + checking("echo fine")
+
+_turns = count()
 
 
 def everywhere(layouts=LAYOUTS, places=PLACES, quick=None):
     """Run a test for each layout and place. Only the `quick` pair is a default test."""
+    turn = next(_turns)
+    pairs = [
+        (layouts[n % len(layouts)], places[(n + turn) % len(places)])
+        for n in range(max(len(layouts), len(places)))
+    ]
+    pairs = list(product(layouts, places)) if os.environ.get("EVERY_PAIR") else pairs
     cases = [
         pytest.param(pair, id="-".join(pair), marks=() if pair == quick else pytest.mark.exhaustive)
-        for pair in product(layouts, places)
+        for pair in dict.fromkeys([*pairs, *filter(None, [quick])])
     ]
     return pytest.mark.parametrize("user", cases, indirect=True)
 
 
 class User:
-    """Works at one place of a fork whose base has PR 1. The other branches must stay as they are."""
+    """Works at one place of a fork whose base has PR 1."""
 
     def __init__(self, world, layout, place):
         self.world, self.layout, self.place = world, layout, place
@@ -48,7 +58,9 @@ class User:
         else:
             pinning_by_text(world)
         if layout == "pinned-fork":
-            self._tables = f'[base]\nurl = "{world.upstream.clone(world.root / "llvm.git", "--bare").path}"\n'
+            self._tables = (
+                f'[base]\nurl = "{world.upstream.clone(world.root / "llvm.git", "--bare").path}"\n'
+            )
         self.repo = world.fork
         self.target = "develop" if place in ("default", "branch") else RELEASE
         self.branch = "work" if place == "branch" else self.target
@@ -66,7 +78,7 @@ class User:
         self.world.layout += f"\n{self._keys}"
         self.configure()
 
-    def configure(self, extra="", validating=BUILD + checking("echo fine")):
+    def configure(self, extra="", validating=PASSING):
         configure(self.world, self._tables + extra, ["gfx942"], validating)
         usual = self.repo.path / "syncer.toml"
         if self.place == "config":
@@ -126,7 +138,9 @@ class User:
             return self.world.land(20, fixed, f"Fix a crash after #{number}")
         reverted = revert(self.world, commit)
         subject = self.world.upstream.git("log", "-1", "--format=%s", commit)
-        return self.world.land(20, fixed, f'Reapply "{subject}"') if kind == "relanded" else reverted
+        return (
+            self.world.land(20, fixed, f'Reapply "{subject}"') if kind == "relanded" else reverted
+        )
 
 
 @pytest.fixture
@@ -176,7 +190,8 @@ def test_scan_offers_three_commands(user):
     show, take, decline = commands_in(user.run("scan").out)
 
     user.take(take.replace("REF", "3"))
-    assert re.search("fork +(picked|base)|picked|base ", user.follow(show.replace("REF", "3")).out)
+    [shown] = user.follow(show.replace("REF", "3 --json")).json["changes"]
+    assert shown["fork"] in ("picked", "base")
     user.follow(decline.replace("REF", "4"))
 
     assert not any(change["offered"] for change in user.run("scan", "--json").json["changes"])
@@ -447,7 +462,9 @@ def test_the_notice_of_a_workaround_that_conflicts(user, hub):
 @everywhere(places=TARGETS)
 def test_the_notice_of_a_failure_and_the_refusal_to_land(user, hub, monkeypatch):
     user.world.land(3, edit(B, l5="three"))
-    flaky = BUILD + checking('[ -z "$FLAKY" ] || ! git log -1 --format=%s | grep -qv Only && echo fine')
+    flaky = BUILD + checking(
+        '[ -z "$FLAKY" ] || ! git log -1 --format=%s | grep -qv Only && echo fine'
+    )
     user.configure(tracking(3, branches=[user.target]), flaky)
     monkeypatch.setenv("FLAKY", "1")
     user.run("run", status=1)
