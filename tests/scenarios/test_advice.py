@@ -85,7 +85,7 @@ class User:
             text = usual.read_text().replace(self._keys, "")
             usual.with_name(OTHER_CONFIG).write_text(text.replace('"develop"', f'"{RELEASE}"'))
             (self.repo.path / ".git/info").mkdir(exist_ok=True)
-            (self.repo.path / ".git/info/exclude").write_text("*.toml\n")
+            (self.repo.path / ".git/info/exclude").write_text(f"{OTHER_CONFIG}\n")
             self.world.configure()
 
     def track(self, *refs, extra="", **keys):
@@ -411,7 +411,7 @@ def notice(hub):
     """The commands of the newest issue or comment."""
     texts = [issue.body for issue in hub.tracker.issues]
     texts += (text for pull in hub.tracker.pulls for text in pull.comments.values())
-    return commands_in(texts[-1])
+    return commands_in(texts[-1].partition("`git fetch`")[2])
 
 
 @everywhere(VENDORED, TARGETS)
@@ -471,7 +471,7 @@ def test_the_notice_of_a_failure_and_the_refusal_to_land(user, hub, monkeypatch)
     monkeypatch.delenv("FLAKY")
     user.repo.git("fetch", "-q", "origin")
 
-    *_, take_over, hand_back = notice(hub)
+    take_over, hand_back = notice(hub)
     user.follow(take_over)
     user.follow(hand_back)
 

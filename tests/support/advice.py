@@ -10,7 +10,7 @@ def commands_in(text):
     """The commands in backticks, in a block of Markdown, or after Next or Then."""
     command = r"(?:syncer|git) [^`\n]*?"
     forms = rf"`({command})`|(?:^ *|(?:Next|next|Then|of it):? +)({command})(?:  #.*)?$"
-    return ["".join(found) for found in re.findall(forms, text, re.MULTILINE)]
+    return ["".join(found).strip() for found in re.findall(forms, text, re.MULTILINE)]
 
 
 def advice(ran, start):
