@@ -124,6 +124,9 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
             return BumpResult(branch, None, _paused(session, pause, request))
         state = ForkState(session, start)
         target = BaseSelector(state).choose(request.bump_target)
+        if request.drop and not (target or exists or fork.layout.is_vendored):
+            # git cannot revert an LLVM fork's commit from here, so a bump in place drops it.
+            target = state.base.commit
         if target and request.branch is None and not request.dry_run:
             # From here on, advice is about the bump's branch.
             session = session.for_target(fork.on(branch))

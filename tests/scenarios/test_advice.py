@@ -51,7 +51,6 @@ class User:
         self.world, self.layout, self.place = world, layout, place
         self.feature = world.land(1, edit(A, l5="feature"), "Add the feature")
         world.land(2, {"mlir/x": "two\n"})
-        self._keys = 'branches = ["release/*"]\n'
         self._tables = ""
         if layout in VENDORED:
             (world.vendor if layout == "subtree" else world.clone)()
@@ -75,18 +74,20 @@ class User:
             "config": ["--config", OTHER_CONFIG],
             "branch": ["--branch", "work"],
         }[place]
-        self.world.layout += f"\n{self._keys}"
         self.configure()
 
     def configure(self, extra="", validating=PASSING):
         configure(self.world, self._tables + extra, ["gfx942"], validating)
         usual = self.repo.path / "syncer.toml"
         if self.place == "config":
-            text = usual.read_text().replace(self._keys, "")
+            text = usual.read_text()
             usual.with_name(OTHER_CONFIG).write_text(text.replace('"develop"', f'"{RELEASE}"'))
             (self.repo.path / ".git/info").mkdir(exist_ok=True)
             (self.repo.path / ".git/info/exclude").write_text(f"{OTHER_CONFIG}\n")
             self.world.configure()
+        else:
+            keys = '[fork]\nbranches = ["release/*"]\n'
+            usual.write_text(usual.read_text().replace("[fork]\n", keys))
 
     def track(self, *refs, extra="", **keys):
         self.configure(extra + tracking(*refs, branches=[self.target], **keys))
