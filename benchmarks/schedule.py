@@ -71,6 +71,11 @@ def run(folder: Path) -> None:
         github.requests.clear()
         return timed(argv, fork), len(github.requests)
 
+    once(five)
+    for target in ("develop", *RELEASES):
+        later = git(fork, "commit-tree", "-p", target, "-m", "Move on", f"{target}^{{tree}}")
+        git(fork, "push", "-q", "origin", f"{later}:refs/heads/{target}")
+
     def measure(name: str) -> None:
         once(five)
         hub.writes.clear()

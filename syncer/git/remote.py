@@ -46,14 +46,18 @@ class Remote:
         return tip
 
     def fetch_all(self, branches: Collection[str]) -> dict[str, ObjectId]:
-        """The same for several. One request does, unless a shallow clone lacks some of them."""
-        if self._depth() or len(branches) == 1:
-            return {branch: self.fetch(branch) for branch in branches}
-        self._fetch([f"+refs/heads/{branch}:{self._tracking(branch)}" for branch in branches], ())
-        return {branch: tip for branch in branches if (tip := self.known_tip(branch))}
+        """The same for several, in one request. A shallow clone's new branches take a second."""
+        refs = {self._tracking(branch): branch for branch in branches}
+        depth = self._depth()
+        known = self._repo.resolve_all(refs) if depth else refs
+        for names, options in ((known.keys(), ()), (refs.keys() - known.keys(), depth)):
+            if names:
+                self._fetch([f"+refs/heads/{refs[name]}:{name}" for name in sorted(names)], options)
+        return {refs[name]: tip for name, tip in self._repo.resolve_all(refs).items()}
 
     def fetch_commits(self, commits: Collection[ObjectId]) -> None:
-        if missing := [commit for commit in commits if not self._repo.resolve(commit)]:
+        present = self._repo.resolve_all(commits)
+        if missing := [commit for commit in commits if commit not in present]:
             self._fetch(missing, self._depth())
 
     def push(self, commit: ObjectId, branch: str, expected: ObjectId | None) -> None:

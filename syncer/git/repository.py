@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from syncer.errors import ExternalError, RefusedError, UsageError
-from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version
+from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version, lines
 from syncer.git.credentials import has_token, token_environment
 from syncer.git.line_ends import only_looks_edited
 from syncer.git.log import list_summaries, parse_summaries, read_commits
@@ -115,6 +115,13 @@ class Repository:
 
     def branch_tip(self, branch: str) -> ObjectId | None:
         return self.resolve(f"refs/heads/{branch}")
+
+    def resolve_all(self, names: Collection[str]) -> dict[str, ObjectId]:
+        """The commits of whole SHAs or refs' names, for those that the repository has."""
+        request = lines(f"{name}^{{commit}}" for name in names)
+        rows = self.git.text("cat-file", "--batch-check", stdin=request) if names else ""
+        found = zip(names, map(str.split, rows.splitlines()), strict=True)
+        return {name: ObjectId(row[0]) for name, row in found if row[1] == "commit"}
 
     def has_branch(self, name: str) -> bool:
         """Whether a name is one of `branch_names`."""

@@ -72,6 +72,7 @@ class ScratchRepository:
         for name in ("objects/info", "refs/heads", "info"):
             (self.git_dir / name).mkdir(parents=True)
         (self.git_dir / "HEAD").write_text("ref: refs/heads/none\n")
+        self._commits: dict[ObjectId, Commit] = {}
         self._lenders = list(lenders)
         self._write_alternates()
         self.settings = list(settings)
@@ -158,8 +159,9 @@ class ScratchRepository:
 
     def commit(self, commit: ObjectId) -> Commit:
         """One commit. An annotated tag's id stands for the commit that it tags."""
-        [found] = self.commits([commit]).values()
-        return found
+        if commit not in self._commits:
+            [self._commits[commit]] = self.commits([commit]).values()
+        return self._commits[commit]
 
     def tree_of(self, commit: ObjectId, path: str = "") -> ObjectId:
         """The directory `path` in a commit or tree, which is empty if there is none."""

@@ -1,5 +1,6 @@
 """One GitHub Actions workflow, its runs and their artifacts."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -39,13 +40,13 @@ class Workflow:
     """Starts a workflow, and reads its runs."""
 
     def __init__(self, connection: Connection, repo: str, file: str) -> None:
-        self._connection, self._repo, self._file = connection, repo, file
+        self._connection, self._repo, self.file = connection, repo, file
 
     def dispatch(self, ref: str, inputs: Mapping[str, str]) -> str | None:
         """Start a run, and return its URL. Older servers do not tell it."""
 
         def send(details: bool) -> str | None:
-            workflow = self._remote.get_workflow(self._file)
+            workflow = self._remote.get_workflow(self.file)
             if details:
                 run = workflow.create_dispatch(ref, dict(inputs), True, return_run_details=True)
                 return None if isinstance(run, bool) else run.html_url
@@ -63,12 +64,21 @@ class Workflow:
         """The run, created on or after a date, whose `run-name` holds this word."""
 
         def search() -> ActionsRun | None:
-            workflow = self._remote.get_workflow(self._file)
+            workflow = self._remote.get_workflow(self.file)
             runs = workflow.get_runs(event="workflow_dispatch", created=f">={since}")
             named = (run for run in islice(runs, _SEARCHED_RUNS) if word in run.display_title)
             return next(map(_run, named), None)
 
         return self._connection.find(search)
+
+    def newest_runs(self) -> list[ActionsRun]:
+        """As many of the dispatched runs as one request lists."""
+
+        def first_page() -> list[ActionsRun]:
+            runs = self._remote.get_workflow(self.file).get_runs(event="workflow_dispatch")
+            return list(map(_run, runs.get_page(0)))
+
+        return self._connection.find(first_page) or []
 
     def run(self, number: int) -> ActionsRun | None:
         return self._connection.find(lambda: _run(self._remote.get_workflow_run(number)))
@@ -104,6 +114,22 @@ class Workflow:
     @property
     def _remote(self) -> "Repository":
         return self._connection.repository(self._repo)
+
+
+class RecentRuns:
+    """Which runs are going, from one request for each workflow in place of one for each run."""
+
+    def __init__(self, fresh_seconds: float) -> None:
+        self._fresh_seconds = fresh_seconds
+        self._going: dict[str, tuple[float, set[str]]] = {}
+
+    def is_going(self, workflow: Workflow, url: str) -> bool:
+        """Whether a run was going a moment ago. If not, only its own record tells what it is."""
+        until, urls = self._going.get(workflow.file, (0.0, set()))
+        if time.monotonic() > until:
+            urls = {run.url for run in workflow.newest_runs() if run.conclusion is None}
+            self._going[workflow.file] = time.monotonic() + self._fresh_seconds, urls
+        return url in urls
 
 
 def _run(run: "WorkflowRun") -> ActionsRun:

@@ -13,6 +13,7 @@ from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, 
 from syncer.git.tree_builder import TreeBuilder
 
 MAX_COMMITS = 10_000
+_SHORT_LINE = 100
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,21 @@ class CommitRange:
         commits = [one.commit for one in self.commits]
         return self.session.fork.layout.publish(self.session, self.start, commits)
 
+    @cached_property
+    def whole_patch(self) -> Patch:
+        """What the commits change together, in the whole tree."""
+        scratch, only = self.session.scratch, self.commits[0].patch if self.commits else None
+        before, after = scratch.tree_of(self.start), scratch.tree_of(self.tip)
+        if only and (only.before, only.after) == (before, after):
+            return only
+        return scratch.diff(before, after, self.session.fork.repo)
+
+    @cached_property
+    def vendored_patch(self) -> Patch:
+        """What the commits change together, in upstream's source."""
+        before, after = (self.session.vendored_tree(c) for c in (self.start, self.tip))
+        return self.session.scratch.diff(before.write(), after.write(), after.source)
+
     @property
     def has_sync(self) -> bool:
         return any(one.sync for one in self.commits)
@@ -133,6 +149,12 @@ def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange
     repo, scratch = session.fork.repo, session.scratch
 
     def whole() -> tuple[ObjectId, list[Commit]] | None:
+        # Most branches are a short line, which shows where it starts.
+        line = repo.commits("--topo-order", f"--max-count={_SHORT_LINE}", tip, f"^{old}")
+        cuts = set(repo.boundary())
+        is_plain = all(len(commit.parents) == 1 and commit.id not in cuts for commit in line)
+        if is_plain and 0 < len(line) < _SHORT_LINE:
+            return line[-1].parents[0], line[::-1]
         start = repo.merge_base(old, tip)
         limit = f"--max-count={MAX_COMMITS + 1}"
         merged = session.fork.layout.merged_bases(old, tip) if start else []
@@ -140,7 +162,7 @@ def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange
         commits = repo.commits("--topo-order", limit, *ends) if start else []
         if len(commits) > MAX_COMMITS:
             raise UsageError(f"That is more than the limit of {MAX_COMMITS:,} commits.")
-        is_cut = not set(repo.boundary()).isdisjoint(commit.id for commit in commits)
+        is_cut = not cuts.isdisjoint(commit.id for commit in commits)
         return (start, commits[::-1]) if start and not is_cut else None
 
     if not (found := repo.searching_deeper(whole)):

@@ -13,8 +13,10 @@ from syncer.github.connection import Connection, token
 from syncer.github.issues import Issues
 from syncer.github.merges import Merges
 from syncer.github.pulls import Pulls
+from syncer.github.workflows import RecentRuns
 from syncer.process import Processes
 from syncer.review.evidence import Evidence
+from syncer.validate.branch import BranchChanges
 from syncer.validate.executor import Executor
 from syncer.validate.recall import Recall
 from syncer.validate.remote.validator import RemoteValidator
@@ -50,6 +52,7 @@ class ForkOnGitHub:
         self.issues = Issues(connection, self.repo)
         self._expected: dict[str, list[CommitStatus]] = {}
         self._expected_until = 0.0
+        self._recent: RecentRuns | None = None
 
     def for_target(self, fork: Fork) -> "ForkOnGitHub":
         other = copy(self)
@@ -66,14 +69,15 @@ class ForkOnGitHub:
         """Ask about many commits at once. The answer is good for a moment only."""
         self._expected = self.commits.latest_statuses(commits)
         self._expected_until = time.monotonic() + _FRESH_SECONDS
+        self._recent = RecentRuns(_FRESH_SECONDS) if commits[1:] else None
 
-    def evidence(self, commit: Commit) -> Evidence:
+    def evidence(self, commit: Commit, changes: BranchChanges | None = None) -> Evidence:
         statuses = self._expected.pop(commit.id, None)
         # Whose claim on a remote run came first shows only in the whole history.
         is_contested = any(map(is_claim, statuses or ()))
         if statuses is None or is_contested or time.monotonic() > self._expected_until:
             statuses = self.commits.statuses(commit.id)
-        return Evidence(self.fork, Recall(self.fork, commit), commit, statuses)
+        return Evidence(self.fork, Recall(self.fork, commit, changes), commit, statuses)
 
     def follow(self, evidence: Evidence, names: Sequence[str]) -> tuple[Evidence, list[Result]]:
         """Start these remote runs or look at them, without waiting."""
@@ -82,7 +86,9 @@ class ForkOnGitHub:
             context = JobContext(commit.id, commit.tree, Executor(processes, {}, 0))
             for name in names:
                 table = evidence.remote_tables[name]
-                validator = RemoteValidator(name, table, self.fork, False, False, evidence.statuses)
+                validator = RemoteValidator(
+                    name, table, self.fork, False, False, evidence.statuses, self._recent
+                )
                 [job] = validator.jobs(evidence.gpus, context.executor)
                 results += (found := validator.run(job, context))
                 before = evidence.run_of(name)

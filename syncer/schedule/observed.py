@@ -27,9 +27,10 @@ class Listing:
         self.ended: dict[str, list[EndedPull]] = {}
         proposed = {pull.source for pull in self.pulls}
         self.look_up(name for name in self.tips if github.pulls.source(name) not in proposed)
-        live = [tip for name, tip in self.tips.items() if not self.ended_at_tip(name)]
-        remote.fetch_commits(live)
-        github.expect(live)
+        self.fetched = [tip for name, tip in self.tips.items() if not self.ended_at_tip(name)]
+        """The tips of the branches that are still on their way."""
+        remote.fetch_commits(self.fetched)
+        github.expect(self.fetched)
 
     def look_up(self, branches: Iterable[str]) -> None:
         """Ask for these branches' closed PRs, in one request."""
@@ -74,7 +75,8 @@ class ObservedState:
     def commit_range(self, tip: ObjectId) -> CommitRange:
         if tip not in self._ranges:
             state = self._target.state
-            self._remote.fetch_commits([tip])
+            if tip not in self._listing.fetched:
+                self._remote.fetch_commits([tip])
             self._ranges[tip] = range_between(state.session, state.tip, tip)
         return self._ranges[tip]
 

@@ -12,7 +12,7 @@ from syncer.config.validators import BUILD
 from syncer.errors import ExternalError
 from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
-from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.objects import ObjectId, short
 from syncer.git.remote import Remote
 from syncer.git.trials import Effect
 from syncer.github.pulls import Pull
@@ -28,6 +28,7 @@ from syncer.schedule.desired import DesiredBranch
 from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError
 from syncer.schedule.sources import superseded_by, unpinned_picks
+from syncer.validate.branch import BranchChanges, changes_of_patch
 from syncer.validate.recall import Recall
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
@@ -80,9 +81,11 @@ class Reconciler:
         outcome.commit = commit_range.tip
         superseded = superseded_by(self.kind.state, self.kind.new_sources(commit_range))
         outcome.blocker = outcome.blocker or self._objection(commit_range, superseded)
-        evidence = (
-            github.evidence(commit) if commit_range.tip == self.pushed else self._unpushed(commit)
-        )
+        changes = self._changes(commit_range)
+        if commit_range.tip == self.pushed:
+            evidence = github.evidence(commit, changes)
+        else:
+            evidence = Evidence(github.fork, Recall(github.fork, commit, changes), commit, ())
         unbuilt = None
         if not outcome.blocker and self._needs_local_run(evidence):
             for result in (
@@ -95,7 +98,7 @@ class Reconciler:
                     if may_add and (tip := self.kind.with_build_needs(commit_range)):
                         return self.finish(self._commit_range(tip), may_add=False)
                     unbuilt = result
-            evidence = replace(evidence, recall=Recall(github.fork, commit))
+            evidence = replace(evidence, recall=Recall(github.fork, commit, changes))
         if commit_range.tip != self.pushed:
             outcome.writes += (f"pushed {name} to the LLVM fork" for name in commit_range.publish())
             self.remote.push(commit_range.tip, outcome.branch, self.pushed)
@@ -139,8 +142,9 @@ class Reconciler:
     def _commit_range(self, tip: ObjectId) -> CommitRange:
         return range_between(self.kind.state.session, self.kind.state.tip, tip)
 
-    def _unpushed(self, commit: Commit) -> Evidence:
-        return Evidence(self.github.fork, Recall(self.github.fork, commit), commit, ())
+    def _changes(self, commit_range: CommitRange) -> BranchChanges:
+        start = self.kind.state.session.scratch.commit(commit_range.start)
+        return changes_of_patch(self.github.fork, start, commit_range.whole_patch)
 
     def _objection(self, commit_range: CommitRange, superseded: list[ObjectId]) -> Blocker | None:
         """Why the branch must go to no GPU as it is."""

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.upstream.history import Graph
@@ -69,8 +69,11 @@ class PullIndex:
 
     def may_predate_cache(self, number: int) -> bool:
         """Whether the PR could have been opened before the oldest cached commit."""
-        oldest = self.graph.mainline[:_SAMPLE]
-        return len(oldest) < _SAMPLE or any((claimed_number(c) or 0) >= number for c in oldest)
+        return len(self.graph.mainline) < _SAMPLE or self._highest_early_number >= number
+
+    @cached_property
+    def _highest_early_number(self) -> int:
+        return max(claimed_number(commit) or 0 for commit in self.graph.mainline[:_SAMPLE])
 
 
 @lru_cache(maxsize=1)

@@ -1,11 +1,12 @@
 """What a commit changes against the branch that it is meant for."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from syncer.errors import SyncerError
 from syncer.fork.fork import Fork
-from syncer.git.objects import Commit
+from syncer.git.objects import Commit, Patch
 
 LLVM_PROJECTS = frozenset(
     {
@@ -54,15 +55,26 @@ def branch_changes(fork: Fork, commit: Commit) -> BranchChanges:
     [start] = repo.commits("--no-walk", found)
     changed = repo.changed_files(start.id, commit.id, "ADMT")
     deleted = frozenset(repo.changed_files(start.id, commit.id, "D"))
+    # Commits on the local target that are not pushed yet have their tests run, and no excuse.
+    is_own = start.tree == commit.tree or commit.id == repo.branch_tip(target)
+    return _sorted_out(fork, None if is_own else start, changed, deleted)
+
+
+def changes_of_patch(fork: Fork, start: Commit, patch: Patch) -> BranchChanges:
+    """The same, for a branch whose start and whole patch are known already."""
+    changed = [change.path for change in patch.changes]
+    deleted = frozenset(change.path for change in patch.changes if change.new is None)
+    return _sorted_out(fork, start if changed else None, changed, deleted)
+
+
+def _sorted_out(
+    fork: Fork, start: Commit | None, changed: Sequence[str], deleted: frozenset[str]
+) -> BranchChanges:
     changed = [path for path in changed if not _NOTHING_TO_CHECK.search(path)]
     is_test = fork.tests
     tests = {path for path in changed if upstream_path(fork, path) in is_test}
     sources = [path for path in changed if path not in tests and _is_source(fork, path)]
-    # Commits on the local target that are not pushed yet have their tests run, and no excuse.
-    is_own = start.tree == commit.tree or commit.id == repo.branch_tip(target)
-    return BranchChanges(
-        None if is_own else start, tuple(sorted(tests - deleted)), tuple(sources), deleted
-    )
+    return BranchChanges(start, tuple(sorted(tests - deleted)), tuple(sources), deleted)
 
 
 def upstream_path(fork: Fork, path: str) -> str:

@@ -58,15 +58,16 @@ def local_tables(fork: Fork) -> dict[str, ValidatorTable]:
 class Recall:
     """What the config asks to be checked locally for a commit, and what this machine has of it."""
 
-    def __init__(self, fork: Fork, commit: Commit) -> None:
+    def __init__(self, fork: Fork, commit: Commit, changes: BranchChanges | None = None) -> None:
         self._fork, self._commit, self._config_dir = fork, commit, fork.config_path.parent
         self._gpus = tuple(dict.fromkeys(fork.config.validation.gpus))
         self._executor = Executor(Processes(), fork.config.launcher, 0)
         self.tables = local_tables(fork)
+        self._changes = changes
 
     @cached_property
     def changes(self) -> BranchChanges:
-        return branch_changes(self._fork, self._commit)
+        return self._changes or branch_changes(self._fork, self._commit)
 
     @cached_property
     def validators(self) -> list[Validator]:

@@ -87,11 +87,7 @@ class PickBranch(BranchKind):
         )
 
     def effect(self, commit_range: CommitRange) -> Effect:
-        session = self.state.session
-        before, after = (session.vendored_tree(c) for c in (commit_range.start, commit_range.tip))
-        return self.state.effect(
-            [session.scratch.diff(before.write(), after.write(), after.source)]
-        )
+        return self.state.effect([commit_range.vendored_patch])
 
     def is_bot_authored(self, commit_range: CommitRange) -> bool:
         session = self.state.session

@@ -29,6 +29,7 @@ class ActionsService:
         self._table, self._job, self._gpus = table, request.job, request.gpus
         self._context, self._commits = request.context, request.commits
         self._workflow = Workflow(request.connection, request.commits.repo, table.workflow)
+        self._recent = request.recent
         # The branch whose workflow file runs. The commit to test is an input.
         self._ref = table.ref or request.fork_branch
 
@@ -61,6 +62,8 @@ class ActionsService:
         return run.url if run else None
 
     def look(self, url: str) -> RunState:
+        if self._recent and self._recent.is_going(self._workflow, url):
+            return RunState(url, None)
         run = self._run(url)
         return RunState(run.url, run.conclusion and f"{run.attempt} {run.conclusion}")
 

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from syncer.github.commits import Commits
 from syncer.github.connection import Connection
+from syncer.github.workflows import RecentRuns
 from syncer.validate.results import Result
 from syncer.validate.validator import Job, JobContext
 
@@ -32,6 +33,8 @@ class RunRequest:
     fork_branch: str
     connection: Connection
     commits: Commits
+    recent: RecentRuns | None = None
+    """Given when many runs are looked at, one after another."""
 
 
 @dataclass(frozen=True)

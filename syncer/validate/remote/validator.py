@@ -12,6 +12,7 @@ from syncer.errors import ServerError, UsageError
 from syncer.fork.fork import Fork
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
+from syncer.github.workflows import RecentRuns
 from syncer.progress import stage
 from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
@@ -53,10 +54,12 @@ class RemoteValidator(Validator):
         wait: bool,
         fresh: bool,
         known: Sequence[CommitStatus] | None = None,
+        recent: RecentRuns | None = None,
     ) -> None:
         super().__init__(name)
         self._table, self._fork = table, fork
         self._wait, self._fresh, self._known = wait, fresh, known
+        self._recent = recent
         self._gpus: list[str] = []
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
@@ -103,7 +106,7 @@ class RemoteValidator(Validator):
         connection = Connection(context.executor.processes.sleep)
         commits = Commits(connection, fork.github_repo)
         branch = fork.target
-        request = RunRequest(job, context, self._gpus, branch, connection, commits)
+        request = RunRequest(job, context, self._gpus, branch, connection, commits, self._recent)
         service = SERVICES[table.kind](table, request)
         settings = run_digest(table, self._gpus)
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
