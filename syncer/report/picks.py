@@ -43,16 +43,17 @@ def plan_page(fork: Fork, plan: Plan) -> Page:
     lines = _series_lines(plan, lambda step: step.action)
     lines += advice_lines(plan, is_paused=False)
     error: SyncerError | None = None
+    command = f"`syncer {plan.operation.kind}`"
     if refused := plan.first(Action.REFUSE):
         error = RefusedError(f"{_name(refused)} would be refused: {refused.reason}.")
     elif conflict := plan.first(Action.CONFLICT):
         lines += [line(), *_conflict_lines(fork, conflict, ())]
         error = ConflictError(
-            f"{_name(conflict)} would conflict. `syncer pick` pauses there for you to resolve it."
+            f"{_name(conflict)} would conflict. {command} pauses there for you to resolve it."
         )
     else:
         picks = sum(step.action is Action.PICK for step in plan.steps)
-        summary = f"`syncer pick` would add {count(picks, 'commit')} to {plan.branch}."
+        summary = f"{command} would add {count(picks, 'commit')} to {plan.branch}."
         lines += [line(), line(summary if picks else "There is nothing to pick.")]
         error = build_error(plan, "The series applies")
     return Page(_data(fork, plan), lines, error)

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.support.advice import advice, follow
 from tests.support.bumps import PIN, bump, carried, differences, fates, pick, pinning_by_text
 from tests.support.repos import numbered
+from tests.support.review import revert
 from tests.support.world import PREFIX, A, B, C
 
 VERSION = "llvm/CMakeLists.txt"
@@ -120,6 +122,33 @@ def test_a_release_branch_of_another_name_is_refused_with_the_line_to_add(bare_w
 
     bump(world, "v20")
     assert carried(world, "--branch", "fix")["base"] == new
+
+
+@pytest.mark.exhaustive
+def test_a_pin_on_a_release_is_advised_to_bump_only_once_that_has_the_change(bare_world):
+    world = bare_world
+    on_19(world, "pin")
+    assert world.status(2)["next"] is None
+
+    release(world.upstream, 19, 2, world.status(2)["live"][0])
+    follow(world.fork, world.status(2)["next"] + " --branch develop")
+    assert world.status(2)["fork"] == "base"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("layout", ["subtree", "plain"])
+def test_a_local_revert_can_go_only_once_the_release_has_upstreams(bare_world, layout):
+    world = bare_world
+    early = world.land(9, {"mlir/x": "nine\n"}, "Nine")
+    on_19(world, layout)
+    world.json("revert", 9, "--branch", "develop")
+    undone = revert(world, early)
+    [warning] = world.json("status").json["warnings"]
+    assert (warning["by"], warning["next"]) == ([undone], None)
+
+    release(world.upstream, 19, 2, undone)
+    follow(world.fork, advice(world.syncer("status"), "syncer bump") + " --branch develop")
+    assert world.json("status").json["warnings"] == carried(world)["patches"] == []
 
 
 @pytest.mark.exhaustive

@@ -82,6 +82,29 @@ def test_status_has_a_column_for_each_target_and_its_advice_works(world):
     }
 
 
+def test_tracking_for_one_more_target_keeps_the_others(world):
+    world.json("track", 1)
+    world.json("track", 1, "--target", RELEASE)
+
+    wanted = {"develop": {1: "absent"}, RELEASE: {1: "absent"}, "release/2": {}}
+    assert states(world.json("status")) == wanted
+
+
+def test_a_workflow_tells_the_target_of_its_detached_checkout(world, monkeypatch):
+    world.fork.git("switch", "-q", "--detach", RELEASE)
+    world.fork.commit("Untagged, and on the release already", {world.place(C): "c\n"})
+    world.fork.git("branch", "-f", RELEASE)
+    mine = world.patch("[EXTERNAL] Mine", {B: "b\n"})
+    world.use_clone_of_fork("--single-branch", "-b", "develop")
+    configure(world)
+    world.fork.git("fetch", "-q", "origin", mine)
+    world.fork.git("switch", "-q", "--detach", mine)
+    world.json("check", status=1)
+
+    monkeypatch.setenv("GITHUB_BASE_REF", RELEASE)
+    assert world.json("check").json["commits"] == [mine]
+
+
 def test_untrack_is_advised_only_once_every_target_has_the_change(world):
     world.json("track", 1, "--target", "develop", "--target", RELEASE)
     world.json("bump", 1, "--branch", "develop")

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.support.review import configure, edit, land_three, tracking
+from tests.support.review import ACTIONS, configure, edit, land_three, tracking
 from tests.support.schedule import assert_writes_nothing, run
 from tests.support.world import A
 
@@ -52,6 +52,20 @@ def test_each_target_has_its_own_branches_prs_notices_and_cap(world, hub):
     for command in trouble["afterwards"].split(" && "):
         world.json(*shlex.split(command)[1:])
     assert hub.tracker.pulls[-1].base == "release/1"
+
+
+def test_more_targets_cost_no_more_requests_and_an_ended_run_is_still_seen(world, hub, github):
+    configure(world, tracking(2, 3, branches=["develop", "release/*"]), validating=ACTIONS)
+    run(world)
+
+    def requests(*args):
+        github.requests.clear()
+        assert set(run(world, *args).states.values()) == {"open"}
+        return len(github.requests)
+
+    assert requests() == requests("--target", "develop")
+    hub.runs[-1].conclusion = "failure"
+    assert list(run(world, status=1).states.values()) == ["open", "open", "open", "attention"]
 
 
 def test_a_target_that_is_gone_does_not_hold_up_the_others(world, hub):
