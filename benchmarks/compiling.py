@@ -37,9 +37,12 @@ def clean_picks(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[st
         fork = scratch / "fork"
         shutil.rmtree(fork, ignore_errors=True)
         vendor(fork, clone, base, branch, f"[build]\ncommands = [{command}]\n")
+        # To tell that a commit conflicts, there is no need to search for its prerequisites.
+        quick = fork / "quick.toml"
+        quick.write_text((fork / "syncer.toml").read_text() + "[pick]\nmax_prerequisites = 1\n")
         span = ("--no-merges", "--reverse", "--full-history", f"{base}..{end}")
         for commit in git(clone, "rev-list", *span, "--", *options.path).split():
-            steps = syncer(fork, "plan", commit).get("steps", [])
+            steps = syncer(fork, "plan", commit, "--config", str(quick)).get("steps", [])
             if [(step["commit"], step["action"]) for step in steps] == [(commit, "pick")]:
                 yield commit, syncer(fork, "plan", commit, "--build", "--with-deps")
 

@@ -6,6 +6,7 @@ declares the name anew. Only then are that file's other versions fetched, to see
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from syncer.pick.diagnostics import Diagnostic
 _BATCHES = (16, 128, 1024, 4096)
 _FILES_TRACED = 4
 _NAMES_OF_A_LINE = 6
+_LINES_ABOVE = 50
 
 
 class Guess(NamedTuple):
@@ -78,6 +80,8 @@ class Suppliers:
             yield from named(error.name, self._adding_includes(horizon, path))
         for name in [name for name in identifiers(line) if name != error.name][:_NAMES_OF_A_LINE]:
             yield from named(name, self._declaring(horizon, name, "", files[: _BATCHES[0]]))
+        if user:
+            yield from named(error.name or path, self._writing_above(user, path, text, error.line))
 
     def _upstream_path(self, logged: str) -> str:
         """Upstream's name for a file in the log, which a build may have given from anywhere."""
@@ -107,6 +111,22 @@ class Suppliers:
             for commit, old, new in self._edits(horizon, path):
                 if self._text(new).count(line) < self._text(old).count(line):
                     yield commit
+
+    def _writing_above(
+        self, pick: ObjectId, path: str, built: str, number: int
+    ) -> Iterator[ObjectId]:
+        """The commits that wrote what upstream has just above a pick's line, and the fork lacks.
+
+        They may have changed the type of a variable, or of the function that the line is in.
+        """
+        [change] = (c for c in self._session.patches.patch(pick).changes if c.path == path)
+        ours, theirs = built.split("\n"), self._text(change.new).split("\n")
+        blocks = SequenceMatcher(None, ours, theirs).get_matching_blocks()
+        end = next((b + number - 1 - a for a, b, size in blocks if a < number <= a + size), 0)
+        lacking = set(theirs[max(0, end - _LINES_ABOVE) : end]) - set(ours)
+        if lacking:
+            writers = self._adding(pick, path, lambda text: lacking & set(text.split("\n")))
+            yield from reversed(list(writers))
 
     def _adding_file(self, horizon: ObjectId, wanted: str) -> Iterator[ObjectId]:
         """The commits that add a file, or the rule that generates it."""

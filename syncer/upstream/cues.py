@@ -91,9 +91,9 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     ("follows", rf"\b(?:restor\w+|recover\w*|worked)\b{_WORDS}{{0,80}}\b(?:before|prior to)"),
     (
         "follows",
-        r"\b(?:missed|(?:did not|didn't) (?:catch|notice)|forgot\w*|overlooked|omitted|left[- ]?overs?|accidental\w*|mistaken?\w*"
-        rf"|inadvertent\w*|unintention\w*|erroneous\w*|should have)\b{_WORDS}{{0,70}}"
-        r"\b(?:in|on|by|from|with|of)",
+        r"\b(?:missed|(?:did not|didn't) (?:catch|notice)|forgot\w*|overlooked|omitted|should have"
+        r"|left[- ]?overs?|accidental\w*|mistaken?\w*|inadvertent\w*|unintention\w*|erroneous\w*)"
+        rf"\b{_WORDS}{{0,70}}\b(?:in|on|by|from|with|of)",
     ),
     (
         "follows",

@@ -132,6 +132,19 @@ def test_a_changed_signature(world):
 
 
 @pytest.mark.exhaustive
+def test_an_error_that_names_nothing_needs_the_commit_that_wrote_the_lines_above(world):
+    def library(result, last=""):
+        body = "".join(f"  old({n});\n" for n in range(9))
+        return f"{OLD}{result} work(void) {{\n{body}{last}}}\n"
+
+    base = world.land(1, {LIBRARY: library("void")})
+    supplier = world.land(2, {LIBRARY: library("int")})
+    wanted = world.land(3, {LIBRARY: library("int", "  return 1;\n")})
+
+    assert world.plan(1, 3, "--build", "--with-deps").commits == [base, supplier, wanted]
+
+
+@pytest.mark.exhaustive
 def test_a_deletion_needs_the_commit_that_removed_the_last_use(world):
     supplier = world.land(1, {TOOL: tool("0")})
     wanted = world.land(2, {HEADER: "\n"})
