@@ -96,7 +96,7 @@ def test_a_name_that_upstream_lacks_does_not_hide_the_other_entries(world):
 
     unknown, merged = world.json("status").json["changes"]
 
-    assert (unknown["upstream"], merged["upstream"]) == ("unknown", "merged")
+    assert (unknown["upstream"], merged["upstream"]) == ("unknown", "landed")
     assert "has no such tag or branch" in unknown["upstream_evidence"]
 
 
