@@ -1,5 +1,7 @@
 """Which upstream commits the fork's commits hold, on the shapes that real forks have."""
 
+import pytest
+
 from syncer.fork import recall
 from tests.support.bumps import bump, carried, fates, pick
 from tests.support.repos import numbered
@@ -116,15 +118,12 @@ def test_doctor_holds_the_base_against_the_content(world):
         newest = world.land(number, {A: numbered("a", l5=f"version {number}")})
     world.patch("Update LLVM (#50)", {A: numbered("a", l5="version 12")})
 
-    def base_check():
-        checks = world.json("doctor", "--offline", status=None).json["checks"]
-        return next(check for check in checks if check["name"] == "base")
-
-    assert base_check()["health"] != "ok"
-    assert newest[:12] in base_check()["message"]
+    check = world.base_check(status=None)
+    assert check["health"] != "ok"
+    assert newest[:12] in check["message"]
 
     world.fork.commit(f"Record it\n\ngit-subtree-dir: {PREFIX}\ngit-subtree-split: {newest[:7]}")
-    assert base_check()["health"] == "ok"
+    assert world.base_check()["health"] == "ok"
     assert carried(world)["base"] == newest
 
 
@@ -144,3 +143,63 @@ def test_a_kept_answer_gives_way_when_either_side_moves(world, monkeypatch):
     world.fork.git("revert", "--no-edit", "HEAD")
     assert carried(world)["patches"] == []
     assert world.json("status").json["warnings"] == []
+
+
+FIVE = {f"l{n}": f"theirs {n}" for n in range(5, 10)}
+
+
+def listed_picks(world):
+    return [p["picked_from"] for p in carried(world)["patches"] if p["kind"] == "pick"]
+
+
+def test_lines_that_come_back_by_another_change_do_not_revive_a_reverted_pick(world):
+    first = world.land(1, {A: numbered("a", **FIVE)}, "Add a hint")
+    world.upstream.git("revert", "--no-edit", first)
+    revert = world.upstream.sha()
+    lines = {"l5": "theirs 5", "l6": "theirs 6", "l7": "other", "l8": "way"}
+    other = world.land(2, {A: numbered("a", **lines), B: numbered("b", **FIVE)}, "Schedule better")
+    pick(world, f"{first}^..{revert}", "--allow-reverted")
+    pick(world, 2)
+
+    assert listed_picks(world) == [[other]]
+    assert world.status(1)["fork"] == "reverted"
+
+
+def test_a_pick_that_was_backed_out_and_restored_with_changes_is_still_carried(world):
+    source = world.land(1, {A: numbered("a", **FIVE)}, "Launch faster")
+    world.patch("Launch faster (#1)", {A: numbered("a", **FIVE)})
+    world.patch("Revert D123", {A: numbered("a"), B: numbered("b", **FIVE)})
+    restored = numbered("a", **FIVE | {"l9": "ours"})
+    world.patch("Restore the launcher", {A: restored})
+
+    assert listed_picks(world) == [[source]]
+    assert world.status(1)["fork"] == "picked"
+    bump(world)
+    assert (world.read(A), world.read(B)) == (restored, numbered("b", **FIVE))
+
+
+def test_the_pick_of_a_reland_is_carried_even_if_it_only_undoes_the_revert(world):
+    first = world.land(1, {A: numbered("a", **FIVE), TEST: numbered("t", **FIVE)}, "Fix axes")
+    world.land(2, {A: numbered("a")}, 'Revert "Fix axes (#1)"', f"This reverts commit {first}.")
+    reland = world.land(3, {A: numbered("a", **FIVE)}, 'Reapply "Fix axes (#1)"')
+    world.patch("Our own edit", {A: numbered("a", l1="ours")})
+    pick(world, f"{first}^..{reland}", "--allow-reverted")
+
+    assert [reland] in listed_picks(world)
+    assert world.status(1)["fork"] == "picked"
+
+
+@pytest.mark.parametrize("moved_to", [{}, {"llvm/ours.cpp": numbered("b")}])
+def test_removing_a_file_again_after_a_sync_is_not_a_revert_of_the_sync(world, moved_to):
+    world.patch("Move the file away", {B: None, **moved_to})
+    world.land(1, {B: numbered("b", l5="one")})
+    if moved_to:
+        bump(world)
+    else:
+        paused = world.json("bump", "--branch", "fix", status=3)
+        paused.worktree.git("rm", "--quiet", "--sparse", world.place(B))
+        world.syncer("continue")
+    world.merge_picks()
+    world.land(2, ONE)
+
+    assert fates(bump(world).json) == [("local", "keep")]
