@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from syncer.errors import ConflictError, RefusedError, SyncerError
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
@@ -42,16 +43,17 @@ def plan_page(fork: Fork, plan: Plan) -> Page:
     lines = _series_lines(plan, lambda step: step.action)
     lines += advice_lines(plan, is_paused=False)
     error: SyncerError | None = None
+    command = f"`syncer {plan.operation.kind}`"
     if refused := plan.first(Action.REFUSE):
         error = RefusedError(f"{_name(refused)} would be refused: {refused.reason}.")
     elif conflict := plan.first(Action.CONFLICT):
         lines += [line(), *_conflict_lines(fork, conflict, ())]
         error = ConflictError(
-            f"{_name(conflict)} would conflict. `syncer pick` pauses there for you to resolve it."
+            f"{_name(conflict)} would conflict. {command} pauses there for you to resolve it."
         )
     else:
         picks = sum(step.action is Action.PICK for step in plan.steps)
-        summary = f"`syncer pick` would add {count(picks, 'commit')} to {plan.branch}."
+        summary = f"{command} would add {count(picks, 'commit')} to {plan.branch}."
         lines += [line(), line(summary if picks else "There is nothing to pick.")]
         error = build_error(plan, "The series applies")
     return Page(_data(fork, plan), lines, error)
@@ -64,7 +66,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     data = _data(fork, plan)
     made = sum(step.fork_commit is not None for step in plan.steps)
     stop = next((step for step in plan.steps if step.stops), None)
-    branch = shlex.quote(plan.branch)
+    validate = line(f"Next: {advised(fork, 'validate', plan.branch)}")
     verb = (
         "revert" if isinstance(plan.operation, PickOptions) and plan.operation.is_revert else "pick"
     )
@@ -73,10 +75,10 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
             return Page(data, lines, error)
         if isinstance(plan.operation, BumpOptions):
             done = f"The bump is complete: {plan.branch} is on {short(plan.operation.base)}."
-            lines += [line(), line(done, "strong"), line(f"Next: syncer validate {branch}")]
+            lines += [line(), line(done, "strong"), validate]
         elif made:
             lines += [line(), line(f"Added {count(made, 'commit')} to {plan.branch}.", "strong")]
-            lines.append(line(f"Next: syncer validate {branch}"))
+            lines.append(validate)
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to {verb}{unmade}.")]
@@ -87,9 +89,10 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         message = f"Nothing was {verb}ed. {_name(refused)} is refused: {refused.reason}."
         return Page(data, lines, RefusedError(message))
     if outcome.worktree is None:
+        branch = shlex.quote(plan.branch)
         message = (
-            f"Paused, because {_name(stop)} is refused: {stop.reason} to `syncer continue`, "
-            "or run `syncer skip`."
+            f"Paused, because {_name(stop)} is refused: {stop.reason} to "
+            f"`syncer continue --branch {branch}`, or run `syncer skip --branch {branch}`."
         )
         return Page(data, lines, RefusedError(message))
     lines += [line(), *pause_lines(fork, outcome)]

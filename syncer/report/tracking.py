@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from syncer.fork.advice import advised
+from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count
 from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
@@ -24,7 +26,7 @@ _WORKAROUNDS = {
     "waiting": "is still needed",
     "ready": "is no longer needed",
     "undone": "is gone",
-    "unknown": "is not on this branch: merge it, or correct it with `syncer track --workaround`",
+    "unknown": "is not on this branch: merge it, or correct it with --workaround on `track`",
 }
 
 
@@ -83,7 +85,7 @@ def _by_target(reports: Sequence[StatusReport]) -> list[Block]:
     return lines
 
 
-def scan_page(scan: Scan) -> Page:
+def scan_page(fork: Fork, scan: Scan) -> Page:
     changes = [
         {
             **_change_data(found.change),
@@ -109,7 +111,11 @@ def scan_page(scan: Scan) -> Page:
     if scan.older:
         lines.append(line(f"--since leaves out {count(scan.older, 'older change')}.", "quiet"))
     if offered:
-        lines.append(line("Next: `syncer status REF`, `syncer pick REF` or `syncer decline REF`"))
+        take = ("pick", "REF") if fork.layout.is_vendored else ("bump", "--to-include", "REF")
+        commands = (("status", "REF"), take, ("decline", "REF", "--reason", "TEXT"))
+        lines.append(
+            line("Next: `{}`, `{}` or `{}`".format(*(advised(fork, *c) for c in commands)))
+        )
     return Page(dict(data), lines)
 
 
@@ -149,11 +155,11 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
         lines.append(Entry([Span(f"  {'undo':10}"), _state(workaround.state), note]))
-    idle = (
-        "ask again once the cause above is fixed"
-        if change.upstream == "unknown"
-        else "nothing to do"
-    )
+    idle = "nothing to do"
+    if change.upstream == "unknown":
+        idle = "ask again once the cause above is fixed"
+    elif change.live and not change.fork.is_held:
+        idle = "wait until the base's branch has it"
     return [*lines, line(f"  {'next':10}{change.next or idle}")]
 
 
@@ -182,7 +188,7 @@ def _alert_lines(alert: Alert, carrier: str = "the fork") -> list[Line]:
             Span("warning: ", "warning"),
             Span(f"{carrier} carries {short(alert.fork_commit)}  {alert.subject}"),
         ],
-        line(f"  {alert.news}. Next: {alert.next}"),
+        line(f"  {alert.words}"),
     ]
 
 
