@@ -131,8 +131,11 @@ class Chains:
 
     def mentions(self, chains: Sequence[Chain]) -> list[ObjectId]:
         """The commits that name a version of these changes, and are no member and no follow-up."""
-        cited = (c for chain in chains for v in chain.versions for c in self.citations.naming(v))
-        naming = {citation.source for citation in cited}
+        versions = [version for chain in chains for version in chain.versions]
+        naming = {c.source for version in versions for c in self.citations.naming(version)}
+        # A revert that quotes the title must show, though its content does not bear it out.
+        quoting = {c.source for v in versions for c in self.citations.of(v) if c.verb is None}
+        naming |= {commit for commit in quoting if self.holding(commit)[0].commits[0] == commit}
         naming -= {commit for chain in chains for commit in chain.commits}
         if naming:
             naming -= {found.commit for found in self.follow_ups(c.commits[0] for c in chains)}

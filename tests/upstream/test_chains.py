@@ -304,6 +304,17 @@ def test_reverting_something_from_a_change_leaves_it_live(world):
     assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
 
 
+@pytest.mark.exhaustive
+def test_a_revert_of_the_title_that_undoes_other_lines_is_a_mention(world):
+    world.land(7, FIX, TITLE)
+    doubtful = world.land(8, {TEST: numbered("other")}, f'Revert "{TITLE}"')
+
+    change = world.status(7)
+
+    assert change["upstream"] == "landed"
+    assert [found["commit"] for found in change["mentions"]] == [doubtful]
+
+
 def test_a_reworked_reland_is_shown_as_possible_and_named_by_a_refusal(world):
     world.land(7, FIX, TITLE)
     world.upstream.git("revert", "--no-edit", "HEAD")
