@@ -28,6 +28,11 @@ kind = "actions"
 """
 
 
+def _cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run(folder: Path) -> None:
     upstream, record = folder / "upstream", folder / "numbers.json"
     if not record.exists():
@@ -67,9 +72,11 @@ def run(folder: Path) -> None:
     syncer(fork, "track", *tracked, "--target", "develop", "--target", "release/*")
     one, five = [*SYNCER, "run", "--target", "develop"], [*SYNCER, "run"]
 
-    def once(argv: list[str]) -> tuple[float, int]:
+    def once(argv: list[str]) -> tuple[float, float, int]:
+        """Seconds, CPU seconds with git's, and requests."""
         github.requests.clear()
-        return timed(argv, fork), len(github.requests)
+        before = _cpu_seconds()
+        return timed(argv, fork), _cpu_seconds() - before, len(github.requests)
 
     once(five)
     for target in ("develop", *RELEASES):
@@ -86,8 +93,8 @@ def run(folder: Path) -> None:
         for targets, runs in zip(
             ("one target", "five targets"), zip(*rounds, strict=True), strict=True
         ):
-            seconds, requests = map(statistics.median, zip(*runs, strict=True))
-            row(f"{targets}{name}", f"{seconds:.2f} s, {requests:.0f} requests")
+            seconds, cpu, requests = map(statistics.median, zip(*runs, strict=True))
+            row(f"{targets}{name}", f"{seconds:.2f} s, {cpu:.2f} CPU s, {requests:.0f} requests")
 
     measure("")
     with (fork / "syncer.toml").open("a") as config:
