@@ -96,6 +96,8 @@ class User:
         flags = self.flags
         if command in ("validate", "bisect", "check", "propose"):
             flags = flags if self.place == "config" else []
+        elif command == "status" and words and words[0] != "--json":
+            flags = flags or ["--target", "develop"]  # or every target would get advice
         return syncer(command, *words, *flags, "-C", self.repo.path, status=status)
 
     def status(self, *refs):
