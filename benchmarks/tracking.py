@@ -17,6 +17,7 @@ WATCHED = "llvm/lib/Part0"
 WATCHED_EVERY = 14
 REVERTED_EVERY = 33
 CANDIDATES = 100
+MOST_REFS = 2000
 
 
 def write_year(out: Writer, commits: int = COMMITS) -> dict[str, list[int]]:
@@ -55,6 +56,21 @@ def write_year(out: Writer, commits: int = COMMITS) -> dict[str, list[int]]:
     return numbers
 
 
+def in_a_missing_directory(folder: Path) -> None:
+    """`status` of PRs that each add a file to a directory which upstream made after the base."""
+    upstream, fork = folder / "upstream-with-new-directory", folder / "fork-without-it"
+    if not fork.exists():
+        with writing(upstream) as out:
+            first_commit(out)
+            out.stream.write(b"reset refs/tags/base\nfrom refs/heads/main\n")
+            numbers = [out.commit([out.add(f"llvm/lib/New/{n}.cpp", 20)]) for n in range(MOST_REFS)]
+        vendor(fork, upstream, git(upstream, "rev-parse", "base"), "main")
+        syncer(fork, "track", *map(str, numbers))
+    first = timed([*SYNCER, "status"], fork)
+    warm = median(lambda: timed([*SYNCER, "status"], fork))
+    row(f"status, {MOST_REFS} new files", f"{warm:.2f} s warm, {first:.1f} s the first time")
+
+
 def run(folder: Path) -> None:
     upstream, fork, record = folder / "upstream", folder / "fork", folder / "numbers.json"
     if not record.exists():
@@ -88,6 +104,7 @@ def run(folder: Path) -> None:
         warm = median(lambda: timed(argv, fork))  # noqa: B023
         found = len(syncer(fork, *args)[counted])
         row(f"{args[0]}, {found} {counted}", f"{warm:.2f} s warm, {first:.1f} s the first time")
+    in_a_missing_directory(folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Tries patches on a tree, where only the verdict matters and can be kept for the next run."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
@@ -70,6 +71,20 @@ class Trials:
         )
         file_merges = filter(None, (file_merge_of(c, tree.file(c.path)) for c in changes))
         self._merge_unknown(list(file_merges), patches[0].source, tree)
+        self._learn_directories(patches, tree)
+
+    def _learn_directories(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
+        """Merge one small patch for each directory that several add to, and that the tree lacks."""
+        adding = defaultdict(list)
+        for patch in patches:
+            for directory in _lacking_directories(patch, tree):
+                adding[directory].append(patch)
+        probes = [
+            min(group, key=lambda patch: len(patch.changes))
+            for directory, group in adding.items()
+            if len(group) > 1 and not self._known(self._directory_question(directory, tree))
+        ]
+        self._scratch.fetching_together(probes, lambda patch: self._merged([patch], tree))
 
     def _merged(self, patches: Sequence[Patch], before: TreeBuilder) -> Effect:
         """Merge whole patches, or recall that."""

@@ -1,11 +1,13 @@
 """`check`: the rules that keep a fork's history easy to sync."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from syncer.bump.audit import BumpAudit
+from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
@@ -18,6 +20,8 @@ from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.leftovers import left_markers
 from syncer.review.sync_merge import edits_in_merge
 from syncer.upstream.patches import Patches
+
+log = logging.getLogger(__name__)
 
 Rule = Literal[
     "mixed",
@@ -62,6 +66,8 @@ def check(session: Session, commit_range: CommitRange) -> list[Violation]:
         violations += _Picks(
             ForkState(session.for_bump, commit_range.tip), commit_range, audit
         ).violations()
+    if not audit:
+        violations += _of_hand_picks(session, commit_range)
     for one, path in left_markers(session, commit_range):
         violations.append(
             _violation("markers", one.commit, f"it leaves conflict markers in {path}")
@@ -139,7 +145,7 @@ class _Picks:
         upstream = [s for s, origin in self._patches.items() if origin is self._session.patches]
         self._session.patches.load(upstream)
         state.prefetch([self._session.patches.patch(source) for source in upstream])
-        self._chains = state.follow(upstream, "check")
+        state.follow(upstream, "check")
 
     def violations(self) -> Iterator[Violation]:
         for one in self._commit_range.picks:
@@ -214,10 +220,36 @@ class _Picks:
         ):
             yield _violation("unmerged", commit, f"{short(source)} is not on upstream's branch")
             return
-        for chain in self._chains.holding(source):
-            is_old = source in chain.versions and source != chain.live
-            if is_old and self._state.contains.chain(chain).outdated == source:
-                revert, last = short(chain.after(source)[0]), short(chain.commits[-1])
-                advice = "brings the reland" if chain.live else "undoes it"
-                message = f"upstream reverted it in {revert}. `syncer pick {last}` {advice}"
-                yield _violation("reverted", commit, message)
+        yield from _if_reverted(self._state, commit, source)
+
+
+def _of_hand_picks(session: Session, commit_range: CommitRange) -> Iterator[Violation]:
+    """Picks without a trailer promise no exact content, but upstream may have reverted them."""
+    edits = [
+        one.commit
+        for one in commit_range.commits
+        if not one.sources and (one.vendored if one.prefix else one.patch.changes)
+    ]
+    if not (edits and session.fork.layout.is_vendored):
+        return
+    try:
+        state = ForkState(session, commit_range.tip)
+        edits = [commit for commit in edits if commit in state.history.commits]
+        session.upstream.update(since=state.base.time)
+        state.provenance.search(edits)
+        for commit in edits:
+            for source in state.provenance.sources(commit):
+                yield from _if_reverted(state, commit, source)
+    except (FetchError, UsageError) as error:
+        # The other rules for such commits need neither upstream nor a base.
+        log.warning("Commits without trailers were not compared with upstream's. %s", error)
+
+
+def _if_reverted(state: ForkState, commit: Commit, source: ObjectId) -> Iterator[Violation]:
+    for chain in state.chains.holding(source):
+        is_old = source in chain.versions and source != chain.live
+        if is_old and state.contains.chain(chain).outdated == source:
+            revert, last = short(chain.after(source)[0]), short(chain.commits[-1])
+            advice = "brings the reland" if chain.live else "undoes it"
+            message = f"upstream reverted it in {revert}. `syncer pick {last}` {advice}"
+            yield _violation("reverted", commit, message)

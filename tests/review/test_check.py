@@ -85,6 +85,23 @@ def test_a_reverted_pick_fails_until_the_branch_undoes_it(world):
     assert check(world) == []
 
 
+def test_a_reverted_pick_is_found_without_its_trailer(world):
+    commit = world.land(1, edit(A, l5="theirs"), "Fix waits")
+    on_fix(world, "[EXTERNAL] Fix waits (#1)", {world.place(A): edit(A, l5="theirs")[A]})
+    assert check(world) == []
+
+    revert(world, commit)
+
+    assert check(world, status=1) == ["reverted"]
+
+
+def test_commits_without_trailers_are_checked_while_upstream_is_out_of_reach(world):
+    on_fix(world, "Lacks the tag", {world.place(A): "ours\n"})
+    world.configure(url=str(world.root / "gone"))
+
+    assert check(world, status=1) == ["prefix"]
+
+
 def test_a_sync_is_accepted_only_with_upstreams_tree(world):
     land_three(world)
     world.fork.git("switch", "-qc", "fix")

@@ -209,3 +209,15 @@ def test_the_next_command_works_when_a_change_and_its_fix_are_both_reverted(worl
     world.pick(*world.status(1)["next"].split()[2:])
 
     assert world.read(A) == FILES[A]
+
+
+def test_new_files_in_a_directory_that_the_fork_lacks_take_one_merge_in_all(world):
+    numbers = range(1, 13)
+    for number in numbers:
+        world.land(number, {f"llvm/lib/New/{number}.cpp": f"file {number}\n"})
+
+    ran = world.json("status", *numbers, "-v")
+
+    assert [change["applies"] for change in ran.json["changes"]] == [True] * len(numbers)
+    assert ran.err.count(" merge-tree ") == 1
+    assert ran.err.count(" ls-tree ") <= 3
