@@ -101,7 +101,7 @@ class ForkResolver:
             for patch in session.fork.layout.pinned_patches(session, commit)
         ]
         commands = [
-            f"`{targets.advised(self._fork, verb, *map(short, sources))}`"
+            f"`{advised(self._fork, verb, *map(short, sources))}`"
             for verb, read in (("revert", trailers.reverted), ("pick", trailers.picked_from))
             if (sources := [source for message in messages for source in read(message)])
         ]
