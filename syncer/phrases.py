@@ -1,5 +1,6 @@
 """Small pieces of English that many messages need."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 
@@ -11,6 +12,11 @@ def listing(items: Iterable[str], most: int = 5) -> str:
     names = list(items)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def shortened(text: str) -> str:
+    """The text with each very long word cut short, for a message that quotes bad input."""
+    return re.sub(r"(\S{200})\S+", r"\1...", text)
 
 
 def assignments(values: Mapping[str, str]) -> str:

@@ -105,6 +105,7 @@ def test_the_samples_are_right_before_they_are_garbled():
         f"{SHA}~2..main {REPO}@{SHA[:8]}",
     )
 )
+@example(f"llvm/llvm-{LONG}#1")
 def test_refs(text):
     refs = result_or_message(parse_refs, [text], REPO)
 
@@ -116,6 +117,8 @@ def test_refs(text):
 @given(garbled(*[EVERY_TABLE] * 4, *presets().values()))
 @example(f"{MINIMAL}[validate]\njobs = {LONG}")
 @example(f'{MINIMAL}[[watch]]\nsubjects = ["a{{99999999999999999999}}"]')
+@example(f"{LONG} = 1\n{MINIMAL}")
+@example(f"[{LONG}]\n[{LONG}]")
 def test_the_config(text):
     config = result_or_message(parse_config, text, Path("syncer.toml"))
 

@@ -14,6 +14,7 @@ from syncer.config.tables import Config
 from syncer.config.validators import KINDS, RecipeTable
 from syncer.errors import UsageError
 from syncer.files import read_text
+from syncer.phrases import shortened
 
 FILE_NAME = "syncer.toml"
 MAX_BYTES = 1 << 20
@@ -34,11 +35,11 @@ def parse_config(text: str, path: Path) -> Config:
         return Config.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         advice = _mark_of_pasting(text, str(error)) or "Fix that line."
-        raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
+        raise UsageError(f"{path} is not valid TOML: {shortened(str(error))}. {advice}") from None
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise UsageError(f"{path}: {_explain(first)}") from None
+        raise UsageError(f"{path}: {shortened(_explain(first))}") from None
     except ValueError:  # from int(), which tomllib lets through
         raise UsageError(f"{path} has a number of thousands of digits. Correct it.") from None
 

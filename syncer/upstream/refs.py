@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from syncer.errors import UsageError
+from syncer.phrases import shortened
 
 MAX_REFS = 2000
 
@@ -86,8 +87,8 @@ def _parse(word: str, repo: str) -> Ref:
             parts = found.groupdict()
             if (parts.get("repo") or repo).lower() != repo.lower():
                 raise UsageError(
-                    f"{word} belongs to {parts['repo']}, but upstream is {repo}. "
-                    f"Name a PR or commit of {repo}."
+                    f"{shortened(word)} belongs to {shortened(parts['repo'])}, but upstream is "
+                    f"{repo}. Name a PR or commit of {repo}."
                 )
             if "sha" in parts:
                 return CommitRef(parts["sha"].lower())
@@ -99,6 +100,6 @@ def _parse(word: str, repo: str) -> Ref:
     if start and end and not end.startswith(".") and "://" not in word:
         return RangeRef(start, end)
     raise UsageError(
-        f"'{word[:200]}' is not a REF. Write a PR's number or URL, a commit's SHA or URL, a tag, "
-        "a branch, or A..B."
+        f"'{shortened(word)}' is not a REF. Write a PR's number or URL, a commit's SHA or URL, "
+        "a tag, a branch, or A..B."
     )
