@@ -5,6 +5,7 @@ from functools import cached_property
 
 from syncer.fork.ancestry import BaseAncestry
 from syncer.fork.base import find_base
+from syncer.fork.base_branch import BaseBranch
 from syncer.fork.contains import Contains
 from syncer.fork.local_reverts import LocalReverts
 from syncer.fork.own_history import ForkPatch, OwnHistory
@@ -12,6 +13,7 @@ from syncer.fork.patch_stack import PatchStack
 from syncer.fork.provenance import Provenance
 from syncer.fork.reverts import Reverts
 from syncer.fork.session import Session
+from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect, Trials
 from syncer.progress import stage
@@ -62,6 +64,17 @@ class ForkState:
     @cached_property
     def reverts(self) -> Reverts:
         return Reverts(self.session.scratch, self.patches_in_play)
+
+    @cached_property
+    def base_branch(self) -> BaseBranch:
+        return BaseBranch(self)
+
+    def can_bump_to(self, commits: Iterable[ObjectId]) -> bool:
+        """Whether the base's branch has these upstream commits. True if it cannot be reached."""
+        try:
+            return all(map(self.base_branch.arrival, commits))
+        except FetchError:
+            return True
 
     @property
     def chains(self) -> Chains:

@@ -145,12 +145,16 @@ def waiting_worktree(session: Session, pause: Pause, command: str) -> ConflictWo
     return None
 
 
+def ways_to_end(pause: Pause) -> str:
+    return f"`{pause.command('continue')}`, or `skip` or `abort` in its place"
+
+
 def in_the_way(session: Session, pause: Pause) -> ConflictError:
     """The error for a command that wants a branch on which something else is paused."""
-    what = "A bump" if pause.operation.kind == "bump" else "Another pick or revert"
+    what = "A bump" if pause.operation.kind == "bump" else "Another pick, revert or backport"
     return ConflictError(
-        f"{what} is paused on {pause.branch}, in {worktree_of(session, pause).path}. End it with "
-        "`syncer continue`, `syncer skip` or `syncer abort`, or choose another --branch."
+        f"{what} is paused on {pause.branch}, in {worktree_of(session, pause).path}. "
+        f"End it with {ways_to_end(pause)}, or choose another --branch."
     )
 
 
