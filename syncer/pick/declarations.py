@@ -23,7 +23,7 @@ _ENCODING = re.compile(r"(?:_(?:e32|e64|dpp8?|sdwa|t16|fake16|vi|gfx\w+))+$")
 _KEYWORD = re.compile(
     "auto|bool|break|case|char|class|const|constexpr|double|else|enum|float|for|inline|int|long"
     "|namespace|new|nullptr|return|short|signed|sizeof|static|static_assert|static_cast|std|struct"
-    "|switch|template|this|true|false|typename|unsigned|using|virtual|void|while|override"
+    "|switch|template|this|true|false|typename|unsigned|using|virtual|void|while|override|NULL"
 )
 
 
@@ -37,8 +37,12 @@ def declarations(text: str, name: str, path: str) -> set[str]:
         before = re.sub(r"\s+", " ", text[start : match.start()])
         if _COMMENT.match(before):
             continue
-        rest = _to_end_of_parameters(text[match.end() : match.end() + _LONGEST_DECLARATION])
-        after = re.sub(r"\s+", " ", rest)
+        following = text[match.end() : match.end() + _LONGEST_DECLARATION]
+        if before.endswith(("(", "(*")) and re.match(r"\) ?\(", following):
+            # A pointer to a function, or a function whose name is shielded from macros.
+            before = before.removesuffix("*").removesuffix("(")
+            following = following[1:]
+        after = re.sub(r"\s+", " ", _to_end_of_parameters(following))
         if _declares(before, after, path):
             found.add(f"{before}{name}{after}".strip())
     return found
