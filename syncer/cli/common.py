@@ -36,7 +36,10 @@ class Common:
 
     @property
     def cwd(self) -> Path:
-        return (self.directory or Path()).absolute()
+        try:
+            return (self.directory or Path()).absolute()
+        except FileNotFoundError:
+            raise UsageError("The current directory has been removed. Go to the fork.") from None
 
     @property
     def config_path(self) -> Path | None:

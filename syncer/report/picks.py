@@ -66,7 +66,9 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     data = _data(fork, plan)
     made = sum(step.fork_commit is not None for step in plan.steps)
     stop = next((step for step in plan.steps if step.stops), None)
-    validate = line(f"Next: {advised(fork, 'validate', plan.branch)}")
+    # A shell that went into the conflict's worktree is nowhere once that is removed.
+    back = "" if fork.repo.started_in.is_dir() else f"cd {shlex.quote(str(fork.repo.root))} && "
+    validate = line(f"Next: {back}{advised(fork, 'validate', plan.branch)}")
     verb = (
         "revert" if isinstance(plan.operation, PickOptions) and plan.operation.is_revert else "pick"
     )
@@ -82,6 +84,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to {verb}{unmade}.")]
+            lines += [validate] if back and fork.repo.branch_tip(plan.branch) else []
         lines += unpushed_lines(fork, outcome)
         return Page(data, lines)
     if not outcome.is_paused:

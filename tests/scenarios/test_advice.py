@@ -6,6 +6,7 @@ environment, it runs on every pair of those.
 """
 
 import os
+import shlex
 import shutil
 from itertools import count, product
 
@@ -13,6 +14,7 @@ import pytest
 
 from tests.support.advice import advice, commands_in, follow
 from tests.support.bumps import pinning_by_text
+from tests.support.repos import Repo
 from tests.support.review import checking, configure, edit, revert, tracking
 from tests.support.validation import toml
 from tests.support.world import A, B, C, syncer
@@ -388,6 +390,20 @@ def test_the_ways_out_of_a_pause_while_another_waits(user, verb):
     if verb == "continue":
         user.follow(advice(ended, "syncer validate"))
     assert user.world.json("abort").json["branch"] == "another"
+
+
+@everywhere(PATCHABLE, TARGETS)
+def test_the_next_step_leads_out_of_a_worktree_that_is_gone(user):
+    user.world.land(3, edit(B, l5="three"))
+    user.world.land(4, edit(B, l5="four"))
+    paused = user.run("pick", 4, status=3)
+    worktree = Repo(shlex.split(advice(paused, "cd "))[1])
+    worktree.write({user.world.place(B): "resolved\n"})
+
+    ended = follow(worktree, advice(paused, "syncer continue"))
+
+    assert not worktree.path.exists()
+    assert "syncer propose" in follow(worktree, advice(ended, "cd ")).out
 
 
 @everywhere(VENDORED, TARGETS)

@@ -3,12 +3,13 @@
 import re
 import shlex
 
+from tests.support.repos import Repo
 from tests.support.world import syncer
 
 
 def commands_in(text):
     """The commands in backticks, in a block of Markdown, or after Next or Then."""
-    command = r"(?:syncer|git) [^`\n]*?"
+    command = r"(?:syncer|git|cd) [^`\n]*?"
     forms = rf"`({command})`|(?:^ *|(?:Next|next|Then|of it):? +)({command})(?:  #.*)?$"
     return ["".join(found).strip() for found in re.findall(forms, text, re.MULTILINE)]
 
@@ -25,7 +26,10 @@ def follow(repo, command, status=0):
     """Run commands joined by `&&`. The last ends with `status`, and its output is returned."""
     *earlier, last = command.split(" && ")
     for part in earlier:
-        follow(repo, part)
+        if part.startswith("cd "):
+            repo = Repo(shlex.split(part)[1])
+        else:
+            follow(repo, part)
     program, *words = shlex.split(last)
     if program == "syncer":
         return syncer(*words, "-C", repo.path, status=status)
