@@ -10,12 +10,15 @@ class Globs:
 
     def __init__(self, globs: Iterable[str], prefix: str = "") -> None:
         self._patterns = {glob: _compile(glob, prefix) for glob in globs}
+        self._matched: dict[str, bool] = {}
 
     def first_match(self, path: str) -> str | None:
         return next((glob for glob, found in self._patterns.items() if found.match(path)), None)
 
     def __contains__(self, path: str) -> bool:
-        return self.first_match(path) is not None
+        if path not in self._matched:
+            self._matched[path] = self.first_match(path) is not None
+        return self._matched[path]
 
 
 def pathspecs(glob: str, prefix: str) -> list[str]:

@@ -97,12 +97,10 @@ class LocalReverts:
     def _compare_all(self, commits: Sequence[Commit]) -> None:
         graph, ancestry = self._session.upstream.graph, self._state.ancestry
         own = [commit for commit in commits if not self._provenance.trailer_sources(commit)]
-        pairs = [
-            (commit, source)
-            for commit, suspects in self._provenance.suspects(own).items()
-            for source in suspects
-            if ancestry.descends_from(graph[source])
-        ]
+        suspects = self._provenance.suspects(own)
+        everyone = set[ObjectId]().union(*suspects.values())
+        in_base = {source for source in everyone if ancestry.descends_from(graph[source])}
+        pairs = [(commit, source) for commit in own for source in suspects[commit] & in_base]
         self._session.patches.load(sorted({source for _, source in pairs}))
         found = self._session.scratch.fetching_together(pairs, lambda pair: self._undoes(*pair))
         self._undone |= {commit.id: [] for commit in commits}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from syncer.git.lines import NEARLY_ALL, ChangedLines, changed_lines, in_any_file
@@ -45,9 +45,8 @@ class Matcher:
 
     def __init__(self, scratch: ScratchRepository, trials: Trials, tests: Globs) -> None:
         self._scratch, self._trials, self._tests = scratch, trials, tests
-        self._whole = lru_cache(4)(
-            lambda patch: in_any_file(changed_lines(scratch, patch).values())
-        )
+        self._whole = lru_cache(4)(lambda patch: self._lines(patch, patch.paths))
+        self._source_lines = cache(lambda patch: self._lines(patch, self.required_paths(patch)))
 
     def required_paths(self, theirs: Patch) -> frozenset[str]:
         """The files that a pick must edit. One by hand may leave out the tests."""
@@ -82,10 +81,7 @@ class Matcher:
             return bool(undo)
         if evidence is Evidence.CONTENT and not self.required_paths(theirs) <= ours.paths:
             return False
-        our_lines = self._whole(ours)
-        source = in_any_file(
-            changed_lines(self._scratch, theirs, self.required_paths(theirs)).values()
-        )
+        our_lines, source = self._whole(ours), self._source_lines(theirs)
         share = source.undone_in(our_lines) / max(1, source.size)
         if evidence is Evidence.TRAILER:
             return bool(share) or not ours.paths.isdisjoint(theirs.paths)
@@ -141,6 +137,9 @@ class Matcher:
         net: ChangedLines = in_any_file(wanted.values())
         anywhere = net.repeated_in(self._whole(ours))
         return (anywhere, net.size) if anywhere * size > found * net.size else (found, size)
+
+    def _lines(self, patch: Patch, paths: Collection[str]) -> ChangedLines:
+        return in_any_file(changed_lines(self._scratch, patch, paths).values())
 
     def _size(self, patch: Patch) -> int:
         return sum(lines.size for lines in changed_lines(self._scratch, patch).values())

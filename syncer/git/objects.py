@@ -53,6 +53,9 @@ class Patch:
     gone_directories: frozenset[str]
     source: Source
 
+    def __hash__(self) -> int:
+        return hash((self.before, self.after))
+
     @cached_property
     def paths(self) -> frozenset[str]:
         return frozenset(change.path for change in self.changes)

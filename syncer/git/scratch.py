@@ -76,7 +76,8 @@ class ScratchRepository:
         self._lenders = list(lenders)
         self._write_alternates()
         self.settings = list(settings)
-        self.git = Git(directory, settings=self.settings)
+        # What a merge writes here is deleted within seconds, so compressing it is wasted.
+        self.git = Git(directory, settings=[*self.settings, "core.looseCompression=0"])
         self._loose = LooseObjectDB(str(self.git_dir / "objects"))
         self._listings: OrderedDict[ObjectId, Listing] = OrderedDict()
         self._present: set[ObjectId] = set()

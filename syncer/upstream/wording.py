@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from syncer.upstream.cues import ANOTHER_TRY, REDO, TAGS, UNDO, Context, Verb, verb_for
@@ -111,6 +112,7 @@ def is_revert_or_reland(subject: str) -> bool:
     return _LEAD.match(subject) is not None
 
 
+@lru_cache(64)
 def says_revert(message: str) -> bool:
     """Whether a message speaks of reverting anywhere, in any of the usual words."""
     return _ANY_UNDO.search(message) is not None
