@@ -26,6 +26,7 @@ def described(repo, commit):
     return repo.git("log", "-1", "--format=%an %ae %ad%n%B", commit)
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("shape", ["merge", "single"])
 def test_a_subtree(world, shape):
     world.configure(f'[bump]\nshape = "{shape}"\n')

@@ -59,6 +59,7 @@ def test_a_pick_that_is_relanded_beyond_the_target(world, relanded, fate):
     assert (f"syncer pick {reland[:12]}" in patch["reason"]) == (fate == "drop")
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("message", ["Backport a fix", "Take LLVM PR #1", "Fold (#1)"])
 @pytest.mark.parametrize("then", ["rewritten", "reverted"])
 def test_a_pick_by_hand_with_no_trailer(world, message, then):
@@ -93,6 +94,7 @@ def test_local_patches_that_went_upstream_as_one(world):
     assert [fate for _, fate in fates(carried(world))] == ["drop", "drop"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("then", ["absorbed", "reverted"])
 @pytest.mark.parametrize("own", [edit(A, l5="one", l25="ours"), edit(B, l25="ours")])
 def test_the_forks_own_fix_survives_the_pick_that_it_was_squashed_into(any_world, then, own):

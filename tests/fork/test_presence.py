@@ -120,6 +120,7 @@ def test_squashed_with_a_change_that_rewrites_it(world, second):
     assert world.plan(1, 2).actions == ["skip", "skip"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("other_patch", [False, True])
 def test_picked_then_reverted_is_not_present(any_world, other_patch):
     world = any_world

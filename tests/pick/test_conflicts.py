@@ -83,6 +83,7 @@ def test_the_message_names_the_files_their_kind_and_the_next_command(clash):
     assert "conflicts in source" in ran.err
 
 
+@pytest.mark.rest_exhaustive
 @subtree_only
 @pytest.mark.parametrize("staged", [False, True])
 @pytest.mark.parametrize("left", ["<<<<<<< fork", "=======", ">>>>>>> upstream\r", "||||||| 1234"])

@@ -174,6 +174,7 @@ def test_a_file_added_to_a_renamed_directory_conflicts_over_its_place(world):
     ]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("file", "pattern"),
     [

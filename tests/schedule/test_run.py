@@ -72,6 +72,7 @@ def test_a_failure_then_a_success_clears_the_label_and_the_comment(world, hub, o
     assert (opened.labels, list(opened.comments)) == ([], [0])
 
 
+@pytest.mark.exhaustive
 def test_the_forks_branch_moves_on(world, hub, opened):
     on_develop(world, hub, "[EXTERNAL] Nearby", edit(A, l25="ours"))
     assert_writes_nothing(world, hub)

@@ -164,6 +164,7 @@ def test_without_a_token_the_requests_are_rationed(many, github):
     assert "GITHUB_TOKEN" in changes[-1]["upstream_evidence"]
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("token", ["", "secret"])
 @pytest.mark.parametrize(
     "outage",

@@ -128,6 +128,7 @@ def test_github_failing_is_one_message_without_the_token(
     assert github.requests[0].headers["Authorization"] == "token hunter2"
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     "subject",
     [

@@ -104,6 +104,7 @@ def test_a_failing_sweep_line_becomes_a_case_to_reproduce(world, hub, jenkins, s
     assert hub.latest("syncer/sweeps").state == "failure"
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("result", "log", "head", "words"),
     [

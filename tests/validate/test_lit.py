@@ -93,6 +93,7 @@ def test_each_test_of_the_branch_has_a_result_and_only_its_tools_are_built(world
     assert by_case(again)["fails.ll"]["status"] == "failed"
 
 
+@pytest.mark.exhaustive
 def test_llc_does_not_validate_a_pick_of_mlir_but_its_test_does(world):
     ran = validate(world, {DIALECT: SECOND}, status=1)
 

@@ -171,6 +171,7 @@ def test_a_sweep_runs_on_the_gpu_that_is_here(sweep, rocmlir):
     assert sweep(arch="gfx942", status=1).json["verdict"] == "incomplete"
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("stage", "action", "detail"),
     [

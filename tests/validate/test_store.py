@@ -132,6 +132,7 @@ def test_a_gpus_status_always_fits_and_keeps_what_decides(words, record):
     assert vars(read) == vars(record) | {"tally": read.tally, "unchecked_mask": read.unchecked_mask}
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=30)
 @given(st.text(), st.sets(st.integers(0, 99)))
 def test_a_runs_passes_do_not_depend_on_its_words(words, places):

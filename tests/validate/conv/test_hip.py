@@ -51,6 +51,7 @@ def test_only_the_gpu_that_is_here_reaches_that_level(validate):
     assert by_gpu(ran) == {"gfx942": ("passed", "gpu"), "gfx950": ("passed", "emulated")}
 
 
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("fault", "status", "words"),
     [
