@@ -267,7 +267,7 @@ def test_picking_again_leaves_the_conflict_as_it_is(clash):
     desk.write({clash.place(A): "half done\n"})
 
     assert clash.pick(1, 2, 3, status=3).worktree.path == desk.path
-    assert "Another pick or revert is paused" in clash.pick(3, status=3).message
+    assert "Another pick, revert or backport is paused" in clash.pick(3, status=3).message
     assert (desk.path / clash.place(A)).read_text() == "half done\n"
     assert len(clash.picks()) == 1
 
