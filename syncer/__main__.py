@@ -1,3 +1,5 @@
+"""`python -m syncer`."""
+
 from syncer.cli.app import main
 
 main()

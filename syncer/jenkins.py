@@ -47,7 +47,7 @@ class JenkinsJob:
 
 
 @dataclass(frozen=True)
-class Build:
+class JenkinsBuild:
     """One build of a job."""
 
     number: int
@@ -130,11 +130,11 @@ class Jenkins:
             if (item["task"].get("url") or "").endswith(f"{job}/")
         ]
 
-    def build(self, job: str, number: int) -> Build | None:
+    def build(self, job: str, number: int) -> JenkinsBuild | None:
         found = self._read(f"{job}/{number}", _BUILD)
         return None if found is None else _build(found)
 
-    def builds(self, job: str) -> list[Build]:
+    def builds(self, job: str) -> list[JenkinsBuild]:
         """A job's builds, newest first."""
         found = self._read(job, f"allBuilds[{_BUILD}]{{0,{_SEARCHED_BUILDS}}}") or {}
         return list(map(_build, found.get("allBuilds", ())))
@@ -197,12 +197,12 @@ def _queue_item(found: Mapping[str, Any]) -> QueueItem:
     return QueueItem(found["id"], _parameters(found), build, bool(found.get("cancelled")))
 
 
-def _build(found: Mapping[str, Any]) -> Build:
+def _build(found: Mapping[str, Any]) -> JenkinsBuild:
     actions = found.get("actions")
     heads = (item.get("pullHash") or item.get("hash") for item in _each(actions, "revision"))
     # A pipeline can have a result while it still runs, and that result can still worsen.
     ended = not (found.get("building") or found.get("inProgress"))
-    return Build(
+    return JenkinsBuild(
         found["number"],
         found["queueId"],
         found.get("result") if ended else None,

@@ -49,6 +49,8 @@ class StoppedError(Exception):
 
 @dataclass(frozen=True)
 class Exit:
+    """How a program ended."""
+
     status: int | None
     """None when the time limit ended it, and negative for a signal."""
     log: str

@@ -14,6 +14,8 @@ _COMMA = re.compile(r",(?![^\[(]*[\])])")
 
 
 class Line(NamedTuple):
+    """One line of a function's assembly, with its number in the file."""
+
     number: int
     text: str
     is_inline: bool = False
@@ -25,6 +27,8 @@ class Line(NamedTuple):
 
 @dataclass
 class Function:
+    """A kernel or function, as its assembly gives it."""
+
     name: str
     may_replay: bool = True
     """XNACK is not known to be off, so a memory instruction may be issued again."""
@@ -68,6 +72,8 @@ def read_functions(assembly: str) -> dict[str, Function]:
 
 
 class Syntax(NamedTuple):
+    """An instruction's text, split into its name, operands and modifiers."""
+
     name: str
     mnemonic: str
     """The name without the suffix of its encoding."""

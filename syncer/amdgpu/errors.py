@@ -24,4 +24,6 @@ class BoundsError(FaultError):
 
 
 class EndlessLoopError(FaultError):
+    """A kernel has run for longer than it can need."""
+
     rule = "endless-loop"

@@ -9,6 +9,8 @@ LEGACY_TRIPLE = "amdgcn-amd-amdhsa"
 
 @dataclass(frozen=True)
 class Target:
+    """What differs between GPUs, as far as the checks and the emulator care."""
+
     generation: int
     cdna: int = 0
     """The version of CDNA, which decides the hazards. 0 is RDNA."""

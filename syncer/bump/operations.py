@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CarriedReport:
+    """The result of `carried`."""
+
     branch: str
     forecast: Forecast
     diff: str | None
@@ -44,6 +46,8 @@ class CarriedReport:
 
 @dataclass(frozen=True)
 class BumpRequest:
+    """The arguments of `bump`."""
+
     bump_target: BumpTarget
     branch: str | None = None
     onto: str | None = None
@@ -54,6 +58,8 @@ class BumpRequest:
 
 @dataclass(frozen=True)
 class BumpResult:
+    """The result of `bump`."""
+
     branch: str
     forecast: Forecast | None
     """None if an earlier call has paused."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from syncer.markup import escape_controls
-from syncer.report.page import Block, Entry, Line, Span, Table
+from syncer.report.page import Block, Line, Span, TextTable, WrappedLine
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,13 +17,15 @@ _NARROWEST, _INDENT = 24, 4
 
 def lay_out(block: Block, width: int | None) -> Iterator[Line]:
     """A block's lines. A plain line is never wrapped, since it may be a command to copy."""
-    if isinstance(block, Table):
-        table = Table([[Span(escape_controls(t), tone) for t, tone in row] for row in block.rows])
+    if isinstance(block, TextTable):
+        table = TextTable(
+            [[Span(escape_controls(t), tone) for t, tone in row] for row in block.rows]
+        )
         lines = _aligned(table)
         if width and not all(_fits(line, width) for line in lines):
             lines = list(_folded(table, width))
         yield from lines
-    elif isinstance(block, Entry) and width and not _fits(block, width):
+    elif isinstance(block, WrappedLine) and width and not _fits(block, width):
         yield from _hanging(block, width)
     else:
         yield block
@@ -34,7 +36,7 @@ def _fits(line: Line, width: int) -> bool:
     return (len(text) if text.isascii() else _text(line).cell_len) <= width
 
 
-def _aligned(table: Table) -> list[Line]:
+def _aligned(table: TextTable) -> list[Line]:
     rows = table.rows
     widths = [max(len(cell.text) for cell in column) + _GAP for column in zip(*rows, strict=True)]
     widths[-1] = 0
@@ -44,7 +46,7 @@ def _aligned(table: Table) -> list[Line]:
     ]
 
 
-def _folded(table: Table, width: int) -> Iterator[Line]:
+def _folded(table: TextTable, width: int) -> Iterator[Line]:
     """Wrap the cells. If even their words do not fit side by side, give each cell a line."""
     from rich.table import Column
     from rich.table import Table as RichTable

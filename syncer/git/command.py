@@ -45,12 +45,16 @@ _METER = re.compile(r"(remote: )?(\w+ (objects|deltas):|Total \d+|Updating files
 
 
 class GitError(ExternalError):
+    """A git command failed."""
+
     def __init__(self, command: str, stderr: str) -> None:
         self.stderr = without_credentials(stderr.strip())
         super().__init__(f"git {command} failed:\n{self.stderr}")
 
 
 class Finished(NamedTuple):
+    """A git command's exit status and output."""
+
     status: int
     stdout: bytes
     stderr: str

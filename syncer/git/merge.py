@@ -41,6 +41,8 @@ _ATTRIBUTES = ("merge", "conflict-marker-size", "text", "eol", "filter")
 
 @dataclass(frozen=True)
 class Conflict:
+    """A path that a merge left unmerged, with its three sides."""
+
     path: str
     kind: str
     """git's word for it: `content`, `modify/delete`, `file location` and so on."""
@@ -56,6 +58,8 @@ class Conflict:
 
 @dataclass(frozen=True)
 class Merge:
+    """The result of merging one patch onto a tree."""
+
     edits: Edits = field(default_factory=dict)
     """What changes in the tree. A conflicted file holds its markers."""
     conflicts: tuple[Conflict, ...] = ()
@@ -75,6 +79,8 @@ class FileMerge(NamedTuple):
 
 
 class MergeRoutes(NamedTuple):
+    """A patch's files, sorted into those to splice in and those to merge."""
+
     spliced: dict[str, Entry | None]
     file_merges: list[FileMerge]
 

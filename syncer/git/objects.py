@@ -14,6 +14,8 @@ SUBMODULE_MODE = "160000"
 
 
 class Entry(NamedTuple):
+    """An entry of a git tree, without its name."""
+
     mode: str
     id: ObjectId
 
@@ -37,6 +39,8 @@ class Source(Protocol):
 
 
 class FileChange(NamedTuple):
+    """One path's entry before and after. None means that there is no file."""
+
     path: str
     old: Entry | None
     new: Entry | None
@@ -81,6 +85,8 @@ class Patch:
 
 @dataclass(frozen=True)
 class Author:
+    """A commit's author, with the author date."""
+
     name: str
     email: str
     date: str
@@ -96,6 +102,8 @@ class Author:
 
 @dataclass(frozen=True)
 class Commit:
+    """A git commit, with its whole message."""
+
     id: ObjectId
     tree: ObjectId
     parents: tuple[ObjectId, ...]

@@ -27,6 +27,8 @@ class _Version(NamedTuple):
 
 
 class PackWriter:
+    """Builds a pack of trees and commits."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._written: set[ObjectId] = set()

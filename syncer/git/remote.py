@@ -13,6 +13,8 @@ _BRANCH_DEPTH = 20
 
 
 class Remote:
+    """One of the fork's git remotes."""
+
     def __init__(self, repo: Repository, name: str | None = None) -> None:
         name = name or repo.home_remote
         if name is None or name not in repo.remotes:

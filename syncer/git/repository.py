@@ -29,11 +29,15 @@ _UNPACK_LIMIT = 100
 
 
 class Checkout(NamedTuple):
+    """One of the repository's worktrees, and the branch that it has checked out."""
+
     path: Path
     branch: str | None
 
 
 class Repository:
+    """The user's git repository."""
+
     def __init__(self, inside: Path, offline: bool = False) -> None:
         if not inside.is_dir():
             raise UsageError(f"{inside} is not a directory. Pass -C with a path inside the fork.")

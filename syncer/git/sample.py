@@ -8,6 +8,8 @@ from syncer.git.objects import ObjectId
 
 
 class SampleRepository:
+    """A new repository, whose commits get fixed dates."""
+
     def __init__(self, path: Path, branch: str, owner: str, clock: Iterator[int]) -> None:
         self._clock = clock
         path.mkdir()

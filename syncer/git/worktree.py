@@ -20,6 +20,8 @@ _NO_OBJECT = "0" * 40
 
 
 class ReflogEntry(NamedTuple):
+    """One move of a worktree's HEAD."""
+
     commit: ObjectId
     action: str
     """git's words, such as `commit: My subject` or `checkout: moving from A to B`."""

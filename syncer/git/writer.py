@@ -19,6 +19,8 @@ _ENDS_IN_TRAILERS = re.compile(r"\n(?:\n(?:[\w-]+: .+|\(cherry picked from commi
 
 @dataclass(frozen=True)
 class NewCommit:
+    """A commit that is yet to be written."""
+
     author: Author
     message: str
     edits: Edits

@@ -7,7 +7,7 @@ from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.pick.plan import BuildSearch, Fix, Needs, Obstacle, PickPlan, Prerequisite
-from syncer.report.page import Entry, Line, Span, line
+from syncer.report.page import Line, Span, WrappedLine, line
 from syncer.sequencer.steps import Plan
 
 _LISTED = 30
@@ -138,4 +138,4 @@ def _explain(obstacle: Obstacle, bound: int) -> str:
 
 def _commit_line(commit: str, subject: str, note: str) -> Line:
     text = f"{subject}  ({note})" if note else subject
-    return Entry([Span(f"  {short(commit)}  ", "quiet"), Span(text)])
+    return WrappedLine([Span(f"  {short(commit)}  ", "quiet"), Span(text)])

@@ -11,7 +11,7 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count, listing
-from syncer.report.page import Entry, Line, Page, Span, Tone, line
+from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
 from syncer.report.picks import outcome_page, pause_lines, unpushed_lines
 
 _TONES: dict[str, Tone] = {"drop": "quiet", "keep": "good", "refresh": "warning"}
@@ -110,9 +110,9 @@ def _patch_lines(forecast: Forecast) -> list[Line]:
         action = Span(f"{patch.next:9}", _TONES[patch.next])
         kind = "revert" if patch.reverts and patch.kind == "local" else patch.kind
         name = Span(f"{kind:7}{short(patch.commit)}  ", "quiet")
-        lines.append(Entry([action, name, Span(patch.subject)]))
+        lines.append(WrappedLine([action, name, Span(patch.subject)]))
         if patch.reason:
-            lines.append(Entry([Span(" " * 9), Span(f"({patch.reason})", "quiet")]))
+            lines.append(WrappedLine([Span(" " * 9), Span(f"({patch.reason})", "quiet")]))
     lines = [line(), *lines] if lines else []
     if forecast.later_reverts:
         lines += [line(), line("warning: upstream later reverts these of the new base:", "warning")]

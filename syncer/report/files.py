@@ -18,6 +18,8 @@ from syncer.validate.results import Validation, Verdict
 
 @dataclass(frozen=True)
 class ReportFiles:
+    """The files that a validation's report is also written to."""
+
     report: Path | None
     markdown: Path | None
     junit: Path | None

@@ -12,6 +12,8 @@ Tone = Literal["plain", "good", "bad", "warning", "quiet", "strong"]
 
 
 class Span(NamedTuple):
+    """A piece of text in one style."""
+
     text: str
     tone: Tone = "plain"
 
@@ -19,22 +21,24 @@ class Span(NamedTuple):
 Line = list[Span]
 
 
-class Entry(Line):
+class WrappedLine(Line):
     """A line whose last span wraps below itself, in a terminal that is too narrow for it."""
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of cells, the first of them a heading. Cells wrap to fit a terminal."""
 
     rows: list[list[Span]]
 
 
-Block = Line | Table
+Block = Line | TextTable
 
 
 @dataclass(frozen=True)
 class Page:
+    """A command's result: data for JSON, and lines for a terminal."""
+
     data: dict[str, object]
     """For --json."""
     lines: Sequence[Block] = field(default_factory=list)

@@ -13,7 +13,7 @@ from syncer.globs import Globs
 from syncer.phrases import count
 from syncer.pick.grouping import grouped
 from syncer.report.advice import advice_data, advice_lines, build_error
-from syncer.report.page import Entry, Line, Page, Span, Tone, line
+from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
 from syncer.sequencer.paused import Aborted
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import (
@@ -153,7 +153,7 @@ def _series_lines(plan: Plan, word: Callable[[Step], str]) -> list[Line]:
     for wanted, others in grouped(plan.steps, lambda s: s.todo.commit, lambda s: s.purpose):
         lines += _step_lines(wanted, word(wanted))
         rows = (row for step in others for row in _step_lines(step, word(step)))
-        lines += (Entry([Span("  "), *row]) for row in rows)
+        lines += (WrappedLine([Span("  "), *row]) for row in rows)
     return lines
 
 
@@ -161,7 +161,7 @@ def _step_lines(step: Step, word: str) -> list[Line]:
     commit = short(step.todo.commit)
     made = f" -> {short(step.fork_commit)}" if step.fork_commit else ""
     lines: list[Line] = [
-        Entry(
+        WrappedLine(
             [
                 Span(f"{word:9}", _TONES[step.action]),
                 Span(f"{commit}{made}  ", "quiet"),
@@ -170,7 +170,7 @@ def _step_lines(step: Step, word: str) -> list[Line]:
         )
     ]
     if step.reason != APPLIES_CLEANLY:
-        lines.append(Entry([Span(" " * 9), Span(f"({step.reason})", "quiet")]))
+        lines.append(WrappedLine([Span(" " * 9), Span(f"({step.reason})", "quiet")]))
     return lines
 
 

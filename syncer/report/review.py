@@ -6,7 +6,7 @@ from dataclasses import asdict
 from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import count
-from syncer.report.page import Entry, Line, Page, Span, line
+from syncer.report.page import Line, Page, Span, WrappedLine, line
 from syncer.review.commit_range import CommitRange
 from syncer.review.description import verdict_words
 from syncer.review.land import Landing
@@ -127,8 +127,8 @@ def _finding_lines(findings: Sequence[Violation]) -> list[Line]:
     for finding in findings:
         label = Span("warning  ", "warning") if finding.is_warning else Span("problem  ", "bad")
         lines.append(
-            Entry([label, Span(f"{short(finding.commit)}  ", "quiet"), Span(finding.subject)])
+            WrappedLine([label, Span(f"{short(finding.commit)}  ", "quiet"), Span(finding.subject)])
         )
         sentence = f"{finding.message[0].upper()}{finding.message[1:]}."
-        lines.append(Entry([Span(" " * 9), Span(sentence)]))
+        lines.append(WrappedLine([Span(" " * 9), Span(sentence)]))
     return lines

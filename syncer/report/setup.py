@@ -7,7 +7,7 @@ from pathlib import Path
 from syncer.errors import CheckError
 from syncer.git.objects import short
 from syncer.phrases import listing
-from syncer.report.page import Entry, Line, Page, Span, Tone, line, quoted_lines
+from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line, quoted_lines
 from syncer.setup.demo.repositories import Demo
 from syncer.setup.demo.story import Scene
 from syncer.setup.doctor import Check, Health
@@ -53,7 +53,7 @@ def doctor_page(checks: Sequence[Check]) -> Page:
     for check in checks:
         first, *rest = quoted_lines(check.message)
         health = Span(f"{check.health:9}", _TONES[check.health])
-        lines.append(Entry([health, Span(check.name.ljust(width)), Span(first)]))
+        lines.append(WrappedLine([health, Span(check.name.ljust(width)), Span(first)]))
         lines += [line(f"{'':{width + 7}}{text}", "quiet") for text in rest]
     problems = [check.name for check in checks if check.health == "problem"]
     error = CheckError(f"Fix this before you pick: {listing(problems)}.") if problems else None

@@ -11,7 +11,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count
 from syncer.report.matrix import conclusion
-from syncer.report.page import Entry, Line, Span, Tone
+from syncer.report.page import Line, Span, Tone, WrappedLine
 from syncer.validate.results import Result, Status, Validation, Verdict
 
 LABEL_WIDTH = 11
@@ -40,7 +40,7 @@ def summary(validation: Validation, call: Invocation) -> list[Line]:
     checked = list(_checked(validation)) or ["nothing"]
     gaps = validation.causes_of_unjudged[:_MOST_CAUSES] if has_failed else []
     return [
-        Entry([Span(conclusion(validation), _TONES.get(validation.verdict, "warning"))]),
+        WrappedLine([Span(conclusion(validation), _TONES.get(validation.verdict, "warning"))]),
         *_labelled("Commit", [f"{short(validation.commit)} ({validation.revision})"]),
         *_labelled("Checked", checked),
         *_labelled("Failed", _failed(validation), "bad"),
@@ -58,7 +58,7 @@ def cause_of(failure: Result) -> str:
 
 def _labelled(label: str, texts: Iterable[str], tone: Tone = "plain") -> Iterator[Line]:
     for text in texts:
-        yield Entry([Span(label.ljust(LABEL_WIDTH), tone), Span(text)])
+        yield WrappedLine([Span(label.ljust(LABEL_WIDTH), tone), Span(text)])
         label = ""
 
 

@@ -8,7 +8,7 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count
-from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
+from syncer.report.page import Block, Line, Page, Span, TextTable, Tone, WrappedLine, line
 from syncer.track.alerts import Alert
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
@@ -75,7 +75,7 @@ def _by_target(reports: Sequence[StatusReport]) -> list[Block]:
         words = (Span(word, _TONES.get(word, "plain")) for word in (first.upstream, *states))
         table.append([Span(_name(first)), *words, Span(first.subject)])
     lines: list[Block] = [line(f"{r.branch}, on base {short(r.base)}", "quiet") for r in reports]
-    lines += [line(), Table(table) if rows else line(_NOTHING_TRACKED)]
+    lines += [line(), TextTable(table) if rows else line(_NOTHING_TRACKED)]
     commands = (change.next for cells in rows.values() for change in cells.values())
     if advice := [line(f"  {command}") for command in dict.fromkeys(commands) if command]:
         lines += [line(), line("Next:"), *advice]
@@ -130,31 +130,31 @@ def _change_data(change: Change) -> dict[str, object]:
 
 def _change_lines(change: Change, timeline: bool) -> list[Line]:
     name = f"{_name(change)}  " if change.subject else _name(change)
-    lines: list[Line] = [Entry([Span(name, "strong"), Span(change.subject)])]
+    lines: list[Line] = [WrappedLine([Span(name, "strong"), Span(change.subject)])]
     if change.reason:
-        lines.append(Entry([Span(f"  {'wanted':10}"), Span(change.reason)]))
+        lines.append(WrappedLine([Span(f"  {'wanted':10}"), Span(change.reason)]))
     if timeline and change.chain:
         lines += [line(), *_timeline(change), line()]
     for side, state, evidence in (
         ("upstream", change.upstream, change.upstream_evidence),
         ("fork", change.fork, change.fork_evidence),
     ):
-        lines.append(Entry([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")]))
+        lines.append(WrappedLine([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")]))
     for fix in change.fixes:
         lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
-        lines.append(Entry([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
+        lines.append(WrappedLine([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
     for reland in change.possible_relands:
         possibly = Span(f"  {'possibly':10}relanded as {short(reland.commit)}  ", "warning")
-        lines.append(Entry([possibly, Span(reland.subject)]))
+        lines.append(WrappedLine([possibly, Span(reland.subject)]))
     for mention in change.mentions[:_MENTIONS]:
         named = Span(f"  {'named in':10}{short(mention.commit)}  ", "quiet")
-        lines.append(Entry([named, Span(mention.subject, "quiet")]))
+        lines.append(WrappedLine([named, Span(mention.subject, "quiet")]))
     if more := change.mentions[_MENTIONS:]:
         lines.append(line(f"  {'':10}and {len(more)} more, which --json lists", "quiet"))
     if workaround := change.workaround:
         name = f"{short(workaround.commit)} {workaround.subject}".strip()
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
-        lines.append(Entry([Span(f"  {'undo':10}"), _state(workaround.state), note]))
+        lines.append(WrappedLine([Span(f"  {'undo':10}"), _state(workaround.state), note]))
     idle = "nothing to do"
     if change.upstream == "unknown":
         idle = "ask again once the cause above is fixed"
@@ -169,7 +169,7 @@ def _timeline(change: Change) -> list[Line]:
         is_live = event.commit in change.live
         mark = "*" if is_live else "x" if event.role == "revert" else "o"
         lines.append(
-            Entry(
+            WrappedLine(
                 [
                     Span(f"  {mark} {_day(event.time)}  "),
                     _state(event.role),
@@ -204,7 +204,7 @@ def _found_line(found: ScannedChange) -> Line:
             if change.applies
             else Span(f"{'conflicts':16}", "warning")
         )
-    return Entry(
+    return WrappedLine(
         [
             Span(f"{_name(change):14}"),
             _state(change.upstream),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncer.errors import CheckError, ExternalError, SyncerError
 from syncer.report.matrix import caveats, conclusion, matrix, set_apart, title, toolchain_words
-from syncer.report.page import Block, Entry, Line, Page, Span, Table, Tone, line
+from syncer.report.page import Block, Line, Page, Span, TextTable, Tone, WrappedLine, line
 from syncer.report.resources import (
     changed_figures,
     changed_kernels,
@@ -92,11 +92,11 @@ def _body(validation: Validation, call: Invocation) -> list[Block]:
         name, origin = toolchain_words(validation)
         tone: Tone = "plain" if facts.built_from else "warning"
         lines.append(line(f"{'Toolchain':{LABEL_WIDTH}}{name}"))
-        lines.append(Entry([Span(" " * LABEL_WIDTH), Span(origin, tone)]))
+        lines.append(WrappedLine([Span(" " * LABEL_WIDTH), Span(origin, tone)]))
     places = [("Build log", facts.build_log), *dict.fromkeys(("Run", r.url) for r in results)]
     lines += (line(f"{label:{LABEL_WIDTH}}{place}") for label, place in places if place)
     lines += [line()] if lines[-1] != line() else []
-    lines.append(Table(matrix(validation)))
+    lines.append(TextTable(matrix(validation)))
     lines += failure_lines([result for result in results if result.is_new_failure])
     broken = {r.detail: r for r in results if r.status is Status.ERROR and r.log}
     lines += failure_lines(list(broken.values())[:_IN_FULL])
@@ -137,14 +137,14 @@ def _resource_lines(comparison: Comparison) -> list[Block]:
     lines: list[Block] = [line(), line(heading, "strong")]
     kernels = changed_kernels(comparison)
     if rows := resource_table(comparison):
-        lines += [Table([[Span(cell) for cell in row] for row in rows]), line()]
+        lines += [TextTable([[Span(cell) for cell in row] for row in rows]), line()]
     for result, words in kernels[:_KERNELS]:
         lines += [[Span("  "), *_name(result)], line(f"    {words}")]
     return [*lines, *_more(kernels, _KERNELS)]
 
 
 def _ending(validation: Validation) -> list[Line]:
-    notes: list[Line] = [Entry([Span(note)]) for note in caveats(validation)]
+    notes: list[Line] = [WrappedLine([Span(note)]) for note in caveats(validation)]
     return [line(), *notes] if notes else []
 
 

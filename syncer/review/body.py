@@ -18,7 +18,7 @@ from syncer.github.pulls import BODY_LENGTH, TITLE_LENGTH, Pull
 from syncer.phrases import count
 from syncer.review.commit_range import CommitRange
 from syncer.review.description import Description, matrix, results_markdown, verdict_words
-from syncer.review.evidence import Evidence
+from syncer.review.evidence import ValidationEvidence
 from syncer.review.marker import Marker, line_hash, marker_in, refreshed
 from syncer.review.unchecked_notes import unchecked_notes
 
@@ -42,7 +42,7 @@ class BodyWriter:
     def __init__(self, fork: Fork) -> None:
         self._fork, self._table = fork, fork.config.propose
 
-    def state(self, evidence: Evidence, *more: object) -> str:
+    def state(self, evidence: ValidationEvidence, *more: object) -> str:
         """A digest of what a body is made from. While it stays the same, none needs a refresh."""
         wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.tracked]
         notes = unchecked_notes(evidence, name_cases=False)
@@ -53,7 +53,7 @@ class BodyWriter:
         self,
         description: Description,
         commit_range: CommitRange,
-        evidence: Evidence,
+        evidence: ValidationEvidence,
         state: str,
         pull: Pull | None,
     ) -> tuple[str, str]:
@@ -88,7 +88,7 @@ class BodyWriter:
         return read_text(path, 1, f"Correct propose.{key}.")
 
     def _shorter_and_shorter(
-        self, whole: Description, commit_range: CommitRange, evidence: Evidence
+        self, whole: Description, commit_range: CommitRange, evidence: ValidationEvidence
     ) -> Iterator[str]:
         yield self._render(whole, commit_range, evidence, "")
         described = sum(bool(pick.description) for pick in whole.picks)
@@ -121,7 +121,11 @@ class BodyWriter:
         yield f"The description is left out for length. {markup.prose(verdict_words(evidence))}"
 
     def _render(
-        self, description: Description, commit_range: CommitRange, evidence: Evidence, note: str
+        self,
+        description: Description,
+        commit_range: CommitRange,
+        evidence: ValidationEvidence,
+        note: str,
     ) -> str:
         config, picks = self._fork.config, description.picks
         heading = ["PR", "commit", "subject", "chain", "needs"]

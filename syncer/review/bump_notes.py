@@ -22,6 +22,8 @@ _HEADINGS = {
 
 @dataclass(frozen=True)
 class BumpNotes:
+    """The values that a bump gives the PR's template."""
+
     headline: str
     """Plain text, for the title."""
     range: str

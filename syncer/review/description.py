@@ -15,7 +15,7 @@ from syncer.phrases import count, listing
 from syncer.pick.grouping import grouped
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.commit_range import BranchCommit, CommitRange
-from syncer.review.evidence import LOCAL, Evidence
+from syncer.review.evidence import LOCAL, ValidationEvidence
 from syncer.review.regenerated_notes import RegeneratedTest, regenerated_tests
 from syncer.review.rules import Violation
 from syncer.review.unchecked_notes import unchecked_notes
@@ -31,6 +31,8 @@ _PAST = {"land": "landed", "revert": "reverted", "reland": "relanded"}
 
 @dataclass(frozen=True)
 class PickRow:
+    """One pick in the PR's table."""
+
     pr: str
     commit: str
     subject: str
@@ -41,6 +43,8 @@ class PickRow:
 
 @dataclass(frozen=True)
 class Description:
+    """The values that a branch gives the PR's template."""
+
     headline: str
     """Plain text, for the title."""
     motivation: list[str]
@@ -281,7 +285,7 @@ def _why(entry: TrackTable) -> str:
     return " ".join(parts)
 
 
-def verdict_words(evidence: Evidence) -> str:
+def verdict_words(evidence: ValidationEvidence) -> str:
     validation = evidence.validation
     match validation.verdict:
         case Verdict.PASSED:
@@ -295,7 +299,7 @@ def verdict_words(evidence: Evidence) -> str:
     return f"Not validated. {'. '.join(validation.gaps[:5])}."
 
 
-def matrix(evidence: Evidence) -> str:
+def matrix(evidence: ValidationEvidence) -> str:
     """GPUs by operations and remote runs. A cell is `passed/all`."""
     validation, local = evidence.validation, evidence.local
     columns = list(dict.fromkeys(column for record in local.values() for column in record.tally))
@@ -311,7 +315,7 @@ def matrix(evidence: Evidence) -> str:
     return markup.table(rows)
 
 
-def results_markdown(evidence: Evidence) -> str:
+def results_markdown(evidence: ValidationEvidence) -> str:
     """The matrix, and below it what it does not speak for."""
     effects = (
         f"{markup.code(name)} {markup.prose(table.side_effects)}"

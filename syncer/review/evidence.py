@@ -32,7 +32,7 @@ _STATES = {
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ValidationEvidence:
     """One commit's validation, put together from stored results and commit statuses."""
 
     fork: Fork

@@ -15,7 +15,7 @@ from syncer.github.merges import Merges
 from syncer.github.pulls import Pulls
 from syncer.github.workflows import RecentRuns
 from syncer.process import Processes
-from syncer.review.evidence import Evidence
+from syncer.review.evidence import ValidationEvidence
 from syncer.validate.branch import BranchChanges
 from syncer.validate.executor import Executor
 from syncer.validate.recall import Recall
@@ -71,15 +71,17 @@ class ForkOnGitHub:
         self._expected_until = time.monotonic() + _FRESH_SECONDS
         self._recent = RecentRuns(_FRESH_SECONDS) if commits[1:] else None
 
-    def evidence(self, commit: Commit, changes: BranchChanges | None = None) -> Evidence:
+    def evidence(self, commit: Commit, changes: BranchChanges | None = None) -> ValidationEvidence:
         statuses = self._expected.pop(commit.id, None)
         # Whose claim on a remote run came first shows only in the whole history.
         is_contested = any(map(is_claim, statuses or ()))
         if statuses is None or is_contested or time.monotonic() > self._expected_until:
             statuses = self.commits.statuses(commit.id)
-        return Evidence(self.fork, Recall(self.fork, commit, changes), commit, statuses)
+        return ValidationEvidence(self.fork, Recall(self.fork, commit, changes), commit, statuses)
 
-    def follow(self, evidence: Evidence, names: Sequence[str]) -> tuple[Evidence, list[Result]]:
+    def follow(
+        self, evidence: ValidationEvidence, names: Sequence[str]
+    ) -> tuple[ValidationEvidence, list[Result]]:
         """Start these remote runs or look at them, without waiting."""
         commit, results, is_stale = evidence.commit, [], False
         with Processes() as processes:
@@ -98,13 +100,13 @@ class ForkOnGitHub:
                 is_stale |= not is_as_before and found[0].pending != "waiting"
         return self.evidence(commit) if is_stale else evidence, results
 
-    def collect(self, evidence: Evidence) -> Evidence:
+    def collect(self, evidence: ValidationEvidence) -> ValidationEvidence:
         """Bring up to date the remote runs that are known to be going."""
         runs = {name: evidence.run_of(name) for name in evidence.remote_tables}
         going = [name for name, run in runs.items() if run and run.state == "pending" and run.url]
         return self.follow(evidence, going)[0] if going else evidence
 
-    def publish(self, evidence: Evidence) -> list[CommitStatus]:
+    def publish(self, evidence: ValidationEvidence) -> list[CommitStatus]:
         """Post each GPU's status, and return those that were new."""
         new = list(evidence.new_statuses())
         for status in new:

@@ -19,7 +19,7 @@ from syncer.github.pulls import Pull
 from syncer.review.body import BodyWriter
 from syncer.review.commit_range import CommitRange, current_branch, range_between, range_of
 from syncer.review.description import Describer
-from syncer.review.evidence import Evidence
+from syncer.review.evidence import ValidationEvidence
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.rules import Violation, check
 from syncer.sequencer.pause import Pauses
@@ -51,7 +51,7 @@ class Proposal:
     body: str
     change: Change
     pull: Pull | None
-    evidence: Evidence
+    evidence: ValidationEvidence
     statuses: list[CommitStatus]
     """Those that were posted, or would be."""
     findings: list[Violation]
@@ -80,7 +80,11 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
         description = Describer(state, commit_range, findings).describe()
         has_own_pin = commit_range.has_own_pin
         commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
-        evidence, pull, source = Evidence(fork, Recall(fork, commit), commit, ()), None, ""
+        evidence, pull, source = (
+            ValidationEvidence(fork, Recall(fork, commit), commit, ()),
+            None,
+            "",
+        )
         if github and remote and not request.dry_run:
             # A mistake in the template is found before anything is sent.
             writer.write(description, commit_range, evidence, "", None)

@@ -44,6 +44,8 @@ _MORE = re.compile(r"\d+ more files")
 
 @dataclass(frozen=True)
 class Violation:
+    """One commit's breach of one rule."""
+
     rule: Rule
     commit: ObjectId
     subject: str

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from syncer import markup
 from syncer.phrases import count, listing
-from syncer.review.evidence import Evidence
+from syncer.review.evidence import ValidationEvidence
 from syncer.validate.store.statuses import masked
 
 _MOST_NAMES = 20
 
 
-def unchecked_notes(evidence: Evidence, name_cases: bool = True) -> list[str]:
+def unchecked_notes(evidence: ValidationEvidence, name_cases: bool = True) -> list[str]:
     """Lines of Markdown. All but those that name cases can be read from the statuses."""
     records, changes = evidence.local.values(), evidence.recall.changes
     notes = []

@@ -12,7 +12,7 @@ from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
 from syncer.schedule.desired import DesiredBranch, scheduled_prefix
 from syncer.schedule.kinds import kind_of
-from syncer.schedule.kinds.protocol import Target
+from syncer.schedule.kinds.protocol import RemoteTarget
 from syncer.schedule.notices import LABEL
 from syncer.schedule.sources import superseded_by
 
@@ -49,7 +49,7 @@ class ObservedState:
     """One target's scheduled branches on the remote, and their PRs."""
 
     def __init__(
-        self, github: ForkOnGitHub, remote: Remote, target: Target, listing: Listing
+        self, github: ForkOnGitHub, remote: Remote, target: RemoteTarget, listing: Listing
     ) -> None:
         self._github, self._remote, self._target, self._listing = github, remote, target, listing
         self._prefix = prefix = scheduled_prefix(github.fork)

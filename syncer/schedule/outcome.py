@@ -17,6 +17,8 @@ State = Literal[
 
 @dataclass(frozen=True)
 class Blocker:
+    """Why a scheduled branch needs a person, and the command that takes it over."""
+
     kind: Literal["conflict", "failed", "reverted", "refused"]
     summary: str
     command: str
@@ -32,6 +34,8 @@ class Blocker:
 
 @dataclass
 class BranchOutcome:
+    """What a run did about one branch."""
+
     branch: str
     refs: list[str]
     state: State = "done"
@@ -51,6 +55,8 @@ class BranchOutcome:
 
 @dataclass(frozen=True)
 class ScheduledRun:
+    """The result of `run`."""
+
     mode: str | None
     outcomes: list[BranchOutcome]
     skipped: list[SkippedChange]

@@ -20,7 +20,7 @@ from syncer.phrases import count, listing
 from syncer.review.body import BodyWriter
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.description import Describer, verdict_words
-from syncer.review.evidence import Evidence
+from syncer.review.evidence import ValidationEvidence
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
 from syncer.review.rules import check
@@ -85,7 +85,9 @@ class Reconciler:
         if commit_range.tip == self.pushed:
             evidence = github.evidence(commit, changes)
         else:
-            evidence = Evidence(github.fork, Recall(github.fork, commit, changes), commit, ())
+            evidence = ValidationEvidence(
+                github.fork, Recall(github.fork, commit, changes), commit, ()
+            )
         unbuilt = None
         if not outcome.blocker and self._needs_local_run(evidence):
             for result in (
@@ -165,7 +167,7 @@ class Reconciler:
             )
         return None
 
-    def _needs_local_run(self, evidence: Evidence) -> bool:
+    def _needs_local_run(self, evidence: ValidationEvidence) -> bool:
         config, validators = self.github.fork.config, evidence.recall.validators
         if not validators or any(r.status is Status.FAILED for r in evidence.local.values()):
             return False
@@ -178,12 +180,14 @@ class Reconciler:
         tools = any(validator.tool and not validator.own_build for validator in validators)
         return not config.validation.toolchain and (config.build is not None or not tools)
 
-    def _publish(self, evidence: Evidence) -> Evidence:
+    def _publish(self, evidence: ValidationEvidence) -> ValidationEvidence:
         if posted := self.github.publish(evidence):
             self.outcome.writes.append(f"posted {count(len(posted), 'GPU result')}")
         return replace(evidence, statuses=[*evidence.statuses, *posted])
 
-    def _follow(self, evidence: Evidence, may_start: bool) -> tuple[Evidence, list[Result]]:
+    def _follow(
+        self, evidence: ValidationEvidence, may_start: bool
+    ) -> tuple[ValidationEvidence, list[Result]]:
         names, started = [], set()
         for name, table in evidence.remote_tables.items():
             run = evidence.run_of(name)
@@ -210,7 +214,7 @@ class Reconciler:
             )
         return evidence, results
 
-    def _failure(self, evidence: Evidence, followed: list[Result]) -> Blocker | None:
+    def _failure(self, evidence: ValidationEvidence, followed: list[Result]) -> Blocker | None:
         validation = evidence.validation
         is_broken = any(result.status is Status.ERROR for result in validation.results)
         if validation.verdict is not Verdict.FAILED and not is_broken:
@@ -229,7 +233,7 @@ class Reconciler:
         )
 
     def _texts(
-        self, commit_range: CommitRange, evidence: Evidence, fingerprint: str
+        self, commit_range: CommitRange, evidence: ValidationEvidence, fingerprint: str
     ) -> tuple[str, str]:
         state = self.kind.state
         session = state.session.for_target(self._fork)
@@ -238,7 +242,7 @@ class Reconciler:
         return self.writer.write(description, commit_range, evidence, fingerprint, self.pull)
 
     def _open(
-        self, commit_range: CommitRange, evidence: Evidence, superseded: list[ObjectId]
+        self, commit_range: CommitRange, evidence: ValidationEvidence, superseded: list[ObjectId]
     ) -> None:
         title, body = self._texts(commit_range, evidence, self.writer.state(evidence, superseded))
         pulls, target = self.github.pulls, self.github.fork.target
@@ -249,7 +253,11 @@ class Reconciler:
         self.outcome.writes.append(f"opened PR {self.pull.number}")
 
     def _refresh(
-        self, pull: Pull, commit_range: CommitRange, evidence: Evidence, superseded: list[ObjectId]
+        self,
+        pull: Pull,
+        commit_range: CommitRange,
+        evidence: ValidationEvidence,
+        superseded: list[ObjectId],
     ) -> None:
         state, marker = self.writer.state(evidence, superseded), marker_in(pull.body)
         if marker and marker.state == state:

@@ -22,7 +22,7 @@ from syncer.review.commit_range import CommitRange
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState, scheduled_prefix
 from syncer.schedule.kinds import kind_of
-from syncer.schedule.kinds.protocol import ReadyCommits, Target
+from syncer.schedule.kinds.protocol import ReadyCommits, RemoteTarget
 from syncer.schedule.notices import Notices
 from syncer.schedule.observed import Listing, ObservedState
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError, ScheduledRun
@@ -56,7 +56,7 @@ def run(fork: Fork, globs: Sequence[str], words: Sequence[str], mode: str | None
                 None, f"{remote.name}/{one.target}" if remote and remote.is_reachable else None
             )
             state, wants = retry_rate_limit(lambda: _state(session.for_target(one), tip, words))
-            target = Target(state)
+            target = RemoteTarget(state)
             if not (github and remote):
                 return _report(target, wants, mode)
             listing = listing or Listing(github, remote, list(map(scheduled_prefix, forks)))
@@ -100,7 +100,7 @@ def _for_each(
     return whole
 
 
-def _report(target: Target, wants: DesiredState, mode: str) -> ScheduledRun:
+def _report(target: RemoteTarget, wants: DesiredState, mode: str) -> ScheduledRun:
     """What would be picked, as far as git alone can tell."""
     outcomes = [BranchOutcome(desired.branch, desired.refs) for desired in wants]
     for outcome, desired in zip(outcomes, wants, strict=True):
@@ -129,7 +129,9 @@ def _state(session: Session, tip: ObjectId, words: Sequence[str]) -> tuple[ForkS
     return state, wants
 
 
-def _plan(target: Target, outcome: BranchOutcome, desired: DesiredBranch) -> ReadyCommits | None:
+def _plan(
+    target: RemoteTarget, outcome: BranchOutcome, desired: DesiredBranch
+) -> ReadyCommits | None:
     work = kind_of(target, desired.branch).start(desired)
     if isinstance(work, Blocker):
         outcome.state, outcome.blocker = "attention", work
@@ -157,7 +159,7 @@ class _Schedule:
         github: ForkOnGitHub,
         remote: Remote,
         listing: Listing,
-        target: Target,
+        target: RemoteTarget,
         mode: str,
         is_whole: bool,
     ) -> None:

@@ -26,7 +26,7 @@ _AS_LIKELY = 0.8
 
 
 @dataclass(frozen=True)
-class Guess:
+class LayoutGuess:
     """A layout, and why it may be wrong."""
 
     layout: str
@@ -53,23 +53,23 @@ class LayoutGuesser:
         signs = [LLVM_SIGN] if self.is_llvm else []
         self._shares = _shares(self._files, signs if upstream_files is None else upstream_files)
 
-    def guess(self, layout: str | None, path: str | None, usual_pin: str | None) -> Guess:
+    def guess(self, layout: str | None, path: str | None, usual_pin: str | None) -> LayoutGuess:
         """Fill in what the user did not say, and check what they did."""
         if layout == "pin":
-            return self._checked(Guess("pin", path) if path else self._pin(usual_pin))
+            return self._checked(LayoutGuess("pin", path) if path else self._pin(usual_pin))
         if layout == "plain":
-            return self._checked(Guess("plain"))
+            return self._checked(LayoutGuess("plain"))
         if layout == "subtree":
-            return self._checked(Guess("subtree", path) if path else self._subtree())
+            return self._checked(LayoutGuess("subtree", path) if path else self._subtree())
         best = max(self._shares.values(), default=0)
         if best < _SURELY_A_COPY and self._pins():
             return self._checked(self._pin())
         if copies := self._copies() or self._subtrees():
             return self._checked(_first_of(copies))
         doubt = f"Nothing in the fork looks like a copy or a pin of {self._upstream}."
-        return Guess("plain", doubt=doubt)
+        return LayoutGuess("plain", doubt=doubt)
 
-    def _checked(self, guess: Guess) -> Guess:
+    def _checked(self, guess: LayoutGuess) -> LayoutGuess:
         """The guess, with a doubt if upstream's files say otherwise."""
         if guess.doubt or not self._is_checked:
             return guess
@@ -90,7 +90,7 @@ class LayoutGuesser:
         found = [directory for directory, share in self._shares.items() if share >= enough]
         return sorted(found, key=lambda one: (-self._shares[one], one.count("/"), one))
 
-    def _subtree(self) -> Guess:
+    def _subtree(self) -> LayoutGuess:
         if prefixes := list(filter(None, self._copies())) or self._subtrees():
             return _first_of(prefixes)
         raise UsageError(f"Cannot tell which directory holds {self._upstream}. Pass --prefix.")
@@ -106,15 +106,15 @@ class LayoutGuesser:
         found = self._repo.searching_deeper(search) or []
         return [prefix for prefix in found if self._names_upstream(prefix)] or found
 
-    def _pin(self, usual: str | None = None) -> Guess:
+    def _pin(self, usual: str | None = None) -> LayoutGuess:
         if not (pins := self._pins()):
             doubt = f"Cannot tell which file pins {self._upstream}."
             if not usual:
                 raise UsageError(f"{doubt} Pass --pin-file.")
-            return Guess("pin", usual, "" if usual in self._files else doubt)
+            return LayoutGuess("pin", usual, "" if usual in self._files else doubt)
         if pins[0] in _TRITON_PINS or not pins[1:]:
-            return Guess("pin", pins[0])
-        return Guess("pin", pins[0], f"Each of {listing(pins)} may pin {self._upstream}.")
+            return LayoutGuess("pin", pins[0])
+        return LayoutGuess("pin", pins[0], f"Each of {listing(pins)} may pin {self._upstream}.")
 
     def _pins(self) -> list[str]:
         """The files and submodules that may pin upstream, the likeliest first."""
@@ -151,10 +151,10 @@ def _shares(files: Sequence[str], upstream_files: Sequence[str]) -> dict[str, fl
     return {directory: count / len(sample) for directory, count in found.items()}
 
 
-def _first_of(directories: Sequence[str]) -> Guess:
+def _first_of(directories: Sequence[str]) -> LayoutGuess:
     doubt = f"Upstream may be in any of {listing([one or '.' for one in directories])}."
     first = directories[0]
-    return Guess("subtree" if first else "plain", first, doubt if directories[1:] else "")
+    return LayoutGuess("subtree" if first else "plain", first, doubt if directories[1:] else "")
 
 
 def _place(directory: str) -> str:

@@ -23,6 +23,8 @@ UpstreamState = Literal["open", "closed", "landed", "reverted", "relanded", "unk
 
 @dataclass(frozen=True)
 class Event:
+    """A landing, revert or reland in a change's timeline."""
+
     commit: ObjectId
     role: Role
     pr: int | None
@@ -41,6 +43,8 @@ class Mention:
 
 @dataclass(frozen=True)
 class Change:
+    """One change's state upstream and in the fork, and the command to run next."""
+
     ref: str
     pr: int | None
     upstream: UpstreamState

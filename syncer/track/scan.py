@@ -30,6 +30,8 @@ _Group = dict[Chain, list[tuple[str, WatchTable]]]
 
 @dataclass(frozen=True)
 class ScannedChange:
+    """A change, and the watch rules that match it."""
+
     change: Change
     rules: list[str]
     waits_until: int | None
@@ -42,6 +44,8 @@ class ScannedChange:
 
 @dataclass(frozen=True)
 class Scan:
+    """The result of `scan`."""
+
     base: ObjectId
     found: list[ScannedChange]
     declined: int

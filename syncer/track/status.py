@@ -34,6 +34,8 @@ Answer = list[ResolvedCommit] | Unmerged | str
 
 @dataclass(frozen=True)
 class StatusReport:
+    """The result of `status` for one target."""
+
     branch: str
     base: ObjectId
     changes: list[Change]

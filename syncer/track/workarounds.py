@@ -19,6 +19,8 @@ from syncer.upstream.refs import PullRef
 
 @dataclass(frozen=True)
 class Workaround:
+    """The state of a commit that only waits for an upstream change."""
+
     commit: str
     subject: str
     state: Literal["waiting", "ready", "undone", "unknown"]

@@ -32,11 +32,15 @@ _NEXT_EDITS, _SOON = 20, 5000
 
 
 class Link(NamedTuple):
+    """One commit of a chain, and its role there."""
+
     commit: ObjectId
     role: Role
 
 
 class FollowUp(NamedTuple):
+    """A later commit that fixes or completes another."""
+
     commit: ObjectId
     follows: ObjectId
     is_partial_revert: bool

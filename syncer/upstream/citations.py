@@ -24,6 +24,8 @@ _COMMON_WORDS = frozenset({"the", "for", "and", "with", "from", "when", "nfc", "
 
 
 class Citation(NamedTuple):
+    """One upstream commit's mention of another."""
+
     source: ObjectId
     target: ObjectId
     verb: Verb | None

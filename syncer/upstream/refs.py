@@ -30,6 +30,8 @@ _NAME_FORMS = (rf"{_SITE}/(?:releases/tag|tree)/{_NAME}", rf"(?!(?:www\.)?github
 
 @dataclass(frozen=True)
 class PullRef:
+    """A REF that names a PR."""
+
     number: int
 
     def __str__(self) -> str:
@@ -38,6 +40,8 @@ class PullRef:
 
 @dataclass(frozen=True)
 class CommitRef:
+    """A REF that names a commit."""
+
     sha: str
     """Perhaps abbreviated. Seven or more decimal digits may also be a PR's number."""
 

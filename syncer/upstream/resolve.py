@@ -39,6 +39,8 @@ class ResolvedCommit:
 
 
 class Unmerged(NamedTuple):
+    """A PR that has not landed on upstream's branch, and why."""
+
     pull: PullRequest
     why: str
 

@@ -17,12 +17,16 @@ So has a commit whose body says that it reverts something, and does not say what
 
 
 class Pointer(NamedTuple):
+    """A SHA or PR number in a message, and what the message says of it."""
+
     verb: Verb
     target: str
     """A SHA, perhaps short, or `#N`."""
 
 
 class ParsedMessage(NamedTuple):
+    """What one commit message claims about earlier commits."""
+
     subject_kind: SubjectKind
     """What the subject says that the commit is, once nested reverts have cancelled out."""
     title: str

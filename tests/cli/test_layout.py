@@ -1,7 +1,7 @@
 import pytest
 
 from syncer.cli.terminal import write
-from syncer.report.page import Entry, Span, Table, line
+from syncer.report.page import Span, TextTable, WrappedLine, line
 from tests.support.repos import numbered
 from tests.support.world import A
 
@@ -9,7 +9,7 @@ ROWS = [
     ["GPU", "forward", "backward-data", "lit", "level"],
     ["gfx908", "9 emulated, 12 only compiled", "1 failed, 5 on the GPU", "[/x]\x07", "emulated"],
 ]
-TABLE = Table([[Span(cell, "good") for cell in row] for row in ROWS])
+TABLE = TextTable([[Span(cell, "good") for cell in row] for row in ROWS])
 
 
 @pytest.fixture
@@ -39,7 +39,9 @@ def test_a_table_fits_with_no_word_broken_or_lost(shown, width):
 
 
 def test_an_entry_wraps_below_itself_and_stays_text(shown):
-    entry = Entry([Span("picked   "), Span("[bold] 漢字漢字漢字漢字漢字 ::error::x and the rest")])
+    entry = WrappedLine(
+        [Span("picked   "), Span("[bold] 漢字漢字漢字漢字漢字 ::error::x and the rest")]
+    )
 
     assert shown(entry, 37) == [
         "picked   [bold] 漢字漢字漢字漢字漢字",

@@ -26,6 +26,8 @@ from syncer.amdgpu.targets import Target
 
 
 class Unit(Enum):
+    """The part of the GPU that executes an instruction."""
+
     SALU = auto()
     SMEM = auto()
     VALU = auto()
@@ -35,6 +37,8 @@ class Unit(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
+    """What the static checks know of one instruction."""
+
     text: str
     mnemonic: str
     unit: Unit

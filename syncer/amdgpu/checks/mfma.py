@@ -8,6 +8,8 @@ from syncer.amdgpu.targets import Target
 
 
 class Mfma(NamedTuple):
+    """The timing class of a matrix instruction."""
+
     passes: int
     is_xdl: bool
     """It runs on the matrix core. From CDNA 3 on, those with f32 inputs do not."""

@@ -16,6 +16,8 @@ from syncer.amdgpu.targets import target_of
 
 @dataclass(frozen=True)
 class Checked:
+    """What the static checks found in some assembly, and what they did not know."""
+
     findings: list[Finding]
     """In the order of the assembly."""
     unknown: list[str]

@@ -51,6 +51,8 @@ _WAVE_ID_SHIFT = 25
 
 
 class Descriptor:
+    """A kernel descriptor: the registers and memory that a wave starts with."""
+
     def __init__(self, settings: Mapping[str, str], target: Target) -> None:
         if not settings:
             raise UnsupportedError("a function that is no kernel")

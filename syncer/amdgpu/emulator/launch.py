@@ -11,6 +11,8 @@ Extent = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Launch:
+    """The arguments and the grid that a kernel is run with."""
+
     arguments: Sequence[Buffer | int]
     """A buffer is passed as its address, and a number in 32 bits."""
     grid: Extent

@@ -36,6 +36,8 @@ class Access:
 
 
 class Lds:
+    """The workgroups' shared memory, which notices races between waves."""
+
     def __init__(self, contents: Array, waves_each: int, finished: Mapping[Counter, Array]) -> None:
         """`contents` has a row for each workgroup. `finished` counts each wave's operations."""
         self._size, self._bytes = contents.shape[1], contents.ravel()

@@ -17,6 +17,8 @@ _SPACING = 40
 
 @dataclass(frozen=True)
 class Buffer:
+    """One named allocation in global memory."""
+
     name: str
     data: NDArray[np.uint8]
     is_writable: bool = False
@@ -25,6 +27,8 @@ class Buffer:
 
 
 class Memory:
+    """Global memory, which refuses an access outside its buffers."""
+
     def __init__(self) -> None:
         self._buffers: list[tuple[int, Buffer]] = []
 

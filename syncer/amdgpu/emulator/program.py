@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from syncer.amdgpu.assembly import Function, Line
 from syncer.amdgpu.emulator.descriptor import Descriptor
-from syncer.amdgpu.emulator.instructions.control import Exit, decode_exit
+from syncer.amdgpu.emulator.instructions.control import BlockExit, decode_exit
 from syncer.amdgpu.emulator.instructions.table import decode
 from syncer.amdgpu.emulator.waves import Step
 from syncer.amdgpu.errors import FaultError, UnsupportedError
@@ -23,10 +23,12 @@ class Block:
     lines: list[Line] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     """One for each line, except a last one that is the exit."""
-    exit: Exit = field(default_factory=Exit)
+    exit: BlockExit = field(default_factory=BlockExit)
 
 
 class Program:
+    """A decoded kernel, as basic blocks in the order that they run in."""
+
     def __init__(self, kernel: Function, gpu: str) -> None:
         target = target_of(gpu)
         self.descriptor = Descriptor(kernel.settings, target)

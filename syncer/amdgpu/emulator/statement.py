@@ -11,6 +11,8 @@ from syncer.amdgpu.targets import Target
 
 
 class Statement:
+    """One instruction being decoded. Each of its modifiers must be taken."""
+
     def __init__(self, text: str, target: Target) -> None:
         self.target = target
         self.syntax = parse_instruction(text)

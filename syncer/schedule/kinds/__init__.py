@@ -3,13 +3,13 @@
 from syncer.schedule.desired import BUMPS, UNDOS, scheduled_prefix
 from syncer.schedule.kinds.bump import BumpBranch
 from syncer.schedule.kinds.picks import PickBranch
-from syncer.schedule.kinds.protocol import BranchKind, Target
+from syncer.schedule.kinds.protocol import BranchKind, RemoteTarget
 from syncer.schedule.kinds.undo import UndoBranch
 
 _BY_PREFIX: dict[str, type[BranchKind]] = {BUMPS: BumpBranch, UNDOS: UndoBranch, "": PickBranch}
 
 
-def kind_of(target: Target, branch: str) -> BranchKind:
+def kind_of(target: RemoteTarget, branch: str) -> BranchKind:
     name = branch.removeprefix(scheduled_prefix(target.state.session.fork))
     kind = next(kind for prefix, kind in _BY_PREFIX.items() if name.startswith(prefix))
     return kind(target, branch)

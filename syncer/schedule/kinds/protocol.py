@@ -14,7 +14,7 @@ from syncer.schedule.desired import DesiredBranch
 from syncer.schedule.outcome import Blocker
 
 
-class Target(NamedTuple):
+class RemoteTarget(NamedTuple):
     """The fork's branch, as its remote has it."""
 
     state: ForkState
@@ -50,7 +50,7 @@ class BranchKind(Protocol):
     catch_up: ClassVar[str] = "merge"
     """The git command with which a person brings such a branch up to date."""
 
-    def __init__(self, target: Target, branch: str) -> None:
+    def __init__(self, target: RemoteTarget, branch: str) -> None:
         self.state, self.onto, self.branch = target.state, target.onto, branch
 
     @abstractmethod

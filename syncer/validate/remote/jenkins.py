@@ -10,7 +10,7 @@ from functools import cached_property
 from syncer.config.validators import JenkinsTable, web_address
 from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
-from syncer.jenkins import URL_VARIABLE, Build, Jenkins, branch_job_name, job_path
+from syncer.jenkins import URL_VARIABLE, Jenkins, JenkinsBuild, branch_job_name, job_path
 from syncer.phrases import listing
 from syncer.process import Excerpt
 from syncer.validate.executor import BROKEN_MACHINE
@@ -161,7 +161,7 @@ class JenkinsService:
         detail = "the build passed, but its log shows none of these GPUs. Check `evidence`"
         return results or [self._job.result(Status.NOT_RUN, detail=detail)]
 
-    def _mismatch(self, build: Build) -> str | None:
+    def _mismatch(self, build: JenkinsBuild) -> str | None:
         """Why the build cannot be taken to be the one that was asked for."""
         if not self._required.items() <= build.parameters.items():
             return "the build has other parameters than it was given"
@@ -182,7 +182,7 @@ class JenkinsService:
                 return build.number
         raise LostError("Jenkins no longer has the queued build")
 
-    def _build(self, url: str) -> tuple[str, Build]:
+    def _build(self, url: str) -> tuple[str, JenkinsBuild]:
         if found := _BUILD_URL.search(url):
             path = f"{self._project}/job/{found[1]}" if self._table.multibranch else self._project
             if build := self._server.build(path, int(found[2])):

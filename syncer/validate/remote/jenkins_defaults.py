@@ -10,13 +10,13 @@ from collections.abc import Mapping
 
 from syncer.config.validators import JenkinsTable
 from syncer.errors import ServerError
-from syncer.jenkins import Build, Jenkins
+from syncer.jenkins import Jenkins, JenkinsBuild
 from syncer.phrases import assignments
 
 log = logging.getLogger(__name__)
 
 
-def restore_defaults(server: Jenkins, path: str, ended: Build, table: JenkinsTable) -> None:
+def restore_defaults(server: Jenkins, path: str, ended: JenkinsBuild, table: JenkinsTable) -> None:
     """Start one build with `restore`, if the job's defaults differ. Warn of what stays changed."""
     place = f"{server.url}{path}/"
     try:
@@ -50,7 +50,9 @@ def restore_defaults(server: Jenkins, path: str, ended: Build, table: JenkinsTab
         )
 
 
-def _start_once(server: Jenkins, path: str, values: Mapping[str, str], later: list[Build]) -> None:
+def _start_once(
+    server: Jenkins, path: str, values: Mapping[str, str], later: list[JenkinsBuild]
+) -> None:
     """Start a build with these values, unless one is queued or among the `later` builds."""
     place, words = f"{server.url}{path}/", assignments(values)
     tried = [build for build in later if values.items() <= build.parameters.items()]

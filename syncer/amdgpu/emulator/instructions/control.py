@@ -15,7 +15,7 @@ from syncer.amdgpu.targets import Target
 
 
 @dataclass(frozen=True)
-class Exit:
+class BlockExit:
     """How a block ends. A wave that neither branches nor falls through has finished."""
 
     label: str | None = None
@@ -42,21 +42,21 @@ _CONDITIONS = {
 }
 
 
-def decode_exit(text: str, target: Target) -> Exit | None:
+def decode_exit(text: str, target: Target) -> BlockExit | None:
     if not text.startswith(("s_endpgm", "s_b", "s_cbranch")):
         return None
     statement = Statement(text, target)
     if statement.name == "s_endpgm":
-        way_out = Exit(may_fall_through=False)
+        way_out = BlockExit(may_fall_through=False)
     elif statement.name == "s_barrier":
-        way_out = Exit(is_barrier=True)
+        way_out = BlockExit(is_barrier=True)
     elif statement.name == "s_barrier_wait":
-        way_out = Exit(is_barrier=True, step=_barrier_half(statement))
+        way_out = BlockExit(is_barrier=True, step=_barrier_half(statement))
     elif statement.name == "s_branch":
-        way_out = Exit(statement.expect(1)[0], may_fall_through=False)
+        way_out = BlockExit(statement.expect(1)[0], may_fall_through=False)
     elif statement.name in _CONDITIONS:
         row, wanted = _CONDITIONS[statement.name]
-        way_out = Exit(statement.expect(1)[0], lambda waves: _is_set(row, waves) == wanted)
+        way_out = BlockExit(statement.expect(1)[0], lambda waves: _is_set(row, waves) == wanted)
     else:
         return None
     statement.finish()

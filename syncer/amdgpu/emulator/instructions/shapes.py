@@ -12,6 +12,8 @@ _CACHE_HINTS = ("glc", "slc", "dlc", "sc0", "sc1", "nt", "th", "scope")
 
 @dataclass(frozen=True)
 class Shape:
+    """How the bytes of a load or a store lie in registers."""
+
     size: int
     """The bytes of memory for each register."""
     registers: int = 1
