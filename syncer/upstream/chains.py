@@ -304,10 +304,14 @@ class Chains:
             # That a change's tests stay is usual.
             sources = self._sources(self.patches.patch(live).paths)
             share = max(share, self.patches.share_undone(live, commit, sources))
-        if subject_kind != "partial" and share >= (
-            _HALF if named and subject_kind == "revert" else NEARLY_ALL
-        ):
-            return "revert"
+        is_declared = named and subject_kind == "revert"
+        if subject_kind != "partial" and share >= (_HALF if is_declared else NEARLY_ALL):
+            if verbs == {"may revert"} and self._sources(self.patches.left_intact(live, commit)):
+                return "partial"  # "Revert the parser's changes from #1" means no more than that
+            # A large commit with a stray "undo" in its subject may rewrite a small one in passing.
+            is_aimed = cited or subject_kind == "revert"
+            if is_aimed or self.patches.share_undone(commit, live) >= _A_FIFTH:
+                return "revert"
         says_so = named or (subject_kind in ("revert", "partial") and "mentions" in verbs)
         mostly_undoes = share and says_so and self.patches.share_undone(commit, live) > _HALF
         return "partial" if mostly_undoes else None
@@ -315,7 +319,7 @@ class Chains:
     def _covers(self, earlier: ObjectId, later: ObjectId) -> bool:
         """Whether two commits share enough files to be worth fetching and comparing."""
         paths = self.patches.patch(earlier).paths
-        return len(paths & self.patches.patch(later).paths) >= _HALF * len(paths)
+        return len(self.patches.shared_paths(earlier, later)) >= _HALF * len(paths)
 
     def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit takes a change back and does not replace it."""

@@ -123,7 +123,7 @@ class Citations:
         position = self.graph.position
         found = []
         for verb, name in parsed.pointers:
-            targets = self.commits_of(int(name[1:])) if name[0] == "#" else self.with_sha(name)
+            targets = self._named(name)
             found += [Citation(source, target, verb, len(targets) > 1) for target in targets]
         if parsed.title:
             uses = (
@@ -136,6 +136,29 @@ class Citations:
                 Citation(source, use, None) for use in uses[max(0, before - _RECENT_USES) : before]
             ]
         return [citation for citation in found if position[citation.target] < position[source]]
+
+    def _named(self, target: str) -> list[ObjectId]:
+        owner, is_pr, number = target.partition("#")
+        if not is_pr:
+            return self.with_sha(target)
+        return self.commits_of(int(number)) if not owner or owner in self._former_owners else []
+
+    @cached_property
+    def _former_owners(self) -> set[str]:
+        """Who owned upstream before it moved.
+
+        GitHub's revert of a PR gives its title, and its number under the owner of that day. A
+        fork's number belongs to some other title here.
+        """
+        owners = set()
+        for parsed in self._parsed.values():
+            for verb, target in parsed.pointers:
+                owner, _, number = target.partition("#")
+                if verb == "reverts" and owner and number and parsed.title:
+                    titles = map(self._titles.get, self.commits_of(int(number)))
+                    if parsed.title in titles:
+                        owners.add(owner)
+        return owners
 
     def with_sha(self, abbreviation: str) -> list[ObjectId]:
         similar = self._by_start.get(abbreviation[:_SHORTEST_SHA], [])

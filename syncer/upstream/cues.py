@@ -27,6 +27,8 @@ class Context(NamedTuple):
     after: str
     subject: str
     is_in_subject: bool
+    is_comment: bool
+    """Whether it is a link to a comment on the PR or the commit."""
 
 
 # Each cue is matched against the end of the words that come before.
@@ -44,7 +46,7 @@ _OPENING = (
 _WORDS = r"(?:[^.]|\.\S)"
 _FAULT = (
     r"(?:bug|crash|regression|failure|issue|problem|warning|error|leak|typo|break(?:age)?|mistake"
-    r"|miscompil\w+|oversight|omission|race|it|this)"
+    r"|miscompil\w+|oversight|omission|race)"
 )
 _BY_THE_WAY = (
     r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)?|(?:un)?like)\b[^.]{0,20}"
@@ -77,7 +79,7 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     (
         "follows",
         r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?|correction|addendum|amendment)"
-        r"(?: \w+)??(?: (?:to|for|on|after)(?: (?:\w+ ){1,4}(?:in|from))?)?",
+        r"(?: \w+)??(?: (?:to|for|on|after)(?: (?:\w+ ){1,6}(?:in|on|from))?)?",
     ),
     (
         "follows",
@@ -85,15 +87,17 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     ),
     ("follows", r"\b(?:broken?|regress\w+|fail\w+|fallout)\s+(?:by|in|from|after|with|since)"),
     ("follows", r"\b(?:caused|exposed|triggered|uncovered)\s+by|\b(?:bisect|culprit)\w*(?: \w+)?"),
-    ("follows", rf"\b{_FAULT}s?\b{_WORDS}{{0,60}}\b(?:caused|introduced)\s+(?:by|in|with|here)"),
+    ("follows", rf"\b{_FAULT}s?\b{_WORDS}{{0,60}}\b(?:caused|introduced)\s+(?:by|in|with|at|here)"),
+    ("follows", r"(?:^|\. |\b(?:this|it) (?:\w+ ){1,2})introduced (?:by|in|with|here)"),
+    ("follows", r"\b(?:missing|unused|dead|stale|lost)\s+(?:in|from|after|since)"),
     ("follows", rf"\bfix\w* (?:an? |the )?{_FAULT}s? (?:with|in|from)|\bside[- ]effect of"),
-    ("follows", rf"\b{_FAULT}s? (?:found|reported|spotted){_WORDS}{{0,30}}\b(?:at|in|on)"),
+    ("follows", rf"\b{_FAULT}s? (?:found|reported|spotted){_WORDS}{{0,30}}\b(?:at|in|on|here)"),
     ("follows", rf"\b(?:restor\w+|recover\w*|worked)\b{_WORDS}{{0,80}}\b(?:before|prior to)"),
     (
         "follows",
         r"\b(?:missed|(?:did not|didn't) (?:catch|notice)|forgot\w*|overlooked|omitted|should have"
         r"|left[- ]?overs?|accidental\w*|mistaken?\w*|inadvertent\w*|unintention\w*|erroneous\w*)"
-        rf"\b{_WORDS}{{0,70}}\b(?:in|on|by|from|with|of)",
+        rf"\b{_WORDS}{{0,70}}\b(?:in|on|by|from|with|of|during(?: \w+){{0,2}}|reviewing)",
     ),
     (
         "follows",
@@ -107,18 +111,19 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     ),
     (
         "follows",
-        rf"\b(?:update|adapt|adjust|regenerate|needed|required)\b{_WORDS}{{0,60}}"
-        r"\b(?:after|following)"
+        rf"\b(?:update|adapt|adjust|regenerate|reinstate|restore|needed|required)\b"
+        rf"{_WORDS}{{0,60}}\b(?:after|following)(?: merging| landing)?"
         rf"|\b(?:update|adapt)s?\b{_WORDS}{{0,60}}\b(?:changes? (?:from|in)|to match|per)",
     ),
 )
 _HARM = (
     r"br(?:eaks?|oke|oken|eaking|eakages?)|regress\w+|crash\w*|fail\w*|bugs?|miscompil\w+"
     r"|incorrect\w*|wrong\w*|mistake\w*|accidental\w*|inadvertent\w*|unintention\w*|erroneous\w*"
-    r"|forg[eo]t\w*|missed|overlook\w+|oversight|typos?|leak\w*|hangs?|flaky"
+    r"|forg[eo]t\w*|missed|overlook\w+|oversight|typos?|leak\w*|hangs?|flaky|oops"
 )
 _DEFECT_IN_SUBJECT = re.compile(
-    rf"\b(?:\w*fix\w*|unbreak|repair\w*|correct|missing|unused|warnings?|silence|xfail|{_HARM})\b",
+    r"\b(?:\w*fix\w*|unbreak|repair\w*|correct|missing|unused|warnings?|silence|xfail|left-?overs?"
+    rf"|(?:disable|skip)\b.*\btests?|{_HARM})\b",
     re.IGNORECASE,
 )
 _DEFECT_IN_SENTENCE = re.compile(
@@ -129,12 +134,13 @@ _DEFECT_IN_SENTENCE = re.compile(
 _SHORTFALL = re.compile(
     r"\b(?:but|however|unfortunately|neglect\w+|missing|impossible|(?:did|do|does)(?: not|n't)"
     r"|no longer (?:work|build|compile|pass)\w*|not (?:work\w*|present)"
-    r"|(?:was|were|got) (?:dropped|lost)|we (?:now )?need to)\b",
+    r"|(?:was|were|got) (?:dropped|lost)|we (?:now )?need to"
+    r"|only\b[^.]*\bnot|too (?!many|much)\w+|overly)\b",
     re.IGNORECASE,
 )
 # A sentence that names a commit within so many words is about that commit.
 _OPENING_WORDS = 6
-_DOES_HARM = re.compile(rf"\b(?:introduc|caus)\w+ (?:an? |some )?(?!it|this){_FAULT}", re.I)
+_DOES_HARM = re.compile(rf"\b(?:introduc|caus)\w+ (?:\w+ ){{0,2}}{_FAULT}", re.I)
 # Where a sentence puts the commit that it holds responsible.
 _AS_A_CAUSE = re.compile(
     rf"\b(?:after|since|following|with|in|by|from|because|as of|due to)\b{_NOUN}", re.IGNORECASE
@@ -147,6 +153,7 @@ _AS_THE_ACTOR = re.compile(
     re.IGNORECASE,
 )
 _ADAPTS = re.compile(rf"\b(?:after|post|(?:update|adapt|adjust|sync)\w*\b.* for){_NOUN}", re.I)
+_ASKED_FOR = re.compile(r"\b(?:request|suggest|address|follow[- ]?up)", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?](?: |$)")
 
 
@@ -155,13 +162,25 @@ def verb_for(context: Context) -> Verb:
     before = context.before
     for verb, cue in _cue_patterns():
         if cue.search(before):
+            if verb == "mentions" and _answers_comment(context):
+                return "follows"
             return "mentions" if verb == "may revert" and _NOT_MEANT.search(before) else verb
-    return "follows" if _is_blamed(context) else "mentions"
+    return "follows" if _answers_comment(context) or _is_blamed(context) else "mentions"
+
+
+def _answers_comment(context: Context) -> bool:
+    """Whether a commit mends what a comment reports. People report a breakage on its own PR."""
+    sentence = _SENTENCE_END.split(context.before)[-1]
+    return context.is_comment and bool(
+        _DEFECT_IN_SUBJECT.search(context.subject)
+        or _DEFECT_IN_SUBJECT.search(sentence)
+        or _ASKED_FOR.search(sentence)
+    )
 
 
 def _is_blamed(context: Context) -> bool:
     """Whether a commit that is named with no telling verb is named as the cause of a defect."""
-    before, after, subject, is_in_subject = context
+    before, after, subject, is_in_subject, _ = context
     is_cause = bool(_AS_A_CAUSE.search(before) or _AS_THE_ACTOR.match(after))
     if _DEFECT_IN_SUBJECT.search(subject) and (is_in_subject or is_cause):
         return True

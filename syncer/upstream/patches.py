@@ -1,11 +1,12 @@
 """Upstream commits and their changes, each read once and in batches."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from syncer.git.lines import load_lines, share_repeated, share_undone
 from syncer.git.mirror import Mirror
-from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
+from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
@@ -48,8 +49,12 @@ class Patches:
             self.load([commit])
         return self._patches[commit]
 
+    def shared_paths(self, one: ObjectId, other: ObjectId) -> frozenset[str]:
+        """The files that both commits edit, by their paths in `other`."""
+        return self._as_in(self.patch(one), other).paths & self.patch(other).paths
+
     def overlap(self, one: ObjectId, other: ObjectId) -> bool:
-        return not self.patch(one).paths.isdisjoint(self.patch(other).paths)
+        return bool(self.shared_paths(one, other))
 
     def left_intact(self, earlier: ObjectId, later: ObjectId) -> list[str]:
         """The files that, after `later`, are still just as `earlier` made them."""
@@ -64,7 +69,36 @@ class Patches:
         patch = self.patch(earlier)
         if within is not None:
             patch = replace(patch, changes=tuple(c for c in patch.changes if c.path in within))
-        return share_undone(self.scratch, patch, self.patch(later))
+        return share_undone(self.scratch, self._as_in(patch, later), self.patch(later))
 
     def share_redone(self, earlier: ObjectId, later: ObjectId) -> float:
-        return share_repeated(self.scratch, self.patch(earlier), self.patch(later))
+        patch = self._as_in(self.patch(earlier), later)
+        return share_repeated(self.scratch, patch, self.patch(later))
+
+    def _as_in(self, patch: Patch, commit: ObjectId) -> Patch:
+        """A patch under the paths that its files have in another commit.
+
+        A file has moved if its path is gone, and that commit edits just one other file of its name
+        or its content. This needs no blob, and none of the commits in between.
+        """
+        other = self.patch(commit)
+        by_trait = defaultdict[object, set[str]](set)
+        for change in other.changes:
+            if change.path not in patch.paths:
+                for trait in _traits(change):
+                    by_trait[trait].add(change.path)
+        tree = TreeBuilder(self.scratch, other.after, self._mirror)
+        changes, taken = [], set[str]()
+        for change in patch.changes:
+            places = set[str]().union(*(by_trait[trait] for trait in _traits(change))) - taken
+            if len(places) == 1 and change.path not in other.paths and not tree.file(change.path):
+                taken |= places
+                changes.append(change._replace(path=places.pop()))
+            else:
+                changes.append(change)
+        return replace(patch, changes=tuple(changes)) if taken else patch
+
+
+def _traits(change: FileChange) -> list[object]:
+    """What a file may keep when it moves: its name, or its content."""
+    return [change.path.rpartition("/")[2], *filter(None, (change.old, change.new))]

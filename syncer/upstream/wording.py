@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 
 from syncer.upstream.cues import ANOTHER_TRY, REDO, TAGS, UNDO, Context, Verb, verb_for
 
-VERSION = 3
+VERSION = 4
 """Readings are cached, so a change to the rules here or in `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
-"""A `hint` has such a verb, but not at its head: "Fix it without reverting", or "X; revert Y".
-So has a commit whose body says that it reverts something, and does not say what."""
+"""A `hint` has such a verb, but not at its head: "Fix it without reverting". So has a commit whose
+body says that it reverts something, and does not say what. In a whole message, a subject with a
+clause that reverts a named commit is a `revert`: "Mend the bots; revert #1"."""
 
 
 class Pointer(NamedTuple):
@@ -21,7 +22,8 @@ class Pointer(NamedTuple):
 
     verb: Verb
     target: str
-    """A SHA, perhaps short, or `#N`."""
+    """A SHA, perhaps short, or `#N`. `OWNER#N` is a PR of another owner's repository of the same
+    name, which is a fork or else upstream before it moved."""
 
 
 class ParsedMessage(NamedTuple):
@@ -71,6 +73,7 @@ _TARGET = re.compile(
     r"(?! +0x)"  # a frame of a stack trace
     r"|(?<![\w/#-])(?:[\w.-]+/[\w.-]+@|#)?(?P<sha>[0-9a-f]{7,40})(?![\w-])"
 )
+_COMMENT = re.compile(r"#(?:issuecomment|discussion_r|pullrequestreview|commitcomment|r\d)")
 _DECLARES_REVERT = re.compile(
     r"(?:^|\. +)This (?:\w+ ){0,2}reverts (?!commit r\d)", re.IGNORECASE | re.MULTILINE
 )
@@ -144,9 +147,12 @@ def read(message: str, repo: str) -> ParsedMessage:
     in_subject = _pointers(headline, about, repo, is_subject=True)
     pointers = tuple(dict.fromkeys([*in_subject, *_pointers(body, about, repo, is_subject=False)]))
     verbs = {pointer.verb for pointer in pointers}
+    if kind == "hint" and any(v == "reverts" and "#" not in name[1:] for v, name in in_subject):
+        kind, title = "revert", ""
     if kind == "revert" and "partly reverts" in verbs and "reverts" not in verbs:
         kind = "partial"
-    if not (kind or verbs - {"mentions", "follows"}) and _DECLARES_REVERT.search(body):
+    surely_ours = {verb for verb, target in pointers if "#" not in target[1:]}
+    if not (kind or surely_ours - {"mentions", "follows"}) and _DECLARES_REVERT.search(body):
         kind = "hint"
     may_undo = bool(kind or verbs & {"reverts", "relands"}) or bool(
         pointers and (_ANY_VERB.search(body) or _TAKES_OUT.search(message))
@@ -199,6 +205,7 @@ def _pointers(text: str, subject: str, repo: str, is_subject: bool) -> list[Poin
             _as_sentences(text[found.end() : found.end() + _LOOK_AHEAD]),
             subject,
             is_subject,
+            is_comment=bool(_COMMENT.search(found[0])),
         )
         if "\n" in between:
             heading = _list_heading(between, heading, context)
@@ -249,5 +256,9 @@ def _target(found: re.Match[str], repo: str) -> str | None:
     if sha := found["commit"] or found["sha"]:
         return sha
     number, named = found["pull"] or found["number"], found["site"] or found["repo"] or repo
-    is_ours = named.lower() in (repo.lower(), *repo.lower().split("/"))
-    return f"#{int(number)}" if number and is_ours else None
+    if not number:
+        return None
+    if named.lower() in (repo.lower(), *repo.lower().split("/")):
+        return f"#{int(number)}"
+    owner, _, name = named.lower().partition("/")
+    return f"{owner}#{int(number)}" if name == repo.lower().partition("/")[2] else None

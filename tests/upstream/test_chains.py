@@ -1,3 +1,5 @@
+from textwrap import indent
+
 import pytest
 
 from tests.support.repos import numbered
@@ -313,6 +315,69 @@ def test_a_revert_of_the_title_that_undoes_other_lines_is_a_mention(world):
 
     assert change["upstream"] == "landed"
     assert [found["commit"] for found in change["mentions"]] == [doubtful]
+
+
+@pytest.mark.parametrize(
+    "moved",
+    ["mlir/lib/a.cpp", pytest.param("llvm/lib/renamed.cpp", marks=pytest.mark.exhaustive)],
+)
+def test_a_revert_and_a_reland_are_followed_to_a_file_that_has_moved(world, moved):
+    land = world.land(7, {A: FIX[A]}, TITLE)
+    world.land(8, {A: None, moved: FIX[A]}, "Move a file")
+    revert = world.land(9, {moved: FILES[A]}, f'Revert "{TITLE}"')
+    reland = world.land(10, {moved: FIX[A]}, TITLE)
+
+    assert chain(world.status(7)) == [(land, "land"), (revert, "revert"), (reland, "reland")]
+
+
+@pytest.mark.exhaustive
+def test_a_copy_of_a_file_is_no_move(world):
+    world.land(7, {A: FIX[A]}, TITLE)
+    world.land(8, {"mlir/lib/a.cpp": FIX[A]}, "Copy a file")
+    world.land(9, {"mlir/lib/a.cpp": FILES[A]}, f'Revert "{TITLE}"')
+
+    assert world.status(7)["upstream"] == "landed"
+
+
+def test_a_large_commit_with_a_stray_undo_reverts_nothing_that_it_rewrites(world):
+    world.land(7, {A: FILES[A] + "unreachable\n"}, TITLE)
+    world.land(8, {A: numbered("rewritten")}, "Add a way to undo encodings")
+
+    assert world.status(7)["upstream"] == "landed"
+
+
+def test_reverting_one_files_changes_is_partial_however_small_the_rest(world):
+    world.land(7, {A: numbered("rewritten"), B: FIX[B]}, TITLE)
+    partial = world.land(8, {A: FILES[A]}, "Revert the parser's changes from #7")
+
+    change = world.status(7)
+
+    assert change["upstream"] == "landed"
+    assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
+
+
+def test_a_subjects_later_clause_reverts_lines_that_were_since_reformatted(world):
+    world.land(7, {A: FIX[A]}, TITLE)
+    world.land(8, {A: indent(FIX[A], "  ")}, "Indent")
+    world.land(9, {A: indent(FILES[A], "  "), C: "mended\n"}, "Mend the parser; revert #7")
+
+    assert world.status(7)["upstream"] == "reverted"
+
+
+def test_a_former_owners_pr_is_upstreams_and_a_forks_is_not(world):
+    world.land(5, {C: "tried\n"}, "Try a thing")
+    world.land(6, {C: FILES[C]}, 'Revert "Try a thing"', "Reverts former/llvm-project#5")
+    world.land(7, FIX, TITLE)
+    fixes = {
+        repo: world.land(n, {TEST: repo}, "Mend", f"Fixes https://github.com/{repo}/pull/7")
+        for n, repo in enumerate(["former/llvm-project", "fork/llvm-project", "former/other"], 8)
+    }
+    world.land(11, {TEST: "old\n"}, 'Revert "Our own patch"', "Reverts fork/llvm-project#7")
+
+    change = world.status(7)
+
+    assert (change["upstream"], change["mentions"]) == ("landed", [])
+    assert [found["commit"] for found in change["follow_ups"]] == [fixes["former/llvm-project"]]
 
 
 def test_a_reworked_reland_is_shown_as_possible_and_named_by_a_refusal(world):

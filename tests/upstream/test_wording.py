@@ -35,6 +35,14 @@ def verbs(message):
         "Check pairs\n\nThe PR #71785 to tidy this skipped a check, and it introduced a bug.",
         "Use short names\n\nThis restores the behavior before #71785.",
         "[bazel] Add a target\n\nUpdates the build to match changes from #71785.",
+        f"Add a missing header\n\nSee {PULL}/71785#issuecomment-12",
+        f"Rename a flag\n\nRequested in {PULL}/71785/files#r12.",
+        f"Check the type first\n\nIt may be a vector. Introduced by {A}",
+        "Add tests\n\nThese were missing in #71785.",
+        "Disable a test on Windows\n\nIt came with #71785.",
+        "Allow a custom clock\n\nReinstate the option after #71785.",
+        "Handle both\n\n#71785 updated only the loads, not the stores.",
+        "Fold again\n\n#71785 made the folder too careful.",
     ],
 )
 def test_a_follow_up(message):
@@ -52,6 +60,8 @@ def test_a_follow_up(message):
         "Fix a crash\n\nStack:\n1. #71785\n2. this one",
         "Share a helper\n\nThis saves repeating the fix in #71785.",
         "Tidy up\n\nThis doesn't revert #71785.",
+        f"Add a pass\n\nThe design is in {PULL}/71785#issuecomment-12",
+        "Use the new API\n\nIt builds on the type introduced in #71785.",
         "Swizzle\n\nWe reach half of the peak rate together with #71785. We don't tune yet.",
     ],
 )
