@@ -86,7 +86,7 @@ class User:
             usual.with_name(OTHER_CONFIG).write_text(text.replace('"develop"', f'"{RELEASE}"'))
             (self.repo.path / ".git/info").mkdir(exist_ok=True)
             (self.repo.path / ".git/info/exclude").write_text(f"{OTHER_CONFIG}\n")
-            self.world.configure()
+            self.world.configure(self._tables)
         else:
             keys = '[fork]\nbranches = ["release/*"]\n'
             usual.write_text(usual.read_text().replace("[fork]\n", keys))
