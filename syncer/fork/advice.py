@@ -32,9 +32,14 @@ def advised_git(fork: Fork, *words: str) -> str:
     return shlex.join(["git", *elsewhere, *words])
 
 
+def at_pause(branch: str, *words: str) -> str:
+    """`continue`, `skip` or `abort` for one branch. A pause knows its own config and target."""
+    return shlex.join(["syncer", *words, "--branch", branch])
+
+
 def handing_back(fork: Fork, branch: str) -> str:
     """The commands that end a resolved conflict, and bring its branch to GitHub."""
-    return f"syncer continue --branch {shlex.quote(branch)} && {advised(fork, 'propose', branch)}"
+    return f"{at_pause(branch, 'continue')} && {advised(fork, 'propose', branch)}"
 
 
 def config_flag(fork: Fork) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from syncer.errors import ConflictError, UsageError
+from syncer.fork.advice import at_pause
 from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count, listing
 from syncer.regenerate.configured import run_configured, warn_of_other_compiler
@@ -89,11 +90,11 @@ def _still_in_conflict(
     done, left = regeneration.done, regeneration.left
     rows = [f"{worktree.place(path)}: {reason}" for path, reason in left.items()]
     rows[_LISTED:] = [f"and {len(rows) - _LISTED} more"] if rows[_LISTED:] else []
-    advice = "Resolve them there, then run `syncer continue`."
+    advice = f"Resolve them there, then run `{at_pause(worktree.branch, 'continue')}`."
     if any_written:
         advice = (
             "Resolve them there. In a generated test, resolve only what people wrote, and run "
-            "`syncer continue --regenerate` again for its check lines."
+            f"`{at_pause(worktree.branch, 'continue', '--regenerate')}` again for its check lines."
         )
     return "\n".join(
         [

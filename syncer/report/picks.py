@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from syncer.errors import ConflictError, RefusedError, SyncerError
-from syncer.fork.advice import advised
+from syncer.fork.advice import advised, at_pause
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
@@ -95,7 +95,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         branch = shlex.quote(plan.branch)
         message = (
             f"Paused, because {_name(stop)} is refused: {stop.reason} to "
-            f"`syncer continue --branch {branch}`, or run `syncer skip --branch {branch}`."
+            f"`{at_pause(branch, 'continue')}`, or run `{at_pause(branch, 'skip')}`."
         )
         return Page(data, lines, RefusedError(message))
     lines += [line(), *pause_lines(fork, outcome)]
@@ -200,13 +200,13 @@ def _conflict_lines(fork: Fork, step: Step, replayed: Sequence[str]) -> list[Lin
 
 def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line]:
     tests = _tests(fork)
-    commands = [("syncer continue", "once the files are resolved")]
+    commands = [("continue", "once the files are resolved")]
     can_regenerate = fork.layout.is_vendored or fork.config.pick.regenerate
     if can_regenerate and any(conflict.path in tests for conflict in step.conflicts):
-        commands.append(("syncer continue --regenerate", "merge the tests, and regenerate checks"))
+        commands.append(("continue --regenerate", "merge the tests, and regenerate checks"))
     whole = f"undo the whole {_OPERATIONS.get(step.todo.kind, 'pick')}"
-    commands += [("syncer skip", "leave this commit out"), ("syncer abort", whole)]
-    commands = [(f"{command} --branch {branch}", why) for command, why in commands]
+    commands += [("skip", "leave this commit out"), ("abort", whole)]
+    commands = [(at_pause(branch, *command.split()), why) for command, why in commands]
     commands.append(("git sparse-checkout disable", "there, to get every file and build"))
     width = max(len(command) for command, _ in commands)
     return [

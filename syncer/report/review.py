@@ -108,7 +108,7 @@ def landing_page(landing: Landing) -> Page:
         # Exit status 0 says that it is merged, and a queue may yet drop it.
         waiting = CheckError(
             f"PR {pull.number} is in the merge queue at {short(pull.head)}, and not merged yet. "
-            f"GitHub merges it {how} once the queue's checks pass. `syncer land {pull.number}` "
+            f"GitHub merges it {how} once the queue's checks pass. The same command "
             "then says so."
         )
         return Page(data, error=waiting)

@@ -131,7 +131,8 @@ def new_commit(
 
 
 def worktree_of(session: Session, pause: Pause) -> ConflictWorktree:
-    return ConflictWorktree(session, Pauses(session.fork.repo).worktree_path(pause), pause.tips)
+    path = Pauses(session.fork.repo).worktree_path(pause)
+    return ConflictWorktree(session, path, pause.branch, pause.tips)
 
 
 def waiting_worktree(session: Session, pause: Pause, command: str) -> ConflictWorktree | None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from syncer.errors import ConflictError, RefusedError
+from syncer.fork.advice import at_pause
 from syncer.fork.session import Session
 from syncer.git.merge import Conflict
 from syncer.git.objects import SUBMODULE_MODE, Entry, ObjectId, Patch, blobs_of, short, under
@@ -40,11 +41,11 @@ class ConflictWorktree(Worktree):
     With a pin, it is a worktree of the LLVM fork's clone, and its HEAD is the pinned commit.
     """
 
-    def __init__(self, session: Session, path: Path, tips: Sequence[ObjectId]) -> None:
+    def __init__(self, session: Session, path: Path, branch: str, tips: Sequence[ObjectId]) -> None:
         """`tips` are the commits that the pause has made or started from."""
         layout = session.fork.layout
         super().__init__(layout.source_repository(session), path)
-        self.session = session
+        self.session, self.branch = session, branch
         self._tips = tips
         # Keeps what the worktree was given safe from `git gc`.
         self._shown_ref = f"refs/syncer/paused/{path.name}"
@@ -117,7 +118,8 @@ class ConflictWorktree(Worktree):
         back = f"git -C {shlex.quote(str(self.path))} checkout {short(own or parent)}"
         raise RefusedError(
             f"HEAD has moved in the conflict's worktree, so its files are not a resolution. "
-            f"Go back with `{back}` and continue again, or leave the commit out with `syncer skip`."
+            f"Go back with `{back}` and continue again, or leave the commit out with "
+            f"`{at_pause(self.branch, 'skip')}`."
         )
 
     def with_markers(self, conflict: Conflicted) -> list[str]:
@@ -251,10 +253,11 @@ class ConflictWorktree(Worktree):
         return made_here.union(in_no_branch).issuperset(repo.commit_ids(span))
 
     def _check_resolved(self, conflict: Conflicted) -> None:
+        again = at_pause(self.branch, "continue")
         if marked := self.with_markers(conflict):
             raise ConflictError(
                 f"Conflict markers are still in {listing(map(self.place, marked))}. Resolve "
-                f"them in {self.path}, then run `syncer continue` again."
+                f"them in {self.path}, then run `{again}` again."
             )
         undecided = self.unresolved(conflict)
         for file in conflict.files:
@@ -267,7 +270,7 @@ class ConflictWorktree(Worktree):
         if undecided:
             raise ConflictError(
                 f"Still undecided: {listing(map(self.place, undecided))}. In {self.path}, "
-                "`git add` each to keep it or `git rm` it, then run `syncer continue` again."
+                f"`git add` each to keep it or `git rm` it, then run `{again}` again."
             )
 
     def _markers_that_belong(self, file: Conflict) -> Counter[str]:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from syncer.config.validators import LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
+from syncer.fork.advice import at_pause
 from syncer.fork.base_check import likelier_base
 from syncer.fork.fork import Fork
 from syncer.fork.session import cache_directory, open_session
@@ -240,5 +241,6 @@ def _validators(fork: Fork) -> Diagnosis:
 
 def _paused(repo: Repository) -> Diagnosis:
     if branches := [pause.branch for pause in Pauses(repo).all()]:
-        return "warning", f"{listing(branches)}. Run `syncer continue`, `skip` or `abort`."
+        command = at_pause(branches[0], "continue")
+        return "warning", f"{listing(branches)}. Run `{command}`, or likewise `skip` or `abort`."
     return "ok", "no pick or bump is paused"

@@ -29,7 +29,7 @@ from syncer.setup.upstream_probe import UpstreamProbe, probe_tracking_branches, 
 log = logging.getLogger(__name__)
 
 _ALIASES = {"plain": "llvm"}
-_ADVICE = "If it is wrong, run `syncer init --force` with --layout, --prefix or --pin-file."
+_ADVICE = "If it is wrong, run the same command with --force, and --layout, --prefix or --pin-file."
 _PIN_KEYS = ("pin_file", "pin_key", "pin_build_file")
 
 
@@ -98,7 +98,7 @@ def initialise(
     elif guess.layout == "pin" and not (layout or is_given):
         warnings.append(
             "This is taken for a project that pins LLVM. To follow the project's own upstream "
-            "instead, run `syncer init --force` with --upstream OWNER/NAME."
+            "instead, run the same command with --force and --upstream OWNER/NAME."
         )
     if not guesser.is_llvm:
         warnings.append(f"[build] and [validate] are meant for LLVM. Adapt them to {upstream}.")

@@ -15,9 +15,9 @@ from syncer.track.changes import pick_command
 from syncer.upstream.chains import Chain
 
 _EVENTS = {
-    "reverted": "reverted it in",
-    "relanded": "replaced it with",
-    "fixed": "followed it up in",
+    "reverted": "reverted {} in",
+    "relanded": "replaced {} with",
+    "fixed": "followed {} up in",
 }
 
 
@@ -48,7 +48,7 @@ class Alert:
         if self.local_revert:
             outcome = ", so this revert can go" if self.next else ""
             return f"Upstream has {self.kind} {short(self.commit)} in {by}{outcome}"
-        return f"Upstream has {_EVENTS[self.kind]} {by}"
+        return f"Upstream has {_EVENTS[self.kind].format(short(self.commit))} {by}"
 
 
 def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:

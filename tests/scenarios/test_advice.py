@@ -392,6 +392,22 @@ def test_the_ways_out_of_a_pause_while_another_waits(user, verb):
     assert user.world.json("abort").json["branch"] == "another"
 
 
+@everywhere(PATCHABLE)
+def test_a_refused_continue_and_doctor_name_their_pause(user):
+    user.world.land(3, edit(B, l5="three"))
+    user.world.land(4, edit(B, l5="four"))
+    user.world.syncer("pick", 4, "--branch", "it's;another", status=3)
+    paused = user.run("pick", 4, status=3)
+    refused = user.follow(advice(paused, "syncer continue"), status=3)
+    checks = user.world.json("doctor", status=None).json["checks"]
+
+    user.follow(advice(" ".join(check["message"] for check in checks), "syncer continue"), status=3)
+    Repo(shlex.split(advice(paused, "cd "))[1]).write({user.world.place(B): "resolved\n"})
+    user.follow(advice(refused, "syncer continue"))
+
+    assert user.world.json("abort").json["branch"] == "it's;another"
+
+
 @everywhere(PATCHABLE, TARGETS)
 def test_the_next_step_leads_out_of_a_worktree_that_is_gone(user):
     user.world.land(3, edit(B, l5="three"))
