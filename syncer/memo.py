@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ class Memo:
         self._path = path
         self._known: dict[str, bytes | None] = {}
         self._new: dict[str, bytes] = {}
+        self._connection: sqlite3.Connection | None = None
 
     def get(self, question: str) -> bytes | None:
         if question not in self._known:
@@ -53,6 +54,8 @@ class Memo:
                     self._known[question] = answer
 
     def close(self) -> None:
+        """Write the new answers, to the file that is there by now."""
+        self._disconnect()
         if self._new and self._path and self._path.parent.exists():
             with self._database(self._path) as database, database:
                 database.execute(
@@ -60,18 +63,25 @@ class Memo:
                 )
                 rows = ((q, answer, _checksum(q, answer)) for q, answer in self._new.items())
                 database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", rows)
+            self._disconnect()
 
     @contextmanager
     def _database(self, path: Path) -> Iterator[sqlite3.Connection]:
-        """Open the file, and delete it if it turns out to be damaged."""
-        with closing(sqlite3.connect(path)) as database:
-            try:
-                yield database
-            # SQLite's message may quote the damaged bytes.
-            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                log.debug("%s: %s", path, error)
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _PASSING_FAULTS:
-                    path.unlink(missing_ok=True)
+        """Open the file or keep it open, and delete it if it turns out to be damaged."""
+        self._connection = self._connection or sqlite3.connect(path, check_same_thread=False)
+        try:
+            yield self._connection
+        # SQLite's message may quote the damaged bytes.
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            log.debug("%s: %s", path, error)
+            self._disconnect()
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _PASSING_FAULTS:
+                path.unlink(missing_ok=True)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
 
 
 def _checksum(question: str, answer: bytes) -> int:

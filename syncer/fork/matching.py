@@ -45,7 +45,7 @@ class Matcher:
 
     def __init__(self, scratch: ScratchRepository, trials: Trials, tests: Globs) -> None:
         self._scratch, self._trials, self._tests = scratch, trials, tests
-        self._whole = lru_cache(4)(lambda patch: self._lines(patch, patch.paths))
+        self._whole = lru_cache(64)(lambda patch: self._lines(patch, patch.paths))
         self._source_lines = cache(lambda patch: self._lines(patch, self.required_paths(patch)))
 
     def required_paths(self, theirs: Patch) -> frozenset[str]:
