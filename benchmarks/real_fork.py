@@ -23,6 +23,8 @@ from benchmarks.shell import SYNCER, git, isolate
 
 SAMPLE = 30
 RUNS = 5
+# These files of the cache hold until the fork or upstream moves.
+KEPT_ANSWERS = ("alerts", "carried")
 
 
 def measured(fork: Path, *args: str) -> tuple[Any, float, float, int]:
@@ -116,7 +118,13 @@ def speed(fork: Path, cache: Path, name: str, *args: str) -> None:
     shutil.rmtree(cache, ignore_errors=True)
     _, cold, memory, fetches = measured(fork, *args)
     warm = statistics.median(measured(fork, *args)[1] for _ in range(RUNS))
-    print(f"{name}: {warm:.1f} s warm, {cold:.1f} s cold, {fetches} fetches, {memory:.0f} MB")
+    for kept in (
+        file for purpose in KEPT_ANSWERS for file in cache.rglob(f"{purpose}-" + "?" * 32)
+    ):
+        kept.unlink()
+    moved = measured(fork, *args)[1]
+    times = f"{warm:.1f} s warm, {moved:.1f} s without the kept answer, {cold:.1f} s cold"
+    print(f"{name}: {times}, {fetches} fetches, {memory:.0f} MB")
 
 
 def main() -> None:
