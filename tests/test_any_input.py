@@ -137,6 +137,7 @@ def test_the_config(text):
         f"Sync\n\ngit-subtree-dir: ext/llvm\ngit-subtree-split: {SHA}\nUpstream-Base: {SHA}",
     )
 )
+@example(f"Fix\n\nUpstream-PR: {REPO}#{'9' * 5000}")
 def test_commit_messages(message):
     subject = message.partition("\n")[0]
     config = parse_config(MINIMAL, Path("syncer.toml"))

@@ -33,7 +33,7 @@ def backport(fork: Fork, request: BackportRequest) -> tuple[Fork, Outcome]:
     with exclusive(pauses.mutex, "this fork"), open_session(fork, is_quick=True) as session:
         commits = ForkResolver(session).resolve(words)
         # A branch or a range names other commits next week, and those get a branch of their own.
-        numbers = [word.lstrip("#") for word in words if re.fullmatch(r"#?\d+", word)]
+        numbers = [word.lstrip("#") for word in words if re.fullmatch(r"#?\d{1,9}", word)]
         names = numbers if len(numbers) == len(words) else [short(one.id) for one in commits]
         branch = request.branch
         if branch is None:

@@ -99,7 +99,8 @@ def declared(message: str, verb: str) -> list[str]:
 
 def pulls(message: str, repo: str) -> list[int]:
     """The PRs of a repository that a pick says it comes from."""
-    found = re.findall(rf"^\s*{PR}: {re.escape(repo)}#(\d+)", message, re.MULTILINE | re.IGNORECASE)
+    trailer = rf"^\s*{PR}: {re.escape(repo)}#(\d{{1,9}})(?!\d)"
+    found = re.findall(trailer, message, re.MULTILINE | re.IGNORECASE)
     return list(dict.fromkeys(map(int, found)))
 
 

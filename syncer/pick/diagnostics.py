@@ -26,7 +26,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _QUOTES = str.maketrans(dict.fromkeys("\u2018\u2019`", "'"))
 _LONGEST_LINE = 2000
 _PLACED = re.compile(
-    r"(?P<path>[^\s:][^:]*):(?P<line>\d+):(?:\d+:)? +(?:fatal )?(?P<error>error: )?(?P<text>.*)"
+    r"(?P<path>[^\s:][^:]*):(?P<line>\d{1,9}):(?:\d+:)? +(?:fatal )?(?P<error>error: )?(?P<text>.*)"
 )
 _INCLUDED_FROM = re.compile(r"(?:In file included|Included| +) from ([^:]+):\d+")
 _QUOTED = r"'(?P<name>[^']+)'"

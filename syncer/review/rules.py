@@ -39,7 +39,7 @@ Rule = Literal[
 ]
 
 _WARNINGS = ("own-fixes", "unmerged", "merge", "lost")
-_MORE = re.compile(r"\d+ more files")
+_MORE = re.compile(r"\d{1,9} more files")
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ timeout -k 5 "$limit" "$@" <&3 & job=$!
 trap 'kill $job' TERM HUP INT
 (trap '' PIPE; while sleep 1 2>&-; do printf '\\0' >&2 || { kill $job; exit; }; done) >&- &
 pulse=$!; wait $job; status=$?; kill -9 $pulse; echo "syncer-status $status" >&2"""
-_STATUS = re.compile(r"syncer-status (\d+)\s*")
+_STATUS = re.compile(r"syncer-status (\d{1,3})\s*")
 _PROBE = 'cat; cat "$1"/*/properties 2>/dev/null; true'
 _GREETING = b"syncer-probe\n"
 _TIMED_OUT, _CANNOT_START, _SIGNALLED = 124, (126, 127), 128

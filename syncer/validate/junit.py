@@ -20,7 +20,7 @@ def read_junit(path: Path, job: Job, level: Level) -> tuple[list[Result], str | 
                 element.clear()
             elif element.tag == "testsuite":
                 counts = (element.get(key, "") for key in ("failures", "errors"))
-                declared += sum(int(number) for number in counts if number.isdecimal())
+                declared += sum(int(number[:9]) for number in counts if number.isdecimal())
                 declared += len(element.findall("error"))
     except OSError:
         return [], "it wrote no JUnit file"

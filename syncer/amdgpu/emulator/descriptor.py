@@ -60,7 +60,8 @@ class Descriptor:
         self._values = dict.fromkeys(_OPTIONAL, 0)
         for name, text in settings.items():
             most = _MOST_LDS if name == "group_segment_fixed_size" else _MOST
-            if name in (*_REQUIRED, *_OPTIONAL) and text.isdecimal() and int(text) <= most:
+            is_number = text.isdecimal() and len(text) < 10
+            if name in (*_REQUIRED, *_OPTIONAL) and is_number and int(text) <= most:
                 self._values[name] = int(text)
             elif name not in _WITHOUT_EFFECT and (name not in _ONLY_ZERO or text != "0"):
                 raise UnsupportedError(f"the setting .amdhsa_{name} {text[:40]}")

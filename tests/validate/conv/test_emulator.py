@@ -75,6 +75,7 @@ def test_an_injected_fault_is_named(line, gpu, pattern, replacement, words):
         ("s_endpgm", ".long 0xbf810000", "the directive .long"),
         ("s_endpgm", "s_branch elsewhere", "a branch to elsewhere"),
         ("round_mode_32 0", "round_mode_32 3", ".amdhsa_float_round_mode_32 3"),
+        pytest.param(r"(next_free_vgpr) \d+", r"\1 " + "9" * 5000, "next_free_vgpr", id="endless"),
         (r"\.amdhsa_tg_split", ".amdhsa_something_new", ".amdhsa_something_new"),
         (r"next_free_vgpr \d+", "next_free_vgpr max(1, 2)", "max(1, 2)"),
         ("conv:.*", "conv:\ns_load_dword s9, s[0:1], 0x4", "reads the dispatch packet"),
