@@ -65,7 +65,7 @@ class Contains:
 
     def _judge_chain(self, chain: Chain) -> ChangeStatus:
         live = self.commit(chain.live) if chain.live else _ABSENT
-        old = {v: self.commit(v) for v in chain.versions if v != chain.live}
+        old = {v: self._old_version(chain, v) for v in chain.versions if v != chain.live}
         if held := [version for version, status in old.items() if status.is_held]:
             # One version can contain another, and then a pick tells best which the fork took.
             version = next(filter(self._provenance.picks_of, reversed(held)), held[-1])
@@ -81,6 +81,19 @@ class Contains:
             partly = f"it has the change to {there[0]}, but not all the rest"
             return ChangeStatus(Presence.PARTIAL, partly)
         return ChangeStatus(Presence.ABSENT, "it has no pick of this, and not its content")
+
+    def _old_version(self, chain: Chain, version: ObjectId) -> ChangeStatus:
+        """A reverted version. A pick of upstream's revert ends it, whatever lines that leaves."""
+        status, revert = self.commit(version), chain.after(version)[0]
+        if (
+            status.is_held
+            and self._is_picked_later(revert, version)
+            and self.commit(revert).is_held
+        ):
+            pick = self._provenance.picks_of(revert)[0].pick
+            undone = f"it picked upstream's revert as {short(pick.commit.id)}"
+            return ChangeStatus(Presence.REVERTED, undone)
+        return status
 
     def commit(self, commit: ObjectId, part: Patch | None = None) -> ChangeStatus:
         """Whether the fork has one upstream commit, or a part of it."""

@@ -203,3 +203,15 @@ def test_removing_a_file_again_after_a_sync_is_not_a_revert_of_the_sync(world, m
     world.land(2, ONE)
 
     assert fates(bump(world).json) == [("local", "keep")]
+
+
+def test_a_pick_of_upstreams_revert_ends_a_change_although_its_test_stays(world):
+    first = world.land(1, {**ONE, TEST: numbered("t", **FIVE)}, "Forbid it")
+    revert = world.land(
+        2, {A: numbered("a")}, 'Revert "Forbid it"', f"This reverts commit {first}."
+    )
+    pick(world, f"{first}^..{revert}", "--allow-reverted")
+
+    status = world.json("status", 1).json
+    assert (status["changes"][0]["fork"], status["changes"][0]["next"]) == ("reverted", None)
+    assert status["warnings"] == []
