@@ -1,10 +1,12 @@
 """A cache on disk of answers that can never change, each under the whole of its question."""
 
+import hashlib
 import logging
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -82,6 +84,13 @@ class Memo:
         if self._connection:
             self._connection.close()
         self._connection = None
+
+
+@cache
+def source_digest() -> str:
+    """Names this release's rules, for a question whose answer rests on many of them."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _checksum(question: str, answer: bytes) -> int:

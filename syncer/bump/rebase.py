@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits
-from syncer.bump.remainder import Remainder, pick_again, remainder
+from syncer.bump.remainder import Remainder, Remainders, Subtraction
 from syncer.bump.series import standing_patches
 from syncer.fork import trailers
 from syncer.fork.base import Base
@@ -23,6 +23,8 @@ from syncer.phrases import listing
 
 Kind = Literal["pick", "local", "unexplained"]
 Next = Literal["drop", "keep", "refresh"]
+Verdicts = dict[ObjectId, Obsolescence]
+"""On each upstream commit that a patch holds or undoes."""
 
 _NAMED = 3
 _TANGLED = "may hold a reverted change: take that out, then `git add`"
@@ -164,17 +166,14 @@ class RebasePlan:
     def _actions(self) -> Iterator[PatchAction]:
         if self.state.stack.unexplained.changes:
             yield self._judge_unexplained(self.state.stack.unexplained)
-        # The same merges would take a process each in `remainder`.
-        pairs = self._session.scratch.fetching_together(self.series, self._first_merges)
-        self.state.merger.prepare(list(pairs.values()))
-        judged = self._session.scratch.fetching_together(self.series, self._judge)
-        yield from map(judged.__getitem__, self.series)
-
-    def _first_merges(self, carried: ForkPatch) -> Series:
-        sources = self._provenance.sources(carried.commit)
-        gone = [source for source in sources if self._obsolete.of_commit(source).cause]
-        theirs = list(map(self._session.patches.patch, gone))
-        return pick_again(self._session.scratch, carried.patch, theirs)
+        in_a_batch = self._session.scratch.fetching_together
+        verdicts = in_a_batch(self.series, self._verdicts)
+        cut = [one for one in self.series if _gone(verdicts[one])]
+        subtractions = in_a_batch(cut, lambda one: self._subtraction(one, verdicts[one]))
+        remainders = Remainders(self.state, list(subtractions.values()))
+        rests = in_a_batch(cut, lambda one: remainders.of(subtractions[one]))
+        for one in self.series:
+            yield self._judge(one, verdicts[one], rests.get(one, Remainder(one.patch)))
 
     def _judge_unexplained(self, residue: Patch) -> PatchAction:
         """Keep them, with a pause where a merge may have buried part of a reverted pick."""
@@ -201,29 +200,37 @@ class RebasePlan:
             return False
         return not self._provenance.picks_of(self.state.chains.holding(source)[0].after(source)[0])
 
-    def _judge(self, carried: ForkPatch) -> PatchAction:
-        commit, patch = carried.commit, carried.patch
-        sources = [*self._provenance.sources(commit), *self._provenance.base_sources(commit)]
-        is_pick = sources or trailers.picked_from(commit.message)
-        kind: Kind = "pick" if is_pick else "local"
-        action = PatchAction(commit, kind, sources, patch.paths, Remainder(patch), commit.message)
-        action = replace(action, reverts=self.state.local_reverts.undone_by(commit))
+    def _sources(self, commit: Commit) -> list[ObjectId]:
+        return [*self._provenance.sources(commit), *self._provenance.base_sources(commit)]
+
+    def _verdicts(self, carried: ForkPatch) -> Verdicts:
+        commit, obsolete = carried.commit, self._obsolete
+        sources, undone = self._sources(commit), self.state.local_reverts.undone_by(commit)
         if commit.id in self.overrides.keep:
-            return replace(action, reason="as --keep asks")
-        verdicts = self._obsolete.of_patch(sources)
-        verdicts |= {s: self._obsolete.of_local_revert(commit, s) for s in action.reverts}
-        action = replace(action, reason=_in_brief(verdicts.values()))
-        gone = {source: verdict.cause for source, verdict in verdicts.items() if verdict.cause}
+            return {}
+        return obsolete.of_patch(sources) | {s: obsolete.of_local_revert(commit, s) for s in undone}
+
+    def _judge(self, carried: ForkPatch, verdicts: Verdicts, rest: Remainder) -> PatchAction:
+        commit, gone = carried.commit, _gone(verdicts)
+        sources, is_kept = self._sources(commit), commit.id in self.overrides.keep
+        action = PatchAction(
+            commit=commit,
+            kind="pick" if sources or trailers.picked_from(commit.message) else "local",
+            sources=sources,
+            paths=carried.patch.paths,
+            rest=rest,
+            message=commit.message,
+            reason="as --keep asks" if is_kept else _in_brief(verdicts.values()),
+            reverts=self.state.local_reverts.undone_by(commit),
+        )
         if not gone:
             return action
         cause: Cause = "reverted" if "reverted" in gone.values() else "absorbed"
-        is_all = len(gone) == len(verdicts)
-        rest = self._remainder(carried, list(gone), is_all, cause == "absorbed")
         if not rest.patch.changes:
-            return replace(action, next="drop", cause=cause, rest=rest)
-        message = self._message_without(commit, gone, is_all)
+            return replace(action, next="drop", cause=cause)
+        message = self._message_without(commit, gone, is_all=len(gone) == len(verdicts))
         reason = f"{action.reason}; it also edits {listing(sorted(rest.patch.paths), 3)}"
-        return replace(action, rest=rest, message=message, cause=cause, reason=reason)
+        return replace(action, message=message, cause=cause, reason=reason)
 
     def _try(self, action: PatchAction) -> PatchAction:
         if action.commit.id in self.overrides.drop:
@@ -246,9 +253,10 @@ class RebasePlan:
         reason = "; ".join(filter(None, [action.reason, f"it conflicts in {listing(stuck, 3)}"]))
         return replace(action, next="refresh", cause=None, reason=reason, conflicts=stuck)
 
-    def _remainder(
-        self, carried: ForkPatch, gone: Sequence[ObjectId], is_all: bool, stays_in_base: bool
-    ) -> Remainder:
+    def _subtraction(self, carried: ForkPatch, verdicts: Verdicts) -> Subtraction:
+        """What comes out of a patch, of which the new base needs some commits no more."""
+        gone = _gone(verdicts)
+        is_all, stays_in_base = len(gone) == len(verdicts), "reverted" not in gone.values()
         message, mirror = carried.commit.message, self._session.upstream.mirror
         theirs = [self._session.chains_with(source).patches.patch(source) for source in gone]
         if undone := set(gone) & set(self.state.local_reverts.undone_by(carried.commit)):
@@ -261,11 +269,9 @@ class RebasePlan:
             with suppress(FetchError):
                 mirror.fetch_commits(picked := self._provenance.trailer_sources(carried.commit))
                 theirs, stays_in_base = list(map(self._session.patches.patch, picked)), False
-        if set(carried.patch.changes) <= {change for patch in theirs for change in patch.changes}:
-            return Remainder(part_of(self._session.scratch, carried.patch, ()))
         regenerated = trailers.declared(message, "regenerated") if is_all else ()
         base = self._bare if stays_in_base else None
-        return remainder(self.state, carried.patch, theirs, is_all, base, regenerated)
+        return Subtraction(carried.patch, theirs, is_all, base, regenerated)
 
     def _message_without(self, commit: Commit, gone: Collection[ObjectId], is_all: bool) -> str:
         text = trailers.without_provenance(commit.message) if is_all else commit.message
@@ -279,6 +285,11 @@ class RebasePlan:
         part = "its revert of" if is_revert else "upstream's"
         note = f"What remains of {short(commit.id)} without {part} {listing(map(short, gone))}."
         return "\n\n".join([subject.strip(), note, body]).strip() + "\n"
+
+
+def _gone(verdicts: Verdicts) -> dict[ObjectId, Cause]:
+    """The commits that the new base needs no more."""
+    return {source: verdict.cause for source, verdict in verdicts.items() if verdict.cause}
 
 
 def _in_brief(verdicts: Iterable[Obsolescence]) -> str:

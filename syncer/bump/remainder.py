@@ -4,12 +4,14 @@ A trailer does not show that a commit is upstream's and nothing more: people squ
 into picks. Dropping those with the pick would lose work.
 """
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from syncer.files import digest
 from syncer.fork.state import ForkState
 from syncer.git.hunks import hunks
 from syncer.git.lines import changed_lines
@@ -17,6 +19,7 @@ from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
+from syncer.memo import source_digest
 
 _CONFLICT = re.compile(rb"^<+ fork\b.*?^>+ upstream\b[^\n]*\n", re.MULTILINE | re.DOTALL)
 _WORD = re.compile(rb"\w")
@@ -30,28 +33,100 @@ class Remainder(NamedTuple):
     """The files in which upstream's edits could not be told from the rest, so both are left."""
 
 
-def remainder(
-    state: ForkState,
-    patch: Patch,
-    theirs: Sequence[Patch],
-    is_all_it_names: bool,
-    new_base: TreeBuilder | None,
-    regenerated: Collection[str],
-) -> Remainder:
-    """Take `theirs` out of a patch. `new_base` is given if the remainder will meet them there."""
+class Subtraction(NamedTuple):
+    """A patch, and the upstream commits to take out of it."""
+
+    patch: Patch
+    theirs: Sequence[Patch]
+    is_all_it_names: bool
+    new_base: TreeBuilder | None
+    """Given if the remainder will meet `theirs` there."""
+    regenerated: Collection[str]
+
+    @property
+    def meeting_theirs(self) -> list[str]:
+        """The files in which git's own merge with the new base will show the fork's own edits."""
+        if not (self.is_all_it_names and (base := self.new_base)):
+            return []
+        # A file that the pick made, and that upstream has moved since, can only be followed.
+        return [path for path, old, _ in self.patch.changes if old or base.file(path)]
+
+
+class Remainders:
+    """Works out some subtractions in a batch, and caches those that leave whole files' edits."""
+
+    def __init__(self, state: ForkState, subtractions: Sequence[Subtraction]) -> None:
+        self._state, self._scratch = state, state.session.scratch
+        paths = {path for one in subtractions for path in _paths(one)}
+        self._plain = (
+            state.merger.without_attributes(paths, state.vendored_tree) if paths else paths
+        )
+        self._scratch.memo.load(map(self._question, subtractions))
+        unknown = [one for one in subtractions if self._known(one) is None]
+        # The same merges would take a process each in `_subtract`.
+        series = self._scratch.fetching_together(
+            range(len(unknown)), lambda at: _pick_again(self._scratch, unknown[at])
+        )
+        state.merger.prepare(list(series.values()))
+
+    def of(self, subtraction: Subtraction) -> Remainder:
+        patch, scratch, tangled = subtraction.patch, self._scratch, frozenset[str]()
+        if (kept := self._known(subtraction)) is not None:
+            changes = [change for change in patch.changes if change.path in kept]
+        else:
+            changes, tangled = _subtract(self._state, subtraction)
+            # Any other version of a file is a merge's, and ends with the scratch repository.
+            if not tangled and set(changes) <= set(patch.changes) and self._is_plain(subtraction):
+                answer = json.dumps([change.path for change in changes])
+                scratch.memo.put(self._question(subtraction), answer.encode())
+        if not changes:
+            return Remainder(part_of(scratch, patch, ()))
+        if set(changes) == set(patch.changes):
+            return Remainder(patch, tangled)
+        # With the rest of the patch in place, git can follow a file that the patch renamed.
+        whole = TreeBuilder(scratch, patch.after, patch.source)
+        first = whole.copy().apply({path: old for path, old, _ in changes})
+        last = whole.apply({path: new for path, _, new in changes})
+        return Remainder(scratch.diff(first.write(), last.write(), patch.source), tangled)
+
+    def _known(self, subtraction: Subtraction) -> list[str] | None:
+        """The files whose edits are left, if an earlier run has worked that out."""
+        answer = self._scratch.memo.get(self._question(subtraction))
+        return json.loads(answer) if answer and self._is_plain(subtraction) else None
+
+    def _is_plain(self, subtraction: Subtraction) -> bool:
+        """Whether content alone decides its merges, and no attribute."""
+        return _paths(subtraction) <= self._plain
+
+    def _question(self, subtraction: Subtraction) -> str:
+        patch, theirs, is_all_it_names, _, regenerated = subtraction
+        facts = [
+            [(one.before, one.after) for one in (patch, *theirs)],
+            [is_all_it_names, subtraction.meeting_theirs, sorted(regenerated)],
+            [self._scratch.settings, source_digest()],
+        ]
+        return f"remainder {digest(facts)}"
+
+
+def _paths(subtraction: Subtraction) -> frozenset[str]:
+    return subtraction.patch.paths.union(*(one.paths for one in subtraction.theirs))
+
+
+def _subtract(
+    state: ForkState, subtraction: Subtraction
+) -> tuple[list[FileChange], frozenset[str]]:
+    """The edits that are left, and the tangled files among them."""
     scratch, merger = state.session.scratch, state.merger
-    changes = _unlike(scratch, patch, theirs)
-    if not changes:
-        return Remainder(part_of(scratch, patch, ()))
-    needed, before = pick_again(scratch, patch, theirs)
-    after = TreeBuilder(scratch, patch.after, patch.source)
+    patch, theirs, is_all_it_names, _, regenerated = subtraction
+    if not (changes := _unlike(scratch, patch, theirs)):
+        return [], frozenset()
+    needed, before = _pick_again(scratch, subtraction)
     picked, stuck = before.copy(), set[str]()
     for one in needed:
         merge = merger.merge(one, picked)
         picked.apply(merge.edits)
         stuck.update(conflict.path for conflict in merge.conflicts)
-    sides: dict[str, tuple[Entry | None, Entry | None]] = {}
-    to_undo = []
+    left, to_undo, meeting_theirs = [], set[str](), subtraction.meeting_theirs
     for change in changes:
         path, old, new = change
         middle = picked.file(path)
@@ -62,33 +137,25 @@ def remainder(
         is_touched = path in stuck or middle != old
         if is_touched and is_all_it_names and _adds_nothing(scratch, patch, theirs, change, middle):
             continue
-        # Against a base that has their edits, git's own merge shows where the fork's disagree.
-        # A file that the pick made, and that upstream has moved since, can only be followed.
-        meets_theirs = is_all_it_names and new_base and (old or new_base.file(path))
-        if not is_touched or meets_theirs:
-            sides[path] = old, new
+        if not is_touched or path in meeting_theirs:
+            left.append(change)
         elif path in stuck:
-            to_undo.append(path)
+            to_undo.add(path)
         else:
-            sides[path] = middle, new
-    tangled: set[str] = set()
-    if to_undo:
-        tangled = merger.apply([one.reversed() for one in reversed(theirs)], after) & set(to_undo)
-        sides |= {path: (before.file(path), after.file(path)) for path in to_undo}
-    if not sides:
-        return Remainder(part_of(scratch, patch, ()))
-    # With the rest of the patch in place, git can follow a file that the patch renamed.
-    whole = TreeBuilder(scratch, patch.after, patch.source)
-    first, last = (
-        whole.copy().apply({path: pair[side] for path, pair in sides.items()}) for side in (0, 1)
-    )
-    return Remainder(scratch.diff(first.write(), last.write(), patch.source), frozenset(tangled))
+            left.append(FileChange(path, middle, new))
+    if not to_undo:
+        return left, frozenset()
+    after = TreeBuilder(scratch, patch.after, patch.source)
+    tangled = merger.apply([one.reversed() for one in reversed(theirs)], after) & to_undo
+    undone = (FileChange(path, before.file(path), after.file(path)) for path in to_undo)
+    return [*left, *undone], frozenset(tangled)
 
 
-def pick_again(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> Series:
+def _pick_again(scratch: ScratchRepository, subtraction: Subtraction) -> Series:
     """Upstream's edits on the tree that a patch started from, in the files where they differ."""
+    patch, theirs = subtraction.patch, subtraction.theirs
     before = TreeBuilder(scratch, patch.before, patch.source)
-    paths = {change.path for change in _unlike(scratch, patch, theirs)} if theirs else set()
+    paths = {change.path for change in _unlike(scratch, patch, theirs)}
     relevant = [tuple(change for change in one.changes if change.path in paths) for one in theirs]
     changes = [change for some in relevant for change in some]
     # The other files have a say only through a rename, which an edit in place rules out.
@@ -101,6 +168,9 @@ def pick_again(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]
 
 def _unlike(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> list[FileChange]:
     """A patch's changes, but for those that are line for line the one edit of `theirs` there."""
+
+    if set(patch.changes) <= {change for one in theirs for change in one.changes}:
+        return []
 
     def edit(one: Patch, change: FileChange) -> object:
         modes = [side and side.mode for side in change[1:]]

@@ -1,18 +1,15 @@
 """Keeps the last answer to a question about a whole fork, until anything that it rests on moves."""
 
-import hashlib
 import json
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-import syncer
 from syncer.files import digest, memoize_to_file, stat_key
 from syncer.fork.advice import advised
 from syncer.fork.state import ForkState
+from syncer.memo import source_digest
 
 T = TypeVar("T")
 
@@ -34,7 +31,7 @@ def recalled(
         [state.tip, state.base.commit, state.base.is_fetched, session.asked_pulls],
         sorted((one.tip, one.mirror.can_fetch) for one in histories if one.is_read),
         [fork.config.model_dump(), session.scratch.settings],
-        [stat_key(fork.repo.common_dir / "info/attributes"), _own_source()],
+        [stat_key(fork.repo.common_dir / "info/attributes"), source_digest()],
     ]
     file = session.upstream.mirror.path / f"{purpose}-{digest(fork.target)}"
     codec = TypeAdapter(kind)
@@ -42,10 +39,3 @@ def recalled(
         file, digest(question).encode(), lambda: json.dumps(codec.dump_python(answer())).encode()
     )
     return codec.validate_python(json.loads(kept))
-
-
-@cache
-def _own_source() -> str:
-    """Names this release's rules."""
-    files = sorted(Path(syncer.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -113,6 +113,23 @@ def test_the_forks_own_fix_survives_the_pick_that_it_was_squashed_into(any_world
     assert fates(carried(world, "--branch", "fix")) == [("local", "keep")]
 
 
+def test_what_is_left_of_a_pick_is_the_same_when_it_comes_from_the_cache(world):
+    one, two = world.land(1, edit(A, l5="one")), world.land(2, edit(C, l5="two"))
+    folded = {**edit(A, l5="one"), **edit(B, l25="ours")}
+    world.patch(f"Fold\n\n(cherry picked from commit {one})", folded)
+    world.patch(f"Adapt\n\n(cherry picked from commit {two})", edit(C, l5="two", l25="ours"))
+    first = carried(world)
+
+    assert fates(first) == [("pick", "keep")] * 2
+    assert carried(world) == first
+
+    new = revert(world, two)
+    bump(world)
+
+    assert differences(world, new) == {B, C}
+    assert world.read(C) == numbered("c", l25="ours")
+
+
 def test_one_reverted_pick_comes_out_of_a_squashed_pull_request(world):
     target = world.land(9, edit(C, l5="nine"))
     kept, gone = world.land(1, edit(A, l5="one")), world.land(2, edit(A, l5="two"))
