@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shutil
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,7 +33,7 @@ def exclusive(path: Path, subject: str) -> Iterator[None]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}.new")
+    unfinished = path.with_name(f"{path.name}.{threading.get_native_id()}.new")
     unfinished.write_bytes(data)
     unfinished.replace(path)
 

@@ -135,11 +135,7 @@ class Fork:
     def commit(self, revision: str) -> ObjectId:
         """Resolve a revision. A branch that was never checked out is taken from the remote."""
         repo = self.repo
-        found = (
-            repo.branch_tip(revision)
-            or repo.resolve(revision)
-            or repo.resolve(f"refs/remotes/{repo.home_remote}/{revision}")
-        )
+        found = repo.branch_tip(revision) or repo.resolve(revision) or repo.remote_tip(revision)
         if found:
             return found
         if revision == self.config.fork.branch:

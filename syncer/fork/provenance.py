@@ -51,6 +51,8 @@ class Provenance:
         self._matches: dict[ObjectId, dict[ObjectId, Match | None]] = defaultdict(dict)
         self._suspects: dict[object, dict[ObjectId, set[ObjectId]]] = {}
         self._searched: set[ObjectId] = set()
+        self._stored: dict[ObjectId, tuple[ObjectId, ObjectId]] = {}
+        """The first and last of upstream's commits that an earlier run compared each with."""
         self._names_in, self._names_of = cache(_names_in), cache(self._upstream_names)
         self._is_trailed = cache(self._has_telling_trailers)
 
@@ -122,22 +124,17 @@ class Provenance:
         if upstream.mirror.can_fetch:
             upstream.reach(min(map(self._earliest_source, commits)))
         graph, by_start = upstream.graph, defaultdict[int, list[Commit]](list)
-        questions = {commit.id: f"sources {self.settings} {commit.id}" for commit in commits}
-        memo.load(questions.values())
+        memo.load(map(self._question, commits))
         for commit in commits:
-            first, last, known = json.loads(memo.get(questions[commit.id]) or "[0, 0, {}]")
-            is_valid = first == graph.commits[0].id and last in graph
-            for source, (evidence, *rest) in known.items() if is_valid else ():
-                self._matches[commit.id][source] = Match(Evidence(evidence), *rest)
-            by_start[graph.position[last] + 1 if is_valid else 0].append(commit)
+            by_start[self._compared_before(commit)].append(commit)
         by_start.pop(len(graph.commits), None)
         for start, group in by_start.items():
             self._compare_all(group, start)
             for commit in group:
                 found = {s: m for s, m in self._matches[commit.id].items() if m and s in graph}
                 record = [graph.commits[0].id, upstream.tip, found]
-                memo.put(questions[commit.id], json.dumps(record).encode())
-        self._searched.update(questions)
+                memo.put(self._question(commit), json.dumps(record).encode())
+        self._searched.update(commit.id for commit in commits)
         held = {s for commit in commits for s, match in self._matches[commit.id].items() if match}
         self._session.chains.prepare((source for source in held if source in graph), "sources")
 
@@ -152,6 +149,23 @@ class Provenance:
             named = (source for source in self._named_by(commit) if source in graph)
             known[commit.id] = editing[commit.id] | {s for s in named if graph.position[s] >= start}
         return {commit: known[commit.id] for commit in commits}
+
+    def _compared_before(self, commit: Commit) -> int:
+        """Read an earlier run's matches, and return how many of upstream's commits they cover."""
+        graph = self._session.upstream.graph
+        if commit.id not in self._stored:
+            record = self._session.scratch.memo.get(self._question(commit))
+            first, last, known = json.loads(record or "[0, 0, {}]")
+            if first != graph.commits[0].id or last not in graph:
+                return 0
+            self._stored[commit.id] = first, last
+            for source, (evidence, *rest) in known.items():
+                self._matches[commit.id][source] = Match(Evidence(evidence), *rest)
+        first, last = self._stored[commit.id]
+        return graph.position.get(last, -1) + 1 if first == graph.commits[0].id else 0
+
+    def _question(self, commit: Commit) -> str:
+        return f"sources {self.settings} {commit.id}"
 
     def _compare_all(self, commits: Sequence[Commit], start: int) -> None:
         """Compare these commits with upstream's, from a position in its history onwards."""
@@ -250,8 +264,10 @@ class Provenance:
         return is_earlier or bool(trailers.reverted(commit.message))
 
     def _match(self, commit: Commit, source: ObjectId) -> Match | None:
-        known = self._matches[commit.id]
-        is_searched = commit.id in self._searched and source in self._session.upstream.graph
+        known, position = self._matches[commit.id], self._session.upstream.graph.position
+        is_searched = source in position and (
+            commit.id in self._searched or position[source] < self._compared_before(commit)
+        )
         if source not in known and not is_searched:
             known[source] = self._compare(commit, source)
         return known.get(source)

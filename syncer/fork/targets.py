@@ -125,4 +125,4 @@ def _target_of_workflow(fork: Fork) -> str | None:
 
 def _resolve(fork: Fork, revision: str) -> str | None:
     repo = fork.repo
-    return repo.resolve(revision) or repo.resolve(f"refs/remotes/{repo.home_remote}/{revision}")
+    return repo.resolve(revision) or repo.remote_tip(revision)

@@ -8,7 +8,14 @@ from syncer.git.objects import Author, Commit, ObjectId, Summary
 
 
 def read_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> list[Commit]:
-    layout = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%ct", "%s", "%B")
+    return parse_commits(list_commits(git, *args, revisions=revisions))
+
+
+def list_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> bytes:
+    return _list(git, ("%H", "%T", "%P", "%an", "%ae", "%ad", "%ct", "%s", "%B"), args, revisions)
+
+
+def parse_commits(output: bytes) -> list[Commit]:
     return [
         Commit(
             ObjectId(commit),
@@ -20,7 +27,7 @@ def read_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> list[Co
             message,
         )
         for commit, tree, parents, name, email, date, committed, subject, message in _records(
-            _list(git, layout, args, revisions)
+            output
         )
     ]
 

@@ -205,13 +205,14 @@ class Merger:
         if todo := {one for one in file_merges if one not in self._merged_files}:
             self._scratch.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
             self._scratch.need({c.ours.id for c in todo}, onto.source)
-            self._merge_in_one_process(todo)
+            self._merge_in_one_process(todo, self.without_attributes({c.path for c in todo}, onto))
         return {file_merge: self._merged_files[file_merge] for file_merge in file_merges}
 
-    def _merge_in_one_process(self, file_merges: set[FileMerge]) -> None:
-        # Without attributes its name does not matter, so a file's versions can coexist.
+    def _merge_in_one_process(self, file_merges: set[FileMerge], plain: set[str]) -> None:
+        # Without attributes its name does not matter, so a file's versions can coexist,
+        # and no directories need be written.
         named = {
-            _alias(number) if self._is_plain.get(one.path) else one.path: one
+            _alias(number) if one.path in plain else one.path: one
             for number, one in enumerate(sorted(file_merges))
         }
         empty = TreeBuilder(self._scratch, EMPTY_TREE, self._outer.source)

@@ -126,9 +126,13 @@ class Summary(NamedTuple):
     subject: str
 
 
+def object_header(kind: str, data: bytes) -> bytes:
+    return f"{kind} {len(data)}\0".encode()
+
+
 def object_id(kind: str, data: bytes) -> ObjectId:
     """The name that git gives an object."""
-    digest = hashlib.sha1(f"{kind} {len(data)}\0".encode(), usedforsecurity=False)
+    digest = hashlib.sha1(object_header(kind, data), usedforsecurity=False)
     digest.update(data)
     return ObjectId(digest.hexdigest())
 

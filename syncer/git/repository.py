@@ -8,10 +8,17 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from syncer.errors import ExternalError, RefusedError, UsageError
+from syncer.files import memoize_to_file
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version, lines
 from syncer.git.credentials import has_token, token_environment
 from syncer.git.line_ends import only_looks_edited
-from syncer.git.log import list_summaries, parse_summaries, read_commits
+from syncer.git.log import (
+    list_commits,
+    list_summaries,
+    parse_commits,
+    parse_summaries,
+    read_commits,
+)
 from syncer.git.merge_settings import merge_settings
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, Entry, ObjectId, Summary
@@ -107,7 +114,11 @@ class Repository:
             )
 
     def expand_url(self, url: str) -> str:
-        """`url` after the user's `insteadOf` rules."""
+        """A remote's URL, or `url` after the user's `insteadOf` rules."""
+        if "/" in url and not any(
+            key.startswith(("url.", f"remote.{url}.")) for key in self.settings
+        ):
+            return url
         return self.git.text("ls-remote", "--get-url", "--", url)
 
     def resolve(self, revision: str, kind: str = "commit") -> ObjectId | None:
@@ -120,6 +131,11 @@ class Repository:
     def branch_tip(self, branch: str) -> ObjectId | None:
         return self.resolve(f"refs/heads/{branch}")
 
+    def remote_tip(self, branch: str) -> ObjectId | None:
+        """A branch of the remote that the fork was cloned from, as it was last fetched."""
+        remote = self.home_remote
+        return self.resolve(f"refs/remotes/{remote}/{branch}") if remote else None
+
     def resolve_all(self, names: Collection[str]) -> dict[str, ObjectId]:
         """The commits of whole SHAs or refs' names, for those that the repository has."""
         request = lines(f"{name}^{{commit}}" for name in names)
@@ -130,8 +146,7 @@ class Repository:
     def has_branch(self, name: str) -> bool:
         """Whether a name is one of `branch_names`."""
         is_name = name != "HEAD" and not re.search(r"[~^:]|@\{", name)
-        places = ("refs/heads", f"refs/remotes/{self.home_remote}")
-        return is_name and any(self.resolve(f"{place}/{name}") for place in places)
+        return is_name and bool(self.branch_tip(name) or self.remote_tip(name))
 
     def branch_names(self) -> set[str]:
         """The local branches, and those of the remote that the fork was cloned from."""
@@ -155,6 +170,15 @@ class Repository:
 
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self.git, *args)
+
+    def commits_editing(self, directory: str, tip: ObjectId, memo: Path) -> list[Commit]:
+        """The history of a directory, children first. `memo` keeps the last answer.
+
+        git reads the whole directory at the commit that adds it, which is slow for LLVM.
+        """
+        args = ("--topo-order", "--remove-empty", tip, "--", directory)
+        question = lines([*args, *self.boundary()])
+        return parse_commits(memoize_to_file(memo, question, lambda: list_commits(self.git, *args)))
 
     def summaries(self, *args: str) -> list[Summary]:
         return parse_summaries(list_summaries(self.git, *args))

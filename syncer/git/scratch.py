@@ -4,9 +4,9 @@ Trial merges write only here. It has no remote, so git never fetches a missing o
 time, or from the wrong side: `need` fetches them in a batch from the repository that has them.
 """
 
-import io
 import os
 import re
+import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -14,10 +14,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from gitdb import IStream, LooseObjectDB
-
 from syncer.errors import ExternalError, RefusedError
-from syncer.files import memoize_to_file
+from syncer.files import memoize_to_file, write_atomically
 from syncer.git.command import Git, GitError, fields, lines
 from syncer.git.log import read_commits
 from syncer.git.objects import (
@@ -31,6 +29,7 @@ from syncer.git.objects import (
     Patch,
     Source,
     blobs_of,
+    object_header,
     object_id,
 )
 from syncer.memo import Memo
@@ -78,7 +77,6 @@ class ScratchRepository:
         self.settings = list(settings)
         # What a merge writes here is deleted within seconds, so compressing it is wasted.
         self.git = Git(directory, settings=[*self.settings, "core.looseCompression=0"])
-        self._loose = LooseObjectDB(str(self.git_dir / "objects"))
         self._listings: OrderedDict[ObjectId, Listing] = OrderedDict()
         self._present: set[ObjectId] = set()
         self._batch: dict[Source, set[ObjectId]] | None = None
@@ -150,7 +148,10 @@ class ScratchRepository:
     def write(self, kind: str, data: bytes) -> ObjectId:
         name = object_id(kind, data)
         if name not in self._present:
-            self._loose.store(IStream(kind, len(data), io.BytesIO(data)))
+            # gitdb's writer takes nearly twice as long, and a bump writes thousands of trees.
+            file = self.git_dir.joinpath("objects", name[:2], name[2:])
+            file.parent.mkdir(exist_ok=True)
+            write_atomically(file, zlib.compress(object_header(kind, data) + data, level=0))
             self._present.add(name)
         return name
 
@@ -170,6 +171,11 @@ class ScratchRepository:
         if root is None:
             raise _missing(commit)
         return ObjectId((self.git.object_id(f"{root}:{path}/") or EMPTY_TREE) if path else root)
+
+    def trees_of(self, commits: Collection[ObjectId]) -> dict[ObjectId, ObjectId]:
+        if len(commits) > _FEW:
+            return {name: commit.tree for name, commit in self.commits(commits).items()}
+        return {commit: self.tree_of(commit) for commit in commits}
 
     def listing(self, tree: ObjectId) -> Listing:
         """A directory's entries. The result is shared, so copy it before a change."""

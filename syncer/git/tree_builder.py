@@ -51,7 +51,7 @@ class TreeBuilder:
             if entry is None and self.file(path):
                 self._delete(path)
         for path, entry in edits.items():
-            if entry is not None:
+            if entry is not None and entry != self._entry(path):
                 self._open(path.rpartition("/")[0])
                 self._put(path, entry)
         return self

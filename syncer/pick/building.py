@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
 
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
 from syncer.pick.diagnostics import Diagnostic, read_diagnostics
-from syncer.pick.plan import Build, BuildSearch, PickPlan, Prerequisite
+from syncer.pick.plan import Build, Builder, BuildSearch, PickPlan, Prerequisite
 from syncer.pick.series import up_to_date
 from syncer.pick.suppliers import Guess, Suppliers
 from syncer.sequencer.run import new_commit
@@ -25,16 +24,6 @@ _LOG_BYTES = 1 << 23
 
 Replan = Callable[[Sequence[Pick]], PickPlan]
 """Plans the series again, with these commits and their own prerequisites."""
-
-
-class Builder(Protocol):
-    """Builds the fork's commits."""
-
-    def build(self, commit: ObjectId, blame: bool) -> Build:
-        """With `blame`, a failure that the target shares makes the build `broken`."""
-
-    def fork_point(self, commit: ObjectId) -> ObjectId:
-        """Where a commit leaves the target."""
 
 
 def build_series(state: ForkState, plan: PickPlan, builder: Builder, replan: Replan) -> PickPlan:

@@ -7,7 +7,7 @@ from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.targets import branch_name
-from syncer.pick.building import Builder
+from syncer.pick.plan import Builder
 from syncer.pick.planning import name_for, plan_refs
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree

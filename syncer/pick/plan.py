@@ -1,7 +1,7 @@
 """A pick's plan, with the follow-ups and the prerequisites that it leaves out or takes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from syncer.git.objects import ObjectId, short
 from syncer.sequencer.steps import Plan
@@ -69,6 +69,16 @@ class Build:
     status: Literal["built", "failed", "broken", "not-run"]
     detail: str = ""
     log: str = ""
+
+
+class Builder(Protocol):
+    """Builds the fork's commits."""
+
+    def build(self, commit: ObjectId, blame: bool) -> Build:
+        """With `blame`, a failure that the target shares makes the build `broken`."""
+
+    def fork_point(self, commit: ObjectId) -> ObjectId:
+        """Where a commit leaves the target."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from syncer.fork.state import ForkState
 from syncer.fork.trailers import Purpose
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.building import Builder, build_series
-from syncer.pick.plan import Fix, Needs, PickPlan
+from syncer.pick.plan import Builder, Fix, Needs, PickPlan
 from syncer.pick.planner import Planner
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
 from syncer.pick.reverting import select_reverts
@@ -59,7 +58,7 @@ def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId,
     """Where new commits for a branch go, and whether the branch exists."""
     fork.repo.check_branch_name(branch)
     tip = fork.repo.branch_tip(branch)
-    pushed = None if onto else fork.repo.resolve(f"refs/remotes/{fork.repo.home_remote}/{branch}")
+    pushed = None if tip or onto else fork.repo.remote_tip(branch)
     if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
         log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
     return tip or pushed or fork.commit(onto or fork.target), bool(tip)
@@ -110,7 +109,12 @@ def plan_series(
             steps, needs = _steps(state, todos, options, take_needs=True)
         return PickPlan(branch, state.tip, state.tip, False, options, steps, tuple(left_out), needs)
 
-    plan = build_series(state, planned(()), builder, planned) if builder else planned(())
+    plan = planned(())
+    if builder:
+        # Imported late, since a plain pick should not wait for its many patterns to compile.
+        from syncer.pick.building import build_series
+
+        plan = build_series(state, plan, builder, planned)
     _warn_of_reverted(state, plan.steps)
     return plan
 

@@ -29,7 +29,7 @@ class Patches:
         commits = [self._commits[commit] for commit in wanted]
         parents = [commit.parents[0] for commit in commits if commit.parents]
         self._mirror.fetch_commits(self.scratch.missing(parents))
-        trees = {parent: found.tree for parent, found in self.scratch.commits(parents).items()}
+        trees = self.scratch.trees_of(parents)
         pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
         memo = self._mirror.path / f"diffs-{purpose}" if purpose else None
         self._patches |= zip(wanted, self.scratch.diffs(pairs, self._mirror, memo), strict=True)
