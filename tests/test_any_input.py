@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -176,9 +177,13 @@ def test_sweep_logs(text):
     assert all(parse_name(str(case)) == case for case in log.failures)
 
 
+FORMS = {"matrix": "matrix", "tiled": "tiled --tiles 1x1", "spill": "spill --tiles 2x2 --vgprs 32"}
+
+
 @functools.cache
-def real_kernel(gpu):
-    kernel = kernel_of("convfp16 -F 1 -n 1 -c 4 -H 3 -W 3 -k 4 -y 1 -x 2 --form matrix", gpu)
+def real_kernel(gpu, form):
+    case = f"convfp16 -F 1 -n 1 -c 4 -H 3 -W 3 -k 4 -y 1 -x 2 --form {FORMS[form]}"
+    kernel = kernel_of(case, gpu)
     return kernel, assembly_of(kernel).partition(".section\t.AMDGPU")[0].split("\n")
 
 
@@ -187,24 +192,40 @@ def garbled_line(line):
     return garbled(line)
 
 
-@pytest.mark.parametrize(
-    "gpu",
-    [
-        "gfx950",
-        *(pytest.param(gpu, marks=pytest.mark.exhaustive) for gpu in ("gfx1100", "gfx1201")),
-    ],
-)
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("gpu", ["gfx950", "gfx1100", "gfx1201"])
 @examples(20)
 @given(st.randoms(use_true_random=True), st.data())
-def test_assembly(gpu, chance, data):
-    kernel, lines = real_kernel(gpu)
-    at = chance.choice([at for at, line in enumerate(lines) if line.strip()[:1] not in ("", ";")])
+def test_assembly(gpu, form, chance, data):
+    kernel, lines = real_kernel(gpu, form)
+    # Each kind of line is as likely as any other, however often a kernel repeats it.
+    kinds = [line.split()[0] if line.strip() else ";" for line in lines]
+    kind = chance.choice(sorted({kind for kind in kinds if kind[0] != ";"}))
+    at = chance.choice([at for at, other in enumerate(kinds) if other == kind])
     assembly = "\n".join([*lines[:at], data.draw(garbled_line(lines[at])), *lines[at + 1 :]])
 
     for function in read_functions(assembly).values():
         assert all(map(str, check(function, gpu).findings))
         with suppress(FaultError, UnsupportedError):
             emulate(kernel, function, Sample(kernel.gemm))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "new"),
+    [
+        (r"user_sgpr_count \d+", "user_sgpr_count 1313"),
+        (r"user_sgpr_queue_ptr \d", "user_sgpr_queue_ptr 101"),
+        (r"(\tds_\w+ [^\n;]*?)( offset:\d+)?\n", r"\1 offset:-1\n"),
+        (r"(\tbuffer_load_\w+ [^\n;]* offen)[^\n]*", r"\1 offset:0xffffffffffffffffff"),
+    ],
+)
+def test_a_number_that_does_not_fit_its_field_is_not_emulated(pattern, new):
+    kernel, lines = real_kernel("gfx950", "tiled")
+    [function] = read_functions(re.sub(pattern, new, "\n".join(lines), count=1)).values()
+
+    with pytest.raises(UnsupportedError, match=new.split()[-1].removesuffix(r"\n")):
+        emulate(kernel, function, Sample(kernel.gemm))
 
 
 @examples(60)

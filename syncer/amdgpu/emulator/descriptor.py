@@ -45,8 +45,14 @@ _WITHOUT_EFFECT = (
     # Such a kernel starts with code that loads its arguments, for firmware that does not.
     *("user_sgpr_kernarg_preload_length", "user_sgpr_kernarg_preload_offset"),
 )
-_MOST = 4096
-_MOST_LDS = 160 << 10
+# The greatest values that the emulator takes. Each other setting is a switch.
+_MOST = {
+    "user_sgpr_count": 32,
+    "system_vgpr_workitem_id": 2,
+    "group_segment_fixed_size": 160 << 10,
+    **dict.fromkeys(("next_free_vgpr", "next_free_sgpr", "accum_offset"), 4096),
+    **dict.fromkeys(("kernarg_size", "private_segment_fixed_size"), 4096),
+}
 _WAVE_ID_SHIFT = 25
 
 
@@ -59,9 +65,8 @@ class Descriptor:
         self._target = target
         self._values = dict.fromkeys(_OPTIONAL, 0)
         for name, text in settings.items():
-            most = _MOST_LDS if name == "group_segment_fixed_size" else _MOST
             is_number = text.isdecimal() and len(text) < 10
-            if name in (*_REQUIRED, *_OPTIONAL) and is_number and int(text) <= most:
+            if name in (*_REQUIRED, *_OPTIONAL) and is_number and int(text) <= _MOST.get(name, 1):
                 self._values[name] = int(text)
             elif name not in _WITHOUT_EFFECT and (name not in _ONLY_ZERO or text != "0"):
                 raise UnsupportedError(f"the setting .amdhsa_{name} {text[:40]}")

@@ -45,6 +45,13 @@ class Statement:
     def take(self, modifier: str, default: str) -> str:
         return self.modifiers.pop(modifier, default)
 
+    def take_number(self, modifier: str, allowed: range) -> int:
+        """A modifier such as offset:16, which must fit its field. It is 0 if it is left out."""
+        text = self.take(modifier, "0")
+        if (number := self.integer(text)) not in allowed:
+            raise self.unsupported(f"{modifier}:{text}")
+        return number
+
     def take_bits(self, modifier: str, count: int, default: bool = False) -> list[bool]:
         """A list such as op_sel:[0,1]."""
         if (text := self.modifiers.pop(modifier, None)) is None:

@@ -55,7 +55,7 @@ def _two_addresses(count: int, stride: int, is_load: bool, statement: Statement)
     else:
         address, *texts = statement.expect(3)
         data = [statement.register(text, "va", count) for text in texts]
-    steps = (statement.integer(statement.take(f"offset{i}", "0")) for i in (0, 1))
+    steps = (statement.take_number(f"offset{i}", range(256)) for i in (0, 1))
     parts = [(part, step * stride * count * 4) for part, step in zip(data, steps, strict=True)]
     return _transfer(statement, Shape(4, count), is_load, address, parts)
 

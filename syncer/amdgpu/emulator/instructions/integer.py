@@ -55,7 +55,7 @@ def _permute(high: Array, low: Array, selectors: Array) -> Array:
 
 def _truth_table(kind: str, statement: Statement) -> Step:
     """Bit i of the table is the result where the three sources' bits spell i."""
-    table = statement.integer(statement.take("bitop3", "0"))
+    table = statement.take_number("bitop3", range(256))
 
     def look_up(a: Array, b: Array, c: Array) -> Array:
         result = a & 0
