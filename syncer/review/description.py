@@ -215,7 +215,9 @@ class Describer:
                     f"PR {self._pr_link(number)}" if number else self._commit_link(chain.commits[0])
                 )
                 if source not in chain.versions:
-                    lines += [] if chain.live else [f"Upstream has reverted {name}, which we hold."]
+                    # A prerequisite may come into the branch together with its revert.
+                    if not chain.live and chain.versions[-1] not in self._landed:
+                        lines.append(f"Upstream has reverted {name}, which we hold.")
                     continue
                 named = (
                     e

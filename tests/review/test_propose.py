@@ -381,3 +381,15 @@ def test_a_machine_without_the_gpu_does_not_overrule_a_failure_on_it(picked, hub
         "failed",
         {"syncer/gfx950": "failure"},
     )
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_picked_revert_is_said_to_undo_only_what_the_fork_holds(world, is_held):
+    commit = world.land(1, edit(A, l5="one"))
+    if is_held:
+        world.pick(1)
+        world.merge_picks()
+    undo = revert(world, commit)
+    world.pick(*([undo] if is_held else [commit, undo]), "--allow-reverted")
+
+    assert ("which we hold" in dry_run(world)["body"]) == is_held
