@@ -148,7 +148,7 @@ class ScratchRepository:
     def write(self, kind: str, data: bytes) -> ObjectId:
         name = object_id(kind, data)
         if name not in self._present:
-            # gitdb's writer takes nearly twice as long, and a bump writes thousands of trees.
+            # GitPython's writer takes nearly twice as long, and a bump writes thousands of trees.
             file = self.git_dir.joinpath("objects", name[:2], name[2:])
             file.parent.mkdir(exist_ok=True)
             write_atomically(file, zlib.compress(object_header(kind, data) + data, level=0))
