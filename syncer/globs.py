@@ -20,6 +20,10 @@ class Globs:
             self._matched[path] = self.first_match(path) is not None
         return self._matched[path]
 
+    def others(self, paths: Iterable[str]) -> list[str]:
+        """The paths that do not match."""
+        return [path for path in paths if path not in self]
+
 
 def pathspecs(glob: str, prefix: str) -> list[str]:
     """The plain wildcards that a glob stands for, which git reads as fnmatch does."""

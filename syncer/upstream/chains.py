@@ -10,25 +10,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from syncer.git.lines import NEARLY_ALL
-from syncer.git.objects import Author, ObjectId
+from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.progress import stage
 from syncer.upstream.citations import Citation, Citations
+from syncer.upstream.cues import FOLLOWING
 from syncer.upstream.history import History
-from syncer.upstream.patches import Patches
-from syncer.upstream.wording import says_revert
+from syncer.upstream.patches import SOME, Patches
+from syncer.upstream.relands import Relands
+from syncer.upstream.reverts import Reverts
 
 Role = Literal["land", "revert", "reland"]
 
-# The share of a commit's changed lines that another must take back, or repeat.
-_HALF = 0.5
-_SOME = 0.3
-_A_FIFTH = 0.2
 # How many earlier commits to its files a revert that names nothing is compared with.
 _RECENT_EDITS = 10
-# A reland that says nothing is sought in so many edits, within so many commits of the revert.
-_NEXT_EDITS, _SOON = 20, 5000
 
 
 class Link(NamedTuple):
@@ -76,7 +71,8 @@ class Chains:
     def __init__(
         self, history: History, citations: Citations, patches: Patches, tests: Globs
     ) -> None:
-        self._tests = tests
+        self._reverts = Reverts(citations, patches, tests)
+        self._relands = Relands(history.mirror, citations, patches, tests)
         self.citations = citations
         self._history = history
         self._position = citations.graph.position
@@ -93,7 +89,7 @@ class Chains:
                 near.add(commit)
                 cited = (*self.citations.of(commit), *self.citations.made_by(commit))
                 waiting += (end for c in cited if c.verb != "mentions" for end in c[:2])
-                waiting += (c.source for c in self.citations.naming(commit) if c.verb == "follows")
+                waiting += (c.source for c in self.citations.naming(commit) if c.verb in FOLLOWING)
         self.patches.load(sorted(near), purpose)
         self.patches.scratch.fetching_together(near, self.holding)
 
@@ -121,7 +117,7 @@ class Chains:
         while waiting:
             chain = waiting.pop()
             cited = (c for version in chain.versions for c in self.citations.naming(version))
-            said = [citation.source for citation in cited if citation.verb == "follows"]
+            said = [citation.source for citation in cited if self._follows(citation)]
             for commit in (*chain.partial_reverts, *said):
                 own = self.holding(commit)[0]
                 # A revert that says it fixes the build is no fix to take.
@@ -133,14 +129,21 @@ class Chains:
                         waiting.append(own)
         return sorted(found, key=lambda follow_up: self._position[follow_up.commit])
 
+    def _follows(self, citation: Citation) -> bool:
+        if citation.verb == "may follow":
+            shared = self.patches.shared_paths(citation.target, citation.source)
+            return len(shared) > SOME * len(self.patches.patch(citation.source).paths)
+        return citation.verb == "follows"
+
     def mentions(self, chains: Sequence[Chain]) -> list[ObjectId]:
-        """The commits that name a version of these changes, and are no member and no follow-up."""
+        """The commits that name a member of these chains, and are no member and no follow-up."""
+        members = {commit for chain in chains for commit in chain.commits}
         versions = [version for chain in chains for version in chain.versions]
-        naming = {c.source for version in versions for c in self.citations.naming(version)}
+        naming = {c.source for member in members for c in self.citations.naming(member)}
         # A revert that quotes the title must show, though its content does not bear it out.
         quoting = {c.source for v in versions for c in self.citations.of(v) if c.verb is None}
         naming |= {commit for commit in quoting if self.holding(commit)[0].commits[0] == commit}
-        naming -= {commit for chain in chains for commit in chain.commits}
+        naming -= members
         if naming:
             naming -= {found.commit for found in self.follow_ups(c.commits[0] for c in chains)}
         return self.citations.graph.ordered(naming)
@@ -150,7 +153,7 @@ class Chains:
         if chain.live:
             return None
         *_, version, revert = chain.commits
-        alike = self._alike(version, self._edits_after(version, revert))
+        alike = self._relands.reworked(version, revert)
         return next(filter(None, (self._live_version_of(commit) for commit in alike)), None)
 
     def _live_version_of(self, commit: ObjectId) -> ObjectId | None:
@@ -195,18 +198,26 @@ class Chains:
 
     def _next_link(self, links: list[Link]) -> tuple[Link | None, list[ObjectId]]:
         """What happens next in a chain, and the partial reverts that come before that."""
-        members, partial = dict(links), list[ObjectId]()
+        commits = [link.commit for link in links]
+        if links[-1].role == "revert":
+            announced = (
+                commit
+                for commit in self._later_suspects(links)
+                if self._relands.is_reland(commit, self._cited(commit, commits), commits)
+            )
+            reland = next(announced, None) or self._relands.unannounced(*commits[-2:])
+            return (Link(reland, "reland") if reland else None), []
+        partial: list[ObjectId] = []
         for commit in self._later_suspects(links):
-            cited = [c for c in self.citations.made_by(commit) if c.target in members]
-            if links[-1].role == "revert":
-                if self._relands(commit, cited, links):
-                    return Link(commit, "reland"), partial
-            elif (role := self._reverts(commit, cited, members, links[-1].commit)) == "partial":
-                partial.append(commit)
-            elif role:
+            extent = self._reverts.extent(commit, self._cited(commit, commits[::2]), commits[-1])
+            if extent == "revert":
                 return Link(commit, "revert"), partial
-        silent = self._silent_reland(links) if links[-1].role == "revert" else None
-        return (Link(silent, "reland") if silent else None), partial
+            if extent:
+                partial.append(commit)
+        return None, partial
+
+    def _cited(self, commit: ObjectId, members: Sequence[ObjectId]) -> list[Citation]:
+        return [cited for cited in self.citations.made_by(commit) if cited.target in members]
 
     def _later_suspects(self, links: list[Link]) -> list[ObjectId]:
         newest = links[-1].commit
@@ -221,146 +232,6 @@ class Chains:
         later = (commit for commit in suspects if self._position[commit] > self._position[newest])
         return self.citations.graph.ordered(later)
 
-    def _silent_reland(self, links: list[Link]) -> ObjectId | None:
-        """One of the next edits to a reverted change's files, if it does nearly all of it again."""
-        version, revert = links[-2].commit, links[-1].commit
-        later = self._edits_after(version, revert)
-        self.patches.load(later[:_NEXT_EDITS])
-        covering = [commit for commit in later[:_NEXT_EDITS] if self._covers(version, commit)]
-        alike = self._alike(version, later)
-        rivals = self.citations.graph.ordered({*covering, *alike})
-        paths = self.patches.patch(version).paths
-        self.patches.load_lines([version, *rivals] if rivals else [], paths)
-        for commit in rivals:
-            if self._does_it_again(version, commit):
-                return commit
-            says_so = self.citations.subject_kind(commit) == "reland"
-            # Any other new value for the same lines repeats half of a change: their removal.
-            if commit in alike and (says_so or self.patches.share_redone(version, commit) > _HALF):
-                return commit
-        return None
-
-    def _edits_after(self, version: ObjectId, revert: ObjectId) -> list[ObjectId]:
-        """The commits that edit a change's source files soon after its revert."""
-        paths, graph = sorted(self.patches.patch(version).paths), self.citations.graph
-        if not paths:
-            return []
-        soon = graph.commits[min(self._position[revert] + _SOON, len(graph.commits) - 1)]
-        end = graph.landing_of(soon.id)
-        edits = self._history.mirror.edits_since(end.id, revert, self._sources(paths) or paths)
-        return graph.ordered(c for c in edits if self._position[c] > self._position[revert])
-
-    def _alike(self, version: ObjectId, commits: Sequence[ObjectId]) -> list[ObjectId]:
-        """Those with a change's author, much of its title and most of its files."""
-        citations, patches = self.citations, self.patches
-        titled = [
-            commit
-            for commit in commits
-            if citations.subject_kind(commit) not in ("revert", "partial")
-            and citations.share_of_title(version, commit) >= _HALF
-        ][:_NEXT_EDITS]
-        patches.load(titled)
-        author, paths = patches.commit(version).author, patches.patch(version).paths
-        files = frozenset(self._sources(paths) or paths)
-        return [
-            commit
-            for commit in titled
-            if _is_same_person(patches.commit(commit).author, author)
-            and len(files & patches.patch(commit).paths) >= _HALF * len(files)
-        ]
-
-    def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
-        """Whether a commit repeats a change, and is not a large one that happens to hold it."""
-        return (
-            self.patches.share_redone(version, commit) >= NEARLY_ALL
-            and self.patches.share_redone(commit, version) >= _A_FIFTH
-        )
-
-    def _reverts(
-        self, commit: ObjectId, cited: list[Citation], members: dict[ObjectId, Role], live: ObjectId
-    ) -> Literal["revert", "partial"] | None:
-        subject_kind = self.citations.subject_kind(commit)
-        cited = [citation for citation in cited if members[citation.target] != "revert"]
-        verbs = {citation.verb for citation in cited}
-        if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
-            return "partial"
-        if "reverts" in verbs and subject_kind == "revert":
-            if any(citation.of_several for citation in cited):
-                return "revert"
-            if self.patches.overlap(live, commit):
-                return "partial" if self._leaves_source_in_place(live, commit) else "revert"
-            return None if self._names_another_by_content(commit) else "revert"
-        worth_a_look = (
-            verbs - {"mentions"} or (cited and subject_kind) or self._covers(live, commit)
-        )
-        if not (self.patches.overlap(live, commit) and worth_a_look):
-            return None
-        if not subject_kind and "reverts" not in verbs and not self._only_undoes(live, commit):
-            return None
-        share = self.patches.share_undone(live, commit)
-        is_said = bool(verbs & {"reverts", "may revert"})
-        named = is_said or (None in verbs and subject_kind != "reland")
-        if is_said:
-            # That a change's tests stay is usual.
-            sources = self._sources(self.patches.patch(live).paths)
-            share = max(share, self.patches.share_undone(live, commit, sources))
-        is_declared = named and subject_kind == "revert"
-        if subject_kind != "partial" and share >= (_HALF if is_declared else NEARLY_ALL):
-            if verbs == {"may revert"} and self._sources(self.patches.left_intact(live, commit)):
-                return "partial"  # "Revert the parser's changes from #1" means no more than that
-            # A large commit with a stray "undo" in its subject may rewrite a small one in passing.
-            is_aimed = cited or subject_kind == "revert"
-            if is_aimed or self.patches.share_undone(commit, live) >= _A_FIFTH:
-                return "revert"
-        says_so = named or (subject_kind in ("revert", "partial") and "mentions" in verbs)
-        mostly_undoes = share and says_so and self.patches.share_undone(commit, live) > _HALF
-        return "partial" if mostly_undoes else None
-
-    def _covers(self, earlier: ObjectId, later: ObjectId) -> bool:
-        """Whether two commits share enough files to be worth fetching and comparing."""
-        paths = self.patches.patch(earlier).paths
-        return len(self.patches.shared_paths(earlier, later)) >= _HALF * len(paths)
-
-    def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
-        """Whether a commit takes a change back and does not replace it."""
-        says_so = says_revert(self.patches.commit(commit).message)
-        return says_so or self.patches.share_undone(commit, live) >= NEARLY_ALL
-
-    def _leaves_source_in_place(self, live: ObjectId, revert: ObjectId) -> bool:
-        """Whether much of a change outlives its revert. That its tests stay is usual."""
-        intact = self.patches.left_intact(live, revert)
-        return bool(self._sources(intact)) and self.patches.share_undone(live, revert) < NEARLY_ALL
-
-    def _names_another_by_content(self, commit: ObjectId) -> bool:
-        """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
-        titles = (c.target for c in self.citations.made_by(commit) if c.verb is None)
-        return any(self.patches.overlap(other, commit) for other in titles)
-
-    def _relands(self, commit: ObjectId, cited: list[Citation], links: list[Link]) -> bool:
-        version, revert = links[-2].commit, links[-1].commit
-        subject_kind, verbs = (
-            self.citations.subject_kind(commit),
-            {citation.verb for citation in cited},
-        )
-        said_of_revert = any(c.verb == "reverts" and c.target == revert for c in cited)
-        said_of_version = any(c.verb == "relands" and c.target != revert for c in cited)
-        reverted = {c.target for c in self.citations.made_by(revert) if c.verb == "reverts"}
-        if said_of_revert and subject_kind in ("revert", "reland") and len(reverted) < 2:
-            return True
-        if not self.patches.overlap(version, commit):
-            return subject_kind == "reland" and (said_of_version or verbs >= {None, "mentions"})
-        sources = self._sources(self.patches.patch(version).paths)
-        if sources and not self._sources(self.patches.patch(commit).paths):
-            return False  # only its tests have come back
-        same_title = commit in self.citations.with_same_title(links[0].commit)
-        if not (cited or same_title or self._covers(version, commit)):
-            return False
-        if subject_kind in ("revert", "partial") and not said_of_revert:
-            return self.patches.share_redone(version, commit) >= NEARLY_ALL
-        if said_of_version or (subject_kind == "reland" and None in verbs):
-            return True
-        return self.patches.share_redone(version, commit) >= (_SOME if same_title else _HALF)
-
     @cached_property
     def _unresolved_by_path(self) -> dict[str, list[ObjectId]]:
         self.patches.load(self.citations.unresolved, "unresolved")
@@ -369,11 +240,3 @@ class Chains:
             for path in self.patches.patch(commit).paths:
                 found[path].append(commit)
         return found
-
-    def _sources(self, paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if path not in self._tests]
-
-
-def _is_same_person(one: Author, other: Author) -> bool:
-    """GitHub's squash may give an author another address than their own push does."""
-    return one.name == other.name or one.email == other.email

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from syncer.git.objects import ObjectId
 from syncer.progress import stage
 from syncer.upstream import wording
-from syncer.upstream.cues import Verb
+from syncer.upstream.cues import FOLLOWING, Verb
 from syncer.upstream.history import History
 from syncer.upstream.pulls import claimed_number, pull_index
 from syncer.upstream.wording import ParsedMessage, Pointer, plain_titles
@@ -62,10 +62,10 @@ class Citations:
     def _add(self, citation: Citation, may_undo: bool) -> None:
         if citation.verb:
             self._named_by[citation.target].append(citation)
-        if citation.verb == "follows" and may_undo:
+        if citation.verb in FOLLOWING and may_undo:
             # "#1 broke the bots, so take it out" is a revert, if its content says so.
             citation = citation._replace(verb="mentions")
-        if citation.verb not in ("mentions", "follows") or may_undo:
+        if citation.verb not in ("mentions", *FOLLOWING) or may_undo:
             self._made.setdefault(citation.source, []).append(citation)
             self._received[citation.target].append(citation)
 

@@ -4,13 +4,17 @@ import re
 from functools import cache
 from typing import Literal, NamedTuple
 
-Verb = Literal["reverts", "may revert", "relands", "partly reverts", "follows", "mentions"]
-"""`may revert` is said in passing, or of something in the commit, so content must bear it out."""
+Verb = Literal[
+    "reverts", "may revert", "relands", "partly reverts", "follows", "may follow", "mentions"
+]
+"""`may revert` is said in passing, or of something in the commit. `may follow` is no more than a
+name near talk of a defect. Content must bear both out."""
+FOLLOWING: tuple[Verb, ...] = ("follows", "may follow")
 
 UNDO = r"(?:revert(?:s|ed|ing)?|back(?:s|ed|ing)? ?out|undo(?:es)?|roll(?:s|ed|ing)? ?back)"
 REDO = (
     r"(?:re-?(?:land|commit|submit)(?:s|t?ed|t?ing)?|re-?appl(?:y|ies|ied|ying|ication)|redo"
-    r"|re-?submission|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)"
+    r"|re-?submission|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)|re-add"
     r"|(?:add|bring)s? back|roll(?:s|ing)?[- ]?forward)"
 )
 ANOTHER_TRY = (
@@ -48,6 +52,8 @@ _FAULT = (
     r"(?:bug|crash|regression|failure|issue|problem|warning|error|leak|typo|break(?:age)?|mistake"
     r"|miscompil\w+|oversight|omission|race)"
 )
+_BROUGHT = r"(?:introduced|injected|exacerbated)"
+_BY = r"(?:by|in|with|at|here)"
 _BY_THE_WAY = (
     r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)?|(?:un)?like)\b[^.]{0,20}"
     r"|\b(?:as (?:in|\w+ed)|akin|analog\w+|mirror\w*|inspired|based (?:on|off)|on top of|stacked"
@@ -56,7 +62,9 @@ _BY_THE_WAY = (
     r"|(?:fixed|resolved|addressed|solved|discussed|suggested|discussion) (?:in|by|on|with)"
     r"|towards?|supersedes?|alternative|instead of|now that|once|until|see(?: also)?|cf|e\.g"
     r"|(?:not(?:ic)?ed|seen|mentioned) (?:in|on)|same approach|reus\w+|working on"
-    r"|(?:the|includes?|including|bug) fix(?:es)? (?:in|from|here)|for context)\b[^.]{0,12}"
+    r"|(?:the|includes?|including|apply|also|bug)(?: (?!previous|first|last)\w+)? fix(?:es)?"
+    r" (?:in|from|here|by)"
+    r"|for context|cherry[- ]picked from|in (?:combination|conjunction) with)\b[^.]{0,12}"
     r"|(?<!been )\bpart of"
 )
 _NOT_MEANT = re.compile(
@@ -65,8 +73,9 @@ _NOT_MEANT = re.compile(
     re.IGNORECASE,
 )
 _CUES: tuple[tuple[Verb, str], ...] = (
+    ("follows", r"\b(?:accidental|mistaken|inadvertent)ly (?:\w+ed|undone) (?:in|by|with|during)"),
     ("mentions", r"\b(?:rev\w+ed|(?:rolled|backed) \w+|re-?landed)\s+(?:in|by|with|as)"),
-    ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{UNDO}"),
+    ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{UNDO}(?: an?)?"),
     ("partly reverts", rf"\b{UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
     (
         "relands",
@@ -74,6 +83,7 @@ _CUES: tuple[tuple[Verb, str], ...] = (
         rf"|(?:{ANOTHER_TRY}|retry)(?: at| for| to)?(?: {REDO}| land(?:ing)?)?)",
     ),
     ("reverts", rf"{_OPENING}{UNDO}"),
+    ("follows", r"\b(?:missed|forgot\w*)(?: \w+)? as part of"),
     ("mentions", _BY_THE_WAY),
     ("may revert", rf"\b{UNDO}(?: {_WORDS}{{0,50}}\b(?:in|by|from|of))?"),
     (
@@ -87,22 +97,25 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     ),
     ("follows", r"\b(?:broken?|regress\w+|fail\w+|fallout)\s+(?:by|in|from|after|with|since)"),
     ("follows", r"\b(?:caused|exposed|triggered|uncovered)\s+by|\b(?:bisect|culprit)\w*(?: \w+)?"),
-    ("follows", rf"\b{_FAULT}s?\b{_WORDS}{{0,60}}\b(?:caused|introduced)\s+(?:by|in|with|at|here)"),
+    ("follows", rf"\b(?:{_FAULT}s?|fix\w*)\b{_WORDS}{{0,60}}\b(?:caused|{_BROUGHT})\s+{_BY}"),
+    ("follows", rf"\b{_FAULT}s? (?:\w+ )?{_BROUGHT}\s+{_BY}{_WORDS}{{0,100}}\("),
     ("follows", r"(?:^|\. |\b(?:this|it) (?:\w+ ){1,2})introduced (?:by|in|with|here)"),
-    ("follows", r"\b(?:missing|unused|dead|stale|lost)\s+(?:in|from|after|since)"),
+    ("follows", r"\b(?:missing|unused|dead|stale|lost|oversight)\s+(?:in|from|after|since)"),
     ("follows", rf"\bfix\w* (?:an? |the )?{_FAULT}s? (?:with|in|from)|\bside[- ]effect of"),
     ("follows", rf"\b{_FAULT}s? (?:found|reported|spotted){_WORDS}{{0,30}}\b(?:at|in|on|here)"),
     ("follows", rf"\b(?:restor\w+|recover\w*|worked)\b{_WORDS}{{0,80}}\b(?:before|prior to)"),
     (
         "follows",
         r"\b(?:missed|(?:did not|didn't) (?:catch|notice)|forgot\w*|overlooked|omitted|should have"
-        r"|left[- ]?overs?|accidental\w*|mistaken?\w*|inadvertent\w*|unintention\w*|erroneous\w*)"
+        r"|left[- ]?overs?|accidental\w*|mistaken?\w*|inadvertent\w*|unintention\w*|erroneous\w*"
+        r"|in error|by accident)"
         rf"\b{_WORDS}{{0,70}}\b(?:in|on|by|from|with|of|during(?: \w+){{0,2}}|reviewing)",
     ),
     (
         "follows",
-        r"\b(?:post[- ]?(?:commit|merge|submit)|review|address\w* (?:\w+ )?(?:comment|feedback)s?)"
-        r"(?: \w+){0,2} (?:on|for|from|to|in)",
+        r"\b(?:post[- ]?(?:commit|merge|submit)|review"
+        r"|address\w* (?:\S+ ){0,2}(?:comment|feedback|concern)s?)"
+        r"(?: \w+){0,2} (?:on|for|from|to|in|of)",
     ),
     (
         "follows",
@@ -117,9 +130,9 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     ),
 )
 _HARM = (
-    r"br(?:eaks?|oke|oken|eaking|eakages?)|regress\w+|crash\w*|fail\w*|bugs?|miscompil\w+"
-    r"|incorrect\w*|wrong\w*|mistake\w*|accidental\w*|inadvertent\w*|unintention\w*|erroneous\w*"
-    r"|forg[eo]t\w*|missed|overlook\w+|oversight|typos?|leak\w*|hangs?|flaky|oops"
+    r"br(?:eaks?|oke|oken|eaking|eakages?)|regress\w+\b(?! test)|crash\w*|fail\w*|bugs?"
+    r"|miscompil\w+|incorrect\w*|wrong\w*|mistake\w*|accidental\w*|inadvertent\w*|unintention\w*"
+    r"|erroneous\w*|forg[eo]t\w*|missed|overlook\w+|oversight|typos?|leak\w*|hangs?|flaky|oops"
 )
 _DEFECT_IN_SUBJECT = re.compile(
     r"\b(?:\w*fix\w*|unbreak|repair\w*|correct|missing|unused|warnings?|silence|xfail|left-?overs?"
@@ -127,7 +140,8 @@ _DEFECT_IN_SUBJECT = re.compile(
     re.IGNORECASE,
 )
 _DEFECT_IN_SENTENCE = re.compile(
-    rf"\b(?:{_HARM}|caus(?:es|ed|ing)|assum(?:es|ed)|but (?:\w+ )?(?:did|does|was)(?: not|n't))\b",
+    rf"(?<!\bno )(?<!\bno \w{{7}} )(?<!n't )\b(?:{_HARM}|caus(?:es|ed|ing)|assum(?:es|ed)"
+    r"|but (?:\w+ )?(?:did|does|was)(?: not|n't))\b",
     re.IGNORECASE,
 )
 # A fix often tells of no harm, but only of what the change left undone.
@@ -149,9 +163,17 @@ _AS_A_CAUSE = re.compile(
 _AS_THE_ACTOR = re.compile(
     r"""[\])]*,? ?(?:\(?"[^"]*"\)? |\([^)]*\) |and #\d+ )?"""
     r"(?:(?:which|that|has|have|had|also|now|\w+ly) )*"
-    r"(?!fix|this)(?:\w+ed|\w\w+s|made|broke|left|did|didn't|forgot|took|set|split|put)\b",
+    r"(?!fix|this)(?:\w+ed|\w\w+s|made|broke|left|did|didn't|forgot|took|set|split|put|caught)\b",
     re.IGNORECASE,
 )
+_AS_THE_START = re.compile(rf"\b(?:after|since|because|as of|due to)\b{_NOUN}", re.IGNORECASE)
+_AS_AN_EXAMPLE = re.compile(r"\b(?:same|similar\w*|already|reus\w+)\b", re.IGNORECASE)
+# "#1 does not count the padding", and "After #1, the port is always read"
+_IS_FAULTED = re.compile(
+    r"[\])]* ?(?:only|never|(?:did|does)(?: not|n't)|(?:was|is) (?:not|too|incomplete))\b", re.I
+)
+_OPENS_A_REPORT = re.compile(rf"(?:^|\. |\bbut )(?:after|since){_NOUN}", re.IGNORECASE)
+_IS_ENABLING = re.compile(r"\b(?:can|able|possible|merged|lands?|landed|no longer need\w*)\b", re.I)
 _ADAPTS = re.compile(rf"\b(?:after|post|(?:update|adapt|adjust|sync)\w*\b.* for){_NOUN}", re.I)
 _ASKED_FOR = re.compile(r"\b(?:request|suggest|address|follow[- ]?up)", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?](?: |$)")
@@ -165,7 +187,7 @@ def verb_for(context: Context) -> Verb:
             if verb == "mentions" and _answers_comment(context):
                 return "follows"
             return "mentions" if verb == "may revert" and _NOT_MEANT.search(before) else verb
-    return "follows" if _answers_comment(context) or _is_blamed(context) else "mentions"
+    return "follows" if _answers_comment(context) else _blame(context)
 
 
 def _answers_comment(context: Context) -> bool:
@@ -178,21 +200,30 @@ def _answers_comment(context: Context) -> bool:
     )
 
 
-def _is_blamed(context: Context) -> bool:
-    """Whether a commit that is named with no telling verb is named as the cause of a defect."""
+def _blame(context: Context) -> Verb:
+    """How surely a commit that is named with no telling verb is named as the cause of a defect."""
     before, after, subject, is_in_subject, _ = context
-    is_cause = bool(_AS_A_CAUSE.search(before) or _AS_THE_ACTOR.match(after))
-    if _DEFECT_IN_SUBJECT.search(subject) and (is_in_subject or is_cause):
-        return True
+    mends = bool(_DEFECT_IN_SUBJECT.search(subject))
     if is_in_subject:
-        return bool(_ADAPTS.search(before))
+        return "follows" if mends or _ADAPTS.search(before) else "mentions"
     # The harm is often told in the next sentence: "#1 added a fold. It crashes on vectors."
     told = [_SENTENCE_END.split(before)[-1], *_SENTENCE_END.split(after)[:2]]
     if _DOES_HARM.search(" ".join(told[:2])):
-        return True
+        return "follows"
+    if _AS_AN_EXAMPLE.search(told[0]):
+        return "mentions"
+    is_actor = bool(_AS_THE_ACTOR.match(after) or _AS_THE_START.search(before))
+    is_cause = is_actor or bool(_AS_A_CAUSE.search(before))
     is_topic = len(told[0].split()) <= _OPENING_WORDS and "_" not in told[0].split()
+    is_harmful = _DEFECT_IN_SENTENCE.search(" ".join(told))
     falls_short = is_topic and _SHORTFALL.search(" ".join(told[1:]))
-    return is_cause and bool(falls_short or _DEFECT_IN_SENTENCE.search(" ".join(told)))
+    if (is_actor and (mends or is_harmful or falls_short)) or (is_cause and mends and is_harmful):
+        return "follows"
+    if is_cause and (mends or is_harmful or falls_short):
+        return "may follow"
+    is_enabling = _IS_ENABLING.search(told[1])
+    is_faulted = _IS_FAULTED.match(after) or (_OPENS_A_REPORT.search(before) and not is_enabling)
+    return "may follow" if is_faulted else "mentions"
 
 
 @cache

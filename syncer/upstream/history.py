@@ -61,6 +61,9 @@ class Graph:
         index = bisect_left(self.mainline, self.position[commit], key=lambda c: self.position[c.id])
         return self.mainline[index]
 
+    def seconds_between(self, earlier: ObjectId, later: ObjectId) -> int:
+        return self[later].committed - self[earlier].committed
+
     def ordered(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         return sorted(commits, key=self.position.__getitem__)
 

@@ -10,6 +10,9 @@ from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
+# Shares of a commit's lines or files.
+HALF, SOME, A_FIFTH = 0.5, 0.3, 0.2
+
 
 class Patches:
     """The commits of one mirror, each with its diff against its first parent."""
@@ -55,6 +58,10 @@ class Patches:
 
     def overlap(self, one: ObjectId, other: ObjectId) -> bool:
         return bool(self.shared_paths(one, other))
+
+    def covers(self, earlier: ObjectId, later: ObjectId) -> bool:
+        """Whether two commits share enough files to be worth fetching and comparing."""
+        return len(self.shared_paths(earlier, later)) >= HALF * len(self.patch(earlier).paths)
 
     def left_intact(self, earlier: ObjectId, later: ObjectId) -> list[str]:
         """The files that, after `later`, are still just as `earlier` made them."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from syncer.upstream.cues import ANOTHER_TRY, REDO, TAGS, UNDO, Context, Verb, verb_for
+from syncer.upstream.cues import ANOTHER_TRY, FOLLOWING, REDO, TAGS, UNDO, Context, Verb, verb_for
 
-VERSION = 4
+VERSION = 5
 """Readings are cached, so a change to the rules here or in `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
@@ -95,6 +95,9 @@ _AND_ITS_FIX = re.compile(
 )
 _ITEM = re.compile(r"\s*(?:[-*+]|\d{1,2}[.)])?\s*(?:commit |PR )?\[?", re.IGNORECASE)
 _BULLET = re.compile(r"\s*(?:[-*+]|\d{1,2}[.)])\s")
+_NEW_SENTENCE = re.compile(r"\n\s*(?:(?=[A-Z])(?!PR\b)|#+ .*\n\s*|[-*] )|\n\s*\n")
+# What a PR's template leaves in a message.
+_HTML_COMMENT = re.compile(r"<!--.{0,2000}?-->", re.DOTALL)
 _LOOK_BACK, _LOOK_AHEAD = 160, 300
 _LONGEST_MESSAGE = 50_000
 
@@ -152,7 +155,7 @@ def read(message: str, repo: str) -> ParsedMessage:
     if kind == "revert" and "partly reverts" in verbs and "reverts" not in verbs:
         kind = "partial"
     surely_ours = {verb for verb, target in pointers if "#" not in target[1:]}
-    if not (kind or surely_ours - {"mentions", "follows"}) and _DECLARES_REVERT.search(body):
+    if not (kind or surely_ours - {"mentions", *FOLLOWING}) and _DECLARES_REVERT.search(body):
         kind = "hint"
     may_undo = bool(kind or verbs & {"reverts", "relands"}) or bool(
         pointers and (_ANY_VERB.search(body) or _TAKES_OUT.search(message))
@@ -163,7 +166,7 @@ def read(message: str, repo: str) -> ParsedMessage:
 def _subject_and_body(message: str) -> tuple[str, str]:
     """A message's two parts, with a cut subject made whole and each footnote put in its place."""
     subject, _, body = message[:_LONGEST_MESSAGE].replace("\r", "").strip().partition("\n")
-    body = body.strip()
+    body = _HTML_COMMENT.sub("", body).strip()
     if (cut := _CUT.search(subject)) and body.startswith(("…", "...")):
         # GitHub moves the end of a long subject into the body.
         rest, _, body = body.lstrip("….").partition("\n")
@@ -246,9 +249,9 @@ def _goes_on(between: str, verb: Verb) -> bool:
 
 
 def _as_sentences(text: str) -> str:
-    """Text on one line. A capital after a line break opens a sentence, whatever ended the line."""
+    """Text on one line. A capital, a bullet or a heading opens a sentence, whatever came before."""
     words = re.sub(r"https?://\S*[^\s.,)]", "url", text)
-    return " ".join(re.sub(r"\n\s*(?=[A-Z])(?!PR\b)|\n\s*\n", ". ", words).split())
+    return " ".join(_NEW_SENTENCE.sub(". ", words).split())
 
 
 def _target(found: re.Match[str], repo: str) -> str | None:

@@ -157,7 +157,9 @@ def test_lines_that_come_back_by_another_change_do_not_revive_a_reverted_pick(wo
     world.upstream.git("revert", "--no-edit", first)
     revert = world.upstream.sha()
     lines = {"l5": "theirs 5", "l6": "theirs 6", "l7": "other", "l8": "way"}
-    other = world.land(2, {A: numbered("a", **lines), B: numbered("b", **FIVE)}, "Schedule better")
+    files = {A: numbered("a", **lines), B: numbered("b", **FIVE)}
+    stranger = {"GIT_AUTHOR_NAME": "Other", "GIT_AUTHOR_EMAIL": "other@example.invalid"}
+    other = world.upstream.commit("Schedule better (#2)", files, env=stranger)
     pick(world, f"{first}^..{revert}", "--allow-reverted")
     pick(world, 2)
 

@@ -392,3 +392,77 @@ def test_a_reworked_reland_is_shown_as_possible_and_named_by_a_refusal(world):
     assert change["upstream"] == "reverted"
     assert [found["commit"] for found in change["possible_relands"]] == [again]
     assert f"possibly relanded it as {again[:12]}" in world.pick(7, status=4).message
+
+
+def days_later(world, days):
+    now = int(world.upstream.git("log", "-1", "--format=%ct")) + days * 86_400
+    return {"GIT_AUTHOR_DATE": f"{now} +0000", "GIT_COMMITTER_DATE": f"{now} +0000"}
+
+
+@pytest.mark.parametrize(("days", "state"), [(3, "reverted"), (200, "landed")])
+def test_code_that_is_removed_after_months_is_not_reverted(world, days, state):
+    world.land(7, FIX, TITLE)
+    message = "Drop the pass\n\nNothing uses what #7 brought."
+    world.upstream.commit(message, UNDO, env=days_later(world, days))
+
+    assert world.status(7)["upstream"] == state
+
+
+def test_a_squash_that_deletes_a_changes_files_reverts_it_whatever_they_hold_by_then(world):
+    land = world.land(7, {"llvm/lib/New.cpp": numbered("first")}, "Add a prototype")
+    world.land(8, {"llvm/lib/New.cpp": numbered("second")}, "Rewrite the prototype")
+    world.land(9, {"llvm/lib/New.cpp": None}, "Remove it", f"This reverts commit {land}.")
+
+    assert world.status(7)["upstream"] == "reverted"
+
+
+def test_a_revert_that_names_nothing_and_undoes_a_part_is_a_follow_up(world):
+    world.land(7, FIX, TITLE)
+    part = world.land(8, {B: FILES[B]}, "Revert enabling the new pass")
+
+    change = world.status(7)
+
+    assert change["upstream"] == "landed"
+    assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(part, True)]
+
+
+def test_a_squash_relands_each_commit_of_a_series_that_was_reverted_together(world):
+    tried = {**FIX, C: numbered("c", **{f"l{n}": f"new {n}" for n in range(1, 25)})}
+    first = world.land(7, tried, TITLE)
+    second = world.land(8, {B: numbered("b", l5="better")}, "Reword a line")
+    body = f"This reverts commit {second}.\nThis reverts commit {first}."
+    world.land(9, {**UNDO, C: FILES[C]}, "Revert the unsquashed commits", body)
+    stranger = {"GIT_AUTHOR_NAME": "Other", "GIT_AUTHOR_EMAIL": "other@example.invalid"}
+    files = {**tried, B: numbered("b", l5="better")}
+    squash = world.upstream.commit("Land it in one piece", files, env=stranger)
+
+    assert world.status(8)["live"] == [squash]
+
+
+@pytest.mark.parametrize(("days", "state"), [(1, "relanded"), (100, "reverted")])
+def test_an_authors_next_commit_of_the_same_title_is_the_reland(world, days, state):
+    world.land(7, FIX, TITLE)
+    world.upstream.git("revert", "--no-edit", "HEAD")
+    world.upstream.commit(TITLE, {A: numbered("a", l9="anew")}, env=days_later(world, days))
+
+    assert world.status(7)["upstream"] == state
+
+
+def test_a_name_near_a_defect_is_a_follow_up_only_in_the_changes_files(world):
+    world.land(7, FIX, TITLE)
+    body = "After #7, the port is always read."
+    near = world.land(8, {B: numbered("b", l5="fixed", l20="gated")}, "Gate the port", body)
+    far = world.land(9, {C: "elsewhere\n"}, "Gate the port", body)
+
+    change = world.status(7)
+
+    assert [found["commit"] for found in change["follow_ups"]] == [near]
+    assert [found["commit"] for found in change["mentions"]] == [far]
+
+
+def test_what_names_the_revert_is_a_mention(world):
+    world.land(7, FIX, TITLE)
+    world.land(8, UNDO, f'Revert "{TITLE}"', "Reverts llvm/llvm-project#7")
+    mended = world.land(9, {C: "counts\n"}, "Fix the counts after #8")
+
+    assert [found["commit"] for found in world.status(7)["mentions"]] == [mended]

@@ -31,7 +31,6 @@ def verbs(message):
         f"Copy attributes\n\nThey are lost because of a bug introduced in [1].\n\n[1]: {A}",
         "Fix pr71785's test",
         "Pass the stride\n\n#71785 enabled atomics. However, their stride is ignored.",
-        "Load the dialects\n\nThe changes from #71785 do not cover plugins.",
         "Check pairs\n\nThe PR #71785 to tidy this skipped a check, and it introduced a bug.",
         "Use short names\n\nThis restores the behavior before #71785.",
         "[bazel] Add a target\n\nUpdates the build to match changes from #71785.",
@@ -39,14 +38,31 @@ def verbs(message):
         f"Rename a flag\n\nRequested in {PULL}/71785/files#r12.",
         f"Check the type first\n\nIt may be a vector. Introduced by {A}",
         "Add tests\n\nThese were missing in #71785.",
-        "Disable a test on Windows\n\nIt came with #71785.",
         "Allow a custom clock\n\nReinstate the option after #71785.",
         "Handle both\n\n#71785 updated only the loads, not the stores.",
         "Fold again\n\n#71785 made the folder too careful.",
+        "Use an unsigned\n\nThere is a bug introduced in: [AMDGPU] Keep the copy (#71785)",
+        "Need version 10\n\nThis fixes a mismatch in CMakeLists.txt introduced by #71785.",
+        "Rename it again\n\nThis was accidentally reverted in #71785.",
+        "Move the tests\n\nAddresses the reviewer's comment on PR #71785.",
+        "Add an option\n\nI missed this as part of #71785.",
     ],
 )
 def test_a_follow_up(message):
     assert list(verbs(message).values()) == ["follows"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Load the dialects\n\nThe changes from #71785 do not cover plugins.",
+        "Disable a test on Windows\n\nIt came with #71785.",
+        "Count the padding\n\nThe existing code of #71785 doesn't take it into account.",
+        "Gate the port\n\nAfter #71785, the memory is read even if it is not enabled.",
+    ],
+)
+def test_what_content_must_bear_out(message):
+    assert verbs(message) == {"#71785": "may follow"}
 
 
 @pytest.mark.parametrize(
@@ -63,6 +79,13 @@ def test_a_follow_up(message):
         f"Add a pass\n\nThe design is in {PULL}/71785#issuecomment-12",
         "Use the new API\n\nIt builds on the type introduced in #71785.",
         "Swizzle\n\nWe reach half of the peak rate together with #71785. We don't tune yet.",
+        "Add a regression test\n\nIt covers the fold in #71785.",
+        "Use the casts\n\nWith the casts from #71785, there is no runtime regression.",
+        "Fix a sum of booleans\n\nThis takes the same approach as we took for minima in #71785.",
+        "Mend the fuzzer\n\nApply fix from #71785 here.",
+        "Drop a flag\n\nAfter #71785, we can do without it.",
+        "Add a pass\n\n### Ticket\nPart 2 of #71785\n### Problem description\nIt is new.",
+        "Add a pass\n\n<!-- Say what it fixes, as in\nFixes #5 -->\nIt pairs with #71785.",
     ],
 )
 def test_a_mention(message):

@@ -1,0 +1,97 @@
+"""Whether one upstream commit reverts another, by its words and its content."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from syncer.git.lines import NEARLY_ALL
+from syncer.git.objects import ObjectId
+from syncer.globs import Globs
+from syncer.upstream.citations import Citation, Citations
+from syncer.upstream.history import DAY
+from syncer.upstream.patches import A_FIFTH, HALF, Patches
+from syncer.upstream.wording import says_revert
+
+# Code that is removed later than this, by a commit that is not called a revert, has had its use.
+_IN_SERVICE = 90 * DAY
+
+
+class Reverts:
+    """The less plainly a commit says that it reverts a change, the more of it it must undo."""
+
+    def __init__(self, citations: Citations, patches: Patches, tests: Globs) -> None:
+        self._citations = citations
+        self._patches = patches
+        self._tests = tests
+
+    def extent(
+        self, commit: ObjectId, cited: Sequence[Citation], live: ObjectId
+    ) -> Literal["revert", "partial"] | None:
+        """How much of `live` a commit reverts. `cited` is what it says of the change's versions."""
+        subject_kind = self._citations.subject_kind(commit)
+        verbs = {citation.verb for citation in cited}
+        if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
+            return "partial"
+        if "reverts" in verbs and subject_kind == "revert":
+            if any(citation.of_several for citation in cited):
+                return "revert"
+            if self._patches.overlap(live, commit):
+                return "partial" if self._leaves_source_in_place(live, commit) else "revert"
+            return None if self._names_another_by_content(commit) else "revert"
+        if "reverts" in verbs and self._deletes_its_sources(live, commit):
+            return "revert"
+        worth_a_look = (
+            verbs - {"mentions"} or (cited and subject_kind) or self._patches.covers(live, commit)
+        )
+        if not (self._patches.overlap(live, commit) and worth_a_look):
+            return None
+        is_said = bool(verbs & {"reverts", "may revert"})
+        if not (subject_kind or is_said or self._only_undoes(live, commit)):
+            return None
+        share = self._patches.share_undone(live, commit)
+        named = is_said or (None in verbs and subject_kind != "reland")
+        if is_said:
+            # That a change's tests stay is usual.
+            sources = self._tests.others(self._patches.patch(live).paths)
+            share = max(share, self._patches.share_undone(live, commit, sources))
+        is_declared = named and subject_kind == "revert" and verbs != {"may revert"}
+        if subject_kind != "partial" and share >= (HALF if is_declared else NEARLY_ALL):
+            if verbs == {"may revert"} and self._tests.others(
+                self._patches.left_intact(live, commit)
+            ):
+                return "partial"  # "Revert the parser's changes from #1" means no more than that
+            # A large commit with a stray "undo" in its subject may rewrite a small one in passing.
+            is_aimed = cited or subject_kind == "revert"
+            if is_aimed or self._patches.share_undone(commit, live) >= A_FIFTH:
+                return "revert"
+        is_unnamed = subject_kind == "revert" and self._citations.is_unresolved(commit)
+        says_so = (
+            named or is_unnamed or (subject_kind in ("revert", "partial") and "mentions" in verbs)
+        )
+        mostly_undoes = share and says_so and self._patches.share_undone(commit, live) > HALF
+        return "partial" if mostly_undoes else None
+
+    def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit takes a change back and does not replace it."""
+        return self._citations.graph.seconds_between(live, commit) < _IN_SERVICE and (
+            says_revert(self._patches.commit(commit).message)
+            or self._patches.share_undone(commit, live) >= NEARLY_ALL
+        )
+
+    def _leaves_source_in_place(self, live: ObjectId, revert: ObjectId) -> bool:
+        """Whether much of a change outlives its revert. That its tests stay is usual."""
+        intact = self._patches.left_intact(live, revert)
+        return (
+            bool(self._tests.others(intact))
+            and self._patches.share_undone(live, revert) < NEARLY_ALL
+        )
+
+    def _deletes_its_sources(self, live: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit deletes a change's source files, whatever became of its lines."""
+        deleted = {change.path for change in self._patches.patch(commit).changes if not change.new}
+        sources = self._tests.others(self._patches.patch(live).paths)
+        return bool(sources) and deleted.issuperset(sources)
+
+    def _names_another_by_content(self, commit: ObjectId) -> bool:
+        """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
+        titles = (c.target for c in self._citations.made_by(commit) if c.verb is None)
+        return any(self._patches.overlap(other, commit) for other in titles)
