@@ -65,7 +65,7 @@ _BY_THE_WAY = (
     r"|(?:the|includes?|including|apply|also|bug)(?: (?!previous|first|last)\w+)? fix(?:es)?"
     r" (?:in|from|here|by)"
     r"|for context|cherry[- ]picked from|in (?:combination|conjunction) with)\b[^.]{0,12}"
-    r"|(?<!been )\bpart of"
+    r"|(?<!been )(?<!\bas )\bpart of"
 )
 _NOT_MEANT = re.compile(
     rf"(?:\b(?:not?|n't|instead|without|than|if|will|would|should|could|may|might|avoid\w*)\b|n't|'ll)"
@@ -83,13 +83,12 @@ _CUES: tuple[tuple[Verb, str], ...] = (
         rf"|(?:{ANOTHER_TRY}|retry)(?: at| for| to)?(?: {REDO}| land(?:ing)?)?)",
     ),
     ("reverts", rf"{_OPENING}{UNDO}"),
-    ("follows", r"\b(?:missed|forgot\w*)(?: \w+)? as part of"),
     ("mentions", _BY_THE_WAY),
     ("may revert", rf"\b{UNDO}(?: {_WORDS}{{0,50}}\b(?:in|by|from|of))?"),
     (
         "follows",
-        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?|correction|addendum|amendment)"
-        r"(?: \w+)??(?: (?:to|for|on|after)(?: (?:\w+ ){1,6}(?:in|on|from))?)?",
+        r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?|correction|addendum|amendment"
+        r"|continuation)(?: \w+)??(?: (?:to|for|on|after|from)(?: (?:\w+ ){1,6}(?:in|on|from))?)?",
     ),
     (
         "follows",
@@ -133,10 +132,11 @@ _HARM = (
     r"br(?:eaks?|oke|oken|eaking|eakages?)|regress\w+\b(?! test)|crash\w*|fail\w*|bugs?"
     r"|miscompil\w+|incorrect\w*|wrong\w*|mistake\w*|accidental\w*|inadvertent\w*|unintention\w*"
     r"|erroneous\w*|forg[eo]t\w*|missed|overlook\w+|oversight|typos?|leak\w*|hangs?|flaky|oops"
+    r"|segfault\w*|stale|inconsistent|outdated|abort\w*|collid\w+|bad merge"
 )
 _DEFECT_IN_SUBJECT = re.compile(
     r"\b(?:\w*fix\w*|unbreak|repair\w*|correct|missing|unused|warnings?|silence|xfail|left-?overs?"
-    rf"|(?:disable|skip)\b.*\btests?|{_HARM})\b",
+    rf"|unneeded|(?:disable|skip)\b.*\btests?|{_HARM})\b",
     re.IGNORECASE,
 )
 _DEFECT_IN_SENTENCE = re.compile(
@@ -148,7 +148,7 @@ _DEFECT_IN_SENTENCE = re.compile(
 _SHORTFALL = re.compile(
     r"\b(?:but|however|unfortunately|neglect\w+|missing|impossible|(?:did|do|does)(?: not|n't)"
     r"|no longer (?:work|build|compile|pass)\w*|not (?:work\w*|present)"
-    r"|(?:was|were|got) (?:dropped|lost)|we (?:now )?need to"
+    r"|(?:was|were|got) (?:dropped|lost)|cannot|can't|without updating|misses|we (?:now )?need to"
     r"|only\b[^.]*\bnot|too (?!many|much)\w+|overly)\b",
     re.IGNORECASE,
 )
@@ -157,7 +157,8 @@ _OPENING_WORDS = 6
 _DOES_HARM = re.compile(rf"\b(?:introduc|caus)\w+ (?:\w+ ){{0,2}}{_FAULT}", re.I)
 # Where a sentence puts the commit that it holds responsible.
 _AS_A_CAUSE = re.compile(
-    rf"\b(?:after|since|following|with|in|by|from|because|as of|due to)\b{_NOUN}", re.IGNORECASE
+    rf"\b(?:after|since|following|with|in|by|from|because|as of|due to|part of)\b{_NOUN}",
+    re.IGNORECASE,
 )
 # "#1 added a fold", and "An earlier patch (#1), which made ..."
 _AS_THE_ACTOR = re.compile(
@@ -166,7 +167,10 @@ _AS_THE_ACTOR = re.compile(
     r"(?!fix|this)(?:\w+ed|\w\w+s|made|broke|left|did|didn't|forgot|took|set|split|put|caught)\b",
     re.IGNORECASE,
 )
-_AS_THE_START = re.compile(rf"\b(?:after|since|because|as of|due to)\b{_NOUN}", re.IGNORECASE)
+_AS_THE_START = re.compile(
+    rf"\b(?:after|since|because|as of|due to)(?: of)?(?: \w+ing| an? \w+ merge)?\b{_NOUN}",
+    re.IGNORECASE,
+)
 _AS_AN_EXAMPLE = re.compile(r"\b(?:same|similar\w*|already|reus\w+)\b", re.IGNORECASE)
 # "#1 does not count the padding", and "After #1, the port is always read"
 _IS_FAULTED = re.compile(

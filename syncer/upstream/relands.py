@@ -32,17 +32,18 @@ class Relands:
     ) -> bool:
         """Whether a commit brings back the change whose chain so far ends in a revert."""
         *_, version, revert = chain
-        subject_kind, verbs = (
-            self._citations.subject_kind(commit),
-            {citation.verb for citation in cited},
-        )
+        subject_kind = self._citations.subject_kind(commit)
+        verbs = {citation.verb for citation in cited}
         said_of_revert = any(c.verb == "reverts" and c.target == revert for c in cited)
         said_of_version = any(c.verb == "relands" and c.target != revert for c in cited)
         reverted = {c.target for c in self._citations.made_by(revert) if c.verb == "reverts"}
         if said_of_revert and subject_kind in ("revert", "reland") and len(reverted) < 2:
             return True
+        is_authors = cited and len(reverted) < 2 and self._goes_on_with(version, revert, commit)
         if not self._patches.overlap(version, commit):
-            return subject_kind == "reland" and (said_of_version or verbs >= {None, "mentions"})
+            is_alike = is_authors and self._citations.share_of_title(version, commit) >= HALF
+            is_named = said_of_version or verbs >= {None, "mentions"}
+            return subject_kind == "reland" and bool(is_named or is_alike)
         sources = self._tests.others(self._patches.patch(version).paths)
         if sources and not self._tests.others(self._patches.patch(commit).paths):
             return False  # only its tests have come back
@@ -51,7 +52,7 @@ class Relands:
             return False
         if subject_kind in ("revert", "partial") and not said_of_revert:
             return self._patches.share_redone(version, commit) >= NEARLY_ALL
-        if said_of_version or (subject_kind == "reland" and None in verbs):
+        if said_of_version or (subject_kind == "reland" and (is_authors or None in verbs)):
             return True
         if same_title and self._goes_on_with(version, revert, commit):
             return True

@@ -7,8 +7,9 @@ from syncer.git.lines import NEARLY_ALL
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.upstream.citations import Citation, Citations
+from syncer.upstream.cues import Verb
 from syncer.upstream.history import DAY
-from syncer.upstream.patches import A_FIFTH, HALF, Patches
+from syncer.upstream.patches import A_FIFTH, HALF, SOME, Patches
 from syncer.upstream.wording import says_revert
 
 # Code that is removed later than this, by a commit that is not called a revert, has had its use.
@@ -48,27 +49,40 @@ class Reverts:
         if not (subject_kind or is_said or self._only_undoes(live, commit)):
             return None
         share = self._patches.share_undone(live, commit)
-        named = is_said or (None in verbs and subject_kind != "reland")
         if is_said:
             # That a change's tests stay is usual.
             sources = self._tests.others(self._patches.patch(live).paths)
             share = max(share, self._patches.share_undone(live, commit, sources))
-        is_declared = named and subject_kind == "revert" and verbs != {"may revert"}
-        if subject_kind != "partial" and share >= (HALF if is_declared else NEARLY_ALL):
-            if verbs == {"may revert"} and self._tests.others(
-                self._patches.left_intact(live, commit)
-            ):
-                return "partial"  # "Revert the parser's changes from #1" means no more than that
-            # A large commit with a stray "undo" in its subject may rewrite a small one in passing.
-            is_aimed = cited or subject_kind == "revert"
-            if is_aimed or self._patches.share_undone(commit, live) >= A_FIFTH:
-                return "revert"
-        is_unnamed = subject_kind == "revert" and self._citations.is_unresolved(commit)
+        if subject_kind != "partial" and self._is_whole(commit, verbs, live, share):
+            return "revert"
         says_so = (
-            named or is_unnamed or (subject_kind in ("revert", "partial") and "mentions" in verbs)
+            is_said
+            or (None in verbs and subject_kind != "reland")
+            or (subject_kind in ("revert", "partial") and "mentions" in verbs)
+            or (subject_kind == "revert" and self._citations.is_unresolved(commit))
         )
-        mostly_undoes = share and says_so and self._patches.share_undone(commit, live) > HALF
-        return "partial" if mostly_undoes else None
+        is_much = (is_said and share >= SOME) or self._patches.share_undone(commit, live) > HALF
+        return "partial" if share and says_so and is_much else None
+
+    def _is_whole(
+        self, commit: ObjectId, verbs: set[Verb | None], live: ObjectId, share: float
+    ) -> bool:
+        """Whether a commit that takes back this share of a change, in these words, ends it."""
+        is_called_one = self._citations.subject_kind(commit) == "revert"
+        if is_called_one and None in verbs:
+            return share >= HALF
+        touches_all = not self._tests.others(self._patches.left_intact(live, commit))
+        if verbs == {"may revert"}:
+            # "Revert the parser's changes from #1" means no more than that.
+            return touches_all and share >= NEARLY_ALL
+        if touches_all and ("reverts" in verbs or (is_called_one and verbs)):
+            # Any other new value for the same lines takes back half of a change.
+            return share > HALF
+        # A large commit may rewrite a small one in passing, while it reverts something else.
+        is_aimed = verbs or (is_called_one and not self._citations.made_by(commit))
+        return share >= NEARLY_ALL and bool(
+            is_aimed or self._patches.share_undone(commit, live) >= A_FIFTH
+        )
 
     def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit takes a change back and does not replace it."""

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from syncer.upstream.cues import ANOTHER_TRY, FOLLOWING, REDO, TAGS, UNDO, Context, Verb, verb_for
 
-VERSION = 5
+VERSION = 6
 """Readings are cached, so a change to the rules here or in `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
@@ -144,6 +144,8 @@ def read(message: str, repo: str) -> ParsedMessage:
     subject, body = _subject_and_body(message)
     kind, quoted = _subject_kind(subject)
     title = plain_title(_CUT.sub("", quoted)) + ("…" if _CUT.search(quoted) else "")
+    # "Revert llvm-project #1" names upstream, like "llvm-project#1".
+    body = body.replace(f"{repo.partition('/')[2]} #", "#")
     headline = _BARE_NUMBER.sub(r"\1#", subject if kind else _OWN_NUMBER.sub("", subject))
     # The subject that a revert quotes tells of another commit's defect.
     about = "" if kind in ("revert", "reland", "partial") else subject

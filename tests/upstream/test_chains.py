@@ -466,3 +466,26 @@ def test_what_names_the_revert_is_a_mention(world):
     mended = world.land(9, {C: "counts\n"}, "Fix the counts after #8")
 
     assert [found["commit"] for found in world.status(7)["mentions"]] == [mended]
+
+
+def test_a_sentence_that_says_revert_needs_over_half_of_the_lines(world):
+    lines = {f"l{n}": f"new {n}" for n in range(1, 11)}
+    world.land(7, {A: numbered("a", **lines)}, TITLE)
+    kept = numbered("a", l8="new 8", l9="new 9", l10="new 10")
+    world.land(8, {A: kept, C: "more\n"}, "Bind the tensors", "Also, revert llvm-project #7.")
+    world.land(9, {B: numbered("b", l5="on")}, "Turn it on")
+    other = world.land(10, {B: numbered("b", l5="auto")}, "Detect it", "Also, revert #9.")
+
+    assert world.status(7)["upstream"] == "reverted"
+    assert world.status(9)["upstream"] == "landed"
+    assert [found["commit"] for found in world.status(9)["follow_ups"]] == [other]
+
+
+def test_an_authors_reland_may_name_only_the_revert_and_edit_other_files(world):
+    world.land(7, FIX, TITLE)
+    world.land(8, UNDO, f'Revert "{TITLE}"', "Reverts llvm/llvm-project#7")
+    again = world.land(
+        9, {C: "anew\n"}, "Reland keeping the copy live in a loop", "It was reverted in #8."
+    )
+
+    assert world.status(7)["live"] == [again]

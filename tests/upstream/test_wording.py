@@ -46,6 +46,9 @@ def verbs(message):
         "Rename it again\n\nThis was accidentally reverted in #71785.",
         "Move the tests\n\nAddresses the reviewer's comment on PR #71785.",
         "Add an option\n\nI missed this as part of #71785.",
+        "Add more operations\n\nContinuation from PR: #71785",
+        "Update the docs\n\nAfter #71785, they are stale.",
+        "Mend the build\n\nIt broke because of a bad merge of #71785.",
     ],
 )
 def test_a_follow_up(message):
