@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from syncer.git.lines import load_lines, share_repeated, share_undone
+from syncer.git.lines import changed_lines, load_lines, share_repeated, share_undone
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
@@ -51,6 +51,10 @@ class Patches:
         if commit not in self._patches:
             self.load([commit])
         return self._patches[commit]
+
+    def size(self, commit: ObjectId) -> int:
+        """How many lines a commit adds and removes."""
+        return sum(lines.size for lines in changed_lines(self.scratch, self.patch(commit)).values())
 
     def shared_paths(self, one: ObjectId, other: ObjectId) -> frozenset[str]:
         """The files that both commits edit, by their paths in `other`."""

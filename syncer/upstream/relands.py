@@ -14,6 +14,8 @@ from syncer.upstream.patches import A_FIFTH, HALF, SOME, Patches
 _NEXT_EDITS, _SOON = 20, 5000
 # For so long after a revert, the change's author is taken to be working on it.
 _STILL_AT_WORK = 30 * DAY
+# Later than that, an unrelated commit may well change so few lines in the same way.
+_FEW_LINES = 10
 
 
 class Relands:
@@ -70,8 +72,12 @@ class Relands:
         rivals = self._citations.graph.ordered({*covering, *naming, *alike})
         paths = self._patches.patch(version).paths
         self._patches.load_lines([version, *rivals] if rivals else [], paths)
+        is_large = bool(rivals) and self._patches.size(version) > _FEW_LINES
         for commit in rivals:
-            if self._does_it_again(version, commit) or self._undoes_revert(version, revert, commit):
+            is_telling = is_large or self._is_soon(revert, commit)
+            if is_telling and (
+                self._does_it_again(version, commit) or self._undoes_revert(version, revert, commit)
+            ):
                 return commit
             says_so = self._citations.subject_kind(commit) == "reland"
             if commit in alike and says_so:
@@ -98,8 +104,10 @@ class Relands:
 
     def _goes_on_with(self, version: ObjectId, revert: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit is by a change's author, soon after its revert."""
-        is_soon = self._citations.graph.seconds_between(revert, commit) < _STILL_AT_WORK
-        return is_soon and self._same_author(version, commit)
+        return self._is_soon(revert, commit) and self._same_author(version, commit)
+
+    def _is_soon(self, revert: ObjectId, commit: ObjectId) -> bool:
+        return self._citations.graph.seconds_between(revert, commit) < _STILL_AT_WORK
 
     def _same_author(self, one: ObjectId, other: ObjectId) -> bool:
         ours, theirs = (self._patches.commit(commit).author for commit in (one, other))

@@ -30,6 +30,8 @@ class Reverts:
         """How much of `live` a commit reverts. `cited` is what it says of the change's versions."""
         subject_kind = self._citations.subject_kind(commit)
         verbs = {citation.verb for citation in cited}
+        if "relands" in verbs and "reverts" not in verbs:
+            return None  # it replaces a version that was never reverted
         if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
             return "partial"
         if "reverts" in verbs and subject_kind == "revert":

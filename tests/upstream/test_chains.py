@@ -489,3 +489,18 @@ def test_an_authors_reland_may_name_only_the_revert_and_edit_other_files(world):
     )
 
     assert world.status(7)["live"] == [again]
+
+
+def test_a_few_lines_that_come_back_a_year_later_are_no_reland(world):
+    world.land(7, FIX, TITLE)
+    world.upstream.git("revert", "--no-edit", "HEAD")
+    world.upstream.commit("Remove an unused variable", FIX, env=days_later(world, 365))
+
+    assert world.status(7)["upstream"] == "reverted"
+
+
+def test_a_reland_of_what_was_never_reverted_is_no_revert(world):
+    world.land(7, {A: numbered("a", l5="-O2")}, TITLE)
+    world.land(8, {A: numbered("a", l6="-O2 -g")}, f"Reland {TITLE}", "Reland PR #7 with a fix.")
+
+    assert world.status(7)["upstream"] == "landed"
