@@ -23,7 +23,7 @@ from syncer.review.marker import Marker, marker_in, refreshed
 from syncer.sequencer.message import pick_message
 from syncer.sequencer.steps import Pick
 from syncer.setup.init import presets
-from syncer.upstream import wording
+from syncer.upstream import messages, wording
 from syncer.upstream.pulls import claimed_number
 from syncer.upstream.refs import PullRef, parse_refs
 from syncer.validate.cases.files import parse_cases
@@ -143,7 +143,7 @@ def test_commit_messages(message):
     subject = message.partition("\n")[0]
     config = parse_config(MINIMAL, Path("syncer.toml"))
 
-    json.dumps(wording.read(message, REPO))
+    json.dumps(messages.read(message, REPO))
     numbers, _ = wording.numbers_and_shas(message)
     number = claimed_number(Summary(SHA, [], 0, "", subject))
     picked = pick_message(message, Pick(OTHER_SHA, 42), config, ["resolved b"])

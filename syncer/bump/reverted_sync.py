@@ -7,7 +7,7 @@ from syncer.fork.state import ForkState
 from syncer.git.lines import NEARLY_ALL, reverts
 from syncer.git.objects import Commit, Patch
 from syncer.git.tree_builder import part_of
-from syncer.upstream import wording
+from syncer.upstream import messages, wording
 
 # How many of the fork's latest merges and syncs are looked at.
 _RECENT = 50
@@ -59,7 +59,7 @@ class RecentSyncs:
 
     def _reverts_upstreams(self, commit: Commit) -> bool:
         """Whether it says that it reverts an upstream commit, which a sync may bring alone."""
-        pointers = wording.read(commit.message, self._session.fork.config.upstream.repo).pointers
+        pointers = messages.read(commit.message, self._session.fork.config.upstream.repo).pointers
         citations = self._state.chains.citations
         by_sha = any(verb == "reverts" and citations.with_sha(target) for verb, target in pointers)
         return by_sha or bool(citations.titled(wording.title_of(commit.subject)))

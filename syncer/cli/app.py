@@ -114,7 +114,7 @@ def main() -> None:
     # Otherwise pydantic reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     # Most of a short run is imports, which make many objects and no garbage.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

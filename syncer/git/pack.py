@@ -15,6 +15,8 @@ from syncer.git.objects import ObjectId, object_id
 _TYPES = {"commit": 1, "tree": 2}
 _DELTA_TYPE = 7
 _LONGEST_CHAIN = 50
+# Up to so many bytes, a delta saves next to nothing.
+_SMALL_TREE = 400
 _LONGEST_COPY = 0xFFFFFF
 _LONGEST_INSERT = 0x7F
 _COPY = b"\xff"
@@ -42,7 +44,7 @@ class PackWriter:
         """Add a tree, as a delta against the version of that directory before it."""
         tree, base = object_id("tree", data), self._latest.get(directory)
         if tree not in self._written:
-            if base and base.depth < _LONGEST_CHAIN and 0 < len(data) <= _LONGEST_COPY:
+            if base and base.depth < _LONGEST_CHAIN and _SMALL_TREE < len(data) <= _LONGEST_COPY:
                 self._append(tree, _DELTA_TYPE, _delta(base.data, data), bytes.fromhex(base.id))
                 self._latest[directory] = _Version(tree, data, base.depth + 1)
             else:
@@ -74,7 +76,9 @@ class PackWriter:
         self._written.add(name)
         # The type takes three bits of the size's first byte.
         size = len(data) >> 4 << 7 | kind << 4 | len(data) & 0xF
-        self._file.write(_varint(size) + base + zlib.compress(data, 1))
+        # Ids do not compress, so a tree shrinks too little to be worth the time.
+        level = zlib.Z_BEST_SPEED if kind == _TYPES["commit"] else zlib.Z_NO_COMPRESSION
+        self._file.write(_varint(size) + base + zlib.compress(data, level))
 
 
 def _varint(number: int) -> bytes:

@@ -14,11 +14,11 @@ from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.progress import stage
 from syncer.upstream.citations import Citation, Citations
-from syncer.upstream.cues import FOLLOWING
 from syncer.upstream.history import History
 from syncer.upstream.patches import SOME, Patches
 from syncer.upstream.relands import Relands
 from syncer.upstream.reverts import Reverts
+from syncer.upstream.wording import FOLLOWING
 
 Role = Literal["land", "revert", "reland"]
 

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from syncer.git.objects import ObjectId
 from syncer.progress import stage
 from syncer.upstream import wording
-from syncer.upstream.cues import FOLLOWING, Verb
 from syncer.upstream.history import History
 from syncer.upstream.pulls import claimed_number, pull_index
-from syncer.upstream.wording import ParsedMessage, Pointer, plain_titles
+from syncer.upstream.wording import FOLLOWING, ParsedMessage, Pointer, Verb, plain_titles
 
 # A title can be used again and again, and a revert means a recent use.
 _RECENT_USES = 3
@@ -215,9 +214,11 @@ def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:
 
     @stage("Reading upstream's messages for reverts and fixes")
     def read(revisions: Sequence[str]) -> bytes:
+        from syncer.upstream import messages  # its patterns take a while to compile
+
         rows = []
         for commit in history.mirror.commits("--no-merges", *revisions):
-            parsed = wording.read(commit.message, repo)
+            parsed = messages.read(commit.message, repo)
             own = f"#{claimed_number(graph[commit.id])}"
             if parsed.subject_kind or any(pointer.target != own for pointer in parsed.pointers):
                 rows.append(json.dumps([commit.id, *parsed]) + ",")

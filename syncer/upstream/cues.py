@@ -2,25 +2,9 @@
 
 import re
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Verb = Literal[
-    "reverts", "may revert", "relands", "partly reverts", "follows", "may follow", "mentions"
-]
-"""`may revert` is said in passing, or of something in the commit. `may follow` is no more than a
-name near talk of a defect. Content must bear both out."""
-FOLLOWING: tuple[Verb, ...] = ("follows", "may follow")
-
-UNDO = r"(?:revert(?:s|ed|ing)?|back(?:s|ed|ing)? ?out|undo(?:es)?|roll(?:s|ed|ing)? ?back)"
-REDO = (
-    r"(?:re-?(?:land|commit|submit)(?:s|t?ed|t?ing)?|re-?appl(?:y|ies|ied|ying|ication)|redo"
-    r"|re-?submission|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)|re-add"
-    r"|(?:add|bring)s? back|roll(?:s|ing)?[- ]?forward)"
-)
-ANOTHER_TRY = (
-    r"(?:(?:second|third|2nd|3rd|another|new) (?:attempt|try)|(?:take|attempt|try) (?:[2-9]|two))"
-)
-TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
+from syncer.upstream.wording import ANOTHER_TRY, REDO, TAGS, UNDO, Verb
 
 
 class Context(NamedTuple):

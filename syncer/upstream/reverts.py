@@ -7,10 +7,9 @@ from syncer.git.lines import NEARLY_ALL
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.upstream.citations import Citation, Citations
-from syncer.upstream.cues import Verb
 from syncer.upstream.history import DAY
 from syncer.upstream.patches import A_FIFTH, HALF, SOME, Patches
-from syncer.upstream.wording import says_revert
+from syncer.upstream.wording import Verb, says_revert
 
 # Code that is removed later than this, by a commit that is not called a revert, has had its use.
 _IN_SERVICE = 90 * DAY

@@ -2,7 +2,8 @@
 
 import pytest
 
-from syncer.upstream.wording import plain_title, read
+from syncer.upstream.messages import read
+from syncer.upstream.wording import plain_title
 
 A, B, C = "1a2b3c4d5e6f", "2b3c4d5e6f7a", "3c4d5e6f7a8b"
 PULL = "https://github.com/llvm/llvm-project/pull"
