@@ -161,7 +161,7 @@ class BaseSelector:
 
     def _or_pick(self, commit: ObjectId) -> str:
         session = self._session
-        if session.fork.layout.is_vendored and commit in session.upstream.graph:
+        if session.fork.layout.takes_patches and commit in session.upstream.graph:
             return f", or run `{advised(session.fork, 'pick', short(commit))}`"
         return ""
 

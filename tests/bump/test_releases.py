@@ -75,6 +75,16 @@ def test_a_fork_moves_to_the_next_release_and_follows_that(bare_world, layout, c
 
 
 @pytest.mark.exhaustive
+def test_a_pin_on_a_release_is_advised_the_pick_that_status_advises(bare_world):
+    llvm = bare_world.upstream.clone(bare_world.root / "llvm.git", "--bare")
+    on_19(bare_world, "pin", f'[base]\nurl = "{llvm.path}"\n')
+    two = bare_world.upstream.sha("main~2")
+
+    assert f"or run `syncer pick {two[:12]}" in bump(bare_world, 2, status=4).message
+    assert bare_world.status(2)["next"].startswith("syncer pick 2")
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("layout", ["subtree", "plain", "pin"])
 def test_each_move_is_forward_and_the_last_is_back_to_main(bare_world, layout):
     world = bare_world
