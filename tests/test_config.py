@@ -130,3 +130,11 @@ def test_what_pasting_did_to_the_file_is_named(tmp_path, text, cause):
 
     with pytest.raises(UsageError, match=cause):
         load_config(tmp_path / "syncer.toml")
+
+
+def test_a_posix_class_is_warned_of_and_the_config_still_opens(load, caplog, recwarn):
+    config = load(CLEAN + "[[watch]]\nname = 'gpus'\nsubjects = ['gfx[[:digit:]]+']\n")
+
+    assert config.watch[0].subjects[0].pattern == "gfx[[:digit:]]+"
+    assert "`gfx[[:digit:]]+` may not mean what it seems to (possible nested set" in caplog.text
+    assert not recwarn.list

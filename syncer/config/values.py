@@ -1,9 +1,13 @@
 """The config's values, in the forms that people type them in."""
 
+import logging
 import re
+import warnings
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
+
+log = logging.getLogger(__name__)
 
 SUPPORTED_GPUS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201")
 
@@ -83,11 +87,22 @@ def sha(text: str) -> str:
 
 def regular_expression(text: object) -> object:
     """Text as a compiled pattern. Anything else is left for pydantic to refuse."""
+    if not isinstance(text, str):
+        return text
     try:
-        return re.compile(text) if isinstance(text, str) else text
+        with warnings.catch_warnings(record=True, action="always") as doubts:
+            pattern = re.compile(text)
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         reason = error if isinstance(error, re.error) else "it is too large"
         raise ValueError(f"it is not a regular expression ({reason})") from None
+    if doubts:
+        log.warning(
+            "The config's pattern `%s` may not mean what it seems to (%s). Python has no "
+            "classes such as [[:digit:]]: write [0-9], and a backslash before a plain [ or -.",
+            text,
+            str(doubts[0].message).lower(),
+        )
+    return pattern
 
 
 def lower(value: object) -> object:
