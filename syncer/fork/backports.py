@@ -12,8 +12,6 @@ from syncer.upstream import wording
 from syncer.upstream.history import History
 from syncer.upstream.patches import Patches
 
-_SHORTEST_SHA = 7
-
 
 class Backports:
     """Those that one commit of a branch descends from, as far as the branch is cached.
@@ -34,7 +32,7 @@ class Backports:
         title = wording.title_of(self._session.upstream.graph[source].subject)
         number = self._session.chains.citations.pr(source)
         evidence = dict.fromkeys(self._by_name.get(f" {title}", ()), Evidence.TITLE)
-        for name in (f"#{number}", source[:_SHORTEST_SHA]):
+        for name in (f"#{number}", source[: wording.SHORTEST_SHA]):
             evidence |= dict.fromkeys(self._by_name.get(name, ()), Evidence.SHA_OR_PR)
         evidence |= dict.fromkeys(self._by_name.get(source, ()), Evidence.TRAILER)
         self.patches.load(evidence)
@@ -70,7 +68,7 @@ class Backports:
         for commit in self._commits:
             numbers, shas = wording.numbers_and_shas(commit.message)
             hints = [f" {wording.title_of(commit.subject)}", *(f"#{n}" for n in numbers)]
-            hints += (sha[:_SHORTEST_SHA] for sha in shas)
+            hints += (sha[: wording.SHORTEST_SHA] for sha in shas)
             for name in self._sources(commit) or hints:
                 found[name].append(commit.id)
         return found

@@ -10,7 +10,7 @@ from syncer.fork.matching import Evidence
 from syncer.fork.own_history import ForkPatch
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.provenance import HeldBy
-from syncer.git.lines import ChangedLines, changed_lines, in_any_file, lines_of, reverts
+from syncer.git.lines import HALF, ChangedLines, changed_lines, in_any_file, lines_of, reverts
 from syncer.git.objects import FileChange, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Effect
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 # How many of upstream's later edits to a commit's files are compared with the fork's content.
 _LATER_VERSIONS = 8
-_HALF = 0.5
 
 SAME_CONTENT = ChangeStatus(Presence.PICKED, "the fork already has this content")
 _IN_BASE = ChangeStatus(Presence.BASE, "already in the base")
@@ -146,7 +145,7 @@ class Contains:
         ]
         # The best pick that still stands speaks for all, or else the newest.
         found = []
-        for one in sorted(carried, key=lambda one: one.match.share < _HALF):
+        for one in sorted(carried, key=lambda one: one.match.share < HALF):
             found.append(self._of_pick(one, commit, patch))
             if found[-1].is_held:
                 return found[-1]
@@ -226,7 +225,7 @@ class Contains:
         state, pick = self._state, held.pick
         required = self._provenance.matcher.required_paths(patch)
         changes = [change for change in patch.changes if change.path in required]
-        if held.match.share < _HALF and held.match.evidence is not Evidence.TRAILER:
+        if held.match.share < HALF and held.match.evidence is not Evidence.TRAILER:
             # The fork may have had the rest already.
             now = [change._replace(new=self._tip.file(change.path)) for change in changes]
             old = [change.old for change in changes if change.old]
@@ -234,8 +233,8 @@ class Contains:
             there = lines_of(self._session.scratch, now, self._tip.source)
             wanted = changed_lines(self._session.scratch, patch, required)
             found = {path: wanted[path].repeated_in(there[path]) for path in wanted}
-            if sum(found.values()) < _HALF * sum(lines.size for lines in wanted.values()):
-                return [f"most of {p}" for p in sorted(wanted) if found[p] < _HALF * wanted[p].size]
+            if sum(found.values()) < HALF * sum(lines.size for lines in wanted.values()):
+                return [f"most of {p}" for p in sorted(wanted) if found[p] < HALF * wanted[p].size]
         untouched = [path for path, old, _ in changes if old and self._tip.file(path) == old]
         if not untouched:
             return []
@@ -294,7 +293,7 @@ class Contains:
             if patch.paths <= one.patch.paths and len(sources(one.commit)) != 1:
                 theirs, ours = (changed_lines(scratch, p, patch.paths) for p in (patch, one.patch))
                 shared = sum(len(theirs[p].removed & ours[p].removed) for p in patch.paths)
-                if shared >= _HALF * sum(len(lines.removed) for lines in theirs.values()):
+                if shared >= HALF * sum(len(lines.removed) for lines in theirs.values()):
                     return True
         return False
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from syncer.git.lines import NEARLY_ALL, ChangedLines, changed_lines, in_any_file
+from syncer.git.lines import HALF, NEARLY_ALL, ChangedLines, changed_lines, in_any_file
 from syncer.git.objects import Patch
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
@@ -16,7 +16,6 @@ from syncer.phrases import count, listing
 VERSION = 1
 """Matches are cached, so a change to the rules below needs a new number."""
 
-_HALF = 0.5
 # So many equal lines are no chance.
 _MANY_LINES = 6
 
@@ -72,7 +71,7 @@ class Matcher:
         adds_the_same = our_lines.added & their_lines.added or not their_lines.added or share == 1
         # A fork that had some of it already needs only the rest.
         is_mostly_theirs = their_lines.repeated_in(our_lines) >= NEARLY_ALL * max(1, our_lines.size)
-        return match if adds_the_same and (share >= _HALF or is_mostly_theirs) else None
+        return match if adds_the_same and (share >= HALF or is_mostly_theirs) else None
 
     def undoes(self, ours: Patch, theirs: Patch, evidence: Evidence) -> bool:
         """Whether the content of the fork's patch bears out that it reverts upstream's commit."""
@@ -86,7 +85,7 @@ class Matcher:
         if evidence is Evidence.TRAILER:
             return bool(share) or not ours.paths.isdisjoint(theirs.paths)
         if evidence is not Evidence.CONTENT:
-            return share >= _HALF
+            return share >= HALF
         # A patch that removes a whole file takes back many commits, and is the revert of none.
         undone = self._whole(theirs).undone_in(our_lines) if share >= NEARLY_ALL else 0
         return undone >= NEARLY_ALL * max(1, our_lines.size)

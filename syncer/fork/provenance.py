@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 # How long before a patch was written its upstream commit may have landed, if the base is newer.
 _LEAD = 30 * DAY
 _LONGEST_LOOK_BACK = 365 * DAY
-_SHORTEST_SHA = 7
 # git takes longer to match so many paths than to list what every commit edits.
 _MANY_PATHS = 1000
 
@@ -326,7 +325,7 @@ class Provenance:
         """The names by which a message may point to an upstream commit."""
         title = wording.title_of(self._session.patches.commit(source).subject)
         pr = self._session.chains.citations.pr(source)
-        return {f" {title}", source[:_SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
+        return {f" {title}", source[: wording.SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Commit]]:
@@ -361,7 +360,9 @@ def _names_in(commit: Commit) -> set[str]:
     """A message's PR numbers as `#N`, the starts of its SHAs, and its title after a space."""
     numbers, shas = wording.numbers_and_shas(commit.message)
     title = f" {wording.title_of(commit.subject)}"
-    return {title, *(f"#{n}" for n in numbers), *(sha[:_SHORTEST_SHA] for sha in shas)} - {" "}
+    return {title, *(f"#{n}" for n in numbers), *(sha[: wording.SHORTEST_SHA] for sha in shas)} - {
+        " "
+    }
 
 
 def _by_path(patches: Iterable[ForkPatch]) -> dict[str, list[ForkPatch]]:

@@ -18,7 +18,8 @@ from syncer.git.objects import Entry, FileChange, ObjectId, Patch, Source, blobs
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import tree_row
 
-NEARLY_ALL = 0.8
+# Shares of a commit's lines or files.
+NEARLY_ALL, HALF, SOME, A_FIFTH = 0.8, 0.5, 0.3, 0.2
 
 _REMOVED, _ADDED = (re.compile(rb"\n%b([^\n\w]*\w[^\r\n]*)" % sign) for sign in (b"-", rb"\+"))
 _FILE_HEADER = re.compile(rb"\ndiff --git a/(\d+) .*")

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from syncer.git.lines import SOME
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.progress import stage
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import History
-from syncer.upstream.patches import SOME, Patches
+from syncer.upstream.patches import Patches
 from syncer.upstream.relands import Relands
-from syncer.upstream.reverts import Reverts
+from syncer.upstream.reverts import UpstreamReverts
 from syncer.upstream.wording import FOLLOWING
 
 Role = Literal["land", "revert", "reland"]
@@ -71,7 +72,7 @@ class Chains:
     def __init__(
         self, history: History, citations: Citations, patches: Patches, tests: Globs
     ) -> None:
-        self._reverts = Reverts(citations, patches, tests)
+        self._reverts = UpstreamReverts(citations, patches, tests)
         self._relands = Relands(history.mirror, citations, patches, tests)
         self.citations = citations
         self._history = history

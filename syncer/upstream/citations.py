@@ -16,7 +16,6 @@ from syncer.upstream.wording import FOLLOWING, ParsedMessage, Pointer, Verb, pla
 
 # A title can be used again and again, and a revert means a recent use.
 _RECENT_USES = 3
-_SHORTEST_SHA = 7
 # So many letters of a word tell it from others, whatever its ending.
 _STEM = 5
 _COMMON_WORDS = frozenset({"the", "for", "and", "with", "from", "when", "nfc", "add", "fix"})
@@ -160,7 +159,7 @@ class Citations:
         return owners
 
     def with_sha(self, abbreviation: str) -> list[ObjectId]:
-        similar = self._by_start.get(abbreviation[:_SHORTEST_SHA], [])
+        similar = self._by_start.get(abbreviation[: wording.SHORTEST_SHA], [])
         found = [commit for commit in similar if commit.startswith(abbreviation)]
         return self._brought_by(found[0]) if len(found) == 1 else []
 
@@ -205,7 +204,7 @@ class Citations:
     def _by_start(self) -> dict[str, list[ObjectId]]:
         found = defaultdict(list)
         for commit in self.graph.position:
-            found[commit[:_SHORTEST_SHA]].append(commit)
+            found[commit[: wording.SHORTEST_SHA]].append(commit)
         return found
 
 

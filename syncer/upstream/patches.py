@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from syncer.git.lines import changed_lines, load_lines, share_repeated, share_undone
+from syncer.git.lines import HALF, changed_lines, load_lines, share_repeated, share_undone
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
-
-# Shares of a commit's lines or files.
-HALF, SOME, A_FIFTH = 0.5, 0.3, 0.2
 
 
 class Patches:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from syncer.git.lines import NEARLY_ALL
+from syncer.git.lines import A_FIFTH, HALF, NEARLY_ALL, SOME
 from syncer.git.mirror import Mirror
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import DAY
-from syncer.upstream.patches import A_FIFTH, HALF, SOME, Patches
+from syncer.upstream.patches import Patches
 
 # A reland that says nothing is sought in so many edits, within so many commits of the revert.
 _NEXT_EDITS, _SOON = 20, 5000

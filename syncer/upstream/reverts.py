@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from syncer.git.lines import NEARLY_ALL
+from syncer.git.lines import A_FIFTH, HALF, NEARLY_ALL, SOME
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import DAY
-from syncer.upstream.patches import A_FIFTH, HALF, SOME, Patches
+from syncer.upstream.patches import Patches
 from syncer.upstream.wording import Verb, says_revert
 
 # Code that is removed later than this, by a commit that is not called a revert, has had its use.
 _IN_SERVICE = 90 * DAY
 
 
-class Reverts:
+class UpstreamReverts:
     """The less plainly a commit says that it reverts a change, the more of it it must undo."""
 
     def __init__(self, citations: Citations, patches: Patches, tests: Globs) -> None:

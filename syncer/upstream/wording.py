@@ -24,6 +24,8 @@ ANOTHER_TRY = (
 )
 TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
 
+SHORTEST_SHA = 7
+
 VERSION = 6
 """Readings are cached, so a change to this, `messages` or `cues` needs a new number."""
 
