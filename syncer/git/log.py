@@ -24,7 +24,8 @@ def parse_commits(output: bytes) -> list[Commit]:
             Author(name, email, date),
             int(committed),
             subject,
-            message,
+            # GitHub's editor ends lines in CRLF, which `git cherry-pick -x` does not keep either.
+            message.replace("\r\n", "\n"),
         )
         for commit, tree, parents, name, email, date, committed, subject, message in _records(
             output

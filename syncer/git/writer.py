@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from syncer.git.footer import signed_off
 from syncer.git.objects import TREE_MODE, Author, Edits, Entry, ObjectId, blobs_of, under
 from syncer.git.pack import PackWriter
 from syncer.git.repository import Repository
@@ -13,8 +14,6 @@ from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_SIGNOFF = "Signed-off-by: "
-_ENDS_IN_TRAILERS = re.compile(r"\n(?:\n(?:[\w-]+: .+|\(cherry picked from commit \w+\)))+\Z")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class CommitWriter:
         """Make a line of commits on `parent`, signed if the user signs commits."""
         if self._signoff:
             user = self._repo.identity()
-            commits = [replace(c, message=_signed_off(c.message, user)) for c in commits]
+            commits = [replace(c, message=signed_off(c.message, user)) for c in commits]
         made = self.write_unsigned(parent, commits)
         sign = self._repo.is_set("commit.gpgsign")
         # commit-tree signs, and fixes text that is not UTF-8 as a cherry-pick would.
@@ -92,7 +91,7 @@ class CommitWriter:
     ) -> ObjectId:
         """A commit of a tree, or of a commit's tree, that the repository has."""
         if self._signoff:
-            message = _signed_off(message, self._repo.identity())
+            message = signed_off(message, self._repo.identity())
         env = {
             "GIT_AUTHOR_NAME": author.name,
             "GIT_AUTHOR_EMAIL": author.email,
@@ -114,20 +113,6 @@ class CommitWriter:
         scratch.need(blobs_of(added), vendored.source)
         self._repo.copy_in({entry.id for entry in added}, scratch)
         return new
-
-
-def without_signoffs(message: str) -> str:
-    """A message as it is with or without --signoff."""
-    return re.sub(rf"^{_SIGNOFF}.*\n?", "", message, flags=re.MULTILINE).rstrip()
-
-
-def _signed_off(message: str, user: Author) -> str:
-    """Add the user's sign-off, unless it is the last one already, as on a replayed patch."""
-    text, line = message.rstrip(), f"{_SIGNOFF}{user.name} <{user.email}>"
-    if not (trailers := _ENDS_IN_TRAILERS.search(text)):
-        return f"{text}\n\n{line}\n"
-    signoffs = [row for row in trailers[0].splitlines() if row.startswith(_SIGNOFF)]
-    return message if signoffs[-1:] == [line] else f"{text}\n{line}\n"
 
 
 def _encode(text: str) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from syncer.config.tables import Config
 from syncer.fork import trailers
 from syncer.fork.fork import Fork
+from syncer.git.footer import with_trailers
 from syncer.git.objects import Commit, short
 from syncer.phrases import count
 from syncer.sequencer.steps import LocalRevert, Pick, Revert
@@ -17,7 +18,6 @@ _ISSUE = r"(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://\S+/(?:issues|pull)/\d"
 _CLOSING = re.compile(
     rf"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?::\s*|\s+))(?={_ISSUE})", re.IGNORECASE
 )
-_ENDS_IN_TRAILERS = re.compile(r"\n(?:\n[\w-]+: .+)+\Z")
 # In code, `#1` is an attribute group or an immediate, so code is matched first and left alone.
 _CODE_OR_NUMBER = re.compile(
     r"^ *```.*?^ *```|`[^`\n]+`|(?:(?<![\w/&#])#|\bGH-)(?P<number>[1-9]\d*)\b",
@@ -41,9 +41,7 @@ def pick_message(
     if pick.purpose:
         footer.append(pick.purpose.trailer)
     footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
-    # As with `git cherry-pick -x`, upstream's own trailers stay trailers.
-    gap = [] if _ENDS_IN_TRAILERS.search(text) else [""]
-    return "\n".join([text or "(no message)", *gap, *footer, ""])
+    return with_trailers(text, footer)
 
 
 def local_revert_message(
@@ -71,18 +69,13 @@ def replay_message(message: str, differences: Sequence[str]) -> str:
     new = [text for text in differences if text not in trailers.differences(message)]
     is_pick = bool(trailers.picked_from(message))
     new = [text for text in new if is_pick or text.startswith("regenerated ")]
-    if not new:
-        return message
-    gap = [] if is_pick or _ENDS_IN_TRAILERS.search(message.rstrip()) else [""]
-    return "\n".join([message.rstrip(), *gap, *(f"{trailers.DIFFERS}: {text}" for text in new), ""])
+    lines = [f"{trailers.DIFFERS}: {text}" for text in new]
+    return with_trailers(message, lines) if lines else message
 
 
 def backport_message(commit: Commit) -> str:
     """A commit's own message, with the trailer that names it. A pick stays a pick of upstream's."""
-    text = commit.message.rstrip()
-    is_in_footer = trailers.picked_from(text.rpartition("\n\n")[2])
-    gap = [] if is_in_footer or _ENDS_IN_TRAILERS.search(text) else [""]
-    return "\n".join([text or "(no message)", *gap, f"{trailers.BACKPORTED_FROM}: {commit.id}", ""])
+    return with_trailers(commit.message, [f"{trailers.BACKPORTED_FROM}: {commit.id}"])
 
 
 def revert_message(pick: str, revert: Revert, config: Config) -> str:

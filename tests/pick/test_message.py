@@ -3,8 +3,10 @@ from pathlib import Path
 import pytest
 
 from syncer.config.file import parse_config
+from syncer.git.footer import lines_to_compare
 from syncer.sequencer.message import describe, pick_message
 from syncer.sequencer.steps import Pick
+from tests.support.world import TEST, A
 
 CONFIG = parse_config(
     '[upstream]\nrepo = "o/n"\n[fork]\nbranch = "b"\nlayout = "plain"\nsubject_prefix = "[EXT]"',
@@ -63,3 +65,30 @@ def test_upstreams_trailers_stay_trailers():
     text = "Subject\n\nBody.\n\nCo-authored-by: Tester <tester@example.invalid>"
 
     assert pick_message(text, Pick("a" * 40), CONFIG, []) == f"[EXT] {text}{FOOTER[1:]}"
+
+
+def test_a_message_with_the_line_ends_of_githubs_editor_is_picked_as_a_clean_one(world):
+    credit = "Co-authored-by: Tester <tester@example.invalid>"
+    world.upstream.commit(f"Fix it (#1)\n\nOne.\r\nTwo.\r\n\r\n{credit}\r\n", {A: "new\n"})
+
+    world.pick(1)
+
+    message = world.fork.message("fix")
+    assert f"\n\nOne.\nTwo.\n\n{credit}\n(cherry picked" in message
+
+
+def test_a_squash_with_those_line_ends_says_how_it_differs_as_the_pick_did(world):
+    world.land(1, {A: "new\n", TEST: "new\n"})
+    world.pick(1, "--exclude", TEST)
+    subject, _, rest = world.fork.message("fix").partition("\n\n")
+    world.patch(f"{subject}\n\n" + rest.replace("\n", "\r\n"), {A: "new\n"})
+
+    assert world.status(1)["fork_evidence"].endswith(f"(excluded {TEST})")
+
+
+def test_a_pick_that_an_earlier_release_wrote_with_a_gap_is_the_same_message():
+    text = "Subject\n\nBody.\n\nCo-authored-by: Tester <tester@example.invalid>"
+    today = lines_to_compare(pick_message(text, Pick("a" * 40), CONFIG, []))
+
+    assert lines_to_compare(f"[EXT] {text}{FOOTER}") == today
+    assert lines_to_compare(f"[EXT] {text}\nReworded.{FOOTER}") != today

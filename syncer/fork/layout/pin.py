@@ -16,10 +16,11 @@ from syncer.fork.base import Base
 from syncer.fork.layout.llvm_fork import LlvmFork, branch_of
 from syncer.fork.layout.pin_file import read_pin
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
+from syncer.git.footer import lines_to_compare
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import NewCommit, without_signoffs
+from syncer.git.writer import NewCommit
 from syncer.phrases import listing
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class PinLayout(Layout):
             bare.apply({self.fork.config.fork.pin_file: None}).write(),
             self._pin_in(commit.id).around,
             self.vendored_tree(session, commit.id).write(),
-            [(patch.tree, without_signoffs(patch.message)) for patch in patches],
+            [(patch.tree, lines_to_compare(patch.message)) for patch in patches],
         )
 
     def synced_to(self, commit: Commit) -> ObjectId | None:

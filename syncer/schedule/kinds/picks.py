@@ -6,9 +6,9 @@ from dataclasses import replace
 from syncer.fork import trailers
 from syncer.fork.advice import advised, handing_back
 from syncer.fork.state import ForkState
+from syncer.git.footer import lines_to_compare
 from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
-from syncer.git.writer import without_signoffs
 from syncer.phrases import count, listing
 from syncer.pick.plan import PickPlan
 from syncer.pick.planning import plan_on, plan_remaining_picks, plan_series
@@ -111,7 +111,7 @@ class PickBranch(BranchKind):
                 or (config.schedule.regenerate and line.startswith("regenerated "))
             ]
             again = pick_message(session.patches.commit(source).message, todo, config, own)
-            if without_signoffs(message) != without_signoffs(again):
+            if lines_to_compare(message) != lines_to_compare(again):
                 return False
         return True
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
 from syncer.fork.state import ForkState
+from syncer.git.footer import lines_to_compare
 from syncer.git.objects import ObjectId
 from syncer.git.trials import Effect
-from syncer.git.writer import without_signoffs
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.schedule.desired import DesiredBranch
 from syncer.schedule.outcome import Blocker
@@ -108,7 +108,7 @@ def is_made_again(
         return False
     there, again = (
         [
-            (content_of(session, commit), without_signoffs(commit.message))
+            (content_of(session, commit), lines_to_compare(commit.message))
             for commit in repo.commits("--first-parent", f"{start}..{end}")
         ]
         for end in (commit_range.tip, make(commit_range) or start)
