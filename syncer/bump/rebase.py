@@ -277,7 +277,7 @@ class RebasePlan:
         text = trailers.without_provenance(commit.message) if is_all else commit.message
         for source in gone:
             number = self.state.chains.citations.pr(source)
-            names = f"{re.escape(trailers.picked_from_line(source))}|{trailers.PR}: .*#{number}"
+            names = f"{re.escape(trailers.picked_from_line(source))}|{trailers.PR}: .*#{number}\\b"
             names += f"|{trailers.REVERT}: {source}|This reverts commit {source}\\."
             text = re.sub(rf"^[ \t]*(?:{names})[ \t]*\n?", "", text, flags=re.MULTILINE)
         subject, _, body = text.partition("\n\n")

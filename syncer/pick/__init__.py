@@ -1,1 +1,1 @@
-"""Plans, applying them, and picks that are paused at a conflict."""
+"""Plans picks and reverts, with the commits that they need in order to apply and to compile."""

@@ -1,5 +1,7 @@
 """What `carried` says of each patch, and the series that it exports."""
 
+import re
+
 import pytest
 
 from tests.support.bumps import bump, carried, differences, fates, pick
@@ -141,6 +143,20 @@ def test_one_reverted_pick_comes_out_of_a_squashed_pull_request(world):
 
     assert world.read(A) == numbered("a", l5="one")
     assert (kept in world.fork.message("fix"), gone in world.fork.message("fix")) == (True, False)
+
+
+def test_what_remains_of_a_squash_keeps_a_number_that_starts_as_the_absorbed_one(world):
+    target = world.land(1, edit(A, l5="one"))
+    world.land(12, edit(B, l5="twelve"))
+    world.pick(1, 12)
+    messages = "".join(map(world.fork.message, ("fix~", "fix")))
+    world.fork.git("branch", "-D", "fix")
+    world.patch(f"[EXTERNAL] Two\n\n{messages}", {**edit(A, l5="one"), **edit(B, l5="twelve")})
+
+    bump(world, target)
+
+    numbers = re.findall("^Upstream-PR: .*#(.*)", world.fork.message("fix"), re.MULTILINE)
+    assert numbers == ["12"]
 
 
 def test_a_resolved_pick_goes_with_its_resolution(world):
