@@ -2,6 +2,7 @@ import contextlib
 import functools
 import gc
 import os
+import signal
 import socket
 import tempfile
 
@@ -32,6 +33,8 @@ def pytest_configure():
     # As the command's `main` does, which most tests do not go through.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     gc.set_threshold(100_000)
+    # A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would hang.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
