@@ -1,15 +1,20 @@
 """Story 1, and one-line faults in the AMDGPU back end, on a real build of LLVM 19.
 
-    python -m benchmarks.back_end_faults DIR
+    python -m benchmarks.back_end_faults DIR [--relink]
 
 Each change lands as an upstream PR, is picked, and is validated by `conv` alone. DIR is that of
 `benchmarks.real_llvm`.
 """
 
+import argparse
+import json
+import re
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.real_llvm import BACK_END, Forked, directory_from_arguments, edited, row
+from benchmarks.real_llvm import BACK_END, Forked, edited, prepared, row
+from benchmarks.relinked_llc import ninja_file
 
 # LLVM 19 does not know gfx950.
 GPUS = ("--arch", "gfx908,gfx90a,gfx942,gfx1030,gfx1100,gfx1201")
@@ -142,6 +147,8 @@ def fault(world: Forked, edit: Edit) -> bool:
     new = [r for r in ran.json["results"] if r["status"] == "failed" and not r["inherited"]]
     if any(result["validator"] != "conv" for result in new):
         raise RuntimeError(f"{edit.what}: {new[0]['detail']}")
+    if ran.json["verdict"] == "incomplete":
+        raise RuntimeError(f"{edit.what}: no verdict. Run `syncer validate` in {world.fork}")
     rules = sorted({rule for result in new for rule in result["rules"] or ["a crash"]})
     row(edit.what, f"{ran.json['verdict']} | {len(new)} | {', '.join(rules)}")
     return bool(new)
@@ -153,5 +160,26 @@ def measure(world: Forked) -> None:
     print(f"Stopped: {sum(fault(world, edit) for edit in FAULTS)} of {len(FAULTS)}")
 
 
+def relink(world: Forked) -> None:
+    """Replace the fork's build with one that compiles only the files that the edits touch."""
+    rules, config = world.fork.with_name("relink.ninja"), world.fork / "syncer.toml"
+    rules.write_text(ninja_file({edit.file for edit in (FIX, *FAULTS)}))
+    commands = f"commands = {json.dumps([['ninja', '-f', str(rules)]])}"
+    config.write_text(re.sub(r"(?ms)^commands = .*?^\]", commands, config.read_text()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", metavar="DIR", type=Path)
+    parser.add_argument(
+        "--relink", action="store_true", help="take the unedited files from Debian's libraries"
+    )
+    args = parser.parse_args()
+    world = Forked(prepared(args.directory))
+    if args.relink:
+        relink(world)
+    measure(world)
+
+
 if __name__ == "__main__":
-    measure(Forked(directory_from_arguments(__doc__)))
+    main()

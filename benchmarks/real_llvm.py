@@ -205,11 +205,9 @@ def broken_pick(world: Forked) -> None:
     row("`bisect`", f"{bisected.seconds:.1f} s, {bisected.json['tested']} commits, the right one")
 
 
-def directory_from_arguments(description: str | None) -> Path:
+def prepared(directory: Path) -> Path:
     """DIR, set up to hold git's settings and the caches."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("directory", metavar="DIR", type=Path)
-    directory: Path = parser.parse_args().directory.resolve()
+    directory = directory.resolve()
     directory.mkdir(parents=True, exist_ok=True)
     isolate(directory)
     os.environ["CCACHE_DIR"] = str(directory / "ccache")
@@ -217,7 +215,9 @@ def directory_from_arguments(description: str | None) -> Path:
 
 
 def main() -> None:
-    directory = directory_from_arguments(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", metavar="DIR", type=Path)
+    directory = prepared(parser.parse_args().directory)
     world = Forked(directory)
     print("| job | figure |\n| --- | --- |")
     fresh_checkout(world, directory / "ccache")
