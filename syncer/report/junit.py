@@ -31,7 +31,8 @@ def _outcome(result: Result) -> str | None:
         return "failure"
     if result.is_unjudged and not result.optional:
         return "error"
-    return None if result.status is Status.PASSED else "skipped"
+    is_pass = result.status is Status.PASSED and not result.counts_as_unchecked
+    return None if is_pass else "skipped"
 
 
 def _counts(results: Sequence[Result]) -> str:
@@ -53,6 +54,7 @@ def _test(suite: str, result: Result) -> Element:
     if outcome := _outcome(result):
         message = f"known failure: {result.known}" if result.known else result.detail
         message = f"inherited failure: {message}" if result.inherited else message
+        message = f"unchecked: {result.unchecked}" if result.counts_as_unchecked else message
         body = "\n\n".join(filter(None, (result.log, result.reproduce, result.url)))
         SubElement(test, outcome, message=_text(message)).text = _text(body)
     return test

@@ -94,7 +94,10 @@ def conclusion(validation: Validation) -> str:
     is_unrun = all(result.level in (None, Level.COMPILED) for result in results)
     unrun = ": nothing was executed" if is_unrun else ""
     subject = f"Shard {validation.shard} passed" if validation.shard else "Passed"
-    return f"{subject} on {reached}{unrun}." if reached else f"{subject}."
+    passed = f"{subject} on {reached}{unrun}." if reached else f"{subject}."
+    if unchecked := sum(result.counts_as_unchecked for result in results):
+        return f"{passed} Waits and hazards are unchecked in {count(unchecked, 'case')}."
+    return passed
 
 
 def caveats(validation: Validation) -> list[str]:
@@ -157,7 +160,7 @@ def _partly_checked(validation: Validation) -> list[str]:
 
 def _word(result: Result, by_level: bool) -> str:
     """Where a GPU's passes are at several levels, they are counted apart."""
-    if result.unchecked and result.level is not Level.GPU:
+    if result.counts_as_unchecked:
         return "unchecked"
     if by_level and result.level and result.status is Status.PASSED:
         return _AT_LEVEL[result.level]

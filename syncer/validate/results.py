@@ -122,6 +122,11 @@ class Result:
         return self.status in (Status.ERROR, Status.NOT_RUN)
 
     @property
+    def counts_as_unchecked(self) -> bool:
+        """Whether the checks of waits and hazards left some out, and no GPU ran the kernel."""
+        return bool(self.unchecked) and self.level is not Level.GPU
+
+    @property
     def could_not_be_built(self) -> bool:
         return self.optional and self.status is Status.NOT_RUN
 

@@ -1,6 +1,7 @@
 """A fork's own IR files."""
 
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
@@ -92,6 +93,19 @@ def test_what_the_checks_do_not_know_is_named_and_is_no_fix(validate, world):
         "Unchecked in 1 case on gfx942"
         in world.syncer("validate", "--toolchain", unknown, *options).out
     )
+
+
+def test_an_unchecked_file_is_no_plain_pass_in_the_headline_or_in_junit(validate, world, tmp_path):
+    call = "declare void @other()\n" + PLAIN.replace("  ret", "  call void @other()\n  ret")
+    junit, markdown = tmp_path / "junit.xml", tmp_path / "report.md"
+    options = ("--arch", "gfx942", "--junit", junit, "--markdown", markdown)
+
+    validate({"a.ll": PLAIN, "call.ll": call}, *options)
+
+    checked, unchecked = ElementTree.parse(junit).iter("testcase")
+    assert checked.find("skipped") is None
+    assert "s_swappc_b64" in unchecked.find("skipped").get("message")
+    assert "Waits and hazards are unchecked in 1 case." in markdown.read_text().splitlines()[0]
 
 
 def test_a_file_with_barriers_says_that_lds_was_not_checked(validate):
