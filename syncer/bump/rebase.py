@@ -24,7 +24,7 @@ from syncer.phrases import listing
 Kind = Literal["pick", "local", "unexplained"]
 Next = Literal["drop", "keep", "refresh"]
 Verdicts = dict[ObjectId, Obsolescence]
-"""On each upstream commit that a patch holds or undoes."""
+"""Whether the new base still needs each upstream commit that a patch holds or undoes."""
 
 _NAMED = 3
 _TANGLED = "may hold a reverted change: take that out, then `git add`"

@@ -44,7 +44,7 @@ class Subtraction(NamedTuple):
     regenerated: Collection[str]
 
     @property
-    def meeting_theirs(self) -> list[str]:
+    def files_left_to_merge(self) -> list[str]:
         """The files in which git's own merge with the new base will show the fork's own edits."""
         if not (self.is_all_it_names and (base := self.new_base)):
             return []
@@ -102,7 +102,7 @@ class Remainders:
         patch, theirs, is_all_it_names, _, regenerated = subtraction
         facts = [
             [(one.before, one.after) for one in (patch, *theirs)],
-            [is_all_it_names, subtraction.meeting_theirs, sorted(regenerated)],
+            [is_all_it_names, subtraction.files_left_to_merge, sorted(regenerated)],
             [self._scratch.settings, source_digest()],
         ]
         return f"remainder {digest(facts)}"
@@ -126,7 +126,7 @@ def _subtract(
         merge = merger.merge(one, picked)
         picked.apply(merge.edits)
         stuck.update(conflict.path for conflict in merge.conflicts)
-    left, to_undo, meeting_theirs = [], set[str](), subtraction.meeting_theirs
+    left, to_undo, files_left_to_merge = [], set[str](), subtraction.files_left_to_merge
     for change in changes:
         path, old, new = change
         middle = picked.file(path)
@@ -137,7 +137,7 @@ def _subtract(
         is_touched = path in stuck or middle != old
         if is_touched and is_all_it_names and _adds_nothing(scratch, patch, theirs, change, middle):
             continue
-        if not is_touched or path in meeting_theirs:
+        if not is_touched or path in files_left_to_merge:
             left.append(change)
         elif path in stuck:
             to_undo.add(path)

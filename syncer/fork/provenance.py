@@ -360,9 +360,8 @@ def _names_in(commit: Commit) -> set[str]:
     """A message's PR numbers as `#N`, the starts of its SHAs, and its title after a space."""
     numbers, shas = wording.numbers_and_shas(commit.message)
     title = f" {wording.title_of(commit.subject)}"
-    return {title, *(f"#{n}" for n in numbers), *(sha[: wording.SHORTEST_SHA] for sha in shas)} - {
-        " "
-    }
+    short_shas = (sha[: wording.SHORTEST_SHA] for sha in shas)
+    return {title, *(f"#{n}" for n in numbers), *short_shas} - {" "}
 
 
 def _by_path(patches: Iterable[ForkPatch]) -> dict[str, list[ForkPatch]]:

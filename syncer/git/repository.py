@@ -1,4 +1,4 @@
-"""The user's repository. Nothing here touches a checkout, except to fast-forward it."""
+"""The user's repository. Nothing here touches a checkout or moves a branch."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
-from syncer.errors import ExternalError, RefusedError, UsageError
+from syncer.errors import ExternalError, UsageError
 from syncer.files import memoize_to_file
 from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version, lines
 from syncer.git.credentials import has_token, token_environment
@@ -273,56 +273,6 @@ class Repository:
             (c.path for c in self.checkouts() if c.branch == branch and c.path.is_dir()), None
         )
 
-    def check_branch_name(self, branch: str) -> None:
-        valid = not self.git.attempt("check-ref-format", f"refs/heads/{branch}").status
-        ambiguous = ("-", "refs/", *(f"{remote}/" for remote in self.remotes))
-        if not valid or branch.startswith(ambiguous) or branch in ("HEAD", "@"):
-            raise UsageError(f"'{branch}' is not a valid branch name. Choose another --branch.")
-        for other in self.git.text(
-            "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"
-        ).split():
-            if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):
-                raise UsageError(
-                    f"git cannot have a branch '{branch}' beside '{other}'. "
-                    "Choose another --branch."
-                )
-
-    def move_branch(
-        self, branch: str, old: ObjectId | None, new: ObjectId | None, reason: str
-    ) -> None:
-        """Move, make or delete a branch in one step, provided that it is still at `old`."""
-        if old == new:
-            return
-        self._refuse_if_being_rebased(branch)
-        ref, checkout = f"refs/heads/{branch}", self.checkout_of(branch)
-        if checkout is None:
-            change = (ref, new) if new else ("-d", ref)
-            moved = self.git.attempt("update-ref", "-m", reason, *change, old or "", shielded=True)
-        elif old and new and self.branch_tip(branch) == old:
-            forward = ("merge", "--ff-only", "--no-squash", "--no-autostash", "--no-stat")
-            forward_safely = (*forward, "--no-verify-signatures", "--no-overwrite-ignore")
-            # `reset --keep` would unstage everything, even files that the two commits share.
-            back = ("switch", "--no-overwrite-ignore", "--no-track", "--force-create", branch)
-            how = forward_safely if self.is_ancestor(old, new) else back
-            moved = Git(checkout, self.env, ["maintenance.auto=false"]).attempt(
-                *how, "--quiet", new, env={"GIT_REFLOG_ACTION": reason}, shielded=True
-            )
-            if moved.status:
-                raise RefusedError(
-                    f"{branch} is checked out in {checkout}, and git would not update it there. "
-                    "Commit or stash what is in the way, or switch to another branch, and run "
-                    f"the command again.\n{moved.stderr.strip()}"
-                )
-        else:
-            raise RefusedError(
-                f"{branch} is checked out in {checkout} and cannot be changed there now. "
-                "Switch to another branch and run the command again."
-            )
-        if moved.status and self.branch_tip(branch) != old:
-            raise RefusedError(f"Something else moved {branch} just now. Run the command again.")
-        if moved.status:
-            raise GitError("update-ref", moved.stderr)
-
     def keep(self, ref: str, commit: ObjectId, reason: str) -> None:
         """Point `ref` at a commit, leaving its earlier values in a reflog."""
         self.git.run("update-ref", "--create-reflog", "-m", reason, ref, commit, shielded=True)
@@ -396,9 +346,3 @@ class Repository:
             git.fetch(remote, wanted, "--no-auto-gc", *options)
         except GitError as error:
             raise FetchError(f"{problem} Fetching from {remote} failed:\n{error.stderr}") from error
-
-    def _refuse_if_being_rebased(self, branch: str) -> None:
-        for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
-            for note in self.common_dir.glob(pattern):
-                if note.read_text(errors="surrogateescape").strip() == f"refs/heads/{branch}":
-                    raise RefusedError(f"{branch} is being rebased. Finish or abort that first.")

@@ -11,6 +11,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import Purpose
+from syncer.git.branches import check_branch_name
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.plan import Builder, Fix, Needs, PickPlan
@@ -56,7 +57,7 @@ def plan_refs(
 
 def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId, bool]:
     """Where new commits for a branch go, and whether the branch exists."""
-    fork.repo.check_branch_name(branch)
+    check_branch_name(fork.repo, branch)
     tip = fork.repo.branch_tip(branch)
     pushed = None if tip or onto else fork.repo.remote_tip(branch)
     if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):

@@ -9,6 +9,7 @@ from syncer.files import exclusive
 from syncer.fork import trailers
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
+from syncer.git.branches import check_branch_name, move_branch
 from syncer.git.objects import Commit, FileChange, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
@@ -49,7 +50,7 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
     if len({branch, fork.target, *wanted}) < 4:
         raise RefusedError("The two new branches need names of their own.")
     for name in wanted:
-        repo.check_branch_name(name)
+        check_branch_name(repo, name)
     with exclusive(Pauses(repo).mutex, "this fork"), open_session(fork) as session:
         commit_range = range_of(session, branch)
         parts = _parts(commit_range, fork.config.fork.subject_prefix)
@@ -61,7 +62,7 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
         if session.scratch.tree_of(tips[1]) != session.scratch.tree_of(commit_range.tip):
             raise RefusedError(f"Reordering {branch} would change its content. Split it by hand.")
         for name, tip in zip(wanted, tips, strict=True):
-            repo.move_branch(name, repo.branch_tip(name), tip, "syncer split")
+            move_branch(repo, name, repo.branch_tip(name), tip, "syncer split")
     ranges = zip(wanted, (start, middle), tips, strict=True)
     return Split(
         branch, tuple(SplitBranch(n, tuple(repo.commits(f"{a}..{b}")[::-1])) for n, a, b in ranges)

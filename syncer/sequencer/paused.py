@@ -13,6 +13,7 @@ from syncer.files import exclusive
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.targets import target_of
+from syncer.git.branches import move_branch
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.worktree import DISCARDED
@@ -132,7 +133,7 @@ def abort(session: Session, pause: Pause, keep: bool) -> Aborted:
     dropped = tip if tip not in (goal, pause.tips[0]) else None
     if dropped:
         repo.keep(DISCARDED, dropped, "syncer abort")
-    repo.move_branch(pause.branch, tip, goal, "syncer abort")
+    move_branch(repo, pause.branch, tip, goal, "syncer abort")
     _set_aside(session, pause, "abort")
     finish(session, pause)
     return Aborted(pause.branch, goal, dropped)
@@ -206,5 +207,5 @@ def _commit_resolution(
     commit = new_commit(session, conflict.original, merge.edits, conflict.excluded, by_hand)
     [made] = layout.write_patches(session, tip, [commit])
     pause = Pauses(repo).save(replace(pause.moving(tip, made), phase=Resolved(conflict, made)))
-    repo.move_branch(pause.branch, tip, made, "syncer continue")
+    move_branch(repo, pause.branch, tip, made, "syncer continue")
     return pause, replace(step, fork_commit=layout.source_commit(made))

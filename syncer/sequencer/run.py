@@ -14,6 +14,7 @@ from syncer.config.file import read_config
 from syncer.errors import ConflictError, SyncerError
 from syncer.fork.session import Session
 from syncer.fork.targets import record_target
+from syncer.git.branches import move_branch
 from syncer.git.objects import Edits, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.sequencer.fold import fold_pin_moves
@@ -53,7 +54,7 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
     if not rest:
         if earlier:
             if tip != plan.origin:
-                repo.move_branch(plan.branch, old, tip, reason)
+                move_branch(repo, plan.branch, old, tip, reason)
                 old = tip
             # It ends first, because a pause would not know its branch once that is folded.
             finish(session, earlier)
@@ -61,7 +62,7 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
             session, plan.operation, earlier.tips[0] if earlier else plan.origin, tip
         )
         if folded != plan.origin:
-            repo.move_branch(plan.branch, old, folded, reason)
+            move_branch(repo, plan.branch, old, folded, reason)
         return Outcome(plan)
 
     pause = earlier or Pause(
@@ -78,7 +79,7 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
     pause = replace(pause.moving(old, tip), operation=plan.operation, signoff=repo.signoff)
     pauses.save(replace(pause, remaining=tuple(step.todo for step in plan.steps), phase=Running()))
     try:
-        repo.move_branch(plan.branch, old, tip, reason)
+        move_branch(repo, plan.branch, old, tip, reason)
     except SyncerError:
         if earlier is None:
             pauses.drop(pause)

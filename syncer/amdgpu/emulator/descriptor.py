@@ -46,7 +46,7 @@ _WITHOUT_EFFECT = (
     *("user_sgpr_kernarg_preload_length", "user_sgpr_kernarg_preload_offset"),
 )
 # The greatest values that the emulator takes. Each other setting is a switch.
-_MOST = {
+_GREATEST_VALUES = {
     "user_sgpr_count": 32,
     "system_vgpr_workitem_id": 2,
     "group_segment_fixed_size": 160 << 10,
@@ -66,7 +66,8 @@ class Descriptor:
         self._values = dict.fromkeys(_OPTIONAL, 0)
         for name, text in settings.items():
             is_number = text.isdecimal() and len(text) < 10
-            if name in (*_REQUIRED, *_OPTIONAL) and is_number and int(text) <= _MOST.get(name, 1):
+            fits = is_number and int(text) <= _GREATEST_VALUES.get(name, 1)
+            if name in (*_REQUIRED, *_OPTIONAL) and fits:
                 self._values[name] = int(text)
             elif name not in _WITHOUT_EFFECT and (name not in _ONLY_ZERO or text != "0"):
                 raise UnsupportedError(f"the setting .amdhsa_{name} {text[:40]}")

@@ -72,8 +72,9 @@ def transfers(loading: str, storing: str) -> Iterator[tuple[str, Shape, bool]]:
 
 
 def take_offset(statement: Statement) -> int:
-    """The widest field has 24 bits. That of a buffer or LDS instruction has no sign."""
+    """Read a memory instruction's offset, and pass over its cache hints."""
     for hint in _CACHE_HINTS:
         statement.take(hint, "")
+    # The widest field has 24 bits. That of a buffer or LDS instruction has no sign.
     is_signed = not statement.name.startswith(("buffer_", "ds_"))
     return statement.take_number("offset", range(-(1 << 23) if is_signed else 0, 1 << 24))
