@@ -49,7 +49,7 @@ _BY_THE_WAY = (
     r"|(?:the|includes?|including|apply|also|bug)(?: (?!previous|first|last)\w+)? fix(?:es)?"
     r" (?:in|from|here|by)"
     r"|for context|cherry[- ]picked from|in (?:combination|conjunction) with)\b[^.]{0,12}"
-    r"|(?<!been )(?<!\bas )\bpart of"
+    r"|(?<!been )(?<!\bas )\bpart of|\bstack:"
 )
 _NOT_MEANT = re.compile(
     rf"(?:\b(?:not?|n't|instead|without|than|if|will|would|should|could|may|might|avoid\w*)\b|n't|'ll)"
@@ -78,7 +78,7 @@ _CUES: tuple[tuple[Verb, str], ...] = (
         "follows",
         rf"\b(?:fix(?:e[sd]|ing)?|amends?|corrects?|fix[- ]forward)|{_OPENING}ports?(?! of)",
     ),
-    ("follows", r"\b(?:broken?|regress\w+|fail\w+|fallout)\s+(?:by|in|from|after|with|since)"),
+    ("follows", r"\b(?:broken?|regress\w+|fail\w+|fallout)\s+(?:by|in|from|of|after|with|since)"),
     ("follows", r"\b(?:caused|exposed|triggered|uncovered)\s+by|\b(?:bisect|culprit)\w*(?: \w+)?"),
     ("follows", rf"\b(?:{_FAULT}s?|fix\w*)\b{_WORDS}{{0,60}}\b(?:caused|{_BROUGHT})\s+{_BY}"),
     ("follows", rf"\b{_FAULT}s? (?:\w+ )?{_BROUGHT}\s+{_BY}{_WORDS}{{0,100}}\("),
@@ -211,7 +211,7 @@ def _blame(context: Context) -> Verb:
         return "may follow"
     is_enabling = _IS_ENABLING.search(told[1])
     is_faulted = _IS_FAULTED.match(after) or (_OPENS_A_REPORT.search(before) and not is_enabling)
-    return "may follow" if is_faulted else "mentions"
+    return "may follow" if mends or is_faulted else "mentions"
 
 
 @cache

@@ -26,7 +26,7 @@ TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
 
 SHORTEST_SHA = 7
 
-VERSION = 6
+VERSION = 7
 """Readings are cached, so a change to this, `messages` or `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]

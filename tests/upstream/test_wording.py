@@ -50,6 +50,7 @@ def verbs(message):
         "Add more operations\n\nContinuation from PR: #71785",
         "Update the docs\n\nAfter #71785, they are stale.",
         "Mend the build\n\nIt broke because of a bad merge of #71785.",
+        "Ignore the linkage name\n\nThis is a regression of PR #71785.",
     ],
 )
 def test_a_follow_up(message):
@@ -63,6 +64,7 @@ def test_a_follow_up(message):
         "Disable a test on Windows\n\nIt came with #71785.",
         "Count the padding\n\nThe existing code of #71785 doesn't take it into account.",
         "Gate the port\n\nAfter #71785, the memory is read even if it is not enabled.",
+        "[X86] Fix leftover names\n\ncc #71785",
     ],
 )
 def test_what_content_must_bear_out(message):
