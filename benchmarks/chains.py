@@ -1,7 +1,7 @@
 """Compare the chains that syncer finds in a real history with labelled ones.
 
-A label is a landing, its revert, its reland and so on. `?` marks a reland so reworked that "possibly
-the reland" is right too. `!` marks a revert that says nothing, whose chain is counted apart.
+A label is a landing, its revert, its reland and so on. `?` marks a reland so reworked that
+"possibly the reland" is right too. `!` marks a revert that says nothing, which is counted apart.
 """
 
 from collections import Counter

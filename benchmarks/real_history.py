@@ -40,7 +40,9 @@ def from_command_line(description: str | None, labels_help: str) -> Iterator[Lab
     with tempfile.TemporaryDirectory(prefix="syncer-history-") as name:
         directory = Path(name)
         isolate(directory)
-        history = History(Mirror(directory, f"file://{clone}", offline=True), f"refs/heads/{branch}")
+        history = History(
+            Mirror(directory, f"file://{clone}", offline=True), f"refs/heads/{branch}"
+        )
         base_time = int(git(clone, "log", "-1", "--format=%ct", old))
         history.update(since=base_time)
         history.reach(base_time)

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from syncer.upstream.wording import ANOTHER_TRY, REDO, TAGS, UNDO, Verb
+from syncer.upstream.wording import ANOTHER_TRY, PARTLY, REDO, TAGS, UNDO, Verb
 
 
 class Context(NamedTuple):
@@ -29,7 +29,7 @@ _SOME = r"(?:parts?|some|half|most|portions?|one|a \w+) (?:of|from)"
 _OPENING = (
     rf"(?:^|[.;:*,] |\b(?:so|and|also) ){TAGS}"
     r"(?:(?:this|it)(?: commit| patch| change| pr)?(?: is(?: an?| the)?)? |an? )?"
-    r"(?:(?:also|just|now|temporarily|manually) )?"
+    r"(?:(?:also|just|now|temporarily|manually|effectively|essentially|basically|simply|fully) )*"
 )
 _WORDS = r"(?:[^.]|\.\S)"
 _FAULT = (
@@ -59,7 +59,7 @@ _NOT_MEANT = re.compile(
 _CUES: tuple[tuple[Verb, str], ...] = (
     ("follows", r"\b(?:accidental|mistaken|inadvertent)ly (?:\w+ed|undone) (?:in|by|with|during)"),
     ("mentions", r"\b(?:rev\w+ed|(?:rolled|backed) \w+|re-?landed)\s+(?:in|by|with|as)"),
-    ("partly reverts", rf"\bpart(?:ial|ially|ly)\s+{UNDO}(?: an?)?"),
+    ("partly reverts", rf"\b{PARTLY}\s+{UNDO}(?: an?)?"),
     ("partly reverts", rf"\b{UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
     (
         "relands",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from syncer.git.lines import HALF, changed_lines, load_lines, share_repeated, share_undone
+from syncer.git.lines import HALF, changed_lines, lines_of, load_lines, share_repeated, share_undone
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
@@ -65,10 +65,16 @@ class Patches:
         return len(self.shared_paths(earlier, later)) >= HALF * len(self.patch(earlier).paths)
 
     def left_intact(self, earlier: ObjectId, later: ObjectId) -> list[str]:
-        """The files that, after `later`, are still just as `earlier` made them."""
+        """The files that `later` does not edit, and that still hold most of `earlier`'s edit."""
         changes = [c for c in self.patch(earlier).changes if c.path not in self.patch(later).paths]
         tree = TreeBuilder(self.scratch, self.patch(later).after, self._mirror)
-        return [path for path, _, new in changes if tree.file(path) == new]
+        same = [path for path, _, new in changes if tree.file(path) == new]
+        edited = [c for c in changes if c.path not in same and tree.file(c.path)]
+        done = lines_of(self.scratch, edited, self._mirror)
+        now = lines_of(
+            self.scratch, [c._replace(new=tree.file(c.path)) for c in edited], self._mirror
+        )
+        return same + [p for p in done if done[p].repeated_in(now[p]) > HALF * done[p].size]
 
     def share_undone(
         self, earlier: ObjectId, later: ObjectId, within: Collection[str] | None = None

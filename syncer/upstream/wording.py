@@ -19,6 +19,7 @@ REDO = (
     r"|re-?submission|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)|re-add"
     r"|(?:add|bring)s? back|roll(?:s|ing)?[- ]?forward)"
 )
+PARTLY = r"(?:part?ial(?:l?y)?|partly)"
 ANOTHER_TRY = (
     r"(?:(?:second|third|2nd|3rd|another|new) (?:attempt|try)|(?:take|attempt|try) (?:[2-9]|two))"
 )
@@ -57,7 +58,7 @@ class ParsedMessage(NamedTuple):
 
 
 _LEAD = re.compile(
-    rf"""[\s"'“`]*{TAGS}(?P<part>partial(?:ly)?\s+|partly\s+)?(?:\w+ly\s+)?"""
+    rf"""[\s"'“`]*{TAGS}(?P<part>{PARTLY}\s+)?(?:\w+ly\s+)?"""
     rf"(?:(?P<undo>{UNDO})|{REDO})\b(?P<of>\s+(?:parts?|some|half|most|one)\s+of)?[\s:]*",
     re.IGNORECASE,
 )

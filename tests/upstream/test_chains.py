@@ -45,6 +45,7 @@ def chain(change):
         "Temporarily revert the copy change",
         "Remove the broken folding\n\n#71785 broke the bots, so take it out again.",
         "Mend the bots; revert #71785",
+        "Revert the longer life\n\nThis change effectively reverts #71785.",
     ],
 )
 def test_forms_of_a_revert(world, message):
@@ -354,6 +355,33 @@ def test_reverting_one_files_changes_is_partial_however_small_the_rest(world):
 
     assert change["upstream"] == "landed"
     assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
+
+
+def test_a_revert_is_partial_though_others_have_edited_the_file_that_it_leaves(world):
+    world.land(7, FIX, TITLE)
+    world.land(8, {A: FIX[A] + "one more line\n"}, "Add a line")
+    partial = world.land(9, {B: FILES[B]}, "Revert the use of a new API", "This reverts #7.")
+
+    change = world.status(7)
+
+    assert change["upstream"] == "landed"
+    assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
+
+
+def test_a_revert_is_whole_if_others_have_undone_the_file_that_it_leaves(world):
+    world.land(7, FIX, TITLE)
+    world.land(8, {A: FILES[A] + "one more line\n"}, "Simplify the loop")
+    world.land(9, {B: FILES[B]}, "Revert the use of a new API", "This reverts #7.")
+
+    assert world.status(7)["upstream"] == "reverted"
+
+
+def test_the_authors_next_attempt_is_the_reland_under_any_title(world):
+    world.land(7, {A: FIX[A]}, TITLE)
+    world.land(8, {A: FILES[A]}, f'Revert "{TITLE}"', "Reverts #7.")
+    again = world.land(9, {A: numbered("a", l9="another way")}, "Extend live ranges, attempt 2")
+
+    assert world.status(7)["live"] == [again]
 
 
 def test_a_subjects_later_clause_reverts_lines_that_were_since_reformatted(world):

@@ -98,6 +98,20 @@ def test_a_mention(message):
     assert verbs(message) == {"#71785": "mentions"}
 
 
+@pytest.mark.parametrize(
+    ("sentence", "verb"),
+    [
+        ("This change effectively reverts #7.", "reverts"),
+        ("It also temporarily reverts #7.", "reverts"),
+        ("This partially reverts #7.", "partly reverts"),
+        ("This mostly reverts #7.", "may revert"),
+        ("That accidentally reverts #7.", "may revert"),
+    ],
+)
+def test_an_adverb_before_revert(sentence, verb):
+    assert verbs(f"Unbreak the bots\n\n{sentence}") == {"#7": verb}
+
+
 def test_a_frame_of_a_stack_trace_is_no_pr():
     assert verbs("Fix a crash\n\n#11 0x00007f3a abort\n#12 0x00007f4b main") == {}
 
