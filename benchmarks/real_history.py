@@ -51,7 +51,8 @@ def from_command_line(description: str | None, labels_help: str) -> Iterator[Lab
         lenders = [objects, history.mirror.objects]
         with closing(ScratchRepository(directory / "scratch", lenders, [])) as scratch:
             citations = Citations(history, options.repo, {})
-            patches, tests = Patches(scratch, history.mirror), Globs(PickTable().tests, "")
+            patches = Patches(scratch, history.mirror)
+            tests = Globs(PickTable.model_fields["tests"].default, "")
             commits = git(clone, "rev-list", "--no-merges", options.span).split()
             chains = Chains(history, citations, patches, tests)
             yield LabelledHistory(chains, list(map(ObjectId, commits)), rows)
