@@ -18,7 +18,7 @@ from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import History
 from syncer.upstream.patches import Patches
 from syncer.upstream.relands import Relands
-from syncer.upstream.reverts import UpstreamReverts
+from syncer.upstream.reverts import IN_SERVICE, UpstreamReverts
 from syncer.upstream.wording import FOLLOWING
 
 Role = Literal["land", "revert", "reland"]
@@ -131,10 +131,13 @@ class Chains:
         return sorted(found, key=lambda follow_up: self._position[follow_up.commit])
 
     def _follows(self, citation: Citation) -> bool:
-        if citation.verb == "may follow":
-            shared = self.patches.shared_paths(citation.target, citation.source)
-            return len(shared) > SOME * len(self.patches.patch(citation.source).paths)
-        return citation.verb == "follows"
+        later, named = citation.source, citation.target
+        if citation.verb != "may follow":
+            return citation.verb == "follows"
+        if self.citations.graph.seconds_between(named, later) > IN_SERVICE:
+            return False
+        shared = self.patches.shared_paths(named, later)
+        return len(shared) > SOME * len(self.patches.patch(later).paths)
 
     def mentions(self, chains: Sequence[Chain]) -> list[ObjectId]:
         """The commits that name a member of these chains, and are no member and no follow-up."""

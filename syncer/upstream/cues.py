@@ -21,8 +21,9 @@ class Context(NamedTuple):
 
 # Each cue is matched against the end of the words that come before.
 _NOUN = (
-    r"(?:\W*\b(?:the|my|this|these|those|following|both|two|three|four|\d|recent|previous|earlier"
-    r"|c\w?m+\w?i?t+s?|prs?|pull|requests?|changes?|patch(?:es)?|in|of|from)\b){0,5}\W*$"
+    r"(?:\W*\b(?:the|my|this|these|those|following|some|both|two|three|four|\d"
+    r"|recent|previous|earlier|c\w?m+\w?i?t+s?|prs?|pull|requests?|changes?|patch(?:es)?"
+    r"|in|of|from)\b){0,5}\W*$"
 )
 _SOME = r"(?:parts?|some|half|most|portions?|one|a \w+) (?:of|from)"
 # Only a sentence that opens with the verb declares anything. "No need to revert #1" does not.
@@ -34,22 +35,24 @@ _OPENING = (
 _WORDS = r"(?:[^.]|\.\S)"
 _FAULT = (
     r"(?:bug|crash|regression|failure|issue|problem|warning|error|leak|typo|break(?:age)?|mistake"
-    r"|miscompil\w+|oversight|omission|race)"
+    r"|miscompil\w+|oversight|omission|race|deadlock|hang)"
 )
-_BROUGHT = r"(?:introduced|injected|exacerbated)"
+_BROUGHT = r"(?:introduced|injected|exacerbated)(?: \w+ly)?"
 _BY = r"(?:by|in|with|at|here)"
 _BY_THE_WAY = (
-    r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)?|(?:un)?like)\b[^.]{0,20}"
-    r"|\b(?:as (?:in|\w+ed)|akin|analog\w+|mirror\w*|inspired|based (?:on|off)|on top of|stacked"
+    r"\b(?:not an?|same \w+ as|as (?:was |is )?done|similar(?:ly)?|unlike)\b[^.]{0,20}"
+    r"|(?<!looks )(?<!seems )\blike\b[^.]{0,20}"
+    r"|\b(?:as (?:in|with|\w+ed)|related to|this matches|akin|analog\w+|mirror\w*"
+    r"|inspired|based (?:on|off)|on top of|stacked"
     r"|(?:split|extracted|taken|copied) (?:out|off|from)|depends? on|dependent on|unblocks?"
     r"|(?:pre-?commit|prepar\w+|prerequisite)(?: tests?)?|(?:needed|required) (?:for|by|to)"
     r"|(?:fixed|resolved|addressed|solved|discussed|suggested|discussion) (?:in|by|on|with)"
-    r"|towards?|supersedes?|alternative|instead of|now that|once|until|see(?: also)?|cf|e\.g"
+    r"|towards?|supersedes?|alternative|instead of|now that|once|until|see also|cf|e\.g"
     r"|(?:not(?:ic)?ed|seen|mentioned) (?:in|on)|same approach|reus\w+|working on"
     r"|(?:the|includes?|including|apply|also|bug)(?: (?!previous|first|last)\w+)? fix(?:es)?"
     r" (?:in|from|here|by)"
     r"|for context|cherry[- ]picked from|in (?:combination|conjunction) with)\b[^.]{0,12}"
-    r"|(?<!been )(?<!\bas )\bpart of|\bstack:"
+    r"|(?<!been )(?<!\bas )(?<!to be )\bpart of|\bstack:"
 )
 _NOT_MEANT = re.compile(
     rf"(?:\b(?:not?|n't|instead|without|than|if|will|would|should|could|may|might|avoid\w*)\b|n't|'ll)"
@@ -59,6 +62,7 @@ _NOT_MEANT = re.compile(
 _CUES: tuple[tuple[Verb, str], ...] = (
     ("follows", r"\b(?:accidental|mistaken|inadvertent)ly (?:\w+ed|undone) (?:in|by|with|during)"),
     ("mentions", r"\b(?:rev\w+ed|(?:rolled|backed) \w+|re-?landed)\s+(?:in|by|with|as)"),
+    ("may revert", rf"\b(?:\w+ly or {PARTLY}|{PARTLY} or \w+ly) {UNDO}"),
     ("partly reverts", rf"\b{PARTLY}\s+{UNDO}(?: an?)?"),
     ("partly reverts", rf"\b{UNDO}\s+(?:{_SOME}|.{{0,40}}\b(?:part|portion|half)s? of)"),
     (
@@ -72,26 +76,33 @@ _CUES: tuple[tuple[Verb, str], ...] = (
     (
         "follows",
         r"\b(?:follow(?:s|ing)?[- ]?(?:up|on)s?|\w*fix-?ups?|correction|addendum|amendment"
-        r"|continuation)(?: \w+)??(?: (?:to|for|on|after|from)(?: (?:\w+ ){1,6}(?:in|on|from))?)?",
+        r"|continuation|feedback)(?: \w+)??"
+        r"(?: (?:to|for|on|after|from)(?: (?:\w+ ){1,6}(?:in|on|from))?)?",
     ),
     (
         "follows",
         rf"\b(?:fix(?:e[sd]|ing)?|amends?|corrects?|fix[- ]forward)|{_OPENING}ports?(?! of)",
     ),
     ("follows", r"\b(?:broken?|regress\w+|fail\w+|fallout)\s+(?:by|in|from|of|after|with|since)"),
+    ("follows", rf"\b(?:continues|finishes|finalizes|completes)\b{_WORDS}{{0,50}}\b(?:in|from)"),
+    ("follows", rf"^_ (?:which|that) was {_BROUGHT} {_BY}|\bbroke \w+ (?:again )?in"),
     ("follows", r"\b(?:caused|exposed|triggered|uncovered)\s+by|\b(?:bisect|culprit)\w*(?: \w+)?"),
     ("follows", rf"\b(?:{_FAULT}s?|fix\w*)\b{_WORDS}{{0,60}}\b(?:caused|{_BROUGHT})\s+{_BY}"),
     ("follows", rf"\b{_FAULT}s? (?:\w+ )?{_BROUGHT}\s+{_BY}{_WORDS}{{0,100}}\("),
     ("follows", r"(?:^|\. |\b(?:this|it) (?:\w+ ){1,2})introduced (?:by|in|with|here)"),
     ("follows", r"\b(?:missing|unused|dead|stale|lost|oversight)\s+(?:in|from|after|since)"),
-    ("follows", rf"\bfix\w* (?:an? |the )?{_FAULT}s? (?:with|in|from)|\bside[- ]effect of"),
+    ("follows", rf"\bfix\w* (?:an? |the )?{_FAULT}s? (?:with|in|from)"),
+    ("follows", r"\b(?:side[- ]effect|consequence)s? of"),
     ("follows", rf"\b{_FAULT}s? (?:found|reported|spotted){_WORDS}{{0,30}}\b(?:at|in|on|here)"),
-    ("follows", rf"\b(?:restor\w+|recover\w*|worked)\b{_WORDS}{{0,80}}\b(?:before|prior to)"),
+    (
+        "follows",
+        rf"\b(?:restor\w+|recover\w*|worked|used to work)\b{_WORDS}{{0,80}}\b(?:before|prior to)",
+    ),
     (
         "follows",
         r"\b(?:missed|(?:did not|didn't) (?:catch|notice)|forgot\w*|overlooked|omitted|should have"
-        r"|left[- ]?overs?|accidental\w*|mistaken?\w*|inadvertent\w*|unintention\w*|erroneous\w*"
-        r"|in error|by accident)"
+        r"|supposed to|left[- ]?overs?|accidental\w*|mistaken?\w*|inadvertent\w*"
+        r"|unintention\w*|erroneous\w*|in error|by accident)"
         rf"\b{_WORDS}{{0,70}}\b(?:in|on|by|from|with|of|during(?: \w+){{0,2}}|reviewing)",
     ),
     (

@@ -56,7 +56,7 @@ class Relands:
             return self._patches.share_redone(version, commit) >= NEARLY_ALL
         if said_of_version or (subject_kind == "reland" and (is_authors or None in verbs)):
             return True
-        says_again = subject_kind == "reland" and self._citations.is_unresolved(commit)
+        says_again = subject_kind == "reland" and not self._citations.made_by(commit)
         if (same_title or says_again) and self._goes_on_with(version, revert, commit):
             return True
         return self._patches.share_redone(version, commit) >= (SOME if same_title else HALF)

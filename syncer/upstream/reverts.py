@@ -11,8 +11,8 @@ from syncer.upstream.history import DAY
 from syncer.upstream.patches import Patches
 from syncer.upstream.wording import Verb, says_revert
 
-# Code that is removed later than this, by a commit that is not called a revert, has had its use.
-_IN_SERVICE = 90 * DAY
+IN_SERVICE = 90 * DAY
+"""After so long a change has had its use, and only plain words make a commit its revert or fix."""
 
 
 class UpstreamReverts:
@@ -32,7 +32,7 @@ class UpstreamReverts:
         if "relands" in verbs and "reverts" not in verbs:
             return None  # it replaces a version that was never reverted
         if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
-            return "partial"
+            return "revert" if self._takes_back_all_source(live, commit) else "partial"
         if "reverts" in verbs and subject_kind == "revert":
             if any(citation.of_several for citation in cited):
                 return "revert"
@@ -87,7 +87,7 @@ class UpstreamReverts:
 
     def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit takes a change back and does not replace it."""
-        return self._citations.graph.seconds_between(live, commit) < _IN_SERVICE and (
+        return self._citations.graph.seconds_between(live, commit) < IN_SERVICE and (
             says_revert(self._patches.commit(commit).message)
             or self._patches.share_undone(commit, live) >= NEARLY_ALL
         )
@@ -99,6 +99,11 @@ class UpstreamReverts:
             bool(self._tests.others(intact))
             and self._patches.share_undone(live, revert) < NEARLY_ALL
         )
+
+    def _takes_back_all_source(self, live: ObjectId, commit: ObjectId) -> bool:
+        """Whether only a change's tests outlive a commit."""
+        sources = self._tests.others(self._patches.patch(live).paths)
+        return bool(sources) and self._patches.share_undone(live, commit, sources) == 1
 
     def _deletes_its_sources(self, live: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit deletes a change's source files, whatever became of its lines."""

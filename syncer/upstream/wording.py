@@ -13,7 +13,10 @@ Verb = Literal[
 name near talk of a defect. Content must bear both out."""
 FOLLOWING: tuple[Verb, ...] = ("follows", "may follow")
 
-UNDO = r"(?:revert(?:s|ed|ing)?|back(?:s|ed|ing)? ?out|undo(?:es)?|roll(?:s|ed|ing)? ?back)"
+UNDO = (
+    r"(?:revert(?:s|ed|ing)?|reversion(?= of)|back(?:s|ed|ing)? ?out|undo(?:es)?"
+    r"|roll(?:s|ed|ing)? ?back)"
+)
 REDO = (
     r"(?:re-?(?:land|commit|submit)(?:s|t?ed|t?ing)?|re-?appl(?:y|ies|ied|ying|ication)|redo"
     r"|re-?submission|un-?revert(?:s|ed|ing)?|restor(?:es?|ed|ing)|re-?introduc(?:es?|ing)|re-add"
@@ -27,7 +30,7 @@ TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
 
 SHORTEST_SHA = 7
 
-VERSION = 7
+VERSION = 8
 """Readings are cached, so a change to this, `messages` or `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]

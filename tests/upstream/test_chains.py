@@ -176,6 +176,13 @@ def test_a_partial_revert_is_a_flagged_follow_up(world, message):
     assert [(f["commit"], f["partial_revert"]) for f in change["follow_ups"]] == [(partial, True)]
 
 
+def test_a_partial_revert_that_leaves_only_tests_is_whole(world):
+    world.land(7, {**FIX, TEST: "; a new test\n"}, TITLE)
+    world.land(8, UNDO, "Partially revert #7")
+
+    assert world.status(7)["upstream"] == "reverted"
+
+
 @pytest.mark.parametrize("joined", [False, True])
 def test_one_commit_reverts_nine_and_one_of_them_returns(world, joined):
     lands = [world.land(n, {f"llvm/f{n}": f"{n}\n"}, f"Add file {n}") for n in range(1, 10)]
@@ -486,6 +493,18 @@ def test_a_name_near_a_defect_is_a_follow_up_only_in_the_changes_files(world):
 
     assert [found["commit"] for found in change["follow_ups"]] == [near]
     assert [found["commit"] for found in change["mentions"]] == [far]
+
+
+def test_a_name_near_a_defect_is_a_mention_after_months(world):
+    world.land(7, FIX, TITLE)
+    message = "Gate the port\n\nAfter #7, the port is always read."
+    files = {B: numbered("b", l5="fixed", l20="gated")}
+    late = world.upstream.commit(message, files, env=days_later(world, 100))
+
+    change = world.status(7)
+
+    assert change["follow_ups"] == []
+    assert [found["commit"] for found in change["mentions"]] == [late]
 
 
 def test_what_names_the_revert_is_a_mention(world):

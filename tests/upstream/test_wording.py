@@ -51,6 +51,13 @@ def verbs(message):
         "Update the docs\n\nAfter #71785, they are stale.",
         "Mend the build\n\nIt broke because of a bad merge of #71785.",
         "Ignore the linkage name\n\nThis is a regression of PR #71785.",
+        "Release the lock\n\nThere was a deadlock introduced recently in #71785.",
+        "Restore a flag\n\nIt looks like it was broken by #71785.",
+        "Add a file\n\nThis was supposed to be part of #71785.",
+        "Rename a test\n\nFeedback from #71785.",
+        "Convert the last callers\n\nThis completes the work started in #71785.",
+        "Accept a list\n\nThis used to work before #71785.",
+        "Keep the symbol\n\nIts loss was a consequence of #71785.",
     ],
 )
 def test_a_follow_up(message):
@@ -65,6 +72,7 @@ def test_a_follow_up(message):
         "Count the padding\n\nThe existing code of #71785 doesn't take it into account.",
         "Gate the port\n\nAfter #71785, the memory is read even if it is not enabled.",
         "[X86] Fix leftover names\n\ncc #71785",
+        "Fix a crash\n\nSee #71785",
     ],
 )
 def test_what_content_must_bear_out(message):
@@ -75,12 +83,15 @@ def test_what_content_must_bear_out(message):
     "message",
     [
         "Fix a crash\n\nSplit from #71785.",
+        "Fix a crash\n\nSee also #71785.",
+        "Fix a crash\n\nAs with #71785, the type may be a vector.",
         "Fix a crash\n\nThis depends on #71785.",
         "Fix a crash\n\nNoticed while working on #71785.",
         "Add a test\n\nThe crash was fixed by #71785.",
         "Use the new API\n\n#71785 added it, and this is its first user.",
         "Fix a crash\n\nStack:\n1. #71785\n2. this one",
         "Share a helper\n\nThis saves repeating the fix in #71785.",
+        "Skip bodies\n\nWe are at full speed again after the reversion in #71785.",
         "Tidy up\n\nThis doesn't revert #71785.",
         f"Add a pass\n\nThe design is in {PULL}/71785#issuecomment-12",
         "Use the new API\n\nIt builds on the type introduced in #71785.",
@@ -105,6 +116,8 @@ def test_a_mention(message):
         ("It also temporarily reverts #7.", "reverts"),
         ("This partially reverts #7.", "partly reverts"),
         ("This mostly reverts #7.", "may revert"),
+        ("This is a partial reversion of #7.", "partly reverts"),
+        ("We fully or partially revert #7.", "may revert"),
         ("That accidentally reverts #7.", "may revert"),
     ],
 )
