@@ -17,6 +17,8 @@ class Context(NamedTuple):
     is_in_subject: bool
     is_comment: bool
     """Whether it is a link to a comment on the PR or the commit."""
+    is_background: bool
+    """Whether it is so far into a long message that a defect nearby may be any commit's."""
 
 
 # Each cue is matched against the end of the words that come before.
@@ -201,7 +203,9 @@ def _answers_comment(context: Context) -> bool:
 
 def _blame(context: Context) -> Verb:
     """How surely a commit that is named with no telling verb is named as the cause of a defect."""
-    before, after, subject, is_in_subject, _ = context
+    if context.is_background:
+        return "mentions"
+    before, after, subject, is_in_subject, *_ = context
     mends = bool(_DEFECT_IN_SUBJECT.search(subject))
     if is_in_subject:
         return "follows" if mends or _ADAPTS.search(before) else "mentions"

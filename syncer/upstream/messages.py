@@ -25,7 +25,8 @@ _TARGET = re.compile(
     r"https?://[^/\s]+/(?P<site>[\w.-]+/[\w.-]+)/"
     r"(?:pull/(?P<pull>\d{1,9})|commit/(?P<commit>[0-9a-f]{7,40}))[^\s),]*(?<!\.)"
     r"|https?://\S+"
-    r"|(?<![\w/&])(?:(?:PR|pr) ?#?|GH-|(?P<repo>[\w.-]+(?:/[\w.-]+)?)?#)(?P<number>\d{1,9})\b"
+    r"|(?<![\w&])(?<!\D/)"
+    r"(?:(?:PR|pr) ?#?|GH-|(?P<repo>[\w.-]+(?:/[\w.-]+)?)?#)(?P<number>\d{1,9})\b"
     r"(?! +0x)"  # a frame of a stack trace
     r"|(?<![\w/#-])(?:[\w.-]+/[\w.-]+@|#)?(?P<sha>[0-9a-f]{7,40})(?![\w-])"
 )
@@ -40,7 +41,7 @@ _TAKES_OUT = re.compile(
 )
 _TITLE_BETWEEN = r"""\]?\s*(?:\(?"[^\n]*"\)?|\([^)]*\))?"""
 _LIST_GOES_ON = re.compile(
-    rf"{_TITLE_BETWEEN}[\s,;&*)-]*(?:and\s+)?(?:commit\s+|PR\s+)?[(\[]?", re.IGNORECASE
+    rf"{_TITLE_BETWEEN}[\s,;&*/)-]*(?:and\s+)?(?:commit\s+|PR\s+)?[(\[]?", re.IGNORECASE
 )
 _AND_ITS_FIX = re.compile(
     rf"{_TITLE_BETWEEN}[\s,)]*(?:and|as well as|along with|together with|plus)\s+(?:also\s+)?"
@@ -54,6 +55,8 @@ _BULLET = re.compile(r"\s*(?:[-*+]|\d{1,2}[.)])\s")
 _NEW_SENTENCE = re.compile(r"\n\s*(?:(?=[A-Z])(?!PR\b)|#+ .*\n\s*|[-*] )|\n\s*\n")
 # What a PR's template leaves in a message.
 _HTML_COMMENT = re.compile(r"<!--.{0,2000}?-->", re.DOTALL)
+_CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_OPENING_CHARACTERS = 1000
 _LOOK_BACK, _LOOK_AHEAD = 160, 300
 _LONGEST_MESSAGE = 50_000
 
@@ -103,7 +106,7 @@ def _pointers(text: str, subject: str, repo: str, is_subject: bool) -> list[Poin
     pointers: list[Pointer] = []
     verb: Verb = "mentions"
     heading: Verb | None = None
-    end = 0
+    end, end_of_opening = 0, _end_of_opening(text)
     for found in _TARGET.finditer(text):
         if not found.lastgroup:
             continue  # a link to a bot or an issue, which is just a word of its sentence
@@ -114,6 +117,7 @@ def _pointers(text: str, subject: str, repo: str, is_subject: bool) -> list[Poin
             subject,
             is_subject,
             is_comment=bool(_COMMENT.search(found[0])),
+            is_background=found.start() > end_of_opening,
         )
         if "\n" in between:
             heading = _list_heading(between, heading, context)
@@ -128,6 +132,15 @@ def _pointers(text: str, subject: str, repo: str, is_subject: bool) -> list[Poin
         if target := _target(found, repo):
             pointers.append(Pointer(verb, target))
     return pointers
+
+
+def _end_of_opening(text: str) -> int:
+    """The offset by which a message has given its reason. Pasted logs and code do not count."""
+    end = _OPENING_CHARACTERS
+    for block in _CODE_BLOCK.finditer(text):
+        if block.start() < end:
+            end += len(block[0])
+    return end
 
 
 def _list_heading(between: str, current: Verb | None, context: Context) -> Verb | None:

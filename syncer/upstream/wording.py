@@ -30,7 +30,7 @@ TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
 
 SHORTEST_SHA = 7
 
-VERSION = 8
+VERSION = 9
 """Readings are cached, so a change to this, `messages` or `cues` needs a new number."""
 
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]

@@ -125,6 +125,26 @@ def test_an_adverb_before_revert(sentence, verb):
     assert verbs(f"Unbreak the bots\n\n{sentence}") == {"#7": verb}
 
 
+@pytest.mark.parametrize(
+    ("opening", "sentence", "verb"),
+    [
+        ("The design is long. " * 60, "#7 added the helper.", "mentions"),
+        ("The design is long. " * 60, "This is a follow-up to #7.", "follows"),
+        ("```\n" + "a line of a log\n" * 80 + "```", "#7 added the helper.", "follows"),
+    ],
+)
+def test_only_plain_words_blame_a_change_far_into_a_message(opening, sentence, verb):
+    assert verbs(f"Fix a crash\n\n{opening}\n\n{sentence}") == {"#7": verb}
+
+
+@pytest.mark.parametrize("numbers", ["#7 / #8", "#7/#8"])
+def test_a_slash_joins_the_numbers_of_a_revert(numbers):
+    assert verbs(f"[CI] Revert {numbers}, use the stable link") == {
+        "#7": "reverts",
+        "#8": "reverts",
+    }
+
+
 def test_a_frame_of_a_stack_trace_is_no_pr():
     assert verbs("Fix a crash\n\n#11 0x00007f3a abort\n#12 0x00007f4b main") == {}
 
