@@ -123,6 +123,10 @@ class Citations:
         for verb, name in parsed.pointers:
             targets = self._named(name)
             found += [Citation(source, target, verb, len(targets) > 1) for target in targets]
+            if not targets and name.startswith("#"):
+                # A merged branch's numbers may be another repository's, so the verb is not trusted.
+                claims = self._index.claims_in_merged_branches(int(name[1:]))
+                found += [Citation(source, claim, "mentions") for claim in claims]
         if parsed.title:
             uses = (
                 self._cut_title(parsed.title)

@@ -51,6 +51,10 @@ class PullIndex:
         }
         return list(by_github.values())[::-1] or claims[:1]
 
+    def claims_in_merged_branches(self, number: int) -> list[ObjectId]:
+        """The commits off the mainline that may be a PR, if none on it is."""
+        return [] if number in self._claims else self._merged_claims.get(number, [])
+
     def repeats(self) -> Iterator[tuple[ObjectId, ObjectId]]:
         """Each commit that claims the number of a PR which another landed, and that landing."""
         for number, claims in self._claims.items():
@@ -70,6 +74,15 @@ class PullIndex:
     def may_predate_cache(self, number: int) -> bool:
         """Whether the PR could have been opened before the oldest cached commit."""
         return len(self.graph.mainline) < _SAMPLE or self._highest_early_number >= number
+
+    @cached_property
+    def _merged_claims(self) -> dict[int, list[ObjectId]]:
+        found = defaultdict(list)
+        if len(self.graph.mainline) < len(self.graph.commits):
+            for commit in self.graph.commits:
+                if len(commit.parents) < 2 and (number := claimed_number(commit)):
+                    found[number].append(commit.id)
+        return found
 
     @cached_property
     def _highest_early_number(self) -> int:

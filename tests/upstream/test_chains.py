@@ -507,6 +507,21 @@ def test_a_name_near_a_defect_is_a_mention_after_months(world):
     assert [found["commit"] for found in change["mentions"]] == [late]
 
 
+def test_what_names_a_pr_of_a_merged_branch_is_a_mention(world):
+    upstream = world.upstream
+    upstream.git("switch", "-qc", "side")
+    land = world.land(7, FIX, TITLE)
+    upstream.git("switch", "-q", "main")
+    upstream.git("merge", "-q", "--no-ff", "-m", "Merge branch 'side'", "side")
+    # The branch may be another repository's, whose #7 is not the one that this means.
+    later = world.land(8, {C: "elsewhere\n"}, "Revert #7")
+
+    change = world.status(land)
+
+    assert (change["upstream"], change["follow_ups"]) == ("landed", [])
+    assert [found["commit"] for found in change["mentions"]] == [later]
+
+
 def test_what_names_the_revert_is_a_mention(world):
     world.land(7, FIX, TITLE)
     world.land(8, UNDO, f'Revert "{TITLE}"', "Reverts llvm/llvm-project#7")
