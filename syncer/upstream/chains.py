@@ -18,7 +18,7 @@ from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import History
 from syncer.upstream.patches import Patches
 from syncer.upstream.relands import Relands
-from syncer.upstream.reverts import IN_SERVICE, UpstreamReverts
+from syncer.upstream.reverts import ESTABLISHED_AGE, UpstreamReverts
 from syncer.upstream.wording import FOLLOWING
 
 Role = Literal["land", "revert", "reland"]
@@ -134,7 +134,7 @@ class Chains:
         later, named = citation.source, citation.target
         if citation.verb != "may follow":
             return citation.verb == "follows"
-        if self.citations.graph.seconds_between(named, later) > IN_SERVICE:
+        if self.citations.graph.seconds_between(named, later) > ESTABLISHED_AGE:
             return False
         shared = self.patches.shared_paths(named, later)
         return len(shared) > SOME * len(self.patches.patch(later).paths)

@@ -77,11 +77,10 @@ class PullIndex:
 
     @cached_property
     def _merged_claims(self) -> dict[int, list[ObjectId]]:
-        found = defaultdict(list)
-        if len(self.graph.mainline) < len(self.graph.commits):
-            for commit in self.graph.commits:
-                if len(commit.parents) < 2 and (number := claimed_number(commit)):
-                    found[number].append(commit.id)
+        mainline, found = {commit.id for commit in self.graph.mainline}, defaultdict(list)
+        for commit in (c for c in self.graph.commits if c.id not in mainline):
+            if len(commit.parents) < 2 and (number := claimed_number(commit)):
+                found[number].append(commit.id)
         return found
 
     @cached_property

@@ -11,8 +11,8 @@ from syncer.upstream.history import DAY
 from syncer.upstream.patches import Patches
 from syncer.upstream.wording import Verb, says_revert
 
-IN_SERVICE = 90 * DAY
-"""After so long a change has had its use, and only plain words make a commit its revert or fix."""
+ESTABLISHED_AGE = 90 * DAY
+"""The age of a change past which only plain words make a commit its revert or its fix."""
 
 
 class UpstreamReverts:
@@ -87,7 +87,7 @@ class UpstreamReverts:
 
     def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit takes a change back and does not replace it."""
-        return self._citations.graph.seconds_between(live, commit) < IN_SERVICE and (
+        return self._citations.graph.seconds_between(live, commit) < ESTABLISHED_AGE and (
             says_revert(self._patches.commit(commit).message)
             or self._patches.share_undone(commit, live) >= NEARLY_ALL
         )
