@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.shell import SYNCER, git, isolate
 from syncer.config.values import SUPPORTED_GPUS
-from syncer.validate.conv.random_cases import random_cases
+from syncer.conv.random_cases import random_cases
 
 TOOLCHAINS = ("/usr/lib/llvm-22", "llvmlite", "/usr/lib/llvm-19")
 SHAPES, SEED = 200, 1

@@ -24,8 +24,8 @@ from syncer.amdgpu.emulator.program import Program
 from syncer.amdgpu.emulator.run import execute
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.amdgpu.targets import LEGACY_TRIPLE
-from syncer.validate.conv.inspection import emulate, launch_of
-from syncer.validate.conv.sample import Bytes
+from syncer.conv.sample import Bytes
+from syncer.validate.validators.conv.inspection import emulate, launch_of
 
 CAUGHT, NO_EFFECT, MISSED, NOT_RUN = OUTCOMES = ("caught", "no effect", "missed", "not executed")
 FAULTS, SEED, TRIALS = 900, 1, 12

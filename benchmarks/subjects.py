@@ -7,11 +7,11 @@ from pathlib import Path
 
 from syncer.amdgpu.assembly import Function, Line, read_functions
 from syncer.config.values import SUPPORTED_GPUS
-from syncer.validate.cases.files import read_cases
-from syncer.validate.conv.forms import kernel_of, variants
-from syncer.validate.conv.ir import Dialect
-from syncer.validate.conv.kernel import KERNEL, Kernel
-from syncer.validate.conv.sample import Sample
+from syncer.conv.cases.files import read_cases
+from syncer.conv.forms import kernel_of, variants
+from syncer.conv.ir import Dialect
+from syncer.conv.kernel import KERNEL, Kernel
+from syncer.conv.sample import Sample
 
 
 @dataclass(frozen=True)

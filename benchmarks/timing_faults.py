@@ -26,7 +26,7 @@ from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.amdgpu.registers import Register, parse_register
 from syncer.amdgpu.targets import target_of
-from syncer.validate.conv.inspection import emulate, launch_of
+from syncer.validate.validators.conv.inspection import emulate, launch_of
 
 FAULTS, SEED = 200, 1
 

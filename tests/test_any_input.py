@@ -14,6 +14,9 @@ from syncer.amdgpu.assembly import read_functions
 from syncer.amdgpu.checks.run import check
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.config.file import parse_config
+from syncer.conv.cases.files import parse_cases
+from syncer.conv.cases.line import parse_name
+from syncer.conv.sample import Sample
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.git.objects import Summary
@@ -26,13 +29,10 @@ from syncer.setup.init import presets
 from syncer.upstream import messages, wording
 from syncer.upstream.pulls import claimed_number
 from syncer.upstream.refs import PullRef, parse_refs
-from syncer.validate.cases.files import parse_cases
-from syncer.validate.cases.line import parse_name
-from syncer.validate.conv.inspection import emulate
-from syncer.validate.conv.sample import Sample
-from syncer.validate.lit.test_file import possible_targets, tools_under_test
-from syncer.validate.rocmlir.sweep_log import SweepLog
 from syncer.validate.store import statuses
+from syncer.validate.validators.conv.inspection import emulate
+from syncer.validate.validators.lit.test_file import possible_targets, tools_under_test
+from syncer.validate.validators.rocmlir.sweep_log import SweepLog
 from tests.support.garbled import examples, garbled
 from tests.support.kernels import assembly_of, kernel_of
 

@@ -187,13 +187,13 @@ def kernel(
     ] = None,
 ) -> Page:
     """Print the LLVM IR of one built-in kernel."""
+    from syncer.conv.cases.files import parse_cases
+    from syncer.conv.forms import only_kernel
+    from syncer.conv.ir import Dialect
     from syncer.report.kernel import kernel_page
-    from syncer.validate.cases.files import parse_cases
-    from syncer.validate.conv.forms import only_kernel
-    from syncer.validate.conv.ir import Dialect
-    from syncer.validate.conv.trial import dialect_of
     from syncer.validate.selection import gpu_names
     from syncer.validate.toolchain import named_toolchain
+    from syncer.validate.validators.conv.trial import dialect_of
 
     found = only_kernel(parse_cases(case, "--case"), gpu_names([arch]))
     named = toolchain and named_toolchain(toolchain, common.cwd)
@@ -217,7 +217,7 @@ def _suite(
     case_lines: Sequence[str],
     **options: Any,
 ) -> "Suite":
-    from syncer.validate.cases.files import parse_cases, read_cases
+    from syncer.conv.cases.files import parse_cases, read_cases
     from syncer.validate.run import Suite
     from syncer.validate.selection import ValidateRequest, typed_toolchain
 

@@ -14,7 +14,7 @@ from difflib import SequenceMatcher
 from itertools import dropwhile
 
 from syncer.sequencer.worktree import PROBE
-from syncer.validate.lit.test_file import label_in, run_lines
+from syncer.validate.validators.lit.test_file import label_in, run_lines
 
 MergeText = Callable[[str, str, str], str | None]
 """git's merge of a base, the fork's side and upstream's. None if they conflict."""

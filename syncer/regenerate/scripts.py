@@ -19,11 +19,11 @@ from syncer.process import Processes
 from syncer.regenerate.conflicts import Regeneration, encode
 from syncer.validate.build import BuildWorktree, Recipe, unmet_need
 from syncer.validate.executor import BrokenError, Call, Executor, headline
-from syncer.validate.lit.runner import Lit, missing_tools, suite_of
-from syncer.validate.lit.test_file import UTILITIES, possible_targets
 from syncer.validate.results import Result, Status
 from syncer.validate.selection import ValidateRequest, jobs_at_once
 from syncer.validate.toolchain import Toolchain, toolchain_in
+from syncer.validate.validators.lit.runner import Lit, missing_tools, suite_of
+from syncer.validate.validators.lit.test_file import UTILITIES, possible_targets
 
 log = logging.getLogger(__name__)
 

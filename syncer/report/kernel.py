@@ -1,8 +1,8 @@
 """A built-in kernel's IR."""
 
+from syncer.conv.ir import Dialect
+from syncer.conv.kernel import Kernel
 from syncer.report.page import Page, line
-from syncer.validate.conv.ir import Dialect
-from syncer.validate.conv.kernel import Kernel
 
 
 def kernel_page(kernel: Kernel, dialect: Dialect) -> Page:

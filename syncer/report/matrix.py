@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 from syncer.config.validators import BUILD
+from syncer.conv.cases.case import Operation
 from syncer.phrases import count, listing
 from syncer.report.page import Span, Tone
-from syncer.validate.cases.case import Operation
 from syncer.validate.results import Level, Result, Status, Validation, Verdict
 
 _NO_GPU = "any"

@@ -14,12 +14,12 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
 from syncer.github.commits import CommitStatus
 from syncer.validate.recall import GpuResults, Recall
-from syncer.validate.remote.run_statuses import narrowed_records, newest_record
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store import statuses as codec
 from syncer.validate.store.records import GpuRecord, RunRecord
 from syncer.validate.store.reuse import newest_posted, prevailing
 from syncer.validate.unchecked import is_whole_change
+from syncer.validate.validators.remote.run_statuses import narrowed_records, newest_record
 
 LOCAL = "local checks"
 

@@ -19,10 +19,10 @@ from syncer.review.evidence import ValidationEvidence
 from syncer.validate.branch import BranchChanges
 from syncer.validate.executor import Executor
 from syncer.validate.recall import Recall
-from syncer.validate.remote.validator import RemoteValidator
 from syncer.validate.results import Result
 from syncer.validate.store.statuses import is_claim
 from syncer.validate.validator import JobContext
+from syncer.validate.validators.remote.validator import RemoteValidator
 
 log = logging.getLogger(__name__)
 

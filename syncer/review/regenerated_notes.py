@@ -12,7 +12,7 @@ from syncer.git.objects import EMPTY_TREE, Entry, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count, listing
 from syncer.review.commit_range import BranchCommit
-from syncer.validate.lit.test_file import label_in
+from syncer.validate.validators.lit.test_file import label_in
 
 _DIFF_LINES, _LINE_LENGTH = 40, 200
 

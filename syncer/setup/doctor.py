@@ -28,12 +28,12 @@ from syncer.setup.build_needs import missing_needs, unknown_gpus
 from syncer.setup.regeneration_needs import missing_tools
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
-from syncer.validate.conv.trial import gpus_not_served
 from syncer.validate.executor import Executor
 from syncer.validate.gpus import local_gpus
 from syncer.validate.known import KnownFailures
 from syncer.validate.run import Suite
 from syncer.validate.selection import ValidateRequest, make_validators
+from syncer.validate.validators.conv.trial import gpus_not_served
 
 Health = Literal["ok", "warning", "problem"]
 Diagnosis = tuple[Health, str]

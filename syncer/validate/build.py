@@ -22,11 +22,11 @@ from syncer.git.worktree import DISCARDED
 from syncer.process import end_leftovers
 from syncer.progress import stage
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
-from syncer.validate.lit.test_file import is_tool_under_test
 from syncer.validate.ninja import MANIFEST, Ninja
 from syncer.validate.results import Result, Status
 from syncer.validate.toolchain import remove_tools
 from syncer.validate.validator import fill_in
+from syncer.validate.validators.lit.test_file import is_tool_under_test
 
 log = logging.getLogger(__name__)
 

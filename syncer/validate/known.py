@@ -7,8 +7,8 @@ from fnmatch import translate
 from functools import lru_cache
 
 from syncer.config.validators import BUILD, KnownFailureTable
+from syncer.conv.cases.line import parse_line, parse_name
 from syncer.errors import UsageError
-from syncer.validate.cases.line import parse_line, parse_name
 from syncer.validate.results import Level, Result, Status
 
 _LOOKS_LIKE_A_CONVOLUTION = re.compile(r"(conv\w*\s+-|--operation\s)[^*]*", re.IGNORECASE)

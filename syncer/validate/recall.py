@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from syncer.config.validators import CasesTable, LitTable, RemoteTable, ValidatorTable
+from syncer.conv.cases.files import read_cases
 from syncer.files import digest
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, ObjectId
 from syncer.process import Processes
 from syncer.validate.branch import BranchChanges, branch_changes
-from syncer.validate.cases.files import read_cases
 from syncer.validate.executor import Executor
 from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures

@@ -17,7 +17,6 @@ from syncer.validate.branch import BranchChanges, branch_changes
 from syncer.validate.executor import Executor
 from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures
-from syncer.validate.lit.validator import LitValidator
 from syncer.validate.local import LocalRun
 from syncer.validate.pool import WAKE_SECONDS
 from syncer.validate.provenance import provenance
@@ -44,6 +43,7 @@ from syncer.validate.selection import (
 from syncer.validate.toolchain import Toolchain
 from syncer.validate.unchecked import find_unchecked, is_whole_change
 from syncer.validate.validator import Job, JobContext, Validator
+from syncer.validate.validators.lit.validator import LitValidator
 
 log = logging.getLogger(__name__)
 

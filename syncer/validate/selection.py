@@ -16,21 +16,21 @@ from syncer.config.validators import (
     SweepTable,
 )
 from syncer.config.values import gpu_name
+from syncer.conv.cases.case import ConvCase
+from syncer.conv.cases.files import read_cases
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId
 from syncer.validate.branch import BranchChanges
-from syncer.validate.cases.case import ConvCase
-from syncer.validate.cases.files import read_cases
-from syncer.validate.command import CommandValidator
-from syncer.validate.conv.sweep import SweepValidator
-from syncer.validate.conv.validator import ConvValidator
-from syncer.validate.ir_files import IrValidator
-from syncer.validate.lit.validator import LitValidator
 from syncer.validate.results import Level, Result, Shard, Status
-from syncer.validate.rocmlir.validator import RocmlirValidator
 from syncer.validate.toolchain import GENERATOR, Toolchain, default_toolchain, named_toolchain
 from syncer.validate.validator import Job, Validator
+from syncer.validate.validators.command import CommandValidator
+from syncer.validate.validators.conv.sweep import SweepValidator
+from syncer.validate.validators.conv.validator import ConvValidator
+from syncer.validate.validators.ir_files import IrValidator
+from syncer.validate.validators.lit.validator import LitValidator
+from syncer.validate.validators.rocmlir.validator import RocmlirValidator
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,9 @@ def _make(
         case CommandTable():
             return CommandValidator(name, table, config_dir)
         case RemoteTable():
-            from syncer.validate.remote.validator import RemoteValidator  # requests is slow to load
+            from syncer.validate.validators.remote.validator import (
+                RemoteValidator,  # requests is slow to load
+            )
 
             return RemoteValidator(name, table, fork, request.wait, request.fresh)
 

@@ -12,10 +12,10 @@ from syncer.validate.branch import (
     project_of,
     upstream_path,
 )
-from syncer.validate.lit.validator import LitValidator
 from syncer.validate.ninja import Ninja
 from syncer.validate.results import Result, Status, Unchecked, Validation
 from syncer.validate.validator import Validator
+from syncer.validate.validators.lit.validator import LitValidator
 
 _NO_VALIDATOR = "no validator runs it"
 

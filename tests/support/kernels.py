@@ -6,12 +6,12 @@ import subprocess
 
 from syncer.amdgpu.assembly import read_functions
 from syncer.amdgpu.errors import FaultError
-from syncer.validate.cases.files import parse_cases, read_cases
-from syncer.validate.cases.line import parse_name
-from syncer.validate.conv import forms
-from syncer.validate.conv.inspection import emulate
-from syncer.validate.conv.ir import Dialect
-from syncer.validate.conv.sample import Sample
+from syncer.conv import forms
+from syncer.conv.cases.files import parse_cases, read_cases
+from syncer.conv.cases.line import parse_name
+from syncer.conv.ir import Dialect
+from syncer.conv.sample import Sample
+from syncer.validate.validators.conv.inspection import emulate
 from tests.support.repos import Script
 from tests.support.validation import tools
 

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from syncer.validate.cases.case import Operation
-from syncer.validate.cases.line import parse_line
+from syncer.conv.cases.case import Operation
+from syncer.conv.cases.line import parse_line
 
 DRIVER = "conv -F 1 -f NCHW -I NCHW -O NCHW -n 1 -c 4 -H 7 -W 8 -k 8 -y 3 -x 4"
 GENERATOR = (

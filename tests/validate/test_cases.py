@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from syncer.conv.cases.case import Axis, ConvCase, Operation
+from syncer.conv.cases.files import MAX_CASES, parse_cases, read_cases
+from syncer.conv.cases.line import parse_line
 from syncer.errors import UsageError
-from syncer.validate.cases.case import Axis, ConvCase, Operation
-from syncer.validate.cases.files import MAX_CASES, parse_cases, read_cases
-from syncer.validate.cases.line import parse_line
 
 LINE = (
     "convfp16 -F 1 -f NHWC -I NHWC -O NHWC -n 1 -c 1024 -H 14 -W 13 -k 256 -y 3 -x 2 "

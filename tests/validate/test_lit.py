@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from syncer.validate.lit.test_file import possible_targets, tools_under_test
+from syncer.validate.validators.lit.test_file import possible_targets, tools_under_test
 from tests.support.llvm import (
     CMAKE,
     MORE_WAITS,

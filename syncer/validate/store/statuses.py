@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast, get_args
 
+from syncer.conv.cases.case import Operation
 from syncer.errors import UsageError
 from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
-from syncer.validate.cases.case import Operation
 from syncer.validate.results import Level, Status
 from syncer.validate.store import statuses_v1
 from syncer.validate.store.records import GpuRecord, Phase, RunRecord

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from syncer.validate.conv import workers
+from syncer.validate.validators.conv import workers
 from tests.support.kernels import editing_llc
 from tests.support.repos import Script
 from tests.support.validation import only, outcomes, tools
@@ -21,7 +21,7 @@ PASS = ("passed", "emulated")
 
 @pytest.fixture
 def validate(world, monkeypatch):
-    monkeypatch.setattr("syncer.validate.conv.validator._BATCHES_A_CORE", 1)
+    monkeypatch.setattr("syncer.validate.validators.conv.validator._BATCHES_A_CORE", 1)
 
     def run(toolchain, cases, status=0, arch="gfx942"):
         options = [word for case in cases for word in ("--case", case)]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from syncer.validate.conv import hip_launch
 from syncer.validate.executor import Executor
+from syncer.validate.validators.conv import hip_launch
 from tests.support.kernels import editing_llc
 from tests.support.validation import DATA, ONE_KERNEL, by_gpu, only, plug_in, toml, tools
 from tests.support.world import require

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from syncer.config.values import SUPPORTED_GPUS
-from syncer.validate.cases.case import Operation
-from syncer.validate.cases.files import read_cases
-from syncer.validate.cases.line import parse_line, parse_name
-from syncer.validate.conv import forms
-from syncer.validate.conv.gemm import Gemm
-from syncer.validate.conv.random_cases import random_cases
-from syncer.validate.conv.sample import Sample
+from syncer.conv import forms
+from syncer.conv.cases.case import Operation
+from syncer.conv.cases.files import read_cases
+from syncer.conv.cases.line import parse_line, parse_name
+from syncer.conv.gemm import Gemm
+from syncer.conv.random_cases import random_cases
+from syncer.conv.sample import Sample
 from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of
 
 LOPSIDED = "-n 2 -c 6 -H 7 -W 9 -k 4 -y 2 -x 3 -p 2 -q 1 -u 3 -v 2 -l 2 -j 1 -g 2"

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from syncer.config.values import SUPPORTED_GPUS
+from syncer.conv import forms
+from syncer.conv.cases.files import read_cases
+from syncer.conv.ir import Dialect
 from syncer.files import digest
-from syncer.validate.cases.files import read_cases
-from syncer.validate.conv import forms, suite, validator
-from syncer.validate.conv.ir import Dialect
+from syncer.validate.validators.conv import suite, validator
 from tests.support.kernels import assembly_of, editing_llc, kernel_of
 from tests.support.repos import Script
 from tests.support.review import checking

@@ -5,8 +5,8 @@ from itertools import cycle, islice
 
 import pytest
 
-from syncer.validate.cases.line import parse_line
-from syncer.validate.conv.random_cases import random_cases
+from syncer.conv.cases.line import parse_line
+from syncer.conv.random_cases import random_cases
 from tests.support.kernels import editing_llc, shorten_builtin
 from tests.support.validation import only, toml, tools
 
@@ -26,7 +26,7 @@ def test_a_seed_gives_the_same_cases_and_each_reads_back_from_its_line():
 
 
 def test_a_sweep_reports_its_count_and_a_line_for_each_failure(world, monkeypatch):
-    monkeypatch.setattr("syncer.validate.conv.sweep._BATCH", 2)
+    monkeypatch.setattr("syncer.validate.validators.conv.sweep._BATCH", 2)
     world.configure(SWEEP)
     kind = first_cases(30, "gfx1030", 2)
     assert [str(case.forms[0]) for case in kind] == ["direct", "tiled"]
@@ -77,10 +77,10 @@ def test_a_failure_that_the_other_side_did_not_get_to_is_tried_there(world, monk
     sides = iter((1, 2))
     small = "conv -F 1 --layout NCHW -n {} -c 5 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct"
     monkeypatch.setattr(
-        "syncer.validate.conv.sweep.random_cases",
+        "syncer.validate.validators.conv.sweep.random_cases",
         lambda *_: cycle(parse_line(small.format(next(sides)))),
     )
-    monkeypatch.setattr("syncer.validate.conv.sweep._BATCH", 1)
+    monkeypatch.setattr("syncer.validate.validators.conv.sweep._BATCH", 1)
     world.configure(SWEEP)
     old, new = (editing_llc(world, "/global_store/d", f"build/{name}") for name in "ab")
 

@@ -6,8 +6,8 @@ import pytest
 
 from syncer.amdgpu.checks.run import check
 from syncer.config.values import SUPPORTED_GPUS
-from syncer.validate.cases.line import parse_name
-from syncer.validate.conv.forms import variants
+from syncer.conv.cases.line import parse_name
+from syncer.conv.forms import variants
 from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of, replacing
 
 SHAPE = "--layout NHWC -n 1 -c 32 -H 4 -W 4 -k 48 -y 2 -x 2 -p 1 -g 2 --form tiled --tiles 1x1"

@@ -1,0 +1,1 @@
+"""The validators: each is one way to check a commit."""

@@ -1,0 +1,186 @@
+"""Running tests through a build's llvm-lit, and reading what it says of each."""
+
+import json
+import re
+import shlex
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from syncer.git.objects import directories_of
+from syncer.process import Excerpt, Exit
+from syncer.validate.executor import BROKEN_MACHINE, BrokenError, Call, Executor
+from syncer.validate.results import Status
+from syncer.validate.toolchain import LIT, LLC, Toolchain
+from syncer.validate.validators.lit.test_file import tools_under_test
+
+_CONFIGS = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
+_SITE_TEMPLATE = "lit.site.cfg.py.in"
+_MAPPED_SUITE = re.compile(r"^map_config\((?:path\()?r?['\"](.*?)['\"]", re.MULTILINE)
+# Each of these could skip a test, or turn its failure into a success.
+_USERS_SETTINGS = (
+    *("LIT_OPTS", "LIT_FILTER", "LIT_FILTER_OUT", "LIT_XFAIL", "LIT_XFAIL_NOT"),
+    *("LIT_NUM_SHARDS", "LIT_RUN_SHARD", "LIT_UNSUPPORTED"),
+)
+_NOT_FOUND = re.compile(
+    r"([^\s/'\"]+)['\"]?: (?:command not found|No such file or directory\n(?=.*status:? 127))"
+    r"|unable to find `(?:\S*/)?(\S+)' in PATH"
+    r"|Executable \"(?:\S*/)?(\S+)\" doesn't exist",
+    re.DOTALL,
+)
+_CRASH = re.compile(r"LLVM ERROR: |Assertion .* failed|UNREACHABLE executed")
+_FILECHECK_ERROR = re.compile(r":\d+:\d+: error: |^(FileCheck )?error: (?!command failed)")
+_INPUT_DUMP = re.compile(r"^(# \| )?Input file: .*?^(# \| )?>{6}$", re.MULTILINE | re.DOTALL)
+_ECHO = re.compile(r"(# )?(RUN: at line|executed command)|\+ |\s*(\d+|\w+:\d+('\d+)?)[: ] ")
+
+
+@dataclass(frozen=True)
+class LitOutcome:
+    """What lit says of one test."""
+
+    status: Status
+    detail: str = ""
+    log: str = ""
+    command: str | None = None
+
+
+class Lit:
+    """The lit beside `llc`. Tests are named by their paths below `source`."""
+
+    def __init__(self, toolchain: Toolchain, source: Path, executor: Executor) -> None:
+        self._toolchain, self._source, self._executor = toolchain, source, executor
+        self._program = lit_of(toolchain)
+        if self._program is None:
+            raise BrokenError(
+                f"there is no {LIT} beside {LLC} in {toolchain.root}. Have [build] make both"
+            )
+
+    def run(self, tests: Sequence[str], at_once: int, limit: float) -> dict[str, LitOutcome]:
+        """Run tests of one suite. `limit` is in seconds, for each of them."""
+        if reason := self._left_out_of_build(tests[0]):
+            return dict.fromkeys(tests, LitOutcome(Status.NOT_APPLICABLE, reason))
+        ended, reports = self._invoke(tests, at_once, limit)
+        if ended.status is None and len(tests) > 1:
+            # lit's own time limit needs psutil in the build's Python.
+            return {test: self.run([test], 1, limit)[test] for test in tests}
+        outcomes = {}
+        for test in tests:
+            outcome = self._judge(test, reports.get(test), ended)
+            if outcome.status in (Status.FAILED, Status.ERROR):
+                again = shlex.join([str(self._program), "-v", str(self._source / test)])
+                outcome = replace(outcome, command=again)
+            outcomes[test] = outcome
+        return outcomes
+
+    def _invoke(
+        self, tests: Sequence[str], at_once: int, limit: float
+    ) -> tuple[Exit, dict[str, tuple[str, str]]]:
+        """How lit ended, and each test's result code and output."""
+        with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+            report = Path(scratch, "report.json")
+            argv = [str(self._program), "-v", f"-j{at_once}", "-o", str(report)]
+            argv += (str(self._source / test) for test in tests)
+            env: dict[str, str | None] = dict.fromkeys(_USERS_SETTINGS)
+            ended = self._executor.run(Call(argv, self._source, limit, env=env))
+            reports = {}
+            with suppress(OSError, ValueError, LookupError):
+                for entry in json.loads(report.read_bytes())["tests"]:
+                    name = entry["name"].partition(" :: ")[2]
+                    if matches := [test for test in tests if f"/{test}".endswith(f"/{name}")]:
+                        reports[min(matches, key=len)] = entry["code"], entry["output"] or ""
+        return ended, reports
+
+    def _judge(self, test: str, report: tuple[str, str] | None, ended: Exit) -> LitOutcome:
+        if ended.status is None:
+            return LitOutcome(Status.FAILED, "it ran past its time limit", ended.log)
+        code, output = report or (None, ended.log)
+        excerpt = _excerpt(output)
+        if code == "UNSUPPORTED":
+            return LitOutcome(Status.NOT_APPLICABLE, _unsupported(output))
+        # Without this, a tool on PATH would stand in for it, or `not` take its absence for success.
+        text = (self._source / test).read_text(errors="replace")
+        if absent := missing_tools(self._toolchain, text):
+            current = "up-to-date " if self._toolchain.source else ""
+            return LitOutcome(Status.ERROR, f"the build has no {current}{absent[0]}", excerpt)
+        if code is None:
+            cause = re.search(r"(?:fatal|error): .*", output)
+            why = f": {cause[0][:200]}" if cause else ""
+            return LitOutcome(Status.ERROR, f"{LIT} {ended} before it ran{why}", excerpt)
+        if code in ("PASS", "FLAKYPASS"):
+            return LitOutcome(Status.PASSED)
+        if found := _NOT_FOUND.search(output):
+            return LitOutcome(Status.ERROR, f"there is no {found[found.lastindex or 0]}", excerpt)
+        if sign := re.search(BROKEN_MACHINE, output):
+            return LitOutcome(Status.ERROR, f"the machine is broken: {sign[0]}", excerpt)
+        if code == "XFAIL":
+            return LitOutcome(Status.NOT_APPLICABLE, "it is marked XFAIL, and failed as expected")
+        detail = "it is marked XFAIL, but passed" if code == "XPASS" else _cause(output, code)
+        return LitOutcome(Status.FAILED, detail.replace(f"{self._source}/", "")[-600:], excerpt)
+
+    def _left_out_of_build(self, test: str) -> str | None:
+        """Why lit cannot load a test's suite: CMake configures one only for a project it builds."""
+        suite = suite_of(self._source, test)
+        if (
+            suite is None
+            or not self._suites
+            or not (self._source / suite / _SITE_TEMPLATE).exists()
+        ):
+            return None
+        is_configured = (self._source / suite).resolve() in self._suites
+        return None if is_configured else f"the build does not include {suite}"
+
+    @cached_property
+    def _suites(self) -> set[Path]:
+        return configured_suites(self._toolchain)
+
+
+def lit_of(toolchain: Toolchain) -> Path | None:
+    llc = toolchain.tools.get(LLC)
+    return llc.with_name(LIT) if llc and llc.with_name(LIT).is_file() else None
+
+
+def configured_suites(toolchain: Toolchain) -> set[Path]:
+    """The source directories of the suites that CMake wrote into a build's llvm-lit."""
+    program = lit_of(toolchain)
+    if program is None:
+        return set()
+    configs = _MAPPED_SUITE.findall(program.read_text(errors="replace"))
+    return {(program.parent / config).resolve().parent for config in configs}
+
+
+def suite_of(source: Path, test: str) -> str | None:
+    """The nearest directory above a test that has a lit configuration."""
+    for directory in directories_of(test):
+        if any((source / directory / name).exists() for name in _CONFIGS):
+            return directory
+    return None
+
+
+def missing_tools(toolchain: Toolchain, text: str) -> list[str]:
+    """The LLVM tools that a test starts and the toolchain lacks."""
+    return [name for name in sorted(tools_under_test(text)) if not toolchain.has(name)]
+
+
+def _unsupported(output: str) -> str:
+    features = re.search(r"features: (.+)", output)
+    return "it is unsupported in this build" + (f": {features[1][:100]}" if features else "")
+
+
+def _cause(output: str, code: str) -> str:
+    """A crash's message, or else FileCheck's first error."""
+    rows = [row.removeprefix("# | ") for row in _INPUT_DUMP.sub("", output).splitlines()]
+    rows = [row.strip() for row in rows if row.strip() and not _ECHO.match(row)]
+    for sign in (_CRASH, _FILECHECK_ERROR):
+        if found := list(filter(sign.search, rows)):
+            return found[0] + (f" (and {len(found) - 1} more)" if found[1:] else "")
+    return f"{code}: {rows[0]}" if rows else code
+
+
+def _excerpt(output: str) -> str:
+    # FileCheck's dump of its input would push the error out of a log's last lines.
+    excerpt = Excerpt()
+    excerpt.feed(_INPUT_DUMP.sub("", output).rstrip("-\n").encode(errors="replace"))
+    return str(excerpt)
