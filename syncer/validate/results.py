@@ -108,6 +108,14 @@ class Result:
     """For a failed build, the upstream commits that may supply what its errors name."""
     remedy: str | None = None
     """The command that takes them."""
+    counts: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """How bad a failure is: for each rule, the number of findings or of wrong outputs."""
+    timed_out: bool = False
+    """The failure is that a time limit passed, which a busy machine can cause too."""
+    code: str | None = None
+    """A digest of a kernel's machine code and descriptor."""
+    changed: bool | None = None
+    """Whether a kernel's code differs from the target's. None if that is not known."""
 
     @property
     def key(self) -> Key:
