@@ -22,7 +22,7 @@ from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
-from syncer.pick.building import likely_suppliers
+from syncer.pick.build import likely_suppliers
 
 COMMITS = 4000
 HEADERS, HEADER_LINES = 3000, 600

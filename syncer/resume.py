@@ -11,8 +11,8 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
-from syncer.pick.planning import plan_remaining_picks
-from syncer.sequencer import paused
+from syncer.pick.operations import plan_remaining_picks
+from syncer.sequencer import continuing
 from syncer.sequencer.pause import Pause
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import BackportOptions, PickOptions, Plan
@@ -23,9 +23,9 @@ def resume(
     config: Path | None,
     branch: str | None,
     exclude: Sequence[str],
-    regenerate: paused.Regenerate | None = None,
+    regenerate: continuing.Regenerate | None = None,
 ) -> tuple[Fork, Outcome]:
-    with paused.open_pause(repo, config, branch) as (session, pause):
+    with continuing.open_pause(repo, config, branch) as (session, pause):
         if isinstance(options := pause.operation, PickOptions):
             pause = replace(pause, operation=replace(options, exclude=(*options.exclude, *exclude)))
         elif exclude:
@@ -37,17 +37,19 @@ def resume(
                 "--regenerate is for upstream's tests, and this backport edits the fork's own "
                 "files. Resolve the conflict by hand, and continue without it."
             )
-        return session.fork, paused.resume(session, pause, _replan, regenerate)
+        return session.fork, continuing.resume(session, pause, _replan, regenerate)
 
 
 def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[Fork, Outcome]:
-    with paused.open_pause(repo, config, branch) as (session, pause):
-        return session.fork, paused.skip(session, pause, _replan)
+    with continuing.open_pause(repo, config, branch) as (session, pause):
+        return session.fork, continuing.skip(session, pause, _replan)
 
 
-def abort(repo: Repository, config: Path | None, branch: str | None, keep: bool) -> paused.Aborted:
-    with paused.open_pause(repo, config, branch) as (session, pause):
-        return paused.abort(session, pause, keep)
+def abort(
+    repo: Repository, config: Path | None, branch: str | None, keep: bool
+) -> continuing.Aborted:
+    with continuing.open_pause(repo, config, branch) as (session, pause):
+        return continuing.abort(session, pause, keep)
 
 
 def _replan(session: Session, pause: Pause, start: ObjectId) -> Plan:

@@ -11,7 +11,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.targets import branch_name
 from syncer.git.objects import short
-from syncer.pick.planning import name_for, starting_point
+from syncer.pick.operations import name_for, starting_point
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
 from syncer.sequencer.steps import Action

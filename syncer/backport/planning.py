@@ -8,7 +8,7 @@ from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.git.repository import Repository
-from syncer.pick.planner import describe_conflicts
+from syncer.pick.merging import describe_conflicts
 from syncer.sequencer.message import backport_message
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,

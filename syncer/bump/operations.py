@@ -24,9 +24,9 @@ from syncer.fork.targets import branch_name
 from syncer.git.diffs import diff_text
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.planning import name_for, starting_point
+from syncer.pick.operations import name_for, starting_point
+from syncer.sequencer.continuing import resume
 from syncer.sequencer.pause import Pause, Pauses
-from syncer.sequencer.paused import resume
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
 from syncer.sequencer.steps import Action, BumpOptions, Plan, Step
 from syncer.upstream.refs import parse_refs

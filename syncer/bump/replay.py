@@ -9,7 +9,7 @@ from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId
-from syncer.pick.planner import describe_conflicts
+from syncer.pick.merging import describe_conflicts
 from syncer.sequencer.pause import Pause
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,

@@ -51,7 +51,7 @@ class Common:
         return Repository(self.cwd, self.offline)
 
     def fork(self) -> "Fork":
-        from syncer.sequencer.paused import open_fork
+        from syncer.sequencer.continuing import open_fork
 
         return open_fork(self.repository(), self.config_path)
 

@@ -1,18 +1,29 @@
-"""`plan`, `pick` and `revert`. One run at a time writes to a fork."""
+"""`plan`, `pick` and `revert`: from REFs to a plan, and from the plan to a branch."""
 
+import hashlib
+import logging
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from syncer.files import exclusive
+from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
-from syncer.fork.session import open_session
+from syncer.fork.session import Session, open_session
+from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
-from syncer.pick.plan import Builder
-from syncer.pick.planning import name_for, plan_refs
+from syncer.fork.trailers import Purpose
+from syncer.git.branches import check_branch_name
+from syncer.git.mirror import FetchError
+from syncer.git.objects import ObjectId, short
+from syncer.pick.merging import SeriesMerger
+from syncer.pick.plan import Builder, Fix, Needs, PickPlan
+from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
+from syncer.pick.selection import select, select_reverts, with_fixes
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
-from syncer.sequencer.steps import Action, PickOptions, Plan
-from syncer.upstream.refs import parse_refs
+from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Revert, Step, Todo
+from syncer.upstream.refs import Ref, parse_refs
 
 
 @dataclass(frozen=True)
@@ -59,3 +70,157 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
         if planned.first(Action.REFUSE):
             return Outcome(planned)
         return carry_out(session, planned, pause)
+
+
+log = logging.getLogger(__name__)
+
+_LONGEST_NAME = 40
+
+
+def name_for(refs: Sequence[object], verb: str = "pick") -> str:
+    """The end of a branch's name. It depends on the REFs, but not on their order or spelling."""
+    names = sorted({re.sub(r"\W+", "-", str(ref).replace("..", "-to-")) for ref in refs})
+    name = "-".join(names)
+    if len(name) > _LONGEST_NAME:
+        digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:8]
+        name = f"{names[0][:_LONGEST_NAME]}-{digest}"
+    return f"{verb}-{name}"
+
+
+def plan_refs(
+    session: Session,
+    refs: Sequence[Ref],
+    branch: str,
+    onto: str | None,
+    options: PickOptions,
+    builder: Builder | None = None,
+) -> PickPlan:
+    fork = session.fork
+    start, exists = starting_point(fork, branch, onto)
+    if not fork.layout.is_vendored:
+        bump = advised(fork, "bump", "--to-include", *map(str, refs[:20]))
+        otherwise = "" if options.is_revert else f"`{bump}` moves the pin far enough. "
+        fork.layout.refuse_unsafe_patch(start, otherwise)
+    plan = plan_on(ForkState(session, start), refs, branch, options, builder)
+    return replace(plan, branch_exists=exists)
+
+
+def starting_point(fork: Fork, branch: str, onto: str | None) -> tuple[ObjectId, bool]:
+    """Where new commits for a branch go, and whether the branch exists."""
+    check_branch_name(fork.repo, branch)
+    tip = fork.repo.branch_tip(branch)
+    pushed = None if tip or onto else fork.repo.remote_tip(branch)
+    if tip and onto and not fork.repo.is_ancestor(fork.commit(onto), tip):
+        log.warning("%s exists and does not hold %s. It is extended as it is.", branch, onto)
+    return tip or pushed or fork.commit(onto or fork.target), bool(tip)
+
+
+def plan_on(
+    state: ForkState,
+    refs: Sequence[Ref],
+    branch: str,
+    options: PickOptions,
+    builder: Builder | None = None,
+) -> PickPlan:
+    """A plan that starts from one commit of the fork, whatever branches there are."""
+    if options.is_revert:
+        todos = select_reverts(state, refs, options.reason, branch)
+        steps = SeriesMerger(state, options).steps(todos)
+        return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))
+    series, fixes = select(state, refs, options)
+    plan = plan_series(state, series, branch, options, builder, fixes)
+    for glob in options.exclude:
+        if not any(glob in step.excluded for step in plan.steps):
+            log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
+    return plan
+
+
+def plan_series(
+    state: ForkState,
+    series: Sequence[Todo],
+    branch: str,
+    options: PickOptions,
+    builder: Builder | None = None,
+    fixes: Sequence[Fix] = (),
+) -> PickPlan:
+    """Plan commits that are chosen already. With a `builder`, build them too."""
+
+    def planned(suppliers: Sequence[Pick]) -> PickPlan:
+        named = {todo.commit for todo in series}
+        todos = with_prerequisites(state, series, (s for s in suppliers if s.commit not in named))
+        steps, needs = _steps(state, todos, options, options.with_deps)
+        left_out = fixes
+        # A prerequisite can have follow-ups, and those can have prerequisites.
+        while suppliers or (needs and needs.taken):
+            taken = [step.todo for step in steps if isinstance(step.todo, Pick)]
+            wider, left_out = with_fixes(state, taken, options)
+            if not (more := wider[len(taken) :]):
+                break
+            todos = with_prerequisites(state, todos, more)
+            steps, needs = _steps(state, todos, options, take_needs=True)
+        return PickPlan(branch, state.tip, state.tip, False, options, steps, tuple(left_out), needs)
+
+    plan = planned(())
+    if builder:
+        # Imported late, since a plain pick should not wait for its many patterns to compile.
+        from syncer.pick.build import build_series
+
+        plan = build_series(state, plan, builder, planned)
+    _warn_of_reverted(state, plan.steps)
+    return plan
+
+
+def plan_remaining_picks(
+    session: Session, branch: str, start: ObjectId, todos: Sequence[Todo], options: PickOptions
+) -> PickPlan:
+    """Plan what a pause left to do, even if the cache has been deleted since."""
+    plan = PickPlan(branch, start, start, True, options, ())
+    if not todos:
+        return plan
+    state = ForkState(session, start)
+    session.upstream.mirror.fetch_commits(t.commit for t in todos if not isinstance(t, Revert))
+    steps, needs = _steps(state, todos, options, take_needs=False)
+    return replace(plan, steps=steps, needs=needs)
+
+
+def _steps(
+    state: ForkState, series: Sequence[Todo], options: PickOptions, take_needs: bool
+) -> tuple[tuple[Step, ...], Needs | None]:
+    merger = SeriesMerger(state, options)
+    steps = tuple(merger.steps(series))
+    actions = {step.action for step in steps}
+    if Action.CONFLICT not in actions or Action.REFUSE in actions or options.is_revert:
+        return steps, None
+    try:
+        needs = find_prerequisites(state, series, options)
+    except FetchError as error:
+        if take_needs:
+            raise
+        log.warning("Could not look for prerequisites. %s", error)
+        return steps, None
+    if not take_needs:
+        return steps, needs
+    extra = []
+    for needed in needs.prerequisites:
+        note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
+        purpose = Purpose("prerequisite", needed.needed_by)
+        extra.append(Pick(needed.commit, needed.pr, note=note, purpose=purpose))
+    steps = tuple(merger.steps(with_prerequisites(state, series, extra)))
+    return steps, replace(needs, taken=True)
+
+
+def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:
+    added = [s.todo.commit for s in steps if s.purpose and s.purpose.role == "prerequisite"]
+    if not added:
+        return
+    taken = {step.todo.commit for step in steps}
+    chains = state.follow(added, "prerequisites")
+    for commit in added:
+        for chain in chains.holding(commit):
+            if (
+                commit in chain.versions
+                and commit != chain.live
+                and chain.after(commit)[0] not in taken
+            ):
+                revert = short(chain.after(commit)[0])
+                log.warning("Upstream reverted the prerequisite %s in %s.", short(commit), revert)

@@ -15,8 +15,8 @@ from syncer.fork.state import ForkState
 from syncer.git.hunks import Hunk, hunks
 from syncer.git.objects import ObjectId, blobs_of
 from syncer.globs import Globs
+from syncer.pick.merging import SeriesMerger
 from syncer.pick.plan import Needs, Obstacle, Prerequisite
-from syncer.pick.planner import Planner
 from syncer.progress import stage
 from syncer.sequencer.steps import Action, Pick, PickOptions, Revert, Step, Todo
 
@@ -48,7 +48,7 @@ class _Search:
         self._session = state.session
         self._series = list(series)
         self._options = replace(options, allow_open=True)
-        self._planner = Planner(state, self._options)
+        self._merger = SeriesMerger(state, self._options)
         self._bound = state.session.fork.config.pick.max_prerequisites
         self._tests = state.session.fork.tests
         self._needed_by: dict[ObjectId, ObjectId] = {}
@@ -92,23 +92,25 @@ class _Search:
         picks = (todo.commit for todo in self._series if isinstance(todo, Pick))
         return tuple(sorted({p for commit in picks for p in patch(commit).paths if p in excluded}))
 
-    def _trial(self, extra: Iterable[ObjectId], planner: Planner) -> Iterable[Step]:
+    def _trial(self, extra: Iterable[ObjectId], merger: SeriesMerger) -> Iterable[Step]:
         series = with_prerequisites(self._state, self._series, map(Pick, extra))
-        return (step for step in planner.steps(series) if step.action is Action.CONFLICT)
+        return (step for step in merger.steps(series) if step.action is Action.CONFLICT)
 
-    def _conflict(self, extra: Iterable[ObjectId], planner: Planner | None = None) -> Step | None:
-        return next(iter(self._trial(extra, planner or self._planner)), None)
+    def _conflict(
+        self, extra: Iterable[ObjectId], merger: SeriesMerger | None = None
+    ) -> Step | None:
+        return next(iter(self._trial(extra, merger or self._merger)), None)
 
-    def _pruned(self, needed: list[ObjectId], planner: Planner | None = None) -> list[ObjectId]:
+    def _pruned(self, needed: list[ObjectId], merger: SeriesMerger | None = None) -> list[ObjectId]:
         """Drop commits until the series conflicts without any one of those that are left."""
         needed, size = self._session.upstream.graph.ordered(needed), None
-        if not self._conflict([], planner):
+        if not self._conflict([], merger):
             return []
         while size != len(needed):
             size = len(needed)
             for commit in needed[::-1]:
                 rest = [other for other in needed if other != commit]
-                if not self._conflict(rest, planner):
+                if not self._conflict(rest, merger):
                     needed = rest
         return needed
 
@@ -120,13 +122,13 @@ class _Search:
         if not any(path in self._tests for patch in patches for path in patch.paths):
             return set(), ()
         globs = (*self._options.exclude, *self._session.fork.config.pick.tests)
-        without_tests = Planner(self._state, replace(self._options, exclude=globs))
+        without_tests = SeriesMerger(self._state, replace(self._options, exclude=globs))
         if self._conflict(needed, without_tests):
             return set(), ()
         core, files = self._pruned(needed, without_tests), list[str]()
         while len(core) < len(needed):
             options = replace(self._options, exclude=(*self._options.exclude, *map(escape, files)))
-            step = self._conflict(core, Planner(self._state, options))
+            step = self._conflict(core, SeriesMerger(self._state, options))
             if step is None:
                 return set(needed) - set(core), tuple(map(escape, files))
             more = [path for path in self._paths(step) if path in self._tests and path not in files]
@@ -217,7 +219,7 @@ class _Search:
             return tuple(p.commit.id for p in suspects if p.commit.id != step.todo.undoes)
         wanted = self._session.patches.patch(step.todo.commit)
         for group in (*([suspect] for suspect in reversed(suspects)), suspects[::-1]):
-            tree = self._planner.tree.copy()
+            tree = self._merger.tree.copy()
             for patch in group:
                 if not (undo := merger.merge(patch.patch.reversed(), tree)).conflicts:
                     tree.apply(undo.edits)

@@ -11,10 +11,10 @@ from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.globs import Globs
 from syncer.phrases import count
-from syncer.pick.grouping import grouped
+from syncer.pick.plan import grouped
 from syncer.report.advice import advice_data, advice_lines, build_error
 from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
-from syncer.sequencer.paused import Aborted
+from syncer.sequencer.continuing import Aborted
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,

@@ -12,7 +12,7 @@ from syncer.fork.patch_stack import identity
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
-from syncer.pick.grouping import grouped
+from syncer.pick.plan import grouped
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.evidence import LOCAL, ValidationEvidence

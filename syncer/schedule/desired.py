@@ -10,7 +10,7 @@ from syncer.fork.state import ForkState
 from syncer.fork.targets import namespace
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.planning import name_for
+from syncer.pick.operations import name_for
 from syncer.track.changes import Change
 from syncer.track.scan import scan_of
 from syncer.track.status import refs_to_show, status_of

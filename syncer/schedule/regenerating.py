@@ -9,9 +9,8 @@ from syncer.git.writer import NewCommit
 from syncer.regenerate.conflicts import Regeneration, merge_tests
 from syncer.regenerate.scripts import BuildError, run_scripts
 from syncer.schedule.outcome import BrokenBuildError
-from syncer.sequencer.fold import fold_pin_moves
 from syncer.sequencer.message import describe
-from syncer.sequencer.run import commit_clean_steps, new_commit
+from syncer.sequencer.run import commit_clean_steps, fold_pin_moves, new_commit
 from syncer.sequencer.steps import Action, Plan, Replay, Step
 from syncer.validate.results import Status
 

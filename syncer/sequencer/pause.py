@@ -7,7 +7,7 @@ import re
 import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
@@ -18,7 +18,6 @@ from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.git.worktree_link import CONFLICT_WORKTREES
 from syncer.phrases import listing
-from syncer.sequencer.pause_v1 import from_format_1
 from syncer.sequencer.steps import Operation, Original, Todo
 
 
@@ -199,3 +198,37 @@ def _load(path: Path) -> Pause:
             f"Cannot read the paused pick in {path}. If a newer syncer wrote it, use that one. "
             "Otherwise delete the file: the branch and the worktree stay as they are."
         ) from None
+
+
+Record = dict[str, Any]
+
+
+def from_format_1(old: Record) -> Record:
+    """The same pause as a record of format 2. Fields that are left over are ignored."""
+    operation = {**old["bump"], "kind": "bump"} if old.get("bump") else old["options"]
+    remaining = list(map(_todo, old["remaining"]))
+    return {
+        **old,
+        "operation": operation,
+        "remaining": remaining,
+        "phase": _phase(old),
+        "format": 2,
+    }
+
+
+def _todo(old: Record) -> Record:
+    if reason := old.get("refusal") or old.get("skip"):
+        return {**old, "kind": "omit", "reason": reason, "is_refused": bool(old.get("refusal"))}
+    if old.get("replays"):
+        return {**old, "kind": "replay"}
+    return {**old, "kind": "revert" if old.get("undoes") else "pick"}
+
+
+def _phase(old: Record) -> Record:
+    if not (conflict := old.get("conflict")):
+        return {"kind": "refused" if old["stopped_at"] else "running"}
+    original = {**conflict["original"], "todo": _todo(conflict["original"]["target"])}
+    conflicted = {**conflict, "original": original, "kind": "conflicted"}
+    if commit := conflict.get("committed_as"):
+        return {"kind": "resolved", "conflict": conflicted, "commit": commit}
+    return conflicted

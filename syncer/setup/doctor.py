@@ -22,8 +22,8 @@ from syncer.github.client import GitHub
 from syncer.github.connection import token
 from syncer.phrases import listing
 from syncer.process import Processes
+from syncer.sequencer.continuing import open_fork
 from syncer.sequencer.pause import Pauses
-from syncer.sequencer.paused import open_fork
 from syncer.setup.build_needs import missing_needs, unknown_gpus
 from syncer.setup.regeneration_needs import missing_tools
 from syncer.validate.branch import BranchChanges

@@ -10,7 +10,7 @@ from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import listing
-from syncer.pick.series import missing_fixes
+from syncer.pick.selection import missing_fixes
 from syncer.track.changes import pick_command
 from syncer.upstream.chains import Chain
 

@@ -12,8 +12,7 @@ from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
-from syncer.pick.reverting import drop_command
-from syncer.pick.series import missing_fixes
+from syncer.pick.selection import drop_command, missing_fixes
 from syncer.track.workarounds import Workaround
 from syncer.upstream.chains import Chain, Role
 from syncer.upstream.resolve import Unmerged

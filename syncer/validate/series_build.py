@@ -10,7 +10,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
-from syncer.pick.building import likely_suppliers, picks_between
+from syncer.pick.build import likely_suppliers, picks_between
 from syncer.pick.plan import Build
 from syncer.process import Processes
 from syncer.validate.branch import branch_changes

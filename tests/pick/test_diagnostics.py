@@ -2,8 +2,8 @@
 
 import pytest
 
-from syncer.pick.declarations import declarations
 from syncer.pick.diagnostics import Diagnostic, read_diagnostics
+from syncer.pick.suppliers import declarations
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from syncer.git.footer import lines_to_compare
 from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
 from syncer.phrases import count, listing
+from syncer.pick.operations import plan_on, plan_remaining_picks, plan_series
 from syncer.pick.plan import PickPlan
-from syncer.pick.planning import plan_on, plan_remaining_picks, plan_series
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.rules import check
 from syncer.schedule import regenerating

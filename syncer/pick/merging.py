@@ -41,7 +41,7 @@ class _Source(NamedTuple):
     """The globs that leave something out of the patch."""
 
 
-class Planner:
+class SeriesMerger:
     """Turns a series into steps, by merging each commit in memory."""
 
     def __init__(self, state: ForkState, options: PickOptions) -> None:

@@ -11,7 +11,7 @@ from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
 from syncer.pick.diagnostics import Diagnostic, read_diagnostics
 from syncer.pick.plan import Build, Builder, BuildSearch, PickPlan, Prerequisite
-from syncer.pick.series import up_to_date
+from syncer.pick.selection import up_to_date
 from syncer.pick.suppliers import Guess, Suppliers
 from syncer.sequencer.run import new_commit
 from syncer.sequencer.steps import Action, Pick, PickOptions
