@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from syncer.backport.planning import plan_backports
-from syncer.bump.replay import plan_remaining_replays
+from syncer.bump.sync import plan_remaining_replays
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session

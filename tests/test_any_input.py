@@ -27,7 +27,7 @@ from syncer.sequencer.message import pick_message
 from syncer.sequencer.steps import Pick
 from syncer.setup.init import presets
 from syncer.upstream import messages, wording
-from syncer.upstream.pulls import claimed_number
+from syncer.upstream.history import claimed_number
 from syncer.upstream.refs import PullRef, parse_refs
 from syncer.validate.store import statuses
 from syncer.validate.validators.conv.inspection import emulate

@@ -11,8 +11,8 @@ from syncer.fork import targets, trailers
 from syncer.fork.advice import advised
 from syncer.fork.base import find_base
 from syncer.fork.session import Session, cache_directory
+from syncer.git.branches import Remote
 from syncer.git.objects import Commit, ObjectId, short
-from syncer.git.remote import Remote
 from syncer.github.client import GitHub, PullRequest
 from syncer.github.connection import GitHubError
 from syncer.phrases import listing

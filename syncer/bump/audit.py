@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from syncer.bump.base_selector import BaseSelector, LaterRevert
-from syncer.bump.moves import moves_between
-from syncer.bump.rebase import PatchAction, RebasePlanner
-from syncer.bump.series import standing_patches
+from syncer.bump.rebase import PatchAction, RebasePlanner, standing_patches
+from syncer.bump.sync import moves_between
 from syncer.fork.base import new_base
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session

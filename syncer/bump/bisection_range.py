@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from syncer.bump.base_selector import BaseSelector
-from syncer.bump.moves import BaseMove, moves_between
-from syncer.bump.rebase import RebasePlan, RebasePlanner
-from syncer.bump.series import standing_patches
+from syncer.bump.rebase import RebasePlan, RebasePlanner, standing_patches
+from syncer.bump.sync import BaseMove, moves_between
 from syncer.fork.base import new_base
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session

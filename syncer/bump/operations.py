@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from syncer.bump.base_selector import BaseSelector, BumpTarget
-from syncer.bump.export import export_series
-from syncer.bump.forecast import Forecast, forecast
-from syncer.bump.new_pin import is_pinned_already, note_carried_by_target
-from syncer.bump.rebase import Overrides, RebasePlan, RebasePlanner
-from syncer.bump.replay import plan_remaining_replays, replay_steps
-from syncer.bump.sync import check_sync, warn_of_lost_backports, write_sync
+from syncer.bump.carried import Forecast, export_series, forecast
+from syncer.bump.rebase import (
+    Overrides,
+    RebasePlan,
+    RebasePlanner,
+    is_pinned_already,
+    note_carried_by_target,
+)
+from syncer.bump.sync import (
+    check_sync,
+    plan_remaining_replays,
+    replay_steps,
+    warn_of_lost_backports,
+    write_sync,
+)
 from syncer.errors import UsageError
 from syncer.files import exclusive
 from syncer.fork.advice import advised

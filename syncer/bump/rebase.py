@@ -1,6 +1,7 @@
 """What becomes of each carried patch on a new base."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,15 +10,14 @@ from typing import Literal
 
 from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits
 from syncer.bump.remainder import Remainder, Remainders, Subtraction
-from syncer.bump.series import standing_patches
 from syncer.fork import trailers
-from syncer.fork.base import Base
-from syncer.fork.own_history import ForkPatch
-from syncer.fork.patch_stack import UNEXPLAINED
+from syncer.fork.base import Base, fork_point
+from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
 from syncer.fork.state import ForkState
+from syncer.git.lines import load_lines
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series
 from syncer.git.mirror import FetchError
-from syncer.git.objects import EMPTY_TREE, Author, Commit, ObjectId, Patch, blobs_of, short
+from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.phrases import listing
 
@@ -310,3 +310,99 @@ def unexplained_commit(state: ForkState) -> Commit:
         f"{short(base.commit)} in these ways, and no\npatch accounted for them.\n"
     )
     return Commit(base.commit, base.tree, (), Author("", "", ""), 0, UNEXPLAINED, message)
+
+
+def standing_patches(state: ForkState) -> list[ForkPatch]:
+    """The stack, oldest first, less each patch and its revert. It still gives the same tree."""
+    series = {one.commit.id: one for one in state.stack.patches}
+    changes = (change for one in series.values() for change in one.patch.changes)
+    load_lines(state.session.scratch, changes, state.vendored_tree.source)
+    state.provenance.search([one.commit for one in state.patches_in_play])
+    state.local_reverts.search([one.commit for one in series.values()])
+    reverted_by = defaultdict(list)
+    for commit in series:
+        if (revert := state.reverts.first_of(commit)) and _cancel(state, commit, revert):
+            reverted_by[revert.commit.id].append(commit)
+    for last in [commit for commit in series if commit in reverted_by]:
+        if left_out := [commit for commit in reverted_by[last] if commit in series]:
+            order = list(series)
+            span = order[order.index(left_out[0]) : order.index(last) + 1]
+            if replayed := _without(state, [series[commit] for commit in span], left_out):
+                series |= replayed
+                for commit in (*left_out, *([] if series[last].patch.changes else [last])):
+                    del series[commit]
+    return list(series.values())
+
+
+def _cancel(state: ForkState, commit: ObjectId, revert: ForkPatch) -> bool:
+    """Whether a patch and its revert can both go. A pick that still stands stays one."""
+    sources, chains = state.provenance.sources, state.chains
+    if any(source in chains.holding(source)[0].versions[1:] for source in sources(revert.commit)):
+        return False
+    return not sources(state.history.commit(commit)) or bool(state.contains.revert_of_pick(commit))
+
+
+def _without(
+    state: ForkState, span: Sequence[ForkPatch], left_out: Sequence[ObjectId]
+) -> dict[ObjectId, ForkPatch] | None:
+    """The patches of a span that change when some are left out. None if its result would change."""
+    scratch, replayed = state.session.scratch, {}
+    differing: dict[str, Entry | None] = {}
+    for one in span:
+        patch = one.patch
+        if one.commit.id in left_out:
+            differing = {path: old for path, old, _ in patch.changes} | differing
+        elif not patch.paths.isdisjoint(differing):
+            tree = TreeBuilder(scratch, patch.before, patch.source).apply(differing)
+            before, merge = tree.write(), state.merger.merge(patch, tree)
+            if merge.conflicts:
+                return None
+            after = tree.apply(merge.edits).write()
+            replayed[one.commit.id] = replace(one, patch=scratch.diff(before, after, patch.source))
+            differing |= {path: tree.file(path) for path in (*patch.paths, *merge.edits)}
+        for path, _, new in patch.changes:
+            if path in differing and differing[path] == new:
+                del differing[path]
+    revert = replayed.get(span[-1].commit.id, span[-1])
+    # A pick that also does something else must stay comparable with upstream's commit.
+    is_cut_pick = revert.patch.changes and state.provenance.sources(revert.commit)
+    return None if differing or is_cut_pick else replayed
+
+
+def note_carried_by_target(planner: RebasePlanner, rebase: RebasePlan) -> None:
+    """Call kept, with nothing to apply, each patch that the target has and its base lacks."""
+    state, target = rebase.state, rebase.target
+    session, tag = state.session, state.session.fork.config.fork.subject_prefix
+    if session.fork.layout.is_vendored or target.commit in session.upstream.graph:
+        return
+    mirror = session.mirror_with(target.commit)
+    base = fork_point(session, target.commit, mirror)
+    copies = {identity(c, tag) for c in mirror.commits(target.commit, f"^{base.commit}")}
+    on_base = planner.rebase(base, Overrides(), hindsight=False).actions
+    lacking = {action.commit.id for action in on_base if action.next != "drop"}
+    patches = {one.commit.id: one.patch for one in rebase.series}
+    tree = target.tree_builder(session.scratch)
+
+    def is_carried(action: PatchAction) -> bool:
+        if action.commit.id not in lacking:
+            return False
+        merge = state.merger.merge(patches.get(action.commit.id, action.rest.patch), tree)
+        is_refreshed = bool(merge.conflicts) and identity(action.commit, tag) in copies
+        return merge.changes_nothing or is_refreshed
+
+    reason = "the new pin carries it"
+    rebase.actions = [
+        replace(action, next="keep", cause=None, reason=reason, conflicts=(), is_in_target=True)
+        if is_carried(action)
+        else action
+        for action in rebase.actions
+    ]
+
+
+def is_pinned_already(rebase: RebasePlan) -> bool:
+    """Whether the pin is the target with patches on top, none of which would go."""
+    state, target = rebase.state, rebase.target.commit
+    if state.session.fork.layout.is_vendored:
+        return False
+    is_under_pin = target == state.base.commit or target in state.history.position
+    return is_under_pin and all(action.next != "drop" for action in rebase.actions)

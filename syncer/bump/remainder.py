@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from syncer.files import digest
 from syncer.fork.state import ForkState
-from syncer.git.hunks import hunks
+from syncer.git.diffs import hunks
 from syncer.git.lines import changed_lines
 from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of

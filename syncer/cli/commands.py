@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from syncer.cli import backport, bump, pick, review, setup, track, validate
+from syncer.cli import bump, pick, review, setup, track, validate
 from syncer.report.page import Page
 
 
@@ -33,7 +33,7 @@ GROUPS: dict[str, dict[str, CommandEntry]] = {
     "Pick": {
         "plan": CommandEntry(pick.plan, "164911 --with-deps"),
         "pick": CommandEntry(pick.pick, "161996 164911 --branch gfx950-fix"),
-        "backport": CommandEntry(backport.backport, "1695 --target release/7.0"),
+        "backport": CommandEntry(pick.backport, "1695 --target release/7.0"),
         "revert": CommandEntry(pick.revert, "145022 --reason 'breaks gfx942'"),
         "continue": CommandEntry(pick.resume, "--regenerate"),
         "skip": CommandEntry(pick.skip, "--branch gfx950-fix"),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from syncer.fork import trailers
 from syncer.fork.matching import Evidence
-from syncer.fork.own_history import ForkPatch
+from syncer.fork.patch_stack import ForkPatch
 from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.provenance import HeldBy
 from syncer.git.lines import HALF, ChangedLines, changed_lines, in_any_file, lines_of, reverts

@@ -15,9 +15,9 @@ from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.fork.layout import LAYOUTS
 from syncer.fork.layout.protocol import Layout
+from syncer.git.branches import Remote
 from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId
-from syncer.git.remote import Remote
 from syncer.git.repository import Repository
 from syncer.globs import Globs
 

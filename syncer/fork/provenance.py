@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from syncer.files import digest
 from syncer.fork import matching, trailers
 from syncer.fork.matching import Evidence, Match, Matcher
-from syncer.fork.own_history import ForkPatch
+from syncer.fork.patch_stack import ForkPatch
 from syncer.fork.presence import Presence
 from syncer.git.lines import load_lines
 from syncer.git.objects import Commit, ObjectId

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from syncer.fork.own_history import ForkPatch
+from syncer.fork.patch_stack import ForkPatch
 from syncer.git.lines import (
     NEARLY_ALL,
     ChangedLines,

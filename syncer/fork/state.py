@@ -8,8 +8,7 @@ from syncer.fork.base import find_base
 from syncer.fork.base_branch import BaseBranch
 from syncer.fork.contains import Contains
 from syncer.fork.local_reverts import LocalReverts
-from syncer.fork.own_history import ForkPatch, OwnHistory
-from syncer.fork.patch_stack import PatchStack
+from syncer.fork.patch_stack import ForkPatch, OwnHistory, PatchStack
 from syncer.fork.provenance import Provenance
 from syncer.fork.reverts import Reverts
 from syncer.fork.session import Session

@@ -7,9 +7,8 @@ from pathlib import Path
 from syncer.errors import RefusedError
 from syncer.git.command import Git
 from syncer.git.objects import ObjectId
-from syncer.git.repository import Repository
+from syncer.git.repository import Repository, relink
 from syncer.git.worktree import DISCARDED, Worktree
-from syncer.git.worktree_link import relink
 
 
 def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:

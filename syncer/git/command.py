@@ -1,4 +1,4 @@
-"""Running git through GitPython, with settings that the user's config cannot bend."""
+"""Running git through GitPython: its settings, its credentials, and reading commits with it."""
 
 import logging
 import os
@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from syncer.errors import ExternalError
+from syncer.git.objects import Author, Commit, ObjectId, Summary
+from syncer.process import GITHUB_TOKENS
 from syncer.progress import stage
 
 # Without this GitPython raises on import when git is missing, before we can say how to fix it.
@@ -176,3 +178,84 @@ def fields(output: bytes) -> list[str]:
 
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", "", text)
+
+
+_HELPER = (
+    '!f() { test "$1" != get || '
+    'printf "username=x-access-token\\npassword=%s\\n" "${GITHUB_TOKEN:-$GH_TOKEN}"; }; f'
+)
+
+
+def has_token() -> bool:
+    return any(os.environ.get(name, "").strip() for name in GITHUB_TOKENS)
+
+
+def token_environment(settings: Iterable[str]) -> dict[str, str]:
+    """A person's own credential helper comes first. In a workflow, the token that we were given."""
+    server = os.environ.get("GITHUB_SERVER_URL", "").rstrip("/") or "https://github.com"
+    added = [(f"credential.{server}.helper", _HELPER)]
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        # An empty value drops the earlier ones, such as the token that actions/checkout left.
+        added = [(f"http.{server}/.extraheader", ""), (f"credential.{server}.helper", ""), *added]
+    elif any(key.startswith("credential.") and key.endswith(".helper") for key in settings):
+        return {}
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    env = {"GIT_CONFIG_COUNT": str(first + len(added))}
+    for index, (key, value) in enumerate(added, first):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return env
+
+
+def read_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> list[Commit]:
+    return parse_commits(list_commits(git, *args, revisions=revisions))
+
+
+def list_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> bytes:
+    return _list(git, ("%H", "%T", "%P", "%an", "%ae", "%ad", "%ct", "%s", "%B"), args, revisions)
+
+
+def parse_commits(output: bytes) -> list[Commit]:
+    return [
+        Commit(
+            ObjectId(commit),
+            ObjectId(tree),
+            tuple(map(ObjectId, parents.split())),
+            Author(name, email, date),
+            int(committed),
+            subject,
+            # GitHub's editor ends lines in CRLF, which `git cherry-pick -x` does not keep either.
+            message.replace("\r\n", "\n"),
+        )
+        for commit, tree, parents, name, email, date, committed, subject, message in _records(
+            output
+        )
+    ]
+
+
+def list_summaries(git: Git, *args: str) -> bytes:
+    return _list(git, ("%H", "%P", "%ct", "%ce", "%s"), args, ())
+
+
+def parse_summaries(output: bytes) -> list[Summary]:
+    # A year of LLVM passes through here at every start, so the ids are not wrapped one by one.
+    records: Iterable[list[Any]] = _records(output)
+    return [
+        Summary(commit, parents.split(), int(date), email, subject)
+        for commit, parents, date, email, subject in records
+    ]
+
+
+def _list(
+    git: Git, layout: tuple[str, ...], args: tuple[str, ...], revisions: Iterable[str]
+) -> bytes:
+    return git.run(
+        *("rev-list", "--stdin", "--no-commit-header", "--date=raw"),
+        f"--format={'%x00'.join(layout)}%x00%x00%x01",
+        *args,
+        stdin=lines(revisions),
+    )
+
+
+def _records(output: bytes) -> Iterable[list[str]]:
+    records = output.decode(errors="surrogateescape").split("\0\0\x01\n")
+    return (record.split("\0") for record in records[:-1])

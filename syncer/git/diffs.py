@@ -1,7 +1,11 @@
-"""A patch as text, which `git apply` takes."""
+"""What git's diffs tell: a patch as text, and where in a file it makes its edits."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from syncer.git.command import Git, lines
-from syncer.git.objects import Patch, blobs_of, under
+from syncer.git.objects import ObjectId, Patch, Source, blobs_of, under
 from syncer.git.scratch import ScratchRepository
 
 
@@ -24,3 +28,49 @@ def diff_text(
     options += ["--binary", "--full-index"] if for_mail else []
     git = Git(scratch.work_tree, settings=[f"core.attributesFile={attributes}"])
     return git.run("diff-tree", *options, patch.before, patch.after)
+
+
+_PAIR_OR_HUNK = re.compile(
+    rb"^(\w{40} \w{40})$|^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE
+)
+
+
+class Hunk(NamedTuple):
+    """Half-open ranges of lines, counted from 0."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> list[list[Hunk]]:
+    """Where each patch changes one file, whose versions must have been fetched."""
+    request = lines(f"{patch.before} {patch.after}" for patch in patches)
+    options = ("-r", "-p", "-U0", "--histogram", "--no-renames", "--stdin")
+    found: list[list[Hunk]] = []
+    for pair, *numbers in _PAIR_OR_HUNK.findall(
+        scratch.git.run("diff-tree", *options, "--", path, stdin=request)
+    ):
+        if pair:
+            found.append([])
+        else:
+            found[-1].append(Hunk(*_span(*numbers[:2]), *_span(*numbers[2:])))
+    return found
+
+
+def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:
+    """Whether a merge commit holds lines that neither of its parents has."""
+    combined = ("diff-tree", "-r", "--no-renames", "--no-commit-id")
+    rows = scratch.git.run(*combined, "-c", "--raw", "-z", commit).split(b"\0")[:-1:2]
+    blobs = {ObjectId(word.decode()) for row in rows for word in row.split() if len(word) == 40}
+    if not blobs or b"160000" in b" ".join(rows).replace(b":", b" ").split():
+        return bool(blobs)
+    scratch.need(blobs - {"0" * 40}, source)
+    return b"\n@@@" in scratch.git.run(*combined, "--cc", "-U0", commit)
+
+
+def _span(start: bytes, length: bytes) -> tuple[int, int]:
+    size = int(length or 1)
+    first = int(start) - 1 if size else int(start)
+    return first, first + size

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syncer.git.command import GitError, fields
-from syncer.git.merge_settings import merge_tree_options
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -30,7 +29,7 @@ from syncer.git.objects import (
     directories_of,
     under,
 )
-from syncer.git.scratch import ScratchRepository
+from syncer.git.scratch import ScratchRepository, merge_tree_options
 from syncer.git.tree_builder import TreeBuilder, tree_row
 
 FORK, UPSTREAM = "fork", "upstream"

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from syncer.errors import ExternalError
 from syncer.files import exclusive
+from syncer.git.branches import Remote
 from syncer.git.command import Git, GitError, fields, lines, without_credentials
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Commit, ObjectId, short
-from syncer.git.remote import Remote
 from syncer.git.repository import Repository
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """The user's repository. Nothing here touches a checkout or moves a branch."""
 
 import logging
+import os
 import re
 from collections.abc import Callable, Collection
 from functools import cached_property
@@ -8,25 +9,29 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from syncer.errors import ExternalError, UsageError
-from syncer.files import memoize_to_file
-from syncer.git.command import OLDEST_GIT, Git, GitError, fields, git_version, lines
-from syncer.git.credentials import has_token, token_environment
-from syncer.git.line_ends import only_looks_edited
-from syncer.git.log import (
+from syncer.files import memoize_to_file, write_atomically
+from syncer.git.command import (
+    OLDEST_GIT,
+    Git,
+    GitError,
+    fields,
+    git_version,
+    has_token,
+    lines,
     list_commits,
     list_summaries,
     parse_commits,
     parse_summaries,
     read_commits,
+    token_environment,
 )
-from syncer.git.merge_settings import merge_settings
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Author, Commit, Entry, ObjectId, Summary
-from syncer.git.scratch import ScratchRepository
-from syncer.git.worktree_link import usable_directory
+from syncer.git.scratch import ScratchRepository, merge_settings
 from syncer.phrases import count
 
 log = logging.getLogger(__name__)
+
 
 FIRST_DEEPENING = 16
 
@@ -346,3 +351,83 @@ class Repository:
             git.fetch(remote, wanted, "--no-auto-gc", *options)
         except GitError as error:
             raise FetchError(f"{problem} Fetching from {remote} failed:\n{error.stderr}") from error
+
+
+def only_looks_edited(git: Git, root: Path, path: str, entry: Entry, mode_now: str) -> bool:
+    """Whether a file that git would stage differently is just what git made of `entry`.
+
+    A blob that was committed with CRLF under a `text` attribute never equals what git would stage
+    from its own checkout of it, so git reports it as modified for ever.
+    """
+    file = root / path
+    if mode_now != entry.mode or not entry.is_regular_file or not file.is_file():
+        return False
+    content = file.read_bytes()
+    if b"\r\n" not in content:
+        return False
+    blob = git.run("cat-file", "blob", entry.id)
+    # `cat-file --filters` would miss the attributes that a sparse worktree has only in its index.
+    return content == blob or (
+        content == re.sub(rb"(?<!\r)\n", b"\r\n", blob)
+        and fields(git.run("check-attr", "-z", "eol", "--", path))[-1] == "crlf"
+    )
+
+
+CONFLICT_WORKTREES = Path("syncer/worktrees")
+"""Where conflicts wait, below the git directory."""
+
+
+def relink(common_dir: Path, worktree: Path) -> bool:
+    """Tie a worktree to this repository's record of it. False if the repository has none.
+
+    Two files tie them, and go stale when either is moved or copied. `git worktree repair` cannot be
+    used: run in a copy, it takes over the original's worktrees.
+    """
+    link = worktree.resolve() / ".git"
+    if not (named := _target(link)):
+        return False
+    own = common_dir / "worktrees" / named.name
+    if _target(named / "gitdir") == link:
+        return named == own
+    recorded = _target(own / "gitdir")
+    if not recorded or (recorded != link and _target(recorded) == own):
+        return False
+    write_atomically(own / "gitdir", os.fsencode(f"{link}\n"))
+    _write_link(link, own)
+    return True
+
+
+def make_link_relative(worktree: Path) -> None:
+    """Let git in a worktree inside the git directory follow a move or a copy of the repository."""
+    link = worktree.resolve() / ".git"
+    if record := _target(link):
+        _write_link(link, record)
+
+
+def usable_directory(inside: Path) -> Path:
+    """`inside`, or the main checkout if it lies in a conflict's worktree that is not the fork's.
+
+    git may have forgotten it, or it may belong to the clone of a pin's LLVM fork.
+    """
+    real = inside.resolve()
+    for directory in (real, *real.parents):
+        if directory.parent.match(str(CONFLICT_WORKTREES)) and (directory / ".git").is_file():
+            common_dir = directory.parents[len(CONFLICT_WORKTREES.parts)]
+            if (common_dir / "HEAD").is_file() and not relink(common_dir, directory):
+                return common_dir.parent
+    return inside
+
+
+def _write_link(link: Path, record: Path) -> None:
+    is_conflicts = link.parents[1].match(str(CONFLICT_WORKTREES))
+    moves_with_it = is_conflicts or link.is_relative_to(record.parents[1])
+    target = os.path.relpath(record, link.parent) if moves_with_it else record
+    write_atomically(link, os.fsencode(f"gitdir: {target}\n"))
+
+
+def _target(file: Path) -> Path | None:
+    """The path that one of the two files names."""
+    if not file.is_file():
+        return None
+    text = os.fsdecode(file.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+    return (file.parent / text).resolve()

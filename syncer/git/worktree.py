@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syncer.git.command import Git, fields, lines
-from syncer.git.line_ends import only_looks_edited
 from syncer.git.objects import Entry, FileChange, ObjectId, directories_of
-from syncer.git.repository import Repository
-from syncer.git.worktree_link import make_link_relative, relink
+from syncer.git.repository import Repository, make_link_relative, only_looks_edited, relink
 
 DISCARDED = "refs/syncer/discarded"
 

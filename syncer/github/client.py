@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from syncer.files import write_atomically
-from syncer.github.connection import Connection
-from syncer.github.errors import GitHubError, as_github_errors
+from syncer.github.connection import Connection, GitHubError, as_github_errors, token
 from syncer.github.graphql import RepositoryField, ask_about_each
-from syncer.github.token import token
 
 if TYPE_CHECKING:
     from github.Repository import Repository

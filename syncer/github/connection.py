@@ -1,16 +1,20 @@
-"""Reaching GitHub through PyGithub, and waiting out its rate limits."""
+"""Reaching GitHub through PyGithub: the token, failures and what to do about them, rate limits."""
 
+import json
 import logging
+import os
 import re
+import shutil
+import subprocess
 import time
-from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
-from syncer.github.errors import GitHubError as GitHubError
-from syncer.github.errors import as_github_errors
-from syncer.github.token import api_address
-from syncer.github.token import token as token
+from syncer.errors import ServerError
+from syncer.process import GITHUB_TOKENS
 from syncer.progress import stage
 
 if TYPE_CHECKING:
@@ -18,6 +22,102 @@ if TYPE_CHECKING:
     from github.Requester import Requester
 
 log = logging.getLogger(__name__)
+
+
+_GH_SECONDS = 10
+
+
+def api_address() -> str:
+    return os.environ.get("GITHUB_API_URL", "").rstrip("/") or "https://api.github.com"
+
+
+def token() -> str | None:
+    """The token for the API's server. A variable that is set but empty means "use none"."""
+    given = [os.environ[name].strip() for name in GITHUB_TOKENS if name in os.environ]
+    if given:
+        return next(filter(None, given), None)
+    gh = shutil.which("gh")
+    return _login_token(gh, api_address()) if gh else None
+
+
+@cache
+def _login_token(gh: str, address: str) -> str | None:
+    try:
+        # Naming the host keeps github.com's token from going to another server.
+        host = urlsplit(address).netloc.removeprefix("api.")
+        if not host:
+            return None
+        asked = subprocess.run(
+            [gh, "auth", "token", f"--hostname={host}"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GH_SECONDS,
+            check=True,
+        )
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return asked.stdout.decode(errors="replace").strip() or None
+
+
+class GitHubError(ServerError):
+    """A request to GitHub failed."""
+
+    retry_in: float | None = None
+    """Seconds to wait, when the cause is a rate limit."""
+
+
+@contextmanager
+def as_github_errors() -> Iterator[None]:
+    """Turn the block's failures in PyGithub and `requests` into GitHubError."""
+    from github import GithubException
+
+    try:
+        yield
+    except GithubException as raised:
+        raise from_reply(raised.status, raised.data, raised.headers or {}) from None
+    except OSError as raised:  # which includes every error of `requests`
+        cause = type(raised).__name__
+        raise GitHubError(f"Could not ask GitHub ({cause}). Try again later.") from None
+
+
+def from_reply(status: int, body: object, headers: Mapping[str, str]) -> GitHubError:
+    """The error that one of GitHub's replies stands for."""
+    error = GitHubError(f"GitHub answered {status}. {_advice(status, body)}", status)
+    if is_rate_limit(status, body):
+        error.retry_in = _wait(headers)
+    return error
+
+
+def _advice(status: int, body: object) -> str:
+    """What to do about one of GitHub's error replies."""
+    if status == 401:
+        return "It rejected the token: renew GITHUB_TOKEN or GH_TOKEN, or run `gh auth login`."
+    if is_rate_limit(status, body):
+        more = "" if token() else ", or set GITHUB_TOKEN for a higher limit"
+        return f"The rate limit is used up: try again later{more}."
+    if status >= 500:
+        return "Try again later."
+    if status in (405, 409, 422) and isinstance(body, dict):
+        details = [e.get("message") if isinstance(e, dict) else e for e in body.get("errors", ())]
+        said = ": ".join(str(text) for text in (body.get("message"), *details) if text)
+        return re.sub(r"(?<=\w)\n\n", ": ", said.strip()).replace("\n", " ")[:500]
+    return "Check the repository's name, and that the token has the permissions for it."
+
+
+def is_rate_limit(status: int, body: object) -> bool:
+    # Any other refusal may quote a name, such as that of a branch "rate-limit".
+    says_so = status in (200, 403) and re.search("rate.limit", str(body), re.IGNORECASE)
+    return status == 429 or bool(says_so)
+
+
+def _wait(headers: Mapping[str, str]) -> float:
+    if (seconds := headers.get("retry-after", "")).isdigit():
+        return int(seconds)
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdigit():
+        return max(0, int(reset) - time.time()) + 1
+    return 60
+
 
 # Later versions drop `merge_commit_sha`, and PyGithub would then give None in silence.
 API_VERSION = "2022-11-28"
@@ -40,14 +140,12 @@ class Connection:
         from github import Auth, Consts  # 0.3 s, which most commands need not pay
         from urllib3 import Retry
 
-        from syncer.github.requester import StrictRequester
-
         secret = token()
         if secret and not re.fullmatch(r"[!-~]+", secret):
             raise GitHubError("The GitHub token holds spaces or other characters that none has.")
         if not self.address.startswith(("http://", "https://")):
             raise GitHubError("GITHUB_API_URL must start with https://.")
-        return StrictRequester(
+        return _strict_requester()(
             auth=Auth.Token(secret) if secret else None,
             base_url=self.address,
             timeout=Consts.DEFAULT_TIMEOUT,
@@ -108,3 +206,55 @@ def retry_rate_limit(attempt: Callable[[], T], sleep: Callable[[float], object] 
             with stage("Waiting for GitHub's rate limit"):
                 sleep(error.retry_in)
     return attempt()
+
+
+_MOST_REDIRECTS = 3
+_MOVED = "GitHub redirected a request to where it cannot be followed. Check GITHUB_API_URL."
+
+
+def _strict_requester() -> "type[Requester]":
+    """A requester class that is strict about which replies mean success.
+
+    PyGithub takes every status below 400 for success. That includes the 307 with which a renamed
+    repository answers a write, and a proxy's page of HTML. The class is made in a function because
+    its base class is slow to import.
+    """
+    from github.Requester import Requester
+
+    class StrictRequester(Requester):
+        """Repeats a redirected request, and raises unless the reply is GitHub's answer to it."""
+
+        def requestJson(
+            self, verb: str, url: str, *arguments: Any, **options: Any
+        ) -> tuple[int, dict[str, Any], str]:
+            for _ in range(_MOST_REDIRECTS):
+                try:
+                    status, headers, text = super().requestJson(verb, url, *arguments, **options)
+                except RuntimeError:  # PyGithub's refusal of a 301 to another host, or to itself
+                    raise GitHubError(_MOVED, 301) from None
+                location = headers.get("location", "")
+                # The token goes with the request, so it must stay on this server.
+                is_same_server = urlsplit(location)[:2] == urlsplit(self.base_url)[:2]
+                if status not in (307, 308) or not is_same_server:
+                    break
+                url = location
+            if status >= 400:
+                return status, headers, text if _is_json(text, dict) else "{}"
+            is_download = verb == "GET" and status == 302 and url.endswith("/zip")
+            if status >= 300 and not is_download:
+                raise GitHubError(_MOVED, status)
+            if not (is_download or status == 204 or (status != 202 and _is_json(text, dict, list))):
+                raise GitHubError(
+                    f"GitHub's reply ({status}) does not say that the request was carried out. "
+                    "Check GITHUB_API_URL and any proxy, and try again."
+                )
+            return status, headers, text
+
+    return StrictRequester
+
+
+def _is_json(text: str, *kinds: type) -> bool:
+    try:
+        return isinstance(json.loads(text), kinds)
+    except ValueError:
+        return False

@@ -5,8 +5,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from syncer.github.connection import Connection
-from syncer.github.errors import GitHubError, as_github_errors, from_reply, is_rate_limit
+from syncer.github.connection import (
+    Connection,
+    GitHubError,
+    as_github_errors,
+    from_reply,
+    is_rate_limit,
+)
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from glob import escape
 from pathlib import Path
 
 from syncer.fork.state import ForkState
-from syncer.git.hunks import Hunk, hunks
+from syncer.git.diffs import Hunk, hunks
 from syncer.git.objects import ObjectId, blobs_of
 from syncer.globs import Globs
 from syncer.pick.merging import SeriesMerger

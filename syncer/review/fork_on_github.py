@@ -10,9 +10,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
 from syncer.github.commits import Commits, CommitStatus
 from syncer.github.connection import Connection, token
-from syncer.github.issues import Issues
-from syncer.github.merges import Merges
-from syncer.github.pulls import Pulls
+from syncer.github.pulls import Issues, Merges, Pulls
 from syncer.github.workflows import RecentRuns
 from syncer.process import Processes
 from syncer.review.evidence import ValidationEvidence

@@ -9,11 +9,10 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.targets import is_configured, recorded_target
+from syncer.git.branches import Remote
 from syncer.git.objects import ObjectId, short
-from syncer.git.remote import Remote
 from syncer.github.connection import GitHubError
-from syncer.github.merges import MergeMethod, MergeQueue
-from syncer.github.pulls import Pull
+from syncer.github.pulls import MergeMethod, MergeQueue, Pull
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.description import verdict_words
 from syncer.review.fork_on_github import ForkOnGitHub

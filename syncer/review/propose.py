@@ -10,8 +10,8 @@ from syncer.errors import ConflictError, RefusedError, UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
+from syncer.git.branches import Remote
 from syncer.git.objects import short
-from syncer.git.remote import Remote
 from syncer.git.worktree import DISCARDED
 from syncer.github.commits import CommitStatus
 from syncer.github.connection import GitHubError, token

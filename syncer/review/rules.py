@@ -13,7 +13,7 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
-from syncer.git.hunks import has_own_edits
+from syncer.git.diffs import has_own_edits
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.globs import Globs

@@ -9,8 +9,7 @@ from syncer import markup
 from syncer.files import digest
 from syncer.git.objects import short
 from syncer.github.connection import GitHubError
-from syncer.github.issues import Issue
-from syncer.github.pulls import Pull
+from syncer.github.pulls import Issue, Pull
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import Marker, refreshed
 from syncer.schedule.desired import scheduled_prefix

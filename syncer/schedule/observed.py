@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from syncer.git.branches import Remote
 from syncer.git.objects import ObjectId
-from syncer.git.remote import Remote
-from syncer.github.issues import Issue
-from syncer.github.pulls import EndedPull
+from syncer.github.pulls import EndedPull, Issue
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in

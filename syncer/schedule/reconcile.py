@@ -12,8 +12,8 @@ from syncer.config.validators import BUILD
 from syncer.errors import ExternalError
 from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
+from syncer.git.branches import Remote
 from syncer.git.objects import ObjectId, short
-from syncer.git.remote import Remote
 from syncer.git.trials import Effect
 from syncer.github.pulls import Pull
 from syncer.phrases import count, listing

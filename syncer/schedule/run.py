@@ -13,8 +13,8 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
+from syncer.git.branches import Remote
 from syncer.git.objects import ObjectId
-from syncer.git.remote import Remote
 from syncer.github.connection import retry_rate_limit
 from syncer.github.pulls import Pull
 from syncer.review.body import BodyWriter

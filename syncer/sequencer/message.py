@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from syncer.config.tables import Config
 from syncer.fork import trailers
 from syncer.fork.fork import Fork
-from syncer.git.footer import with_trailers
 from syncer.git.objects import Commit, short
+from syncer.git.writer import with_trailers
 from syncer.phrases import count
 from syncer.sequencer.steps import LocalRevert, Pick, Revert
 

@@ -15,8 +15,7 @@ from syncer.errors import UsageError
 from syncer.files import write_atomically
 from syncer.git.merge import Conflict
 from syncer.git.objects import ObjectId
-from syncer.git.repository import Repository
-from syncer.git.worktree_link import CONFLICT_WORKTREES
+from syncer.git.repository import CONFLICT_WORKTREES, Repository
 from syncer.phrases import listing
 from syncer.sequencer.steps import Operation, Original, Todo
 

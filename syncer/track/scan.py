@@ -18,8 +18,7 @@ from syncer.track.changes import Change, landed_change
 from syncer.track.lists import listed_ref
 from syncer.track.since import Since, read_since
 from syncer.upstream.chains import Chain
-from syncer.upstream.history import DAY
-from syncer.upstream.pulls import pull_index
+from syncer.upstream.history import DAY, pull_index
 from syncer.upstream.refs import CommitRef, PullRef
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from syncer.git.objects import ObjectId
 from syncer.progress import stage
 from syncer.upstream import wording
-from syncer.upstream.history import History
-from syncer.upstream.pulls import claimed_number, pull_index
+from syncer.upstream.history import History, claimed_number, pull_index
 from syncer.upstream.wording import FOLLOWING, ParsedMessage, Pointer, Verb, plain_titles
 
 # A title can be used again and again, and a revert means a recent use.

@@ -1,15 +1,75 @@
-"""A repository's release branches, and which of them hold a commit."""
+"""A repository's tags and branches, and which of its release branches hold a commit."""
 
 import json
 from collections.abc import Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
+from typing import NamedTuple
 
+from syncer.errors import UsageError
 from syncer.git.mirror import Mirror
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.memo import Memo
 from syncer.upstream.history import DAY, History
-from syncer.upstream.names import Names
+
+_TAGS, _BRANCHES = "refs/tags/", "refs/heads/"
+
+
+class Named(NamedTuple):
+    """What a name stands for."""
+
+    commit: ObjectId
+    branch: str | None
+    """None for a tag."""
+
+
+class Names:
+    """Asks the repository when it is first needed."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+
+    @cached_property
+    def _refs(self) -> dict[str, ObjectId]:
+        return self._mirror.remote_refs()
+
+    def find(self, name: str) -> Named | None:
+        """A tag or a branch. As in git, the tag wins unless the name starts `refs/heads/`."""
+        for ref in (name, f"refs/{name}", _TAGS + name, _BRANCHES + name):
+            if commit := self._refs.get(ref + "^{}") or self._refs.get(ref):
+                is_branch = ref.startswith(_BRANCHES)
+                return Named(commit, ref.removeprefix(_BRANCHES) if is_branch else None)
+        return None
+
+    def require(self, name: str) -> Named:
+        """The same, with an error that offers the nearest name."""
+        if found := self.find(name):
+            return found
+        known = [ref.split("/", 2)[-1] for ref in self._refs if not ref.endswith("^{}")]
+        advice = "Write a PR's number or URL, a commit's SHA or URL, a tag, a branch, or A..B."
+        if nearest := get_close_matches(name, known, n=1, cutoff=0.8):
+            advice = f"Did you mean {nearest[0]}?"
+        raise UsageError(
+            f"'{name}' is not a REF: {self._mirror.name} has no such tag or branch. {advice}"
+        )
+
+    def tagged(self, abbreviation: str) -> ObjectId | None:
+        """The commit of the one annotated tag whose own id starts like this."""
+        found = {
+            commit
+            for ref, tag in self._refs.items()
+            if tag.startswith(abbreviation) and (commit := self._refs.get(ref + "^{}"))
+        }
+        return found.pop() if len(found) == 1 else None
+
+    def branches(self, globs: Sequence[str]) -> dict[str, ObjectId]:
+        """The tips of the branches that match."""
+        return {
+            ref.removeprefix(_BRANCHES): tip
+            for ref, tip in self._refs.items()
+            if any(fnmatchcase(ref, _BRANCHES + glob) for glob in globs)
+        }
 
 
 class Releases:

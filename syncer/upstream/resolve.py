@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from syncer.errors import RefusedError, UsageError
-from syncer.git.hunks import has_own_edits
+from syncer.git.diffs import has_own_edits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.git.scratch import ScratchRepository
 from syncer.github.client import LISTED_COMMITS, GitHub, PullRequest
 from syncer.github.connection import GitHubError
 from syncer.phrases import listing
-from syncer.upstream.history import History
-from syncer.upstream.names import Names
-from syncer.upstream.pulls import PullIndex, pull_index
+from syncer.upstream.history import History, PullIndex, pull_index
 from syncer.upstream.refs import CommitRef, NamedRef, PullRef, RangeRef, Ref
+from syncer.upstream.releases import Names
 
 log = logging.getLogger(__name__)
 

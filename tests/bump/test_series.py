@@ -1,4 +1,4 @@
-from syncer.bump.series import standing_patches
+from syncer.bump.rebase import standing_patches
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState

@@ -4,10 +4,8 @@ import pytest
 
 from syncer.github.client import GitHub
 from syncer.github.commits import Commits, CommitStatus
-from syncer.github.connection import Connection, GitHubError
-from syncer.github.errors import from_reply
-from syncer.github.issues import Issues
-from syncer.github.pulls import Pulls
+from syncer.github.connection import Connection, GitHubError, from_reply
+from syncer.github.pulls import Issues, Pulls
 from tests.support.world import A
 
 STATUS = CommitStatus("syncer/gfx950", "success", "Passed", None)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from syncer.github.token import token
+from syncer.github.connection import token
 from tests.support.repos import Repo, Script
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from syncer.config.file import parse_config
-from syncer.git.footer import lines_to_compare
+from syncer.git.writer import lines_to_compare
 from syncer.sequencer.message import describe, pick_message
 from syncer.sequencer.steps import Pick
 from tests.support.world import TEST, A

@@ -16,11 +16,10 @@ from syncer.fork.base import Base
 from syncer.fork.layout.llvm_fork import LlvmFork, branch_of
 from syncer.fork.layout.pin_file import read_pin
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
-from syncer.git.footer import lines_to_compare
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import NewCommit
+from syncer.git.writer import NewCommit, lines_to_compare
 from syncer.phrases import listing
 
 if TYPE_CHECKING:

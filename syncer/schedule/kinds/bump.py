@@ -7,8 +7,7 @@ from functools import partial
 from syncer.bump.base_selector import BaseSelector, BumpTarget
 from syncer.bump.operations import plan_bump, plan_rebase
 from syncer.bump.rebase import RebasePlan
-from syncer.bump.replay import replay_steps
-from syncer.bump.sync import check_sync
+from syncer.bump.sync import check_sync, replay_steps
 from syncer.errors import RefusedError
 from syncer.fork.advice import advised, handing_back
 from syncer.fork.patch_stack import identity

@@ -6,9 +6,9 @@ from dataclasses import replace
 from syncer.fork import trailers
 from syncer.fork.advice import advised, handing_back
 from syncer.fork.state import ForkState
-from syncer.git.footer import lines_to_compare
 from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
+from syncer.git.writer import lines_to_compare
 from syncer.phrases import count, listing
 from syncer.pick.operations import plan_on, plan_remaining_picks, plan_series
 from syncer.pick.plan import PickPlan

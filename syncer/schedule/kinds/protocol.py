@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
 from syncer.fork.state import ForkState
-from syncer.git.footer import lines_to_compare
 from syncer.git.objects import ObjectId
 from syncer.git.trials import Effect
+from syncer.git.writer import lines_to_compare
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.schedule.desired import DesiredBranch
 from syncer.schedule.outcome import Blocker
