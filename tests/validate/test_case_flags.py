@@ -44,7 +44,7 @@ def test_neutral_values_and_flags_of_no_bearing_change_nothing(line):
         (f"{DRIVER} --spatial_dim 3", "--spatial_dim 3 is not 2-D"),
         (f"{DRIVER} --in_d 16", "--in_d 16 belongs to a 3-D"),
         (f"{GENERATOR} --padding_d_l 1", "--padding_d_l 1 belongs to a 3-D"),
-        (f"{DRIVER} -b 1", "-b 1 adds a bias.*Leave out the flag"),
+        (f"{DRIVER} -b 1", "-b 1 adds a bias"),
         (f"{GENERATOR} --bias on", "--bias on adds a bias"),
         (f"{DRIVER} --relu 1", "--relu is not a flag"),
         (f"{DRIVER} --pad_val 1", "--pad_val 1"),

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from syncer.conv.cases import files
 from syncer.conv.cases.case import Axis, ConvCase, Operation
 from syncer.conv.cases.files import MAX_CASES, parse_cases, read_cases
 from syncer.conv.cases.line import parse_line
@@ -59,6 +60,11 @@ def parse(text):
         f'"./bin/MIOpenDriver {LINE}",',
         f"- `{LINE}`",
         f"MIOpenDriver {LINE} -w 1 .",
+        f"$ iree-boo-driver --gpu-id 1 {LINE} --iter 100 --backend iree_boo --verbose",
+        f">>> {LINE}",
+        f"12:00:01 INFO running {LINE}",
+        f"me@box:~/build$ python3 ./bin/tuningRunner.py --op conv --config='{LINE}' -o db.tsv",
+        f"./bin/perfRunner.py --op conv -t db.tsv -- {LINE}",
         f"{LINE} -! 1 -@ 1 -# 1 -$ 0 -^ 1 -% 0 -_ 2 # short names",
     ],
 )
@@ -133,7 +139,11 @@ def test_a_name_reads_back_as_its_case(case):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"gemm {SIZES}", "'gemm' is not one of conv"),
+        (f"cnvfp16 {SIZES}", "'cnvfp16' is not one of conv"),
+        ("convfp61 -n 1", "'convfp61' is not one of conv"),
+        ("convfp16 n 1 c 8", "expected a flag"),
+        ("-n 1 -c 8 -H 6", "-k is missing"),
+        (f"{SIZES} -G 4", "letter case matters"),
         ("conv -n 1", "-c is missing"),
         (f"{SIZES} -g", "-g has no value"),
         (f"{SIZES} -g 3", "multiples of -g"),
@@ -150,7 +160,7 @@ def test_a_name_reads_back_as_its_case(case):
         (f"{SWEEP_LINE} -E on", "not a flag"),
         (SWEEP_LINE.replace("gfx950", "gfx950;id"), "not a GPU name"),
         (SWEEP_RECORD[:-30], "cut short"),
-        ("x" * 5000, "longer than"),
+        (LINE + " -V 0" * 1000, "longer than"),
     ],
 )
 def test_a_wrong_line_is_named(line, message):
@@ -160,14 +170,72 @@ def test_a_wrong_line_is_named(line, message):
     assert message in str(raised.value)
 
 
+def test_a_perf_config_may_name_its_values():
+    config = "gemm:" + ",".join(f"useKnobNumber{i}=-1" for i in range(19))
+
+    [case] = parse(f"{SWEEP_LINE} --perf_config={config}")
+
+    assert case.tuning == (f"--perf_config={config}",)
+    assert parse_line(str(case)) == [case]
+
+
+def test_lines_of_other_kinds_are_counted_and_named(caplog):
+    logged = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver "
+    lines = [
+        logged + LINE,
+        "MIOpen(HIP): Info [Handle] stream: 0",
+        f"{logged}{LINE} --in_d 4 --fil_d 3 --spatial_dim 3",
+        f"{logged}bnormfp16 -n 1 -c 4 -H 3 -W 3",
+        "\tconvDesc = conv2d, miopenConvolution, {1, 1}",
+        "rocmlir-gen --operation attention -t f16 -seq_len_q 8",
+        "-t f32 -transA false -g 1 -m 1024 -k 769 -n 512",
+        "x" * 5000,
+        logged + LINE,
+    ]
+
+    assert parse("\n".join(lines)) == [CASE]
+    assert caplog.messages == [
+        "cases: left out 7 lines of other kinds (lines 2, 5, 7: it is not a convolution; "
+        "line 3: --in_d 4 belongs to a 3-D convolution, and cases are 2-D; "
+        "line 4: bnormfp16 is not a convolution; line 6: attention is not a convolution; "
+        "line 8: it is longer than 4000 characters)."
+    ]
+
+
+def test_a_line_of_another_kind_is_refused_if_it_is_all_there_is():
+    with pytest.raises(UsageError, match=r"no case .*line 1: --spatial_dim 3 is not 2-D"):
+        parse(f"{LINE} --spatial_dim 3")
+
+
+def test_all_malformed_lines_are_named_at_once():
+    with pytest.raises(UsageError) as raised:
+        parse(f"conv -n 1\n{LINE}\n{SIZES} -g 3\nconv -n 2")
+
+    assert str(raised.value) == (
+        "cases, lines 1, 4: -c is missing; line 3: -c and -k must be multiples of -g. "
+        "Fix those 3 lines."
+    )
+
+
+def test_a_list_past_the_limit_is_refused_before_it_is_parsed(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(files, "parse_line", lambda line: parsed.append(line) or parse_line(line))
+    sizes = [SIZES.replace("-n 1", f"-n {n}") for n in range(1, 11)]
+    text = "\n".join(f"conv -F {direction} {one}" for direction in (7, 1) for one in sizes)
+
+    with pytest.raises(UsageError, match=f"limit of {MAX_CASES:,}"):
+        parse_cases(text, "cases", room=79)
+
+    assert len(parsed) == 2
+    assert len(parse_cases(f"{text}\n{text}", "cases", room=80)) == 80
+
+
 def test_files_that_cannot_be_used(tmp_path):
     (tmp_path / "empty").write_text("# nothing\n")
     (tmp_path / "wide").write_text(LINE, "utf-16")
     for name, message in {"empty": "no case", "wide": "not UTF-8", "gone": "quick, full"}.items():
         with pytest.raises(UsageError, match=message):
             read_cases([name], tmp_path)
-    with pytest.raises(UsageError, match=f"limit of {MAX_CASES:,}"):
-        parse_cases(SIZES, "cases", room=21)
 
 
 def test_the_shipped_lists_cover_every_kind(tmp_path):

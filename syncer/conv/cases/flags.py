@@ -6,6 +6,7 @@ mlir/tools/rocmlir-gen/rocmlir-gen.cpp of rocMLIR and rocmlirTriton.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from syncer.conv.cases.options import OPTION_FLAGS
 
@@ -35,6 +36,8 @@ class Unsupported:
 
     reason: str
     neutral: tuple[str, ...] = ()
+    is_mistake: bool = False
+    """Any other value is a slip. Otherwise it makes a line of a kind that syncer cannot run."""
 
 
 Flag = Field | Tuning | Ignored | Unsupported
@@ -92,6 +95,8 @@ _IGNORED = (
     # MIOpenDriver
     "time i iter w wall V verify C verification_cache s search S solution & tuning_policy "
     "o dump_output ~ gpubuffer_check d in_data e weights a in_bias D dout_data "
+    # iree-boo-driver
+    "backend csv gpu-id splat-input-value "
     # rocmlir-gen
     "verifier device dev kernel-repeats kernel_name func-under-test fut emit-tuning-space "
     f"emit-module-fusibility-for {' '.join(VERBOSITY)} "
@@ -102,7 +107,8 @@ _IGNORED_SWITCHES = (
     "pv pv_with_gpu pv_with_cpp pv_with_mlir pv-strict pv-f64 verifier-keep-perf-config "
     "ph host-harness clone-harness prc cpu-kernels cpu-timers "
     "pr print-results pi print-inputs pvr print-validation-results "
-    "emit-tuning-key emit-split-k-selection-likelihood disable-split-k-for-tuning"
+    "emit-tuning-key emit-split-k-selection-likelihood disable-split-k-for-tuning "
+    "verbose no-verbose"
 )
 _MATRIX_SWITCHES = (
     "transA transB transC transScaleA transScaleB scaledGemm "
@@ -121,10 +127,10 @@ _UNSUPPORTED = {
         "casts a tensor to another type, which no validator does", ("-1",)
     ),
     # 0 only allows TF32, so a sum in f32 answers all three.
-    "M math_type": Unsupported("is not one of MIOpen's math types", ("-1", "0", "1")),
+    "M math_type": Unsupported("is not one of MIOpen's math types", ("-1", "0", "1"), True),
     # These have no bearing either, but -G 4 is a slip for -g 4.
     "G gpualloc P printconv N init_output_nan J use_hip_graph": Unsupported(
-        "must be 0 or 1", ("0", "1")
+        "must be 0 or 1", ("0", "1"), True
     ),
     "kernel_id": Unsupported("builds only a part of the convolution", ("-1",)),
     "store-method": Unsupported("adds to the output, where a case replaces it", ("set",)),
@@ -159,6 +165,7 @@ _SWITCHES = {
 }
 
 
+@lru_cache(maxsize=1024)
 def find_flag(name: str) -> Flag | None:
     """What the flag of this name does, or None if neither program has it."""
     return _FLAGS.get(_plain(name))
