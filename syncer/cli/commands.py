@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from syncer.cli import bump, pick, review, setup, track, validate
+from syncer.cli import bump, pick, review, search, setup, track, validate
 from syncer.report.page import Page
 
 
@@ -41,7 +41,7 @@ GROUPS: dict[str, dict[str, CommandEntry]] = {
     },
     "Validate": {
         "validate": CommandEntry(validate.validate, "gfx950-fix --arch gfx950 --against develop"),
-        "bisect": CommandEntry(validate.bisect, "gfx950-fix --arch gfx950"),
+        "bisect": CommandEntry(search.bisect, "gfx950-fix --arch gfx950"),
         "report": CommandEntry(validate.report, "shards/ --markdown summary.md"),
         "kernel": CommandEntry(validate.kernel, f"--arch gfx950 --case {_CASE}"),
     },

@@ -1,4 +1,4 @@
-"""`validate`, `bisect`, `report` and `kernel`."""
+"""`validate`, `report` and `kernel`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -87,7 +87,7 @@ def validate(
     from syncer.validate.results import Level
     from syncer.validate.shards import parse_shard
 
-    suite = _suite(
+    suite = suite_for(
         common,
         revision,
         toolchain,
@@ -104,8 +104,10 @@ def validate(
         seed=seed,
     )
     files = _files(common, json_file, markdown, junit)
-    selection = _flags(arch=arches, validator=validators, cases=case_files, case=case_lines)
-    others = _flags(toolchain=toolchain, require=require, shard=shard, seed=seed, against=against)
+    selection = typed_flags(arch=arches, validator=validators, cases=case_files, case=case_lines)
+    others = typed_flags(
+        toolchain=toolchain, require=require, shard=shard, seed=seed, against=against
+    )
     call = Invocation(suite.fork, selection, [*others, *(["--local"] if local else [])])
     if against is None:
         validation = suite.validate()
@@ -114,40 +116,6 @@ def validate(
         comparison = compare(suite, against, common.cwd)
         files.write(page := comparison_page(comparison, call), comparison.judged, comparison)
     return page
-
-
-def bisect(
-    common: Targeted,
-    revision: Revision = "HEAD",
-    good: Annotated[
-        str | None,
-        typer.Option(metavar="REV", help="Search after this commit. Default: the fork's branch."),
-    ] = None,
-    arches: Arches = None,
-    validators: Validators = None,
-    case_files: CaseFiles = None,
-    case_lines: CaseLines = None,
-    toolchain: Toolchain = None,
-    fresh: Fresh = False,
-    jobs: Jobs = None,
-) -> Page:
-    """Find the pick, or a bump's upstream commit, that broke a case."""
-    from syncer.report.bisection import bisection_page
-    from syncer.validate.bisect import bisect
-
-    suite = _suite(
-        common,
-        revision,
-        toolchain,
-        case_files or (),
-        case_lines or (),
-        arches=arches or (),
-        validators=validators or (),
-        at_once=jobs,
-        local=True,
-        fresh=fresh,
-    )
-    return bisection_page(suite.fork, bisect(suite, good))
 
 
 def report(
@@ -200,7 +168,7 @@ def kernel(
     return kernel_page(found, dialect_of(named, found.gpu) if named else Dialect())
 
 
-def _flags(**options: list[str] | str | int | None) -> list[str]:
+def typed_flags(**options: list[str] | str | int | None) -> list[str]:
     """Options as they were typed."""
     words = []
     for name, given in options.items():
@@ -209,7 +177,7 @@ def _flags(**options: list[str] | str | int | None) -> list[str]:
     return words
 
 
-def _suite(
+def suite_for(
     common: Targeted,
     revision: str,
     toolchain: str | None,

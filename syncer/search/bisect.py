@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from syncer.bump.bisection_range import BisectionRange
 from syncer.config.validators import BUILD
 from syncer.errors import UsageError
 from syncer.fork.session import open_session
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import count
+from syncer.search.stand_ins import BisectionRange
 from syncer.validate.compare import require_a_tree_dependent_suite
 from syncer.validate.inherited import excusable_jobs
 from syncer.validate.results import Key, Result, Status, Validation

@@ -9,8 +9,8 @@ from syncer.phrases import count
 from syncer.report.matrix import conclusion
 from syncer.report.page import Line, Page, line
 from syncer.report.validation import failure_lines
+from syncer.search.bisect import Bisection, BisectResult
 from syncer.upstream.history import claimed_number
-from syncer.validate.bisect import Bisection, BisectResult
 from syncer.validate.record import result_data
 from syncer.validate.results import Verdict
 

@@ -1,0 +1,1 @@
+"""Searches that try commits or inputs against a failing case: bisect, find-fix and reduce."""
