@@ -1,11 +1,16 @@
 """The ways in which a command fails. Each has its own exit status and JSON code."""
 
+from syncer.credentials import without_credentials
+
 
 class SyncerError(Exception):
     """A failure whose message is written for the user and says what to do next."""
 
     status: int
     code: str
+
+    def __str__(self) -> str:
+        return without_credentials(super().__str__())
 
 
 class CheckError(SyncerError):

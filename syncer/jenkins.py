@@ -15,8 +15,8 @@ from urllib.parse import quote
 import requests
 from requests.auth import HTTPBasicAuth
 
+from syncer.credentials import JENKINS_TOKEN
 from syncer.errors import ServerError
-from syncer.process import JENKINS_TOKEN
 
 USER_VARIABLE = "JENKINS_USER"
 URL_VARIABLE = "JENKINS_URL"

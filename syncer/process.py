@@ -16,20 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from syncer.credentials import CredentialFilter, without_secrets
+
 log = logging.getLogger(__name__)
 
-GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
-JENKINS_TOKEN = "JENKINS_TOKEN"
-_SECRETS = (
-    *GITHUB_TOKENS,
-    JENKINS_TOKEN,
-    "GH_ENTERPRISE_TOKEN",
-    "GITHUB_ENTERPRISE_TOKEN",
-    "ACTIONS_RUNTIME_TOKEN",
-    "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
-)
-# A shorter value is no real token, and would match variables such as PATH.
-_SHORTEST_TOKEN = 7
 # Set by the Action, whose Python starts only with this directory first in LD_LIBRARY_PATH.
 _PYTHON_LIBRARIES = "SYNCER_PYTHON_LIB"
 
@@ -96,7 +86,7 @@ class Processes:
     """Runs programs, from any thread. Leaving the `with` block ends those that still run."""
 
     def __init__(self) -> None:
-        self._env = _without_secrets(os.environ)
+        self._env = without_secrets(os.environ)
         self._running: dict[int, _Group] = {}
         self._session_log: IO[bytes] | None = None
         self._closed = threading.Event()
@@ -151,6 +141,7 @@ class Processes:
         """Run `argv` without our tokens. Raises OSError if it cannot be started.
 
         The log is both streams, or with `stdout` the error stream alone. `watch` sees all of it.
+        Neither holds a credential.
         """
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s", shlex.join(argv))
@@ -161,6 +152,7 @@ class Processes:
             if watch:
                 watch(chunk)
 
+        logged = CredentialFilter(take_log)
         with self._lock:
             if self._closed.is_set():
                 raise StoppedError
@@ -178,7 +170,9 @@ class Processes:
             self._running[child.pid] = group
         try:
             with child:
-                _follow(child, group, {child.stdout: stdout or take_log, child.stderr: take_log})
+                readers = {child.stdout: stdout or logged.feed, child.stderr: logged.feed}
+                _follow(child, group, readers)
+            logged.flush()
         finally:
             with self._lock:
                 (_signal_session if group.was_ended else _signal)(child.pid, signal.SIGKILL)
@@ -274,17 +268,6 @@ def _drain(
                     give_up = now + _GRACE_SECONDS
             elif now > give_up or not (ready or group.was_ended):
                 return
-
-
-def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    """Also without the variables that repeat one, such as an Action's inputs."""
-    values = (env.get(name, "").strip() for name in _SECRETS)
-    secrets = [value for value in values if len(value) >= _SHORTEST_TOKEN]
-    return {
-        name: value
-        for name, value in env.items()
-        if name not in _SECRETS and not any(secret in value for secret in secrets)
-    }
 
 
 def _signal_session(leader: int, number: int) -> None:

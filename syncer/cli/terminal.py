@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
+from syncer.credentials import without_credentials
 from syncer.markup import escape_controls
 from syncer.report.page import (
     Block,
@@ -142,8 +143,7 @@ def show(page: Page, as_json: bool) -> int:
     """Print a command's result, and return its exit status."""
     error = page.error
     if as_json:
-        json.dump(page.json, sys.stdout, indent=2)
-        typer.echo()
+        sys.stdout.write(without_credentials(json.dumps(page.json, indent=2)) + "\n")
     else:
         write(page.lines)
     if error:
@@ -167,7 +167,8 @@ def write(blocks: Iterable[Block], err: bool = False) -> None:
 def relay(rows: Iterable[str], err: bool = False) -> None:
     """Print rows that are escaped and styled already, as another run of syncer's are."""
     is_forced = True if os.environ.get("FORCE_COLOR") else None
-    typer.echo("\n".join(rows), err=err, color=False if os.environ.get("NO_COLOR") else is_forced)
+    text = without_credentials("\n".join(rows))
+    typer.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else is_forced)
 
 
 def _width(stream: TextIO) -> int | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from syncer.credentials import without_credentials
 from syncer.errors import ExternalError, RefusedError, UsageError
-from syncer.git.command import Git, GitError, without_credentials
+from syncer.git.command import Git, GitError
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository

@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from syncer.credentials import GITHUB_TOKENS
+from syncer.credentials import without_credentials as without_credentials
 from syncer.errors import ExternalError
 from syncer.git.objects import Author, Commit, ObjectId, Summary
-from syncer.process import GITHUB_TOKENS
 from syncer.progress import stage
 
 # Without this GitPython raises on import when git is missing, before we can say how to fix it.
@@ -174,10 +175,6 @@ def lines(items: Iterable[str]) -> bytes:
 def fields(output: bytes) -> list[str]:
     """Split the output of a `-z` command."""
     return os.fsdecode(output).split("\0")[:-1]
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]+@", "", text)
 
 
 _HELPER = (

@@ -11,10 +11,11 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
+from syncer.credentials import without_credentials
 from syncer.errors import ExternalError
 from syncer.files import exclusive
 from syncer.git.branches import Remote
-from syncer.git.command import Git, GitError, fields, lines, without_credentials
+from syncer.git.command import Git, GitError, fields, lines
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository

@@ -13,8 +13,8 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
+from syncer.credentials import GITHUB_TOKENS
 from syncer.errors import ServerError
-from syncer.process import GITHUB_TOKENS
 from syncer.progress import stage
 
 if TYPE_CHECKING:

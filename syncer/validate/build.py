@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from syncer.config.validators import BUILD, RecipeTable
+from syncer.credentials import without_credentials
 from syncer.files import digest, exclusive, expand_home, keep_newest
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
@@ -163,7 +164,8 @@ class BuildWorktree:
         }
         if not fork.layout.is_vendored:
             with open_session(fork) as session:
-                values |= fork.layout.build_values(session, self._commit)
+                if pinned := fork.layout.pinned_source(session, self._commit):
+                    values |= {"pin": pinned.commit, "pin_url": pinned.url}
         return [[fill_in(word, values) for word in words] for words in recipe.table.commands]
 
     def _is_configured(self, note: Path, commands: Sequence[Sequence[str]]) -> bool:
@@ -198,7 +200,7 @@ class BuildWorktree:
             for done, total, percent in _STEP.findall(chunk)[-1:]:
                 building.update(int(done or percent), int(total or 100))
 
-        command = f"cd {shlex.quote(str(self.source))} && {shlex.join(argv)}"
+        command = without_credentials(f"cd {shlex.quote(str(self.source))} && {shlex.join(argv)}")
         file.write(f"$ {command}\n".encode(errors="replace"))
         program = Path(argv[0]).name
         try:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
+from syncer.credentials import without_credentials
 from syncer.git.objects import ObjectId
 from syncer.phrases import count, listing
 
@@ -116,6 +117,11 @@ class Result:
     """A digest of a kernel's machine code and descriptor."""
     changed: bool | None = None
     """Whether a kernel's code differs from the target's. None if that is not known."""
+
+    def __post_init__(self) -> None:
+        # Results are stored, and quoted in reports, issues and PRs.
+        for name in ("detail", "log", "command"):
+            object.__setattr__(self, name, without_credentials(getattr(self, name)))
 
     @property
     def key(self) -> Key:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from syncer.credentials import without_credentials
 from syncer.errors import ExternalError, RefusedError
 from syncer.fork.base import Base, fork_point, without_earlier_bases
-from syncer.git.command import without_credentials
 from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.pinned_clone import PinnedClone
@@ -79,7 +79,7 @@ class LlvmFork:
 
     def url_with(self, session: Session, pinned: ObjectId) -> str:
         """A repository from which a build can fetch a pin, even before it is pushed."""
-        if self.made_up_to(session, pinned):
+        if self._is_cloned and self.clone(session).has(pinned):
             return str(self.clone(session).root)
         is_upstreams = not session.upstream.mirror.missing([pinned])
         return self._fork.upstream_url if is_upstreams else self._fork.base_url

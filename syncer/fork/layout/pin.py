@@ -15,7 +15,7 @@ from syncer.fork import trailers
 from syncer.fork.base import Base
 from syncer.fork.layout.llvm_fork import LlvmFork, branch_of
 from syncer.fork.layout.pin_file import read_pin
-from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
+from syncer.fork.layout.protocol import Layout, PinnedSource, Sync, SyncCheck, stand_in_message
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
@@ -196,9 +196,9 @@ class PinLayout(Layout):
         """The fork, pinned by the file that says what to build if it has one."""
         return self._built.fork
 
-    def build_values(self, session: Session, commit: ObjectId) -> dict[str, str]:
+    def pinned_source(self, session: Session, commit: ObjectId) -> PinnedSource:
         pinned = self._built.source_commit(commit)
-        return {"pin": pinned, "pin_url": self._llvm.url_with(session, pinned)}
+        return PinnedSource(pinned, self._llvm.url_with(session, pinned))
 
     @cached_property
     def _built(self) -> PinLayout:

@@ -39,6 +39,13 @@ class SyncCheck(NamedTuple):
     """The new base's tree, if the commit merges that with the fork's patches."""
 
 
+class PinnedSource(NamedTuple):
+    """A commit of upstream's source that a build checks out, and a repository that has it."""
+
+    commit: ObjectId
+    url: str
+
+
 class Layout(Protocol):
     """Where a fork keeps upstream, how its base is found, and which commits move that."""
 
@@ -164,9 +171,9 @@ class Layout(Protocol):
         """The fork as `bump` and the build see it."""
         return self.fork
 
-    def build_values(self, session: Session, commit: ObjectId) -> dict[str, str]:
-        """The layout's own placeholders for the commands of `[build]`."""
-        return {}
+    def pinned_source(self, session: Session, commit: ObjectId) -> PinnedSource | None:
+        """Upstream's source to check out beside one of the fork's commits, if that lacks it."""
+        return None
 
 
 def stand_in_message(base: Base) -> str:
