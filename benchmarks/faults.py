@@ -12,20 +12,18 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from benchmarks.subjects import Subject, default_subjects, kernel_in
+from benchmarks.subjects import Subject, default_subjects
 from syncer.amdgpu.assembly import Line
 from syncer.amdgpu.emulator.instructions.control import HINTS
-from syncer.amdgpu.emulator.program import Program
-from syncer.amdgpu.emulator.run import execute
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.amdgpu.targets import LEGACY_TRIPLE
-from syncer.conv.sample import Bytes
-from syncer.validate.validators.conv.inspection import emulate, launch_of
+from syncer.conv.reference import Bytes
 
 CAUGHT, NO_EFFECT, MISSED, NOT_RUN = OUTCOMES = ("caught", "no effect", "missed", "not executed")
 FAULTS, SEED, TRIALS = 900, 1, 12
@@ -47,10 +45,11 @@ def _output(subject: Subject, assembly: str, trial: int) -> bytes:
             words = np.where(dice.random(words.size) < 0.01, noise, words)
         return words.view(np.uint8)
 
-    output = subject.sample.blank_output()
-    launch = launch_of(subject.kernel, list(map(vary, subject.sample.inputs)), output)
-    execute(Program(kernel_in(assembly), subject.kernel.gpu), replace(launch, seed=trial + 1))
-    return output.tobytes()
+    sample = copy(subject.sample)
+    sample.inputs = sample.inputs | {
+        t.name: vary(sample.inputs[t.name]) for t in (gemm.left, gemm.right)
+    }
+    return subject.output(subject.program(assembly), sample, trial + 1).tobytes()
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,8 @@ class Fault:
         subject = self.subject
         harmed = subject.with_line(self.line, self.text)
         try:
-            emulate(subject.kernel, kernel_in(harmed), subject.sample)
-        except FaultError:
-            return CAUGHT
+            if subject.is_wrong(harmed):
+                return CAUGHT
         except UnsupportedError:
             return NOT_RUN
         try:

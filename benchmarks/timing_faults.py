@@ -15,18 +15,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.subjects import Subject, default_subjects, kernel_in
+from benchmarks.subjects import Subject, default_subjects
 from syncer.amdgpu.assembly import Line, parse_instruction
 from syncer.amdgpu.checks.run import check
 from syncer.amdgpu.counters import Counter, counters_raised, is_direct_to_lds, waited_for
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.program import Program
-from syncer.amdgpu.emulator.run import execute
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.amdgpu.registers import Register, parse_register
 from syncer.amdgpu.targets import target_of
-from syncer.validate.validators.conv.inspection import emulate, launch_of
 
 FAULTS, SEED = 200, 1
 
@@ -120,25 +118,17 @@ class LateLoads:
 
 
 def is_right_with_late_loads(subject: Subject, assembly: str) -> bool:
-    kernel, output = subject.kernel, subject.sample.blank_output()
-    program = Program(kernel_in(assembly), kernel.gpu)
-    LateLoads(program, kernel.gpu)
+    program = subject.program(assembly)
+    LateLoads(program, subject.kernel.gpu)
     try:
-        execute(program, launch_of(kernel, subject.sample.inputs, output))
+        return not subject.sample.mismatch(subject.output(program))
     except (FaultError, UnsupportedError):
         return False
-    return not subject.sample.mismatch(output)
 
 
 def is_caught(subject: Subject, assembly: str) -> bool:
-    function = kernel_in(assembly)
-    if check(function, subject.kernel.gpu).findings:
-        return True
-    try:
-        emulate(subject.kernel, function, subject.sample)
-    except FaultError:
-        return True
-    return False
+    findings = check(subject.function(assembly), subject.kernel.gpu).findings
+    return bool(findings) or subject.is_wrong(assembly)
 
 
 def inject(

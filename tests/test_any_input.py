@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +9,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from syncer.amdgpu.assembly import read_functions
+from syncer.amdgpu.assembly import read_assembly
 from syncer.amdgpu.checks.run import check
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.config.file import parse_config
 from syncer.conv.cases.files import parse_cases
 from syncer.conv.cases.line import parse_name
-from syncer.conv.sample import Sample
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.git.objects import Summary
@@ -30,11 +28,10 @@ from syncer.upstream import messages, wording
 from syncer.upstream.history import claimed_number
 from syncer.upstream.refs import PullRef, parse_refs
 from syncer.validate.store import statuses
-from syncer.validate.validators.conv.inspection import emulate
 from syncer.validate.validators.lit.test_file import possible_targets, tools_under_test
 from syncer.validate.validators.rocmlir.sweep_log import SweepLog
 from tests.support.garbled import examples, garbled
-from tests.support.kernels import assembly_of, kernel_of
+from tests.support.kernels import assembly_of, fault_in, fault_of, function_of, kernel_of, replacing
 
 REPO = "llvm/llvm-project"
 SHA, OTHER_SHA = "79889734b940356ab3381423c93ae06f22e772c9", "a2afcd57" * 5
@@ -205,27 +202,25 @@ def test_assembly(gpu, form, chance, data):
     at = chance.choice([at for at, other in enumerate(kinds) if other == kind])
     assembly = "\n".join([*lines[:at], data.draw(garbled_line(lines[at])), *lines[at + 1 :]])
 
-    for function in read_functions(assembly).values():
+    for function in read_assembly(assembly).values():
+        function.kernel = function_of(kernel).kernel
         assert all(map(str, check(function, gpu).findings))
         with suppress(FaultError, UnsupportedError):
-            emulate(kernel, function, Sample(kernel.gemm))
+            fault_of(kernel, function)
 
 
 @pytest.mark.parametrize(
     ("pattern", "new"),
     [
-        (r"user_sgpr_count \d+", "user_sgpr_count 1313"),
-        (r"user_sgpr_queue_ptr \d", "user_sgpr_queue_ptr 101"),
         (r"(\tds_\w+ [^\n;]*?)( offset:\d+)?\n", r"\1 offset:-1\n"),
         (r"(\tbuffer_load_\w+ [^\n;]* offen)[^\n]*", r"\1 offset:0xffffffffffffffffff"),
     ],
 )
 def test_a_number_that_does_not_fit_its_field_is_not_emulated(pattern, new):
-    kernel, lines = real_kernel("gfx950", "tiled")
-    [function] = read_functions(re.sub(pattern, new, "\n".join(lines), count=1)).values()
+    kernel, _ = real_kernel("gfx950", "tiled")
 
     with pytest.raises(UnsupportedError, match=new.split()[-1].removesuffix(r"\n")):
-        emulate(kernel, function, Sample(kernel.gemm))
+        fault_in(kernel, replacing(pattern, new))
 
 
 @examples(60)

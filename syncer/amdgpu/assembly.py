@@ -1,74 +1,159 @@
-"""Reading `llc`'s assembly into functions, and an instruction's text into its parts."""
+"""Reading a code object's instructions as text, and splitting an instruction into its parts.
+
+The text is `llvm-objdump`'s disassembly, since that is what a GPU would run. Where there is no
+disassembler, the compiler's own assembly stands in. The descriptor always comes from the object.
+"""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from syncer.amdgpu.code_object import CodeObject, ObjectKernel
 
 _FUNCTION = re.compile(r"\.type (.+),@function")
 _END = re.compile(r"\.section\b|\.Lfunc_end")
 _HARMLESS_DIRECTIVE = re.compile(r"\.(p2align|cfi_\w+|loc|file)\b")
-_XNACK_OFF = re.compile(r"\.amdgcn_target .*:xnack-")
 _WITH_QUOTES = re.compile(r'(?:[^;"]|"[^"]*")*')
 _ENCODING = re.compile(r"(_e32|_e64)?(_sdwa|_dpp)?$")
 _COMMA = re.compile(r",(?![^\[(]*[\])])")
+_DISASSEMBLED = re.compile(
+    r"^(?:Disassembly of section (.*):|\t(.*)// ([0-9A-F]{12}):.*?( ; (?:Error|Warning).*)?)$", re.M
+)
+_BRANCH = re.compile(r"(s_c?branch\w*) (-?\d+)")
+# A branch past 128 kB is s_getpc, two additions of the distance, and s_setpc.
+_FAR_BRANCH_LENGTH = 6
+_FAR_LABEL = re.compile(r"\((\.LBB\w+)-\.Lpost_getpc\d+\)")
+_FAR_DISTANCE = re.compile(r"s_add(?:_co)?_u32 (s\d+), \1, (0x[0-9a-f]+)")
+# Firmware that preloads a kernel's arguments skips the code that would load them.
+_PRELOAD_HEADER = 256
 
 
 class Line(NamedTuple):
-    """One line of a function's assembly, with its number in the file."""
+    """One instruction of a function, and where it stands."""
 
     number: int
+    """Its address in a disassembly, or else the number of its line in the assembly."""
     text: str
     is_inline: bool = False
     """It comes from inline assembly, which the compiler does not look into."""
+    is_disassembled: bool = False
 
     def __str__(self) -> str:
+        if self.is_disassembled:
+            return f"`{self.text[:120]}` (at {_label(self.number)})"
         return f"`{self.text[:120]}` (line {self.number} of the assembly)"
 
 
 @dataclass
 class Function:
-    """A kernel or function, as its assembly gives it."""
+    """The instructions of a kernel or of another function."""
 
     name: str
     may_replay: bool = True
     """XNACK is not known to be off, so a memory instruction may be issued again."""
+    kernel: ObjectKernel | None = None
     lines: list[Line] = field(default_factory=list)
     """Its instructions, and any directive that puts data among them."""
     labels: dict[str, int] = field(default_factory=dict)
     """The index in `lines` of what follows each label."""
-    settings: dict[str, str] = field(default_factory=dict)
-    """A kernel's `.amdhsa_` directives, without that prefix."""
+    far_branches: dict[int, str] = field(default_factory=dict)
+    """The label to which an `s_setpc_b64` goes, by its index in `lines`."""
+    entry: int = 0
+    """The index in `lines` at which a wave starts."""
+
+    @property
+    def wave(self) -> int | None:
+        return self.kernel.descriptor.wave if self.kernel else None
 
 
-def read_functions(assembly: str) -> dict[str, Function]:
+def disassembled_lines(disassembly: str) -> Iterator[tuple[str, Line]]:
+    """Each instruction that `llvm-objdump -d` printed, with the name of its section."""
+    section = ""
+    for name, text, address, complaint in _DISASSEMBLED.findall(disassembly):
+        if name:
+            section = name
+        else:
+            text = " ".join(text.split()) + complaint
+            yield section, Line(int(address, 16), text, is_disassembled=True)
+
+
+def read_disassembly(disassembly: str, code: CodeObject) -> dict[str, Function]:
+    """The object's functions by name. A branch names its target's address, as its label."""
+    sections: dict[str, list[Line]] = defaultdict(list)
+    for section, line in disassembled_lines(disassembly):
+        sections[section].append(line)
+    functions = {}
+    for name, symbol in code.functions.items():
+        start, end = symbol.address, symbol.address + len(symbol.data)
+        function = functions[name] = _function_in(code, name)
+        function.lines = [line for line in sections[symbol.section] if start <= line.number < end]
+        indices = {line.number: index for index, line in enumerate(function.lines)}
+        indices[end] = len(function.lines)
+        if function.kernel and function.kernel.descriptor.preloaded_words:
+            function.entry = indices.get(start + _PRELOAD_HEADER, len(function.lines))
+        targets = _name_branch_targets(function)
+        function.labels = {_label(to): indices[to] for to in targets if to in indices}
+    return functions
+
+
+def _name_branch_targets(function: Function) -> list[int]:
+    """Replace each branch's distance by a label, and return the addresses that are branched to."""
+    targets = []
+    for index, line in enumerate(function.lines):
+        if branch := _BRANCH.fullmatch(line.text):
+            targets.append(line.number + 4 + 4 * _signed(int(branch[2]), 16))
+            function.lines[index] = line._replace(text=f"{branch[1]} {_label(targets[-1])}")
+        elif line.text.startswith("s_setpc_b64"):
+            before = function.lines[max(0, index - _FAR_BRANCH_LENGTH) : index]
+            bases = [other.number + 4 for other in before if other.text.startswith("s_getpc")]
+            sums = [found for other in before if (found := _FAR_DISTANCE.fullmatch(other.text))]
+            if bases and sums:
+                targets.append(bases[-1] + _signed(int(sums[-1][2], 16), 32))
+                function.far_branches[index] = _label(targets[-1])
+    return targets
+
+
+def read_assembly(assembly: str, code: CodeObject | None = None) -> dict[str, Function]:
+    """The functions in a compiler's assembly by name, with the descriptors of its object."""
     functions: dict[str, Function] = {}
-    current = described = None
-    may_replay, is_inline = not _XNACK_OFF.search(assembly), False
+    current, is_inline = None, False
     for number, raw in enumerate(assembly.split("\n"), 1):
-        code, _, comment = raw.partition(";")
-        if code.count('"') % 2 and (quoted := _WITH_QUOTES.match(raw)):
-            code, comment = quoted[0], ""
+        statement, _, comment = raw.partition(";")
+        if statement.count('"') % 2 and (quoted := _WITH_QUOTES.match(raw)):
+            statement, comment = quoted[0], ""
         if comment.startswith(";#ASM"):
             is_inline = comment.startswith(";#ASMSTART")
-        if not (text := " ".join(code.split())):
+        if not (text := " ".join(statement.split())):
             continue
         if found := _FUNCTION.fullmatch(text):
-            current = functions[found[1]] = Function(found[1], may_replay)
-        elif text.startswith(".amdhsa_"):
-            name, _, value = text.removeprefix(".amdhsa_").partition(" ")
-            if name == "kernel":
-                described = functions.get(value)
-            elif described:
-                described.settings[name] = value
-        elif text == ".end_amdhsa_kernel":
-            described = None
+            name = found[1]
+            current = functions[name] = _function_in(code, name) if code else Function(name)
         elif not current or (_END.match(text) and not is_inline):
             current = None
         elif text.endswith(":"):
             current.labels[text[:-1]] = len(current.lines)
         elif not _HARMLESS_DIRECTIVE.match(text):
+            if text.startswith("s_setpc_b64"):
+                before = " ".join(line.text for line in current.lines[-_FAR_BRANCH_LENGTH:])
+                for label in _FAR_LABEL.findall(before):
+                    current.far_branches[len(current.lines)] = label
             current.lines.append(Line(number, text, is_inline))
     return functions
+
+
+def _function_in(code: CodeObject, name: str) -> Function:
+    return Function(name, code.may_replay, code.kernel(name) if name in code.kernel_names else None)
+
+
+def _label(address: int) -> str:
+    return f"0x{address:X}"
+
+
+def _signed(number: int, bits: int) -> int:
+    half = 1 << bits - 1
+    return (number + half) % (2 * half) - half
 
 
 class Syntax(NamedTuple):

@@ -11,6 +11,12 @@ class FaultError(Exception):
     rule = "emulator-fault"
 
 
+class DescriptorError(FaultError):
+    """The kernel descriptor or the metadata does not fit the code, or the launch."""
+
+    rule = "descriptor"
+
+
 class RaceError(FaultError):
     """Two accesses to a byte of LDS may happen in either order."""
 

@@ -1,6 +1,6 @@
 """What differs between GPUs, beyond the names of their instructions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from syncer.amdgpu.errors import UnsupportedError
 
@@ -18,27 +18,37 @@ class Target:
     """v0 holds a work-item's x, y and z, in ten bits each."""
     has_architected_scratch: bool = True
     """The hardware finds a wave's scratch memory, where older GPUs need a buffer descriptor."""
+    wave: int = 32
+    """The lanes of a wave. On RDNA a kernel's descriptor may ask for 64."""
+    has_trans_use_hazard: bool = False
+    """LLVM's FeatureVALUTransUseHazard: the result of a transcendental is not interlocked."""
+    needs_16_first_sgprs: bool = False
+    """LLVM's FeatureUserSGPRInit16Bug: a wave of 32 must start with at least 16 SGPRs set."""
 
-    @property
-    def wave(self) -> int:
-        return 64 if self.generation == 9 else 32
 
-
+# The features are those of each processor in LLVM's AMDGPU.td.
 _TARGETS = {
-    "gfx908": Target(9, cdna=1, has_packed_ids=False, has_architected_scratch=False),
-    "gfx90a": Target(9, cdna=2, has_architected_scratch=False),
-    "gfx942": Target(9, cdna=3),
-    "gfx950": Target(9, cdna=4),
+    "gfx908": Target(9, cdna=1, wave=64, has_packed_ids=False, has_architected_scratch=False),
+    "gfx90a": Target(9, cdna=2, wave=64, has_architected_scratch=False),
+    "gfx942": Target(9, cdna=3, wave=64),
+    "gfx950": Target(9, cdna=4, wave=64),
     "gfx1030": Target(10, has_packed_ids=False, has_architected_scratch=False),
-    "gfx1100": Target(11),
+    "gfx1100": Target(11, has_trans_use_hazard=True, needs_16_first_sgprs=True),
+    "gfx1101": Target(11, has_trans_use_hazard=True),
+    "gfx1102": Target(11, has_trans_use_hazard=True, needs_16_first_sgprs=True),
+    "gfx1103": Target(11, has_trans_use_hazard=True),
+    "gfx1150": Target(11),
+    "gfx1151": Target(11),
+    "gfx1200": Target(12),
     "gfx1201": Target(12),
 }
 
 
-def target_of(gpu: str) -> Target:
+def target_of(gpu: str, wave: int | None = None) -> Target:
+    """A GPU's row of the table, for waves of the given size. Raises UnsupportedError."""
     if gpu not in _TARGETS:
         raise UnsupportedError(gpu)
-    return _TARGETS[gpu]
+    return replace(_TARGETS[gpu], wave=wave) if wave else _TARGETS[gpu]
 
 
 def triples_of(gpu: str) -> tuple[str, str]:

@@ -161,7 +161,7 @@ def kernel(
     from syncer.report.kernel import kernel_page
     from syncer.validate.selection import gpu_names
     from syncer.validate.toolchain import named_toolchain
-    from syncer.validate.validators.conv.trial import dialect_of
+    from syncer.validate.validators.conv.compiler import dialect_of
 
     found = only_kernel(parse_cases(case, "--case"), gpu_names([arch]))
     named = toolchain and named_toolchain(toolchain, common.cwd)

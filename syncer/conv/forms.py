@@ -38,6 +38,8 @@ def objection(case: ConvCase, gpu: str) -> str | None:
     """Why the case has no kernel in its form."""
     if case.tuning:
         return f"the built-in kernels do not know {case.tuning[0]}"
+    if case.epilogue or case.options.shapes:
+        return "the built-in kernels have constant shapes and no epilogue"
     if case.type not in ELEMENTS:
         return f"the built-in kernels are for {', '.join(ELEMENTS)}, and not {case.type}"
     if case.is_8_bit and case.operation is not Operation.FORWARD:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from syncer.conv.cases.case import ConvCase
 from syncer.conv.gemm import POINTER, Gemm
 from syncer.conv.ir import Dialect, body_of, function
+from syncer.conv.launch import Launch, Plan, Pointer
 from syncer.conv.matrix_cores import MatrixCore
 
 KERNEL = "conv"
@@ -27,13 +28,18 @@ class Kernel(ABC):
         [self.form] = case.forms
         self.case, self.gpu, self.gemm, self.core = case, gpu, gemm, core
 
-    @property
-    def needs_positive_inputs(self) -> bool:
-        """Whether it uses gfx11's float WMMA, which is inexact for negative terms.
-
-        See ROCm/rocm-systems#12056.
-        """
-        return bool(self.core and self.core.is_mirrored and not self.gemm.left.element.is_integer)
+    def plan(self, symbol: str = KERNEL) -> Plan:
+        """How to launch the kernel, which has this name in its module."""
+        gemm, grid, workgroup = self.gemm, (self.workgroups, 1, 1), (self.workgroup_size, 1, 1)
+        pointers = tuple(Pointer(tensor.name) for tensor in (gemm.left, gemm.right, gemm.result))
+        return Plan(
+            self.case,
+            (Launch(symbol, grid, workgroup, pointers),),
+            must_hold=self.core.mnemonic if self.core else None,
+            is_ieee=not self.core,
+            trips=self.trips,
+            loads=self.loads,
+        )
 
     def source(self, dialect: Dialect) -> str:
         gemm, size = self.gemm, self.workgroup_size

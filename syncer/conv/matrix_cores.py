@@ -1,7 +1,6 @@
 """Each GPU's matrix instructions, as a kernel calls them."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -46,11 +45,11 @@ class MatrixCore:
         bands = self.wave // self.side
         return [i // self.run * self.run * bands + i % self.run for i in range(self.results)]
 
-    def is_in(self, instructions: Iterable[str]) -> bool:
-        """Whether it is among these instructions, whichever way the GPU ends its name."""
+    @property
+    def mnemonic(self) -> str:
+        """The start of the instruction's name. GPUs differ in how they end it."""
         family, total, _ = self.intrinsic.split(".", 2)
-        name = re.compile(rf"v_{family}_{total}_{self.side}x{self.side}x{self.depth}\D")
-        return any(map(name.match, instructions))
+        return f"v_{family}_{total}_{self.side}x{self.side}x{self.depth}"
 
     def arguments(self, left: str, right: str, total: str) -> list[str]:
         if self.intrinsic.startswith("mfma"):

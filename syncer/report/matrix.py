@@ -6,7 +6,7 @@ from syncer.config.validators import BUILD
 from syncer.conv.cases.case import Operation
 from syncer.phrases import count, listing
 from syncer.report.page import Span, Tone
-from syncer.validate.results import Level, Result, Status, Validation, Verdict
+from syncer.validate.results import NO_DECODER, Level, Result, Status, Validation, Verdict
 
 _NO_GPU = "any"
 _AT_LEVEL = {Level.GPU: "on the GPU", Level.EMULATED: "emulated", Level.COMPILED: "only compiled"}
@@ -103,6 +103,7 @@ def conclusion(validation: Validation) -> str:
 def caveats(validation: Validation) -> list[str]:
     """What the report does not speak for."""
     notes = [*_held_back(validation), *_partly_checked(validation), *_unchecked(validation)]
+    notes += _decoders(validation)
     notes += (
         f"{r.validator} was not run here: {r.detail}."
         for r in validation.results
@@ -146,6 +147,20 @@ def _held_back(validation: Validation) -> list[str]:
     ]
     if rest := sum(map(len, list(groups.values())[_MOST_REASONS:])):
         notes[_MOST_REASONS:] = [f"So did {rest} more, for reasons that the JSON report gives."]
+    return notes
+
+
+def _decoders(validation: Validation) -> list[str]:
+    """Which disassembler read the kernels' machine code, and where none did."""
+    gpus: dict[str, list[str]] = defaultdict(list)
+    for result in validation.results:
+        if result.decoder:
+            gpus[result.decoder].append(str(result.arch))
+    undecoded = gpus.pop(NO_DECODER, None)
+    notes = [f"The machine code was decoded by {listing(gpus)}."] if gpus else []
+    if undecoded:
+        where = validation.gpu_words(undecoded)
+        notes.append(f"Encodings were not checked on {where}: only the assembly was read.")
     return notes
 
 

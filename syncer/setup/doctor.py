@@ -33,7 +33,7 @@ from syncer.validate.gpus import local_gpus
 from syncer.validate.known import KnownFailures
 from syncer.validate.run import Suite
 from syncer.validate.selection import ValidateRequest, make_validators
-from syncer.validate.validators.conv.trial import gpus_not_served
+from syncer.validate.validators.conv.compiler import gpus_not_served
 
 Health = Literal["ok", "warning", "problem"]
 Diagnosis = tuple[Health, str]

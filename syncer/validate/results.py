@@ -47,6 +47,7 @@ class Verdict(StrEnum):
 _RANKS: dict[str, int] = {name: rank for kind in (Level, Status) for rank, name in enumerate(kind)}
 
 NOTHING_CHECKED = "Nothing that the branch changes was built or tested"
+NO_DECODER = "none"
 
 Key = tuple[str, str | None, str]
 
@@ -117,6 +118,8 @@ class Result:
     """A digest of a kernel's machine code and descriptor."""
     changed: bool | None = None
     """Whether a kernel's code differs from the target's. None if that is not known."""
+    decoder: str | None = None
+    """The disassembler that read a kernel's machine code, or `NO_DECODER`."""
 
     def __post_init__(self) -> None:
         # Results are stored, and quoted in reports, issues and PRs.

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -132,7 +132,7 @@ def remove_tools(root: Path, more: Collection[str] = ()) -> None:
 
 def default_toolchain(gpus: Collection[str]) -> Toolchain:
     """The newest installed LLVM that knows every GPU, or else the one from pip."""
-    installed = [_probe(llc.parent, {LLC: llc}) for llc in dict.fromkeys(_installed())]
+    installed = [_probe(llc.parent, {LLC: llc}) for llc in installed_programs(LLC)]
     installed.sort(
         key=lambda t: [int(n) for n in re.findall(r"\d+", t.version or "")], reverse=True
     )
@@ -174,15 +174,24 @@ def _subdirectories(directory: Path) -> list[Path]:
     ]
 
 
-def _installed() -> Iterator[Path]:
+def installed_programs(name: str) -> list[Path]:
+    """Each program of that name, or with a version after it, on the PATH or in a usual place."""
     directories = [Path(directory) for directory in os.get_exec_path()]
     directories += [
         directory for pattern in _INSTALL_FOLDERS for directory in Path("/").glob(pattern)
     ]
-    for directory in directories:
-        for llc in directory.glob("llc*"):
-            if re.fullmatch(r"llc(-\d+)?", llc.name) and _is_program(llc):
-                yield llc.resolve()
+    found = (
+        program.resolve()
+        for directory in directories
+        for program in directory.glob(f"{name}*")
+        if re.fullmatch(rf"{name}(-\d+)?", program.name) and _is_program(program)
+    )
+    return list(dict.fromkeys(found))
+
+
+def is_system_wide(directory: Path) -> bool:
+    """Whether a directory of LLVM's tools is where a package manager puts them."""
+    return any(directory.match(f"/{pattern}") for pattern in _INSTALL_FOLDERS)
 
 
 def _is_program(path: Path) -> bool:
@@ -192,7 +201,7 @@ def _is_program(path: Path) -> bool:
 def _probe(root: Path, tools: Mapping[str, Path], is_from_pip: bool = False) -> Toolchain:
     found = Toolchain(root, tools, None, is_from_pip)
     command = found.llc if LLC in tools else (str(found.path),)
-    version = re.search(r"LLVM version (\S+)", _ask(command, "--version") if tools else "")
+    version = re.search(r"LLVM version (\S+)", ask(command, "--version") if tools else "")
     return replace(found, version=version[1] if version else None)
 
 
@@ -200,12 +209,13 @@ def _knows(toolchain: Toolchain, gpus: Collection[str]) -> bool:
     # Given no input, llc compiles an empty module, and says nothing if it knows the GPU.
     def knows(gpu: str) -> bool:
         options = (f"-mcpu={gpu}", "-filetype=null")
-        return not all(_ask(toolchain.llc, f"-mtriple={t}", *options) for t in triples_of(gpu))
+        return not all(ask(toolchain.llc, f"-mtriple={t}", *options) for t in triples_of(gpu))
 
     return toolchain.version is not None and all(map(knows, gpus))
 
 
-def _ask(command: tuple[str, ...], *args: str) -> str:
+def ask(command: tuple[str, ...], *args: str) -> str:
+    """What a program prints for a quick question, or nothing if it cannot be started."""
     try:
         with Processes() as processes:
             return processes.run([*command, *args], limit=_PROBE_SECONDS).log

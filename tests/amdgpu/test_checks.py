@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from syncer.amdgpu.assembly import read_functions
+from syncer.amdgpu.assembly import read_assembly
 from syncer.amdgpu.checks.hazard_rules import hazards_of
 from syncer.amdgpu.checks.mfma_rules import mfma_hazards_of
 from syncer.amdgpu.checks.run import check
+from syncer.amdgpu.code_object import CodeObject
 from syncer.amdgpu.targets import target_of
 from syncer.config.values import SUPPORTED_GPUS
 from tests.support.world import require
@@ -150,13 +151,13 @@ ROWS = [
 ]
 
 
-def checked(gpu, *code, head=""):
-    text = "\n".join([head, ".type f,@function", "f:", *code, "s_endpgm"]).replace("/", "\n")
-    return check(read_functions(text)["f"], gpu)
+def checked(gpu, *code):
+    text = "\n".join([".type f,@function", "f:", *code, "s_endpgm"]).replace("/", "\n")
+    return check(read_assembly(text)["f"], gpu)
 
 
-def rules(gpu, *code, head=""):
-    found = checked(gpu, *code, head=head)
+def rules(gpu, *code):
+    found = checked(gpu, *code)
     assert not found.unknown
     return [finding.rule for finding in found.findings]
 
@@ -228,10 +229,13 @@ def test_what_needs_no_wait(gpu, code):
     assert rules(gpu, code) == []
 
 
-def test_a_clause_may_overwrite_its_address_without_xnack():
-    head = '.amdgcn_target "amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-"'
+@pytest.mark.parametrize(("xnack", "found"), [("-xnack", 0), ("+xnack", 1)])
+def test_a_clause_may_overwrite_its_address_without_xnack(xnack, found):
+    text = f".type f,@function\nf:\n{LOAD}\nglobal_load_dword v8, v[10:11], off\n"
+    target = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx942", f"-mattr={xnack}", "-filetype=obj"]
+    code = subprocess.check_output([require("llvm-mc-22"), *target], input=text.encode())
 
-    assert rules("gfx942", LOAD, "global_load_dword v8, v[10:11], off", head=head) == []
+    assert len(check(read_assembly(text, CodeObject(code))["f"], "gfx942").findings) == found
 
 
 @pytest.mark.parametrize(
@@ -267,6 +271,6 @@ def test_the_manual_lists_every_hazard():
 
 
 def test_a_quoted_name_may_hold_a_semicolon():
-    functions = read_functions('.type "a;b",@function ; it\n"a;b": ; @"a;b"\ns_endpgm\n')
+    functions = read_assembly('.type "a;b",@function ; it\n"a;b": ; @"a;b"\ns_endpgm\n')
 
     assert [line.text for line in functions['"a;b"'].lines] == ["s_endpgm"]

@@ -51,10 +51,10 @@ def test_the_llvm_from_pip_passes(world):
 
 def test_the_default_is_the_newest_that_knows_every_gpu(monkeypatch):
     old, new = tools(19) / "llc", tools(22) / "llc"
-    monkeypatch.setattr(toolchain, "_installed", lambda: [old, new])
+    monkeypatch.setattr(toolchain, "installed_programs", lambda _: [old, new])
     assert toolchain.default_toolchain(["gfx908"]).path == new
 
-    monkeypatch.setattr(toolchain, "_installed", lambda: [old])
+    monkeypatch.setattr(toolchain, "installed_programs", lambda _: [old])
     assert toolchain.default_toolchain(["gfx908"]).path == old
     assert toolchain.default_toolchain(SUPPORTED_GPUS).is_from_pip
 

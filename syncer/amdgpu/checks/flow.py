@@ -1,6 +1,5 @@
 """A function's control flow, and the walk along all paths from one instruction."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,10 +7,6 @@ from syncer.amdgpu.assembly import Function, Line
 from syncer.amdgpu.checks.instruction import Instruction, decode
 from syncer.amdgpu.errors import UnsupportedError
 from syncer.amdgpu.targets import Target
-
-# A branch past 128 kB is s_getpc, two additions of this, and s_setpc.
-_FAR_LABEL = re.compile(r"\((\.LBB\w+)-\.Lpost_getpc\d+\)")
-_FAR_BRANCH_LENGTH = 6
 
 
 @dataclass(frozen=True)
@@ -77,9 +72,8 @@ class Flow:
             taken = self._index_of(instruction.text.partition(" ")[2])
             return (taken,) if name == "s_branch" else (taken, index + 1)
         if name == "s_setpc_b64":
-            before = self.lines[max(0, index - _FAR_BRANCH_LENGTH) : index]
-            labels = [label for line in before for label in _FAR_LABEL.findall(line.text)]
-            return (self._index_of(labels[-1]),) if labels else ()
+            label = self.function.far_branches.get(index)
+            return (self._index_of(label),) if label else ()
         return (index + 1,)
 
     def _index_of(self, label: str) -> int:

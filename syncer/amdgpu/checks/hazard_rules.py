@@ -139,7 +139,7 @@ def _rdna_3_and_later(target: Target) -> Iterator[Hazard]:
         lambda i: ALL_VGPRS if i.text == DEALLOC else 0,
         1,
     )
-    if target.generation == 11:
+    if target.has_trans_use_hazard:
         # fixVALUTransUseHazard
         reads = read_by(Unit.VALU, ALL_VGPRS)
         yield Hazard("trans-to-valu", _trans_result, reads, 6, counts=_towards_trans_result)

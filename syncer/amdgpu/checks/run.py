@@ -28,7 +28,7 @@ class Checked:
 
 def check(function: Function, gpu: str) -> Checked:
     try:
-        target = target_of(gpu)
+        target = target_of(gpu, function.wave)
     except UnsupportedError as unknown:
         return Checked([], [str(unknown)])
     flow = Flow(function, target)

@@ -33,7 +33,10 @@ class Memory:
         self._buffers: list[tuple[int, Buffer]] = []
 
     def add(self, buffer: Buffer) -> int:
-        """Its address."""
+        """Map a buffer, unless it is mapped already, and return its base address."""
+        for base, other in self._buffers:
+            if other is buffer:
+                return base
         base = (len(self._buffers) + 1 << _SPACING) - buffer.data.size // 32 * 16
         self._buffers.append((base, buffer))
         return base

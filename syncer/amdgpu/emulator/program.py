@@ -1,24 +1,29 @@
-"""A kernel, decoded in full before any of it runs."""
+"""Decoding a kernel in full, and then executing all the waves of a dispatch in one array."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+import numpy as np
+
 from syncer.amdgpu.assembly import Function, Line
-from syncer.amdgpu.emulator.descriptor import Descriptor
 from syncer.amdgpu.emulator.instructions.control import BlockExit, decode_exit
 from syncer.amdgpu.emulator.instructions.table import decode
-from syncer.amdgpu.emulator.waves import Step
-from syncer.amdgpu.errors import FaultError, UnsupportedError
+from syncer.amdgpu.emulator.launch import Dispatch, allotted_registers, require_allotted, start
+from syncer.amdgpu.emulator.waves import Step, Waves
+from syncer.amdgpu.errors import DescriptorError, EndlessLoopError, FaultError, UnsupportedError
 from syncer.amdgpu.registers import Register
 from syncer.amdgpu.targets import target_of
 
 # Unrolled code repeats itself, and so do a GPU's kernels.
 _decode = lru_cache(maxsize=1 << 14)(decode)
+# A kernel of one loop runs each instruction once a trip at most. This allows four times that.
+_SLACK = 4
 
 
 @dataclass
 class Block:
-    """Only its last line can branch, or be a barrier."""
+    """A basic block: instructions of which only the last can branch, or be a barrier."""
 
     lines: list[Line] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -30,11 +35,14 @@ class Program:
     """A decoded kernel, as basic blocks in the order that they run in."""
 
     def __init__(self, kernel: Function, gpu: str) -> None:
-        target = target_of(gpu)
-        self.descriptor = Descriptor(kernel.settings, target)
+        """Raises UnsupportedError for what the emulator does not know, and FaultError."""
+        self.target = target = target_of(gpu, kernel.wave)
+        if not kernel.kernel:
+            raise UnsupportedError("a function that is no kernel")
+        self.kernel = kernel.kernel
         self.length = len(kernel.lines)
         self.blocks = [Block()]
-        block_at = dict.fromkeys(kernel.labels.values(), -1)
+        block_at = dict.fromkeys((kernel.entry, *kernel.labels.values()), -1)
         used: list[tuple[Line, list[Register]]] = []
         for index, line in enumerate(kernel.lines):
             if index in block_at:
@@ -43,7 +51,7 @@ class Program:
             block.lines.append(line)
             if way_out := decode_exit(line.text, target):
                 if way_out.label and way_out.label not in kernel.labels:
-                    raise UnsupportedError(f"a branch to {way_out.label}")
+                    raise FaultError(f"{line} goes to no instruction of the kernel")
                 block.exit = way_out
                 self._start_block()
             else:
@@ -52,15 +60,18 @@ class Program:
                 used.append((line, registers))
         block_at[self.length] = self._start_block()
         self.labels = {label: block_at[index] for label, index in kernel.labels.items()}
+        self._entry = block_at[kernel.entry]
+        named = (register for _, registers in used for register in registers)
+        allotted = allotted_registers(self.kernel.descriptor, target, named)
         for line, registers in used:
             try:
-                self.descriptor.check(registers)
-            except FaultError as error:
-                raise FaultError(f"{line} {error}") from None
+                require_allotted(registers, allotted)
+            except DescriptorError as error:
+                raise DescriptorError(f"{line} {error}") from None
 
     def order(self) -> list[int]:
         """The blocks in reverse postorder, where the sides of a branch come before their join."""
-        finished, seen, path = [], {0}, [0]
+        finished, seen, path = [], {self._entry}, [self._entry]
         while path:
             unseen = (number for number in self._successors(path[-1]) if number not in seen)
             if (following := next(unseen, None)) is None:
@@ -82,3 +93,48 @@ class Program:
         way_out = self.blocks[number].exit
         taken = [self.labels[way_out.label]] if way_out.label else []
         return taken + ([number + 1] if way_out.may_fall_through else [])
+
+
+def execute(
+    program: Program, dispatch: Dispatch, watch: Callable[[], object] | None = None
+) -> None:
+    """Run a kernel to its end. Raises FaultError or UnsupportedError.
+
+    `watch` is called before each block, and may raise.
+    Each turn runs the earliest block that any wave is at, for all the waves that are at it. So
+    waves that part at a branch meet again. Those at a barrier go on once no other wave can run.
+    """
+    waves, order = start(program.kernel, program.target, dispatch), program.order()
+    ranks, ended = {number: rank for rank, number in enumerate(order)}, len(order)
+    places, spent = np.zeros(waves.count, int), np.zeros(waves.count, int)
+    is_held = np.zeros(waves.count, bool)
+    budget = _SLACK * program.length * (dispatch.trips + 1)
+    with np.errstate(all="ignore"):
+        while places.min() != ended:
+            if (rank := places.min(where=~is_held, initial=ended)) == ended:
+                waves.lds.pass_barrier()
+                is_held[:] = False
+                continue
+            if (number := order[rank]) == len(program.blocks):
+                raise FaultError("the code runs on past its last instruction")
+            block, here = program.blocks[number], (places == rank) & ~is_held
+            waves.activate(here)
+            if watch:
+                watch()
+            _run_block(block, waves)
+            places[here] = ranks[number + 1] if block.exit.may_fall_through else ended
+            spent += here * len(block.lines)
+            if block.exit.is_barrier:
+                is_held |= here
+            elif block.exit.label:
+                if spent.max() > budget:
+                    raise EndlessLoopError(f"the loop through {block.lines[-1]} does not end")
+                places[here & block.exit.taken(waves)] = ranks[program.labels[block.exit.label]]
+
+
+def _run_block(block: Block, waves: Waves) -> None:
+    for waves.line, step in zip(block.lines, [*block.steps, block.exit.step], strict=False):
+        try:
+            step(waves)
+        except FaultError as error:
+            raise type(error)(f"{waves.line} {error}") from None

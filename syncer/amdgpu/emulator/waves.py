@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from syncer.amdgpu.assembly import Line
+from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.emulator.lds import Access, Lds
 from syncer.amdgpu.emulator.memory import Array, Memory
@@ -56,6 +57,8 @@ class Waves:
         self.lds = Lds(contents, given.waves_in_workgroup, self.finished)
         self.has_signalled = np.zeros(count, bool)
         """gfx12 splits a barrier into a signal and a wait."""
+        self.float_modes = dict.fromkeys((2, 4, 8), FloatMode())
+        """For floats of each size in bytes."""
         self.line: Line | None = None
         """The one that is being executed."""
         self.activate(np.ones(count, bool))

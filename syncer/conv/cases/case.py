@@ -16,6 +16,25 @@ class Operation(StrEnum):
     BACKWARD_WEIGHT = "backward-weight"
 
 
+class Step(StrEnum):
+    """One operation of an epilogue, which is fused after the sum. They apply in this order."""
+
+    BIAS = "bias"
+    """Add a number for each output channel, in the type of the sum."""
+    SCALE = "scale"
+    """Convert to f32, and multiply by an f32 for each output channel."""
+    RELU = "relu"
+    LEAKY = "leaky"
+    """Multiply a negative value by `LEAK`."""
+    CLAMP = "clamp"
+    """Limit the value to the range `CLAMP`."""
+    REQUANTIZE = "requantize"
+    """Round to the nearest even integer, and saturate to i8."""
+
+
+# Every type holds these exactly, so a kernel may apply them before or after it rounds.
+LEAK, CLAMP = 0.25, (-48, 96)
+
 DIRECTION_BITS = {Operation.FORWARD: 1, Operation.BACKWARD_DATA: 2, Operation.BACKWARD_WEIGHT: 4}
 GENERATOR_OPERATIONS = {
     Operation.FORWARD: "conv",
@@ -72,6 +91,7 @@ class ConvCase:
     forms: tuple[Form, ...] = ()
     """Only these, in the built-in suite."""
     options: KernelOptions = KernelOptions()  # noqa: RUF009  (it is frozen)
+    epilogue: tuple[Step, ...] = ()
 
     @property
     def gpu(self) -> str | None:
@@ -95,6 +115,8 @@ class ConvCase:
         if self.forms or str(self.options):
             form = f"--form {','.join(self.forms)}" if self.forms else ""
             return " ".join(filter(None, (str(self.without_options), form, str(self.options))))
+        if self.epilogue:
+            return f"{replace(self, epilogue=())} --epilogue {','.join(self.epilogue)}"
         h, w = self.height, self.width
         if self.target or self.tuning or h.before != h.after or w.before != w.after:
             return " ".join(self.generator_arguments(self.target))

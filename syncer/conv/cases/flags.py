@@ -82,7 +82,7 @@ _FIELDS = {
     "g": "g groupsize group_count group",
     "target": "arch",
     **{f"padding_{a}{end}": f"padding_{a}{end}" for a in "hw" for end in ("", "_l", "_r")},
-    **{flag: flag for flag in ("out_h", "out_w", *OPTION_FLAGS)},
+    **{flag: flag for flag in ("out_h", "out_w", "epilogue", *OPTION_FLAGS)},
 }
 _TUNING = (
     "perf_config num_cu num_chiplets v4r1 schedule_version force-f8-types "
@@ -119,7 +119,7 @@ _UNSUPPORTED = {
     "_ spatial_dim": Unsupported("is not 2-D, as cases are", ("2",)),
     "! in_d @ fil_d out_d # conv_stride_d ^ dilation_d": DEPTH,
     "$ pad_d padding_d padding_d_l padding_d_r % trans_output_pad_d": DEPTH_PADDING,
-    "b bias": Unsupported("adds a bias, which no validator does", ("0", "")),
+    "b bias": Unsupported("adds a bias, which a case says with --epilogue bias", ("0", "")),
     "r pad_val": Unsupported("pads with something other than zeros", ("0",)),
     "Z tensor_vect": Unsupported("asks for a vectorized layout, which no validator has", ("0",)),
     "L vector_length": Unsupported("asks for a vectorized layout, which no validator has", ("1",)),

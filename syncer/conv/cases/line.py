@@ -16,6 +16,7 @@ from syncer.conv.cases.case import (
     Axis,
     ConvCase,
     Operation,
+    Step,
 )
 from syncer.conv.cases.options import parse_options
 from syncer.conv.cases.words import DEFAULT_TYPES, read_arguments
@@ -58,6 +59,8 @@ def parse_line(line: str) -> list[ConvCase]:
     ]
     if is_transposed:
         cases = [_exchange_input_and_output(case) for case in cases]
+    if "epilogue" in fields:
+        cases = _with_epilogue(cases, fields["epilogue"])
     # 8-bit types are forward only. A line that asks for nothing else is reported as not applicable.
     return [c for c in cases if not c.is_8_bit or c.operation is Operation.FORWARD] or cases
 
@@ -68,6 +71,24 @@ def parse_name(name: str) -> ConvCase | None:
         return parse_line(name)[0]
     except ValueError:
         return None
+
+
+def _with_epilogue(cases: list[ConvCase], text: str) -> list[ConvCase]:
+    """The forward cases among these, each with the steps that `--epilogue` lists."""
+    words = text.lower().replace("requantise", Step.REQUANTIZE).split(",")
+    if unknown := [word for word in words if word not in tuple(Step)]:
+        raise ValueError(f"'{unknown[0][:40]}' is not one of the steps {', '.join(Step)}")
+    steps = tuple(step for step in Step if step in words)
+    if list(steps) != words:
+        raise ValueError(f"an epilogue's steps have one order. Write --epilogue {','.join(steps)}")
+    cases = [replace(c, epilogue=steps) for c in cases if c.operation is Operation.FORWARD]
+    if not cases:
+        raise ValueError("--epilogue goes only with a forward convolution, -F 1")
+    if Step.LEAKY in steps and Step.SCALE not in steps:
+        cases = [case for case in cases if case.type != "i8"]
+    if not cases:
+        raise ValueError("for convint8, the step leaky needs scale before it")
+    return cases
 
 
 def _number(fields: Mapping[str, str], key: str, default: int | None = None, least: int = 1) -> int:

@@ -34,6 +34,7 @@ _VALUES = {
     "tile-size": ("16|32", "16 or 32"),
     "stages": ("[1-8]", "from 1 to 8"),
     "lds": ("direct", "direct"),
+    "shapes": ("runtime", "runtime"),
     "opt": ("O[123]", "O1, O2 or O3"),
 }
 _ONLY_TILED = ("waves", "tile-size", "stages", "lds")
@@ -56,6 +57,8 @@ class KernelOptions:
     """The pairs of LDS arrays that one trip of the loop fills."""
     lds: str | None = None
     """`direct` loads straight into LDS, where the GPU and the layout allow it."""
+    shapes: str | None = None
+    """`runtime` passes the sizes, strides and padding as arguments, and not as constants."""
     opt: str | None = None
     """The level at which `opt` runs before `llc`."""
 
@@ -91,5 +94,6 @@ def parse_options(flags: Mapping[str, str]) -> tuple[tuple[Form, ...], KernelOpt
         tile_size=number("tile-size"),
         stages=number("stages"),
         lds=given.get("lds"),
+        shapes=given.get("shapes"),
         opt=given.get("opt", "").upper() or None,
     )

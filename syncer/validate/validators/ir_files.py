@@ -4,7 +4,6 @@ import glob
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import astuple
 from pathlib import Path
 
 from syncer.config.validators import IrTable
@@ -12,13 +11,14 @@ from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.phrases import listing
 from syncer.validate.executor import BrokenError, Executor
-from syncer.validate.results import Level, Resources, Result, Status
+from syncer.validate.results import Result
 from syncer.validate.store.identity import Identity, content_digest
 from syncer.validate.toolchain import LLC
 from syncer.validate.validator import Job, JobContext, Validator
-from syncer.validate.validators.conv.code_object import BadObjectError, CodeObject
-from syncer.validate.validators.conv.compiler import VERIFY, Compiler, KernelError
-from syncer.validate.validators.conv.suite import VERSION, Compilers
+from syncer.validate.validators.conv.base import VERSION
+from syncer.validate.validators.conv.compiler import VERIFY, Compiler, Compilers
+from syncer.validate.validators.conv.decoding import find_decoder, installed_decoders
+from syncer.validate.validators.conv.outcome import KernelError, Outcome
 
 MAX_MEBIBYTES = 64
 
@@ -30,7 +30,7 @@ _UNREAD = re.compile(
     re.MULTILINE,
 )
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
-_LDS_NOT_CHECKED = "only the emulator can tell whether its waits and barriers order LDS"
+_INLINE_ASSEMBLY = re.compile(rb'\basm (?:[a-z]+ )*"')
 
 
 class IrValidator(Validator):
@@ -56,7 +56,9 @@ class IrValidator(Validator):
 
     def settings(self) -> Identity:
         contents = {file: content_digest(self._config_dir / file) for file in self._own_gpus}
-        return Identity.of((VERSION, self._table.flags, contents), machine=self._limit)
+        return Identity.of(
+            (VERSION, self._table.flags, contents), machine=(self._limit, installed_decoders())
+        )
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         return [
@@ -71,32 +73,25 @@ class IrValidator(Validator):
         if self._table.flags:
             compiler.require_usable(self._table.flags)
         try:
-            return [self._check(job, compiler, source)]
+            outcome = self._check(source, compiler, context)
         except KernelError as error:
             if _UNREAD.search(error.log):
                 advice = "Write it again for this LLVM"
                 raise BrokenError(f"llc cannot read {job.case}. {advice}", error.log) from None
-            argv = [*compiler.llc(self._table.flags), VERIFY, str(source), "-o", "-"]
-            facts = {"detail": str(error), "log": error.log, "command": shlex.join(argv)}
-            return [job.result(Status.FAILED, failed_at=error.level, rules=error.rules, **facts)]
-
-    def _check(self, job: Job, compiler: Compiler, source: Path) -> Result:
-        from syncer.validate.validators.conv.inspection import Task  # NumPy is slow to load
-        from syncer.validate.validators.conv.workers import failure_in, run_inspection, unchecked_in
-
-        compiled = compiler.compile_file(source, self._table.flags)
-        task = Task(compiler.gpu, compiled.assembly, None, self._limit)
-        found = run_inspection(task, compiler.executor)
-        if not found:
+            outcome = Outcome(error=error)
+        if not outcome:
             raise BrokenError(f"{job.case} defines no function, so it checks nothing")
-        failures = {name: error for name, i in found.items() if (error := failure_in(i))}
-        for name, first in failures.items():
-            rules = dict.fromkeys(rule for error in failures.values() for rule in error.rules)
-            raise KernelError(f"in {name[:80]}, {first}", first.log, rules=list(rules))
-        unchecked = next(filter(None, map(unchecked_in, found.values())), None)
-        facts = {"unchecked": unchecked, "resources": _most_resources(compiled.code)}
-        held_back = _LDS_NOT_CHECKED if any(i.shares_lds for i in found.values()) else None
-        return job.result(Status.PASSED, level=Level.COMPILED, held_back=held_back, **facts)
+        argv = [*compiler.llc(self._table.flags), VERIFY, str(source), "-o", "-"]
+        return [outcome.result(job, shlex.join(argv))]
+
+    def _check(self, source: Path, compiler: Compiler, context: JobContext) -> Outcome | None:
+        from syncer.validate.validators.conv.checking import check_functions  # it loads NumPy
+
+        # The compiler does not answer for hazards in inline assembly, which only its listing marks.
+        has_inline = bool(_INLINE_ASSEMBLY.search(source.read_bytes()))
+        with_assembly = has_inline or not find_decoder(compiler.toolchain, compiler.gpu)
+        output = compiler.compile_file(source, self._table.flags, with_assembly)
+        return check_functions(output.code, compiler.gpu, context, self._limit, output.assembly)
 
     def _find(self, pattern: str) -> list[str]:
         typed = str(expand_home(pattern))
@@ -126,13 +121,3 @@ class IrValidator(Validator):
                 f"[validator.{self.name}]. Remove that attribute, or add the GPU."
             )
         return named
-
-
-def _most_resources(code: bytes) -> Resources | None:
-    """Of each kind, the most that one of the file's kernels takes."""
-    try:
-        found = CodeObject(code)
-        each = [astuple(found.resources(name)) for name in found.kernels]
-    except BadObjectError as error:
-        raise KernelError(f"llc exited with status 0, but {error}") from None
-    return Resources(*map(max, zip(*each, strict=True))) if each else None

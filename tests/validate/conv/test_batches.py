@@ -1,13 +1,14 @@
 """Kernels that share a module, the processes that inspect them, and the LLVM that they are for."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from syncer.validate.validators.conv import workers
+from syncer.validate.validators.conv import inspection
 from tests.support.kernels import editing_llc
 from tests.support.repos import Script
 from tests.support.validation import only, outcomes, tools
@@ -43,11 +44,11 @@ def shell(command, cwd):
     return subprocess.check_output(command, shell=True, cwd=cwd, env={"PATH": path}, text=True)
 
 
-def test_six_kernels_take_three_runs_of_llc(validate, world):
+def test_six_kernels_take_one_run_of_llc(validate, world):
     toolchain = wrapped_llc(world, f"grep -q conv_5 $source && echo >> {world.root}/runs")
 
     assert outcomes(validate(toolchain, SIX)) == [PASS] * 6
-    assert (world.root / "runs").read_text() == "\n" * 3
+    assert (world.root / "runs").read_text() == "\n"
 
 
 def test_a_crash_is_blamed_on_its_own_kernel(validate, world):
@@ -67,15 +68,17 @@ def test_a_crash_that_needs_the_other_kernels_is_not_lost(validate, world):
 
 
 @pytest.mark.exhaustive
-def test_a_finding_has_the_line_of_the_kernels_own_assembly(validate, world):
+def test_a_finding_has_the_address_in_the_kernels_own_disassembly(validate, world):
     toolchain = editing_llc(world, "/v_mfma/,$ s/s_nop [0-9]+/s_nop 0/")
 
     result = only(validate(toolchain, SIX[:5], status=1), "failed")
 
     assert (result["rules"], result["failed_at"]) == (["mfma-to-read"], "compiled")
     _, text, rest = result["detail"].split("`", 2)
-    assembly = shell(f"{result['command']} -o -", world.root).split("\n")
-    assert assembly[int(rest.split()[1]) - 1].strip() == text
+    address = int(rest.split()[1].rstrip(")"), 16)
+    assert re.search(
+        rf"{re.escape(text)} *// {address:012X}:", shell(result["command"], world.root)
+    )
 
 
 def test_a_finding_hides_no_wrong_answer(validate, world):
@@ -92,7 +95,7 @@ def test_a_worker_process_finds_the_same(validate, world):
     here = validate(toolchain, FOUR[::3], status=1).json["results"]
     (world.fork.path / toolchain / "llc").touch()
 
-    with workers.NUMPY:
+    with inspection.NUMPY:
         there = validate(toolchain, FOUR[::3], status=1).json["results"]
 
     assert [result["status"] for result in here] == ["failed", "passed"]
@@ -138,6 +141,4 @@ case $1 in -mtriple=amdgpu9.0a-amd-amdhsa) shift; set -- -mtriple=amdgcn-amd-amd
   sed -i /^target/d $source;; esac"""
 
     assert outcomes(validate(wrapped_llc(world, script), [TILED], arch="gfx90a")) == [PASS]
-    assert (world.root / "triples").read_text().split()[-3:] == [
-        "-mtriple=amdgpu9.0a-amd-amdhsa"
-    ] * 3
+    assert (world.root / "triples").read_text().split()[-1] == "-mtriple=amdgpu9.0a-amd-amdhsa"

@@ -114,7 +114,7 @@ def test_a_gpu_without_hip_stays_emulated(validate, monkeypatch):
 
 
 def test_the_gpu_runs_what_the_emulator_does_not_know(validate, world):
-    toolchain = editing_llc(world, "s/s_endpgm/s_brand_new/")
+    toolchain = editing_llc(world, "s/s_endpgm/v_cubeid_f32 v0, v0, v0, v0\\n s_endpgm/")
     (world.fork.path / toolchain / "ld.lld").symlink_to(tools(22) / "ld.lld")
 
     result = only(validate(toolchain=toolchain))

@@ -12,8 +12,9 @@ from syncer.conv.cases.case import Operation
 from syncer.conv.cases.files import read_cases
 from syncer.conv.cases.line import parse_line, parse_name
 from syncer.conv.gemm import Gemm
+from syncer.conv.launch import Plan
 from syncer.conv.random_cases import random_cases
-from syncer.conv.sample import Sample
+from syncer.conv.reference import Sample
 from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of
 
 LOPSIDED = "-n 2 -c 6 -H 7 -W 9 -k 4 -y 2 -x 3 -p 2 -q 1 -u 3 -v 2 -l 2 -j 1 -g 2"
@@ -23,9 +24,13 @@ LOPSIDED = "-n 2 -c 6 -H 7 -W 9 -k 4 -y 2 -x 3 -p 2 -q 1 -u 3 -v 2 -l 2 -j 1 -g 
 def test_the_reference_is_the_textbook_sum(case):
     """On the bytes that a kernel gets, so that the layouts are checked too."""
     gemm, down, across = Gemm(case), case.height, case.width
-    sample = Sample(gemm)
+    sample = Sample(Plan(case, ()))
     shapes = {"filter": (4, 3, 2, 3), "input": (2, 6, 7, 9), "output": (2, 4, 3, 5)}
-    data = zip((gemm.left, gemm.right, gemm.result), (*sample.inputs, sample.expected), strict=True)
+    data = zip(
+        (gemm.left, gemm.right, gemm.result),
+        (*sample.inputs.values(), sample.expected),
+        strict=True,
+    )
     order = ["NCHW".index(letter) for letter in case.layouts[0]]
     arrays = {
         tensor.name: raw.view("<f4")
@@ -49,16 +54,18 @@ def test_the_reference_is_the_textbook_sum(case):
 
 @pytest.mark.parametrize("word", ["conv", "convfp16", "convbfp16", "convint8"])
 def test_one_wrong_bit_or_unwritten_element_is_a_mismatch(word):
-    sample = Sample(Gemm(parse_name(f"{word} -F 1 --layout NCHW {LOPSIDED}")))
+    sample = Sample(Plan(parse_name(f"{word} -F 1 --layout NCHW {LOPSIDED}"), ()))
     size = sample.expected.size // 120
     flipped, unwritten = sample.expected.copy(), sample.expected.copy()
     flipped[-size] ^= 1
-    unwritten[size * 6 : size * 8] = sample.blank_output()[0]
+    unwritten[size * 6 : size * 8] = sample.blank_buffers()["output"][0]
 
     assert sample.mismatch(sample.expected) is None
-    assert "1 of the output's 120 elements are wrong" in sample.mismatch(flipped)
-    assert "NGCHW [1, 1, 1, 2, 4]" in sample.mismatch(flipped)
-    assert sample.mismatch(unwritten).endswith("written. The first is at NGCHW [0, 0, 0, 1, 1]")
+    assert "1 of the output's 120 elements are wrong" in sample.mismatch(flipped).description
+    assert "NGCHW [1, 1, 1, 2, 4]" in sample.mismatch(flipped).description
+    assert sample.mismatch(unwritten).description.endswith(
+        "written. The first is at NGCHW [0, 0, 0, 1, 1]"
+    )
 
 
 def test_the_default_list_covers_what_it_claims(tmp_path):
@@ -95,7 +102,7 @@ def test_the_spill_form_spills_and_is_right(gpu):
 def test_the_matrix_form_is_right(gpu, start):
     kernel = kernel_of(f"{start} -n 1 -c 18 -H 4 -W 5 -k 19 -y 2 -x 2 -p 1 --form matrix", gpu)
 
-    assert kernel.core.is_in(line.text for line in function_of(kernel).lines)
+    assert any(line.text.startswith(kernel.core.mnemonic) for line in function_of(kernel).lines)
     assert fault_in(kernel) is None
 
 

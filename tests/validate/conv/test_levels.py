@@ -15,8 +15,8 @@ from syncer.conv import forms
 from syncer.conv.cases.files import read_cases
 from syncer.conv.ir import Dialect
 from syncer.files import digest
-from syncer.validate.validators.conv import suite, validator
-from tests.support.kernels import assembly_of, editing_llc, kernel_of
+from syncer.validate.validators.conv import base
+from tests.support.kernels import assembly_of, editing_llc, kernel_of, without_disassemblers
 from tests.support.repos import Script
 from tests.support.review import checking
 from tests.support.validation import ONE_KERNEL, TINY, only, outcomes, toml, tools
@@ -25,7 +25,7 @@ from tests.support.world import SYNCER, syncer
 SMALL = "--layout NCHW -n 1 -c 5 -H 3 -W 3 -k 4 -y 1 -x 1"
 SPILL = "conv -F 1 --layout NCHW -n 2 -c 6 -H 5 -W 5 -k 50 -y 1 -x 1 --form spill"
 WRONG = "s/v_fmac_f32/v_mul_f32/"
-UNKNOWN = "s/v_fmac_f32/v_brand_new_f32/"
+UNKNOWN = "s/v_fmac_f32_e32(.*)/v_cubeid_f32\\1, 0/"
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_matrix_kernel_must_hold_its_instruction(validate, world):
 
     ran = validate("--case", f"conv -F 1 {SMALL} --form matrix", toolchain=toolchain, status=1)
 
-    assert only(ran)["detail"] == "the code has no instruction for mfma.f32.16x16x4f32"
+    assert only(ran)["detail"].startswith("the code has no instruction v_mfma_f32_16x16x4,")
 
 
 def test_every_report_keeps_the_levels_apart(validate, world, tmp_path):
@@ -104,7 +104,7 @@ def test_every_report_keeps_the_levels_apart(validate, world, tmp_path):
     for text in (shown, files["markdown"].read_text().replace("\\", "")):
         assert "1 emulated, 1 only compiled" in text
         assert "1 case of conv stayed at level compiled on gfx942" in text
-        assert "the emulator does not know the instruction v_brand_new_f32_e32" in text
+        assert "the emulator does not know the instruction v_cubeid_f32" in text
     assert "nothing was executed" not in shown
     assert 'name="held_back" value="the emulator does not' in files["junit"].read_text()
     floor = validate("--require", "emulated", toolchain=toolchain, status=1)
@@ -129,6 +129,57 @@ def test_a_case_that_is_no_longer_executed_is_not_called_unchanged(validate, wor
 
 
 @pytest.mark.parametrize(
+    ("gpu", "edit", "rule", "words"),
+    [
+        ("gfx942", "s/s_endpgm/.long 0xffffffff\\n s_endpgm/", "unreadable-encoding", "LLVM 22"),
+        # v_dual_mov_b32 v0, v0 :: v_dual_mov_b32 v1, v4, whose sources are both in bank 0.
+        (
+            "gfx1100",
+            "s/s_endpgm/.long 0xca100100, 0x00000104\\n s_endpgm/",
+            "refused-instruction",
+            "different VGPR banks",
+        ),
+        ("gfx942", "s/(next_free_sgpr) .*/\\1 2/", "descriptor", "does not allot"),
+        ("gfx942", "s/(.offset: +)8$/\\132/", "descriptor", "too little room"),
+        ("gfx942", "s/(.group_segment_fixed_size:) 0/\\1 8/", "descriptor", "metadata has"),
+    ],
+)
+def test_the_objects_own_bytes_are_checked(validate, world, gpu, edit, rule, words):
+    result = only(validate(toolchain=editing_llc(world, edit), arch=gpu, status=1), "failed")
+
+    assert (result["rules"], result["counts"]) == ([rule], {rule: 1})
+    assert words in result["detail"]
+
+
+def test_the_toolchains_own_disassembler_is_the_last_resort(validate, world, monkeypatch):
+    own = world.fork.path / editing_llc(world, "s/^$//")
+    for name in ("llvm-objdump", "llvm-mc"):
+        world.fork.write({f"build/{name}": Script(f'#!/bin/sh\nexec {tools(22)}/{name} "$@"\n')})
+    monkeypatch.setenv("PATH", f"{own}:{os.environ['PATH']}")
+
+    independent = only(validate(toolchain="build"))["decoder"]
+    without_disassemblers(monkeypatch)
+    last_resort = only(validate("--fresh", toolchain="build"))["decoder"]
+
+    assert str(own) not in independent
+    assert last_resort.startswith(str(own))
+    assert last_resort.endswith("the toolchain's own)")
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("toolchain", [22, "llvmlite"])
+def test_without_a_disassembler_the_report_says_so(world, monkeypatch, toolchain):
+    world.configure(ONE_KERNEL)
+    without_disassemblers(monkeypatch)
+    toolchain = toolchain if toolchain == "llvmlite" else editing_llc(world, "s/^$//")
+
+    shown = world.syncer("validate", "--toolchain", toolchain, "--arch", "gfx942").out
+
+    assert "Passed on 1 GPU at level emulated" in shown
+    assert "Encodings were not checked on gfx942" in shown
+
+
+@pytest.mark.parametrize(
     ("edit", "words"),
     [
         ("s/s_endpgm/s_nop 0\\n s_endpgm/", "object does not hold the code"),
@@ -136,18 +187,11 @@ def test_a_case_that_is_no_longer_executed_is_not_called_unchanged(validate, wor
         ("s/gfx942/gfx950/", "does not assemble"),
     ],
 )
-def test_assembly_that_is_not_the_objects_code_earns_no_level(validate, world, edit, words):
-    result = only(validate(toolchain=editing_llc(world, edit)))
+def test_assembly_that_stands_in_must_be_the_objects(validate, world, monkeypatch, edit, words):
+    without_disassemblers(monkeypatch)
+    toolchain = editing_llc(world, edit, spares_the_object=True)
 
-    assert (result["level"], words in result["held_back"]) == ("compiled", True)
-
-
-@pytest.mark.parametrize(
-    ("edit", "words"),
-    [("s/.+/hello/", "does not hold the kernel"), ("s/reserve_vcc 1/reserve_vcc 0/", "uses vcc")],
-)
-def test_assembly_that_cannot_run_fails(validate, world, edit, words):
-    assert words in only(validate(toolchain=editing_llc(world, edit), status=1), "failed")["detail"]
+    assert words in only(validate(toolchain=toolchain, status=1), "failed")["detail"]
 
 
 def test_a_known_failure_on_the_gpu_says_nothing_of_lower_levels(validate, world):
@@ -257,7 +301,9 @@ def test_a_large_case_is_compiled_and_the_limit_is_named(validate):
     result = only(validate("--case", line))
 
     assert result["level"] == "compiled"
-    assert result["held_back"] == "past the emulator's limit of 67,108,864 loads in all"
+    reason, _, smaller = result["held_back"].partition(". A smaller case of the same kind is ")
+    assert reason == "past the emulator's limit of 67,108,864 loads in all"
+    assert only(validate(*shlex.split(smaller)))["level"] == "emulated"
 
 
 def test_a_gpu_that_the_emulator_lacks_is_compiled(validate):
@@ -292,7 +338,7 @@ def test_a_known_failure_covers_its_forms(validate, world, form):
 
 def test_results_are_not_reused_once_the_suites_version_changes(validate, monkeypatch):
     reused = [only(validate())["reused"], only(validate())["reused"]]
-    monkeypatch.setattr(validator, "VERSION", suite.VERSION + 1)
+    monkeypatch.setattr(base, "VERSION", base.VERSION + 1)
 
     assert [*reused, only(validate())["reused"]] == [False, True, False]
 
@@ -306,8 +352,8 @@ def test_the_suites_version_is_raised_when_its_kernels_change():
         if not forms.objection(variant, gpu)
     )
 
-    assert (suite.VERSION, digest([kernel.source(Dialect()) for kernel in kernels])) == (
-        2,
+    assert (base.VERSION, digest([kernel.source(Dialect()) for kernel in kernels])) == (
+        3,
         "d81161f1e26d6e51415b87076d7af10d",
     )
 

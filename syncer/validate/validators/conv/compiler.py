@@ -2,17 +2,24 @@
 
 import re
 import tempfile
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from syncer.amdgpu.code_object import BadObjectError, CodeObject
 from syncer.amdgpu.targets import triples_of
 from syncer.conv.buffers import buffer_probe
+from syncer.conv.cases.line import parse_line
+from syncer.conv.forms import kernel_of
 from syncer.conv.ir import Dialect
-from syncer.process import Exit
+from syncer.errors import UsageError
+from syncer.process import Exit, Processes
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
-from syncer.validate.results import Level
 from syncer.validate.toolchain import LLC, OPT, Toolchain
+from syncer.validate.validator import JobContext
+from syncer.validate.validators.conv.outcome import KernelError, TooSlowError
 
 VERIFY = "-verify-machineinstrs"
 
@@ -22,30 +29,17 @@ _UNKNOWN_GPU = re.compile(r"not a recognized processor")
 _NO_BACK_END = re.compile(r"unable to get target|No available targets", re.IGNORECASE)
 _REJECTED_IR = re.compile(rf"{_SOURCE}:\d+:\d+: error:")
 _OLDEST_LLVM, _FIRST_WITH_I64 = 19, 22
-_PLACES = {Level.COMPILED: "", Level.EMULATED: "in the emulator, ", Level.GPU: "on the GPU, "}
 _MOST_BYTES = 64 << 20
-
-
-class KernelError(Exception):
-    """The compiler under test got the kernel wrong."""
-
-    def __init__(
-        self, detail: str, log: str = "", level: Level = Level.COMPILED, rules: Sequence[str] = ()
-    ) -> None:
-        super().__init__(_PLACES[level] + detail)
-        self.log, self.level, self.rules = log, level, tuple(rules)
-
-
-class TooSlowError(KernelError):
-    """The compiler ran past its time limit."""
+_PROBE_SECONDS = 60
+_PROBE_CASE = "conv -F 1 -n 2 -c 3 -H 4 -W 4 -k 2 -y 1 -x 1 --form direct"
 
 
 @dataclass(frozen=True)
-class Compiled:
-    """A module's object file and its assembly."""
+class Output:
+    """The object file that `llc` wrote, and its assembly if that was asked for."""
 
     code: bytes
-    assembly: str
+    assembly: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +62,7 @@ class Compiler:
         return self._probed["triple"]
 
     def dialect(self, with_buffers: bool) -> Dialect:
-        """The IR that it takes, found by trying, since forks sit between releases."""
+        """The IR that this LLVM takes, found by trying, since forks sit between releases."""
         if not with_buffers:
             return Dialect(self.triple)
         if "buffer size" not in self._probed:
@@ -96,7 +90,10 @@ class Compiler:
     def opt(self, level: str) -> list[str]:
         return [*self.toolchain.opt, *self._target(self.triple), f"-{level}", "-S"]
 
-    def compile(self, module: str, opt_level: str | None = None) -> Compiled:
+    def compile(
+        self, module: str, opt_level: str | None = None, with_assembly: bool = False
+    ) -> Output:
+        """Compile a module, after `opt` at that level if there is one. Raises KernelError."""
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             source = Path(scratch, _SOURCE)
             source.write_text(module)
@@ -104,18 +101,22 @@ class Compiler:
                 optimized = source.with_name("optimized.ll")
                 _read(optimized, self._run(OPT, self.opt(opt_level), source, optimized), OPT)
                 source = optimized
-            return self.compile_file(source)
+            return self.compile_file(source, with_assembly=with_assembly)
 
-    def compile_file(self, source: Path, flags: Sequence[str] = ()) -> Compiled:
-        """Compile to an object and to assembly: a fork's build need have no disassembler."""
+    def compile_file(
+        self, source: Path, flags: Sequence[str] = (), with_assembly: bool = False
+    ) -> Output:
+        """Compile an IR file to an object. Its assembly takes a second compile."""
         llc = self.llc(flags)
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             output, listing = Path(scratch, "conv.o"), Path(scratch, "conv.s")
-            both = [f"-also-asm={listing}"] if self.toolchain.is_from_pip else []
+            both = [f"-also-asm={listing}"] if with_assembly and self.toolchain.is_from_pip else []
             log = self._run(LLC, [*llc, VERIFY, "-filetype=obj", *both], source, output)
             code = _read(output, log)
+            if not with_assembly:
+                return Output(code)
             log = "" if both else self._run(LLC, [*llc, "-filetype=asm"], source, listing)
-            return Compiled(code, _read(listing, log).decode(errors="replace"))
+            return Output(code, _read(listing, log).decode(errors="replace"))
 
     def assemble(self, assembly: str) -> bytes:
         """Assemble with `llc`, which is given the text as module-level asm."""
@@ -133,7 +134,7 @@ class Compiler:
         return major is not None and int(major[0]) < release
 
     def _accepts(self, triple: str) -> bool:
-        """Whether `llc` compiles for it without an error or a warning."""
+        """Whether `llc` compiles for a triple without an error or a warning."""
         ended = self._probe(_EMPTY_KERNEL, triple)
         return ended is not None and ended.status == 0 and "warning" not in ended.log
 
@@ -167,6 +168,57 @@ class Compiler:
             error = TooSlowError if ended.status is None else KernelError
             raise error(headline(program, ended), ended.log)
         return ended.log
+
+
+class Compilers:
+    """A compiler for each GPU of the current context, so that a toolchain is probed only once."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit, self._lock = limit, threading.Lock()
+        self._context: JobContext | None = None
+        self._by_gpu: dict[str, Compiler] = {}
+
+    def of(self, context: JobContext, gpu: str) -> Compiler:
+        with self._lock:
+            if context is not self._context:
+                self._context, self._by_gpu = context, {}
+            compiler = Compiler(context.tools(LLC), context.executor, self._limit, gpu)
+            return self._by_gpu.setdefault(gpu, compiler)
+
+
+def gpus_not_served(toolchain: Toolchain, gpus: Sequence[str], limit: float) -> list[str]:
+    """The GPUs for which a toolchain does not compile a small kernel. Nothing is executed."""
+    if LLC not in toolchain.tools:
+        return list(gpus)
+    with ThreadPoolExecutor() as threads, Processes() as processes:
+        executor = Executor(processes, {}, limit)
+
+        def fails(gpu: str) -> bool:
+            compiler = Compiler(toolchain, executor, limit, gpu)
+            kernel = kernel_of(parse_line(_PROBE_CASE)[0], gpu)
+            try:
+                compiled = compiler.compile(kernel.source(compiler.dialect(with_buffers=False)))
+                CodeObject(compiled.code).require_gpu(gpu)
+            except (BrokenError, KernelError, BadObjectError):
+                return True
+            return False
+
+        return [gpu for gpu, failed in zip(gpus, threads.map(fails, gpus), strict=True) if failed]
+
+
+def dialect_of(toolchain: Toolchain, gpu: str) -> Dialect:
+    """The IR that a toolchain takes for a GPU. Raises UsageError if it takes none."""
+    if LLC not in toolchain.tools or not toolchain.version:
+        raise UsageError(
+            f"There is no working llc in {toolchain.root}. Name a toolchain that has one."
+        )
+    with Processes() as processes:
+        compiler = Compiler(toolchain, Executor(processes, {}, _PROBE_SECONDS), _PROBE_SECONDS, gpu)
+        try:
+            compiler.require_usable()
+            return compiler.dialect(with_buffers=True)
+        except BrokenError as error:
+            raise UsageError(f"--toolchain: {error}. Name another.") from None
 
 
 def _read(output: Path, log: str, program: str = LLC) -> bytes:

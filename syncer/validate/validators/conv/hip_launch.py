@@ -1,4 +1,4 @@
-"""Link one kernel and launch it through HIP. This is a program, and not a module to import.
+"""Launch a code object's kernels through HIP. This is a program, and not a module to import.
 
 It runs where the GPU is, perhaps without syncer, so it needs only Python 3.6 and its library.
 Standard input is a line of JSON, the object, and the buffers. The last buffer is written out again.
@@ -18,6 +18,7 @@ NO_RUNTIME, BROKEN, FAILED = 3, 4, 5
 LAUNCHING, OUTPUT = b"syncer-launching\n", b"syncer-output\n"
 
 _TO_DEVICE, _TO_HOST = 1, 2
+_ELF_TYPE, _SHARED_OBJECT = 16, 3
 _ROCM = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
 
 
@@ -37,7 +38,9 @@ def _runtime() -> ctypes.CDLL:
 
 
 def _link(code: bytes, tools: str) -> bytes:
-    """Link an object into a shared one, which is all that HIP loads."""
+    """Link a relocatable object into a shared one, which is all that HIP loads."""
+    if code[_ELF_TYPE] == _SHARED_OBJECT:
+        return code
     directories = os.pathsep.join([tools, str(_ROCM / "llvm/bin"), *os.get_exec_path()])
     names = ["ld.lld", *(f"ld.lld-{version}" for version in range(40, 18, -1))]
     linker = next(filter(None, (shutil.which(name, path=directories) for name in names)), None)
@@ -64,20 +67,28 @@ def main() -> None:
             _stop(status, f"{name} gave {hip.hipGetErrorName(error).decode()}")
 
     call("hipGetDeviceCount", ctypes.byref(ctypes.c_int()))
-    image, module, function = _link(code, job["tools"]), ctypes.c_void_p(), ctypes.c_void_p()
-    call("hipModuleLoadData", ctypes.byref(module), image)
-    call("hipModuleGetFunction", ctypes.byref(function), module, job["kernel"].encode())
-    pointers = []
+    module = ctypes.c_void_p()
+    call("hipModuleLoadData", ctypes.byref(module), _link(code, job["tools"]))
+    addresses = []
     for data in buffers:
         start, size = ctypes.c_void_p(), ctypes.c_size_t(len(data))
         call("hipMalloc", ctypes.byref(start), size)
         call("hipMemcpy", start, data, size, _TO_DEVICE)
-        pointers.append(ctypes.c_void_p((start.value or 0) + job["margin"]))
-    arguments = (ctypes.c_void_p * len(pointers))(*map(ctypes.addressof, pointers))
-    sink.write(LAUNCHING)
-    sink.flush()
-    shape = (job["workgroups"], 1, 1, job["workgroup_size"], 1, 1)
-    call("hipModuleLaunchKernel", function, *shape, 0, None, arguments, None)
+        addresses.append(start.value or 0)
+    for launch in job["launches"]:
+        function = ctypes.c_void_p()
+        call("hipModuleGetFunction", ctypes.byref(function), module, launch["symbol"].encode())
+        # An argument is its bytes in hexadecimal, or the number of a buffer and an offset in it.
+        values = [
+            ctypes.create_string_buffer(bytes.fromhex(given))
+            if isinstance(given, str)
+            else ctypes.c_void_p(addresses[given[0]] + given[1])
+            for given in launch["arguments"]
+        ]
+        arguments = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        sink.write(LAUNCHING)
+        sink.flush()
+        call("hipModuleLaunchKernel", function, *launch["shape"], None, arguments, None)
     call("hipDeviceSynchronize", status=FAILED)
     output = ctypes.create_string_buffer(size.value)
     call("hipMemcpy", output, start, size, _TO_HOST, status=FAILED)

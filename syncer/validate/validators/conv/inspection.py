@@ -1,145 +1,217 @@
-"""Checking compiled kernels' assembly, and emulating it against the reference.
+"""The static checks and the emulation of a code object's kernels.
 
-This is the part that Python's lock holds to one core, so it also runs as a program: `workers.py`
-starts it with a `Task` as JSON on standard input, and reads the `Inspection`s back.
+Python's lock holds this work to one core. So it is done in this process only while no other thread
+is at it, and otherwise in a worker process, which is handed the `Task` and returns its findings.
 """
 
+import pickle
 import sys
+import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from syncer.amdgpu.assembly import Function, read_functions
+from syncer.amdgpu.assembly import Function, read_assembly, read_disassembly
 from syncer.amdgpu.checks.run import check
-from syncer.amdgpu.emulator.launch import Launch
+from syncer.amdgpu.code_object import CodeObject
+from syncer.amdgpu.emulator.launch import Address, Dispatch
 from syncer.amdgpu.emulator.memory import Buffer
-from syncer.amdgpu.emulator.program import Program
-from syncer.amdgpu.emulator.run import execute
+from syncer.amdgpu.emulator.program import Program, execute
 from syncer.amdgpu.errors import FaultError, UnsupportedError
-from syncer.conv.cases.line import parse_line
-from syncer.conv.forms import kernel_of
-from syncer.conv.kernel import Kernel
-from syncer.conv.limits import too_large_to_emulate
-from syncer.conv.sample import Bytes, Sample
+from syncer.conv.launch import Plan, Scalar, too_large_to_emulate
+from syncer.conv.reference import Bytes, Sample
+from syncer.validate.executor import BrokenError, Call, Executor, headline
+from syncer.validate.results import Level
+from syncer.validate.validators.conv.decoding import Disassembly
+from syncer.validate.validators.conv.outcome import WRONG_OUTPUT, KernelError
+
+NUMPY = threading.Lock()
+"""Held for long work in this process, where two threads would fight over the GIL and both crawl."""
 
 _MOST_FINDINGS = 20
+# About what a worker takes to start, so waiting this long for the lock loses nothing.
+_START_SECONDS = 0.3
+# Each worker has one core's share of the machine.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+
+Watch = Callable[[], object]
 
 
 @dataclass(frozen=True)
 class Task:
-    """A module's assembly to inspect, in a form that can go to a worker process."""
+    """A code object to inspect, in a form that can go to a worker process."""
 
     gpu: str
-    assembly: str
-    cases: Mapping[str, str] | None
-    """Of each built-in kernel, by its symbol. With None, all functions are only checked."""
+    code: bytes
+    listing: Disassembly | str
+    """Its disassembly, or else the compiler's assembly."""
+    subjects: Sequence[Plan | str]
+    """A plan is checked and emulated. A function that is given by its name is only checked."""
     limit: float
     """The seconds that one emulation may take."""
 
 
 @dataclass
 class Inspection:
-    """What was found in one function."""
+    """What was found in one subject of a task."""
 
-    rules: list[str] = field(default_factory=list)
-    """Those that it breaks."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """The number of findings or of wrong outputs, for each rule that is broken."""
     findings: list[str] = field(default_factory=list)
-    """The first few of the static checks."""
+    """The first few that were made without running the code."""
     unknown: list[str] = field(default_factory=list)
-    """To the static checks."""
+    """What the static checks do not know."""
     shares_lds: bool = False
     fault: str | None = None
     """What went wrong in the emulator."""
     obstacle: str | None = None
-    """Why it was not emulated."""
+    """Why the subject was not emulated."""
     is_overdue: bool = False
 
+    def add(self, rule: str, finding: str) -> None:
+        self.counts[rule] += 1
+        if len(self.findings) < _MOST_FINDINGS:
+            self.findings.append(finding)
 
-TASK, INSPECTIONS = TypeAdapter(Task), TypeAdapter(dict[str, Inspection])
+    @property
+    def failure(self) -> KernelError | None:
+        if self.findings:
+            log, (_, *rest) = "\n".join(filter(None, (*self.findings, self.fault))), self.counts
+            others = f", and it also breaks {', '.join(rest)}" if rest else ""
+            return KernelError(self.findings[0] + others, log, Level.COMPILED, self.counts)
+        return KernelError(self.fault, "", Level.EMULATED, self.counts) if self.fault else None
 
-
-class WrongOutputError(FaultError):
-    """A kernel ran to its end, and its output differs from the reference."""
-
-    rule = "wrong-output"
+    @property
+    def unchecked(self) -> str | None:
+        if not self.unknown:
+            return None
+        return f"the checks of waits and hazards do not know {self.unknown[0]}"
 
 
 class _OverdueError(Exception):
     """An emulation ran past its time limit."""
 
 
-def inspect(task: Task, watch: Callable[[], object] = lambda: None) -> dict[str, Inspection]:
-    """Check and emulate each function, by its symbol. `watch` is called often, and may raise."""
-    inspections = {}
-    for symbol, function in read_functions(task.assembly).items():
-        if task.cases is None:
-            inspections[symbol] = _check(function, task.gpu)
-        elif symbol in task.cases and function.settings:
-            inspections[symbol] = inspection = _check(function, task.gpu)
-            kernel = kernel_of(parse_line(task.cases[symbol])[0], task.gpu)
-            _add_emulation(inspection, kernel, function, time.monotonic() + task.limit, watch)
+def run_inspection(task: Task, executor: Executor) -> list[Inspection]:
+    """Inspect each subject of a task, in this process or in a worker."""
+    if not NUMPY.acquire(timeout=_START_SECONDS):
+        return _in_a_worker(task, executor)
+    try:
+        return inspect(task, lambda: executor.processes.sleep(0))  # raises once the run is stopped
+    finally:
+        NUMPY.release()
+
+
+def _in_a_worker(task: Task, executor: Executor) -> list[Inspection]:
+    argv = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    limit, printed = task.limit * (len(task.subjects) + 1) + 60, bytearray()
+    with tempfile.TemporaryFile() as stdin:
+        pickle.dump(task, stdin)
+        stdin.seek(0)
+        call = Call(argv, Path.cwd(), limit, stdin=stdin, stdout=printed.extend, env=_ONE_THREAD)
+        ended = executor.run(call)
+    if ended.status != 0:
+        raise BrokenError(headline("the emulator's process", ended), ended.log)
+    inspections: list[Inspection] = pickle.loads(printed)
+    return inspections
+
+
+def serve() -> None:
+    """The worker process, which reads a task from standard input and writes its inspections."""
+    pickle.dump(inspect(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+
+
+def inspect(task: Task, watch: Watch = lambda: None) -> list[Inspection]:
+    """Inspect each subject of a task in this process. `watch` is called often, and may raise."""
+    code, listing = CodeObject(task.code), task.listing
+    if isinstance(listing, Disassembly):
+        functions, faults = read_disassembly(listing.text, code), listing.faults
+    else:
+        functions, faults = read_assembly(listing, code), {}
+    inspections = []
+    for subject in task.subjects:
+        inspections.append(inspection := Inspection())
+        names = [subject] if isinstance(subject, str) else subject.symbols
+        if any(name not in functions for name in names):
+            inspection.add("missing-code", "the compiler's assembly does not hold the kernel")
+            continue
+        for name in names:
+            _check(inspection, functions[name], faults, task.gpu)
+        if isinstance(subject, Plan):
+            _run(inspection, subject, {name: functions[name] for name in names}, task, watch)
         watch()
     return inspections
 
 
-def emulate(
-    kernel: Kernel, function: Function, sample: Sample, watch: Callable[[], object] | None = None
+def _check(
+    inspection: Inspection, function: Function, faults: Mapping[str, tuple[str, str]], gpu: str
 ) -> None:
-    """Run a kernel on a sample, and check its output.
-
-    Raises FaultError if it goes wrong, and UnsupportedError if that cannot be told.
-    """
-    output = sample.blank_output()
-    execute(Program(function, kernel.gpu), launch_of(kernel, sample.inputs, output), watch)
-    if wrong := sample.mismatch(output):
-        raise WrongOutputError(wrong)
-
-
-def launch_of(kernel: Kernel, inputs: Sequence[Bytes], output: Bytes) -> Launch:
-    buffers = (
-        Buffer(kernel.gemm.left.name, inputs[0]),
-        Buffer(kernel.gemm.right.name, inputs[1]),
-        Buffer(kernel.gemm.result.name, output, is_writable=True),
-    )
-    return Launch(buffers, (kernel.workgroups, 1, 1), (kernel.workgroup_size, 1, 1), kernel.trips)
-
-
-def _check(function: Function, gpu: str) -> Inspection:
+    for line in (line for line in function.lines if line.text in faults):
+        rule, problem = faults[line.text]
+        inspection.add(rule, f"{line} {problem} [{rule}]")
     checked = check(function, gpu)
-    rules = list(dict.fromkeys(finding.rule for finding in checked.findings))
-    findings = list(map(str, checked.findings[:_MOST_FINDINGS]))
-    return Inspection(rules, findings, checked.unknown, checked.shares_lds)
+    for finding in checked.findings:
+        inspection.add(finding.rule, str(finding))
+    inspection.unknown += checked.unknown
+    inspection.shares_lds |= checked.shares_lds
 
 
-def _add_emulation(
-    inspection: Inspection,
-    kernel: Kernel,
-    function: Function,
-    deadline: float,
-    watch: Callable[[], object],
+def _run(
+    inspection: Inspection, plan: Plan, functions: Mapping[str, Function], task: Task, watch: Watch
 ) -> None:
-    """Emulate a kernel, even one with a finding: an inherited one must hide no wrong answer."""
+    """Emulate a plan, even one with a finding: an inherited one must hide no wrong answer."""
+    deadline = time.monotonic() + task.limit
 
     def watch_the_time() -> None:
         watch()
         if time.monotonic() > deadline:
             raise _OverdueError
 
-    inspection.obstacle = too_large_to_emulate(kernel)
+    def holds(*starts: str) -> bool:
+        return any(line.text.startswith(starts) for f in functions.values() for line in f.lines)
+
+    if plan.must_hold and not holds(plan.must_hold):
+        inspection.add("missing-code", f"the code has no instruction {plan.must_hold}")
+    inspection.obstacle = too_large_to_emulate(plan, holds("v_mfma", "v_wmma"))
+    if inspection.obstacle:
+        return
     try:
-        if not inspection.obstacle:
-            emulate(kernel, function, Sample(kernel.gemm), watch_the_time)
+        programs = {name: Program(function, task.gpu) for name, function in functions.items()}
+        sample = Sample(plan)
+        if wrong := sample.mismatch(emulate(plan, programs, sample, watch_the_time)):
+            inspection.counts[WRONG_OUTPUT], inspection.fault = wrong
     except UnsupportedError as unknown:
         inspection.obstacle = f"the emulator does not know {str(unknown)[:200]}"
     except FaultError as fault:
-        inspection.fault = str(fault)
-        inspection.rules.append(fault.rule)
+        inspection.counts[fault.rule], inspection.fault = 1, str(fault)
     except _OverdueError:
         inspection.is_overdue = True
 
 
-if __name__ == "__main__":
-    found = inspect(TASK.validate_json(sys.stdin.buffer.read()))
-    sys.stdout.buffer.write(INSPECTIONS.dump_json(found))
+def emulate(
+    plan: Plan,
+    programs: Mapping[str, Program],
+    sample: Sample,
+    watch: Watch | None = None,
+    seed: int = 0,
+) -> Bytes:
+    """Run a plan's launches on a sample, and return the bytes of the result.
+
+    Raises FaultError if a kernel goes wrong, and UnsupportedError if that cannot be told.
+    """
+    buffers = {name: Buffer(name, data) for name, data in sample.inputs.items()}
+    for name, data in sample.blank_buffers().items():
+        buffers[name] = Buffer(name, data, is_writable=True)
+    for launch in plan.launches:
+        arguments = [
+            bytes(given)
+            if isinstance(given, Scalar)
+            else Address(buffers[given.buffer], given.offset)
+            for given in launch.arguments
+        ]
+        shape = launch.grid, launch.workgroup, plan.most_trips(launch), launch.dynamic_lds
+        execute(programs[launch.symbol], Dispatch(arguments, *shape, seed), watch)
+    return buffers[plan.result.name].data

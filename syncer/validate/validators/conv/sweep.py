@@ -47,7 +47,7 @@ class SweepValidator(ConvValidator):
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         name = f"random kernels for {self._seconds:g} s, seed {self._seed}"
-        return [Job(self.name, gpu, name) for gpu in self._wanted(gpus)]
+        return [Job(self.name, gpu, name) for gpu in self.wanted(gpus)]
 
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         sweeps: list[Sequence[Job]] = [[job] for job in jobs if not job.operation]
@@ -77,8 +77,8 @@ class SweepValidator(ConvValidator):
                 if time.monotonic() > deadline or failures >= _MOST_FAILURES:
                     return
 
-        with ThreadPoolExecutor(self._at_once) as threads:
-            list(threads.map(work, range(self._at_once)))
+        with ThreadPoolExecutor(self.at_once) as threads:
+            list(threads.map(work, range(self.at_once)))
         return sorted(results, key=lambda result: result.case)
 
 

@@ -1,59 +1,51 @@
-"""The built-in validator: it compiles convolutions, executes them, and checks their numbers."""
+"""The validator `conv`: syncer's own kernels, compiled by the fork's `llc`.
 
+A GPU's kernels are compiled together, as one module, which spares most starts of `llc`. A kernel
+that fails is then tried alone, so that its report names the right kernel, and the addresses in the
+disassembly that its own command prints.
+"""
+
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from syncer.config.validators import LocalTable
+from syncer.amdgpu.code_object import BadObjectError, CodeObject
 from syncer.conv.cases.case import ConvCase
 from syncer.conv.cases.line import parse_line
+from syncer.conv.cases.options import Form
 from syncer.conv.forms import kernel_of, objection, variants
-from syncer.conv.kernel import Kernel, ceiling
-from syncer.validate.executor import Executor
-from syncer.validate.results import Result, Status
-from syncer.validate.store.identity import Identity
-from syncer.validate.toolchain import LLC, OPT
-from syncer.validate.validator import Job, JobContext, Validator
-from syncer.validate.validators.conv.compiler import Compiler, KernelError
-from syncer.validate.validators.conv.suite import VERSION, Compilers
-
-if TYPE_CHECKING:
-    from syncer.validate.validators.conv.batch import KernelOutcome
+from syncer.conv.ir import Dialect, join_modules
+from syncer.conv.kernel import KERNEL, Kernel, ceiling
+from syncer.validate.results import Result
+from syncer.validate.toolchain import LLC, LLVMLITE, OPT
+from syncer.validate.validator import Job, JobContext
+from syncer.validate.validators.conv.base import Compiled, KernelValidator
+from syncer.validate.validators.conv.compiler import VERIFY, Compiler, Compilers, Output
+from syncer.validate.validators.conv.decoding import find_decoder
+from syncer.validate.validators.conv.outcome import (
+    KernelError,
+    NotApplicableError,
+    Outcome,
+    TooSlowError,
+)
 
 _LARGEST_BATCH = 16
 # With fewer, the last batch would leave the other cores idle for long.
 _BATCHES_A_CORE = 3
 
 
-class ConvValidator(Validator):
-    """Has a job for each kernel on each GPU, and runs them in modules."""
+class ConvValidator(KernelValidator):
+    """Has a job for each form of each case on each GPU, and runs them in modules."""
 
     tool = LLC
 
-    def __init__(
-        self,
-        name: str,
-        table: LocalTable,
-        cases: Sequence[ConvCase],
-        limit: float,
-        at_once: int,
-        built_in: Collection[ConvCase] = (),
-    ) -> None:
-        """`built_in` are those of the cases that come from the built-in list."""
-        super().__init__(name)
-        self._gpus, self._cases, self._limit = table.gpus, cases, table.timeout or limit
-        self._built_in = set(built_in)
-        self.most_at_once = self._at_once = min(table.jobs or at_once, at_once)
-        self._compilers = Compilers(self._limit)
-
-    def settings(self) -> Identity:
-        return Identity.of(VERSION, machine=self._limit)
-
-    def may_inherit(self, result: Result) -> bool:
-        gpu = str(result.arch)
-        sources = [c for c in self._cases if result.case in map(str, variants(c, gpu))]
-        return bool(sources) and self._built_in.issuperset(sources)
+    @cached_property
+    def _compilers(self) -> Compilers:
+        return Compilers(self.limit)
 
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {LLC, *self.extra_targets(jobs, source)}
@@ -61,42 +53,42 @@ class ConvValidator(Validator):
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {OPT} if any(map(_opt_level, jobs)) else set()
 
-    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
-        jobs = (
-            Job(self.name, gpu, str(variant), case.operation)
-            for case in self._cases
-            for gpu in self._wanted(gpus)
-            if case.gpu in (None, gpu)
-            for variant in variants(case, gpu)
-        )
-        return list(dict.fromkeys(jobs))
+    def variants(self, case: ConvCase, gpu: str) -> list[ConvCase]:
+        return variants(case, gpu)
+
+    def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
+        kernel = _kernel(case, gpu, context)
+        output = _compile({KERNEL: kernel}, self._compilers.of(context, gpu))
+        return Compiled(output.code, kernel.plan(), output.assembly)
+
+    def command(self, case: ConvCase, gpu: str, context: JobContext) -> str:
+        compiler, kernel = self._compilers.of(context, gpu), kernel_of(case, gpu)
+        toolchain, write = compiler.toolchain, ["syncer", "kernel", "--arch", gpu]
+        write += ["--case", str(case)]
+        if dialect_for([kernel], compiler) != Dialect():
+            write += ["--toolchain", LLVMLITE if toolchain.is_from_pip else toolchain.llc[0]]
+        stages = [write, *([compiler.opt(case.options.opt)] if case.options.opt else [])]
+        if decoder := find_decoder(toolchain, gpu):
+            stages += [compiler.llc([VERIFY, "-filetype=obj"]), [*decoder.command(), "-"]]
+        else:
+            stages.append(compiler.llc([VERIFY]))
+        return " | ".join(map(shlex.join, stages))
 
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
-        size = min(ceiling(len(jobs), _BATCHES_A_CORE * self._at_once), _LARGEST_BATCH)
+        size = min(ceiling(len(jobs), _BATCHES_A_CORE * self.at_once), _LARGEST_BATCH)
         return sorted(self._modules(jobs, size), key=len, reverse=True)
 
-    def run(self, job: Job, context: JobContext) -> list[Result]:
-        return self.run_batch([job], context)[job]
-
     def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
-        from syncer.validate.validators.conv.batch import run_kernels  # NumPy is slow to load
-
-        results, kernels, gpu = {}, {}, str(jobs[0].arch)
+        outcomes, kernels, gpu = {}, {}, str(jobs[0].arch)
         for job in jobs:
-            [case] = parse_line(job.case)
-            why = objection(case, gpu)
-            if not why and case.options.opt and not context.tools(LLC).opt:
-                why = "there is no opt beside this llc"
-            if why:
-                results[job] = [job.result(Status.NOT_APPLICABLE, detail=why)]
-            else:
-                kernels[job] = kernel_of(case, gpu)
+            try:
+                kernels[job] = _kernel(parse_line(job.case)[0], gpu, context)
+            except NotApplicableError as error:
+                outcomes[job] = Outcome(error=error)
         if kernels:
-            compiler = self._compilers.of(context, gpu)
-            outcomes = run_kernels(list(kernels.values()), compiler)
-            for (job, kernel), outcome in zip(kernels.items(), outcomes, strict=True):
-                results[job] = [_result(job, kernel, outcome, compiler)]
-        return results
+            found = run_kernels(list(kernels.values()), self._compilers.of(context, gpu), context)
+            outcomes.update(zip(kernels, found, strict=True))
+        return {job: [self.result_of(job, outcomes[job], context)] for job in jobs}
 
     def _modules(self, jobs: Sequence[Job], most: int) -> list[Sequence[Job]]:
         """Jobs that can share a module, since they have one GPU and one level of `opt`."""
@@ -106,33 +98,101 @@ class ConvValidator(Validator):
         counts = ((group, ceiling(len(group), most)) for group in groups.values())
         return [group[i::count] for group, count in counts for i in range(count)]
 
-    def _wanted(self, gpus: Sequence[str]) -> list[str]:
-        return [gpu for gpu in gpus if gpu in (self._gpus or gpus)]
+
+def run_kernels(
+    kernels: Sequence[Kernel], compiler: Compiler, context: JobContext
+) -> list[Outcome]:
+    """Compile and check kernels of one GPU and one level of `opt`.
+
+    Raises BrokenError if none can be judged.
+    """
+    from syncer.validate.validators.conv.checking import check_kernels  # NumPy is slow to load
+
+    def alone(kernel: Kernel) -> Outcome:
+        return run_kernels([kernel], compiler, context)[0]
+
+    cases, is_alone = "\n".join(str(kernel.case) for kernel in kernels), len(kernels) == 1
+    named = {KERNEL if is_alone else f"{KERNEL}_{n}": kernel for n, kernel in enumerate(kernels)}
+    plans = [kernel.plan(symbol) for symbol, kernel in named.items()]
+    try:
+        made = _compile(named, compiler)
+        together = check_kernels(
+            made.code, plans, compiler.gpu, context, compiler.limit, made.assembly
+        )
+    except KernelError as error:
+        if is_alone:
+            return [Outcome(error=error)]
+        apart = list(map(alone, kernels))
+        is_explained = isinstance(error, TooSlowError) or any(o.error and not o.code for o in apart)
+        return apart if is_explained else _blame_the_module(error, apart, cases)
+    return [
+        _confirmed(outcome, alone(kernel), cases)
+        if isinstance(outcome.error, KernelError) and not is_alone
+        else outcome
+        for kernel, outcome in zip(kernels, together, strict=True)
+    ]
+
+
+def dialect_for(kernels: Sequence[Kernel], compiler: Compiler) -> Dialect:
+    """The IR in which to write these kernels for a compiler."""
+    return compiler.dialect(with_buffers=any(kernel.form is Form.TILED for kernel in kernels))
 
 
 def _opt_level(job: Job) -> str | None:
     return parse_line(job.case)[0].options.opt if "--opt" in job.case else None
 
 
-def _result(job: Job, kernel: Kernel, outcome: "KernelOutcome", compiler: Compiler) -> Result:
-    from syncer.validate.validators.conv.batch import command_for
+def _kernel(case: ConvCase, gpu: str, context: JobContext) -> Kernel:
+    if why := objection(case, gpu):
+        raise NotApplicableError(why)
+    if case.options.opt and not context.tools(LLC).opt:
+        raise NotApplicableError("there is no opt beside this llc")
+    return kernel_of(case, gpu)
 
-    if isinstance(error := outcome.error, KernelError):
-        return job.result(
-            Status.FAILED,
-            detail=str(error),
-            log=error.log,
-            command=command_for(kernel, compiler),
-            failed_at=error.level,
-            rules=error.rules,
-            resources=outcome.resources,
-        )
-    if error:
-        return job.result(Status.ERROR, detail=str(error), log=error.log)
-    return job.result(
-        Status.PASSED,
-        level=outcome.level,
-        held_back=outcome.held_back,
-        unchecked=outcome.unchecked,
-        resources=outcome.resources,
-    )
+
+def _compile(kernels: dict[str, Kernel], compiler: Compiler) -> Output:
+    """Compile kernels as one module, with its assembly if no disassembler knows the GPU."""
+    first, *others = listed = list(kernels.values())
+    dialect = dialect_for(listed, compiler)
+    sources = {name.removeprefix(KERNEL): k.source(dialect) for name, k in kernels.items()}
+    needs_assembly = find_decoder(compiler.toolchain, compiler.gpu) is None
+    module = join_modules(sources) if others else sources[""]
+    output = compiler.compile(module, first.case.options.opt, needs_assembly)
+    if output.assembly and not compiler.toolchain.is_from_pip:  # llvmlite has no assembler
+        _require_same_code(output.code, output.assembly, list(kernels), compiler)
+    return output
+
+
+def _require_same_code(code: bytes, assembly: str, names: list[str], compiler: Compiler) -> None:
+    """Raise KernelError unless the assembly, which is what will be checked, is the object."""
+    try:
+        again = compiler.assemble(assembly)
+    except KernelError as error:
+        detail = f"llc does not assemble its own assembly: {error}"
+        raise KernelError(detail, error.log) from None
+    try:
+        written, assembled = CodeObject(code), CodeObject(again)
+        if not all(written.kernel(name).is_same_as(assembled.kernel(name)) for name in names):
+            raise BadObjectError("its object does not hold the code of its assembly")
+    except BadObjectError as error:
+        raise KernelError(f"llc exited with status 0, but {error}") from None
+
+
+def _confirmed(together: Outcome, alone: Outcome, cases: str) -> Outcome:
+    """A kernel's outcome from both tries. A failure only among others is still the compiler's."""
+    if not isinstance(error := together.error, KernelError) or isinstance(alone.error, KernelError):
+        return alone
+    detail = f"only in one module with other kernels: {error}"
+    log = f"{error.log}\nThe module's cases:\n{cases}".strip()
+    return replace(together, error=KernelError(detail, log, counts=error.counts))
+
+
+def _blame_the_module(error: KernelError, alone: list[Outcome], cases: str) -> list[Outcome]:
+    """Give a module's error to the kernel that LLVM's stack dump names, or else to all."""
+    named = {int(n) for n in re.findall(rf"function '@{KERNEL}_(\d+)'", error.log)}
+    return [
+        _confirmed(Outcome(error=error), outcome, cases)
+        if number in named or not named
+        else outcome
+        for number, outcome in enumerate(alone)
+    ]

@@ -1,0 +1,108 @@
+"""What every validator of convolutions shares. A subclass supplies only its compile step."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from syncer.config.validators import LocalTable
+from syncer.conv.cases.case import ConvCase
+from syncer.conv.cases.line import parse_line
+from syncer.conv.launch import Plan
+from syncer.validate.executor import Executor
+from syncer.validate.results import Result
+from syncer.validate.store.identity import Identity
+from syncer.validate.validator import Job, JobContext, Validator
+from syncer.validate.validators.conv.decoding import installed_decoders
+from syncer.validate.validators.conv.outcome import KernelError, NotApplicableError, Outcome
+
+VERSION = 3
+"""Raise it when a kernel, the emulator or a check changes what a pass means.
+
+No result or commit status of another version counts.
+"""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What a compiler makes of one case."""
+
+    code: bytes
+    """A code object, relocatable or linked."""
+    plan: Plan
+    assembly: str | None = None
+    """The compiler's own listing, which is read only if no disassembler knows the GPU."""
+
+
+class KernelValidator(Validator):
+    """Has a job for each case on each GPU, compiles it, and checks the code object."""
+
+    def __init__(
+        self,
+        name: str,
+        table: LocalTable,
+        cases: Sequence[ConvCase],
+        limit: float,
+        at_once: int,
+        built_in: Collection[ConvCase] = (),
+    ) -> None:
+        """`built_in` are those of the cases that the user did not choose, and may be inherited."""
+        super().__init__(name)
+        self.cases, self.limit = cases, table.timeout or limit
+        self.most_at_once = self.at_once = min(table.jobs or at_once, at_once)
+        self._gpus, self._built_in = table.gpus, set(built_in)
+
+    @abstractmethod
+    def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
+        """Compile one case.
+
+        Raises KernelError if the compiler fails, NotApplicableError if it has no kernel for the
+        case, and BrokenError if the machine is at fault.
+        """
+
+    def variants(self, case: ConvCase, gpu: str) -> list[ConvCase]:
+        """The cases that this compiler makes of one line, each of which is a job."""
+        return [case.without_options]
+
+    def command(self, case: ConvCase, gpu: str, context: JobContext) -> str | None:
+        """What a person can type to get the code of a case that failed."""
+        return None
+
+    def settings(self) -> Identity:
+        return Identity.of(VERSION, machine=(self.limit, installed_decoders()))
+
+    def may_inherit(self, result: Result) -> bool:
+        gpu = str(result.arch)
+        sources = [c for c in self.cases if result.case in map(str, self.variants(c, gpu))]
+        return bool(sources) and self._built_in.issuperset(sources)
+
+    def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
+        jobs = (
+            Job(self.name, gpu, str(variant), case.operation)
+            for case in self.cases
+            for gpu in self.wanted(gpus)
+            if case.gpu in (None, gpu)
+            for variant in self.variants(case, gpu)
+        )
+        return list(dict.fromkeys(jobs))
+
+    def wanted(self, gpus: Sequence[str]) -> list[str]:
+        """Those of the GPUs that the validator's table does not leave out."""
+        return [gpu for gpu in gpus if gpu in (self._gpus or gpus)]
+
+    def run(self, job: Job, context: JobContext) -> list[Result]:
+        from syncer.validate.validators.conv.checking import check_kernels  # NumPy is slow to load
+
+        [case], gpu = parse_line(job.case), str(job.arch)
+        try:
+            made = self.compile(case, gpu, context)
+            [outcome] = check_kernels(
+                made.code, [made.plan], gpu, context, self.limit, made.assembly
+            )
+        except (KernelError, NotApplicableError) as error:
+            outcome = Outcome(error=error)
+        return [self.result_of(job, outcome, context)]
+
+    def result_of(self, job: Job, outcome: Outcome, context: JobContext) -> Result:
+        if not isinstance(outcome.error, KernelError):
+            return outcome.result(job)
+        return outcome.result(job, self.command(parse_line(job.case)[0], str(job.arch), context))

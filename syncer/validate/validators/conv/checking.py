@@ -1,0 +1,159 @@
+"""The one path from a compiler's code object to a verdict on each of its kernels.
+
+The object is decoded, its waits and hazards are checked, it is emulated against NumPy, and it is
+run on the GPU if there is one. None of that depends on which compiler wrote it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+
+from syncer.amdgpu.code_object import BadObjectError, CodeObject, ObjectKernel
+from syncer.conv.launch import Plan, too_large_to_check
+from syncer.conv.reference import Sample
+from syncer.files import digest
+from syncer.validate.executor import BrokenError
+from syncer.validate.results import NO_DECODER, Level, Resources
+from syncer.validate.validator import JobContext
+from syncer.validate.validators.conv.decoding import OBJDUMP, Decoder, Disassembly, find_decoder
+from syncer.validate.validators.conv.hip import NoRuntimeError, run_on_gpu
+from syncer.validate.validators.conv.inspection import NUMPY, Inspection, Task, run_inspection
+from syncer.validate.validators.conv.outcome import KernelError, Outcome
+
+_LDS_NOT_CHECKED = "only the emulator can tell whether its waits and barriers order LDS"
+
+
+def check_kernels(
+    code: bytes,
+    plans: Sequence[Plan],
+    gpu: str,
+    context: JobContext,
+    limit: float,
+    assembly: str | None = None,
+) -> list[Outcome]:
+    """Check and run the plans of one code object, and return an outcome for each.
+
+    The compiler's `assembly` is read only if no disassembler knows the GPU. Raises KernelError if
+    the object as a whole is unusable, and BrokenError if the machine is at fault.
+    """
+    decoder = find_decoder(context.toolchain, gpu)
+    try:
+        found = CodeObject(code)
+        found.require_gpu(gpu)
+        kernels = [[found.kernel(name) for name in plan.symbols] for plan in plans]
+        described = [_described(own, decoder) for own in kernels]
+    except BadObjectError as error:
+        raise KernelError(f"the compiler exited with status 0, but {error}") from None
+    if listing := _decode(found, decoder, context, limit) if decoder else assembly:
+        inspections = run_inspection(Task(gpu, code, listing, plans, limit), context.executor)
+    else:
+        reason = f"no {OBJDUMP} here knows {gpu}, so its code cannot be read"
+        inspections = [Inspection(obstacle=reason, unknown=["code that is not decoded"])] * len(
+            plans
+        )
+    outcomes = []
+    for plan, inspection, outcome in zip(plans, inspections, described, strict=True):
+        try:
+            outcome = _after_emulation(outcome, inspection)
+            if context.executor.has(gpu):
+                outcome = _on_the_gpu(outcome, code, plan, gpu, context, limit)
+        except (KernelError, BrokenError) as error:
+            outcome = replace(outcome, error=error)
+        outcomes.append(outcome)
+    return outcomes
+
+
+def check_functions(
+    code: bytes, gpu: str, context: JobContext, limit: float, assembly: str | None = None
+) -> Outcome | None:
+    """Check every function of an object that has no plan, and so cannot be run.
+
+    With `assembly`, which alone shows what is inline, that is checked and not the disassembly.
+    Returns None if the object has no function.
+    """
+    decoder = find_decoder(context.toolchain, gpu)
+    try:
+        found = CodeObject(code)
+        outcome = _described([found.kernel(name) for name in found.kernel_names], decoder)
+    except BadObjectError as error:
+        raise KernelError(f"the compiler exited with status 0, but {error}") from None
+    if not (names := list(found.functions)):
+        return None
+    outcome = replace(
+        outcome, code=digest([outcome.code, [f.data.hex() for f in found.functions.values()]])
+    )
+    listing = assembly or (_decode(found, decoder, context, limit) if decoder else "")
+    inspections = run_inspection(Task(gpu, code, listing, names, limit), context.executor)
+    if assembly:
+        outcome = replace(outcome, decoder=NO_DECODER)
+    for name, inspection in zip(names, inspections, strict=True):
+        if first := inspection.failure:
+            counts = sum((each.counts for each in inspections), Counter[str]())
+            failure = KernelError(f"in {name[:80]}, {first}", first.log, counts=counts)
+            return replace(outcome, error=failure)
+    return replace(
+        outcome,
+        level=Level.COMPILED,
+        unchecked=next(filter(None, (each.unchecked for each in inspections)), None),
+        held_back=_LDS_NOT_CHECKED if any(each.shares_lds for each in inspections) else None,
+    )
+
+
+def _decode(code: CodeObject, decoder: Decoder, context: JobContext, limit: float) -> Disassembly:
+    waves = (code.kernel(name).descriptor.wave for name in code.kernel_names)
+    return decoder.decode(code.data, max(waves, default=None), context.executor, limit)
+
+
+def _described(kernels: Sequence[ObjectKernel], decoder: Decoder | None) -> Outcome:
+    """The facts about some kernels that hold whether they pass or fail."""
+    each = [astuple(_resources(kernel)) for kernel in kernels]
+    return Outcome(
+        resources=Resources(*map(max, zip(*each, strict=True))) if each else None,
+        code=digest([kernel.digest for kernel in kernels]),
+        decoder=str(decoder or NO_DECODER),
+    )
+
+
+def _resources(kernel: ObjectKernel) -> Resources:
+    metadata = kernel.metadata
+    try:
+        return Resources(
+            vgprs=int(metadata[".vgpr_count"]),
+            agprs=int(metadata.get(".agpr_count", 0)),
+            sgprs=int(metadata[".sgpr_count"]),
+            vgpr_spills=int(metadata[".vgpr_spill_count"]),
+            sgpr_spills=int(metadata[".sgpr_spill_count"]),
+            scratch_bytes=kernel.descriptor.scratch_bytes,
+            code_bytes=len(kernel.code),
+        )
+    except (KeyError, TypeError, ValueError):
+        raise BadObjectError("its object's metadata does not describe the kernel") from None
+
+
+def _after_emulation(outcome: Outcome, inspection: Inspection) -> Outcome:
+    if failure := inspection.failure:
+        raise failure
+    # An endless loop is told by counting, so this is only a slow machine.
+    if inspection.is_overdue:
+        raise BrokenError("the emulator ran past the time limit. Raise validate.timeout")
+    obstacle = inspection.obstacle or inspection.unchecked
+    level = Level.COMPILED if obstacle else Level.EMULATED
+    return replace(outcome, level=level, held_back=obstacle, unchecked=inspection.unchecked)
+
+
+def _on_the_gpu(
+    outcome: Outcome, code: bytes, plan: Plan, gpu: str, context: JobContext, limit: float
+) -> Outcome:
+    # gfx11's float WMMA is inexact for negative terms: ROCm/rocm-systems#12056.
+    is_float = not plan.inputs[0].element.is_integer
+    needs_positive_inputs = gpu.startswith("gfx11") and is_float and not plan.is_ieee
+    if not (obstacle := too_large_to_check(plan, needs_positive_inputs)):
+        with NUMPY:  # large references would also fill the memory
+            context.executor.processes.sleep(0)
+            sample = Sample(plan, is_signed=not needs_positive_inputs)
+        try:
+            run_on_gpu(code, plan, sample, gpu, context, limit)
+            return replace(outcome, level=Level.GPU, held_back=None)
+        except NoRuntimeError as missing:
+            obstacle = f"{missing}, and then pass --fresh"
+    return replace(outcome, held_back="; ".join(filter(None, (outcome.held_back, obstacle))))
