@@ -26,7 +26,7 @@ from syncer.sequencer.steps import (
 def options_for(session: Session, commits: Sequence[Commit]) -> BackportOptions:
     fork = session.fork
     if not fork.prefix:
-        return BackportOptions(is_whole=not fork.layout.is_vendored)
+        return BackportOptions(is_whole=not fork.layout.commits_are_patches)
     paths = (path for patch in _patches(session.whole, commits) for path in patch.paths)
     return BackportOptions(is_whole=not all(path.startswith(f"{fork.prefix}/") for path in paths))
 
@@ -37,7 +37,7 @@ def todos_for(session: Session, commits: Sequence[Commit], start: ObjectId) -> l
 
     def todo(commit: Commit) -> Todo:
         sources = trailers.own_picked_from(commit.message, session.upstream_message)
-        is_pick = sources and session.fork.layout.is_vendored
+        is_pick = sources and session.fork.layout.commits_are_patches
         if is_pick and all(map(state().resolver.is_on_branch, sources)):
             statuses = list(map(state().contains.commit, sources))
             if all(status.is_held for status in statuses):

@@ -56,7 +56,8 @@ class BumpAudit:
 
     @property
     def leaves_the_branch(self) -> bool:
-        return self._session.fork.layout.is_vendored and not self._selector.branch_of(self.new)
+        needs_branch = self._session.fork.layout.history_tells_base
+        return needs_branch and not self._selector.branch_of(self.new)
 
     @cached_property
     def later_reverts(self) -> list[LaterRevert]:
@@ -87,7 +88,7 @@ class BumpAudit:
 
     def _is_pinned(self, action: PatchAction) -> bool:
         """Whether the new pin has a patch's content. An LLVM fork may have made it afresh."""
-        if self._session.fork.layout.is_vendored:
+        if self._session.fork.layout.commits_are_patches:
             return False
         return self.rebase.merge(action, self._after.vendored_tree).changes_nothing
 
@@ -104,7 +105,7 @@ class BumpAudit:
 
 def audit_bump(session: Session, start: ObjectId, tip: ObjectId) -> BumpAudit | None:
     session = session.for_bump
-    if not session.fork.layout.is_vendored:
+    if not session.fork.layout.history_tells_base:
         first = _first_to_replace_pin(session, start, tip)
         return BumpAudit(session, first, start, tip) if first else None
     if not (moves := moves_between(session, start, tip)):
@@ -120,11 +121,9 @@ def _first_to_replace_pin(session: Session, start: ObjectId, tip: ObjectId) -> C
     layout = session.fork.layout
     if not layout.may_move_base(session, start, tip):
         return None
-    base = layout.find_base(session, tip)
-    if base.commit == layout.find_base(session, start).commit:
-        had, has = ({c.id for c in layout.own_commits(session, base, end)} for end in (start, tip))
-        if had <= has:
-            return None
+    old, new = (layout.find_base(session, end).commit for end in (start, tip))
+    if old == new and not layout.added_patches(session, tip, start):
+        return None
     line = session.fork.repo.commits("--first-parent", f"{start}..{tip}")[::-1]
     moves = [c for c in line if c.parents and layout.may_move_base(session, c.parents[0], c.id)]
     replacing = (commit for commit in moves if not layout.pinned_patches(session, commit))

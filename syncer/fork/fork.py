@@ -115,7 +115,7 @@ class Fork:
     @property
     def base_repo(self) -> str:
         """The `owner/name` that a bump takes its commits from."""
-        return (self.layout.is_vendored and self.config.base.repo) or self.config.upstream.repo
+        return self.layout.base_origin().repo
 
     @property
     def github_repo(self) -> str:

@@ -58,7 +58,7 @@ def warn_of_other_compiler(worktree: ConflictWorktree, start: ObjectId, resolved
         return
     is_test = fork.tests
     repo = fork.layout.source_repository(worktree.session, start)
-    changed = repo.changed_files(fork.layout.source_commit(start), resolved, "ADMT")
+    changed = repo.changed_files(fork.layout.source_of(worktree.session, start), resolved, "ADMT")
     if sources := [p for p in changed if p.removeprefix(f"{fork.prefix}/") not in is_test]:
         log.warning(
             "pick.regenerate uses a compiler that syncer did not build, so it cannot hold the "

@@ -52,7 +52,7 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     across = f", across {count(forecast.commits, 'commit')}" if forecast.commits else ""
     heading = f"On {old}" if old == new else f"From {old} to {new}{across}"
     lines = [line(heading, "quiet"), *_patch_lines(forecast), line()]
-    if forecast.commits is None and fork.layout.is_vendored:
+    if forecast.commits is None and fork.layout.history_tells_base:
         warning = f"warning: {old} is not on the base's branch. What only it has is left behind."
         lines += [line(warning, "warning"), line()]
     if outcome is None:
@@ -69,7 +69,7 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     if table.pin_build_file:
         lines.append(line(_BUILD_NOTE.format(table.pin_build_file, table.pin_file)))
     lines.append(line(f"Next: {advised(fork, 'validate', branch)}"))
-    if fork.layout.is_vendored:
+    if fork.layout.history_tells_base:
         advice = "Land it by a merge commit or a fast-forward, never by a rebase."
         lines.append(line(advice, "quiet"))
     return Page(data, [*lines, *unpushed_lines(fork, outcome)])

@@ -42,7 +42,7 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
         "base": result.base,
         "warnings": list(result.warnings),
     }
-    first = "status" if not fork.layout.is_vendored else "plan"
+    first = "status" if fork.layout.prefers_bumps else "plan"
     advice = line(f"Next: `syncer doctor`, then `syncer {first} PR...`")
     return Page(data | names, [*lines, *written, advice])
 

@@ -134,7 +134,7 @@ class BodyWriter:
             text = _compiled(self._texts[bool(description.bump)]).render(
                 bump=description.bump,
                 may_squash=commit_range.may_be_squashed,
-                is_pin=not self._fork.layout.is_vendored,
+                is_pin=self._fork.config.fork.layout == "pin",
                 pin=description.pin,
                 upstream=markup.code(config.upstream.repo),
                 motivation=description.motivation,

@@ -34,7 +34,7 @@ class BranchCommit:
     @property
     def sources(self) -> list[ObjectId]:
         """The upstream commits that its trailers name. A pinned fork's are of its own branches."""
-        is_pickable = self.is_pinned or (self.fork.layout.is_vendored and not self.sync)
+        is_pickable = self.is_pinned or (self.fork.layout.commits_are_patches and not self.sync)
         message = self.commit.message if is_pickable else ""
         return trailers.own_picked_from(message, self.session.upstream_message)
 
@@ -61,6 +61,12 @@ class BranchCommit:
         source_tree = self.fork.layout.source_tree
         return source_tree(session, commit.parents[0]), source_tree(session, commit.id)
 
+    @property
+    def only_selects_source(self) -> bool:
+        """Whether it edits nothing but the pin, or the files that are applied to the pin."""
+        paths = () if self.is_pinned else self.patch.paths
+        return bool(paths) and all(map(self.fork.layout.stands_for_source, paths))
+
     def is_tagged(self, tag: str) -> bool:
         return trailers.has_tag(self.commit.subject, tag)
 
@@ -84,7 +90,9 @@ class CommitRange:
     @cached_property
     def audit(self) -> BumpAudit | None:
         """Its bump, if it has one."""
-        may_bump = self.commits and (self.has_sync or not self.session.fork.layout.is_vendored)
+        may_bump = self.commits and (
+            self.has_sync or not self.session.fork.layout.history_tells_base
+        )
         return audit_bump(self.session, self.start, self.tip) if may_bump else None
 
     @cached_property
@@ -93,7 +101,7 @@ class CommitRange:
         session, found = self.session.for_bump, []
         for one in self.commits:
             pinned = session.fork.layout.pinned_patches(session, one.commit)
-            if not pinned or one.patch.paths != {session.fork.config.fork.pin_file}:
+            if not pinned or not one.only_selects_source:
                 found.append(one)
             found += (_pinned(session, commit) for commit in pinned)
         return found
@@ -107,10 +115,7 @@ class CommitRange:
     def has_own_pin(self) -> bool:
         """Whether it pins commits that syncer made in this clone."""
         session = self.session.for_bump
-        layout = session.fork.layout
-        if layout.is_vendored or not layout.may_move_base(session, self.start, self.tip):
-            return False
-        return bool(layout.patches_between(session, self.start, self.tip))
+        return session.fork.layout.has_unpublished(session, self.start, self.tip)
 
     def publish(self) -> list[str]:
         """Push the LLVM fork's branches for its pins. That comes before the branch's own push."""

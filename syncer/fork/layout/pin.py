@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from syncer.config.values import repo_name
@@ -15,7 +16,14 @@ from syncer.fork import trailers
 from syncer.fork.base import Base
 from syncer.fork.layout.llvm_fork import LlvmFork, branch_of
 from syncer.fork.layout.pin_file import read_pin
-from syncer.fork.layout.protocol import Layout, PinnedSource, Sync, SyncCheck, stand_in_message
+from syncer.fork.layout.protocol import (
+    BaseOrigin,
+    Layout,
+    PinnedSource,
+    Sync,
+    SyncCheck,
+    stand_in_message,
+)
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
@@ -33,6 +41,10 @@ class PinLayout(Layout):
     """The base is the pinned commit, or where that left upstream if it is in a fork of upstream."""
 
     is_vendored = False
+    commits_are_patches = False
+    history_tells_base = False
+    prefers_bumps = True
+    publishes_patches = True
 
     def __init__(self, fork: Fork) -> None:
         self.fork = fork
@@ -44,25 +56,37 @@ class PinLayout(Layout):
         return self.fork.base_url != self.fork.upstream_url
 
     def find_base(self, session: Session, tip: ObjectId) -> Base:
-        return self._llvm.base(session, self.source_commit(tip))
+        return self._llvm.base(session, self._pinned(tip))
 
     def base_without_fetching(self, tip: ObjectId) -> tuple[ObjectId, str] | None:
-        return self.source_commit(tip), self.fork.config.fork.pin_file
+        return self._pinned(tip), self.fork.config.fork.pin_file
 
     def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
-        return self._llvm.tree(session, self.source_commit(commit))
+        return self._llvm.tree(session, self._pinned(commit))
 
     def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
         return self._llvm.tree(session, source)
 
     def revision(self, session: Session, commit: ObjectId) -> ObjectId:
-        return self._llvm.peeled(session, self.source_commit(commit))
+        return self._llvm.peeled(session, self._pinned(commit))
 
     def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
-        return self._llvm.commits(session, base, self.source_commit(tip))
+        return self._llvm.commits(session, base, self._pinned(tip))
 
     def source_commit(self, commit: ObjectId) -> ObjectId:
         return self._pin_in(commit).commit
+
+    def source_of(self, session: Session, commit: ObjectId) -> ObjectId:
+        return self.revision(session, commit)
+
+    def local_sources(self, session: Session, commits: Iterable[ObjectId]) -> set[ObjectId]:
+        return set(map(self._pinned, commits))
+
+    def patch_commit(self, commit: ObjectId) -> ObjectId:
+        return self._pinned(commit)
+
+    def stands_for_source(self, path: str) -> bool:
+        return path == self._built.fork.config.fork.pin_file
 
     def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
         if commit is None:
@@ -70,9 +94,23 @@ class PinLayout(Layout):
         return self._llvm.take(session, self.revision(session, commit))
 
     def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
-        before = {c.id for c in self._llvm.made_up_to(session, self.source_commit(old))}
-        made = self._llvm.made_up_to(session, self.source_commit(new))
+        before = {c.id for c in self._llvm.made_up_to(session, self._pinned(old))}
+        made = self._llvm.made_up_to(session, self._pinned(new))
         return [commit for commit in reversed(made) if commit.id not in before]
+
+    def added_patches(self, session: Session, start: ObjectId, tip: ObjectId) -> list[Commit]:
+        had, has = (self.own_commits(session, self.find_base(session, c), c) for c in (start, tip))
+        return [commit for commit in has if commit not in had]
+
+    def commits_to_fold(
+        self, session: Session, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
+    ) -> list[Commit]:
+        def is_syncers(commit: Commit) -> bool:
+            is_plain = len(commit.parents) == 1 and not self.synced_to(commit)
+            return commit.id == sync or (is_plain and self._is_step(session, commit))
+
+        line = self.fork.repo.commits("--first-parent", f"{origin}..{tip}")
+        return list(takewhile(is_syncers, line))[::-1]
 
     def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
         if len(commit.parents) != 1 or self.synced_to(commit) or not self.takes_patches:
@@ -83,9 +121,9 @@ class PinLayout(Layout):
         base = self.find_base(session, commit.id)
         if base.commit != self.find_base(session, parent).commit:
             return []
-        had, has = (self.own_commits(session, base, side) for side in (parent, commit.id))
-        added = [patch for patch in reversed(has) if patch not in had]
-        return added if len(has) == len(had) + len(added) else []
+        if self.added_patches(session, commit.id, parent):
+            return []
+        return self.added_patches(session, parent, commit.id)[::-1]
 
     def content_of(self, session: Session, commit: Commit) -> object:
         # The LLVM fork's commits get new ids each time that they are made.
@@ -133,11 +171,7 @@ class PinLayout(Layout):
         if not commits:
             return []
         made = self._llvm.write(session, self.revision(session, parent), commits, is_draft)
-        config, messages = self.fork.config, []
-        for commit in commits:
-            tag = config.fork.subject_prefix
-            subject = commit.message.partition("\n")[0].removeprefix(tag).strip()
-            messages.append(f"{tag} Patch {config.upstream.repo}: {subject}\n".lstrip())
+        messages = (self._step_message(commit.message) for commit in commits)
         return self._move(session, parent, list(zip(made, messages, strict=True)), is_draft)
 
     def write_stand_in(
@@ -157,6 +191,10 @@ class PinLayout(Layout):
             pushed += view._publish(session, start, commits)
         return pushed
 
+    def has_unpublished(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+        is_moved = self.may_move_base(session, start, tip)
+        return is_moved and bool(self.patches_between(session, start, tip))
+
     def check_sync(
         self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
     ) -> SyncCheck | None:
@@ -169,9 +207,17 @@ class PinLayout(Layout):
                 file = view.fork.config.fork.pin_file
                 return SyncCheck(f"it moves the pin in {file}, and leaves the old checksums")
         if claimed and not built._is_on(session, commit.id, claimed):
-            pinned = built.source_commit(commit.id)
+            pinned = built._pinned(commit.id)
             return SyncCheck(f"it says that it pins {short(claimed)}, but pins {short(pinned)}")
         return SyncCheck()
+
+    def base_origin(self) -> BaseOrigin:
+        # [base] names the fork of LLVM, which holds only the patches.
+        upstream = self.fork.config.upstream
+        return BaseOrigin(upstream.repo, self.fork.upstream_url, upstream.branch)
+
+    def patches_branch(self) -> str | None:
+        return self.fork.config.base.branch
 
     def own_base_url(self) -> str | None:
         repo, config = self.fork.repo, self.fork.config
@@ -197,7 +243,7 @@ class PinLayout(Layout):
         return self._built.fork
 
     def pinned_source(self, session: Session, commit: ObjectId) -> PinnedSource:
-        pinned = self._built.source_commit(commit)
+        pinned = self._built._pinned(commit)
         return PinnedSource(pinned, self._llvm.url_with(session, pinned))
 
     @cached_property
@@ -208,13 +254,30 @@ class PinLayout(Layout):
         table = config.fork.model_copy(update={"pin_file": config.fork.pin_build_file})
         return PinLayout(replace(self.fork, config=config.model_copy(update={"fork": table})))
 
+    def _pinned(self, commit: ObjectId) -> ObjectId:
+        """The id that one of the fork's commits pins, which may be an annotated tag's."""
+        return self._pin_in(commit).commit
+
+    def _is_step(self, session: Session, commit: Commit) -> bool:
+        """Whether a commit is as `write_patches` makes it, and so holds no work of a person's."""
+        [parent], pin_file = commit.parents, self.fork.config.fork.pin_file
+        if self.fork.repo.changed_files(parent, commit.id, "ADMT") != [pin_file]:
+            return False
+        return bool(self.patches_between(session, parent, commit.id))
+
     def _is_in(self, *commits: ObjectId) -> bool:
         """Whether each of these commits has the pin's file."""
         return all(self.fork.repo.entry(c, self.fork.config.fork.pin_file) for c in commits)
 
+    def _step_message(self, patch_message: str) -> str:
+        """The message of the fork's commit that adds one patch."""
+        tag, upstream = self.fork.config.fork.subject_prefix, self.fork.config.upstream.repo
+        subject = patch_message.partition("\n")[0].removeprefix(tag).strip()
+        return f"{tag} Patch {upstream}: {subject}\n".lstrip()
+
     def _is_on(self, session: Session, commit: ObjectId, claimed: ObjectId) -> bool:
         """Whether a commit pins `claimed`, with or without patches on top."""
-        if self.source_commit(commit) == claimed:
+        if self._pinned(commit) == claimed:
             return True
         base = self.find_base(session, commit)
         return claimed in (base.commit, *(c.id for c in self.own_commits(session, base, commit)))
@@ -231,7 +294,7 @@ class PinLayout(Layout):
         """Push the new pins of this layout's own file."""
         if not (self.takes_patches and self._is_in(start)):
             return []
-        llvm, pushed, reached = self._llvm, [], {self.source_commit(start)}
+        llvm, pushed, reached = self._llvm, [], {self._pinned(start)}
         for commit in (c.id for c in reversed(commits) if self._is_in(c.id)):
             if (pin := self._pin_in(commit)).commit in reached:
                 continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
@@ -46,12 +46,31 @@ class PinnedSource(NamedTuple):
     url: str
 
 
+class BaseOrigin(NamedTuple):
+    """The repository and the branch that the base moves along."""
+
+    repo: str
+    url: str
+    branch: str
+
+
 class Layout(Protocol):
     """Where a fork keeps upstream, how its base is found, and which commits move that."""
 
     fork: Fork
     is_vendored: ClassVar[bool] = True
     """Whether the fork holds upstream's source in its own commits."""
+    commits_are_patches: ClassVar[bool] = True
+    """Whether each patch is one of the fork's own commits, which git can revert or copy."""
+    history_tells_base: ClassVar[bool] = True
+    """Whether the base is found from the fork's history, and not written in a file.
+
+    Such a base has to lie on a branch that syncer follows, and its sync has to land as it is.
+    """
+    prefers_bumps: ClassVar[bool] = False
+    """Whether a wanted change comes by a bump wherever one can bring it, and not by a pick."""
+    publishes_patches: ClassVar[bool] = False
+    """Whether patches are commits for another repository, which `publish` has to push."""
     merges_patches: ClassVar[bool] = False
     """Whether a sync keeps the patches that apply. Otherwise each follows it as a commit."""
 
@@ -108,6 +127,22 @@ class Layout(Protocol):
         """The commit that holds upstream's source for one of the fork's."""
         return commit
 
+    def source_of(self, session: Session, commit: ObjectId) -> ObjectId:
+        """The commit that holds upstream's source, with the patches, for one of the fork's."""
+        return commit
+
+    def local_sources(self, session: Session, commits: Iterable[ObjectId]) -> set[ObjectId]:
+        """`source_of` each of these commits, as far as that is known without a fetch."""
+        return set(commits)
+
+    def patch_commit(self, commit: ObjectId) -> ObjectId:
+        """The commit to show for a patch, given the fork's commit that `write_patches` made."""
+        return commit
+
+    def stands_for_source(self, path: str) -> bool:
+        """Whether one of the fork's files says what upstream's source is, as a pin does."""
+        return False
+
     def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
         """Upstream's source in a commit that holds it."""
         return self.vendored_tree(session, source)
@@ -131,6 +166,16 @@ class Layout(Protocol):
         """The source commits that one command has added from `old` to `new`, oldest first."""
         return self.fork.repo.commits(f"{old}..{new}")[::-1]
 
+    def added_patches(self, session: Session, start: ObjectId, tip: ObjectId) -> list[Commit]:
+        """The source commits that a branch adds, whoever made them, newest first."""
+        return self.fork.repo.commits("--no-merges", f"{start}..{tip}")
+
+    def commits_to_fold(
+        self, session: Session, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
+    ) -> list[Commit]:
+        """The last commits of a pick or a bump that are to end as one, oldest first."""
+        return []
+
     def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
         """The LLVM fork's commits that a commit puts on top of the pin, oldest first."""
         return []
@@ -142,6 +187,10 @@ class Layout(Protocol):
     def publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
         """Push what these commits name in another repository. Returns the branches made there."""
         return []
+
+    def has_unpublished(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+        """Whether a branch names commits that syncer made here for another repository."""
+        return False
 
     def revision(self, session: Session, commit: ObjectId) -> ObjectId:
         """The commit that a bump moves the fork on from."""
@@ -158,6 +207,17 @@ class Layout(Protocol):
     def refuse_unsafe_patch(self, tip: ObjectId, otherwise: str = "") -> None:
         """Raise if no patch can go on a commit. `otherwise` is a sentence of advice."""
         return
+
+    def base_origin(self) -> BaseOrigin:
+        """Where a bump takes the new base from."""
+        base, upstream = self.fork.config.base, self.fork.config.upstream
+        return BaseOrigin(
+            base.repo or upstream.repo, self.fork.base_url, base.branch or upstream.branch
+        )
+
+    def patches_branch(self) -> str | None:
+        """The branch of the other repository that holds the patches, if the config names one."""
+        return None
 
     def own_base_url(self) -> str | None:
         """The base's repository, if the fork's own files name one that is not upstream."""
