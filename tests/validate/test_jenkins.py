@@ -106,15 +106,36 @@ def test_a_failing_sweep_line_becomes_a_case_to_reproduce(world, hub, jenkins, s
 
 @pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
+    ("result", "before", "status"),
+    [
+        ("FAILURE", "No space left on device\nTrying another node\nPASS: a case", "failed"),
+        ("FAILURE", "PASS: a case\nNo space left on device", "error"),
+        ("ABORTED", "Another stage timed out", "failed"),
+    ],
+)
+def test_failing_cases_outlive_other_trouble(world, jenkins, sweeps, job, result, before, status):
+    sweeps("--no-wait")
+    log = f"{before}\n*** Summary of failures ***\n{SWEEP_LINE}\n"
+    jenkins.finish(result, log, head=world.fork.sha())
+
+    whole, case = sweeps(status=1).json["results"]
+
+    assert (whole["status"], case["status"], case["operation"]) == (status, status, "backward-data")
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize(
     ("result", "log", "head", "words"),
     [
         ("FAILURE", "RuntimeError: hipError_t.hipErrorNoDevice", "HEAD", "a machine is broken"),
         ("ABORTED", "", "HEAD", "ended as ABORTED"),
         ("SUCCESS", "Stage skipped", "HEAD", "shows none of these GPUs"),
+        ("SUCCESS", sweep_log("gfx942"), "HEAD", "passed on gfx942, and not on gfx950"),
         ("SUCCESS", None, "HEAD^", "and not of"),
         ("FAILURE", "", "HEAD^", "and not of"),
         ("SUCCESS", None, None, "does not say which commit"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_build_that_proves_nothing(world, hub, jenkins, sweeps, job, result, log, head, words):
     sweeps("--no-wait", "--arch", "gfx950")

@@ -11,13 +11,12 @@ from syncer.config.validators import JenkinsTable, web_address
 from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
 from syncer.jenkins import URL_VARIABLE, Jenkins, JenkinsBuild, branch_job_name, job_path
-from syncer.phrases import listing
+from syncer.phrases import assignments, listing
 from syncer.process import Excerpt
 from syncer.validate.executor import BROKEN_MACHINE
 from syncer.validate.results import Level, Result, Status
-from syncer.validate.streams import Finder
+from syncer.validate.streams import Finder, LineSplitter
 from syncer.validate.validator import Job, fill_in
-from syncer.validate.validators.remote.jenkins_defaults import restore_defaults
 from syncer.validate.validators.remote.service import LostError, RunRequest, RunState, WaitingError
 from syncer.validate.validators.rocmlir.sweep_log import SweepLog
 
@@ -102,67 +101,64 @@ class JenkinsService:
         return RunState(self._build_url(path, build.number), build.result)
 
     def collect(self, url: str) -> list[Result]:
+        """Judge a build that has ended, by its result and its log."""
         path, build = self._build(url)
         job, table = self._job, self._table
-        excerpt, sweeps, broken = Excerpt(), SweepLog(), Finder(BROKEN_MACHINE)
+        excerpt, sweeps, machines = Excerpt(), SweepLog(), _MachineTrouble()
         evidence = Finder(table.evidence) if table.evidence else None
 
         def read(chunk: bytes) -> None:
             self._processes.sleep(0)
             excerpt.feed(chunk)
-            for reader in filter(None, (evidence, sweeps, broken)):
+            for reader in filter(None, (evidence, sweeps, machines)):
                 reader.feed(chunk)
 
         self._server.read_log(path, build.number, read)
         sweeps.close()
-        problem = self._mismatch(build)
-        if not problem and build.result == "SUCCESS" and not sweeps.failures:
-            shown = evidence.matches() if evidence else set(table.gpus)
-            off = {g for g, name in table.disable.items() if build.parameters.get(name) == "true"}
-            return self._credit(shown - off)
-        if not problem and build.result not in ("SUCCESS", "FAILURE", "UNSTABLE"):
-            problem = f"the build ended as {build.result}"
-        if not problem and (signs := broken.matches()):
-            problem = f"a machine is broken: {min(signs)}"
-        if problem:
+        machines.close()
+        if problem := self._mismatch(build):
             detail = f"{problem}. --fresh starts another"
             return [job.result(Status.ERROR, detail=detail, log=str(excerpt))]
-        listed = ", and its log lists failing cases" if sweeps.failures else ""
+        if build.result == "SUCCESS" and not sweeps.failures:
+            shown = evidence.matches() if evidence else table.gpus
+            return self._credit({gpu.lower() for gpu in shown}, build)
+        status, detail = _blame(build, machines, has_failing_cases=bool(sweeps.failures))
+        # The failing cases are kept whoever is to blame, since they can be run again locally.
         return [
-            job.result(
-                Status.FAILED, detail=f"the build ended as {build.result}{listed}", log=str(excerpt)
-            ),
+            job.result(status, detail=detail, log=str(excerpt)),
             *(
                 Job(job.validator, case.gpu, str(case), case.operation).result(
-                    Status.FAILED, detail=detail, log=str(excerpt)
+                    status, detail=how, log=str(excerpt)
                 )
-                for case, detail in sweeps.failures.items()
+                for case, how in sweeps.failures.items()
             ),
         ]
 
     def clean_up(self, url: str) -> None:
         if self._table.side_effects or self._table.restore:
-            restore_defaults(self._server, *self._build(url), self._table)
+            _restore_defaults(self._server, *self._build(url), self._table)
 
-    def _credit(self, shown: set[str]) -> list[Result]:
-        name, level, seen = (
-            self._job.validator,
-            Level(self._table.level),
-            {s.lower() for s in shown},
-        )
+    def _credit(self, shown: set[str], build: JenkinsBuild) -> list[Result]:
+        """Return a green build's results: a pass for each GPU that it shows and had switched on."""
+        name, table = self._job.validator, self._table
+        off = {gpu for gpu, key in table.disable.items() if build.parameters.get(key) == "true"}
         unseen = "the build passed, but its log does not show this GPU"
         results = [
-            Result(name, gpu, name, Status.PASSED, level)
-            if gpu in seen
+            Result(name, gpu, name, Status.PASSED, Level(table.level))
+            if gpu in shown - off
             else Result(name, gpu, name, Status.NOT_RUN, detail=unseen)
             for gpu in self._gpus
-            if gpu in seen or gpu in self._table.gpus
+            if gpu in shown - off or gpu in table.gpus
         ]
         detail = "the build passed, but its log shows none of these GPUs. Check `evidence`"
+        if shown:
+            # rocMLIR's MFMA sweep, for one, takes any of three GPUs and ignores their switches.
+            ran_on, asked = listing(sorted(shown), 10), listing(self._gpus, 10)
+            detail = f"the build passed on {ran_on}, and not on {asked}: the job chose its GPUs"
         return results or [self._job.result(Status.NOT_RUN, detail=detail)]
 
     def _mismatch(self, build: JenkinsBuild) -> str | None:
-        """Why the build cannot be taken to be the one that was asked for."""
+        """Say why a build is not the one that was asked for, or return None if it is."""
         if not self._required.items() <= build.parameters.items():
             return "the build has other parameters than it was given"
         built = {build.head} if self._table.multibranch and build.head else build.checkouts
@@ -220,7 +216,7 @@ class JenkinsService:
 
     @cached_property
     def _name(self) -> str:
-        """The job within a multibranch project."""
+        """The name of the commit's job within a multibranch project."""
         commit, repo = short(self._commit), self._commits.repo
         if self._table.multibranch == "pr":
             if number := self._commits.open_pull_at(self._commit):
@@ -238,3 +234,85 @@ class JenkinsService:
             commit = short(self._commit)
             raise WaitingError(f"waiting for {commit} to be pushed to {self._commits.repo}")
         return self._project
+
+
+class _MachineTrouble(LineSplitter):
+    """Finds the last sign of a broken machine in a log, and whether any case passed after it."""
+
+    def __init__(self) -> None:
+        super().__init__(self._search)
+        self.sign: str | None = None
+        self.has_recovered = False
+
+    def _search(self, lines: str) -> None:
+        for found in re.finditer(BROKEN_MACHINE, lines):
+            self.sign, self.has_recovered = found[0], False
+        after = lines.rpartition(self.sign)[2] if self.sign else ""
+        self.has_recovered |= "PASS: " in after
+
+
+def _blame(
+    build: JenkinsBuild, machines: _MachineTrouble, has_failing_cases: bool
+) -> tuple[Status, str]:
+    """Decide whether a build that did not pass is a failure or an error, and say why."""
+    ending = f"the build ended as {build.result}"
+    # A pipeline may replace a broken node and go on. The cases that then fail are real failures.
+    if has_failing_cases and (machines.has_recovered or not machines.sign):
+        return Status.FAILED, f"{ending}, and its log lists failing cases"
+    if machines.sign:
+        return Status.ERROR, f"a machine is broken: {machines.sign}. --fresh starts another"
+    if build.result not in ("FAILURE", "UNSTABLE"):
+        return Status.ERROR, f"{ending}. --fresh starts another"
+    return Status.FAILED, ending
+
+
+def _restore_defaults(server: Jenkins, path: str, ended: JenkinsBuild, table: JenkinsTable) -> None:
+    """Start one build with `restore`, if the job's defaults differ. Warn of what stays changed.
+
+    A pipeline declares its parameters anew in each build, and may take a default from that build's
+    value, as rocMLIR's `weekly` does. Nobody may configure a multibranch project's jobs, so only
+    another build can change a default back.
+    """
+    place = f"{server.url}{path}/"
+    try:
+        job, builds = server.job(path), server.builds(path)
+        defaults = job.parameters if job else {}
+        earlier = [build for build in builds if build.number < ended.number]
+        kept = {
+            name: value
+            for name, value in ended.parameters.items()
+            if name in table.parameters.keys() - table.restore.keys()
+            and defaults.get(name) == value
+            and any(build.parameters.get(name, value) != value for build in earlier)
+        }
+        if kept:
+            log.warning(
+                "%s now defaults to %s, so later pushes are built with that too. Start a build "
+                "there with the usual values. `restore` in the config has syncer do that.",
+                place,
+                assignments(kept),
+            )
+        if any(defaults.get(name, value) != value for name, value in table.restore.items()):
+            later = [build for build in builds if build.number > ended.number]
+            _start_once(server, path, table.restore, later)
+    except ServerError as error:
+        log.warning(
+            "The defaults of %s may still be this build's, and later pushes would be built with "
+            "them. Start a build there with %s. %s",
+            place,
+            assignments(table.restore) or "the usual values",
+            error,
+        )
+
+
+def _start_once(
+    server: Jenkins, path: str, values: Mapping[str, str], later: list[JenkinsBuild]
+) -> None:
+    """Start a build with these values, unless one is queued or among the `later` builds."""
+    place, words = f"{server.url}{path}/", assignments(values)
+    tried = [build for build in later if values.items() <= build.parameters.items()]
+    if tried and all(build.result for build in tried):
+        log.warning("%s does not default to %s. Start a build there with that.", place, words)
+    elif not (tried or any(values.items() <= i.parameters.items() for i in server.queued(path))):
+        server.start(path, values, takes_parameters=True)
+        log.info("Started a build with %s, to put back the defaults of %s", words, place)
