@@ -84,18 +84,27 @@ class GitHub:
                         self._keep(_from_graphql(number, facts))
 
     def pull_request(self, number: int) -> PullRequest | None:
+        """Return one of upstream's PRs, or None if there is no such PR."""
         if not self._load_cached(number):
+            pull = None
             with self._asking(absent=(404,)):
-                pull = self._remote.get_pull(number)
-                merged = pull.merged
-                state: Any = "merged" if merged else pull.state
-                landing = pull.merge_commit_sha if merged else None
-                if merged and not landing:
-                    raise GitHubError(f"GitHub does not say what PR {number} was merged as.")
+                pull = self._remote.get_pull(number).complete()
+            if pull:
+                state: Any = "merged" if pull.merged else pull.state
+                landing = self._merge_commit(number) if pull.merged else None
                 self._keep(
                     PullRequest(number, state, pull.base.ref, pull.head.sha, landing, pull.commits)
                 )
         return self._pulls.setdefault(number, None)
+
+    def _merge_commit(self, number: int) -> str:
+        """Ask what a PR was merged as. In the REST API, only the PR's events tell."""
+        with self._asking():
+            events = self._remote.get_issue(number).get_events()
+            landing = next((event.commit_id for event in events if event.event == "merged"), None)
+        if not landing:
+            raise GitHubError(f"GitHub does not say what PR {number} was merged as.")
+        return landing
 
     def commits_of(self, pull: PullRequest) -> Sequence[ListedCommit]:
         """The first 250 commits of a PR's own branch, oldest first."""

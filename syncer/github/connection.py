@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -81,7 +81,7 @@ def as_github_errors() -> Iterator[None]:
 
 
 def from_reply(status: int, body: object, headers: Mapping[str, str]) -> GitHubError:
-    """The error that one of GitHub's replies stands for."""
+    """Return the error that one of GitHub's replies stands for."""
     error = GitHubError(f"GitHub answered {status}. {_advice(status, body)}", status)
     if is_rate_limit(status, body):
         error.retry_in = _wait(headers)
@@ -119,8 +119,9 @@ def _wait(headers: Mapping[str, str]) -> float:
     return 60
 
 
-# Later versions drop `merge_commit_sha`, and PyGithub would then give None in silence.
-API_VERSION = "2022-11-28"
+# PyGithub gives None in silence for a field that this version has dropped, such as a PR's
+# `merge_commit_sha`. The tests' stand-in checks its replies against this version's schemas.
+API_VERSION = "2026-03-10"
 
 _LONGEST_WAIT = 3700
 _RATE_LIMIT_TRIES = 4
@@ -129,9 +130,9 @@ T = TypeVar("T")
 
 
 class Connection:
-    """A client of GitHub's API, which waits out rate limits."""
+    """A client of GitHub's API. It waits out rate limits, unless `sleep` is None."""
 
-    def __init__(self, sleep: Callable[[float], object] = time.sleep) -> None:
+    def __init__(self, sleep: Callable[[float], object] | None = time.sleep) -> None:
         self.address = api_address()
         self._sleep = sleep
 
@@ -152,16 +153,17 @@ class Connection:
             user_agent=Consts.DEFAULT_USER_AGENT,
             per_page=100,
             verify=True,
-            # PyGithub's default would send a POST again, and sleep through a rate limit unseen.
+            # Only reads are repeated, since a write that is answered with 502 may have been made.
+            # PyGithub's default would also sleep through a rate limit unseen.
             retry=Retry(
                 2,
+                allowed_methods=("GET",),
                 backoff_factor=0.2,
                 status_forcelist=(500, 502, 503, 504),
                 respect_retry_after_header=False,
             ),
             pool_size=None,
             lazy=True,
-            api_version=API_VERSION,
         )
 
     def repository(self, repo: str) -> "Repository":
@@ -182,14 +184,23 @@ class Connection:
             with as_github_errors():
                 return request()
 
-        return retry_rate_limit(attempt, self._sleep)
+        return retry_rate_limit(attempt, self._sleep) if self._sleep else attempt()
 
     def find(self, request: Callable[[], T]) -> T | None:
-        """As `call`, for something that may not exist."""
+        """Make a request for something that may not exist, and return None if it does not."""
         try:
             return self.call(request)
         except GitHubError as error:
             if error.answer in (404, 410, 422):
+                return None
+            raise
+
+    def find_if_allowed(self, request: Callable[[], T]) -> T | None:
+        """Make a request, and return None if the server or the token does not offer the answer."""
+        try:
+            return self.find(request)
+        except GitHubError as error:
+            if error.answer == 403 and error.retry_in is None:
                 return None
             raise
 
@@ -224,12 +235,33 @@ def _strict_requester() -> "type[Requester]":
     class StrictRequester(Requester):
         """Repeats a redirected request, and raises unless the reply is GitHub's answer to it."""
 
+        _knows_our_version = True
+
+        def _send(
+            self,
+            verb: str,
+            url: str,
+            parameters: dict[str, Any] | None = None,
+            headers: dict[str, Any] | None = None,
+            *arguments: Any,
+            **options: Any,
+        ) -> tuple[int, dict[str, Any], str]:
+            """Send one request, naming the API's version unless the server is too old for it."""
+            send = partial(super().requestJson, verb, url, parameters)
+            if self._knows_our_version:
+                named = {**(headers or {}), "X-GitHub-Api-Version": API_VERSION}
+                status, _, text = reply = send(named, *arguments, **options)
+                if status != 400 or "version" not in text.lower():
+                    return reply
+                self._knows_our_version = False
+            return send(headers, *arguments, **options)
+
         def requestJson(
             self, verb: str, url: str, *arguments: Any, **options: Any
         ) -> tuple[int, dict[str, Any], str]:
             for _ in range(_MOST_REDIRECTS):
                 try:
-                    status, headers, text = super().requestJson(verb, url, *arguments, **options)
+                    status, headers, text = self._send(verb, url, *arguments, **options)
                 except RuntimeError:  # PyGithub's refusal of a 301 to another host, or to itself
                     raise GitHubError(_MOVED, 301) from None
                 location = headers.get("location", "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal, get_args
 from urllib.parse import quote
 
@@ -41,7 +42,9 @@ class Pull:
     target: str
     is_draft: bool
     labels: frozenset[str]
+    author: str
     is_by_member: bool
+    """Whether GitHub shows its author as a member. GITHUB_TOKEN cannot see private members."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,10 @@ class Pulls:
 
     def __init__(self, connection: Connection, repo: str) -> None:
         self._connection, self._repo = connection, repo
+        self._may_push: dict[str, bool] = {}
 
     def source(self, branch: str, repo: str | None = None) -> str:
+        """Return `owner:branch`, which is how a PR names a branch of the fork, or of `repo`."""
         return f"{(repo or self._repo).partition('/')[0].lower()}:{branch}"
 
     def get(self, number: int) -> Pull | None:
@@ -74,6 +79,24 @@ class Pulls:
             return next(map(_pull, self._remote.get_pulls(state="open", head=source)), None)
 
         return self._connection.call(search)
+
+    def is_by_maintainer(self, pull: Pull) -> bool:
+        """Whether a PR comes from the fork itself, from a member, or from someone who may push."""
+        if pull.source.startswith(self.source("")) or pull.is_by_member:
+            return True
+        if pull.author not in self._may_push:
+            ask = partial(self._remote.get_collaborator_permission, pull.author)
+            permission = self._connection.find_if_allowed(ask)
+            self._may_push[pull.author] = permission in ("admin", "write")
+        return self._may_push[pull.author]
+
+    def may_be_opened_by_actions(self) -> bool | None:
+        """Whether the fork lets GITHUB_TOKEN open PRs. None if this token may not read that."""
+        path = f"/repos/{self._repo}/actions/permissions/workflow"
+        ask = partial(self._connection.requester.requestJsonAndCheck, "GET", path)
+        reply = self._connection.find_if_allowed(ask)
+        # One setting allows both creating and approving.
+        return bool(reply[1]["can_approve_pull_request_reviews"]) if reply else None
 
     def ended(self, branches: Sequence[str]) -> dict[str, list[EndedPull]]:
         """The last closed and merged PRs from each of the fork's own branches."""
@@ -135,6 +158,7 @@ def _pull(pull: "PullRequest") -> Pull:
         pull.base.ref,
         bool(pull.draft),
         frozenset(label.name for label in pull.labels),
+        pull.user.login if pull.user else owner,
         pull.author_association in _MEMBERS,
     )
 
@@ -227,15 +251,9 @@ class Merges:
 
         # PyGithub's own `Branch.get_rules` sends its request to a placeholder.
         path = f"/repos/{self._repo}/rules/branches/{quote(branch, safe='')}"
-        try:
-            return self._connection.call(
-                lambda: list(PaginatedList(Rule, self._connection.requester, path, None))
-            )
-        except GitHubError as error:
-            # Older servers have no rulesets, and nor have private repositories on the free plan.
-            if error.answer not in (403, 404) or error.retry_in is not None:
-                raise
-            return []
+        # Older servers have no rulesets, and nor have private repositories on the free plan.
+        rules = PaginatedList(Rule, self._connection.requester, path, None)
+        return self._connection.find_if_allowed(lambda: list(rules)) or []
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO, TYPE_CHECKING
 
-from syncer.github.connection import Connection, GitHubError
+from syncer.github.connection import Connection
 
 if TYPE_CHECKING:
     from github.Repository import Repository
@@ -44,21 +44,13 @@ class Workflow:
 
     def dispatch(self, ref: str, inputs: Mapping[str, str]) -> str | None:
         """Start a run, and return its URL. Older servers do not tell it."""
-
-        def send(details: bool) -> str | None:
-            workflow = self._remote.get_workflow(self.file)
-            if details:
-                run = workflow.create_dispatch(ref, dict(inputs), True, return_run_details=True)
-                return None if isinstance(run, bool) else run.html_url
-            workflow.create_dispatch(ref, dict(inputs), throw=True)
-            return None
-
-        try:
-            return self._connection.call(lambda: send(details=True))
-        except GitHubError as error:
-            if error.answer != 422 or "return_run_details" not in str(error):
-                raise
-        return self._connection.call(lambda: send(details=False))
+        # PyGithub's own call reads the reply only with a parameter that the API has dropped.
+        path = f"/repos/{self._repo}/actions/workflows/{self.file}/dispatches"
+        request = {"ref": ref, "inputs": dict(inputs)}
+        _, started = self._connection.call(
+            lambda: self._connection.requester.requestJsonAndCheck("POST", path, input=request)
+        )
+        return str(started["html_url"]) if started else None
 
     def run_named(self, word: str, since: str) -> ActionsRun | None:
         """The run, created on or after a date, whose `run-name` holds this word."""

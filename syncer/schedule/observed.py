@@ -121,9 +121,7 @@ class ObservedState:
         """For each branch, what to call it and the starts of the upstream commits that it picks."""
         ours, found = self._github.pulls.source(""), dict[str, tuple[str, tuple[str, ...]]]()
         for pull in self._pulls:
-            if (pull.source.startswith(ours) or pull.is_by_member) and (
-                marker := marker_in(pull.body)
-            ):
+            if (marker := marker_in(pull.body)) and self._github.pulls.is_by_maintainer(pull):
                 found[pull.source.removeprefix(ours)] = (f"PR {pull.number}", marker.picks)
         for name in (name for name in self.live if name not in found):
             found[name] = (name, tuple(self.commit_range(self.tips[name]).sources))

@@ -357,9 +357,10 @@ def test_land_from_another_clone_and_after_a_502(world, hub, pull, github):
     configure(world)
     config = world.fork.path / "syncer.toml"
     config.write_text(config.read_text().replace("[fork]", f'[fork]\nrepo = "{hub.REPO}"'))
-    github.fail("PUT .*/merge", 501, after=True)
+    github.fail("PUT .*/merge", 502, after=True)
 
     assert land(world).json["method"] == "merge"
+    assert hub.writes.count("PUT /pulls/1/merge") == 1
 
 
 @pytest.mark.exhaustive

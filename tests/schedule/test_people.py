@@ -90,6 +90,19 @@ def test_a_change_is_in_one_branch_only_and_a_report_says_so(world, hub):
     assert len(hub.repo.commits(f"develop..{GROUP}")) == 1
 
 
+def test_a_pr_from_another_repository_counts_if_its_author_may_push(world, hub):
+    land_three(world)
+    configure(world, tracking(1), validating="")
+    world.pick(1)
+    world.json("propose", "fix")
+    # This is how GITHUB_TOKEN sees a private member of the organisation.
+    vars(hub.tracker.pulls[0]).update(owner="me", association="CONTRIBUTOR")
+
+    assert run(world, "--dry-run").states == {"pr-1": "ready"}
+    hub.tracker.writers.add("me")
+    assert run(world).states == {"pr-1": "elsewhere"}
+
+
 def test_the_cap_holds_while_prs_cannot_be_opened(world, hub, github):
     land_three(world)
     configure(world, "[schedule]\nmax_open = 1\n" + tracking(1, 2), validating="")

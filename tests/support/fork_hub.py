@@ -10,7 +10,7 @@ from itertools import count
 from types import SimpleNamespace
 from urllib.parse import parse_qs
 
-from githubkit_schemas.v2022_11_28 import models
+from githubkit_schemas.v2026_03_10 import models
 
 from tests.support.openapi import NOT_FOUND, reply
 from tests.support.tracker import Tracker
@@ -32,7 +32,7 @@ class ForkHub:
         self.statuses, self.runs, self.writes = [], [], []
         self.tracker = Tracker(self)
         self.workflows = {"syncer-validate.yml": {"commit", "gpus", "shards", "ticket"}}
-        self.tells_run_ids = self.has_run_names = True
+        self.has_run_names = True
         self.on_poll = None
         """Called with a run each time that it is asked about."""
         self.on_claim = None
@@ -179,8 +179,7 @@ class ForkHub:
         models.ReposOwnerRepoActionsWorkflowsWorkflowIdDispatchesPostBody.model_validate(body)
         if file not in self.workflows:
             return NOT_FOUND
-        if "return_run_details" in body and self.tells_run_ids is None:
-            return 422, {"message": '"return_run_details" is not a permitted key.'}, {}
+        assert set(body) == {"ref", "inputs"}
         if not self.repo.has(f"refs/heads/{body['ref']}"):
             return 422, {"message": f"No ref found for: {body['ref']}"}, {}
         if unknown := set(body["inputs"]) - self.workflows[file]:
@@ -191,7 +190,7 @@ class ForkHub:
         run = SimpleNamespace(id=number, url=url, inputs=inputs, title=title, conclusion=None)
         run.attempt, run.artifacts, run.jobs = 1, [], {}
         self.runs.append(run)
-        if not (self.tells_run_ids and body.get("return_run_details")):
+        if self.server.is_old:
             return 204, b"", {}
         api = f"{self.api}/actions/runs/{number}"
         facts = {"workflow_run_id": number, "run_url": api, "html_url": url}

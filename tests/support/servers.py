@@ -11,7 +11,7 @@ import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from githubkit_schemas.v2022_11_28 import models
+from githubkit_schemas.v2026_03_10 import models
 from graphql import build_schema, graphql_sync
 
 from tests.support.openapi import QueryError, reply
@@ -167,6 +167,7 @@ class FakeGitHub(Server):
         self.pulls = {}
         self.labels = {}
         self.outage = None
+        self.is_old = False
         self.fork = None
         self.name = self.REPO
         """What upstream is called now."""
@@ -188,10 +189,8 @@ class FakeGitHub(Server):
         self.repo.git("update-ref", f"refs/pull/{number}/head", head)
         self.repo.git("switch", "-q", "main")
         listed = self.repo.commits(f"{base}..{head}")
-        # Until it is merged, GitHub puts a test merge in this field.
-        trial = self.repo.git("commit-tree", "-p", base, "-p", head, "-m", "x", f"{head}^{{tree}}")
         self.pulls[number] = types.SimpleNamespace(
-            state="open", merged=False, base=base, head=head, commits=listed, merge_commit=trial
+            state="open", merged=False, base=base, head=head, commits=listed, merge_commit=None
         )
         return listed
 
@@ -219,9 +218,9 @@ class FakeGitHub(Server):
         self.requests.append(types.SimpleNamespace(path=request.path, headers=request.headers))
         url = urlsplit(request.path)
         sent = request.rfile.read(int(request.headers.get("Content-Length", 0)))
-        moved = self._redirect(request.command, url)
+        early = self._refusal_of_version(request.headers) or self._redirect(request.command, url)
         url = url._replace(path=self._path_by_first_name(url.path))
-        theirs = moved or (
+        theirs = early or (
             self.fork and self.fork.answer(request.command, url, request.headers, sent)
         )
         status, body, headers = self.outage or theirs or self._route(url, request.headers, sent)
@@ -274,16 +273,29 @@ class FakeGitHub(Server):
             if not self.repo.has(f"{found[1]}^{{commit}}"):
                 return 422, {"message": f"No commit found for SHA: {found[1]}"}, {}
             return 200, self._commits([found[1]])[0], {}
+        if found := re.fullmatch(r"/issues/(\d+)/events", path):
+            return 200, self._events(self.pulls[int(found[1])]), {}
         found = re.fullmatch(r"/pulls/(\d+)(/commits)?", path)
         if not found or int(found[1]) not in self.pulls:
             return 404, {"message": "Not Found"}, {}
         number = int(found[1])
         if found[2]:
             return self._page(url, self.pulls[number].commits[:250])
-        body = self._pull(number)
-        if headers.get("X-GitHub-Api-Version") != "2022-11-28":
-            del body["merge_commit_sha"]
-        return 200, body, {}
+        return 200, self._pull(number), {}
+
+    def _events(self, pull):
+        merged = [{"event": "merged", "commit_id": pull.merge_commit}] * pull.merged
+        mentioned = {"event": "referenced", "commit_id": pull.head}
+        return [reply(models.IssueEvent, facts) for facts in (mentioned, *merged)]
+
+    def _refusal_of_version(self, headers):
+        """A server from before this version of the API refuses it. Others want it named."""
+        named = headers.get("X-GitHub-Api-Version")
+        if self.is_old and named:
+            complaint = f'The version you specified, "{named}", is not a supported version.'
+            return 400, {"message": "Bad Request", "errors": complaint}, {}
+        assert self.is_old or named == "2026-03-10" or "PyGithub" not in headers["User-Agent"]
+        return None
 
     def _graphql(self, request):
         def pull_request(_, number):
@@ -370,7 +382,6 @@ class FakeGitHub(Server):
             "number": number,
             "state": pull.state,
             "merged": pull.merged,
-            "merge_commit_sha": pull.merge_commit,
             "commits": len(pull.commits),
             "head": {"sha": pull.head},
             "base": {"ref": pull.base},

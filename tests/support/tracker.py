@@ -5,7 +5,7 @@ from itertools import count
 from types import SimpleNamespace
 from urllib.parse import unquote
 
-from githubkit_schemas.v2022_11_28 import models
+from githubkit_schemas.v2026_03_10 import models
 
 from tests.support.openapi import NOT_FOUND, QueryError, reply
 
@@ -27,6 +27,10 @@ class Tracker:
         self.unmet_rule = None
         self.queue_method, self.queue = None, []
         self.drops_labels = False
+        self.writers = set()
+        """The logins that may push."""
+        self.lets_actions_open_pulls = True
+        """None if the token is no administrator's, and may not read the setting."""
         self.on_merge = None
         self._comment_ids = count(1)
 
@@ -44,7 +48,7 @@ class Tracker:
         vars(item).update(
             base="develop", owner=self._hub.owner, draft=False, merged=False, head=None
         )
-        vars(item).update(labels=[], comments={}, association="MEMBER", **facts)
+        vars(item).update({"labels": [], "comments": {}, "association": "MEMBER"} | facts)
         return self.items.setdefault(number, item)
 
     def close(self, pull):
@@ -106,6 +110,8 @@ class Tracker:
         return {
             r"GET ": self._settings,
             r"GET /rules/branches/(.+)": self._rules,
+            r"GET /collaborators/(\w+)/permission": self._permission,
+            r"GET /actions/permissions/workflow": self._workflow_permissions,
             r"GET /pulls": self._list_pulls,
             r"POST /pulls": self._create_pull,
             r"GET /pulls/(\d+)": self._get_pull,
@@ -133,6 +139,17 @@ class Tracker:
         }
         return 200, reply(models.FullRepository, facts), {}
 
+    def _permission(self, _, login):
+        level = "write" if login in self.writers else "read"
+        facts = {"permission": level, "role_name": level}
+        return 200, reply(models.RepositoryCollaboratorPermission, facts), {}
+
+    def _workflow_permissions(self, _):
+        if self.lets_actions_open_pulls is None:
+            return 403, {"message": "Resource not accessible by personal access token"}, {}
+        facts = {"can_approve_pull_request_reviews": self.lets_actions_open_pulls}
+        return 200, reply(models.ActionsGetDefaultWorkflowPermissions, facts), {}
+
     def _rules(self, request, _):
         if self.rules is None:
             return 403, {"message": "Upgrade to GitHub Pro or make this repository public"}, {}
@@ -158,6 +175,7 @@ class Tracker:
     def _pull(self, pull, model=models.PullRequest):
         head = {"sha": self._head(pull), "ref": pull.branch, "label": f"{pull.owner}:{pull.branch}"}
         facts = {"head": head, "base": {"ref": pull.base}, "draft": pull.draft}
+        facts["user"] = {"login": pull.owner}
         facts["merged_at"] = "2025-01-01T00:00:00Z" if pull.merged else None
         body = reply(model, self._common(pull, "pulls") | facts)
         return body | {"labels": [{"name": name} for name in pull.labels]}

@@ -83,9 +83,9 @@ def test_it_waits_through_an_outage(world, actions, github):
     assert validate(world).json["verdict"] == "passed"
 
 
-@pytest.mark.parametrize("tells", [True, False, None], ids=["new", "old", "strict"])
-def test_two_dispatches_each_follow_their_own_run(world, actions, tells):
-    actions.tells_run_ids = tells
+@pytest.mark.parametrize("is_old", [False, True], ids=["new", "old"])
+def test_two_dispatches_each_follow_their_own_run(world, actions, is_old):
+    actions.server.is_old = is_old
 
     urls = [only(trigger(world, "--arch", gpu))["url"] for gpu in ("gfx942", "gfx950", "gfx942")]
 
@@ -137,7 +137,7 @@ def test_a_status_that_fails_loses_no_run(world, actions, github, skip, after):
 
 
 def test_a_run_that_cannot_be_found_is_not_started_again(world, actions):
-    actions.tells_run_ids = actions.has_run_names = False
+    actions.server.is_old, actions.has_run_names = True, False
     trigger(world)
     actions.let_time_pass(minutes=6)
 
