@@ -8,7 +8,7 @@ import os
 import shutil
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -58,16 +58,6 @@ def read_cache_file(path: Path) -> bytes:
     with suppress(FileNotFoundError):
         return if_intact(path.read_bytes()) or b""
     return b""
-
-
-def memoize_to_file(path: Path, question: bytes, answer: Callable[[], bytes]) -> bytes:
-    """Keep the last answer in a file, for a question whose answer can never change."""
-    key = hashlib.sha256(question).digest()
-    if (kept := read_cache_file(path)).startswith(key):
-        return kept.removeprefix(key)
-    result = answer()
-    write_cache_file(path, key + result)
-    return result
 
 
 def digest(facts: object) -> str:

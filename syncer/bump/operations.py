@@ -26,7 +26,6 @@ from syncer.files import exclusive
 from syncer.fork.advice import advised
 from syncer.fork.base import find_base, new_base
 from syncer.fork.fork import Fork
-from syncer.fork.recall import recalled
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
@@ -90,9 +89,7 @@ def carried(
                 raise
             log.warning("The patches are held against the present base alone. %s", error)
             target = None
-        found = recalled(
-            state, "carried", target, Forecast, lambda: forecast(plan_rebase(state, target))
-        )
+        found = forecast(plan_rebase(state, target))
         text = diff_text(session.scratch, state.stack.unexplained, fork.prefix) if diff else None
         return CarriedReport(
             branch,

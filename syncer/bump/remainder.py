@@ -19,7 +19,6 @@ from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
-from syncer.memo import source_digest
 
 _CONFLICT = re.compile(rb"^<+ fork\b.*?^>+ upstream\b[^\n]*\n", re.MULTILINE | re.DOTALL)
 _WORD = re.compile(rb"\w")
@@ -61,7 +60,7 @@ class Remainders:
         self._plain = (
             state.merger.without_attributes(paths, state.vendored_tree) if paths else paths
         )
-        self._scratch.memo.load(map(self._question, subtractions))
+        self._scratch.cache.load(map(self._question, subtractions))
         unknown = [one for one in subtractions if self._known(one) is None]
         # The same merges would take a process each in `_subtract`.
         series = self._scratch.fetching_together(
@@ -78,7 +77,7 @@ class Remainders:
             # Any other version of a file is a merge's, and ends with the scratch repository.
             if not tangled and set(changes) <= set(patch.changes) and self._is_plain(subtraction):
                 answer = json.dumps([change.path for change in changes])
-                scratch.memo.put(self._question(subtraction), answer.encode())
+                scratch.cache.put(self._question(subtraction), answer.encode())
         if not changes:
             return Remainder(part_of(scratch, patch, ()))
         if set(changes) == set(patch.changes):
@@ -91,7 +90,7 @@ class Remainders:
 
     def _known(self, subtraction: Subtraction) -> list[str] | None:
         """The files whose edits are left, if an earlier run has worked that out."""
-        answer = self._scratch.memo.get(self._question(subtraction))
+        answer = self._scratch.cache.get(self._question(subtraction))
         return json.loads(answer) if answer and self._is_plain(subtraction) else None
 
     def _is_plain(self, subtraction: Subtraction) -> bool:
@@ -103,7 +102,7 @@ class Remainders:
         facts = [
             [(one.before, one.after) for one in (patch, *theirs)],
             [is_all_it_names, subtraction.files_left_to_merge, sorted(regenerated)],
-            [self._scratch.settings, source_digest()],
+            self._scratch.settings,
         ]
         return f"remainder {digest(facts)}"
 

@@ -63,7 +63,7 @@ class LocalReverts:
         commits = [commit for commit in commits if commit.id not in self._undone]
         if not commits:
             return
-        upstream, memo = self._session.upstream, self._session.scratch.memo
+        upstream, memo = self._session.upstream, self._session.scratch.cache
         self._provenance.search(commits)
         questions = {c.id: f"undoes {self._provenance.settings} {c.id}" for c in commits}
         memo.load(questions.values())

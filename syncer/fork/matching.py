@@ -13,9 +13,6 @@ from syncer.git.trials import Trials
 from syncer.globs import Globs
 from syncer.phrases import count, listing
 
-VERSION = 1
-"""Matches are cached, so a change to the rules below needs a new number."""
-
 # So many equal lines are no chance.
 _MANY_LINES = 6
 

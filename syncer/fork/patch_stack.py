@@ -59,7 +59,7 @@ class OwnHistory:
     def since_base(self) -> list[ForkPatch]:
         """The patches that came after the last sync."""
         commits = [c for c in self.commits if self.position[c.id] < self._base_position]
-        self._load(commits, f"own-diffs-{self._base.commit}")
+        self._load(commits)
         return [self._patches[commit.id] for commit in commits]
 
     def commit(self, commit: ObjectId) -> Commit:
@@ -72,18 +72,17 @@ class OwnHistory:
             self._load([c for c in self.commits[index:][:_BATCH] if c.id not in self._patches])
         return self._patches[commit.id]
 
-    def diffs(self, commits: Sequence[Commit], purpose: str | None = None) -> list[Patch]:
+    def diffs(self, commits: Sequence[Commit]) -> list[Patch]:
         """What each commit does to the vendored tree of its first parent."""
         pairs = []
         for commit in commits:
             before, after = self._tree_of(commit.parents[0]), self._tree_of(commit.id)
             # The first import is no patch, even if it has no trailers.
             pairs.append((after if before == EMPTY_TREE else before, after))
-        memo = self._session.upstream.mirror.path / purpose if purpose else None
-        return self._session.scratch.diffs(pairs, self._source, memo) if pairs else []
+        return self._session.scratch.diffs(pairs, self._source)
 
-    def _load(self, commits: Sequence[Commit], purpose: str | None = None) -> None:
-        for commit, patch in zip(commits, self.diffs(commits, purpose), strict=True):
+    def _load(self, commits: Sequence[Commit]) -> None:
+        for commit, patch in zip(commits, self.diffs(commits), strict=True):
             follows_base = self.position[commit.id] < self._base_position
             self._patches[commit.id] = ForkPatch(commit, patch, follows_base)
 

@@ -14,7 +14,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from syncer.files import digest
-from syncer.fork import matching, trailers
+from syncer.fork import trailers
 from syncer.fork.matching import Evidence, Match, Matcher
 from syncer.fork.patch_stack import ForkPatch
 from syncer.fork.presence import Presence
@@ -119,7 +119,7 @@ class Provenance:
         commits = [commit for commit in commits if commit.id not in self._searched]
         if not commits:
             return
-        upstream, memo = self._session.upstream, self._session.scratch.memo
+        upstream, memo = self._session.upstream, self._session.scratch.cache
         if upstream.mirror.can_fetch:
             upstream.reach(min(map(self._earliest_source, commits)))
         graph, by_start = upstream.graph, defaultdict[int, list[Commit]](list)
@@ -153,7 +153,7 @@ class Provenance:
         """Read an earlier run's matches, and return how many of upstream's commits they cover."""
         graph = self._session.upstream.graph
         if commit.id not in self._stored:
-            record = self._session.scratch.memo.get(self._question(commit))
+            record = self._session.scratch.cache.get(self._question(commit))
             first, last, known = json.loads(record or "[0, 0, {}]")
             if first != graph.commits[0].id or last not in graph:
                 return 0
@@ -347,12 +347,7 @@ class Provenance:
     def settings(self) -> str:
         """Names all that a cached comparison rests on, apart from the two commits."""
         config = self._session.fork.config
-        rules = (
-            matching.VERSION,
-            wording.VERSION,
-            config.pick.tests,
-            self._session.scratch.settings,
-        )
+        rules = config.pick.tests, self._session.scratch.settings
         return digest([*rules, config.fork.prefix, self._repo, self._state.base.time])
 
 

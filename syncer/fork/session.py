@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from syncer.cache import Cache
 from syncer.errors import ExternalError, ServerError, SyncerError
 from syncer.fork.fork import Fork
 from syncer.git.merge import FORK, UPSTREAM, Merger
@@ -19,7 +20,6 @@ from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
 from syncer.github.client import GitHub
-from syncer.memo import Memo
 from syncer.upstream.chains import Chains
 from syncer.upstream.citations import Citations
 from syncer.upstream.history import Graph, History
@@ -177,8 +177,8 @@ def cache_directory() -> Path:
     return platformdirs.user_cache_path("syncer").absolute()
 
 
-def open_mirror(repo: Repository, url: str) -> Mirror:
-    return Mirror(cache_directory() / "repositories", url, repo.offline)
+def open_mirror(repo: Repository, url: str, cache: Cache | None = None) -> Mirror:
+    return Mirror(cache_directory() / "repositories", url, repo.offline, cache)
 
 
 @contextmanager
@@ -189,14 +189,16 @@ def open_session(fork: Fork, is_quick: bool = False) -> Iterator[Session]:
     """
     repo, config = fork.repo, fork.config
     repo.check_supported()
-    mirrors = {url: open_mirror(repo, url) for url in {fork.upstream_url, fork.base_url}}
+    mirrors = {fork.upstream_url: open_mirror(repo, fork.upstream_url)}
+    cache = mirrors[fork.upstream_url].cache
+    if fork.base_url not in mirrors:
+        mirrors[fork.base_url] = open_mirror(repo, fork.base_url, cache)
     upstream = History(mirrors[fork.upstream_url], f"refs/heads/{fork.config.upstream.branch}")
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
-    memo = Memo(upstream.mirror.path / "memo.sqlite")
     with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
-        scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, memo)
+        scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, cache)
         source = mirrors[fork.base_url if fork.layout.is_vendored else fork.upstream_url]
-        releases = Releases(source, config.upstream.releases, memo)
+        releases = Releases(source, config.upstream.releases)
         expects_releases = bool(config.fork.branches) or (config.base.branch or "") in releases
         seeks_releases = expects_releases or not is_quick
         try:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from itertools import chain
 from typing import NamedTuple
 from zlib import crc32
 
@@ -66,31 +67,26 @@ def changed_lines(
 def lines_of(
     scratch: ScratchRepository, changes: Sequence[FileChange], source: Source
 ) -> PatchLines:
-    memo = scratch.memo
-    if not all(memo.is_loaded(_question(change)) for change in changes):
-        load_lines(scratch, changes, source)
-    return {change.path: _decode(memo.get(_question(change))) for change in changes}
+    """The changed lines of these files, by path."""
+    records = load_lines(scratch, changes, source)
+    return {change.path: _decode(records[change]) for change in changes}
 
 
-def load_lines(scratch: ScratchRepository, changes: Iterable[FileChange], source: Source) -> None:
+def load_lines(
+    scratch: ScratchRepository, changes: Iterable[FileChange], source: Source
+) -> dict[FileChange, bytes]:
     """Get ready to compare these changes, with one fetch and few processes."""
-    asked = {_question(change): change for change in changes}
-    scratch.memo.load(asked)
-    # Versions of one file are stored as deltas of each other, so git reads them faster together.
-    unknown = sorted(
-        (change for question, change in asked.items() if not scratch.memo.is_loaded(question)),
-        key=lambda change: change.path,
-    )
-    if not unknown:
-        return
-    scratch.need(blobs_of([side for _, *sides in unknown for side in sides]), source)
-    batches = [unknown[at : at + _FILES_AT_ONCE] for at in range(0, len(unknown), _FILES_AT_ONCE)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for batch, records in zip(
-            batches, pool.map(partial(_records, scratch), batches), strict=True
-        ):
-            for change, record in zip(batch, records, strict=True):
-                scratch.memo.put(_question(change), record)
+
+    def work_out(unknown: Sequence[FileChange]) -> Iterable[bytes]:
+        scratch.need(blobs_of([side for _, *sides in unknown for side in sides]), source)
+        # Versions of a file are stored as deltas of each other, so git reads them faster together.
+        todo = sorted(unknown, key=lambda change: change.path)
+        batches = [todo[at : at + _FILES_AT_ONCE] for at in range(0, len(todo), _FILES_AT_ONCE)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            records = chain.from_iterable(pool.map(partial(_records, scratch), batches))
+            return map(dict(zip(todo, records, strict=True)).__getitem__, unknown)
+
+    return scratch.cache.recall_all({change: _question(change) for change in changes}, work_out)
 
 
 def in_any_file(lines: Iterable[ChangedLines]) -> ChangedLines:

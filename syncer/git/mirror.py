@@ -8,8 +8,9 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from syncer.cache import Cache
 from syncer.errors import ExternalError
-from syncer.files import exclusive, read_cache_file, write_atomically, write_cache_file
+from syncer.files import digest, exclusive, read_cache_file, write_atomically, write_cache_file
 from syncer.git.command import (
     Git,
     GitError,
@@ -41,19 +42,28 @@ class FetchError(ExternalError):
 class Mirror:
     """A bare repository in the cache. It starts afresh when it is found to be damaged."""
 
-    def __init__(self, cache: Path, url: str, offline: bool, omits: str = "blob:none") -> None:
+    def __init__(
+        self,
+        parent: Path,
+        url: str,
+        offline: bool,
+        cache: Cache | None = None,
+        omits: str = "blob:none",
+    ) -> None:
+        """Derived answers go to `cache`, or else to a new one that lies in this mirror."""
         self._url, self._omits = url, omits
         self.name = without_credentials(url)
         self.can_fetch = is_local(url) or not offline
         label = re.sub(r"[^\w.-]+", "-", self.name)[-40:].strip("-.")
-        digest = hashlib.sha256(self.name.encode(errors="surrogateescape")).hexdigest()[:12]
-        self.path = cache / f"{label}-{digest}"
+        unique = hashlib.sha256(self.name.encode(errors="surrogateescape")).hexdigest()[:12]
+        self.path = parent / f"{label}-{unique}"
+        self.cache = cache or Cache(self.path)
         self._mutex = self.path.with_name(self.path.name + ".mutex")
         self._in_flux = self.path / "fetch-in-progress"
         self._inventory = self.path / "inventory"
         # One of git's messages is recognised, so they must not be translated.
         place = {"GIT_DIR": str(self.path), "LANGUAGE": "C"}
-        self._git = Git(cache, place)
+        self._git = Git(parent, place)
         # The remote is known only to fetches, so that no other command can fetch lazily.
         settings = [
             f"remote.origin.url={url}",
@@ -66,8 +76,8 @@ class Mirror:
         ]
         if is_local(url):
             settings.append("remote.origin.uploadpack=git -c uploadpack.allowFilter upload-pack")
-        self._fetcher = Git(cache, place, settings)
-        self._blob_fetcher = Git(cache, place, [*settings, "fetch.negotiationAlgorithm=noop"])
+        self._fetcher = Git(parent, place, settings)
+        self._blob_fetcher = Git(parent, place, [*settings, "fetch.negotiationAlgorithm=noop"])
         with exclusive(self._mutex, "the cache"):
             if self._in_flux.exists() or not (self.path / "HEAD").exists():
                 self._start_afresh()
@@ -82,7 +92,9 @@ class Mirror:
 
     def without_trees(self) -> "Mirror":
         """A second cache of the remote, for questions that commits alone answer."""
-        return Mirror(self.path.parent / "commits", self._url, not self.can_fetch, "tree:0")
+        return Mirror(
+            self.path.parent / "commits", self._url, not self.can_fetch, self.cache, "tree:0"
+        )
 
     @property
     def objects(self) -> Path:
@@ -103,26 +115,25 @@ class Mirror:
         tip = self._git.text("rev-parse", "--verify", ref)
         order = ("--topo-order", "--reverse")
         return parse_summaries(
-            self.growing("history", tip, lambda span: list_summaries(self._git, *order, *span))
+            self.growing(
+                f"history {ref}", tip, lambda span: list_summaries(self._git, *order, *span)
+            )
         )
 
     def growing(self, name: str, tip: str, compute: Callable[[Sequence[str]], bytes]) -> bytes:
-        """A cached digest of the history of `tip`, to which new commits only append.
+        """A cached text about the history of `tip`, to which new commits only append.
 
-        `compute` is given the revisions to digest.
+        `compute` is given the revisions to describe.
         """
-        file = self.path / f"digest-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
-        depth = hashlib.sha256(lines(sorted(self.boundary()))).hexdigest()
-        header, _, digest = read_cache_file(file).partition(b"\n")
-        old_depth, _, old_tip = header.decode().partition(" ")
-        if (old_depth, old_tip) == (depth, tip):
-            return digest
-        if old_depth == depth and self._is_on_mainline(old_tip, tip):
-            digest += compute([tip, f"^{old_tip}"])
-        else:
-            digest = compute([tip])
-        write_cache_file(file, f"{depth} {tip}\n".encode() + digest)
-        return digest
+        question = f"growing {digest([str(self.path), name, sorted(self.boundary())])}"
+        old_tip, _, text = (self.cache.get(question) or b"").partition(b"\n")
+        if old_tip.decode() != tip:
+            if old_tip and self._is_on_mainline(old_tip.decode(), tip):
+                text += compute([tip, f"^{old_tip.decode()}"])
+            else:
+                text = compute([tip])
+            self.cache.put(question, f"{tip}\n".encode() + text)
+        return text
 
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self._git, *args)
@@ -161,8 +172,8 @@ class Mirror:
         def compute(span: Sequence[str]) -> bytes:
             return lines(self.touching([*span, f"^{since}"], paths, wildcards=wildcards))
 
-        digest = self.growing(f"edits {since} {wildcards} {paths}", tip, compute)
-        return list(map(ObjectId, digest.decode().split()))
+        found = self.growing(f"edits {since} {wildcards} {paths}", tip, compute)
+        return list(map(ObjectId, found.decode().split()))
 
     def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         """Those that the cache lacks. An annotated tag's id stands for its commit."""

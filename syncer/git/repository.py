@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
+from syncer.cache import Cache
 from syncer.errors import ExternalError, UsageError
-from syncer.files import memoize_to_file, write_atomically
+from syncer.files import digest, write_atomically
 from syncer.git.command import (
     OLDEST_GIT,
     Git,
@@ -176,14 +177,14 @@ class Repository:
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self.git, *args)
 
-    def commits_editing(self, directory: str, tip: ObjectId, memo: Path) -> list[Commit]:
-        """The history of a directory, children first. `memo` keeps the last answer.
+    def commits_editing(self, directory: str, tip: ObjectId, cache: Cache) -> list[Commit]:
+        """The history of a directory, children first.
 
-        git reads the whole directory at the commit that adds it, which is slow for LLVM.
+        It is cached, because git reads the whole directory at the commit that adds it.
         """
         args = ("--topo-order", "--remove-empty", tip, "--", directory)
-        question = lines([*args, *self.boundary()])
-        return parse_commits(memoize_to_file(memo, question, lambda: list_commits(self.git, *args)))
+        question = f"commits {digest([args, self.boundary()])}"
+        return parse_commits(cache.recall(question, lambda: list_commits(self.git, *args)))
 
     def summaries(self, *args: str) -> list[Summary]:
         return parse_summaries(list_summaries(self.git, *args))

@@ -15,8 +15,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from syncer.cache import Cache
 from syncer.errors import ExternalError, RefusedError
-from syncer.files import memoize_to_file, write_atomically
+from syncer.files import write_atomically
 from syncer.git.command import Git, GitError, fields, git_version, lines, read_commits
 from syncer.git.objects import (
     EMPTY_TREE,
@@ -32,13 +33,13 @@ from syncer.git.objects import (
     object_header,
     object_id,
 )
-from syncer.memo import Memo
 
 Listing = dict[bytes, bytes]
 """One directory: each name's row of the tree object, in git's order."""
 
 _TREE_ROW = re.compile(rb"([0-7]+ ([^\0]+)\0.{20})", re.DOTALL)
-_DIFF_RECORD = re.compile(rb"(\w{40} \w{40})\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
+_DIFF_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
+_DIFF_OF_A_PAIR = re.compile(rb"\w{40} \w{40}\n((?::[^\0]+\0[^\0]+\0)*)")
 _UNSAFE_PATH = re.compile(r"(^|/)(\.\.?|\.git)(/|$)", re.IGNORECASE)
 _CACHED_LISTINGS = 256
 # Up to this many questions are quicker through the long-lived process than through a new one.
@@ -61,10 +62,9 @@ class ScratchRepository:
         directory: Path,
         lenders: Iterable[Path],
         settings: Iterable[str],
-        memo: Memo | None = None,
+        cache: Cache | None = None,
     ) -> None:
-        self.memo = memo or Memo()
-        """For what is worked out from objects alone."""
+        self.cache = cache or Cache()
         self.work_tree = directory
         self.git_dir = directory / ".git"
         # Made by hand, so that no template or default format of the user's applies.
@@ -83,7 +83,7 @@ class ScratchRepository:
 
     def close(self) -> None:
         self.git.close()
-        self.memo.close()
+        self.cache.close()
 
     def borrow(self, objects: Path) -> None:
         """Read one more lender's objects from now on."""
@@ -191,40 +191,33 @@ class ScratchRepository:
         return blobs_of([Entry(mode, ObjectId(blob)) for mode, _, blob, _ in rows])
 
     def diff(self, before: ObjectId, after: ObjectId, source: Source) -> Patch:
-        if before == after:
-            return _patch(before, after, [], source)
-        return self.diffs([(before, after)], source)[0]
+        """Compare two trees. No blob is read."""
+        [output] = self._compare([(before, after)]) if before != after else [b""]
+        return _patch(before, after, output, source)
 
-    def diffs(
-        self, pairs: Sequence[tuple[ObjectId, ObjectId]], source: Source, memo: Path | None = None
-    ) -> list[Patch]:
-        """Compare pairs of trees in one process, or recall that from `memo`. Reads no blobs."""
+    def diffs(self, pairs: Sequence[tuple[ObjectId, ObjectId]], source: Source) -> list[Patch]:
+        """Compare many pairs of trees, in one process for those that are not in the cache."""
+        questions = {pair: f"diff {pair[0]} {pair[1]}" for pair in pairs}
+        outputs = self.cache.recall_all(questions, self._compare)
+        return [_patch(*pair, outputs[pair], source) for pair in pairs]
+
+    def _compare(self, pairs: Sequence[tuple[ObjectId, ObjectId]]) -> list[bytes]:
+        """What `git diff-tree` prints for each pair of trees."""
         request = lines(f"{before} {after}" for before, after in pairs)
         options = ("-r", "-t", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-
-        def compare() -> bytes:
-            compared = self.git.attempt("diff-tree", "--stdin", *options, stdin=request)
-            # It exits with 0 after a tree that it cannot find.
-            if compared.status or "error: " in compared.stderr:
-                raise GitError("diff-tree", compared.stderr)
-            return compared.stdout
-
-        output = memoize_to_file(memo, request, compare) if memo else compare()
-        groups: list[list[FileChange]] = []
-        for header, old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
-            if header:
-                groups.append([])
-            else:
-                change = FileChange(os.fsdecode(path), _entry(old_mode, old), _entry(new_mode, new))
-                groups[-1].append(change)
-        if len(groups) != len(pairs):
+        compared = self.git.attempt("diff-tree", "--stdin", *options, stdin=request)
+        # It exits with 0 after a tree that it cannot find.
+        if compared.status or "error: " in compared.stderr:
+            raise GitError("diff-tree", compared.stderr)
+        outputs: list[bytes] = _DIFF_OF_A_PAIR.findall(compared.stdout)
+        if len(outputs) != len(pairs):
             raise ExternalError("git could not read a tree. Check the fork with `git fsck`.")
-        return [_patch(*pair, group, source) for pair, group in zip(pairs, groups, strict=True)]
+        return outputs
 
     def added_objects(self, before: ObjectId, after: ObjectId) -> list[Entry]:
         """The trees and blobs of `after` that `before` does not have in the same place."""
         rows = self.git.run("diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", before, after)
-        found = (_entry(mode, new) for _, _, mode, _, new, _ in _DIFF_RECORD.findall(rows))
+        found = (_entry(mode, new) for _, mode, _, new, _ in _DIFF_RECORD.findall(rows))
         return [Entry(TREE_MODE, after), *(e for e in found if e and e.mode != SUBMODULE_MODE)]
 
     def pack(self, objects: Collection[ObjectId]) -> Path:
@@ -249,12 +242,13 @@ def _entry(mode: bytes, name: bytes) -> Entry | None:
     return Entry(mode.decode().lstrip("0"), ObjectId(name.decode())) if int(mode) else None
 
 
-def _patch(before: ObjectId, after: ObjectId, rows: list[FileChange], source: Source) -> Patch:
+def _patch(before: ObjectId, after: ObjectId, output: bytes, source: Source) -> Patch:
     changes, new_directories, gone_directories = [], set(), set()
-    for row in rows:
+    for old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
+        row = FileChange(os.fsdecode(path), _entry(old_mode, old), _entry(new_mode, new))
         if _UNSAFE_PATH.search(row.path):
             raise RefusedError(f"A commit touches the path {row.path}, which git cannot check out.")
-        if not any(side.is_tree for side in (row.old, row.new) if side):
+        if b"040000" not in (old_mode, new_mode):
             changes.append(row)
         elif row.old is None:
             new_directories.add(row.path)

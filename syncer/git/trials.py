@@ -26,7 +26,7 @@ class Trials:
 
     def __init__(self, scratch: ScratchRepository, merger: Merger) -> None:
         self.merger = merger
-        self._scratch, self._memo = scratch, scratch.memo
+        self._scratch, self._cache = scratch, scratch.cache
         self._settings = digest(scratch.settings)[:12]
         self._without_attributes: set[str] = set()
         self._lines = lru_cache(32)(lambda blob: frozenset(scratch.read(blob).splitlines()))
@@ -103,7 +103,7 @@ class Trials:
                 break
             for directory in _lacking_directories(patch, tree):
                 if any(path.rpartition("/")[0] == directory for path in merge.edits):
-                    self._memo.put(
+                    self._cache.put(
                         self._directory_question(directory, before), Effect.CHANGE.encode()
                     )
             tree.apply(merge.edits)
@@ -112,7 +112,7 @@ class Trials:
             is_changed = any(tree.file(path) != before.file(path) for path in edited)
             effect = Effect.CHANGE if is_changed else Effect.NONE
         if is_cacheable:
-            self._memo.put(question, effect.encode())
+            self._cache.put(question, effect.encode())
         return effect
 
     def _with_known_directories(self, patch: Patch, tree: TreeBuilder) -> MergeRoutes | None:
@@ -127,11 +127,11 @@ class Trials:
         self, file_merges: Sequence[FileMerge], source: Source, tree: TreeBuilder
     ) -> None:
         asked = {self._question(one): one for one in file_merges}
-        self._memo.load(asked)
+        self._cache.load(asked)
         unknown = [one for question, one in asked.items() if not self._known(question)]
         for one, (entry, conflict) in self.merger.merge_files(unknown, source, tree).items():
             clean = Effect.NONE if entry == one.ours else Effect.CHANGE
-            self._memo.put(self._question(one), (Effect.CONFLICT if conflict else clean).encode())
+            self._cache.put(self._question(one), (Effect.CONFLICT if conflict else clean).encode())
 
     def _surely_changes(self, one: FileMerge, theirs_from: Source, ours_from: Source) -> bool:
         """Whether a file lacks a line that the merge adds, which is far cheaper than the merge."""
@@ -143,7 +143,7 @@ class Trials:
         return not theirs - base <= ours
 
     def _known(self, question: str) -> Effect | None:
-        answer = self._memo.get(question)
+        answer = self._cache.get(question)
         return Effect(answer.decode()) if answer else None
 
     def _question(self, one: FileMerge) -> str:

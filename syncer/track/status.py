@@ -8,7 +8,6 @@ from syncer.errors import UsageError
 from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.presence import Presence
-from syncer.fork.recall import recalled
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import configured_globs, expand
@@ -90,7 +89,7 @@ def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str
     answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
     state.follow(commits, "status")
-    alerts = recalled(state, "alerts", None, list[Alert], lambda: find_alerts(state))
+    alerts = find_alerts(state)
     on_branch = [commit for commit in commits if commit in state.chains.citations.graph]
     state.prepare_trials(state.chains.surroundings(on_branch), "status")
     found = state.session.scratch.fetching_together(

@@ -226,7 +226,7 @@ def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:
                 rows.append(json.dumps([commit.id, *parsed]) + ",")
         return "".join(rows).encode()
 
-    rows = history.mirror.growing(f"readings-{wording.VERSION}-{repo}", history.tip, read)
+    rows = history.mirror.growing(f"messages {repo} {history.branch}", history.tip, read)
     return {
         commit: ParsedMessage(kind, title, tuple(Pointer(*p) for p in pointers), may_undo)
         for commit, kind, title, pointers, may_undo in json.loads(b"[%b]" % rows.rstrip(b","))

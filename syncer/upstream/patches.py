@@ -20,8 +20,8 @@ class Patches:
         self._commits: dict[ObjectId, Commit] = {}
         self._patches: dict[ObjectId, Patch] = {}
 
-    def load(self, ids: Iterable[ObjectId], purpose: str | None = None) -> None:
-        """Read commits in one batch. The cache keeps the last batch of each `purpose`."""
+    def load(self, ids: Iterable[ObjectId], purpose: str = "") -> None:
+        """Read commits and their diffs in one batch."""
         wanted = [commit for commit in dict.fromkeys(ids) if commit not in self._patches]
         if not wanted:
             return
@@ -31,8 +31,7 @@ class Patches:
         self._mirror.fetch_commits(self.scratch.missing(parents))
         trees = self.scratch.trees_of(parents)
         pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
-        memo = self._mirror.path / f"diffs-{purpose}" if purpose else None
-        self._patches |= zip(wanted, self.scratch.diffs(pairs, self._mirror, memo), strict=True)
+        self._patches |= zip(wanted, self.scratch.diffs(pairs, self._mirror), strict=True)
 
     def load_lines(self, ids: Iterable[ObjectId], paths: Collection[str]) -> None:
         """Get ready to compare what these commits do to some files."""

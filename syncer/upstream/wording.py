@@ -30,9 +30,6 @@ TAGS = r"(?:\[[^\]]*\]\s*|[\w/.-]+:\s+)*"
 
 SHORTEST_SHA = 7
 
-VERSION = 9
-"""Readings are cached, so a change to this, `messages` or `cues` needs a new number."""
-
 SubjectKind = Literal["revert", "reland", "partial", "hint", ""]
 """A `hint` has such a verb, but not at its head: "Fix it without reverting". So has a commit whose
 body says that it reverts something, and does not say what. In a whole message, a subject with a

@@ -191,3 +191,13 @@ def test_a_tags_id_stands_for_its_commit(bare_world, place):
 
     assert bump(world).json["base"] == base
     assert carried(world, "--branch", "fix")["base"] == new
+
+
+def test_a_release_branch_that_a_lagging_mirror_lacked_is_noticed_once_it_is_there(bare_world):
+    old, _ = on_19(bare_world, "plain")
+    bare_world.upstream.git("branch", "-m", "release/19.x", "not-mirrored-yet")
+    assert carried(bare_world)["base"] != old
+
+    bare_world.upstream.git("branch", "-m", "not-mirrored-yet", "release/19.x")
+
+    assert carried(bare_world)["base"] == old

@@ -2,7 +2,6 @@
 
 import pytest
 
-from syncer.fork import recall
 from tests.support.bumps import bump, carried, fates, pick
 from tests.support.repos import numbered
 from tests.support.world import PREFIX, TEST, A, B
@@ -127,8 +126,7 @@ def test_doctor_holds_the_base_against_the_content(world):
     assert carried(world)["base"] == newest
 
 
-def test_a_kept_answer_gives_way_when_either_side_moves(world, monkeypatch):
-    monkeypatch.setattr(recall, "MANY_COMMITS", 0)
+def test_warm_answers_follow_either_side(world):
     source = world.land(1, ONE)
     pick(world, 1)
     first = carried(world)

@@ -3,12 +3,13 @@
 import os
 import random
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
-from syncer.files import memoize_to_file
-from syncer.memo import Memo
+from syncer import cache
+from syncer.cache import KEPT_DAYS, Cache
 from tests.support.world import A, B, C
 
 exhaustive = pytest.mark.exhaustive
@@ -55,12 +56,12 @@ def cached(world):
 @pytest.mark.parametrize(
     ("pattern", "harm"),
     [
-        ("digest-*", cut_short),
+        ("answers-*", cut_short),
         ("refs/history/heads/*", empty),
         *(
             pytest.param(pattern, harm, marks=exhaustive)
             for pattern, harm in [
-                ("digest-*", scramble),
+                ("answers-*", scramble),
                 ("refs", delete),
                 ("objects", delete),
                 ("objects/pack/*.pack", delete),
@@ -115,28 +116,49 @@ def test_a_sound_cache_is_checked_only_after_a_change_and_is_kept(cached):
     assert check not in cached.plan(3, "-v").err
 
 
-def test_a_file_that_was_cut_short_is_worked_out_again(tmp_path):
-    memoize_to_file(tmp_path / "kept", b"question", lambda: b"a long answer" * 9)
-    assert memoize_to_file(tmp_path / "kept", b"question", bytes) == b"a long answer" * 9
-    cut_short(tmp_path / "kept")
+def recall(directory, question, answer):
+    store = Cache(directory)
+    found = store.recall(question, lambda: answer)
+    store.close()
+    return found
 
-    assert memoize_to_file(tmp_path / "kept", b"question", lambda: b"anew") == b"anew"
+
+def test_answers_that_go_unused_are_dropped(tmp_path, monkeypatch):
+    start = time.time()
+    recall(tmp_path, "used", b"first")
+    recall(tmp_path, "unused", b"first")
+
+    for days in (KEPT_DAYS - 1, KEPT_DAYS + 2):
+        monkeypatch.setattr(time, "time", lambda days=days: start + days * 86_400)
+        recall(tmp_path, f"asked on day {days}", b"")
+        assert recall(tmp_path, "used", b"anew") == b"first"
+
+    assert recall(tmp_path, "unused", b"anew") == b"anew"
 
 
-def test_a_damaged_memo_gives_the_right_answer_or_none_and_heals(tmp_path):
-    path, chance = tmp_path / "memo.sqlite", random.Random(0)
+def test_other_code_gives_its_own_answers(tmp_path, monkeypatch):
+    for release in (b"one", b"two", b"three"):
+        monkeypatch.setattr(cache, "_code_digest", release.decode)
+        assert recall(tmp_path, "question", release) == release
+
+    assert len(list(tmp_path.glob("answers-*"))) == 2
+
+
+def test_a_damaged_store_gives_the_right_answer_or_none_and_heals(tmp_path):
+    chance = random.Random(0)
     answers = {f"question {n}": b"answer %d" % n * 20 for n in range(40)}
 
     def use():
-        memo = Memo(path)
-        memo.load(answers)
-        found = {question: memo.get(question) for question in answers}
+        store = Cache(tmp_path)
+        store.load(answers)
+        found = {question: store.get(question) for question in answers}
         for question in (question for question in answers if found[question] is None):
-            memo.put(question, answers[question])
-        memo.close()
+            store.put(question, answers[question])
+        store.close()
         return found
 
     use()
+    [path] = tmp_path.glob("answers-*")
     whole = path.read_bytes()
     for _ in range(40):
         data = bytearray(whole)

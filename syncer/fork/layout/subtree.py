@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
-from syncer.files import digest
 from syncer.fork import trailers
 from syncer.fork.base import ASSUMED_LAG, Base, branch_holding, configured_base, fetched_base
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
@@ -53,8 +52,7 @@ class SubtreeLayout(Layout):
         return self.fork.repo.resolve(base) or base, "subtree trailers"
 
     def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
-        memo = session.upstream.mirror.path / f"own-commits-{digest(self.fork.target)}"
-        return self.fork.repo.commits_editing(self.fork.prefix, tip, memo)
+        return self.fork.repo.commits_editing(self.fork.prefix, tip, session.scratch.cache)
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.subtree_splits(commit.message).get(self.fork.prefix)
