@@ -26,7 +26,7 @@ def main() -> None:
     with from_command_line(__doc__, "one chain a line, as 12-digit SHAs") as history:
         chains, tally = history.chains, Counter[str]()
         labels = {label[0]: label for label in history.labels}
-        chains.prepare(history.commits, "all")
+        chains.prepare(history.commits)
         for commit in history.commits:
             chain, label = chains.holding(commit)[0], labels.get(short(commit), [])
             is_found = chain.commits[0] == commit and len(chain.links) > 1

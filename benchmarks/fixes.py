@@ -21,7 +21,7 @@ def main() -> None:
     tally = Counter[tuple[str, str]]()
     with from_command_line(__doc__, "LATER NAMED fix|follow-up|other, one a line") as history:
         whole = {short(commit): commit for commit in history.commits}
-        history.chains.prepare((whole[named] for _, named, _ in history.labels), "named")
+        history.chains.prepare(whole[named] for _, named, _ in history.labels)
         for later, named, label in history.labels:
             place = place_of(history.chains, whole[later], whole[named])
             tally[label, place] += 1

@@ -13,10 +13,10 @@ from syncer.git.mirror import Mirror
 from syncer.git.objects import ObjectId
 from syncer.git.scratch import ScratchRepository
 from syncer.globs import Globs
+from syncer.patches.commits import Patches
 from syncer.upstream.chains import Chains
 from syncer.upstream.citations import Citations
 from syncer.upstream.history import History
-from syncer.upstream.patches import Patches
 
 
 class LabelledHistory(NamedTuple):

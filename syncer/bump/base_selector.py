@@ -10,9 +10,8 @@ from functools import cached_property
 
 from syncer.errors import RefusedError, UsageError
 from syncer.fork.advice import advised
-from syncer.fork.ancestry import BaseAncestry
+from syncer.fork.ancestry import BaseAncestry, Presence
 from syncer.fork.base import branch_holding, fork_point, new_base
-from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, Summary, short

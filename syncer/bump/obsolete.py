@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from syncer.fork.advice import advised
-from syncer.fork.ancestry import BaseAncestry
+from syncer.fork.ancestry import BaseAncestry, Presence
 from syncer.fork.base import Base
-from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import listing

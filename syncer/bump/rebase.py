@@ -14,11 +14,11 @@ from syncer.fork import trailers
 from syncer.fork.base import Base, fork_point
 from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
 from syncer.fork.state import ForkState
-from syncer.git.lines import load_lines
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
+from syncer.patches.lines import load_lines
 from syncer.phrases import listing
 
 Kind = Literal["pick", "local", "unexplained"]
@@ -321,8 +321,8 @@ def standing_patches(state: ForkState) -> list[ForkPatch]:
     state.local_reverts.search([one.commit for one in series.values()])
     reverted_by = defaultdict(list)
     for commit in series:
-        if (revert := state.reverts.first_of(commit)) and _cancel(state, commit, revert):
-            reverted_by[revert.commit.id].append(commit)
+        if (revert := state.timeline.first_revert_of(commit)) and _cancel(state, commit, revert):
+            reverted_by[revert].append(commit)
     for last in [commit for commit in series if commit in reverted_by]:
         if left_out := [commit for commit in reverted_by[last] if commit in series]:
             order = list(series)
@@ -334,10 +334,11 @@ def standing_patches(state: ForkState) -> list[ForkPatch]:
     return list(series.values())
 
 
-def _cancel(state: ForkState, commit: ObjectId, revert: ForkPatch) -> bool:
+def _cancel(state: ForkState, commit: ObjectId, revert: ObjectId) -> bool:
     """Whether a patch and its revert can both go. A pick that still stands stays one."""
     sources, chains = state.provenance.sources, state.chains
-    if any(source in chains.holding(source)[0].versions[1:] for source in sources(revert.commit)):
+    picked = sources(state.history.commit(revert))
+    if any(source in chains.holding(source)[0].versions[1:] for source in picked):
         return False
     return not sources(state.history.commit(commit)) or bool(state.contains.revert_of_pick(commit))
 

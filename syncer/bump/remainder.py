@@ -14,11 +14,11 @@ from typing import NamedTuple
 from syncer.files import digest
 from syncer.fork.state import ForkState
 from syncer.git.diffs import hunks
-from syncer.git.lines import changed_lines
 from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
+from syncer.patches.lines import changed_lines
 
 _CONFLICT = re.compile(rb"^<+ fork\b.*?^>+ upstream\b[^\n]*\n", re.MULTILINE | re.DOTALL)
 _WORD = re.compile(rb"\w")
@@ -102,7 +102,7 @@ class Remainders:
         facts = [
             [(one.before, one.after) for one in (patch, *theirs)],
             [is_all_it_names, subtraction.files_left_to_merge, sorted(regenerated)],
-            self._scratch.settings,
+            self._state.merger.settings,
         ]
         return f"remainder {digest(facts)}"
 

@@ -14,9 +14,10 @@ from syncer.fork.layout.protocol import Sync
 from syncer.fork.patch_stack import identity
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
-from syncer.git.lines import NEARLY_ALL, reverts
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.git.tree_builder import TreeBuilder, part_of
+from syncer.patches.lines import NEARLY_ALL
+from syncer.patches.survival import reverts
 from syncer.phrases import listing
 from syncer.pick.merging import describe_conflicts
 from syncer.sequencer.message import listed

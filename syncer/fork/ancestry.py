@@ -1,21 +1,121 @@
-"""Whether an upstream commit reached the fork through its base."""
+"""What the base took from upstream: by ancestry, or as a release branch's copy of a commit."""
 
 import logging
+from collections import defaultdict
+from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
-from syncer.fork.backports import Backports
+from syncer.fork import trailers
 from syncer.fork.base import Base
-from syncer.fork.presence import Presence
 from syncer.fork.session import Session
-from syncer.git.lines import reverts
 from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
+from syncer.patches.commits import Patches
+from syncer.patches.compare import Claim, Matcher
+from syncer.patches.survival import reverts
+from syncer.upstream import wording
 from syncer.upstream.history import DAY, Graph, History
 from syncer.upstream.wording import is_revert_or_reland, says_revert
 
 log = logging.getLogger(__name__)
+
+
+class Presence(StrEnum):
+    """How the fork stands with a change. The values are those of `status`."""
+
+    ABSENT = "absent"
+    BASE = "base"
+    PICKED = "picked"
+    PARTIAL = "partial"
+    OUTDATED = "outdated"
+    """It holds a version that upstream has reverted or replaced."""
+    REVERTED = "reverted"
+    """The fork, or its base, took the change and undid it."""
+    UNKNOWN = "unknown"
+
+    @property
+    def is_held(self) -> bool:
+        return self in (Presence.BASE, Presence.PICKED)
+
+
+class ChangeStatus(NamedTuple):
+    """A presence, with the evidence for it."""
+
+    presence: Presence
+    evidence: str = ""
+    outdated: ObjectId | None = None
+    """The version that the fork holds, if upstream has since reverted it."""
+    replaced_by: tuple[ObjectId, ...] = ()
+    """The upstream commits whose pick took it out of the fork."""
+
+    @property
+    def is_held(self) -> bool:
+        return self.presence.is_held
+
+
+class Backports:
+    """A release branch's copies of main's commits, up to `tip` and as far back as is cached.
+
+    As with the fork's picks, a message nominates and content confirms.
+    """
+
+    def __init__(self, session: Session, trials: Trials, history: History, tip: ObjectId) -> None:
+        self._session, self._tip = session, tip
+        self.graph = history.graph
+        self.patches = Patches(session.scratch, history.mirror)
+        self._matcher = Matcher(session.scratch, trials, session.fork.tests)
+
+    def of(self, source: ObjectId) -> list[ObjectId]:
+        """The copies of an upstream commit, oldest first."""
+        if not self._commits or source not in self._session.upstream.graph:
+            return []
+        title = wording.title_of(self._session.upstream.graph[source].subject)
+        number = self._session.chains.citations.pr(source)
+        evidence = dict.fromkeys(self._by_name.get(f" {title}", ()), Claim.QUOTES_TITLE)
+        for name in (f"#{number}", source[: wording.SHORTEST_SHA]):
+            evidence |= dict.fromkeys(self._by_name.get(name, ()), Claim.NAMES_IT)
+        evidence |= dict.fromkeys(self._by_name.get(source, ()), Claim.DECLARES)
+        self.patches.load(evidence)
+        return [
+            copy
+            for copy in self.graph.ordered(evidence)
+            if self._matcher.match(
+                self.patches.patch(copy), self._session.patches.patch(source), evidence[copy]
+            )
+        ]
+
+    @cached_property
+    def named(self) -> list[ObjectId]:
+        """The upstream commits that the `cherry picked from` lines name, in upstream's order."""
+        sources = {source for commit in self._commits for source in self._sources(commit)}
+        return self._session.upstream.graph.ordered(sources)
+
+    @cached_property
+    def _commits(self) -> list[Commit]:
+        upstream = self._session.upstream.graph
+        own = (self.graph[c] for c in self.graph.ancestors(self._tip) if c not in upstream)
+        ids = [commit.id for commit in own if len(commit.parents) < 2]
+        return list(self._session.scratch.commits(ids).values()) if ids else []
+
+    def _sources(self, commit: Commit) -> list[ObjectId]:
+        graph = self._session.upstream.graph
+        return [source for source in trailers.picked_from(commit.message) if source in graph]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[ObjectId]]:
+        """By a trailer's whole SHA. Without one, by title after a space, `#N` and short SHA."""
+        found = defaultdict[str, list[ObjectId]](list)
+        for commit in self._commits:
+            numbers, shas = wording.numbers_and_shas(commit.message)
+            hints = [f" {wording.title_of(commit.subject)}", *(f"#{n}" for n in numbers)]
+            hints += (sha[: wording.SHORTEST_SHA] for sha in shas)
+            for name in self._sources(commit) or hints:
+                found[name].append(commit.id)
+        return found
+
 
 # How far a base from another repository is taken to trail upstream, at most.
 _LONGEST_LAG = 365 * DAY

@@ -1,25 +1,20 @@
 """Does the fork have this commit, or this change? Every command asks here."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
 
 from syncer.fork import trailers
-from syncer.fork.matching import Evidence
-from syncer.fork.patch_stack import ForkPatch
-from syncer.fork.presence import ChangeStatus, Presence
-from syncer.fork.provenance import HeldBy
-from syncer.git.lines import HALF, ChangedLines, changed_lines, in_any_file, lines_of, reverts
+from syncer.fork.ancestry import ChangeStatus, Presence
+from syncer.fork.patch_stack import Divergence, ForkPatch
+from syncer.fork.provenance import HeldBy, LocalReverts, Provenance
 from syncer.git.objects import FileChange, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Effect
+from syncer.patches.compare import Claim, source_paths
+from syncer.patches.lines import HALF, ChangedLines, changed_lines, in_any_file, lines_of
+from syncer.patches.survival import reverts
 from syncer.phrases import listing
 from syncer.upstream.chains import Chain
 from syncer.upstream.wording import says_revert
-
-if TYPE_CHECKING:
-    from syncer.fork.state import ForkState
 
 # How many of upstream's later edits to a commit's files are compared with the fork's content.
 _LATER_VERSIONS = 8
@@ -30,10 +25,13 @@ _ABSENT = ChangeStatus(Presence.ABSENT)
 
 
 class Contains:
-    """Answers for one commit of the fork."""
+    """Tells whether one commit of the fork has an upstream commit, a chain or a whole PR."""
 
-    def __init__(self, state: ForkState) -> None:
-        self._state, self._session, self._provenance = state, state.session, state.provenance
+    def __init__(
+        self, state: Divergence, provenance: Provenance, local_reverts: LocalReverts
+    ) -> None:
+        self._state, self._session = state, state.session
+        self._provenance, self._local_reverts = provenance, local_reverts
         self._tip, self._base = state.vendored_tree, state.base_tree
         self._by_history: dict[tuple[ObjectId, ObjectId], ChangeStatus] = {}
         self._by_chain: dict[Chain, ChangeStatus] = {}
@@ -107,20 +105,20 @@ class Contains:
         return SAME_CONTENT
 
     def by_history(self, commit: ObjectId, patch: Patch) -> ChangeStatus:
-        """The same, for a caller who knows that applying the patch again would change something."""
+        """The commit's status from picks and ancestry, without a trial merge."""
         if (commit, patch.after) not in self._by_history:
             self._by_history[commit, patch.after] = self._judge(commit, patch)
         return self._by_history[commit, patch.after]
 
-    def revert_of_pick(self, pick: ObjectId, only: ChangedLines | None = None) -> ForkPatch | None:
+    def revert_of_pick(self, pick: ObjectId, only: ChangedLines | None = None) -> ObjectId | None:
         """The commit that has left a pick reverted, or `only` these lines of it."""
-        reverts = self._state.reverts
-        if first := reverts.first_of(pick):
+        timeline = self._state.timeline
+        if first := timeline.first_revert_of(pick):
             # Lines that come back after a picked revert, or by another pick, are not this pick's.
-            last = reverts.first_of(first.commit.id) or first
-            if self._provenance.sources(last.commit):
+            last = timeline.first_revert_of(first) or first
+            if self._provenance.sources(self._state.history.commit(last)):
                 return first
-        return reverts.of_patch(pick, only)
+        return timeline.revert_of(pick, only)
 
     def stale_picks(self, pr: int, commits: Collection[ObjectId]) -> list[ForkPatch]:
         """Those of a PR's unmerged picks that its present `commits` no longer include."""
@@ -186,7 +184,7 @@ class Contains:
         """Whether the fork has kept a commit that its base took."""
         trials = self._state.trials
         # A named revert is found even where upstream has since renamed the files.
-        named = self._state.local_reverts.named_revert_of(commit)
+        named = self._local_reverts.named_revert_of(commit)
         if named and not trials.is_in(patch, self._tip):
             return ChangeStatus(Presence.REVERTED, f"the fork undid it in {short(named.id)}")
         if all(self._tip.file(path) == self._base.file(path) for path in patch.paths):
@@ -196,7 +194,7 @@ class Contains:
                 removed = "in the base, where upstream has since removed what it added"
                 return ChangeStatus(Presence.BASE, removed)
             return _IN_BASE
-        if revert := self._state.reverts.of_base(patch):
+        if revert := self._state.timeline.survival(patch).revert:
             if not trials.is_in(patch, self._tip):
                 return self._taken_out(commit, revert, "the fork undid it", Presence.BASE)
         elif trials.is_missing_from(patch, self._tip) and trials.is_in(patch, self._base):
@@ -204,14 +202,14 @@ class Contains:
         return _IN_BASE
 
     def _taken_out(
-        self, commit: ObjectId, revert: ForkPatch, words: str, had: Presence = Presence.PICKED
+        self, commit: ObjectId, revert: ObjectId, words: str, had: Presence = Presence.PICKED
     ) -> ChangeStatus:
         """A commit whose lines are gone: reverted, or replaced as upstream replaced them."""
-        graph, name = self._session.upstream.graph, short(revert.commit.id)
+        graph, name = self._session.upstream.graph, short(revert)
         paths, patches = self._session.patches.patch(commit).paths, self._session.patches
         later = tuple(
             source
-            for source in self._provenance.sources(revert.commit)
+            for source in self._provenance.sources(self._state.history.commit(revert))
             if graph.position[source] > graph.position.get(commit, len(graph.commits))
             and not paths.isdisjoint(patches.patch(source).paths)
         )
@@ -223,9 +221,9 @@ class Contains:
     def _lacking(self, patch: Patch, held: HeldBy) -> list[str]:
         """The source files that a pick left out, or that the fork has put back since."""
         state, pick = self._state, held.pick
-        required = self._provenance.matcher.required_paths(patch)
+        required = source_paths(patch, self._session.fork.tests)
         changes = [change for change in patch.changes if change.path in required]
-        if held.match.share < HALF and held.match.evidence is not Evidence.TRAILER:
+        if held.match.share < HALF and held.match.claim is not Claim.DECLARES:
             # The fork may have had the rest already.
             now = [change._replace(new=self._tip.file(change.path)) for change in changes]
             old = [change.old for change in changes if change.old]

@@ -1,21 +1,26 @@
-"""The patches that lead from the base to the fork's vendored tree, exactly.
+"""The fork's own commits, and the patches that lead from the base to its vendored tree, exactly.
 
-They are found by reverting the fork's commits, newest first, until the base is left. A commit's own
-diff may be years old and no longer apply, so each patch is what reverting it takes off today.
+The patches are found by reverting the fork's commits, newest first, until the base is left. A
+commit's own diff may be years old and no longer apply, so each patch is what reverting it takes off
+today.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
-from syncer.fork.base import Base
+from syncer.fork.ancestry import BaseAncestry
+from syncer.fork.base import Base, find_base
 from syncer.fork.session import Session
 from syncer.git.objects import EMPTY_TREE, Commit, Edits, ObjectId, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.trials import Trials
+from syncer.git.trials import Effect, Trials
+from syncer.patches.survival import Timeline
 from syncer.progress import stage
+from syncer.upstream.chains import Chains
+from syncer.upstream.wording import says_revert
 
 _BATCH = 200
 
@@ -184,6 +189,50 @@ class PatchStack:
         redo = self._trials.merger.merge(patch, self._base)
         lacking = redo.edits.keys() - {conflict.path for conflict in redo.conflicts if stuck}
         return {p: entry for p, entry in edits.items() if p in lacking or not self._base.file(p)}
+
+
+class Divergence:
+    """One commit of the fork beside its base: the two trees, and the patches between them."""
+
+    def __init__(self, session: Session, tip: ObjectId) -> None:
+        self.session, self.tip = session, tip
+        self.base = find_base(session, tip)
+        self.history = OwnHistory(session, self.base, tip)
+        self.merger = session.merger(tip)
+        self.trials = Trials(session.scratch, self.merger)
+        self.vendored_tree = session.vendored_tree(tip)
+        """Like `base_tree`, it is shared: copy it before an edit."""
+        self.base_tree = self.base.tree_builder(session.scratch)
+        self.ancestry = BaseAncestry(session, self.base, self.trials)
+
+    @property
+    def chains(self) -> Chains:
+        return self.session.chains
+
+    @cached_property
+    def stack(self) -> PatchStack:
+        return PatchStack(
+            self.session.scratch, self.trials, self.base, self.history, self.vendored_tree
+        )
+
+    @cached_property
+    def patches_in_play(self) -> list[ForkPatch]:
+        """The carried patches, and those since the base that left no trace. Oldest first."""
+        found = {one.commit.id: one for one in (*self.history.since_base, *self.stack.patches)}
+        return [
+            found[c] for c in sorted(found, key=self.history.position.__getitem__, reverse=True)
+        ]
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """`patches_in_play`, ready to tell which of them take an earlier edit back."""
+        patches = {one.commit.id: one.patch for one in self.patches_in_play}
+        is_revert = cache(lambda commit: says_revert(self.history.commit(commit).message))
+        return Timeline(self.session.scratch, patches, is_revert)
+
+    def effect(self, patches: Iterable[Patch]) -> Effect:
+        """What these patches, one after another, would do to the fork."""
+        return self.trials.effect_of_series(list(patches), self.vendored_tree)
 
 
 def identity(commit: Commit, tag: str) -> tuple[object, ...]:

@@ -1,36 +1,36 @@
-"""Which upstream commits each of the fork's commits holds. Every command asks here.
+"""Which upstream commits each of the fork's commits holds, and which of the base's it undoes.
 
-The evidence has an order: a `cherry picked from` trailer, then a SHA, PR or title in the message
-that content bears out, then content alone. `matching` has the rule for one pair of commits.
+Messages and shared files nominate pairs of commits, and `patches` judges each pair by its lines.
+The strongest claim is a trailer, then a SHA or a PR, then a title, then content alone.
 """
-
-from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from syncer.files import digest
 from syncer.fork import trailers
-from syncer.fork.matching import Evidence, Match, Matcher
-from syncer.fork.patch_stack import ForkPatch
-from syncer.fork.presence import Presence
-from syncer.git.lines import load_lines
-from syncer.git.objects import Commit, ObjectId
+from syncer.fork.ancestry import Presence
+from syncer.fork.patch_stack import Divergence, ForkPatch
+from syncer.git.mirror import FetchError
+from syncer.git.objects import Commit, ObjectId, Patch, Summary
+from syncer.patches.compare import Claim, Match, Matcher, Overlap, source_paths
+from syncer.patches.lines import load_lines
 from syncer.upstream import wording
 from syncer.upstream.history import DAY
-
-if TYPE_CHECKING:
-    from syncer.fork.state import ForkState
+from syncer.upstream.wording import says_revert
 
 # How long before a patch was written its upstream commit may have landed, if the base is newer.
 _LEAD = 30 * DAY
 _LONGEST_LOOK_BACK = 365 * DAY
 # git takes longer to match so many paths than to list what every commit edits.
 _MANY_PATHS = 1000
+
+
+Pair = tuple[Commit, ObjectId]
+"""A commit of the fork, and one of upstream's."""
 
 
 class HeldBy(NamedTuple):
@@ -41,34 +41,32 @@ class HeldBy(NamedTuple):
 
 
 class Provenance:
-    """Answers in both directions, for the history of one commit of the fork."""
+    """Finds the picks in the history of one commit of the fork, and the sources of each."""
 
-    def __init__(self, state: ForkState) -> None:
+    def __init__(self, state: Divergence) -> None:
         self._state, self._session, self._history = state, state.session, state.history
-        self._repo = state.session.fork.config.upstream.repo
-        self.matcher = Matcher(state.session.scratch, state.trials, state.session.fork.tests)
-        self._matches: dict[ObjectId, dict[ObjectId, Match | None]] = defaultdict(dict)
-        self._suspects: dict[object, dict[ObjectId, set[ObjectId]]] = {}
-        self._searched: set[ObjectId] = set()
-        self._stored: dict[ObjectId, tuple[ObjectId, ObjectId]] = {}
-        """The first and last of upstream's commits that an earlier run compared each with."""
+        self._repo, self._tests = state.session.fork.config.upstream.repo, state.session.fork.tests
+        self.matcher = Matcher(state.session.scratch, state.trials, self._tests)
+        self._matches: dict[Pair, Match | None] = {}
+        self._suspects: dict[Commit, set[ObjectId]] = {}
+        self._matched: dict[Commit, list[ObjectId]] = {}
         self._names_in, self._names_of = cache(_names_in), cache(self._upstream_names)
         self._is_trailed = cache(self._has_telling_trailers)
 
     def sources(self, commit: Commit) -> list[ObjectId]:
         """The upstream commits that one of the fork's holds, in upstream's order."""
         self.search([commit])
-        held = [source for source in list(self._matches[commit.id]) if self._holds(commit, source)]
+        held = filter(None, (self._version_held(commit, s) for s in self._matched[commit]))
         return self._session.upstream.graph.ordered({*held, *self._landed_since(commit)})
 
     def picks_of(self, source: ObjectId) -> list[HeldBy]:
         """The fork's commits that hold an upstream commit, undone or not. The newest is first."""
-        rivals = (*self.naming(source), *self._editing(source))
-        found = {commit.id: commit for commit in rivals if self._holds(commit, source)}
+        rivals = {*self.naming(source), *self._editing(source)}
         return [
-            HeldBy(self._history.patch(found[commit]), match)
-            for commit in sorted(found, key=self._history.position.__getitem__)
-            if (match := self._matches[commit][source])
+            HeldBy(self._history.patch(commit), match)
+            for commit in sorted(rivals, key=lambda commit: self._history.position[commit.id])
+            if (match := self._match(commit, source))
+            and self._version_held(commit, source) == source
         ]
 
     def naming(self, source: ObjectId) -> list[Commit]:
@@ -100,7 +98,7 @@ class Provenance:
         named = self._by_name.get(f"#{pr}", [])[::-1]
         picks = (commit for commit in named if pr in trailers.pulls(commit.message, self._repo))
         carried = (commit for commit in picks if commit.id in self._state.stack.ids)
-        return [self._history.patch(c) for c in carried if not self._state.reverts.of_patch(c.id)]
+        return [self._history.patch(c) for c in carried if not self._state.timeline.revert_of(c.id)]
 
     def unmerged_picks(self, pr: int) -> list[ForkPatch]:
         """The carried picks that were made from a PR before it had landed, oldest first."""
@@ -115,138 +113,118 @@ class Provenance:
         ]
 
     def search(self, commits: Sequence[Commit]) -> None:
-        """Work out all the sources of these commits, or of what upstream has gained, in a batch."""
-        commits = [commit for commit in commits if commit.id not in self._searched]
-        if not commits:
+        """Work out all the sources of these commits in one batch."""
+        if not (commits := [commit for commit in commits if commit not in self._matched]):
             return
-        upstream, memo = self._session.upstream, self._session.scratch.cache
-        if upstream.mirror.can_fetch:
-            upstream.reach(min(map(self._earliest_source, commits)))
-        graph, by_start = upstream.graph, defaultdict[int, list[Commit]](list)
-        memo.load(map(self._question, commits))
+        if self._session.upstream.mirror.can_fetch:
+            self._session.upstream.reach(min(map(self._earliest_source, commits)))
+        suspects = self.suspects(commits)
+        self._compare([(commit, source) for commit in commits for source in suspects[commit]])
         for commit in commits:
-            by_start[self._compared_before(commit)].append(commit)
-        by_start.pop(len(graph.commits), None)
-        for start, group in by_start.items():
-            self._compare_all(group, start)
-            for commit in group:
-                found = {s: m for s, m in self._matches[commit.id].items() if m and s in graph}
-                record = [graph.commits[0].id, upstream.tip, found]
-                memo.put(self._question(commit), json.dumps(record).encode())
-        self._searched.update(commit.id for commit in commits)
-        held = {s for commit in commits for s, match in self._matches[commit.id].items() if match}
-        self._session.chains.prepare((source for source in held if source in graph), "sources")
+            self._matched[commit] = [s for s in suspects[commit] if self._matches[commit, s]]
+        self._session.chains.prepare({s for commit in commits for s in self._matched[commit]})
 
-    def suspects(self, commits: Sequence[Commit], start: int = 0) -> dict[Commit, set[ObjectId]]:
-        """What these name or share files with, of upstream's commits from a position on."""
+    def suspects(self, commits: Sequence[Commit]) -> dict[Commit, set[ObjectId]]:
+        """The upstream commits that each of these names, or whose source files it all edits."""
         graph = self._session.upstream.graph
-        key = (graph.commits[0].id, graph.commits[start].id)
-        known = self._suspects.setdefault(key, {})
-        new = [commit for commit in commits if commit.id not in known]
-        editing = self._editing_the_same_files([c for c in new if not self._is_trailed(c)], start)
+        new = [commit for commit in commits if commit not in self._suspects]
+        editing = self._editing_the_same_files([c for c in new if not self._is_trailed(c)])
         for commit in new:
-            named = (source for source in self._named_by(commit) if source in graph)
-            known[commit.id] = editing[commit.id] | {s for s in named if graph.position[s] >= start}
-        return {commit: known[commit.id] for commit in commits}
+            named = {source for source in self._named_by(commit) if source in graph}
+            self._suspects[commit] = named | editing.get(commit, set())
+        return {commit: self._suspects[commit] for commit in commits}
 
-    def _compared_before(self, commit: Commit) -> int:
-        """Read an earlier run's matches, and return how many of upstream's commits they cover."""
-        graph = self._session.upstream.graph
-        if commit.id not in self._stored:
-            record = self._session.scratch.cache.get(self._question(commit))
-            first, last, known = json.loads(record or "[0, 0, {}]")
-            if first != graph.commits[0].id or last not in graph:
-                return 0
-            self._stored[commit.id] = first, last
-            for source, (evidence, *rest) in known.items():
-                self._matches[commit.id][source] = Match(Evidence(evidence), *rest)
-        first, last = self._stored[commit.id]
-        return graph.position.get(last, -1) + 1 if first == graph.commits[0].id else 0
+    def judged(
+        self,
+        topic: str,
+        claims: Mapping[Pair, Claim],
+        judge: Callable[[Patch, Patch, Claim], object],
+    ) -> dict[Pair, Any]:
+        """What `judge` makes of each pair's two patches. The answers are cached."""
+        scratch, patches = self._session.scratch, self._session.patches
 
-    def _question(self, commit: Commit) -> str:
-        return f"sources {self.settings} {commit.id}"
+        def work_out(pairs: Sequence[Pair]) -> Iterable[bytes]:
+            patches.load(sorted({source for _, source in pairs}))
+            both = {(c, s): (self._history.patch(c).patch, patches.patch(s)) for c, s in pairs}
+            for side in map(set, zip(*both.values(), strict=True)) if pairs[1:] else ():
+                changes = (change for patch in side for change in patch.changes)
+                load_lines(scratch, changes, next(iter(side)).source)
+            found = scratch.fetching_together(pairs, lambda pair: judge(*both[pair], claims[pair]))
+            return (json.dumps(found[pair]).encode() if found[pair] else b"" for pair in pairs)
 
-    def _compare_all(self, commits: Sequence[Commit], start: int) -> None:
-        """Compare these commits with upstream's, from a position in its history onwards."""
-        session, suspects = self._session, self.suspects(commits, start)
-        sources = sorted({source for found in suspects.values() for source in found})
-        session.patches.load(sources)
-        ours = [self._history.patch(commit).patch for commit in commits if suspects[commit]]
-        for patches in filter(None, (ours, list(map(session.patches.patch, sources)))):
-            changes = (change for patch in patches for change in patch.changes)
-            load_lines(session.scratch, changes, patches[0].source)
-        pairs = [(commit, source) for commit in commits for source in suspects[commit]]
-        session.scratch.fetching_together(pairs, lambda pair: self._match(*pair))
+        questions = {
+            (commit, source): f"{topic} {self._settings} {commit.id} {source} {claim:d}"
+            for (commit, source), claim in claims.items()
+        }
+        answers = scratch.cache.recall_all(questions, work_out)
+        return {pair: answer and json.loads(answer) for pair, answer in answers.items()}
 
-    def _editing_the_same_files(
-        self, commits: Sequence[Commit], start: int
-    ) -> dict[ObjectId, set[ObjectId]]:
+    def _editing_the_same_files(self, commits: Sequence[Commit]) -> dict[Commit, set[ObjectId]]:
         """For each commit, those of upstream's that edit no source file but its own."""
-        upstream, patches = self._session.upstream, self._session.patches
-        found, graph = defaultdict[ObjectId, set[ObjectId]](set), upstream.graph
-        paths = {commit.id: self._history.patch(commit).patch.paths for commit in commits}
-        if not any(paths.values()):
-            return found
+        upstream, graph = self._session.upstream, self._session.upstream.graph
+        paths = {commit: self._history.patch(commit).patch.paths for commit in commits}
+        if not (wanted := sorted(set[str]().union(*paths.values()))):
+            return {}
         since = min(map(self._earliest_source, commits))
-        older = (
-            c
-            for c in reversed(graph.mainline)
-            if c.committed < since or graph.position[c.id] < start
+        start = next(
+            (c for c in reversed(graph.mainline) if c.committed < since), graph.mainline[0]
         )
-        revisions = [upstream.tip, *(f"^{commit.id}" for commit in islice(older, 1))]
-        wanted = sorted(set[str]().union(*paths.values()))
-        edits = upstream.mirror.touching(revisions, wanted if len(wanted) < _MANY_PATHS else ())
+        limit = wanted if len(wanted) < _MANY_PATHS else ()
         # The oldest commit of a shallow history seems to add every file.
-        edits = [source for source in edits if graph[source].parents]
-        patches.load(edits)
+        edits = [
+            c
+            for c in upstream.mirror.edits_since(upstream.tip, start.id, limit)
+            if graph[c].parents
+        ]
         by_path = defaultdict(list)
-        for source in edits:
-            if required := self.matcher.required_paths(patches.patch(source)):
+        for source, edited in self._session.patches.paths_of(edits).items():
+            if required := frozenset(self._tests.others(edited) or edited):
                 by_path[min(required)].append((source, required))
-        for commit, own in paths.items():
-            found[commit] = {s for path in own for s, required in by_path[path] if required <= own}
-        return found
+        return {
+            commit: {s for path in own for s, required in by_path.get(path, ()) if required <= own}
+            for commit, own in paths.items()
+        }
 
     def _editing(self, source: ObjectId) -> list[Commit]:
         """The commits, since the base or still carried, that edit all of a commit's source."""
         state = self._state
         if not self._history.commits:
             return []
-        required = self.matcher.required_paths(self._session.patches.patch(source))
+        required = source_paths(self._session.patches.patch(source), self._tests)
         if not required:
             return []
         is_patched = state.vendored_tree.file(min(required)) != state.base_tree.file(min(required))
         index = self._carried_by_path if is_patched else self._since_base_by_path
         return [one.commit for one in index.get(min(required), ()) if required <= one.patch.paths]
 
-    def _holds(self, commit: Commit, source: ObjectId) -> bool:
-        match = self._match(commit, source)
-        if not match or match.evidence is Evidence.TRAILER:
-            return bool(match)
+    def _version_held(self, commit: Commit, source: ObjectId) -> ObjectId | None:
+        """The version of a change that a commit holds, given that it matches this one."""
+        if self._claim(commit, source) is Claim.DECLARES:
+            return source
         # A reland is much like its first version, and a commit holds the one that fits best.
         chain = self._session.chains.holding(source)[0]
         alike = chain.commits[chain.commits.index(source) % 2 :: 2]
         fits = {other: found for other in alike[::-1] if (found := self._match(commit, other))}
-        best = max(fits, key=lambda other: (fits[other].score, fits[other].evidence))
-        return best == source and not self._is_own_work(commit, source)
+        best = max(fits, key=lambda other: (fits[other].score, fits[other].claim))
+        return None if self._is_own_work(commit, best) else best
 
     def _is_own_work(self, commit: Commit, source: ObjectId) -> bool:
         """Whether a commit only looks like a pick, and is the fork's own wish for that code."""
-        match, state = self._matches[commit.id][source], self._state
-        if not match or match.evidence is Evidence.TRAILER:
+        match, state = self._match(commit, source), self._state
+        if not match or match.claim is Claim.DECLARES:
             return False
         if state.ancestry.presence(source) is Presence.BASE:
             return self._history.patch(commit).follows_base or commit.id in state.stack.ids
         chain = self._session.chains.holding(source)[0]
         if source not in chain.versions and self._came_first(commit, source):
-            return match.evidence < Evidence.SHA_OR_PR
+            return match.claim < Claim.NAMES_IT
         if not (later := chain.after(source)):
             return False
         if source not in chain.versions:
             # Any revert of a change has its title.
-            return match.evidence < Evidence.SHA_OR_PR
+            return match.claim < Claim.NAMES_IT
         revert, written = self._session.upstream.graph[later[0]], commit.author.time
-        if match.evidence is Evidence.CONTENT:
+        if match.claim is Claim.NONE:
             return (
                 not self._session.patches.commit(source).author.time <= written <= revert.committed
             )
@@ -263,31 +241,38 @@ class Provenance:
         return is_earlier or bool(trailers.reverted(commit.message))
 
     def _match(self, commit: Commit, source: ObjectId) -> Match | None:
-        known, position = self._matches[commit.id], self._session.upstream.graph.position
-        is_searched = source in position and (
-            commit.id in self._searched or position[source] < self._compared_before(commit)
-        )
-        if source not in known and not is_searched:
-            known[source] = self._compare(commit, source)
-        return known.get(source)
+        if (commit, source) not in self._matches:
+            self._compare([(commit, source)])
+        return self._matches[commit, source]
 
-    def _compare(self, commit: Commit, source: ObjectId) -> Match | None:
-        patches, sources = self._session.patches, self.trailer_sources(commit)
-        if source in sources:
-            evidence = Evidence.TRAILER
-            if len(sources) == 1 and trailers.differences(commit.message):
-                return Match(evidence, 1, 0)
-        elif self._is_trailed(commit):
+    def _compare(self, pairs: Sequence[Pair]) -> None:
+        """Find how much of the upstream commit the fork's commit holds, for each of these pairs."""
+        claims, found = {}, dict[Pair, Match | None].fromkeys(pairs)
+        for commit, source in pairs:
+            claim = self._claim(commit, source)
+            is_lone_pick = claim is Claim.DECLARES and not self.trailer_sources(commit)[1:]
+            if is_lone_pick and trailers.differences(commit.message):
+                found[commit, source] = Match(Claim.DECLARES, 1, 0)
+            elif claim is not None:
+                claims[commit, source] = claim
+        for pair, match in self.judged("holds", claims, self.matcher.match).items():
+            found[pair] = Match(claims[pair], *match[1:]) if match else None
+        self._matches |= found
+
+    def _claim(self, commit: Commit, source: ObjectId) -> Claim | None:
+        """What a commit's message says of an upstream commit. None if it cannot be its pick."""
+        if source in self.trailer_sources(commit):
+            return Claim.DECLARES
+        if self._is_trailed(commit):
             return None
-        elif shared := self._names_in(commit) & self._names_of(source):
-            evidence = Evidence.SHA_OR_PR if any(n[0] != " " for n in shared) else Evidence.TITLE
-        elif patches.commit(source).committed >= self._earliest_source(commit):
-            evidence = Evidence.CONTENT
-        else:
-            return None
-        return self.matcher.match(
-            self._history.patch(commit).patch, patches.patch(source), evidence
-        )
+        if shared := self._names_in(commit) & self._names_of(source):
+            return Claim.NAMES_IT if any(n[0] != " " for n in shared) else Claim.QUOTES_TITLE
+        is_recent = self._summary(source).committed >= self._earliest_source(commit)
+        return Claim.NONE if is_recent else None
+
+    def _summary(self, source: ObjectId) -> Summary | Commit:
+        graph = self._session.upstream.graph
+        return graph[source] if source in graph else self._session.patches.commit(source)
 
     def _has_telling_trailers(self, commit: Commit) -> bool:
         """Whether trailers tell all: they name upstream's commits, or an open PR's."""
@@ -323,7 +308,7 @@ class Provenance:
 
     def _upstream_names(self, source: ObjectId) -> set[str]:
         """The names by which a message may point to an upstream commit."""
-        title = wording.title_of(self._session.patches.commit(source).subject)
+        title = wording.title_of(self._summary(source).subject)
         pr = self._session.chains.citations.pr(source)
         return {f" {title}", source[: wording.SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
 
@@ -344,11 +329,10 @@ class Provenance:
         return _by_path(self._history.patch(one.commit) for one in self._state.patches_in_play)
 
     @cached_property
-    def settings(self) -> str:
-        """Names all that a cached comparison rests on, apart from the two commits."""
-        config = self._session.fork.config
-        rules = config.pick.tests, self._session.scratch.settings
-        return digest([*rules, config.fork.prefix, self._repo, self._state.base.time])
+    def _settings(self) -> str:
+        """A name for all that a comparison rests on, apart from the two commits."""
+        fork = self._session.fork
+        return digest([fork.config.pick.tests, fork.prefix, self._state.merger.settings])[:16]
 
 
 def _names_in(commit: Commit) -> set[str]:
@@ -365,3 +349,97 @@ def _by_path(patches: Iterable[ForkPatch]) -> dict[str, list[ForkPatch]]:
         for path in one.patch.paths:
             found[path].append(one)
     return found
+
+
+class LocalReverts:
+    """Finds the fork's commits that revert commits of its base."""
+
+    def __init__(self, state: Divergence, provenance: Provenance) -> None:
+        self._state, self._session, self._provenance = state, state.session, provenance
+        self._undone: dict[ObjectId, list[ObjectId]] = {}
+
+    def undone_by(self, commit: Commit) -> list[ObjectId]:
+        """The base's commits that one of the fork's reverts, in upstream's order."""
+        self.search([commit])
+        if not (undone := self._undone[commit.id]):
+            return []
+        chains, in_base = self._session.chains, self._session.upstream.graph.ordered(undone)
+        # A reland is much like its first version, and it is the later one that the base has.
+        newest = {chains.holding(source)[0]: source for source in in_base}
+        picked = set(self._provenance.sources(commit))
+        return [source for chain, source in newest.items() if picked.isdisjoint(chain.commits)]
+
+    def named_revert_of(self, source: ObjectId) -> Commit | None:
+        """The newest carried commit that says it reverts one of the base's, and does."""
+        state = self._state
+        claims = (c for c in self._provenance.naming(source) if says_revert(c.message))
+        carried = (commit for commit in claims if commit.id in state.stack.ids)
+        standing = (commit for commit in carried if not state.timeline.revert_of(commit.id))
+        return next((commit for commit in standing if source in self.undone_by(commit)), None)
+
+    def fixes_since(self, revert: Commit, source: ObjectId) -> list[ObjectId]:
+        """Upstream's follow-ups to a reverted commit, but for those that the fork had tried."""
+        graph, state = self._session.upstream.graph, self._state
+        return [
+            fix.commit
+            for fix in state.chains.follow_ups([source])
+            if not state.ancestry.descends_from(graph[fix.commit])
+            or (
+                graph[fix.commit].committed >= revert.author.time
+                and not self.named_revert_of(fix.commit)
+            )
+        ]
+
+    def search(self, commits: Sequence[Commit]) -> None:
+        """Work out what these commits undo, in a batch."""
+        if not (commits := [commit for commit in commits if commit.id not in self._undone]):
+            return
+        provenance = self._provenance
+        own = [commit for commit in commits if not provenance.trailer_sources(commit)]
+        named = {commit: trailers.reverted_by_git(commit.message) for commit in own}
+        self._reach({source for sources in named.values() for source in sources})
+        provenance.search(commits)
+        graph, suspects = self._session.upstream.graph, provenance.suspects(own)
+        is_in_base = cache(lambda s: s in graph and self._state.ancestry.descends_from(graph[s]))
+        claims = {
+            (commit, source): claim
+            for commit in own
+            for source in filter(is_in_base, suspects[commit].union(named[commit]))
+            if (claim := self._claim(commit, source)) is not None
+        }
+        found = provenance.judged("undoes", claims, self._undoes)
+        undone: dict[ObjectId, list[ObjectId]] = {commit.id: [] for commit in commits}
+        for commit, source in filter(found.get, claims):
+            # To undo upstream's revert without a word is to want that code: the fork's own work.
+            if claims[commit, source] or source in self._session.chains.holding(source)[0].versions:
+                undone[commit.id].append(source)
+        self._undone |= undone
+
+    def _claim(self, commit: Commit, source: ObjectId) -> Claim | None:
+        """How plainly a commit says that it reverts one of the base's. None if it names others."""
+        if declared := trailers.reverted(commit.message):
+            return Claim.DECLARES if source in declared else None
+        if not says_revert(commit.message):
+            return Claim.NONE
+        if source in trailers.reverted_by_git(commit.message):
+            return Claim.NAMES_IT
+        return Claim.QUOTES_TITLE if commit in self._provenance.naming(source) else Claim.NONE
+
+    def _undoes(self, ours: Patch, theirs: Patch, claim: Claim) -> bool:
+        scratch, tests = self._session.scratch, self._session.fork.tests
+        return Overlap(scratch, theirs, ours, tests, across_files=bool(claim)).undoes(claim)
+
+    def _reach(self, named: set[ObjectId]) -> None:
+        """Get upstream's history as far back as these commits, for those that are upstream's."""
+        upstream, scratch = self._session.upstream, self._session.scratch
+        for source in named - self._state.history.position.keys():
+            # The SHA may be one of the fork's own, from before a rebase. Asking costs a request.
+            question = f"unknown {upstream.mirror.name} {self._state.base.commit} {source}"
+            if source in upstream.graph or scratch.cache.get(question):
+                continue
+            try:
+                upstream.mirror.fetch_commits([source])
+                upstream.reach(scratch.commit(source).committed - 1)
+            except FetchError as error:
+                if "not our ref" in str(error):
+                    scratch.cache.put(question, b"yes")

@@ -20,10 +20,10 @@ from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import CommitWriter
 from syncer.github.client import GitHub
+from syncer.patches.commits import Patches
 from syncer.upstream.chains import Chains
 from syncer.upstream.citations import Citations
 from syncer.upstream.history import Graph, History
-from syncer.upstream.patches import Patches
 from syncer.upstream.releases import Releases
 
 

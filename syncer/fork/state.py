@@ -1,41 +1,63 @@
 """One commit of the fork, set against upstream: what every command that judges it starts from."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from syncer.fork.ancestry import BaseAncestry
-from syncer.fork.base import find_base
-from syncer.fork.base_branch import BaseBranch
+from syncer.fork.ancestry import Backports
+from syncer.fork.base import branch_holding
 from syncer.fork.contains import Contains
-from syncer.fork.local_reverts import LocalReverts
-from syncer.fork.patch_stack import ForkPatch, OwnHistory, PatchStack
-from syncer.fork.provenance import Provenance
-from syncer.fork.reverts import Reverts
+from syncer.fork.patch_stack import Divergence
+from syncer.fork.provenance import LocalReverts, Provenance
 from syncer.fork.session import Session
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, Patch, blobs_of
-from syncer.git.trials import Effect, Trials
+from syncer.git.trials import Effect
+from syncer.patches.commits import Patches
+from syncer.patches.compare import Claim
 from syncer.progress import stage
 from syncer.upstream.chains import Chains
 from syncer.upstream.resolve import Resolver
 
+_SAMPLED_FILES = 100
+# Fewer commits in a row may well have been picked.
+_FEWEST_COMMITS = 10
 
-class ForkState:
+
+class BaseBranch:
+    """The branch that the base moves along: the configured one, or the release that it lies on."""
+
+    def __init__(self, state: Divergence) -> None:
+        self._state, session, base = state, state.session, state.base
+        self.history = history = session.base_history
+        history.update(since=base.time)
+        if history.mirror.can_fetch:
+            history.reach(base.time)
+        if base.is_fetched and base.commit not in history.graph:
+            self.history = branch_holding(session, session.scratch.commit(base.commit)) or history
+
+    def arrival(self, commit: ObjectId) -> ObjectId | None:
+        """The first commit of the branch's mainline that holds a commit, or its backport."""
+        history, session = self.history, self._state.session
+        if commit not in history.graph and history.mirror.can_fetch:
+            history.reach(session.scratch.commit(commit).committed - 1)
+        if commit not in history.graph and history.branch in session.releases:
+            commit = next(reversed(self._backports.of(commit)), commit)
+        return history.graph.landing_of(commit).id if commit in history.graph else None
+
+    @cached_property
+    def _backports(self) -> Backports:
+        return Backports(self._state.session, self._state.trials, self.history, self.history.tip)
+
+
+class ForkState(Divergence):
     """Holds the owner of each question. Each does its work when it is first asked."""
 
     def __init__(self, session: Session, tip: ObjectId) -> None:
-        self.session, self.tip = session, tip
-        self.base = find_base(session, tip)
-        self.history = OwnHistory(session, self.base, tip)
-        self.merger = session.merger(tip)
-        self.trials = Trials(session.scratch, self.merger)
-        self.vendored_tree = session.vendored_tree(tip)
-        """Like `base_tree`, it is shared: copy it before an edit."""
-        self.base_tree = self.base.tree_builder(session.scratch)
-        self.ancestry = BaseAncestry(session, self.base, self.trials)
+        super().__init__(session, tip)
         self.provenance = Provenance(self)
-        self.local_reverts = LocalReverts(self)
-        self.contains = Contains(self)
+        self.local_reverts = LocalReverts(self, self.provenance)
+        self.contains = Contains(self, self.provenance, self.local_reverts)
         self.github = session.github
         self.resolver = Resolver(
             session.upstream,
@@ -45,24 +67,6 @@ class ForkState:
             self.base.time,
             session.asked_pulls,
         )
-
-    @cached_property
-    def stack(self) -> PatchStack:
-        return PatchStack(
-            self.session.scratch, self.trials, self.base, self.history, self.vendored_tree
-        )
-
-    @cached_property
-    def patches_in_play(self) -> list[ForkPatch]:
-        """The carried patches, and those since the base that left no trace. Oldest first."""
-        found = {one.commit.id: one for one in (*self.history.since_base, *self.stack.patches)}
-        return [
-            found[c] for c in sorted(found, key=self.history.position.__getitem__, reverse=True)
-        ]
-
-    @cached_property
-    def reverts(self) -> Reverts:
-        return Reverts(self.session.scratch, self.patches_in_play)
 
     @cached_property
     def base_branch(self) -> BaseBranch:
@@ -75,17 +79,13 @@ class ForkState:
         except FetchError:
             return True
 
-    @property
-    def chains(self) -> Chains:
-        return self.session.chains
-
-    def follow(self, commits: Collection[ObjectId], purpose: str) -> Chains:
+    def follow(self, commits: Collection[ObjectId], purpose: str = "") -> Chains:
         """Find these commits' chains in one batch, with older history for any that begins there."""
         upstream = self.session.upstream
         while any(map(self.chains.citations.is_unresolved, commits)):
             if not upstream.look_before(self.base.time):
                 break
-        self.chains.prepare(commits, purpose)
+        self.chains.prepare(commits)
         return self.chains
 
     def prefetch(self, patches: Sequence[Patch]) -> None:
@@ -97,11 +97,11 @@ class ForkState:
             scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 
     @stage("Trying upstream's commits on the fork")
-    def prepare_trials(self, commits: Iterable[ObjectId], purpose: str) -> None:
+    def prepare_trials(self, commits: Iterable[ObjectId], purpose: str = "") -> None:
         """Get ready to try each of these commits alone on the fork, unless the base has it."""
         graph, patches = self.session.upstream.graph, self.session.patches
         ids = sorted(set(commits))
-        patches.load(ids, f"{purpose}-trials")
+        patches.load(ids)
         new = (c for c in ids if c not in graph or not self.ancestry.descends_from(graph[c]))
         self.trials.prepare(list(map(patches.patch, new)), self.vendored_tree)
 
@@ -115,6 +115,42 @@ class ForkState:
         ordered = self.session.upstream.graph.ordered(commits)
         return self.effect(map(self.session.patches.patch, ordered)) is not Effect.CONFLICT
 
-    def effect(self, patches: Iterable[Patch]) -> Effect:
-        """What these patches, one after another, would do to the fork."""
-        return self.trials.effect_of_series(list(patches), self.vendored_tree)
+
+def likelier_base(state: ForkState) -> ObjectId | None:
+    """A later commit than the base that the vendored tree is closer to, unless picks explain that.
+
+    A sync without trailers leaves the recorded base behind the content.
+    """
+    session, history, base = state.session, state.session.base_history, state.base
+    differing = _differing(state, base.tree)
+    history.update(since=base.time)
+    if not differing or base.commit not in history.graph:
+        return None
+    sample = sorted(differing)[:: max(1, len(differing) // _SAMPLED_FILES)]
+    edits = history.graph.ordered(history.mirror.edits_since(history.tip, base.commit, sample))
+    patches = Patches(session.scratch, history.mirror)
+    patches.load(edits)
+    # Each edit brings some of the sampled files to the fork's version, or takes them away from it.
+    is_equal, equal_after = Counter[str](), {}
+    for commit in edits:
+        for path, _, new in patches.patch(commit).changes:
+            if path in differing:
+                is_equal[path] = new == state.vendored_tree.file(path)
+        equal_after[history.graph.landing_of(commit).id] = is_equal.total()
+    best = max(equal_after, key=equal_after.__getitem__, default=None)
+    if not best or len(_differing(state, session.scratch.tree_of(best))) >= len(differing):
+        return None
+    crossed = [commit.id for commit in history.graph.between(base.commit, best)]
+    if len(crossed) < _FEWEST_COMMITS:
+        return None
+    sampled = crossed[:: max(1, len(crossed) // _SAMPLED_FILES)]
+    return best if 2 * sum(_is_picked(state, commit) for commit in sampled) < len(sampled) else None
+
+
+def _differing(state: ForkState, tree: ObjectId) -> frozenset[str]:
+    vendored = state.vendored_tree
+    return state.session.scratch.diff(tree, vendored.write(), vendored.source).paths
+
+
+def _is_picked(state: ForkState, commit: ObjectId) -> bool:
+    return any(one.match.claim > Claim.NONE for one in state.provenance.picks_of(commit))

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -164,6 +165,11 @@ class Git:
 
 
 def git_version() -> tuple[int, ...]:
+    return _version_on(os.environ.get("PATH"))
+
+
+@cache
+def _version_on(path: str | None) -> tuple[int, ...]:
     words = Git(Path("/")).text("version")
     return tuple(int(part) for part in re.findall(r"\d+", words)[:3])
 

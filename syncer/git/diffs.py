@@ -43,6 +43,16 @@ class Hunk(NamedTuple):
     new_start: int
     new_end: int
 
+    @classmethod
+    def from_header(cls, *numbers: bytes) -> "Hunk":
+        """The hunk with these four numbers in its `@@` line. A length of 1 may be empty."""
+        bounds = []
+        for start, length in (numbers[:2], numbers[2:]):
+            size = int(length or 1)
+            first = int(start) - 1 if size else int(start)
+            bounds += [first, first + size]
+        return cls(*bounds)
+
 
 def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> list[list[Hunk]]:
     """Where each patch changes one file, whose versions must have been fetched."""
@@ -55,7 +65,7 @@ def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> li
         if pair:
             found.append([])
         else:
-            found[-1].append(Hunk(*_span(*numbers[:2]), *_span(*numbers[2:])))
+            found[-1].append(Hunk.from_header(*numbers))
     return found
 
 
@@ -68,9 +78,3 @@ def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) 
         return bool(blobs)
     scratch.need(blobs - {"0" * 40}, source)
     return b"\n@@@" in scratch.git.run(*combined, "--cc", "-U0", commit)
-
-
-def _span(start: bytes, length: bytes) -> tuple[int, int]:
-    size = int(length or 1)
-    first = int(start) - 1 if size else int(start)
-    return first, first + size

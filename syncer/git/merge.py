@@ -12,10 +12,12 @@ import shutil
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from syncer.git.command import GitError, fields
+from syncer.files import digest
+from syncer.git.command import GitError, fields, git_version
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -29,7 +31,7 @@ from syncer.git.objects import (
     directories_of,
     under,
 )
-from syncer.git.scratch import ScratchRepository, merge_tree_options
+from syncer.git.scratch import ScratchRepository, merge_tree_options, user_attributes
 from syncer.git.tree_builder import TreeBuilder, tree_row
 
 FORK, UPSTREAM = "fork", "upstream"
@@ -115,6 +117,16 @@ class Merger:
         self._is_plain: dict[str, bool] = {}
         if local_attributes.is_file():
             shutil.copy(local_attributes, scratch.git_dir / "info/attributes")
+
+    @cached_property
+    def settings(self) -> str:
+        """A name for all that decides a merge, apart from the three trees."""
+        scratch = self._scratch
+        above = ["", *directories_of(self._prefix)] if self._prefix else []
+        outer = [self._outer.file(under(directory, ".gitattributes")) for directory in above]
+        files = scratch.git_dir / "info/attributes", user_attributes(scratch.settings)
+        texts = [file.read_bytes() if file.is_file() else b"" for file in files]
+        return digest([git_version(), scratch.settings, self._prefix, outer, texts])[:16]
 
     def merge(self, patch: Patch, onto: TreeBuilder) -> Merge:
         split = self.split(patch, onto)

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from syncer.cache import Cache
 from syncer.errors import ExternalError, RefusedError
-from syncer.files import write_atomically
+from syncer.files import expand_home, write_atomically
 from syncer.git.command import Git, GitError, fields, git_version, lines, read_commits
 from syncer.git.objects import (
     EMPTY_TREE,
@@ -288,6 +288,13 @@ def merge_settings(settings: Mapping[str, str], checkout: Path) -> list[str]:
         ):
             found.append(f"{key}={value}")
     return found
+
+
+def user_attributes(settings: Iterable[str]) -> Path:
+    """The user's own attributes file, which git reads in every repository."""
+    named = dict(setting.split("=", 1) for setting in settings).get("core.attributesfile")
+    usual = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/attributes"
+    return Path(expand_home(named or usual))
 
 
 def merge_tree_options(settings: Iterable[str]) -> list[str]:

@@ -27,7 +27,7 @@ class Trials:
     def __init__(self, scratch: ScratchRepository, merger: Merger) -> None:
         self.merger = merger
         self._scratch, self._cache = scratch, scratch.cache
-        self._settings = digest(scratch.settings)[:12]
+        self._settings = merger.settings
         self._without_attributes: set[str] = set()
         self._lines = lru_cache(32)(lambda blob: frozenset(scratch.read(blob).splitlines()))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from syncer.fork.advice import advised, advised_git
-from syncer.fork.presence import Presence
+from syncer.fork.ancestry import Presence
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
@@ -14,7 +14,7 @@ from syncer.git.trials import Effect
 from syncer.phrases import listing
 from syncer.pick.plan import Fix
 from syncer.sequencer.steps import LocalRevert, Omit, Pick, PickOptions, Revert, Todo
-from syncer.upstream.chains import Chain
+from syncer.upstream.chains import Chain, Chains
 from syncer.upstream.refs import PullRef, Ref
 from syncer.upstream.resolve import ResolvedCommit
 
@@ -48,7 +48,17 @@ def select(
                         *map(short, (commit, chain.commits[0])),
                     )
     series, fixes = with_fixes(state, list(chosen.values()), options)
+    warn_of_possible_reverts(state.chains, [todo.commit for todo in series])
     return _replacing_unmerged(state, in_order(state, series)), fixes
+
+
+def warn_of_possible_reverts(chains: Chains, commits: Sequence[ObjectId]) -> None:
+    """Name the upstream commit that took most of one of these away, unless it is among them."""
+    for commit in commits:
+        chain = chains.holding(commit)[0]
+        if commit == chain.live and (taker := chain.possible_revert) and taker not in commits:
+            words = 'Upstream possibly reverted %s: %s "%s" takes most of it away.'
+            log.warning(words, short(commit), short(taker), chains.citations.graph[taker].subject)
 
 
 def with_fixes(

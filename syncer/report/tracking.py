@@ -124,6 +124,8 @@ def _change_data(change: Change) -> dict[str, object]:
     data["follow_ups"] = list(map(vars, change.fixes))
     data["mentions"] = list(map(vars, change.mentions))
     data["possible_relands"] = list(map(vars, change.possible_relands))
+    data["possible_fixes"] = list(map(vars, change.possible_fixes))
+    data["possible_revert"] = change.possible_revert and vars(change.possible_revert)
     data["workaround"] = change.workaround and asdict(change.workaround)
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
@@ -143,9 +145,14 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
     for fix in change.fixes:
         lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
         lines.append(WrappedLine([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
-    for reland in change.possible_relands:
-        possibly = Span(f"  {'possibly':10}relanded as {short(reland.commit)}  ", "warning")
-        lines.append(WrappedLine([possibly, Span(reland.subject)]))
+    for words, commits in (
+        ("reverted in", filter(None, [change.possible_revert])),
+        ("relanded as", change.possible_relands),
+        ("fixed in", change.possible_fixes),
+    ):
+        for later in commits:
+            possibly = Span(f"  {'possibly':10}{words} {short(later.commit)}  ", "warning")
+            lines.append(WrappedLine([possibly, Span(later.subject)]))
     for mention in change.mentions[:_MENTIONS]:
         named = Span(f"  {'named in':10}{short(mention.commit)}  ", "quiet")
         lines.append(WrappedLine([named, Span(mention.subject, "quiet")]))

@@ -17,11 +17,11 @@ from syncer.git.diffs import has_own_edits
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.globs import Globs
+from syncer.patches.commits import Patches
 from syncer.phrases import count, listing
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.leftovers import left_markers
 from syncer.review.sync_merge import edits_in_merge
-from syncer.upstream.patches import Patches
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from syncer.bump.base_selector import BaseSelector, BumpTarget
+from syncer.fork.ancestry import Presence
 from syncer.fork.fork import Fork
-from syncer.fork.presence import Presence
 from syncer.fork.state import ForkState
 from syncer.fork.targets import namespace
 from syncer.git.mirror import FetchError
@@ -136,6 +136,9 @@ class DesiredState:
                 reason = reason or change.upstream_evidence
         elif self._was_turned_down(change) and not is_named:
             reason = "the fork undid it, so only a person picks it again"
+        elif change.possible_revert and not (is_named or change.fork.is_held):
+            taker = short(change.possible_revert.commit)
+            reason = f"upstream possibly reverted it in {taker}, so only a person picks it"
         else:
             fixes = [fix.commit for fix in change.fixes] if self._config.schedule.with_fixes else []
             missing = [] if change.fork.is_held else change.live

@@ -11,10 +11,9 @@ from typing import Literal
 from syncer.config.validators import LitTable, RemoteTable, RocmlirTable
 from syncer.errors import SyncerError
 from syncer.fork.advice import at_pause
-from syncer.fork.base_check import likelier_base
 from syncer.fork.fork import Fork
 from syncer.fork.session import cache_directory, open_session
-from syncer.fork.state import ForkState
+from syncer.fork.state import ForkState, likelier_base
 from syncer.git.command import git_version
 from syncer.git.objects import short
 from syncer.git.repository import Repository

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from syncer.fork.advice import advised
-from syncer.fork.presence import Presence
+from syncer.fork.ancestry import Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import listing
@@ -105,7 +105,7 @@ def _about_local_reverts(state: ForkState) -> Iterator[Alert]:
     for commit in commits:
         for source in state.local_reverts.undone_by(commit):
             alert = _local_revert_alert(state, commit, source)
-            if alert and not state.reverts.of_patch(commit.id):
+            if alert and not state.timeline.revert_of(commit.id):
                 yield alert
 
 

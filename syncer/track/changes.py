@@ -7,7 +7,7 @@ from typing import Literal
 from syncer.config.tables import TrackTable
 from syncer.fork import trailers
 from syncer.fork.advice import advised
-from syncer.fork.presence import ChangeStatus, Presence
+from syncer.fork.ancestry import ChangeStatus, Presence
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
@@ -69,6 +69,10 @@ class Change:
     mentions: list[Mention] = field(default_factory=list)
     """The commits that name it, and are not taken for follow-ups."""
     possible_relands: list[Mention] = field(default_factory=list)
+    possible_fixes: list[Mention] = field(default_factory=list)
+    """The later commits that seem to repair its lines, and do not name it."""
+    possible_revert: Mention | None = None
+    """The commit that took most of it away, if that is not plainly a revert."""
 
     @property
     def subject(self) -> str:
@@ -124,6 +128,8 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
         reverts=gone,
         mentions=_described(state, state.chains.mentions(chains)),
         possible_relands=_described(state, map(state.chains.possible_reland, chains)),
+        possible_fixes=_described(state, state.chains.possible_fixes(chains)),
+        possible_revert=next(iter(_described(state, (c.possible_revert for c in chains))), None),
     )
 
 

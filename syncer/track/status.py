@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from syncer.config.tables import TrackTable
 from syncer.errors import UsageError
 from syncer.fork.advice import advised
+from syncer.fork.ancestry import Presence
 from syncer.fork.fork import Fork
-from syncer.fork.presence import Presence
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import configured_globs, expand

@@ -1,30 +1,34 @@
 """A commit's landing, reverts and relands, and the commits that follow it up.
 
-Messages nominate, and content confirms wherever the wording leaves a doubt. A commit's role comes
-from what it does to the chain so far: one that reverts a revert is a reland.
+Messages nominate, and content confirms wherever the wording leaves a doubt. Where no message speaks
+of a change, content alone can show its revert, its reland and its fixes. A commit's role comes from
+what it does to the chain so far: one that reverts a revert is a reland.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from syncer.git.lines import SOME
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
+from syncer.patches.commits import Patches
+from syncer.patches.compare import Claim, source_paths
+from syncer.patches.lines import HALF, SOME, blame
 from syncer.progress import stage
 from syncer.upstream.citations import Citation, Citations
-from syncer.upstream.history import History
-from syncer.upstream.patches import Patches
-from syncer.upstream.relands import Relands
-from syncer.upstream.reverts import ESTABLISHED_AGE, UpstreamReverts
-from syncer.upstream.wording import FOLLOWING
+from syncer.upstream.history import DAY, History
+from syncer.upstream.reverts import ESTABLISHED_AGE, Judge
+from syncer.upstream.wording import FOLLOWING, says_fix
 
 Role = Literal["land", "revert", "reland"]
 
 # How many earlier commits to its files a revert that names nothing is compared with.
 _RECENT_EDITS = 10
+# A fix that does not name a change is sought for so long after it.
+_FIXED_WITHIN = 7 * DAY
+# The fixes among so many commits in a row are read together.
+_BLOCK = 1000
 
 
 class Link(NamedTuple):
@@ -49,6 +53,8 @@ class Chain:
     links: tuple[Link, ...]
     """In upstream order. After the landing, reverts and relands alternate."""
     partial_reverts: tuple[ObjectId, ...] = ()
+    possible_revert: ObjectId | None = None
+    """The commit that took most of the live version away, if that is not plainly its revert."""
 
     @property
     def commits(self) -> list[ObjectId]:
@@ -72,17 +78,17 @@ class Chains:
     def __init__(
         self, history: History, citations: Citations, patches: Patches, tests: Globs
     ) -> None:
-        self._reverts = UpstreamReverts(citations, patches, tests)
-        self._relands = Relands(history.mirror, citations, patches, tests)
+        self._judge, self._tests = Judge(citations, patches, tests), tests
         self.citations = citations
         self._history = history
         self._position = citations.graph.position
         self.patches = patches
+        self._fixes: dict[int, dict[str, list[ObjectId]]] = {}
         self._from: dict[ObjectId, Chain] = {}
         self._holding: dict[ObjectId, list[Chain]] = {}
 
     @stage("Reading upstream's patches")
-    def prepare(self, commits: Iterable[ObjectId], purpose: str) -> None:
+    def prepare(self, commits: Iterable[ObjectId]) -> None:
         """Find the chains of these commits, reading and fetching in batches."""
         near, waiting = set(), list(commits)
         while waiting:
@@ -91,7 +97,7 @@ class Chains:
                 cited = (*self.citations.of(commit), *self.citations.made_by(commit))
                 waiting += (end for c in cited if c.verb != "mentions" for end in c[:2])
                 waiting += (c.source for c in self.citations.naming(commit) if c.verb in FOLLOWING)
-        self.patches.load(sorted(near), purpose)
+        self.patches.load(sorted(near))
         self.patches.scratch.fetching_together(near, self.holding)
 
     def holding(self, commit: ObjectId) -> list[Chain]:
@@ -136,7 +142,7 @@ class Chains:
             return citation.verb == "follows"
         if self.citations.graph.seconds_between(named, later) > ESTABLISHED_AGE:
             return False
-        shared = self.patches.shared_paths(named, later)
+        shared = self._judge.compare(named, later).shared_paths
         return len(shared) > SOME * len(self.patches.patch(later).paths)
 
     def mentions(self, chains: Sequence[Chain]) -> list[ObjectId]:
@@ -152,12 +158,48 @@ class Chains:
             naming -= {found.commit for found in self.follow_ups(c.commits[0] for c in chains)}
         return self.citations.graph.ordered(naming)
 
+    def possible_fixes(self, chains: Sequence[Chain]) -> list[ObjectId]:
+        """The live commits that seem to repair these chains' live versions, and do not name them.
+
+        Such a commit comes within a week and has a word for a fix in its subject. Half of the
+        source lines that it edits are the change's.
+        """
+        members = [commit for chain in chains for commit in chain.commits]
+        known = {*members, *(c.source for m in members for c in self.citations.naming(m))}
+        known.update(c for one in chains for c in (*one.partial_reverts, one.possible_revert) if c)
+        found = []
+        for live in filter(None, (chain.live for chain in chains)):
+            change = self.patches.patch(live)
+            for commit in self._fixes_after(live, source_paths(change, self._tests)) - known:
+                fix = self.patches.patch(commit)
+                edited = source_paths(fix, self._tests)
+                if blame(self.patches.scratch, fix, change, edited).share >= HALF:
+                    found.append(self._live_version_of(commit))
+        return self.citations.graph.ordered(set(filter(None, found)))
+
+    def _fixes_after(self, commit: ObjectId, paths: Collection[str]) -> set[ObjectId]:
+        """The commits of the next week that edit these files, and say that they fix something."""
+        if commit not in self._position:
+            return set()
+        graph, found = self.citations.graph, set[ObjectId]()
+        start, end = (
+            self._position[commit],
+            self._position[graph.last_within(commit, _FIXED_WITHIN)],
+        )
+        for block in range(start // _BLOCK, end // _BLOCK + 1):
+            if block not in self._fixes:
+                commits = graph.commits[block * _BLOCK : (block + 1) * _BLOCK]
+                fixes = (c.id for c in commits if len(c.parents) == 1 and says_fix(c.subject))
+                self._fixes[block] = self.patches.by_path(fixes)
+            found.update(*(self._fixes[block].get(path, ()) for path in paths))
+        return {fix for fix in found if start < self._position[fix] <= end}
+
     def possible_reland(self, chain: Chain) -> ObjectId | None:
         """A later commit that looks like a reverted change done again, but has few of its lines."""
         if chain.live:
             return None
         *_, version, revert = chain.commits
-        alike = self._relands.reworked(version, revert)
+        alike = self._judge.reworked(version, revert)
         return next(filter(None, (self._live_version_of(commit) for commit in alike)), None)
 
     def _live_version_of(self, commit: ObjectId) -> ObjectId | None:
@@ -189,41 +231,37 @@ class Chains:
         )
 
     def _starting_at(self, landing: ObjectId) -> Chain:
-        if landing in self._from:
-            return self._from[landing]
-        links = [Link(landing, "land")]
-        while True:
-            link, partial = self._next_link(links)
-            if link is None:
-                break
-            links.append(link)
-        self._from[landing] = Chain(tuple(links), tuple(partial))
+        if landing not in self._from:
+            chain = Chain((Link(landing, "land"),))
+            while len((longer := self._extended(chain)).links) > len(chain.links):
+                chain = longer
+            self._from[landing] = longer
         return self._from[landing]
 
-    def _next_link(self, links: list[Link]) -> tuple[Link | None, list[ObjectId]]:
-        """What happens next in a chain, and the partial reverts that come before that."""
-        commits = [link.commit for link in links]
-        if links[-1].role == "revert":
+    def _extended(self, chain: Chain) -> Chain:
+        """A chain with its next link. If there is none, with what its live version has lost."""
+        commits, judge, suspects = chain.commits, self._judge, self._later_suspects(chain.links)
+        if not (live := chain.live):
             announced = (
-                commit
-                for commit in self._later_suspects(links)
-                if self._relands.is_reland(commit, self._cited(commit, commits), commits)
+                c for c in suspects if judge.is_reland(c, self._cited(c, commits), commits)
             )
-            reland = next(announced, None) or self._relands.unannounced(*commits[-2:])
-            return (Link(reland, "reland") if reland else None), []
-        partial: list[ObjectId] = []
-        for commit in self._later_suspects(links):
-            extent = self._reverts.extent(commit, self._cited(commit, commits[::2]), commits[-1])
+            reland = next(announced, None) or judge.unannounced(*commits[-2:])
+            return Chain((*chain.links, Link(reland, "reland"))) if reland else chain
+        partial = []
+        for commit in suspects:
+            extent = judge.extent(commit, self._cited(commit, chain.versions), live)
             if extent == "revert":
-                return Link(commit, "revert"), partial
-            if extent:
-                partial.append(commit)
-        return None, partial
+                return Chain((*chain.links, Link(commit, "revert")))
+            partial += [commit] if extent else []
+        taker = judge.taker(live)
+        if taker and judge.compare(live, taker).undoes(Claim.NONE):
+            return Chain((*chain.links, Link(taker, "revert")))
+        return Chain(chain.links, tuple(partial), taker)
 
     def _cited(self, commit: ObjectId, members: Sequence[ObjectId]) -> list[Citation]:
         return [cited for cited in self.citations.made_by(commit) if cited.target in members]
 
-    def _later_suspects(self, links: list[Link]) -> list[ObjectId]:
+    def _later_suspects(self, links: Sequence[Link]) -> list[ObjectId]:
         newest = links[-1].commit
         suspects = {
             citation.source for link in links for citation in self.citations.of(link.commit)
@@ -238,9 +276,4 @@ class Chains:
 
     @cached_property
     def _unresolved_by_path(self) -> dict[str, list[ObjectId]]:
-        self.patches.load(self.citations.unresolved, "unresolved")
-        found = defaultdict(list)
-        for commit in self.citations.unresolved:
-            for path in self.patches.patch(commit).paths:
-                found[path].append(commit)
-        return found
+        return self.patches.by_path(self.citations.unresolved)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -67,6 +67,13 @@ class Graph:
 
     def seconds_between(self, earlier: ObjectId, later: ObjectId) -> int:
         return self[later].committed - self[earlier].committed
+
+    def last_within(self, commit: ObjectId, seconds: float) -> ObjectId:
+        """The newest commit of the mainline that came at most so long after a commit landed."""
+        landing = self.landing_of(commit)
+        end = bisect_right(self.mainline, landing.committed + seconds, key=lambda c: c.committed)
+        # Dates can be out of order.
+        return max(landing.id, self.mainline[max(0, end - 1)].id, key=self.position.__getitem__)
 
     def ordered(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         return sorted(commits, key=self.position.__getitem__)
@@ -223,6 +230,7 @@ def _in_order_of_landing(commits: list[Summary]) -> list[Summary]:
 
 _GITHUB = "noreply@github.com"
 _MERGE = re.compile(r"Merge pull request #(\d{1,9}) ")
+_ENDS_A_TITLE = re.compile(r"(?:…|\.\.\.|\(#\d+\)) $")
 # PRs merge out of order, so one old number proves little about how old a history is.
 _SAMPLE = 200
 
@@ -231,11 +239,13 @@ def claimed_number(commit: Summary | Commit) -> int | None:
     subject = commit.subject
     if subject.startswith("Merge pull request #") and (merge := _MERGE.match(subject)):
         return int(merge[1])
-    _, opened, number = subject.rpartition("(#")
+    title, opened, number = subject.rpartition("(#")
     if not (opened and number.endswith(")") and number[:-1].isdecimal() and len(number) <= 10):
         return None
+    # In `Revert "Title (#1)` the number is the quoted commit's. GitHub cuts a long title short, and
+    # then adds the commit's own number, which it also does after a quoted one.
     is_quoted = subject.count('"') % 2 and is_revert_or_reland(subject)
-    return None if is_quoted else int(number[:-1])
+    return None if is_quoted and not _ENDS_A_TITLE.search(title) else int(number[:-1])
 
 
 class PullIndex:

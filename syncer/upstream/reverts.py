@@ -1,117 +1,259 @@
-"""Whether one upstream commit reverts another, by its words and its content."""
+"""Which upstream commit reverts a change, and which brings a reverted change back.
 
-from collections.abc import Sequence
+This module reads what a message claims, and `patches` says whether the content bears that out.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Literal
 
-from syncer.git.lines import A_FIFTH, HALF, NEARLY_ALL, SOME
 from syncer.git.objects import ObjectId
+from syncer.git.tree_builder import TreeBuilder
 from syncer.globs import Globs
+from syncer.patches.commits import Patches
+from syncer.patches.compare import Claim, Overlap, source_paths
+from syncer.patches.lines import A_FIFTH, HALF, NEARLY_ALL, SOME, lines_left, size_of
+from syncer.patches.survival import Timeline
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import DAY
-from syncer.upstream.patches import Patches
 from syncer.upstream.wording import Verb, says_revert
 
 ESTABLISHED_AGE = 90 * DAY
 """The age of a change past which only plain words make a commit its revert or its fix."""
 
 
-class UpstreamReverts:
-    """The less plainly a commit says that it reverts a change, the more of it it must undo."""
+# Most reverts come so soon, and so few commits are then worth reading.
+_AT_ONCE = 2 * DAY
+# A reland that says nothing is sought in so many edits, within so many commits of the revert.
+_NEXT_EDITS, _SOON = 20, 5000
+# For so long after a revert, the change's author is taken to be working on it.
+_STILL_AT_WORK = 30 * DAY
+# Later than that, an unrelated commit may well change so few lines in the same way.
+_FEW_LINES = 10
+# So much of a change may outlive its revert, in lines that are common or were edited since.
+_LITTLE = 0.25
+
+
+class Judge:
+    """Decides what one commit of a history is to an earlier change."""
 
     def __init__(self, citations: Citations, patches: Patches, tests: Globs) -> None:
-        self._citations = citations
-        self._patches = patches
-        self._tests = tests
+        self._citations, self._graph = citations, citations.graph
+        self._patches, self._scratch, self._tests = patches, patches.scratch, tests
+        self._tree = lru_cache(8)(self._tree_of)
+        self.compare = lru_cache(1024)(self._compare)
 
     def extent(
         self, commit: ObjectId, cited: Sequence[Citation], live: ObjectId
     ) -> Literal["revert", "partial"] | None:
         """How much of `live` a commit reverts. `cited` is what it says of the change's versions."""
-        subject_kind = self._citations.subject_kind(commit)
+        kind, overlap = self._citations.subject_kind(commit), self.compare(live, commit)
         verbs = {citation.verb for citation in cited}
         if "relands" in verbs and "reverts" not in verbs:
             return None  # it replaces a version that was never reverted
-        if "partly reverts" in verbs or (subject_kind == "partial" and verbs - {"mentions", None}):
-            return "revert" if self._takes_back_all_source(live, commit) else "partial"
-        if "reverts" in verbs and subject_kind == "revert":
-            if any(citation.of_several for citation in cited):
+        if "partly reverts" in verbs or (kind == "partial" and verbs - {"mentions", None}):
+            return "revert" if overlap.in_source.undone == 1 else "partial"
+        if "reverts" in verbs and kind == "revert":
+            if any(citation.of_several for citation in cited) or overlap.undoes(Claim.DECLARES):
                 return "revert"
-            if self._patches.overlap(live, commit):
-                return "partial" if self._leaves_source_in_place(live, commit) else "revert"
+            if overlap.shared_paths:
+                return "partial"
             return None if self._names_another_by_content(commit) else "revert"
-        if "reverts" in verbs and self._deletes_its_sources(live, commit):
-            return "revert"
-        worth_a_look = (
-            verbs - {"mentions"} or (cited and subject_kind) or self._patches.covers(live, commit)
-        )
-        if not (self._patches.overlap(live, commit) and worth_a_look):
+        if not (verbs - {"mentions"} or (cited and kind) or overlap.covers):
             return None
+        if not (claim := self._claim(commit, verbs, live)):
+            return None
+        if kind != "partial" and overlap.undoes(claim):
+            return "revert"
         is_said = bool(verbs & {"reverts", "may revert"})
-        if not (subject_kind or is_said or self._only_undoes(live, commit)):
-            return None
-        share = self._patches.share_undone(live, commit)
-        if is_said:
-            # That a change's tests stay is usual.
-            sources = self._tests.others(self._patches.patch(live).paths)
-            share = max(share, self._patches.share_undone(live, commit, sources))
-        if subject_kind != "partial" and self._is_whole(commit, verbs, live, share):
-            return "revert"
         says_so = (
             is_said
-            or (None in verbs and subject_kind != "reland")
-            or (subject_kind in ("revert", "partial") and "mentions" in verbs)
-            or (subject_kind == "revert" and self._citations.is_unresolved(commit))
+            or (None in verbs and kind != "reland")
+            or (kind in ("revert", "partial") and "mentions" in verbs)
+            or (kind == "revert" and self._citations.is_unresolved(commit))
         )
-        is_much = (is_said and share >= SOME) or self._patches.share_undone(commit, live) > HALF
-        return "partial" if share and says_so and is_much else None
-
-    def _is_whole(
-        self, commit: ObjectId, verbs: set[Verb | None], live: ObjectId, share: float
-    ) -> bool:
-        """Whether a commit that takes back this share of a change, in these words, ends it."""
-        is_called_one = self._citations.subject_kind(commit) == "revert"
-        if is_called_one and None in verbs:
-            return share >= HALF
-        touches_all = not self._tests.others(self._patches.left_intact(live, commit))
-        if verbs == {"may revert"}:
-            # "Revert the parser's changes from #1" means no more than that.
-            return touches_all and share >= NEARLY_ALL
-        if touches_all and ("reverts" in verbs or (is_called_one and verbs)):
-            # Any other new value for the same lines takes back half of a change.
-            return share > HALF
-        # A large commit may rewrite a small one in passing, while it reverts something else.
-        is_aimed = verbs or (is_called_one and not self._citations.made_by(commit))
-        return share >= NEARLY_ALL and bool(
-            is_aimed or self._patches.share_undone(commit, live) >= A_FIFTH
+        is_much = says_so and (
+            (is_said and max(overlap.undone, overlap.in_source.undone) >= SOME)
+            or overlap.inverse.undone > HALF
         )
+        return "partial" if is_much else None
 
-    def _only_undoes(self, live: ObjectId, commit: ObjectId) -> bool:
-        """Whether a commit takes a change back and does not replace it."""
-        return self._citations.graph.seconds_between(live, commit) < ESTABLISHED_AGE and (
-            says_revert(self._patches.commit(commit).message)
-            or self._patches.share_undone(commit, live) >= NEARLY_ALL
-        )
+    def taker(self, change: ObjectId) -> ObjectId | None:
+        """The commit that took most of a change away, if little of it was left within 90 days.
 
-    def _leaves_source_in_place(self, live: ObjectId, revert: ObjectId) -> bool:
-        """Whether much of a change outlives its revert. That its tests stay is usual."""
-        intact = self._patches.left_intact(live, revert)
+        Most changes are still at the tip, which one look shows. Only for the others are the commits
+        in between read.
+        """
+        patch, graph = self._patches.patch(change), self._graph
+        paths, end = source_paths(patch, self._tests), None
+        for age in (math.inf, ESTABLISHED_AGE, _AT_ONCE):
+            then = graph.last_within(change, age)
+            left = lines_left(self._scratch, patch, self._tree(then), paths)
+            if not left.size or left.share > _LITTLE:
+                break
+            end = then if age <= ESTABLISHED_AGE else None
+        if not end:
+            return None
+        edits = self._edits(change, end, paths)
+        self._patches.load(edits)
+        survival = Timeline(
+            self._scratch,
+            {commit: self._patches.patch(commit) for commit in edits},
+            lambda commit: says_revert(self._patches.commit(commit).message),
+        ).survival(patch, paths)
+        return survival.taken_by if survival.gone > HALF else None
+
+    def _claim(self, commit: ObjectId, verbs: set[Verb | None], live: ObjectId) -> Claim:
+        """How plainly a commit that is no declared revert says that it reverts a change."""
+        kind = self._citations.subject_kind(commit)
+        if "reverts" in verbs:
+            return Claim.NAMES_IT
+        if kind == "revert" and verbs - {"may revert"}:
+            return Claim.QUOTES_TITLE
+        if kind or "may revert" in verbs:
+            return Claim.HINTS
+        is_recent = self._graph.seconds_between(live, commit) < ESTABLISHED_AGE
         return (
-            bool(self._tests.others(intact))
-            and self._patches.share_undone(live, revert) < NEARLY_ALL
+            Claim.HINTS
+            if is_recent and says_revert(self._patches.commit(commit).message)
+            else Claim.NONE
         )
-
-    def _takes_back_all_source(self, live: ObjectId, commit: ObjectId) -> bool:
-        """Whether only a change's tests outlive a commit."""
-        sources = self._tests.others(self._patches.patch(live).paths)
-        return bool(sources) and self._patches.share_undone(live, commit, sources) == 1
-
-    def _deletes_its_sources(self, live: ObjectId, commit: ObjectId) -> bool:
-        """Whether a commit deletes a change's source files, whatever became of its lines."""
-        deleted = {change.path for change in self._patches.patch(commit).changes if not change.new}
-        sources = self._tests.others(self._patches.patch(live).paths)
-        return bool(sources) and deleted.issuperset(sources)
 
     def _names_another_by_content(self, commit: ObjectId) -> bool:
         """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
         titles = (c.target for c in self._citations.made_by(commit) if c.verb is None)
-        return any(self._patches.overlap(other, commit) for other in titles)
+        return any(self.compare(other, commit).shared_paths for other in titles)
+
+    def _compare(self, earlier: ObjectId, later: ObjectId) -> Overlap:
+        patch = self._patches.patch
+        return Overlap(self._scratch, patch(earlier), patch(later), self._tests)
+
+    def _tree_of(self, commit: ObjectId) -> TreeBuilder:
+        return TreeBuilder(self._scratch, self._scratch.tree_of(commit), self._patches.mirror)
+
+    def _edits(self, start: ObjectId, end: ObjectId, paths: Collection[str]) -> list[ObjectId]:
+        """The commits that landed after `start`, up to `end`, and edit these files."""
+        edits = self._patches.mirror.edits_since(end, start, sorted(paths)) if paths else []
+        position = self._graph.position
+        return self._graph.ordered(c for c in edits if position[c] > position[start])
+
+    def is_reland(
+        self, commit: ObjectId, cited: Sequence[Citation], chain: Sequence[ObjectId]
+    ) -> bool:
+        """Whether a commit brings back the change whose chain so far ends in a revert."""
+        *_, version, revert = chain
+        subject_kind = self._citations.subject_kind(commit)
+        verbs = {citation.verb for citation in cited}
+        said_of_revert = any(c.verb == "reverts" and c.target == revert for c in cited)
+        said_of_version = any(c.verb == "relands" and c.target != revert for c in cited)
+        reverted = {c.target for c in self._citations.made_by(revert) if c.verb == "reverts"}
+        if said_of_revert and subject_kind in ("revert", "reland") and len(reverted) < 2:
+            return True
+        is_authors = cited and len(reverted) < 2 and self._goes_on_with(version, revert, commit)
+        if not self.compare(version, commit).shared_paths:
+            is_alike = is_authors and self._citations.share_of_title(version, commit) >= HALF
+            is_named = said_of_version or verbs >= {None, "mentions"}
+            return subject_kind == "reland" and bool(is_named or is_alike)
+        sources = self._tests.others(self._patches.patch(version).paths)
+        if sources and not self._tests.others(self._patches.patch(commit).paths):
+            return False  # only its tests have come back
+        same_title = commit in self._citations.with_same_title(chain[0])
+        if not (cited or same_title or self.compare(version, commit).covers):
+            return False
+        if subject_kind in ("revert", "partial") and not said_of_revert:
+            return self.compare(version, commit).repeated >= NEARLY_ALL
+        if said_of_version or (subject_kind == "reland" and (is_authors or None in verbs)):
+            return True
+        says_again = subject_kind == "reland" and not self._citations.made_by(commit)
+        if (same_title or says_again) and self._goes_on_with(version, revert, commit):
+            return True
+        return self.compare(version, commit).repeated >= (SOME if same_title else HALF)
+
+    def unannounced(self, version: ObjectId, revert: ObjectId) -> ObjectId | None:
+        """One of the next edits to a reverted change's files, if it does nearly all of it again."""
+        later = self._edits_after(version, revert)
+        self._patches.load(later[:_NEXT_EDITS])
+        covering = [
+            commit for commit in later[:_NEXT_EDITS] if self.compare(version, commit).covers
+        ]
+        naming = {c.source for c in self._citations.naming(version)}.intersection(later)
+        alike = self._alike(version, later)
+        rivals = self._graph.ordered({*covering, *naming, *alike})
+        paths = self._patches.patch(version).paths
+        self._patches.load_lines([version, *rivals] if rivals else [], paths)
+        is_large = (
+            bool(rivals) and size_of(self._scratch, self._patches.patch(version)) > _FEW_LINES
+        )
+        for commit in rivals:
+            is_telling = is_large or self._is_soon(revert, commit)
+            if is_telling and (
+                self._does_it_again(version, commit) or self._undoes_revert(version, revert, commit)
+            ):
+                return commit
+            says_so = self._citations.subject_kind(commit) == "reland"
+            if commit in alike and says_so:
+                return commit
+            goes_on = self._goes_on_with(version, revert, commit)
+            # Any other new value for the same lines repeats half of a change: their removal.
+            is_related = commit in alike or commit in naming or goes_on
+            if is_related and self.compare(version, commit).repeated > HALF:
+                return commit
+        return None
+
+    def reworked(self, version: ObjectId, revert: ObjectId) -> list[ObjectId]:
+        """The later commits that look like a reverted change done again, whatever their lines."""
+        return self._alike(version, self._edits_after(version, revert))
+
+    def _undoes_revert(self, version: ObjectId, revert: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit brings back all that a revert of several changes took out."""
+        return (
+            self._patches.patch(version).paths <= self._patches.patch(revert).paths
+            and self.compare(revert, commit).covers
+            and self.compare(revert, commit).undone >= NEARLY_ALL
+            and self.compare(commit, revert).undone >= A_FIFTH
+        )
+
+    def _goes_on_with(self, version: ObjectId, revert: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit is by a change's author, soon after its revert."""
+        return self._is_soon(revert, commit) and self._same_author(version, commit)
+
+    def _is_soon(self, revert: ObjectId, commit: ObjectId) -> bool:
+        return self._graph.seconds_between(revert, commit) < _STILL_AT_WORK
+
+    def _same_author(self, one: ObjectId, other: ObjectId) -> bool:
+        ours, theirs = (self._patches.commit(commit).author for commit in (one, other))
+        # GitHub's squash may give an author another address than their own push does.
+        return ours.name == theirs.name or ours.email == theirs.email
+
+    def _edits_after(self, version: ObjectId, revert: ObjectId) -> list[ObjectId]:
+        """The commits that edit a change's source files soon after its revert."""
+        graph = self._graph
+        soon = graph.commits[min(graph.position[revert] + _SOON, len(graph.commits) - 1)]
+        paths = source_paths(self._patches.patch(version), self._tests)
+        return self._edits(revert, graph.landing_of(soon.id).id, paths)
+
+    def _alike(self, version: ObjectId, commits: Sequence[ObjectId]) -> list[ObjectId]:
+        """Those of these commits that have a change's author, half its title and half its files."""
+        citations, patches = self._citations, self._patches
+        titled = [
+            commit
+            for commit in commits
+            if citations.subject_kind(commit) not in ("revert", "partial")
+            and citations.share_of_title(version, commit) >= HALF
+        ][:_NEXT_EDITS]
+        patches.load(titled)
+        files = source_paths(patches.patch(version), self._tests)
+        return [
+            commit
+            for commit in titled
+            if self._same_author(version, commit)
+            and len(files & patches.patch(commit).paths) >= HALF * len(files)
+        ]
+
+    def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit repeats a change, and is not a large one that happens to hold it."""
+        return (
+            self.compare(version, commit).repeated >= NEARLY_ALL
+            and self.compare(commit, version).repeated >= A_FIFTH
+        )

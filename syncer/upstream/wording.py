@@ -64,6 +64,7 @@ _LEAD = re.compile(
 )
 ANY_VERB = re.compile(rf"\b(?:{UNDO}|{REDO})\b", re.IGNORECASE)
 _ANY_UNDO = re.compile(rf"\b{UNDO}\b", re.IGNORECASE)
+_REPAIR = re.compile(r"\b(?:(?:bug|build|hot)?fix(?:e[sd]|ing|up)?|unbreak|repair|correct)\b")
 # Apart, each begins with plain text, which makes the search many times quicker.
 _ANY_NUMBER = [re.compile(rf"{sign}(\d{{1,9}})\b") for sign in ("#", "/pull/", r"PR(?<!\wPR) ?")]
 _ANY_SHA = re.compile(r"[0-9a-f](?<!\w.)[0-9a-f]{6,39}\b")
@@ -103,6 +104,11 @@ def is_revert_or_reland(subject: str) -> bool:
 def says_revert(message: str) -> bool:
     """Whether a message speaks of reverting anywhere, in any of the usual words."""
     return _ANY_UNDO.search(message) is not None
+
+
+def says_fix(subject: str) -> bool:
+    """Whether a subject says that its commit repairs something."""
+    return _REPAIR.search(subject.lower()) is not None
 
 
 def title_of(subject: str) -> str:

@@ -141,3 +141,18 @@ def test_status_says_when_a_revert_can_go_and_its_advice_ends_it(world, kind):
     follow(world, warning)
     assert world.json("status").json["warnings"] == []
     assert world.copy("develop") == world.upstream.git("rev-parse", "main^{tree}").strip()
+
+
+def test_a_revert_by_hand_is_still_one_after_a_bump_has_refreshed_it(bare_world):
+    def calls(name):
+        return {A: numbered("a", l5="\n".join(f"{name}_{n}();" for n in range(6)))}
+
+    change = bare_world.land(10, calls("first"), "Replace an interface")
+    world = bare_world.vendor()
+    world.patch(f'Revert "Replace an interface"\n\nThis reverts commit {change}.', PLAIN)
+    world.land(11, calls("second"), "Rename the calls")
+    bump(world, status=3).worktree.write({world.place(A): PLAIN[A]})
+    world.json("continue")
+    world.merge_picks()
+
+    assert world.status(10)["fork"] == "reverted"

@@ -35,7 +35,7 @@ def test_in_the_base(bare_world, layout, later):
 
 def test_in_the_base_and_since_removed_by_upstream(bare_world):
     bare_world.land(1, {"llvm/temporary": "x\n"})
-    bare_world.land(2, {"llvm/temporary": None})
+    bare_world.land(2, {"llvm/temporary": None, A: FIX})
 
     [(action, reason)] = verdict(bare_world.vendor(), 1)
 
@@ -230,7 +230,7 @@ def test_a_later_version_that_undoes_a_commit_does_not_hold_it(world):
     world.land(3, {A: NEIGHBOUR}, title="Three")
     world.patch("The neighbour, by hand", {A: NEIGHBOUR})
 
-    assert world.plan(1, status=3).actions == ["conflict"]
+    assert world.plan(1, "--allow-reverted", status=3).actions == ["conflict"]
 
 
 def test_the_rest_of_a_half_undone_pick_is_picked(world):

@@ -566,3 +566,69 @@ def test_a_reland_of_what_was_never_reverted_is_no_revert(world):
     world.land(8, {A: numbered("a", l6="-O2 -g")}, f"Reland {TITLE}", "Reland PR #7 with a fix.")
 
     assert world.status(7)["upstream"] == "landed"
+
+
+def test_a_commit_that_only_takes_a_change_back_is_its_revert_whatever_it_says(world):
+    land = world.land(7, FIX, TITLE)
+    world.land(8, {A: FIX[A] + "one more line\n"}, "Add a line")
+    silent = world.land(9, {**UNDO, A: FILES[A] + "one more line\n"}, "Unbreak the bots")
+
+    assert chain(world.status(7)) == [(land, "land"), (silent, "revert")]
+    assert silent[:12] in world.pick(7, status=4).message
+
+
+def test_a_commit_that_takes_a_change_away_among_other_work_is_its_possible_revert(world):
+    world.land(7, FIX, TITLE)
+    taker = world.land(8, {**UNDO, C: numbered("other")}, "Rework the pass")
+
+    change = world.status(7)
+
+    assert change["upstream"] == "landed"
+    assert change["possible_revert"] == {
+        "commit": taker,
+        "pr": 8,
+        "subject": "Rework the pass (#8)",
+    }
+    assert f"possibly  reverted in {taker[:12]}" in world.syncer("status", 7).out
+    assert taker[:12] in world.pick(7).err
+
+
+@pytest.mark.parametrize(
+    "later",
+    [{A: FILES[A] + "renamed();\n"}, {A: FILES[A], B: FILES[B] + "added();\n"}],
+    ids=["rewritten", "moved"],
+)
+def test_lines_that_are_rewritten_or_moved_are_not_taken_away(world, later):
+    world.land(7, {A: FILES[A] + "added();\n"}, TITLE)
+    world.land(8, later, "Tidy up")
+
+    change = world.status(7)
+
+    assert (change["upstream"], change["possible_revert"]) == ("landed", None)
+
+
+def test_a_fix_that_names_nothing_is_possible_if_it_edits_the_changes_own_lines(world):
+    lines = {"l10": "first();\nsecond();\nthird();"}
+
+    def edit(subject, days=0, **changed):
+        lines.update(changed)
+        files = {A: numbered("a", **lines)}
+        return world.upstream.commit(subject, files, env=days_later(world, days))
+
+    edit(f"{TITLE} (#7)")
+    edit("Move it all down", l1="one\ntwo\nthree\nfour")
+    replaces = edit("Fix a use after free", l10="first(0);\nsecond();\nthird();")
+    inserts = edit("Fix a crash", l10="first(0);\nsecond();\nguard();\nthird();")
+    edit("Fix the printer", l25="other lines")
+    edit("Rename an argument", l10="first(0);\nsecond(x);\nguard();\nthird();")
+    edit("Fix it much later", days=9, l10="first(0);\nsecond(x);\nguard();\nthird(0);")
+
+    assert [fix["commit"] for fix in world.status(7)["possible_fixes"]] == [replaces, inserts]
+
+
+@pytest.mark.parametrize("subject", ['Revert "Keep it (#7) (#8)', 'Revert "Keep it (#… (#8)'])
+def test_a_revert_whose_title_lost_its_closing_quote_keeps_its_own_number(world, subject):
+    land = world.land(7, FIX, "Keep it")
+    revert = world.upstream.commit(f"{subject}\n\nThis reverts commit {land}.", UNDO)
+
+    assert chain(world.json("status", 8, "--offline").json["changes"][0])[-1] == (revert, "revert")

@@ -1,0 +1,1 @@
+"""How one patch bears on another, judged by lines. It knows nothing of forks or upstreams."""
