@@ -20,7 +20,7 @@ import numpy as np
 
 from benchmarks.subjects import Subject, default_subjects
 from syncer.amdgpu.assembly import Line
-from syncer.amdgpu.emulator.instructions.control import HINTS
+from syncer.amdgpu.emulator.instructions.scalar import HINTS
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from syncer.amdgpu.targets import LEGACY_TRIPLE
 from syncer.conv.reference import Bytes

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from syncer.amdgpu.assembly import read_assembly
-from syncer.amdgpu.checks.hazard_rules import hazards_of
-from syncer.amdgpu.checks.mfma_rules import mfma_hazards_of
+from syncer.amdgpu.checks.hazards import hazards_of, mfma_hazards_of
 from syncer.amdgpu.checks.run import check
 from syncer.amdgpu.code_object import CodeObject
 from syncer.amdgpu.targets import target_of
@@ -152,7 +151,7 @@ ROWS = [
 
 
 def checked(gpu, *code):
-    text = "\n".join([".type f,@function", "f:", *code, "s_endpgm"]).replace("/", "\n")
+    text = "\n".join([".text", ".type f,@function", "f:", *code, "s_endpgm"]).replace("/", "\n")
     return check(read_assembly(text)["f"], gpu)
 
 

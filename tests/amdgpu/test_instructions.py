@@ -1,10 +1,12 @@
 """Single instructions at their edges, with answers worked out from AMD's ISA documents."""
 
+import re
 import subprocess
 
 import numpy as np
 import pytest
 
+from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.emulator.instructions.table import decode
 from syncer.amdgpu.emulator.memory import Memory
 from syncer.amdgpu.emulator.waves import Allotment, Waves
@@ -84,6 +86,30 @@ v_fma_mixlo_f16 v0, v1, v1, 1.0 op_sel:[1,0,0] op_sel_hi:[1,1,0] | v0=11111111 v
 | v0=11114700
 v_readfirstlane_b32 s0, v0 | v0=7 | s0=7
 v_mov_b32_e32 v0, 1 | v0=7 exec_lo=0 exec_hi=0 | v0=7
+v_med3_i32 v0, v1, v2, 5 | v1=ffffff00 v2=ffffff80 | v0=ffffff80
+v_med3_f32 v0, v1, 1.0, 4.0 | v1=41000000 | v0=40800000
+v_add_f32_e64 v0, -|v1|, 4.0 | v1=bf800000 | v0=40400000
+v_add_f32_e64 v0, v1, v1 clamp | v1=3f800000 | v0=3f800000
+v_mul_f32_e64 v0, v1, v1 div:2 | v1=40000000 | v0=40000000
+v_cndmask_b32_e64 v0, -v1, v1, vcc | v1=1 vcc_lo=0 vcc_hi=0 | v0=80000001
+v_cmp_nlt_f32_e32 vcc, v0, v1 | v0=7fc00000 v1=0 | vcc_lo=ffffffff
+v_rndne_f32_e32 v0, v1 | v1=40200000 | v0=40000000
+v_cvt_i32_f32_e32 v0, v1 | v1=cf800000 | v0=80000000
+v_cvt_f32_ubyte2_e32 v0, v1 | v1=ff03ffff | v0=40400000
+v_cvt_pkrtz_f16_f32 v0, v1, v2 | v1=3f803fff v2=c7c00000 | v0=fbff3c01
+v_mul_f16_e32 v0, 0.5, v1 | v0=11111111 v1=3 | v0=2
+v_pk_mul_f16 v0, v1, 0.5 op_sel_hi:[1,0] neg_hi:[1,0] | v1=40003c00 | v0=bc003800
+v_pk_max_i16 v0, v1, 0 | v1=80000005 | v0=5
+v_fma_mixhi_f16 v0, -v1, 2.0, 0 op_sel_hi:[1,1,0] | v0=11111111 v1=3c00 | v0=c0001111
+v_pack_b32_f16 v0, v1, v1 op_sel:[1,0,0] | v1=3c004000 | v0=40003c00
+v_dot2c_f32_f16_e32 v0, v1, v1 | v0=3f800000 v1=40003c00 | v0=40c00000
+v_add_i32 v0, v1, 1 clamp | v1=7fffffff | v0=7fffffff
+v_ashr_pk_i8_i32 v0, v1, v2, 1 | v0=11111111 v1=1000 v2=fffffffc | v0=1111fe7f
+v_mad_i64_i32 v[0:1], vcc, v2, 2, 0 | v2=80000000 | v0=0 v1=ffffffff
+v_mbcnt_hi_u32_b32 v0, 0, 3 | | v0=3
+v_swap_b32 v0, v1 | v0=1 v1=2 | v0=2 v1=1
+s_pack_hh_b32_b16 s0, s1, s2 | s1=11112222 s2=33334444 | s0=33331111
+s_bfe_i64 s[0:1], s[2:3], 0x100000 | s2=8000 s3=0 | s0=ffff8000 s1=ffffffff
 """,
     "gfx1201": """
 v_cvt_f16_f32_e32 v0, v1 | v0=11111111 v1=3f800000 | v0=11113c00
@@ -95,10 +121,17 @@ v_dual_cndmask_b32 v0, v2, v3 :: v_dual_mul_f32 v1, 2.0, v0 | v0=3f800000 v2=1 v
 s_add_nc_u64 s[0:1], s[2:3], 1 | s2=ffffffff s3=0 scc=0 | s0=0 s1=1 scc=0
 s_fmac_f32 s0, s1, 2.0 | s0=3f800000 s1=40400000 | s0=40e00000
 s_cvt_f16_f32 s0, s1 | s0=11111111 s1=3f800000 | s0=3c00
+v_dot4_i32_iu8 v0, v1, v1, 0 neg_lo:[1,0,0] | v1=ff | v0=ffffff01
+v_maxmin_num_f32 v0, v1, 1.0, 4.0 | v1=41000000 | v0=40800000
+s_mul_u64 s[0:1], s[2:3], 4 | s2=80000001 s3=0 | s0=4 s1=2
 s_or_not1_b32 s0, s1, s2 | s1=1 s2=ff | s0=ffffff01 scc=1
 """,
 }
-CASES = [(gpu, *row.split("|")) for gpu, rows in ROWS.items() for row in rows.strip().split("\n")]
+CASES = [
+    (gpu, *re.split(r"(?<= )\|(?= )", row))
+    for gpu, rows in ROWS.items()
+    for row in rows.strip().split("\n")
+]
 
 
 def registers(waves, settings):
@@ -107,14 +140,65 @@ def registers(waves, settings):
         yield waves.files[register.file][register.first], int(value, 16)
 
 
+def waves_with(gpu, settings):
+    waves = Waves(2, Allotment(target_of(gpu).wave, vgprs=6, agprs=0), Memory(), seed=0)
+    for register, value in registers(waves, f"exec_lo=ffffffff exec_hi=ffffffff {settings}"):
+        register[...] = value
+    return waves
+
+
+@pytest.mark.parametrize(
+    ("mode", "source", "result"),
+    [
+        (FloatMode(), 0x00000003, 0x00000002),
+        (FloatMode(rounding=1), 0x80000003, 0x80000001),
+        (FloatMode(rounding=2), 0x00000003, 0x00000001),
+        (FloatMode(rounding=2), 0x80000001, 0x80000001),
+        (FloatMode(rounding=3), 0x80000003, 0x80000001),
+        (FloatMode(denormals=1), 0x80800000, 0x80000000),
+        (FloatMode(denormals=2), 0x00800000, 0x00400000),
+        (FloatMode(denormals=2), 0x00400000, 0x00000000),
+    ],
+)
+def test_half_of_a_float_follows_the_mode(mode, source, result):
+    waves = waves_with("gfx942", f"v1={source:x}")
+    waves.float_modes[4] = mode
+
+    decode("v_mul_f32_e32 v0, 0.5, v1", target_of("gfx942"))[0](waves)
+
+    assert (waves.files["v"][0] == result).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "lanes"),
+    [
+        ("v_mov_b32_dpp v0, v1 quad_perm:[1,0,3,3] row_mask:0xf bank_mask:0xf", [1, 0, 3, 3, 5]),
+        ("v_mov_b32_dpp v0, v1 row_shr:2 row_mask:0xf bank_mask:0x1", [99, 99, 0, 1, 99]),
+        (
+            "v_mov_b32_dpp v0, v1 row_shl:13 row_mask:0xf bank_mask:0xf bound_ctrl:1",
+            [13, 14, 15, 0, 0],
+        ),
+        ("v_permlanex16_b32 v0, v1, 0x76543201, 0", [17, 16, 18, 19, 20]),
+        ("ds_swizzle_b32 v0, v1 offset:swizzle(SWAP,4)", [4, 5, 6, 7, 0]),
+        ('ds_swizzle_b32 v0, v1 offset:swizzle(BITMASK_PERM,"10p0i")', [17, 16, 17, 16, 21]),
+        ("v_mbcnt_lo_u32_b32 v0, 5, 0", [0, 1, 1, 2, 2]),
+    ],
+)
+def test_a_move_between_lanes(text, lanes):
+    waves = waves_with("gfx1100", "v0=63")
+    waves.files["v"][1] = np.arange(32)
+
+    decode(text, target_of("gfx1100"))[0](waves)
+
+    assert waves.files["v"][0, 1, :5].tolist() == lanes
+
+
 @pytest.mark.parametrize(("gpu", "text", "before", "after"), CASES, ids=[c[1] for c in CASES])
 def test_an_instruction(gpu, text, before, after):
-    target = target_of(gpu)
-    waves = Waves(2, Allotment(target.wave, vgprs=6, agprs=0), Memory(), seed=0)
-    for register, value in registers(waves, f"exec_lo=ffffffff exec_hi=ffffffff {before}"):
-        register[...] = value
+    waves = waves_with(gpu, before)
 
-    decode(text.strip(), target)[0](waves)
+    with np.errstate(over="ignore"):
+        decode(text.strip(), target_of(gpu))[0](waves)
 
     found = [(np.unique(register).tolist(), [value]) for register, value in registers(waves, after)]
     assert [got for got, _ in found] == [wanted for _, wanted in found]

@@ -26,7 +26,7 @@ class Finding:
 
 
 class Flow:
-    """Paths end at an instruction that is not known, so that it causes no finding."""
+    """The paths through a function. They end at an unknown instruction, which causes no finding."""
 
     def __init__(self, function: Function, target: Target) -> None:
         self.function, self.target, self.lines = function, target, function.lines

@@ -1,6 +1,7 @@
-"""What the checks need of an instruction: its unit, and the registers that it reads and writes.
+"""What the static checks need of an instruction: its unit, and the registers it reads and writes.
 
-That follows from its family and the order of its operands, so most opcodes need no entry here.
+That follows from its family and the order of its operands, so most opcodes need no entry here. A
+set of registers is a bit mask, with a bit for each 16-bit half.
 """
 
 import re
@@ -8,21 +9,84 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import lru_cache, reduce
 from operator import or_
+from typing import NamedTuple
 
 from syncer.amdgpu.assembly import Syntax, parse_instruction
-from syncer.amdgpu.checks.mfma import Mfma, mfma_of
-from syncer.amdgpu.checks.register_sets import (
-    EXEC_SET,
-    HIGH_HALVES,
-    LOW_HALVES,
-    M0_SET,
-    VCC_SET,
-    RegisterSet,
-    named_by,
-)
 from syncer.amdgpu.counters import Counter, counters_raised, is_direct_to_lds, returns, waited_for
 from syncer.amdgpu.errors import UnsupportedError
+from syncer.amdgpu.registers import EXEC, M0, VCC, Register, parse_register
 from syncer.amdgpu.targets import Target
+
+RegisterSet = int
+
+_FILES = "vas"
+_BITS_A_FILE = 512
+# An operand may stand inside modifiers: -|v1.h|, sext(v1), neg(s2).
+_OPERAND = re.compile(r"(?:[-|]|\w+\()*(\w+(?:\[\d+:\d+\])?)(\.[lh])?[|)]*")
+
+
+def set_of(register: Register) -> RegisterSet:
+    start = _FILES.index(register.file) * _BITS_A_FILE + 2 * register.first
+    return (1 << 2 * register.count) - 1 << start
+
+
+ALL_VGPRS, ALL_AGPRS, ALL_SGPRS = (set_of(Register(file, 0, 256)) for file in _FILES)
+VECTOR = ALL_VGPRS | ALL_AGPRS
+EXEC_SET, VCC_SET = set_of(Register("s", EXEC, 2)), set_of(Register("s", VCC, 2))
+M0_SET = set_of(Register("s", M0))
+LOW_HALVES = (VECTOR | ALL_SGPRS) // 3
+HIGH_HALVES = LOW_HALVES << 1
+
+
+@lru_cache(maxsize=1 << 14)
+def named_by(operand: str) -> RegisterSet:
+    """The registers in an operand. A constant has none."""
+    found = _OPERAND.fullmatch(operand)
+    if not found or not (register := parse_register(found[1])):
+        return 0
+    return set_of(register) & {None: -1, ".l": LOW_HALVES, ".h": HIGH_HALVES}[found[2]]
+
+
+def whole(halves: RegisterSet) -> RegisterSet:
+    """The 32-bit registers of which these are halves."""
+    return ((halves | halves >> 1) & LOW_HALVES) * 3
+
+
+def first_name(registers: RegisterSet) -> str:
+    lowest = (registers & -registers).bit_length() - 1
+    file, bit = divmod(lowest, _BITS_A_FILE)
+    half = ".h" if bit % 2 else "" if registers >> lowest & 2 else ".l"
+    return f"{Register(_FILES[file], bit // 2)}{half}"
+
+
+class Mfma(NamedTuple):
+    """How long a matrix instruction takes, by LLVM's SISchedule.td. Its hazards depend on that."""
+
+    passes: int
+    is_xdl: bool
+    """It runs on the matrix core. From CDNA 3 on, those with f32 inputs do not."""
+
+
+_MFMA_NAME = re.compile(r"v_mfma_[fi]32_(4|16|32)x\1x(\d+)(_\d+b)?_?(\w+)")
+_PASSES_UP_TO_CDNA_2 = {"4": 2, "16": 8, "32": 16}
+
+
+def mfma_of(mnemonic: str, target: Target) -> Mfma | None:
+    """An MFMA's timing, or None for any other instruction.
+
+    Raises UnsupportedError for f64, sparse and scaled MFMAs.
+    """
+    if not mnemonic.startswith(("v_mfma", "v_smfmac")):
+        return None
+    found = _MFMA_NAME.fullmatch(mnemonic)
+    if not found or not target.cdna or found[4] == "f8f6f4":
+        raise UnsupportedError(f"the instruction {mnemonic[:60]}")
+    side, has_blocks, inputs = found[1], bool(found[3]), found[4]
+    passes = _PASSES_UP_TO_CDNA_2[side]
+    if target.cdna <= 2:
+        return Mfma(passes, is_xdl=True)
+    is_slow = side == "4" or has_blocks or inputs == "f32"
+    return Mfma(passes if is_slow else passes // 2, is_xdl=inputs != "f32")
 
 
 class Unit(Enum):
@@ -51,7 +115,7 @@ class Instruction:
     waits: dict[Counter, int] | None = None
     mfma: Mfma | None = None
     wait_states: int = 1
-    """That pass while it issues."""
+    """The wait states that pass while the instruction issues."""
 
 
 # These address registers or memory in ways that their operands do not show, or leave the function.
@@ -71,7 +135,7 @@ _NARROW_STORE = re.compile(r"(store|write)_(byte|short|b8|b16)$")
 
 @lru_cache(maxsize=1 << 15)
 def decode(text: str, target: Target) -> Instruction:
-    """Raises UnsupportedError."""
+    """Describe an instruction, or both halves of a VOPD pair. Raises UnsupportedError."""
     first, *others = (_decode_one(half, target) for half in text.split(" :: "))
     for other in others:
         reads, writes = first.reads | other.reads, first.writes | other.writes

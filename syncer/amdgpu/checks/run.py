@@ -4,11 +4,8 @@ from dataclasses import dataclass
 
 from syncer.amdgpu.assembly import Function
 from syncer.amdgpu.checks.flow import Finding, Flow
-from syncer.amdgpu.checks.hazard_rules import hazards_of
-from syncer.amdgpu.checks.hazards import unmet_hazards
-from syncer.amdgpu.checks.instruction import Instruction, Unit
-from syncer.amdgpu.checks.mfma_rules import mfma_hazards_of
-from syncer.amdgpu.checks.register_sets import M0_SET
+from syncer.amdgpu.checks.hazards import hazards_of, mfma_hazards_of, unmet_hazards
+from syncer.amdgpu.checks.instruction import M0_SET, Instruction, Unit
 from syncer.amdgpu.checks.waits import missing_waits
 from syncer.amdgpu.errors import UnsupportedError
 from syncer.amdgpu.targets import target_of

@@ -7,8 +7,7 @@ From each operation, every path is followed until a wait covers it. The rules ar
 from collections.abc import Iterator
 
 from syncer.amdgpu.checks.flow import Finding, Flow
-from syncer.amdgpu.checks.instruction import Instruction, Unit
-from syncer.amdgpu.checks.register_sets import RegisterSet, first_name, whole
+from syncer.amdgpu.checks.instruction import Instruction, RegisterSet, Unit, first_name, whole
 from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.targets import Target
 
@@ -27,7 +26,7 @@ _PROBLEMS = {
 
 
 def missing_waits(flow: Flow) -> Iterator[Finding]:
-    """At most one for each memory operation."""
+    """The uses that come before their wait: at most one for each memory operation."""
     frees_vgprs = any(line.text == DEALLOC for line in flow.lines)
     for start, operation in flow.instructions.items():
         is_spill = frees_vgprs and operation.mnemonic.startswith("scratch_store")

@@ -14,8 +14,7 @@ import numpy as np
 
 from syncer.amdgpu.code_object import USER_SGPRS, Descriptor, ObjectKernel
 from syncer.amdgpu.emulator.memory import Array, Buffer, Memory
-from syncer.amdgpu.emulator.scratch import buffer_descriptor, wave_offsets
-from syncer.amdgpu.emulator.waves import Allotment, Waves
+from syncer.amdgpu.emulator.waves import Allotment, Waves, buffer_descriptor, wave_offsets
 from syncer.amdgpu.errors import DescriptorError, UnsupportedError
 from syncer.amdgpu.registers import EXEC, SGPRS, TTMP, VCC, Register
 from syncer.amdgpu.targets import Target

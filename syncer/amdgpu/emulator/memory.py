@@ -42,7 +42,7 @@ class Memory:
         return base
 
     def load(self, addresses: Array, size: int) -> Array:
-        """An unsigned number of 1, 2 or 4 bytes from each address."""
+        """Read an unsigned number of 1, 2 or 4 bytes from each address."""
         values = np.empty(addresses.shape, f"<u{size}")
         for buffer, chosen, offsets in self._find(addresses, size, "reads"):
             values[chosen] = _at_every_byte(buffer, size)[offsets]
@@ -50,12 +50,15 @@ class Memory:
 
     def store(self, addresses: Array, size: int, values: Array) -> None:
         for buffer, chosen, offsets in self._find(addresses, size, "writes"):
-            if not buffer.is_writable:
-                raise FaultError(f"writes to the {buffer.name}, which is only to be read")
             places, wanted = _at_every_byte(buffer, size), values[chosen].astype(f"<u{size}")
             places[offsets] = wanted
             if (places[offsets] != wanted).any():
                 raise FaultError(f"writes different values to one place in the {buffer.name}")
+
+    def add_to(self, addresses: Array, values: Array) -> None:
+        """Add each value to the word at its address, as an atomic does."""
+        for buffer, chosen, offsets in self._find(addresses, 4, "writes"):
+            np.add.at(_at_every_byte(buffer, 4).view(values.dtype), offsets, values[chosen])
 
     def _find(self, addresses: Array, size: int, verb: str) -> Iterator[tuple[Buffer, Any, Array]]:
         """Each buffer that is touched, which of the addresses do so, and where."""
@@ -76,6 +79,8 @@ class Memory:
             raise BoundsError(
                 f"{verb} outside the {buffer.name}, at byte {stray} of {buffer.data.size}"
             )
+        if verb == "writes" and not buffer.is_writable:
+            raise FaultError(f"writes to the {buffer.name}, which is only to be read")
         if buffer.is_opaque and verb == "reads":
             raise UnsupportedError(f"code that reads the {buffer.name}")
         yield buffer, ..., (addresses - np.uint64(base)).view(np.int64)

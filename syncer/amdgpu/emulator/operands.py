@@ -1,4 +1,8 @@
-"""Reading and writing an operand as a type: u32, i16, f32, u64 and so on, or a lane `mask`."""
+"""An instruction's operands and modifiers, and the functions that read and write them.
+
+An operand is read as a type: u32, i16, f32, u64 and so on, or a `mask` with a bit for each lane.
+Whatever an instruction's decoder does not ask for is unsupported, so that no modifier is ignored.
+"""
 
 import re
 from collections.abc import Callable
@@ -6,10 +10,77 @@ from typing import Any
 
 import numpy as np
 
+from syncer.amdgpu.assembly import parse_instruction
 from syncer.amdgpu.emulator.memory import Array
-from syncer.amdgpu.emulator.statement import Statement
-from syncer.amdgpu.emulator.waves import Waves
+from syncer.amdgpu.emulator.waves import Step, Waves
+from syncer.amdgpu.errors import UnsupportedError
 from syncer.amdgpu.registers import Register, parse_register
+from syncer.amdgpu.targets import Target
+
+
+class Statement:
+    """One instruction being decoded. Each of its modifiers must be taken."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        self.target = target
+        self.syntax = parse_instruction(text)
+        self.name, self.mnemonic, self.operands, modifiers = self.syntax
+        self.modifiers = dict(modifiers)
+        self.registers: list[Register] = []
+        """The registers that its decoder has asked for."""
+        self.source_lanes: Array | None = None
+        """With DPP, the lane from which each lane reads its first source, or -1 to read 0."""
+
+    def unsupported(self, what: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.name} with {what}")
+
+    def expect(self, count: int) -> list[str]:
+        if len(self.operands) != count:
+            raise self.unsupported(f"{len(self.operands)} operands")
+        return self.operands
+
+    def register(self, text: str, files: str, count: int) -> Register:
+        found = parse_register(text)
+        if not found or found.file not in files or found.count != count:
+            raise self.unsupported(f"the operand {text}")
+        self.registers.append(found)
+        return found
+
+    def integer(self, text: str) -> int:
+        try:
+            return int(text, 0)
+        except ValueError:
+            raise self.unsupported(f"the operand {text}") from None
+
+    def take(self, modifier: str, default: str) -> str:
+        return self.modifiers.pop(modifier, default)
+
+    def take_number(self, modifier: str, allowed: range) -> int:
+        """A modifier such as offset:16, which must fit its field. It is 0 if it is left out."""
+        text = self.take(modifier, "0")
+        if (number := self.integer(text)) not in allowed:
+            raise self.unsupported(f"{modifier}:{text}")
+        return number
+
+    def take_switch(self, modifier: str) -> bool:
+        """Whether the instruction has a modifier without a value, such as clamp."""
+        return self.modifiers.pop(modifier, None) is not None
+
+    def take_bits(self, modifier: str, count: int, default: bool = False) -> list[bool]:
+        """A list such as op_sel:[0,1]."""
+        if (text := self.modifiers.pop(modifier, None)) is None:
+            return [default] * count
+        if not re.fullmatch(rf"\[[01](,[01]){{{count - 1}}}\]", text):
+            raise self.unsupported(f"{modifier}:{text}")
+        return [digit == "1" for digit in text[1::2]]
+
+    def finish(self) -> None:
+        for name in self.modifiers:
+            raise self.unsupported(f"the modifier {name}")
+
+
+Decoder = Callable[[Statement], Step]
+
 
 Read = Callable[[Waves], Array]
 Write = Callable[[Waves, Array], None]
@@ -18,6 +89,7 @@ _TYPES: dict[str, np.dtype[Any]] = {
     f"{kind}{bits}": np.dtype(f"<{kind}{bits // 8}") for kind in "uif" for bits in (16, 32, 64)
 }
 _FLOAT = re.compile(r"-?\d+\.\d+")
+_NEGATED = re.compile(r"-([a-z|].*)|neg\((.*)\)")
 _HALVES = {".l": 0, ".h": 16}
 # SDWA's parts of a register: the lowest bit, and the number of bits.
 _PARTS = {
@@ -28,13 +100,18 @@ _PARTS = {
 
 
 def reader(statement: Statement, text: str, kind: str, part: str | None = None) -> Read:
+    """A function that reads an operand as a type. `part` is SDWA's choice of a byte or a half."""
     if kind == "mask":
         row = statement.register(text, "s", statement.target.wave // 32).first
         return lambda waves: waves.mask(row)
     dtype = _TYPES[kind]
+    plain, is_negated, is_absolute = without_signs(text)
+    if plain != text:
+        unsigned = reader(statement, plain, kind, part)
+        return lambda waves: with_signs(unsigned(waves), is_negated, is_absolute)
     if part:
         word = _part_reader(statement, text, part)
-    elif not text[:1].isalpha() or text == "null":
+    elif not text[:1].isalpha() or text.startswith(("null", "lit(")):
         value = _constant(statement, text, dtype)
         return lambda _: value
     elif dtype.itemsize == 8:
@@ -51,6 +128,21 @@ def reader(statement: Statement, text: str, kind: str, part: str | None = None) 
     return lambda waves: word(waves).astype(f"<u{dtype.itemsize}", copy=False).view(dtype)
 
 
+def without_signs(text: str) -> tuple[str, bool, bool]:
+    """An operand without its float modifiers, whether it is negated, and whether it is absolute."""
+    negated = _NEGATED.fullmatch(text)
+    text = (negated[1] or negated[2]) if negated else text
+    is_absolute = len(text) > 2 and text[0] == text[-1] == "|"
+    return text[1:-1] if is_absolute else text, bool(negated), is_absolute
+
+
+def with_signs(value: Array, is_negated: bool, is_absolute: bool) -> Array:
+    """A value with its sign bit cleared if it is absolute, and then flipped if it is negated."""
+    bits, sign = value.view(f"<u{value.itemsize}"), 1 << 8 * value.itemsize - 1
+    changed: Array = (bits & sign - 1 if is_absolute else bits) ^ sign * is_negated
+    return changed.view(value.dtype)
+
+
 def scalar_reader(statement: Statement, text: str) -> Read:
     """A word that all of a wave's lanes share."""
     if parse_register(text):
@@ -59,7 +151,7 @@ def scalar_reader(statement: Statement, text: str) -> Read:
 
 
 def writer(statement: Statement, text: str, kind: str, files: str) -> Write:
-    """The value is converted to the type, so an integer wraps and a float is rounded."""
+    """A function that converts a value to the type, so that an integer wraps, and writes it."""
     if text == "null":
         return lambda waves, value: None
     if kind == "mask":
@@ -107,7 +199,8 @@ def _constant(statement: Statement, text: str, dtype: np.dtype[Any]) -> Array:
     size = dtype.itemsize
     if _FLOAT.fullmatch(text) and (size > 2 or dtype.kind == "f"):
         return np.full((1, 1), float(text), f"<f{size}").view(dtype)
-    number = 0 if text == "null" else statement.integer(text)
+    literal = re.fullmatch(r"lit\((.*)\)", text)
+    number = 0 if text == "null" else statement.integer(literal[1] if literal else text)
     return np.full((1, 1), number % (1 << 8 * size), f"<u{size}").view(dtype)
 
 
@@ -135,6 +228,8 @@ def _destination(statement: Statement, size: int, half: int | None) -> tuple[int
             raise statement.unsupported(f"dst_sel:{part} dst_unused:{rest}")
         shift, most = _PARTS[part]
         return shift, min(size, most), rest == "UNUSED_PRESERVE"
+    if statement.name.startswith("s_"):  # the scalar ALU clears the high half
+        return 0, size, False
     # As in LLVM's zeroesHigh16BitsOfDest: gfx9 clears the high half, except with three sources.
     has_three = len(statement.operands) > 3 and "legacy" not in statement.name
     return half or 0, size, statement.target.generation > 9 or has_three

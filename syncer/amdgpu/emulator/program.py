@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from syncer.amdgpu.assembly import Function, Line
-from syncer.amdgpu.emulator.instructions.control import BlockExit, decode_exit
+from syncer.amdgpu.emulator.instructions.scalar import BlockExit, decode_exit
 from syncer.amdgpu.emulator.instructions.table import decode
 from syncer.amdgpu.emulator.launch import Dispatch, allotted_registers, require_allotted, start
 from syncer.amdgpu.emulator.waves import Step, Waves

@@ -76,9 +76,9 @@ def test_an_injected_fault_is_named(line, gpu, pattern, replacement, words):
     ("pattern", "replacement", "words"),
     [
         ("s_endpgm", "s_endpgm\nv_sin_f32_e32 v0, v0", "the instruction v_sin_f32_e32"),
-        (r"(v_fmac_f32.*)", r"\1 clamp", "v_fmac_f32_e32 with the modifier clamp"),
-        (r"(v_fmac_f32\S+ \S+) ", r"\1 -", "with the operand -v"),
-        (r"v_fmac_f32_e32(.*)", r"v_fmac_f32_dpp\1 row_shl:1", "v_fmac_f32_dpp"),
+        (r"(v_fmac_f32.*)", r"\1 high", "v_fmac_f32_e32 with the modifier high"),
+        (r"(v_fmac_f32\S+ \S+) ", r"\1 new_", "with the operand new_v"),
+        (r"v_fmac_f32_e32(.*)", r"v_fmac_f32_dpp\1 wave_shl:1", "v_fmac_f32_dpp"),
         ("s_endpgm", ".long 0xbf810000", "the directive .long"),
         ("exception_int_div_zero 0", "exception_int_div_zero 1", "traps on arithmetic"),
         ("conv:.*", "conv:\ns_load_dword s9, s[2:3], 0x4", "reads the queue"),

@@ -1,15 +1,19 @@
-"""The scalar ALU: one value for each wave, and the condition code SCC."""
+"""The scalar unit: arithmetic with one value for each wave, branches, barriers and waits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.emulator.instructions.formula import (
     Function,
     Row,
     add_with_carry,
     bit_field,
+    count_of_ones,
     formulas,
+    leading_zeros,
     reversed_bits,
     same,
     shift_left,
@@ -18,6 +22,11 @@ from syncer.amdgpu.emulator.instructions.formula import (
     wide,
 )
 from syncer.amdgpu.emulator.memory import Array
+from syncer.amdgpu.emulator.operands import Decoder, Statement
+from syncer.amdgpu.emulator.waves import Step, Waves
+from syncer.amdgpu.errors import FaultError
+from syncer.amdgpu.registers import EXEC, SCC, VCC
+from syncer.amdgpu.targets import Target
 
 # Later GPUs have other names for some.
 _LOGIC: dict[str, Function] = {
@@ -37,7 +46,7 @@ _EXTREMES: dict[str, Function] = {
 
 
 def _tested(function: Function) -> Function:
-    """SCC tells whether the result is not zero."""
+    """The function, with SCC as a second result that tells whether the first is not zero."""
     return lambda *sources: (function(*sources),) * 2
 
 
@@ -61,6 +70,8 @@ def _of_both_widths(bits: int) -> Iterator[Row]:
     b, u = f"b{bits}", f"u{bits}"
     yield f"s_mov_{b}", f"{u} = {u}", same
     yield f"s_cselect_{b}", f"{u} = scc {u} {u}", np.where
+    yield f"s_cmov_{b}", f"{u} = scc {u} old:{u}", np.where
+    yield f"s_bcnt1_i32_{b}", f"u32 scc = {u}", _tested(count_of_ones)
     yield f"s_not_{b}", f"{u} scc = {u}", _tested(np.invert)
     yield f"s_lshl_{b}", f"{u} scc = {u} u32", _tested(shift_left)
     yield f"s_lshr_{b}", f"{u} scc = {u} u32", _tested(shift_right)
@@ -75,7 +86,7 @@ def _of_both_widths(bits: int) -> Iterator[Row]:
             )
 
 
-TABLE = formulas(
+_ARITHMETIC = formulas(
     [
         *_of_both_widths(32),
         *_of_both_widths(64),
@@ -92,6 +103,16 @@ TABLE = formulas(
             lambda a, b: _overflowing(wide(a) + b),
         ),
         ("s_add_nc_u64", "u64 = u64 u64", np.add),
+        ("s_sub_nc_u64", "u64 = u64 u64", np.subtract),
+        ("s_mul_u64", "u64 = u64 u64", np.multiply),
+        ("s_absdiff_i32", "i32 scc = i32 i32", _tested(lambda a, b: abs(a - b))),
+        ("s_bfe_u64", "u64 scc = u64 u32", _tested(_bit_field)),
+        ("s_bfe_i64", "i64 scc = i64 u32", _tested(_bit_field)),
+        ("s_bfm_b32", "u32 = u32 u32", lambda n, at: shift_left((1 << (n & 31)) - 1, at)),
+        ("s_flbit_i32_b32 s_clz_i32_u32", "u32 = u32", leading_zeros),
+        ("s_pack_lh_b32_b16", "u32 = u32 u32", lambda low, high: low & 0xFFFF | high >> 16 << 16),
+        ("s_pack_hl_b32_b16", "u32 = u32 u32", lambda low, high: low >> 16 | high << 16),
+        ("s_pack_hh_b32_b16", "u32 = u32 u32", lambda low, high: low >> 16 | high >> 16 << 16),
         *((f"s_lshl{n}_add_u32", "u32 scc = u32 u32", _shifted_sum(n)) for n in (1, 2, 3, 4)),
         *(
             (f"s_{name}_{kind}", f"{kind} scc = {kind} {kind}", function)
@@ -115,3 +136,109 @@ TABLE = formulas(
         ("s_bitcmp1_b32", "scc = u32 u32", lambda a, bit: shift_right(a, bit) & 1),
     ]
 )
+
+
+@dataclass(frozen=True)
+class BlockExit:
+    """How a block ends. A wave that neither branches nor falls through has finished."""
+
+    label: str | None = None
+    taken: Callable[[Waves], Array] = lambda waves: np.ones(waves.count, bool)
+    may_fall_through: bool = True
+    is_barrier: bool = False
+    step: Step = lambda waves: None
+
+
+def _is_set(row: int, waves: Waves) -> Array:
+    words = 1 if row == SCC else waves.width // 32
+    found: Array = np.any(waves.files["s"][row : row + words, :, 0], axis=0)
+    return found
+
+
+_CONDITIONS = {
+    f"s_cbranch_{name}{suffix}": (row, wanted)
+    for name, row, suffixes in (
+        ("scc", SCC, "01"),
+        ("vcc", VCC, ("z", "nz")),
+        ("exec", EXEC, ("z", "nz")),
+    )
+    for suffix, wanted in zip(suffixes, (False, True), strict=True)
+}
+
+
+def decode_exit(text: str, target: Target) -> BlockExit | None:
+    if not text.startswith(("s_endpgm", "s_b", "s_cbranch")):
+        return None
+    statement = Statement(text, target)
+    if statement.name == "s_endpgm":
+        way_out = BlockExit(may_fall_through=False)
+    elif statement.name == "s_barrier":
+        way_out = BlockExit(is_barrier=True)
+    elif statement.name == "s_barrier_wait":
+        way_out = BlockExit(is_barrier=True, step=_barrier_half(statement))
+    elif statement.name == "s_branch":
+        way_out = BlockExit(statement.expect(1)[0], may_fall_through=False)
+    elif statement.name in _CONDITIONS:
+        row, wanted = _CONDITIONS[statement.name]
+        way_out = BlockExit(statement.expect(1)[0], lambda waves: _is_set(row, waves) == wanted)
+    else:
+        return None
+    statement.finish()
+    return way_out
+
+
+def _nothing(statement: Statement) -> Step:
+    statement.modifiers.clear()
+    return lambda waves: None
+
+
+def _message(statement: Statement) -> Step:
+    if statement.operands != ["sendmsg(MSG_DEALLOC_VGPRS)"]:
+        raise statement.unsupported("this message")
+
+    def release(waves: Waves) -> None:
+        np.invert(waves.files["v"], out=waves.files["v"], where=waves.active)
+
+    return release
+
+
+def _barrier_half(statement: Statement) -> Step:
+    """gfx12's signal and wait must take turns."""
+    if statement.operands != ["-1"]:
+        raise statement.unsupported("a barrier that is not the workgroup's")
+    is_signal = statement.name == "s_barrier_signal"
+
+    def step(waves: Waves) -> None:
+        here = waves.active[:, 0]
+        if (waves.has_signalled[here] == is_signal).any():
+            raise FaultError(f"comes {'twice in a row' if is_signal else 'without its signal'}")
+        waves.has_signalled[here] = is_signal
+
+    return step
+
+
+def wait(counts: Mapping[Counter, int]) -> Step:
+    """A wait, which matters only to LDS: in the emulator a register has its value at once."""
+
+    def step(waves: Waves) -> None:
+        for counter, left in counts.items():
+            finished = waves.finished[counter]
+            covered = waves.issued[counter] - left
+            np.maximum(finished, covered, out=finished, where=waves.active[:, 0])
+
+    return step
+
+
+# These concern only time and caches.
+HINTS = (
+    *("s_nop", "v_nop", "s_clause", "s_delay_alu", "s_setprio", "s_waitcnt_depctr", "s_wait_alu"),
+    *("s_inst_prefetch", "s_set_inst_prefetch_distance"),
+    *("buffer_gl0_inv", "buffer_gl1_inv", "buffer_wbinvl1_vol", "global_inv", "global_wb"),
+    *("buffer_inv", "buffer_wbl2", "s_sleep"),
+)
+TABLE: dict[str, Decoder] = {
+    **_ARITHMETIC,
+    **dict.fromkeys(HINTS, _nothing),
+    "s_sendmsg": _message,
+    "s_barrier_signal": _barrier_half,
+}

@@ -1,46 +1,36 @@
 """From an instruction's text to something that executes it."""
 
+import numpy as np
+
 from syncer.amdgpu.counters import Counter, counters_raised, waited_for
-from syncer.amdgpu.emulator.instructions import (
-    buffer,
-    compare,
-    control,
-    data_share,
-    dual,
-    floating,
-    integer,
-    lanes,
-    matrix,
-    packed,
-    scalar,
-    transfer,
-)
-from syncer.amdgpu.emulator.statement import Decoder, Statement
+from syncer.amdgpu.emulator.instructions import floating, integer, lanes, scalar, transfer
+from syncer.amdgpu.emulator.instructions.formula import Formula
+from syncer.amdgpu.emulator.operands import Decoder, Statement
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import UnsupportedError
 from syncer.amdgpu.registers import Register
 from syncer.amdgpu.targets import Target
 
-_FAMILIES = (
-    *(scalar, integer, floating, packed, compare, lanes, matrix),
-    *(transfer, buffer, data_share, control),
-)
+_FAMILIES = (scalar, integer, floating, lanes, transfer)
 DECODERS: dict[str, Decoder] = {
     mnemonic: decoder for family in _FAMILIES for mnemonic, decoder in family.TABLE.items()
 }
+# The assembler has already refused any of these that VOPD cannot hold.
+_DUAL = {**integer.FORMULAS, **floating.FORMULAS, "v_add_nc_u32": Formula("u32 = u32 u32", np.add)}
 
 
 def decode(text: str, target: Target) -> tuple[Step, list[Register]]:
-    """With the registers that it names."""
+    """A function that executes an instruction, and the registers that the instruction names."""
     if text.startswith("."):
         raise UnsupportedError(f"the directive {text.split()[0]} among instructions")
     if (counts := waited_for(text)) is not None:
-        return control.wait(counts), []
+        return scalar.wait(counts), []
     statements = [Statement(half, target) for half in text.split(" :: ")]
     if len(statements) > 1:
-        step = dual.decode(statements)
-    elif (decoder := DECODERS.get(statements[0].mnemonic)) and "_dpp" not in statements[0].name:
-        step = decoder(statements[0])
+        step = _dual(statements)
+    elif decoder := DECODERS.get(statements[0].mnemonic):
+        [only] = statements
+        step = lanes.with_dpp(decoder, only) if only.name.endswith("_dpp") else decoder(only)
     else:
         raise UnsupportedError(f"the instruction {statements[0].name[:60]}")
     for statement in statements:
@@ -48,6 +38,23 @@ def decode(text: str, target: Target) -> tuple[Step, list[Register]]:
     for counter in counters_raised(statements[0].syntax, target):
         step = _counted(step, counter)
     return step, [register for statement in statements for register in statement.registers]
+
+
+def _dual(statements: list[Statement]) -> Step:
+    """VOPD: two vector instructions in one, which both read before either writes."""
+    halves = []
+    for statement in statements:
+        if not (formula := _DUAL.get(statement.name.replace("v_dual_", "v_", 1))):
+            raise UnsupportedError(f"the instruction {statement.name[:60]}")
+        if statement.name == "v_dual_cndmask_b32":
+            statement.operands.append("vcc_lo")
+        halves.append(formula.bind(statement))
+
+    def step(waves: Waves) -> None:
+        for writes, value in [(writes, compute(waves).copy()) for compute, writes in halves]:
+            writes[0](waves, value)
+
+    return step
 
 
 def _counted(operation: Step, counter: Counter) -> Step:
