@@ -166,7 +166,7 @@ class BaseSelector:
 
     def _named(self, word: str) -> ObjectId:
         session, history = self._session, self.history
-        if not session.fork.layout.is_vendored and word == session.fork.config.base.branch:
+        if word == session.fork.layout.patches_branch():
             own = History(session.base_mirror, f"refs/heads/{word}")
             own.update()
             return own.tip
@@ -205,7 +205,7 @@ class BaseSelector:
             return branch.graph.landing_of(commit).id
         if branch or commit in session.upstream.graph:
             return self._required_arrival(commit)
-        if not session.fork.layout.is_vendored:
+        if not session.fork.layout.history_tells_base:
             return commit
         if arrival := self._state.base_branch.arrival(commit):
             return arrival
@@ -244,9 +244,9 @@ class BaseSelector:
         )
         states = {chain: self._presence(chain) for chain in chains}
         # A pin's picks do as well as its base, until it moves and leaves them behind.
-        is_vendored = self._session.fork.layout.is_vendored
+        picks_suffice = self._session.fork.layout.prefers_bumps
         needed = [chain.commits[-1] for chain in chains if states[chain] is not Presence.BASE]
-        if not needed or (not is_vendored and all(one.is_held for one in states.values())):
+        if not needed or (picks_suffice and all(one.is_held for one in states.values())):
             return None
         target = max(map(self._required_arrival, needed), key=self._place)
         while awaited := self._awaited(target, chains, bump_target.avoid_reverted):

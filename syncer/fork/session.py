@@ -111,10 +111,8 @@ class Session:
     @cached_property
     def base_history(self) -> History:
         """The branch that the base moves along. A pin moves along upstream's."""
-        config = self.fork.config
-        branch = config.base.branch or config.upstream.branch
-        is_upstream = self.base_mirror is self.upstream.mirror and branch == config.upstream.branch
-        if is_upstream or not self.fork.layout.is_vendored:
+        _, url, branch = self.fork.layout.base_origin()
+        if (url, branch) == (self.fork.upstream_url, self.fork.config.upstream.branch):
             return self.upstream
         return self.releases.history(branch)
 
@@ -197,7 +195,7 @@ def open_session(fork: Fork, is_quick: bool = False) -> Iterator[Session]:
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
     with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
         scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, cache)
-        source = mirrors[fork.base_url if fork.layout.is_vendored else fork.upstream_url]
+        source = mirrors[fork.layout.base_origin().url]
         releases = Releases(source, config.upstream.releases)
         expects_releases = bool(config.fork.branches) or (config.base.branch or "") in releases
         seeks_releases = expects_releases or not is_quick

@@ -45,6 +45,8 @@ class NewCommit:
     author: Author
     message: str
     edits: Edits
+    copy_of: ObjectId | None = None
+    """The fork's patch that it applies again."""
 
 
 class CommitWriter:

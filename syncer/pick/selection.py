@@ -217,7 +217,7 @@ def select_reverts(state: ForkState, refs: Sequence[Ref], reason: str, branch: s
 def drop_command(state: ForkState, patches: Sequence[str], branch: str | None = None) -> str:
     """The command that takes carried patches out of the target, or out of a branch for it."""
     fork = state.session.fork
-    if fork.layout.is_vendored:
+    if fork.layout.commits_are_patches:
         return advised_git(fork, "revert", *patches)
     place = []
     if branch and state.tip != fork.commit(fork.target):

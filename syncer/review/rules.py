@@ -238,7 +238,7 @@ def _of_hand_picks(session: Session, commit_range: CommitRange) -> Iterator[Viol
         for one in commit_range.commits
         if not one.sources and (one.vendored if one.prefix else one.patch.changes)
     ]
-    if not (edits and session.fork.layout.is_vendored):
+    if not (edits and session.fork.layout.commits_are_patches):
         return
     try:
         state = ForkState(session, commit_range.tip)

@@ -160,7 +160,7 @@ def pick_command(
 ) -> str | None:
     """The command that brings commits, if any can. A pin takes them by a bump where it may."""
     fork, names = state.session.fork, names or list(map(short, commits))
-    if not (fork.layout.is_vendored or (is_undone and fork.layout.takes_patches)):
+    if fork.layout.prefers_bumps and not (is_undone and fork.layout.takes_patches):
         if state.can_bump_to([*commits, *fixes]):
             return advised(fork, "bump", "--to-include", *dict.fromkeys(names), *map(short, fixes))
         if not fork.layout.takes_patches:

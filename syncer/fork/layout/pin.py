@@ -24,7 +24,7 @@ from syncer.fork.layout.protocol import (
     SyncCheck,
     stand_in_message,
 )
-from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.objects import Commit, Edits, ObjectId, short
 from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit, lines_to_compare
@@ -53,7 +53,7 @@ class PinLayout(Layout):
 
     @property
     def takes_patches(self) -> bool:
-        return self.fork.base_url != self.fork.upstream_url
+        return self._has_llvm_fork
 
     def find_base(self, session: Session, tip: ObjectId) -> Base:
         return self._llvm.base(session, self._pinned(tip))
@@ -201,11 +201,8 @@ class PinLayout(Layout):
         claimed, built = self.synced_to(commit), self._built
         if not commit.parents or (commit.parents[1:] and not claimed):
             return None
-        for view in (view for view in (built, self) if view._is_in(commit.parents[0], commit.id)):
-            old, new = view._pin_in(commit.parents[0]), view._pin_in(commit.id)
-            if old.commit != new.commit and old.checksums & new.checksums:
-                file = view.fork.config.fork.pin_file
-                return SyncCheck(f"it moves the pin in {file}, and leaves the old checksums")
+        if problem := built._leaves_checksums(commit) or self._leaves_checksums(commit):
+            return SyncCheck(problem)
         if claimed and not built._is_on(session, commit.id, claimed):
             pinned = built._pinned(commit.id)
             return SyncCheck(f"it says that it pins {short(claimed)}, but pins {short(pinned)}")
@@ -254,6 +251,11 @@ class PinLayout(Layout):
         table = config.fork.model_copy(update={"pin_file": config.fork.pin_build_file})
         return PinLayout(replace(self.fork, config=config.model_copy(update={"fork": table})))
 
+    @property
+    def _has_llvm_fork(self) -> bool:
+        """Whether the pin points into another repository than upstream."""
+        return self.fork.upstream_url != self.fork.base_url
+
     def _pinned(self, commit: ObjectId) -> ObjectId:
         """The id that one of the fork's commits pins, which may be an annotated tag's."""
         return self._pin_in(commit).commit
@@ -282,6 +284,15 @@ class PinLayout(Layout):
         base = self.find_base(session, commit)
         return claimed in (base.commit, *(c.id for c in self.own_commits(session, base, commit)))
 
+    def _leaves_checksums(self, commit: Commit) -> str | None:
+        """What is wrong with a commit that moves the pin and not the checksums beside it."""
+        if not self._is_in(commit.parents[0], commit.id):
+            return None
+        old, new = self._pin_in(commit.parents[0]), self._pin_in(commit.id)
+        if old.commit == new.commit or old.checksums.isdisjoint(new.checksums):
+            return None
+        return f"it moves the pin in {self.fork.config.fork.pin_file}, and leaves the old checksums"
+
     def _refuse_stale_checksums(self, tip: ObjectId) -> None:
         if self._pin_in(tip).checksums:
             raise RefusedError(
@@ -292,7 +303,7 @@ class PinLayout(Layout):
 
     def _publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
         """Push the new pins of this layout's own file."""
-        if not (self.takes_patches and self._is_in(start)):
+        if not (self._has_llvm_fork and self._is_in(start)):
             return []
         llvm, pushed, reached = self._llvm, [], {self._pinned(start)}
         for commit in (c.id for c in reversed(commits) if self._is_in(c.id)):
@@ -319,11 +330,16 @@ class PinLayout(Layout):
         is_draft: bool = False,
     ) -> list[ObjectId]:
         """Commit each pinned commit in turn, with its message."""
-        pin, author, commits = self._pin_in(parent), self.fork.repo.identity(), []
-        for pinned, message in moves:
-            text = pin.text_with(pinned)
-            entry = pin.entry._replace(
-                id=pinned if text is None else session.scratch.write("blob", text)
-            )
-            commits.append(NewCommit(author, message, {self.fork.config.fork.pin_file: entry}))
+        author = self.fork.repo.identity()
+        commits = [
+            NewCommit(author, message, self._pin_edit(session, parent, pinned))
+            for pinned, message in moves
+        ]
         return super().write_patches(session, parent, commits, is_draft)
+
+    def _pin_edit(self, session: Session, parent: ObjectId, pinned: ObjectId) -> Edits:
+        """The edit that makes one of the fork's commits pin another commit."""
+        pin = self._pin_in(parent)
+        text = pin.text_with(pinned)
+        content = pinned if text is None else session.scratch.write("blob", text)
+        return {self.fork.config.fork.pin_file: pin.entry._replace(id=content)}

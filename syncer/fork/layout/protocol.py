@@ -139,6 +139,18 @@ class Layout(Protocol):
         """The commit to show for a patch, given the fork's commit that `write_patches` made."""
         return commit
 
+    def patch_file(self, patch: ObjectId) -> str | None:
+        """The name of the file in which the fork keeps one of `own_commits`, if it is in one."""
+        return None
+
+    def source_problem(self, session: Session, commit: ObjectId) -> str | None:
+        """Why one of the fork's commits gives no source, as when a patch file does not apply."""
+        return None
+
+    def left_to_edit(self, session: Session, start: ObjectId, tip: ObjectId) -> list[str]:
+        """What a person has to change in a branch's build files, each as an instruction."""
+        return []
+
     def stands_for_source(self, path: str) -> bool:
         """Whether one of the fork's files says what upstream's source is, as a pin does."""
         return False
