@@ -204,7 +204,7 @@ def _message(statement: Statement) -> Step:
 
 def _barrier_half(statement: Statement) -> Step:
     """gfx12's signal and wait must take turns."""
-    if statement.operands != ["-1"]:
+    if statement.operands not in (["-1"], ["0xffff"]):
         raise statement.unsupported("a barrier that is not the workgroup's")
     is_signal = statement.name == "s_barrier_signal"
 
