@@ -23,9 +23,7 @@ Validators = Annotated[
 ]
 CaseFiles = Annotated[
     list[str] | None,
-    typer.Option(
-        "--cases", metavar="FILE", help="Only these cases: a file, builtin, quick or full."
-    ),
+    typer.Option("--cases", metavar="FILE", help="Only these cases: a file, or a shipped list."),
 ]
 CaseLines = Annotated[
     list[str] | None, typer.Option("--case", metavar="LINE", help="Only this case. Repeatable.")
@@ -153,17 +151,25 @@ def kernel(
     toolchain: Annotated[
         str | None, typer.Option(metavar="DIR", help="Write it for this LLVM. Default: LLVM 22.")
     ] = None,
+    validator: Annotated[
+        Literal["conv", "mlir", "iree"],
+        typer.Option(case_sensitive=False, help="The validator whose source to print."),
+    ] = "conv",
 ) -> Page:
-    """Print the LLVM IR of one built-in kernel."""
+    """Print the source of one kernel: LLVM IR, or MLIR."""
     from syncer.conv.cases.files import parse_cases
     from syncer.conv.forms import only_kernel
     from syncer.conv.ir import Dialect
-    from syncer.report.kernel import kernel_page
+    from syncer.report.kernel import kernel_page, source_page
     from syncer.validate.selection import gpu_names
     from syncer.validate.toolchain import named_toolchain
+    from syncer.validate.validators.compilers import only_source
     from syncer.validate.validators.conv.compiler import dialect_of
 
-    found = only_kernel(parse_cases(case, "--case"), gpu_names([arch]))
+    cases, gpus = parse_cases(case, "--case"), gpu_names([arch])
+    if validator != "conv":
+        return source_page(*only_source(validator, cases, gpus))
+    found = only_kernel(cases, gpus)
     named = toolchain and named_toolchain(toolchain, common.cwd)
     return kernel_page(found, dialect_of(named, found.gpu) if named else Dialect())
 

@@ -164,7 +164,33 @@ class IrTable(LocalTable):
     flags: tuple[Annotated[str, AfterValidator(_llc_flag)], ...] = ()
 
 
-class RocmlirTable(CasesTable):
+class CompilerTable(CasesTable):
+    """Cases that a project's own compiler turns into kernels."""
+
+    cases: tuple[str, ...] = ("compilers",)
+    build: RecipeTable | None = None
+
+
+class MlirTable(CompilerTable):
+    """Cases that mlir-opt and mlir-translate lower from linalg."""
+
+    kind: Literal["mlir"] = "mlir"
+    only_for: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+
+
+class IreeTable(CompilerTable):
+    """Cases that iree-compile compiles."""
+
+    kind: Literal["iree"] = "iree"
+
+
+class TritonTable(CompilerTable):
+    """Cases that Triton compiles."""
+
+    kind: Literal["triton"] = "triton"
+
+
+class RocmlirTable(CompilerTable):
     """Cases and sweeps that run through rocMLIR's tools."""
 
     kind: Literal["rocmlir"] = "rocmlir"
@@ -172,7 +198,6 @@ class RocmlirTable(CasesTable):
     flags: tuple[str, ...] = ()
     sweeps: tuple[Annotated[str, Field(pattern=r"^\w+$")], ...] = ()
     sweep_timeout: Seconds = 48 * _HOUR
-    build: RecipeTable | None = None
 
 
 class LitTable(Table):
@@ -334,6 +359,9 @@ ValidatorTable = (
     ConvTable
     | LitTable
     | SweepTable
+    | MlirTable
+    | IreeTable
+    | TritonTable
     | RocmlirTable
     | IrTable
     | CommandTable
@@ -347,5 +375,7 @@ Validators = Annotated[
 KINDS: dict[str, type[ValidatorTable]] = {
     table.model_fields["kind"].default: table for table in get_args(ValidatorTable)
 }
-BUILT_IN = {kind: KINDS[kind] for kind in ("conv", "lit", "sweep", "rocmlir")}
+BUILT_IN = {
+    kind: KINDS[kind] for kind in ("conv", "lit", "sweep", "mlir", "iree", "triton", "rocmlir")
+}
 """The validators that can be named without a table."""

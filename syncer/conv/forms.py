@@ -1,6 +1,6 @@
 """Which kernels a case stands for, and why it may have none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from syncer.conv.cases.case import ConvCase, Operation
@@ -64,6 +64,16 @@ def kernel_of(case: ConvCase, gpu: str) -> Kernel:
 
 
 def only_kernel(cases: Sequence[ConvCase], gpus: Sequence[str]) -> Kernel:
+    return kernel_of(*only_variant(cases, gpus, variants, objection))
+
+
+def only_variant(
+    cases: Sequence[ConvCase],
+    gpus: Sequence[str],
+    variants: Callable[[ConvCase, str], list[ConvCase]],
+    objection: Callable[[ConvCase, str], str | None],
+) -> tuple[ConvCase, str]:
+    """The one case and GPU that a user has named, by a validator's rules. Raises UsageError."""
     (case, gpu), *others = [(v, gpu) for c in cases for gpu in gpus for v in variants(c, gpu)]
     if others:
         raise UsageError(
@@ -72,4 +82,4 @@ def only_kernel(cases: Sequence[ConvCase], gpus: Sequence[str]) -> Kernel:
         )
     if why := objection(case, gpu):
         raise UsageError(f"There is no such kernel: {why}. Choose another case.")
-    return kernel_of(case, gpu)
+    return case, gpu

@@ -73,6 +73,8 @@ class Plan:
     """The start of a mnemonic that must be in the code, such as that of a matrix instruction."""
     is_ieee: bool = False
     """The arithmetic must keep denormals, which matrix cores and many compilers do not promise."""
+    needs_small_sums: bool = False
+    """The kernels may round in any way, so the result's own type must hold each sum exactly."""
     trips: int | None = None
     """The most trips that a work-item's loops need, where the compiler knows."""
     loads: int | None = None

@@ -51,7 +51,7 @@ class Sample:
     def __init__(self, plan: Plan, is_signed: bool = True) -> None:
         case, (left, right, *_) = plan.case, plan.inputs
         rng = np.random.default_rng(zlib.crc32(str(case.shape).encode()))
-        largest = _largest_input(case, left.element)
+        largest = _largest_input(case, left.element, plan.needs_small_sums)
         bounds = {"bias": min(largest**2, 256), "scale": _LARGEST_SCALE}
 
         def draw(tensor: Tensor) -> Numbers:
@@ -98,8 +98,10 @@ class Sample:
         )
 
 
-def _largest_input(case: ConvCase, element: Element) -> int:
+def _largest_input(case: ConvCase, element: Element, needs_small_sums: bool) -> int:
     steps, (exact, safe) = steps_of(case), _BOUNDS[element]
+    if needs_small_sums and not element.is_integer:
+        safe = exact
     largest = min(
         exact, math.isqrt(min(safe, _LARGEST_FUSED_SUM if case.epilogue else safe) // steps)
     )

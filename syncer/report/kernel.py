@@ -1,4 +1,4 @@
-"""A built-in kernel's IR."""
+"""The source of one kernel."""
 
 from syncer.conv.ir import Dialect
 from syncer.conv.kernel import Kernel
@@ -14,4 +14,10 @@ def kernel_page(kernel: Kernel, dialect: Dialect) -> Page:
         "workgroup_size": kernel.workgroup_size,
         "ir": source,
     }
+    return Page(data, [line(row) for row in source.splitlines()])
+
+
+def source_page(gpu: str, case: str, source: str) -> Page:
+    """The MLIR that the validator `mlir` or `iree` compiles."""
+    data: dict[str, object] = {"arch": gpu, "case": case, "ir": source}
     return Page(data, [line(row) for row in source.splitlines()])

@@ -8,12 +8,16 @@ from pathlib import Path
 from syncer.config.validators import (
     CasesTable,
     CommandTable,
+    CompilerTable,
     ConvTable,
+    IreeTable,
     IrTable,
     LitTable,
+    MlirTable,
     RemoteTable,
     RocmlirTable,
     SweepTable,
+    TritonTable,
 )
 from syncer.config.values import gpu_name
 from syncer.conv.cases.case import ConvCase
@@ -21,16 +25,29 @@ from syncer.conv.cases.files import read_cases
 from syncer.errors import UsageError
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId
-from syncer.validate.branch import BranchChanges
+from syncer.globs import Globs
+from syncer.validate.branch import BranchChanges, upstream_path
 from syncer.validate.results import Level, Result, Shard, Status
-from syncer.validate.toolchain import GENERATOR, Toolchain, default_toolchain, named_toolchain
+from syncer.validate.toolchain import (
+    GENERATOR,
+    IREE,
+    LLC,
+    TRITON,
+    Toolchain,
+    installed_toolchain,
+    named_toolchain,
+)
 from syncer.validate.validator import Job, Validator
 from syncer.validate.validators.command import CommandValidator
+from syncer.validate.validators.compilers import COMPILER_VALIDATORS
 from syncer.validate.validators.conv.sweep import SweepValidator
 from syncer.validate.validators.conv.validator import ConvValidator
 from syncer.validate.validators.ir_files import IrValidator
 from syncer.validate.validators.lit.validator import LitValidator
 from syncer.validate.validators.rocmlir.validator import RocmlirValidator
+
+_COMPILERS = {GENERATOR: "rocmlir", IREE: "iree", TRITON: "triton"}
+"""A toolchain that is named and has one of these tools is meant to run that kind of validator."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +92,15 @@ def choose_validators(fork: Fork, request: ValidateRequest) -> list[str]:
     if request.cases:
         takers = [name for name in names if isinstance(tables[name], CasesTable)]
         if named and takers != names:
+            other = next(name for name in names if name not in takers)
             raise UsageError(
-                "Only conv and rocmlir validators take --case and --cases. Name no other."
+                f"{other} does not take --case or --cases. Name only validators that do: conv, "
+                "mlir, iree, triton and rocmlir."
             )
-        names = takers or ["conv"]
-        # A rocMLIR build that is given cases is meant to run them, whatever the config says.
-        is_rocmlir = request.toolchain and GENERATOR in request.toolchain.tools
-        if is_rocmlir and not named and not any(isinstance(tables[n], RocmlirTable) for n in names):
-            names.append("rocmlir")
+        if not named:
+            # A user's case is meant for the fork's own compiler, even one that is no default.
+            own = (n for n, t in fork.config.validator.items() if isinstance(t, CompilerTable))
+            names = list(dict.fromkeys([*(takers or ["conv"]), *own]))
     elif remote and (request.local or request.shard or fork.repo.offline):
         if named:
             raise UsageError(
@@ -92,6 +110,10 @@ def choose_validators(fork: Fork, request: ValidateRequest) -> list[str]:
         names = _local(fork, names)
     elif request.toolchain and not named:
         names = _local(fork, names)
+    if request.toolchain and not named and (request.cases or LLC not in request.toolchain.tools):
+        kinds = {tables[name].kind for name in names}
+        found = (kind for tool, kind in _COMPILERS.items() if tool in request.toolchain.tools)
+        names += [kind for kind in found if kind not in kinds]
     if request.seed is not None and not any(isinstance(tables[n], SweepTable) for n in names):
         raise UsageError("Only a sweep takes --seed. Add --validator sweep.")
     return names
@@ -108,7 +130,7 @@ def make_validators(
     return [
         LitValidator(name, table, fork, commit, changes, jobs_at_once(fork, request))
         if isinstance(table := tables[name], LitTable)
-        else _make(fork, request, name, table)
+        else _make(fork, request, name, table, changes)
         for name in names
     ]
 
@@ -137,9 +159,8 @@ def choose_toolchain(
         return request.toolchain
     if name := fork.config.validation.toolchain:
         return named_toolchain(name, fork.config_path.parent)
-    if fork.config.build or not any(v.tool and not v.own_build for v in validators):
-        return None
-    return default_toolchain(gpus)
+    needed = {v.tool for v in validators if v.tool and not v.own_build}
+    return None if fork.config.build or not needed else installed_toolchain(needed, gpus)
 
 
 def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
@@ -149,7 +170,13 @@ def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
 
 def built_in_validator(fork: Fork, request: ValidateRequest) -> Validator:
     table = fork.config.all_validators["conv"]
-    return _make(fork, request, "conv", table if isinstance(table, ConvTable) else ConvTable())
+    return _make(
+        fork,
+        request,
+        "conv",
+        table if isinstance(table, ConvTable) else ConvTable(),
+        BranchChanges(),
+    )
 
 
 def _local(fork: Fork, names: Sequence[str]) -> list[str]:
@@ -168,18 +195,28 @@ def _make(
     fork: Fork,
     request: ValidateRequest,
     name: str,
-    table: ConvTable | SweepTable | IrTable | RocmlirTable | CommandTable | RemoteTable,
+    table: ConvTable
+    | SweepTable
+    | IrTable
+    | MlirTable
+    | IreeTable
+    | TritonTable
+    | RocmlirTable
+    | CommandTable
+    | RemoteTable,
+    changes: BranchChanges,
 ) -> Validator:
     limit, config_dir = fork.config.validation.timeout, fork.config_path.parent
     at_once = jobs_at_once(fork, request)
     match table:
         case ConvTable():
-            if request.cases:
-                return ConvValidator(name, table, request.cases, limit, at_once)
-            cases = read_cases(table.cases, config_dir)
-            # Only a case that the user has not named may be excused.
-            named = read_cases((n for n in table.cases if n.lower() != "builtin"), config_dir)
-            return ConvValidator(name, table, cases, limit, at_once, set(cases) - set(named))
+            cases, shipped = _cases(request, table, config_dir)
+            return ConvValidator(name, table, cases, limit, at_once, shipped)
+        case MlirTable() | IreeTable() | TritonTable():
+            cases, shipped = _cases(request, table, config_dir)
+            if isinstance(table, MlirTable) and not request.validators:
+                cases = cases if _changes_any(fork, changes, table.only_for) else []
+            return COMPILER_VALIDATORS[table.kind](name, table, cases, limit, at_once, shipped)
         case SweepTable():
             seed = table.seed if request.seed is None else request.seed
             return SweepValidator(name, table.model_copy(update={"seed": seed}), limit, at_once)
@@ -197,6 +234,25 @@ def _make(
             )
 
             return RemoteValidator(name, table, fork, request.wait, request.fresh)
+
+
+def _cases(
+    request: ValidateRequest, table: CasesTable, config_dir: Path
+) -> tuple[list[ConvCase], set[ConvCase]]:
+    """A validator's cases, and those among them that the user did not name, and may inherit."""
+    if request.cases:
+        return list(request.cases), set()
+    is_default = {name: name.lower() in ("builtin", "compilers") for name in table.cases}
+    shipped = read_cases([name for name in table.cases if is_default[name]], config_dir)
+    named = read_cases([name for name in table.cases if not is_default[name]], config_dir)
+    return list(dict.fromkeys([*shipped, *named])), set(shipped) - set(named)
+
+
+def _changes_any(fork: Fork, changes: BranchChanges, paths: Sequence[str]) -> bool:
+    """Whether the branch may change source at one of upstream's paths. No paths stand for all."""
+    globs = Globs(paths, fork.prefix)
+    changed = (upstream_path(fork, path) for path in changes.sources)
+    return not paths or bool(changes.problem) or any(path in globs for path in changed)
 
 
 def _words(options: Sequence[str]) -> list[str]:

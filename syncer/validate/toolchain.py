@@ -3,8 +3,9 @@
 import importlib.util
 import os
 import re
+import shutil
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,12 +18,18 @@ LLVMLITE = "llvmlite"
 LLC, GENERATOR, DRIVER, SWEEPS = "llc", "rocmlir-gen", "rocmlir-driver", "parameterSweeps.py"
 LIT, OPT = "llvm-lit", "opt"
 RUNNERS = ("mlir-runner", "mlir-cpu-runner")
-TOOLS = (LLC, GENERATOR, DRIVER, *RUNNERS)
+MLIR_OPT, MLIR_TRANSLATE = "mlir-opt", "mlir-translate"
+IREE = "iree-compile"
+TRITON = "libtriton.so"
+"""Triton has no program. This library, in the directory `_C` of its package, stands for it."""
+TOOLS = (LLC, GENERATOR, DRIVER, *RUNNERS, IREE, TRITON)
 
 # Deep enough for rocMLIR's build/external/llvm-project/llvm/bin, and one more.
 _SEARCH_DEPTH = 5
 _LIBRARIES = ("*.so*", "*.dylib")
 _PROBE_SECONDS = 30
+_IN_WHEELS = {IREE: f"iree/compiler/_mlir_libs/{IREE}", TRITON: f"triton/_C/{TRITON}"}
+_TRITON_FILES = ("**/*.py", "backends/amd/lib/*")
 _INSTALL_FOLDERS = ("usr/lib/llvm-*/bin", "opt/rocm*/llvm/bin", "opt/homebrew/opt/llvm*/bin")
 
 
@@ -56,12 +63,15 @@ class Toolchain:
         """The command for the `opt` that was built with its `llc`. Empty if there is none."""
         if self.is_from_pip:
             return (*self.llc, "-as-opt")
-        if LLC not in self.tools:
-            return ()
+        return (str(opt),) if (opt := self.beside_llc(OPT)) else ()
+
+    def beside_llc(self, name: str) -> Path | None:
+        """The program of this name that was built with its `llc`, such as opt-22 beside llc-22."""
+        if LLC not in self.tools or self.is_from_pip:
+            return None
         llc = self.tools[LLC]
-        # Such as opt-22 beside llc-22.
-        opt = llc.with_name(llc.name.replace(LLC, OPT, 1))
-        return (str(opt),) if opt != llc and self._is_current(opt) else ()
+        program = llc.with_name(llc.name.replace(LLC, name, 1))
+        return program if program != llc and self._is_current(program) else None
 
     @property
     def directories(self) -> list[Path]:
@@ -86,9 +96,17 @@ class Toolchain:
         # A test may run any program beside llc.
         has_lit = (home for home in self.directories if (home / LIT).exists())
         programs = (file for home in has_lit for file in home.iterdir() if _is_program(file))
-        opt = map(Path, () if self.is_from_pip else self.opt)
-        stats = [stat_key(f) for f in sorted({*self.tools.values(), *opt, *programs, *libraries})]
+        beside = filter(None, map(self.beside_llc, (OPT, MLIR_OPT, MLIR_TRANSLATE)))
+        files = {*self.tools.values(), *beside, *programs, *libraries, *self._compilers_files()}
+        stats = [stat_key(file) for file in sorted(files)]
         return digest([self.version, stats])
+
+    def _compilers_files(self) -> Iterator[Path]:
+        """The files that IREE and Triton load besides the one that stands for each."""
+        if iree := self.tools.get(IREE):
+            yield from iree.parent.glob("*.so*")
+        if triton := self.tools.get(TRITON):
+            yield from (file for files in _TRITON_FILES for file in triton.parents[1].glob(files))
 
 
 def named_toolchain(name: str, relative_to: Path) -> Toolchain:
@@ -100,11 +118,12 @@ def named_toolchain(name: str, relative_to: Path) -> Toolchain:
         raise UsageError(
             f"The toolchain {place} does not exist. Build it, or name another directory."
         )
-    found = _probe(place.parent, {LLC: place}) if place.is_file() else toolchain_in(place)
+    tool = place.name if place.name in _IN_WHEELS else LLC
+    found = _probe(place.parent, {tool: place}) if place.is_file() else toolchain_in(place)
     if not found.tools:
         raise UsageError(
-            f"There is no executable llc or rocmlir-gen in or below {place}. Build one, "
-            "or name the directory that holds it."
+            f"There is no executable llc, rocmlir-gen or iree-compile, and no Triton, in or below "
+            f"{place}. Build one, or name the directory that holds it."
         )
     return found
 
@@ -115,6 +134,9 @@ def toolchain_in(root: Path) -> Toolchain:
     if root.name == "bin" and GENERATOR in tools:
         root = root.parent
         tools = _nearest_tools(root)
+    # A Python environment's wheels lie too deep for the search, and its bin has only wrappers.
+    environment = root.parent if root.name == "bin" else root
+    tools |= _from_wheels(environment.glob("lib/python3*/site-packages"))
     return _probe(root, {name: tools[name] for name in TOOLS if name in tools})
 
 
@@ -128,6 +150,27 @@ def remove_tools(root: Path, more: Collection[str] = ()) -> None:
         directories = [
             child for f in directories for child in _subdirectories(f) if not child.is_symlink()
         ]
+
+
+def installed_toolchain(needed: Collection[str], gpus: Collection[str]) -> Toolchain:
+    """The installed programs for a run that needs these tools, and was given no toolchain."""
+    wheels = {name: file for name, file in _installed_wheels().items() if name in needed}
+    if wheels and set(needed) <= set(_IN_WHEELS):
+        return _probe(next(iter(wheels.values())).parent, wheels)
+    llvm = default_toolchain(gpus)
+    return replace(llvm, tools={**llvm.tools, **wheels})
+
+
+def _installed_wheels() -> dict[str, Path]:
+    """IREE and Triton as syncer's own Python would import them, or else IREE from the PATH."""
+    on_path = {IREE: Path(found)} if (found := shutil.which(IREE)) else {}
+    return on_path | _from_wheels(map(Path, filter(None, reversed(sys.path))))
+
+
+def _from_wheels(directories: Iterable[Path]) -> dict[str, Path]:
+    """The tools of wheels that are installed in these directories. The last directory wins."""
+    places = ((name, home / file) for home in directories for name, file in _IN_WHEELS.items())
+    return {name: place for name, place in places if place.is_file()}
 
 
 def default_toolchain(gpus: Collection[str]) -> Toolchain:
@@ -201,7 +244,8 @@ def _is_program(path: Path) -> bool:
 def _probe(root: Path, tools: Mapping[str, Path], is_from_pip: bool = False) -> Toolchain:
     found = Toolchain(root, tools, None, is_from_pip)
     command = found.llc if LLC in tools else (str(found.path),)
-    version = re.search(r"LLVM version (\S+)", ask(command, "--version") if tools else "")
+    can_say = tools and found.path.name != TRITON
+    version = re.search(r"LLVM version (\S+)", ask(command, "--version") if can_say else "")
     return replace(found, version=version[1] if version else None)
 
 

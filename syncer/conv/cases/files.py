@@ -16,7 +16,7 @@ from syncer.phrases import count, listing
 
 log = logging.getLogger(__name__)
 
-SHIPPED = ("builtin", "quick", "full")
+SHIPPED = ("builtin", "compilers", "quick", "full")
 MAX_MEBIBYTES = 16
 MAX_CASES = 100_000
 

@@ -89,12 +89,13 @@ class KernelValidator(Validator):
         """Those of the GPUs that the validator's table does not leave out."""
         return [gpu for gpu in gpus if gpu in (self._gpus or gpus)]
 
-    def run(self, job: Job, context: JobContext) -> list[Result]:
+    def run(self, job: Job, context: JobContext, made: Compiled | None = None) -> list[Result]:
+        """Compile a job's case, unless a batch has `made` its code already, and check the code."""
         from syncer.validate.validators.conv.checking import check_kernels  # NumPy is slow to load
 
         [case], gpu = parse_line(job.case), str(job.arch)
         try:
-            made = self.compile(case, gpu, context)
+            made = made or self.compile(case, gpu, context)
             [outcome] = check_kernels(
                 made.code, [made.plan], gpu, context, self.limit, made.assembly
             )

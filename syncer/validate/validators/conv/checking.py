@@ -24,7 +24,7 @@ _LDS_NOT_CHECKED = "only the emulator can tell whether its waits and barriers or
 
 
 def check_kernels(
-    code: bytes,
+    code: bytes | Sequence[bytes],
     plans: Sequence[Plan],
     gpu: str,
     context: JobContext,
@@ -33,19 +33,27 @@ def check_kernels(
 ) -> list[Outcome]:
     """Check and run the plans of one code object, and return an outcome for each.
 
+    A plan's kernels may also be spread over several objects, and are then only emulated.
     The compiler's `assembly` is read only if no disassembler knows the GPU. Raises KernelError if
     the object as a whole is unusable, and BrokenError if the machine is at fault.
     """
     decoder = find_decoder(context.toolchain, gpu)
+    objects = [code] if isinstance(code, bytes) else code
     try:
-        found = CodeObject(code)
-        found.require_gpu(gpu)
-        kernels = [[found.kernel(name) for name in plan.symbols] for plan in plans]
+        found = [CodeObject(data) for data in objects]
+        for each in found:
+            each.require_gpu(gpu)
+        homes = {name: each for each in found for name in each.kernel_names}
+        kernels = [[homes.get(n, found[0]).kernel(n) for n in plan.symbols] for plan in plans]
         described = [_described(own, decoder) for own in kernels]
     except BadObjectError as error:
         raise KernelError(f"the compiler exited with status 0, but {error}") from None
-    if listing := _decode(found, decoder, context, limit) if decoder else assembly:
-        inspections = run_inspection(Task(gpu, code, listing, plans, limit), context.executor)
+    if decoder or assembly:
+        listings = {
+            each.data: _decode(each, decoder, context, limit) if decoder else str(assembly)
+            for each in found
+        }
+        inspections = run_inspection(Task(gpu, listings, plans, limit), context.executor)
     else:
         reason = f"no {OBJDUMP} here knows {gpu}, so its code cannot be read"
         inspections = [Inspection(obstacle=reason, unknown=["code that is not decoded"])] * len(
@@ -55,8 +63,8 @@ def check_kernels(
     for plan, inspection, outcome in zip(plans, inspections, described, strict=True):
         try:
             outcome = _after_emulation(outcome, inspection)
-            if context.executor.has(gpu):
-                outcome = _on_the_gpu(outcome, code, plan, gpu, context, limit)
+            if context.executor.has(gpu) and len(objects) == 1:
+                outcome = _on_the_gpu(outcome, objects[0], plan, gpu, context, limit)
         except (KernelError, BrokenError) as error:
             outcome = replace(outcome, error=error)
         outcomes.append(outcome)
@@ -83,7 +91,7 @@ def check_functions(
         outcome, code=digest([outcome.code, [f.data.hex() for f in found.functions.values()]])
     )
     listing = assembly or (_decode(found, decoder, context, limit) if decoder else "")
-    inspections = run_inspection(Task(gpu, code, listing, names, limit), context.executor)
+    inspections = run_inspection(Task(gpu, {code: listing}, names, limit), context.executor)
     if assembly:
         outcome = replace(outcome, decoder=NO_DECODER)
     for name, inspection in zip(names, inspections, strict=True):

@@ -66,7 +66,7 @@ class Compiler:
         if not with_buffers:
             return Dialect(self.triple)
         if "buffer size" not in self._probed:
-            sizes = ("i32", "i64") if self._is_older_than(_FIRST_WITH_I64) else ("i64", "i32")
+            sizes = ("i32", "i64") if self.is_older_than(_FIRST_WITH_I64) else ("i64", "i32")
             probes = (
                 (s, self._probe(buffer_probe(Dialect(buffer_size=s)), self.triple)) for s in sizes
             )
@@ -129,7 +129,7 @@ class Compiler:
     def _target(self, triple: str) -> tuple[str, str]:
         return f"-mtriple={triple}", f"-mcpu={self.gpu}"
 
-    def _is_older_than(self, release: int) -> bool:
+    def is_older_than(self, release: int) -> bool:
         major = re.match(r"\d+", self.toolchain.version or "")
         return major is not None and int(major[0]) < release
 
@@ -163,7 +163,7 @@ class Compiler:
         self._require_gpu(ended.log)
         if ended.status != 0:
             check_machine(ended.log)
-            if self._is_older_than(_OLDEST_LLVM) and _REJECTED_IR.search(ended.log):
+            if self.is_older_than(_OLDEST_LLVM) and _REJECTED_IR.search(ended.log):
                 raise BrokenError(f"the built-in kernels need LLVM {_OLDEST_LLVM} or later")
             error = TooSlowError if ended.status is None else KernelError
             raise error(headline(program, ended), ended.log)

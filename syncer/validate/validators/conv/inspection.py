@@ -42,12 +42,11 @@ Watch = Callable[[], object]
 
 @dataclass(frozen=True)
 class Task:
-    """A code object to inspect, in a form that can go to a worker process."""
+    """Code objects to inspect, in a form that can go to a worker process."""
 
     gpu: str
-    code: bytes
-    listing: Disassembly | str
-    """Its disassembly, or else the compiler's assembly."""
+    listings: Mapping[bytes, Disassembly | str]
+    """For the bytes of each code object, its disassembly or else the compiler's assembly."""
     subjects: Sequence[Plan | str]
     """A plan is checked and emulated. A function that is given by its name is only checked."""
     limit: float
@@ -126,11 +125,14 @@ def serve() -> None:
 
 def inspect(task: Task, watch: Watch = lambda: None) -> list[Inspection]:
     """Inspect each subject of a task in this process. `watch` is called often, and may raise."""
-    code, listing = CodeObject(task.code), task.listing
-    if isinstance(listing, Disassembly):
-        functions, faults = read_disassembly(listing.text, code), listing.faults
-    else:
-        functions, faults = read_assembly(listing, code), {}
+    functions: dict[str, Function] = {}
+    faults: dict[str, tuple[str, str]] = {}
+    for code, listing in task.listings.items():
+        if isinstance(listing, Disassembly):
+            functions |= read_disassembly(listing.text, CodeObject(code))
+            faults |= listing.faults
+        else:
+            functions |= read_assembly(listing, CodeObject(code))
     inspections = []
     for subject in task.subjects:
         inspections.append(inspection := Inspection())

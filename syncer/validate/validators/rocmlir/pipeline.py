@@ -1,11 +1,15 @@
-"""One case through rocmlir-gen, rocmlir-driver and, where its GPU is, mlir-runner."""
+"""Running one case through rocmlir-gen and rocmlir-driver.
+
+Where the GPU is within reach, mlir-runner then runs the case against rocMLIR's own verifier.
+Elsewhere the code object is taken from `gpu.binary`, and is checked and emulated like any other.
+"""
 
 import re
 import shlex
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +20,8 @@ from syncer.validate.results import Level, Result, Status
 from syncer.validate.streams import Finder
 from syncer.validate.toolchain import DRIVER, GENERATOR, RUNNERS
 from syncer.validate.validator import Job, JobContext
+from syncer.validate.validators.conv.outcome import KernelError, Outcome
+from syncer.validate.validators.rocmlir.binary import NoLaunchError, code_objects, read_plan
 
 INVALID_SHAPE = "does not have valid dimension"
 
@@ -40,6 +46,8 @@ class _OutcomeError(Exception):
 
 @dataclass(frozen=True)
 class _Stage:
+    """How a program ended, and the file and the size of what it wrote."""
+
     ended: Exit
     output: IO[bytes]
     size: int
@@ -49,7 +57,7 @@ class Pipeline:
     """Runs cases through one toolchain's rocMLIR programs."""
 
     def __init__(self, context: JobContext, limit: float, flags: Sequence[str]) -> None:
-        self._toolchain = context.tools(GENERATOR, DRIVER)
+        self._context, self._toolchain = context, context.tools(GENERATOR, DRIVER)
         self._executor, self._limit, self._flags = context.executor, limit, flags
         self._generator, self._driver = (str(self._toolchain.tools[n]) for n in (GENERATOR, DRIVER))
         self._operations = self._probe_operations()
@@ -57,6 +65,7 @@ class Pipeline:
         self._runner: list[str] | None = None
 
     def run(self, job: Job, case: ConvCase) -> Result:
+        """Take a case through every stage, on the GPU or in the emulator."""
         gpu = str(job.arch)
         if reason := self._why_not(case, gpu):
             return job.result(Status.NOT_APPLICABLE, detail=reason)
@@ -66,17 +75,22 @@ class Pipeline:
         flags = [flag for flag in self._flags if flag.lstrip("-").partition("=")[0] not in own]
         generate = [self._generator, *arguments, *flags, *(["-pv"] if runner else [])]
         lower = [self._driver, "-c" if runner else "--kernel-pipeline=full"]
+        stages = [shlex.join(generate), shlex.join(lower)]
+        command = " | ".join(stages + ([self._executor.show(runner, gpu)] if runner else []))
         try:
             with ExitStack() as files:
-                module = self._lower(self._generate(generate, files), lower, files, bool(runner))
-                if runner:
-                    self._execute(runner, module, gpu)
-        except _OutcomeError as outcome:
-            stages = [shlex.join(generate), shlex.join(lower)]
-            stages += [self._executor.show(runner, gpu)] if runner else []
-            command = " | ".join(stages) if outcome.status is Status.FAILED else None
-            return job.result(outcome.status, detail=str(outcome), log=outcome.log, command=command)
-        return job.result(Status.PASSED, level=Level.GPU if runner else Level.COMPILED)
+                generated = self._generate(generate, files)
+                compiled = self._lower(generated, lower, files)
+                if not runner:
+                    outcome = self._emulate(case, gpu, _content(generated), _content(compiled))
+                    return outcome.result(job, command)
+                self._execute(runner, compiled, gpu)
+        except _OutcomeError as ended:
+            shown = command if ended.status is Status.FAILED else None
+            return job.result(ended.status, detail=str(ended), log=ended.log, command=shown)
+        except KernelError as error:
+            return Outcome(error=error).result(job, command)
+        return job.result(Status.PASSED, level=Level.GPU)
 
     def runner_path(self) -> Path:
         tools = self._toolchain.tools
@@ -87,6 +101,8 @@ class Pipeline:
     def _why_not(self, case: ConvCase, gpu: str) -> str | None:
         if case.operation not in self._operations:
             return f"this rocmlir-gen has no {GENERATOR_OPERATIONS[case.operation]}"
+        if case.epilogue:
+            return "rocmlir-gen makes no fused convolutions"
         if case.is_8_bit and case.operation is not Operation.FORWARD:
             return f"{case.type} is forward only"
         if case.is_8_bit and case.type != "i8" and _WITHOUT_FP8.fullmatch(gpu):
@@ -101,19 +117,33 @@ class Pipeline:
             )
         return _output_of(GENERATOR, stage)
 
-    def _lower(self, module: IO[bytes], argv: list[str], files: ExitStack, runs: bool) -> IO[bytes]:
+    def _lower(self, module: IO[bytes], argv: list[str], files: ExitStack) -> IO[bytes]:
         if self._checks_applicability:
             self._check_applicability(module)
-        binary = None if runs else Finder(r"gpu\.binary")
-        stage = self._stage(argv, module, files, binary)
+        stage = self._stage(argv, module, files)
         if stage.ended.status == _REJECTED:
             raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it", stage.ended.log)
-        output = _output_of(DRIVER, stage)
-        if binary and not binary.matches():
-            raise _OutcomeError(
-                Status.FAILED, "rocmlir-driver wrote no gpu.binary", stage.ended.log
+        return _output_of(DRIVER, stage)
+
+    def _emulate(self, case: ConvCase, gpu: str, generated: bytes, compiled: bytes) -> Outcome:
+        """Take the code in the driver's module as far as it goes without the GPU."""
+        from syncer.validate.validators.conv import checking  # NumPy is slow to load
+
+        if b"gpu.binary" not in compiled:
+            raise KernelError("rocmlir-driver wrote no gpu.binary")
+        if not (objects := code_objects(compiled)):
+            return Outcome(
+                Level.COMPILED, held_back="syncer finds no code object in its gpu.binary"
             )
-        return output
+        try:
+            plan = read_plan(case, generated, compiled)
+        except NoLaunchError as error:
+            each = [checking.check_functions(o, gpu, self._context, self._limit) for o in objects]
+            if not (outcomes := list(filter(None, each))):
+                raise KernelError("its gpu.binary holds no function") from None
+            worst = min(outcomes, key=lambda outcome: (not outcome.error, not outcome.unchecked))
+            return replace(worst, held_back=str(error))
+        return checking.check_kernels(objects, [plan], gpu, self._context, self._limit)[0]
 
     def _check_applicability(self, module: IO[bytes]) -> None:
         module.seek(0)
@@ -155,13 +185,7 @@ class Pipeline:
             return
         raise _OutcomeError(Status.FAILED, problem, log)
 
-    def _stage(
-        self,
-        argv: list[str],
-        source: IO[bytes] | None,
-        files: ExitStack,
-        finder: Finder | None = None,
-    ) -> _Stage:
+    def _stage(self, argv: list[str], source: IO[bytes] | None, files: ExitStack) -> _Stage:
         output = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         size = 0
 
@@ -171,8 +195,6 @@ class Pipeline:
             if size > _MAX_MODULE_BYTES:
                 raise _OutcomeError(Status.FAILED, f"{Path(argv[0]).name} wrote over 256 MiB")
             output.write(chunk)
-            if finder:
-                finder.feed(chunk)
 
         if source:
             source.seek(0)
@@ -205,6 +227,11 @@ class Pipeline:
         if "conv" not in offered:
             return dict(GENERATOR_OPERATIONS)
         return {op: offered[word] for op, word in GENERATOR_OPERATIONS.items() if word in offered}
+
+
+def _content(module: IO[bytes]) -> bytes:
+    module.seek(0)
+    return module.read()
 
 
 def _output_of(program: str, stage: _Stage) -> IO[bytes]:

@@ -1,0 +1,1 @@
+"""A case as the source that MLIR, IREE and Triton each compile."""
