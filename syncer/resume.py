@@ -1,21 +1,32 @@
 """`continue`, `skip` and `abort`, which hand a pause back to the planner that made it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from syncer.backport.planning import plan_backports
 from syncer.bump.sync import plan_remaining_replays
-from syncer.errors import UsageError
+from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.pick.operations import plan_remaining_picks
 from syncer.sequencer import continuing
-from syncer.sequencer.pause import Pause
+from syncer.sequencer.pause import Pause, Pauses
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import BackportOptions, PickOptions, Plan
+
+log = logging.getLogger(__name__)
+
+
+class Continued(NamedTuple):
+    """What came of going on with one paused branch."""
+
+    fork: Fork
+    outcome: Outcome
 
 
 def resume(
@@ -24,20 +35,50 @@ def resume(
     branch: str | None,
     exclude: Sequence[str],
     regenerate: continuing.Regenerate | None = None,
-) -> tuple[Fork, Outcome]:
+    resolve: bool = False,
+) -> list[Continued]:
+    """Go on with a pause. It comes first, and then the other targets' that its resolution frees."""
     with continuing.open_pause(repo, config, branch) as (session, pause):
-        if isinstance(options := pause.operation, PickOptions):
-            pause = replace(pause, operation=replace(options, exclude=(*options.exclude, *exclude)))
-        elif exclude:
+        options = pause.operation
+        if isinstance(options, PickOptions):
+            globs, resolves = (*options.exclude, *exclude), options.resolve or resolve
+            pause = replace(pause, operation=replace(options, exclude=globs, resolve=resolves))
+        elif exclude or resolve:
             raise UsageError(
-                f"--exclude is for picks. In a {options.kind}, resolve the file or skip the patch."
+                f"{'--exclude' if exclude else '--resolve'} is for picks. "
+                f"In a {options.kind}, resolve the file or skip the patch."
             )
         if regenerate and isinstance(options, BackportOptions) and options.is_whole:
             raise UsageError(
                 "--regenerate is for upstream's tests, and this backport edits the fork's own "
                 "files. Resolve the conflict by hand, and continue without it."
             )
-        return session.fork, continuing.resume(session, pause, _replan, regenerate)
+        outcome = continuing.retry(session, pause, _replan) if resolve and not regenerate else None
+        outcome = outcome or continuing.resume(session, pause, _replan, regenerate)
+    return [Continued(session.fork, outcome), *_pass_on(repo, config, outcome)]
+
+
+def _pass_on(repo: Repository, config: Path | None, resolved: Outcome) -> list[Continued]:
+    """Go on with the other targets' picks that wait at a commit which has just been adapted."""
+    done: list[Continued] = []
+    news = [resolved]
+    while news:
+        adapted = {s.todo.commit for outcome in news for s in outcome.plan.steps if s.fork_commit}
+        news = []
+        for other in Pauses(repo).all():
+            is_waiting = other.conflict and other.conflict.original.todo.commit in adapted
+            if not is_waiting or other.operation.kind != "pick":
+                continue
+            try:
+                with continuing.open_pause(repo, config, other.branch) as (session, pause):
+                    if outcome := continuing.retry(session, pause, _replan):
+                        done.append(Continued(session.fork, outcome))
+                        news.append(outcome)
+            except InterruptError:
+                raise
+            except SyncerError as error:
+                log.warning("%s stays paused. %s", other.branch, error)
+    return done
 
 
 def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[Fork, Outcome]:

@@ -280,5 +280,5 @@ def test_conflict_markers_and_run_lines(text):
 
     assert all(name in text for name in tools_under_test(text) | possible_targets(text))
     with suppress(NotRegeneratedError):
-        merged = merge_test(None, fork, upstream, lambda *_: None)
+        merged = merge_test("", fork, upstream, lambda *_: None)
         assert merged.script in text

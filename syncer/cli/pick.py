@@ -46,6 +46,13 @@ Build = Annotated[
     bool,
     typer.Option("--build", help="Build the series. With --with-deps, take what makes it compile."),
 ]
+Resolve = Annotated[
+    bool,
+    typer.Option("--resolve", help="Commit what the rules or pick.resolver make of a conflict."),
+]
+NoReuse = Annotated[
+    bool, typer.Option("--no-reuse", help="Take no other branch's resolution of a conflict.")
+]
 Paused = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which pick or bump, when several are paused.")
 ]
@@ -78,6 +85,8 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         with_deps: WithDeps = False,
         with_fixes: WithFixes = False,
         build: Build = False,
+        resolve: Resolve = False,
+        no_reuse: NoReuse = False,
         allow_open: AllowOpen = False,
         allow_reverted: AllowReverted = False,
     ) -> Page:
@@ -86,7 +95,13 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         from syncer.sequencer.steps import PickOptions
 
         options = PickOptions(
-            tuple(exclude or ()), allow_open, allow_reverted, with_deps, with_fixes
+            tuple(exclude or ()),
+            allow_open,
+            allow_reverted,
+            with_deps,
+            with_fixes,
+            resolve=resolve,
+            reuse="none" if no_reuse else "any",
         )
 
         def page(fork: "Fork") -> Page:
@@ -118,13 +133,15 @@ def revert(
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why, for the commit's message and the PR.")
     ] = "",
+    resolve: Resolve = False,
 ) -> Page:
     """Undo changes that the base has, until upstream fixes or reverts them."""
     from syncer.pick import operations
     from syncer.report.picks import outcome_page
     from syncer.sequencer.steps import PickOptions
 
-    request = operations.PickRequest(refs, branch, onto, PickOptions(is_revert=True, reason=reason))
+    options = PickOptions(is_revert=True, reason=reason, resolve=resolve)
+    request = operations.PickRequest(refs, branch, onto, options)
     return page_for_each(
         forks_to_write(common, branch, onto),
         lambda fork: outcome_page(fork, operations.pick(fork, request)),
@@ -145,17 +162,18 @@ def resume(
         list[str] | None,
         typer.Option(metavar="GLOB", help="Leave these paths out of the commits still to come."),
     ] = None,
+    resolve: Resolve = False,
 ) -> Page:
     """Commit a resolved conflict, and go on with the pick or bump."""
     from syncer import resume as operations
-    from syncer.report.picks import outcome_page
+    from syncer.report.picks import continued_page
 
     resume = partial(operations.resume, common.repository(), common.config_path, branch)
     if not regenerate:
-        return outcome_page(*resume(exclude or ()))
+        return continued_page(resume(exclude or (), None, resolve))
     from syncer.regenerate.paused import regenerate_paused
 
-    return outcome_page(*resume(exclude or (), regenerate_paused))
+    return continued_page(resume(exclude or (), regenerate_paused, resolve))
 
 
 def skip(common: Committing, branch: Paused = None) -> Page:

@@ -13,9 +13,15 @@ DIFFERS = "Upstream-Differs"
 NEEDED_BY = "Upstream-Needed-By"
 FOLLOWS = "Upstream-Follows"
 BACKPORTED_FROM = "Backported-From"
+ADAPTED_FROM = "Adapted-From"
+RESOLVED_BY = "Conflict-Resolved-By"
 REVERT = "Upstream-Revert"
 BASE = "Upstream-Base"
 PREVIOUS_BASE = "Upstream-Previous-Base"
+
+WHITE_SPACE = "white space"
+"""The one rule for conflicts that is no guess."""
+_CONFIRMED = ", confirmed by a person"
 
 _PICKED_FROM = re.compile(r"^[ \t]*\(cherry picked from commit ([0-9a-f]{40})\)", re.MULTILINE)
 _HEAD = re.compile(rf"^\s*{HEAD}: ([0-9a-f]{{40}})", re.MULTILINE)
@@ -97,6 +103,36 @@ def declared(message: str, verb: str) -> list[str]:
     return [t.removeprefix(f"{verb} ") for t in differences(message) if t.startswith(f"{verb} ")]
 
 
+def by_rule(rule: str) -> str:
+    """The value of RESOLVED_BY for one of the rules for conflicts."""
+    return f"rule ({rule})"
+
+
+def by_resolver(program: str) -> str:
+    """The value of RESOLVED_BY for the user's resolver."""
+    return f"resolver ({program})"
+
+
+def confirmed(resolver: str) -> str:
+    """The value of RESOLVED_BY for a proposal that a person saw at a pause, and took."""
+    return resolver + _CONFIRMED
+
+
+def is_guess(resolver: str) -> bool:
+    """Whether a value of RESOLVED_BY stands for a machine's guess that no person has confirmed."""
+    return resolver != by_rule(WHITE_SPACE) and not resolver.endswith(_CONFIRMED)
+
+
+def resolved_by(message: str) -> list[str]:
+    """The rules and resolvers that a commit says settled its conflicts."""
+    return re.findall(rf"^{RESOLVED_BY}: (.+)", message, re.MULTILINE)
+
+
+def credits(message: str) -> list[str]:
+    """A commit's trailers that say whose resolution it holds, as whole lines."""
+    return re.findall(rf"^(?:{ADAPTED_FROM}|{RESOLVED_BY}): .+", message, re.MULTILINE)
+
+
 def pulls(message: str, repo: str) -> list[int]:
     """The PRs of a repository that a pick says it comes from."""
     trailer = rf"^\s*{PR}: {re.escape(repo)}#(\d{{1,9}})(?!\d)"
@@ -135,6 +171,6 @@ def subtree_splits(message: str) -> dict[str, ObjectId]:
 
 def without_provenance(message: str) -> str:
     """The message without the lines that make it a pick or a local revert."""
-    keys = "|".join((PR, HEAD, DIFFERS, NEEDED_BY, FOLLOWS, REVERT))
+    keys = "|".join((PR, HEAD, DIFFERS, NEEDED_BY, FOLLOWS, REVERT, ADAPTED_FROM, RESOLVED_BY))
     lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{keys}): .*)\n?"
     return re.sub(lines, "", message, flags=re.MULTILINE).rstrip() + "\n"

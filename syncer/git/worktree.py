@@ -86,6 +86,16 @@ class Worktree:
             rows += [f"{e.mode} {e.id} {stage}\t{path}\0" for stage, e in stages.items()]
         self._run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
 
+    def propose(self, content: ObjectId, paths: Iterable[str], marked: ObjectId) -> None:
+        """Write these files as `content` has them, and leave them unmerged in the index.
+
+        As after git's own merges, `git diff AUTO_MERGE` then compares them with the tree `marked`.
+        """
+        self._run("update-ref", "AUTO_MERGE", marked)
+        for path in paths:
+            text = self._git.run("cat-file", "--filters", f"{content}:{path}")
+            (self.path / path).write_bytes(text)
+
     def reflog(self) -> list[ReflogEntry]:
         """Where HEAD has been since `show`, newest first."""
         if not self.head:

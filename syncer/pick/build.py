@@ -13,7 +13,7 @@ from syncer.pick.diagnostics import Diagnostic, read_diagnostics
 from syncer.pick.plan import Build, Builder, BuildSearch, PickPlan, Prerequisite
 from syncer.pick.selection import up_to_date
 from syncer.pick.suppliers import Guess, Suppliers
-from syncer.sequencer.run import new_commit
+from syncer.sequencer.run import commit_draft
 from syncer.sequencer.steps import Action, Pick, PickOptions
 
 log = logging.getLogger(__name__)
@@ -146,13 +146,7 @@ class _Search:
 
     def _build(self, plan: PickPlan) -> tuple[ObjectId, Build]:
         """Build commits that no ref points at, so that a kill leaves the branch as it was."""
-        session = self._state.session
-        steps = (step for step in plan.steps if step.action is Action.PICK)
-        commits = [new_commit(session, s.original, s.edits, s.excluded) for s in steps]
-        tip = [
-            plan.start,
-            *session.fork.layout.write_patches(session, plan.start, commits, is_draft=True),
-        ][-1]
+        tip = commit_draft(self._state.session, plan.start, plan.steps)
         self._builds += 1
         return tip, self._builder.build(tip, blame=self._builds == 1)
 
@@ -205,7 +199,7 @@ def _guesses(
 
 def _live(state: ForkState, guess: Guess) -> Guess:
     """A supplier that upstream has reverted gives way to its live version, if it has one."""
-    chain = state.follow([guess.commit], "suppliers").holding(guess.commit)[0]
+    chain = state.follow([guess.commit]).holding(guess.commit)[0]
     if guess.commit in chain.versions and chain.live:
         return guess._replace(commit=chain.live)
     return guess

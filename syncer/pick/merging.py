@@ -1,23 +1,28 @@
-"""Deciding what to do with each commit of a series."""
+"""Merges each commit of a series in memory, and so decides whether it is picked or stops."""
 
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from syncer.fork import trailers
+from syncer.fork.ancestry import ChangeStatus, Presence
 from syncer.fork.contains import SAME_CONTENT
-from syncer.fork.presence import ChangeStatus, Presence
 from syncer.fork.state import ForkState
-from syncer.git.lines import reverts
 from syncer.git.merge import Conflict, Merge, Series
-from syncer.git.objects import Commit, ObjectId, Patch, directories_of
-from syncer.git.tree_builder import part_of
+from syncer.git.objects import Commit, Entry, ObjectId, Patch, directories_of
+from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.globs import Globs
+from syncer.patches.survival import reverts
 from syncer.phrases import count, listing
+from syncer.pick.causes import Blame
+from syncer.pick.reuse import Adaptation, Adaptations
+from syncer.sequencer.settling import Settler
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,
     Action,
+    AdaptedFrom,
     LocalRevert,
     Omit,
     Original,
@@ -25,6 +30,7 @@ from syncer.sequencer.steps import (
     PickOptions,
     Replay,
     Revert,
+    Settlement,
     Step,
     Todo,
 )
@@ -41,23 +47,45 @@ class _Source(NamedTuple):
     """The globs that leave something out of the patch."""
 
 
+class ConflictTools:
+    """What settles and explains conflicts. One command's trials share it, as it remembers."""
+
+    def __init__(self, state: ForkState, options: PickOptions) -> None:
+        self.settler = Settler(state.session)
+        self.blame = Blame(state)
+        self.adaptations = Adaptations(state, options)
+
+    def explained(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+        """The steps, with the causes of each conflict and what the rules propose for it."""
+        return tuple(
+            replace(self.settler.with_proposals(step), causes=self.blame.causes(step, steps[:at]))
+            if step.action is Action.CONFLICT
+            else step
+            for at, step in enumerate(steps)
+        )
+
+
 class SeriesMerger:
     """Turns a series into steps, by merging each commit in memory."""
 
-    def __init__(self, state: ForkState, options: PickOptions) -> None:
+    def __init__(self, state: ForkState, options: PickOptions, tools: ConflictTools) -> None:
         self._state, self._session, self._options = state, state.session, options
+        self._tools = tools
         self._exclude = Globs(options.exclude, state.session.fork.prefix)
         self._sources: dict[ObjectId, _Source] = {}
         self._applied: list[Patch] = []
         self.tree = state.vendored_tree
         """The vendored tree, as far as the latest series has got."""
 
-    def steps(self, todos: Sequence[Todo]) -> Iterator[Step]:
-        """Decide a series, a step at a time. Each call starts again from the fork's commit."""
+    def steps(self, todos: Sequence[Todo], unadapted: Collection[ObjectId] = ()) -> Iterator[Step]:
+        """Decide a series, a step at a time. Each call starts again from the fork's commit.
+
+        No other branch is searched for a version of the `unadapted` commits.
+        """
         self.tree, self._applied = self._state.vendored_tree.copy(), []
         if new := [todo for todo in todos if todo.commit not in self._sources]:
             picks = [todo.commit for todo in todos if not isinstance(todo, Revert)]
-            self._session.patches.load(picks, "picks")
+            self._session.patches.load(picks)
             self._sources |= {todo.commit: self._source_of(todo) for todo in new}
             patches = [self._sources[commit].patch for commit in picks]
             self._state.prefetch(patches)
@@ -68,7 +96,7 @@ class SeriesMerger:
             subject = f'Revert "{commit.subject}"' if is_revert else commit.subject
             original = Original(todo, subject, commit.message, commit.author)
             step = Step(original, Action.SKIP, excluded=excluded)
-            yield self._decide(step, patch, todos[index + 1 :])
+            yield self._decide(step, patch, todos[index + 1 :], todo.commit not in unadapted)
 
     def _source_of(self, todo: Todo) -> _Source:
         session = self._session
@@ -81,7 +109,7 @@ class SeriesMerger:
         commit = session.patches.commit(todo.commit)
         return _Source(commit, self._without_excluded(whole), tuple(globs))
 
-    def _decide(self, step: Step, patch: Patch, later: Sequence[Todo]) -> Step:
+    def _decide(self, step: Step, patch: Patch, later: Sequence[Todo], may_reuse: bool) -> Step:
         todo = step.todo
         if isinstance(todo, Omit):
             action = Action.REFUSE if todo.is_refused else Action.SKIP
@@ -97,22 +125,68 @@ class SeriesMerger:
             return replace(step, reason="; ".join(filter(None, [status.evidence, todo.note])))
         if refusal := self._refusal(unmerged, patch, merge):
             return replace(step, action=Action.REFUSE, reason=refusal)
+        step = replace(step, action=Action.PICK, edits=merge.edits, conflicts=merge.conflicts)
         if merge.conflicts:
-            # The later steps are predicted as if this one were skipped.
-            return replace(
-                step,
-                action=Action.CONFLICT,
-                reason=describe_conflicts(merge.conflicts, self._session.fork.tests),
-                edits=merge.edits,
-                conflicts=merge.conflicts,
-            )
-        self.tree.apply(merge.edits)
+            settled = self._adapted(step, patch) if may_reuse and isinstance(todo, Pick) else None
+            settler, may_guess = self._tools.settler, self._options.resolve
+            if not (settled := settled or settler.settle(step, self.tree.file, may_guess)):
+                # The later steps are predicted as if this one were skipped.
+                reason = describe_conflicts(merge.conflicts, self._session.fork.tests)
+                return replace(step, action=Action.CONFLICT, reason=reason)
+            step = settled
+        how = step.settlement.description if step.settlement else ""
+        if not step.edits:
+            return replace(step, action=Action.SKIP, reason=f"{how}, and then it changes nothing")
+        self.tree.apply(step.edits)
         self._applied.append(patch)
         left_out = step.excluded and f"without {listing(step.excluded)}"
-        notes = "; ".join(
-            note for note in (todo.note or status.evidence, unmerged, left_out) if note
-        )
-        return replace(step, action=Action.PICK, reason=notes or APPLIES_CLEANLY, edits=merge.edits)
+        notes = (todo.note or status.evidence, unmerged, left_out, how)
+        return replace(step, reason="; ".join(note for note in notes if note) or APPLIES_CLEANLY)
+
+    def _adapted(self, step: Step, patch: Patch) -> Step | None:
+        """A conflicting step as the nearest branch has it whose version applies here."""
+        adaptations, source = self._tools.adaptations, step.todo.commit
+        for adaptation in adaptations.of(source):
+            edits = self._edits_of(adaptation, patch)
+            if edits is None or not adaptations.is_sound(adaptation, source):
+                continue
+            resolved = tuple(conflict.path for conflict in step.conflicts)
+            differing = {p for p, _ in edits.items() ^ step.edits.items()}.difference(resolved)
+            settlement = Settlement(
+                resolved,
+                tuple(sorted(differing)),
+                tuple(trailers.resolved_by(adaptation.commit.message)),
+                AdaptedFrom(adaptation.commit.id, adaptation.branch),
+            )
+            return replace(step, edits=edits, conflicts=(), settlement=settlement)
+        return None
+
+    def _edits_of(self, adaptation: Adaptation, patch: Patch) -> dict[str, Entry | None] | None:
+        """What another branch's version of a patch would change here. None if it does not apply."""
+        scratch, theirs = self._session.scratch, adaptation.patch
+        if not theirs.changes:
+            return None
+        # Where that branch lacks a file or excluded it, its version says nothing about ours.
+        there = TreeBuilder(scratch, theirs.before, theirs.source)
+        excluded = trailers.declared(adaptation.commit.message, "excluded")
+        is_excluded = Globs(excluded, self._session.fork.prefix)
+        unseen = {
+            path
+            for path, old, _ in patch.changes
+            if path in is_excluded or (old and self.tree.file(path) and not there.file(path))
+        }
+        edits: dict[str, Entry | None] = {}
+        tree = self.tree.copy()
+        for part in (
+            self._without_excluded(theirs),
+            part_of(scratch, patch, unseen - theirs.paths),
+        ):
+            merge = self._state.merger.merge(part, tree)
+            if merge.conflicts or self._refusal(None, part, merge):
+                return None
+            tree.apply(merge.edits)
+            edits |= merge.edits
+        return edits
 
     def _status(
         self, todo: Todo, patch: Patch, merge: Merge, later: Sequence[Todo]

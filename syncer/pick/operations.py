@@ -16,8 +16,8 @@ from syncer.fork.trailers import Purpose
 from syncer.git.branches import check_branch_name
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
-from syncer.pick.merging import SeriesMerger
-from syncer.pick.plan import Builder, Fix, Needs, PickPlan
+from syncer.pick.merging import ConflictTools, SeriesMerger
+from syncer.pick.plan import Builder, Fix, Needs, PickPlan, Prerequisite
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
 from syncer.pick.selection import select, select_reverts, with_fixes
 from syncer.sequencer.pause import Pauses
@@ -55,7 +55,9 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
         exclusive(pauses.mutex, "this fork"),
         open_session(fork.layout.for_bump(), is_quick=True) as session,
     ):
-        planned = plan_refs(session, refs, branch, request.onto, request.options, request.builder)
+        planned = plan_refs(
+            session, refs, branch, request.onto, request.options, request.builder, may_ask=True
+        )
         if pause := pauses.of(branch):
             asked = {step.todo.commit for step in planned.steps}
             paused = pause.operation
@@ -64,9 +66,15 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
                 raise in_the_way(session, pause)
             if worktree := waiting_worktree(session, pause, "pick"):
                 stop = planned.first(Action.CONFLICT)
-                if not stop or stop.todo.commit != pause.remaining[0].commit:
+                assert pause.conflict, "only a conflict has a worktree that waits"
+                if stop and stop.todo.commit == pause.remaining[0].commit:
+                    proposed = tuple(pause.conflict.proposals)
+                    return Outcome(planned, True, worktree.path, proposed=proposed)
+                # The conflict has since been settled elsewhere, or is by --resolve.
+                left = {step.todo.commit: step for step in planned.steps}[pause.remaining[0].commit]
+                if not (left.settlement and worktree.is_untouched(pause.conflict)):
                     raise in_the_way(session, pause)
-                return Outcome(planned, is_paused=True, worktree=worktree.path)
+                worktree.forget_rerere()
         if planned.first(Action.REFUSE):
             return Outcome(planned)
         return carry_out(session, planned, pause)
@@ -94,14 +102,16 @@ def plan_refs(
     onto: str | None,
     options: PickOptions,
     builder: Builder | None = None,
+    may_ask: bool = False,
 ) -> PickPlan:
+    """Plan REFs for a branch, from its tip or from where it would start."""
     fork = session.fork
     start, exists = starting_point(fork, branch, onto)
     if not fork.layout.is_vendored:
         bump = advised(fork, "bump", "--to-include", *map(str, refs[:20]))
         otherwise = "" if options.is_revert else f"`{bump}` moves the pin far enough. "
         fork.layout.refuse_unsafe_patch(start, otherwise)
-    plan = plan_on(ForkState(session, start), refs, branch, options, builder)
+    plan = plan_on(ForkState(session, start), refs, branch, options, builder, may_ask)
     return replace(plan, branch_exists=exists)
 
 
@@ -121,14 +131,18 @@ def plan_on(
     branch: str,
     options: PickOptions,
     builder: Builder | None = None,
+    may_ask: bool = False,
 ) -> PickPlan:
-    """A plan that starts from one commit of the fork, whatever branches there are."""
+    """A plan that starts from one commit of the fork, whatever branches there are.
+
+    With `may_ask`, --resolve runs the user's resolver. A mere prediction does without.
+    """
     if options.is_revert:
         todos = select_reverts(state, refs, options.reason, branch)
-        steps = SeriesMerger(state, options).steps(todos)
-        return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))
+        steps, _ = _Steps(state, branch, options, may_ask).of(todos, take_needs=False)
+        return PickPlan(branch, state.tip, state.tip, False, options, steps)
     series, fixes = select(state, refs, options)
-    plan = plan_series(state, series, branch, options, builder, fixes)
+    plan = plan_series(state, series, branch, options, builder, fixes, may_ask)
     for glob in options.exclude:
         if not any(glob in step.excluded for step in plan.steps):
             log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
@@ -142,13 +156,15 @@ def plan_series(
     options: PickOptions,
     builder: Builder | None = None,
     fixes: Sequence[Fix] = (),
+    may_ask: bool = False,
 ) -> PickPlan:
     """Plan commits that are chosen already. With a `builder`, build them too."""
+    decide = _Steps(state, branch, options, may_ask)
 
     def planned(suppliers: Sequence[Pick]) -> PickPlan:
         named = {todo.commit for todo in series}
         todos = with_prerequisites(state, series, (s for s in suppliers if s.commit not in named))
-        steps, needs = _steps(state, todos, options, options.with_deps)
+        steps, needs = decide.of(todos, options.with_deps)
         left_out = fixes
         # A prerequisite can have follow-ups, and those can have prerequisites.
         while suppliers or (needs and needs.taken):
@@ -157,7 +173,7 @@ def plan_series(
             if not (more := wider[len(taken) :]):
                 break
             todos = with_prerequisites(state, todos, more)
-            steps, needs = _steps(state, todos, options, take_needs=True)
+            steps, needs = decide.of(todos, take_needs=True)
         return PickPlan(branch, state.tip, state.tip, False, options, steps, tuple(left_out), needs)
 
     plan = planned(())
@@ -179,34 +195,53 @@ def plan_remaining_picks(
         return plan
     state = ForkState(session, start)
     session.upstream.mirror.fetch_commits(t.commit for t in todos if not isinstance(t, Revert))
-    steps, needs = _steps(state, todos, options, take_needs=False)
+    steps, needs = _Steps(state, branch, options, may_ask=True).of(todos, take_needs=False)
     return replace(plan, steps=steps, needs=needs)
 
 
-def _steps(
-    state: ForkState, series: Sequence[Todo], options: PickOptions, take_needs: bool
-) -> tuple[tuple[Step, ...], Needs | None]:
-    merger = SeriesMerger(state, options)
-    steps = tuple(merger.steps(series))
-    actions = {step.action for step in steps}
-    if Action.CONFLICT not in actions or Action.REFUSE in actions or options.is_revert:
-        return steps, None
-    try:
-        needs = find_prerequisites(state, series, options)
-    except FetchError as error:
+class _Steps:
+    """Decides the steps of a series, with all that may get them past a conflict."""
+
+    def __init__(self, state: ForkState, branch: str, options: PickOptions, may_ask: bool) -> None:
+        self._state, self._branch, self._options = state, branch, options
+        self._may_ask = may_ask and options.resolve
+        self._tools = ConflictTools(state, options)
+
+    def of(self, series: Sequence[Todo], take_needs: bool) -> tuple[tuple[Step, ...], Needs | None]:
+        """The steps, and what they need. Prerequisites are exact, so they come before a guess."""
+        needs = None
         if take_needs:
-            raise
-        log.warning("Could not look for prerequisites. %s", error)
-        return steps, None
-    if not take_needs:
+            exact = self._merged(series, replace(self._options, resolve=False))
+            if needs := self._needs(series, exact):
+                series = with_prerequisites(self._state, series, map(_pick_of, needs.prerequisites))
+                needs = replace(needs, taken=True)
+        steps = self._tools.explained(self._merged(series, self._options))
+        if not take_needs:
+            try:
+                needs = self._needs(series, steps)
+            except FetchError as error:
+                log.warning("Could not look for prerequisites. %s", error)
+        elif needs:
+            stopped = {step.todo.commit for step in steps if step.stops}
+            needs = replace(
+                needs, obstacles=tuple(o for o in needs.obstacles if o.commit in stopped)
+            )
         return steps, needs
-    extra = []
-    for needed in needs.prerequisites:
-        note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
-        purpose = Purpose("prerequisite", needed.needed_by)
-        extra.append(Pick(needed.commit, needed.pr, note=note, purpose=purpose))
-    steps = tuple(merger.steps(with_prerequisites(state, series, extra)))
-    return steps, replace(needs, taken=True)
+
+    def _merged(self, series: Sequence[Todo], options: PickOptions) -> tuple[Step, ...]:
+        return tuple(SeriesMerger(self._state, options, self._tools).steps(series))
+
+    def _needs(self, series: Sequence[Todo], steps: Sequence[Step]) -> Needs | None:
+        actions = {step.action for step in steps}
+        if Action.CONFLICT not in actions or Action.REFUSE in actions or self._options.is_revert:
+            return None
+        return find_prerequisites(self._state, series, self._options, self._tools)
+
+
+def _pick_of(needed: Prerequisite) -> Pick:
+    note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
+    purpose = Purpose("prerequisite", needed.needed_by)
+    return Pick(needed.commit, needed.pr, note=note, purpose=purpose)
 
 
 def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:
@@ -214,7 +249,7 @@ def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:
     if not added:
         return
     taken = {step.todo.commit for step in steps}
-    chains = state.follow(added, "prerequisites")
+    chains = state.follow(added)
     for commit in added:
         for chain in chains.holding(commit):
             if (

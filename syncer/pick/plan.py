@@ -6,7 +6,8 @@ from typing import Literal, Protocol, TypeVar
 
 from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
-from syncer.sequencer.steps import Plan
+from syncer.phrases import count
+from syncer.sequencer.steps import Cause, Plan
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Prerequisite:
     tests_only: bool
     name: str | None = None
     """The name or file that it supplies, if it is a build that needs it."""
+    lines: int | None = None
+    """How many lines it adds and removes. Not counted for one that a build needs."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,10 @@ class Obstacle:
     """The commit that still conflicts: the same one, or one that it needs."""
     paths: tuple[str, ...]
     patches: tuple[ObjectId, ...]
-    """The fork's own commits that are in the way."""
+    """The fork's commits that are in the way."""
     bound_hit: bool
+    causes: tuple[Cause, ...] = ()
+    """Where each of `patches` is in the way, and what it is."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,16 @@ class Needs:
     taken: bool = False
     own_tests: tuple[str, ...] = ()
     """The wanted commits' own tests that `test_globs` leave out too."""
+    files: int = 0
+    """How many files the prerequisites edit."""
+    wanted_lines: int = 0
+    """How many lines the commits that need them add and remove."""
+
+    @property
+    def size(self) -> str:
+        """What the prerequisites would bring, in words."""
+        lines = count(sum(needed.lines or 0 for needed in self.prerequisites), "changed line")
+        return f"{lines} in {count(self.files, 'file')}, for a change of {self.wanted_lines}"
 
 
 @dataclass(frozen=True)

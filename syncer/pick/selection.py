@@ -27,7 +27,7 @@ def select(
     """The series in upstream order, and the follow-ups to it that it leaves out."""
     named = [Pick(**vars(resolved)) for resolved in state.resolver.resolve(refs)]
     by_number = {ref.number for ref in refs if isinstance(ref, PullRef)}
-    chains = state.follow([todo.commit for todo in named], "picks")
+    chains = state.follow([todo.commit for todo in named])
     commits = {todo.commit for todo in named}
     chosen: dict[ObjectId, Todo] = {}
     for todo in named:
@@ -192,7 +192,7 @@ def _instead_of(todo: Todo) -> ObjectId | None:
 def select_reverts(state: ForkState, refs: Sequence[Ref], reason: str, branch: str) -> list[Todo]:
     """The series, newest first, with the follow-ups that are in its way."""
     named = state.resolver.resolve(refs)
-    chains = state.follow([one.commit for one in named], "reverts")
+    chains = state.follow([one.commit for one in named])
     todos = {todo.commit: todo for todo in (_todo(state, one, reason, branch) for one in named)}
     wanted = [commit for commit, todo in todos.items() if isinstance(todo, LocalRevert)]
     for commit in _newest_first(state, wanted):

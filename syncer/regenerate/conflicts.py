@@ -60,12 +60,12 @@ def merge_tests(
         if not all(entry.is_regular_file for entry in conflict.stages.values()):
             raise NotRegeneratedError("it is a link or a submodule")
         if edited and conflict.path in edited:
-            base, (ours, theirs) = None, sides_of(decode(edited[conflict.path]))
+            ours, theirs = sides_of(decode(edited[conflict.path]))
         else:
-            base, ours, theirs = map(text, (conflict.base, conflict.ours, conflict.theirs))
+            ours, theirs = text(conflict.ours), text(conflict.theirs)
         # In a bump, upstream's side is the one that the patch is applied to.
         fork, upstream = (theirs, ours) if is_replay else (ours, theirs)
-        return merge_test(base, fork, upstream, merge_text)
+        return merge_test(text(conflict.base), fork, upstream, merge_text)
 
     regeneration = Regeneration()
     for conflict in conflicts:

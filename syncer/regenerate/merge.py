@@ -88,29 +88,26 @@ class _Side:
     """Each run of check lines, by the number of written lines before it."""
 
 
-def merge_test(base: str | None, fork: str, upstream: str, merge_text: MergeText) -> MergedTest:
-    """Merge the fork's and upstream's versions of a test. Raises NotRegeneratedError.
-
-    Without a base, the written parts must be equal, and any other difference is contested.
-    """
+def merge_test(base: str, fork: str, upstream: str, merge_text: MergeText) -> MergedTest:
+    """Merge the fork's and upstream's versions of a test. Raises NotRegeneratedError."""
     if not (_NOTE.match(fork) and _NOTE.match(upstream)):
         raise NotRegeneratedError("it is written by hand: its first line names no script")
-    prefixes = {"CHECK"}.union(*map(_prefixes, (base or "", fork, upstream)))
+    prefixes = {"CHECK"}.union(*map(_prefixes, (base, fork, upstream)))
     ours, theirs = _split(fork, prefixes), _split(upstream, prefixes)
-    old = None if base is None else _split(base, prefixes)
+    old = _split(base, prefixes)
     # The NOTE is merged apart, since git takes edits of neighbouring lines for a conflict.
-    note = _one_sided(old.note if old else None, ours.note, theirs.note)
+    note = _one_sided(old.note, ours.note, theirs.note)
     texts = ["".join(side.written) for side in (ours, theirs)]
-    written = _one_sided("".join(old.written) if old else None, *texts)
-    if written is None and old:
+    written = _one_sided("".join(old.written), *texts)
+    if written is None:
         written = merge_text("".join(old.written), *texts)
     if note is None or written is None:
         raise NotRegeneratedError(WRITTEN_CONFLICT)
     lines = _lines(written)
-    olds = _placed(old, lines) if old else None
+    olds = _placed(old, lines)
     forks, upstreams = _placed(ours, lines), _placed(theirs, lines)
     checks = {
-        place: _merge_checks(None if olds is None else olds[place], forks[place], upstreams[place])
+        place: _merge_checks(olds[place], forks[place], upstreams[place])
         for place in {*forks, *upstreams}
     }
     is_contested = any(PROBE in line for block in checks.values() for line in block)
@@ -121,7 +118,7 @@ def merge_test(base: str | None, fork: str, upstream: str, merge_text: MergeText
         text += [*block, *map(_probe, last), line]
     script = _NOTE.match(note)
     assert script
-    others = {line.strip() for line in _lines((fork if base is None else base) + upstream)}
+    others = {line.strip() for line in _lines(base + upstream)}
     own = (line.strip() for block in forks.values() for line in block if _BY_HAND.search(line))
     own_checks = tuple(line for line in own if line not in others)
     return MergedTest("".join(text), script[1], is_contested, own_checks)
@@ -132,7 +129,7 @@ def sides_of(marked: str) -> tuple[str, str]:
     return _CONFLICT.sub(r"\1", marked), _CONFLICT.sub(r"\2", marked)
 
 
-def _one_sided(base: str | None, fork: str, upstream: str) -> str | None:
+def _one_sided(base: str, fork: str, upstream: str) -> str | None:
     """The merge, if at most one side has changed."""
     return upstream if fork in (base, upstream) else fork if upstream == base else None
 
@@ -209,7 +206,7 @@ def _alignment(old: Sequence[str], new: Sequence[str]) -> Sequence[tuple[str, in
     return SequenceMatcher(None, old, new).get_opcodes()
 
 
-def _merge_checks(base: list[str] | None, fork: list[str], upstream: list[str]) -> list[str]:
+def _merge_checks(base: list[str], fork: list[str], upstream: list[str]) -> list[str]:
     """Merge one run of check lines, a prefix at a time."""
     if fork in (base, upstream):
         return upstream
@@ -218,12 +215,11 @@ def _merge_checks(base: list[str] | None, fork: list[str], upstream: list[str]) 
     merged = list(upstream)
     for prefix in filter(None, dict.fromkeys(map(_prefix_of, (*fork, *upstream)))):
         old, ours, theirs = (
-            [line for line in side if _prefix_of(line) == prefix]
-            for side in (base or [], fork, upstream)
+            [line for line in side if _prefix_of(line) == prefix] for side in (base, fork, upstream)
         )
-        if ours == theirs or (base is not None and ours == old):
+        if ours in (theirs, old):
             continue
-        if base is not None and theirs == old:
+        if theirs == old:
             at = merged.index(theirs[0]) if theirs else len(merged)
             rest = [line for line in merged[at:] if _prefix_of(line) != prefix]
             merged = [*merged[:at], *ours, *rest]

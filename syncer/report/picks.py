@@ -1,7 +1,7 @@
 """Plans and picks, with the follow-ups and prerequisites that a plan leaves out."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 
 from syncer.errors import CheckError, ConflictError, RefusedError, SyncerError
@@ -9,21 +9,23 @@ from syncer.fork.advice import advised, at_pause
 from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
-from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.pick.plan import BuildSearch, Fix, Needs, Obstacle, PickPlan, Prerequisite, grouped
 from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
+from syncer.resume import Continued
 from syncer.sequencer.continuing import Aborted
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,
     Action,
     BumpOptions,
+    Cause,
     Omit,
     Pick,
     PickOptions,
     Plan,
     Revert,
+    Settlement,
     Step,
 )
 
@@ -34,8 +36,9 @@ _TONES: dict[Action, Tone] = {
     Action.REFUSE: "bad",
 }
 _PAST = {"replay": "applied", "local-revert": "reverted"}
-_OPERATIONS = {"replay": "bump", "local-revert": "revert"}
 _LISTED_FILES = 30
+_LISTED_CAUSES = 8
+_LISTED_STEPS = 5
 
 
 def plan_page(fork: Fork, plan: Plan) -> Page:
@@ -46,7 +49,9 @@ def plan_page(fork: Fork, plan: Plan) -> Page:
     if refused := plan.first(Action.REFUSE):
         error = RefusedError(f"{_name(refused)} would be refused: {refused.reason}.")
     elif conflict := plan.first(Action.CONFLICT):
-        lines += [line(), *_conflict_lines(fork, conflict, ())]
+        for step in _conflicting(plan):
+            lines += [line(), *_conflict_lines(fork, step, (), step.proposals)]
+        lines += _resolve_advice(fork, plan, conflict)
         error = ConflictError(
             f"{_name(conflict)} would conflict. {command} pauses there for you to resolve it."
         )
@@ -68,9 +73,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     # A shell that went into the conflict's worktree is nowhere once that is removed.
     back = "" if fork.repo.started_in.is_dir() else f"cd {shlex.quote(str(fork.repo.root))} && "
     validate = line(f"Next: {back}{advised(fork, 'validate', plan.branch)}")
-    verb = (
-        "revert" if isinstance(plan.operation, PickOptions) and plan.operation.is_revert else "pick"
-    )
+    verb = "revert" if _operation(plan) == "revert" else "pick"
     if stop is None:
         if error := build_error(plan, f"The series is on {plan.branch}"):
             return Page(data, lines, error)
@@ -97,9 +100,23 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
             f"`{at_pause(branch, 'continue')}`, or run `{at_pause(branch, 'skip')}`."
         )
         return Page(data, lines, RefusedError(message))
+    for later in _conflicting(plan)[1:]:
+        lines += [line(), *_conflict_lines(fork, later, (), (), "Still to come, conflicts")]
     lines += [line(), *pause_lines(fork, outcome)]
     message = f"Paused at {_name(stop)}, which {stop.reason}."
     return Page({**data, "worktree": str(outcome.worktree)}, lines, ConflictError(message))
+
+
+def continued_page(continued: Sequence[Continued]) -> Page:
+    """The page of `continue`, with the other targets that took its resolution and went on."""
+    page, *others = (outcome_page(fork, outcome) for fork, outcome in continued)
+    lines, reused = list(page.lines), []
+    for (fork, _), other in zip(continued[1:], others, strict=True):
+        lines += [line(), line(f"{fork.target} waited at the same commit, and goes on:", "strong")]
+        lines += other.lines
+        lines += [line(str(other.error), "warning")] if other.error else []
+        reused.append({"target": fork.target, **other.json})
+    return Page({**page.data, "other_targets": reused}, lines, page.error)
 
 
 def unpushed_lines(fork: Fork, outcome: Outcome) -> list[Line]:
@@ -112,8 +129,8 @@ def unpushed_lines(fork: Fork, outcome: Outcome) -> list[Line]:
 
 def pause_lines(fork: Fork, outcome: Outcome) -> list[Line]:
     stop = next(step for step in outcome.plan.steps if step.stops)
-    steps = _next_steps(fork, stop, str(outcome.worktree), shlex.quote(outcome.plan.branch))
-    return [*_conflict_lines(fork, stop, outcome.replayed), line(), *steps]
+    conflicts = _conflict_lines(fork, stop, outcome.replayed, outcome.proposed)
+    return [*conflicts, line(), *_next_steps(fork, outcome, stop)]
 
 
 def aborted_page(aborted: Aborted) -> Page:
@@ -125,7 +142,7 @@ def aborted_page(aborted: Aborted) -> Page:
 
 
 def _data(fork: Fork, plan: Plan) -> dict[str, object]:
-    tests = _tests(fork)
+    tests = fork.tests
     steps = [
         {
             "commit": step.todo.commit,
@@ -138,13 +155,32 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
             "purpose": step.purpose and asdict(step.purpose),
             "undoes": step.todo.undoes if isinstance(step.todo, Revert) else None,
             "conflicts": [
-                {"path": under(fork.prefix, c.path), "kind": c.kind, "test": c.path in tests}
+                {
+                    "path": under(fork.prefix, c.path),
+                    "kind": c.kind,
+                    "test": c.path in tests,
+                    "proposal": step.proposals[c.path].rules if c.path in step.proposals else None,
+                    "causes": [_cause_data(cause) for cause in step.causes if cause.path == c.path],
+                }
                 for c in step.conflicts
             ],
+            "settled": step.settlement and _settlement_data(fork, step.settlement),
         }
         for step in plan.steps
     ]
     return {"branch": plan.branch, "steps": steps, **advice_data(plan)}
+
+
+def _cause_data(cause: Cause) -> dict[str, object]:
+    return {name: value for name, value in asdict(cause).items() if name != "path"}
+
+
+def _settlement_data(fork: Fork, settlement: Settlement) -> dict[str, object]:
+    return {
+        "paths": [under(fork.prefix, path) for path in settlement.resolved],
+        "by": settlement.by,
+        "adapted_from": settlement.adapted_from and asdict(settlement.adapted_from),
+    }
 
 
 def _series_lines(plan: Plan, word: Callable[[Step], str]) -> list[Line]:
@@ -179,12 +215,25 @@ def _past_tense(step: Step) -> str:
     return {Action.SKIP: "skipped", Action.REFUSE: "refused"}.get(step.action, step.action)
 
 
-def _conflict_lines(fork: Fork, step: Step, replayed: Sequence[str]) -> list[Line]:
-    tests = _tests(fork)
+def _conflicting(plan: Plan) -> list[Step]:
+    """The first few steps that conflict."""
+    return [step for step in plan.steps if step.action is Action.CONFLICT][:_LISTED_STEPS]
+
+
+def _conflict_lines(
+    fork: Fork,
+    step: Step,
+    replayed: Sequence[str],
+    proposed: Collection[str],
+    heading: str = "Conflicts",
+) -> list[Line]:
+    tests = fork.tests
     conflicts = sorted(step.conflicts, key=lambda conflict: conflict.path in tests)
-    lines = [line(f"Conflicts of {_name(step)}:", "strong")]
+    lines = [line(f"{heading} of {_name(step)}:", "strong")]
     for conflict in conflicts[:_LISTED_FILES]:
         note = "resolved by rerere: check it" if conflict.path in replayed else conflict.kind
+        if conflict.path in proposed and (proposal := step.proposals.get(conflict.path)):
+            note = f"a resolution is proposed, by the rule for {' and '.join(proposal.rules)}"
         lines.append(
             [
                 Span(f"  {'test' if conflict.path in tests else 'source':8}", "warning"),
@@ -192,20 +241,58 @@ def _conflict_lines(fork: Fork, step: Step, replayed: Sequence[str]) -> list[Lin
                 Span(f"  ({note})", "quiet"),
             ]
         )
+        lines += _cause_lines([cause for cause in step.causes if cause.path == conflict.path])
     if len(conflicts) > _LISTED_FILES:
         lines.append(line(f"  and {len(conflicts) - _LISTED_FILES} more"))
     return lines
 
 
-def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line]:
-    tests = _tests(fork)
-    commands = [("continue", "once the files are resolved")]
+def _cause_lines(causes: Sequence[Cause]) -> list[Line]:
+    """A row for each commit behind a file's conflicts, with the lines that it is behind."""
+    places: dict[str, list[str]] = {}
+    for cause in causes:
+        places.setdefault(cause.description, []).extend([str(cause.line)] if cause.line else [])
+    rows: list[Line] = []
+    for description, numbers in list(places.items())[:_LISTED_CAUSES]:
+        place = f"line{'s' * (len(numbers) > 1)} {listing(numbers, 3)}: " if numbers else ""
+        rows.append(WrappedLine([Span(f"{'':10}{place}", "quiet"), Span(description)]))
+    if len(places) > len(rows):
+        rows.append(line(f"{'':10}and {len(places) - len(rows)} more, which --json lists"))
+    return rows
+
+
+def _resolve_advice(fork: Fork, plan: Plan, step: Step) -> list[Line]:
+    """What --resolve would do about a predicted conflict, if anything."""
+    if not isinstance(plan.operation, PickOptions):
+        return []
+    if len(step.proposals) == len(step.conflicts) and not plan.operation.resolve:
+        return [line("--resolve commits the proposal without a pause.")]
+    return []
+
+
+def _operation(plan: Plan) -> str:
+    """The command that a plan belongs to."""
+    is_revert = isinstance(plan.operation, PickOptions) and plan.operation.is_revert
+    return "revert" if is_revert else plan.operation.kind
+
+
+def _next_steps(fork: Fork, outcome: Outcome, step: Step) -> list[Line]:
+    tests = fork.tests
+    branch, worktree = shlex.quote(outcome.plan.branch), str(outcome.worktree)
+    is_all_proposed = len(outcome.proposed) == len(step.conflicts)
+    when = "if the proposal is right" if is_all_proposed else "once the files are resolved"
+    commands = [("continue", when)]
     can_regenerate = fork.layout.is_vendored or fork.config.pick.regenerate
     if can_regenerate and any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("continue --regenerate", "merge the tests, and regenerate checks"))
-    whole = f"undo the whole {_OPERATIONS.get(step.todo.kind, 'pick')}"
+    whole = f"undo the whole {_operation(outcome.plan)}"
     commands += [("skip", "leave this commit out"), ("abort", whole)]
     commands = [(at_pause(branch, *command.split()), why) for command, why in commands]
+    if outcome.proposed:
+        commands[:0] = [
+            ("git diff AUTO_MERGE", "see the proposal beside the conflict"),
+            ("git checkout --merge -- FILE", "get a file's markers back"),
+        ]
     commands.append(("git sparse-checkout disable", "there, to get every file and build"))
     width = max(len(command) for command, _ in commands)
     return [
@@ -213,10 +300,6 @@ def _next_steps(fork: Fork, step: Step, worktree: str, branch: str) -> list[Line
         line(f"  cd {shlex.quote(worktree)}", "strong"),
         *([Span(f"  {command:{width}}"), Span(f"  # {why}", "quiet")] for command, why in commands),
     ]
-
-
-def _tests(fork: Fork) -> Globs:
-    return fork.tests
 
 
 def _name(step: Step) -> str:
@@ -235,7 +318,10 @@ def advice_data(plan: Plan) -> dict[str, object]:
     return {
         "follow_ups": list(map(asdict, fixes)),
         "prerequisites": list(map(asdict, (*needs.prerequisites, *suppliers))),
-        "obstacles": list(map(asdict, needs.obstacles)),
+        "obstacles": [
+            {name: value for name, value in asdict(obstacle).items() if name != "causes"}
+            for obstacle in needs.obstacles
+        ],
         "exclude_for_tests": needs.test_globs,
         "own_tests_excluded": needs.own_tests,
         "build": build and _build_data(build),
@@ -313,13 +399,15 @@ def _needs_lines(needs: Needs, paused: str | None) -> list[Line]:
     if found and not needs.taken:
         abort = paused and shlex.join(["syncer", "abort", "--branch", paused])
         how = f"`{abort}`, then --with-deps, takes" if abort else "--with-deps takes"
-        lines += [line(), line(f"It needs {count(len(found), 'earlier commit')}. {how}:", "strong")]
-        lines += [
-            _commit_line(p.commit, p.subject, "for tests only" if p.tests_only else "")
-            for p in found[:_LISTED]
-        ]
+        heading = f"It needs {count(len(found), 'earlier commit')}: {needs.size}. {how}:"
+        lines += [line(), line(heading, "strong")]
+        for needed in found[:_LISTED]:
+            note = count(needed.lines or 0, "line") + ", for tests only" * needed.tests_only
+            lines.append(_commit_line(needed.commit, needed.subject, note))
         if len(found) > _LISTED:
             lines.append(line(f"  and {len(found) - _LISTED} more, which --json lists"))
+    elif found:
+        lines += [line(), line(f"The prerequisites bring {needs.size}.")]
     if spared := sum(prerequisite.tests_only for prerequisite in found):
         flags = " ".join(f"--exclude {shlex.quote(glob)}" for glob in needs.test_globs)
         lines += [
@@ -343,13 +431,11 @@ def _explain(obstacle: Obstacle, bound: int) -> str:
             f"The search for what {name} needs stopped at its bound of {bound} commits. "
             "Raise pick.max_prerequisites, or resolve the conflict by hand."
         )
-    victim = (
-        name if obstacle.at == obstacle.commit else f"{short(obstacle.at)}, which {name} needs,"
-    )
-    if obstacle.patches:
-        patches = listing(map(short, obstacle.patches))
-        return f"The fork's own {patches} is in the way of {victim} in {files}."
-    return f"No earlier upstream commit makes {victim} apply: the fork's copy differs in {files}."
+    if obstacle.at == obstacle.commit:
+        return f"No earlier upstream commit makes {name} apply."
+    needs = f"{name} needs {short(obstacle.at)}, which conflicts in {files}"
+    causes = listing(dict.fromkeys(cause.description for cause in obstacle.causes), 3)
+    return f"{needs} with {causes}." if causes else f"{needs}."
 
 
 def _commit_line(commit: str, subject: str, note: str) -> Line:

@@ -29,6 +29,8 @@ def page_for_each(forks: "Sequence[Fork]", make: "Callable[[Fork], Page]") -> Pa
         lines += (line(row, "bad") for row in quoted_lines(str(page.error)) if page.error)
     data = [{"target": target, **page.json} for target, page in pages.items()]
     errors = {target: page.error for target, page in pages.items() if page.error}
-    worst = max(errors.values(), key=lambda error: error.status, default=None)
-    summary = worst and type(worst)(f"It stopped for {listing(errors)}. See above.")
+    summary = None
+    if worst := max(errors.values(), key=lambda error: error.status, default=None):
+        summary = SyncerError(f"It stopped for {listing(errors)}. See above.")
+        summary.status, summary.code = worst.status, worst.code
     return Page({"targets": data}, lines[1:], summary)

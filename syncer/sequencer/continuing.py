@@ -10,6 +10,7 @@ from pathlib import Path
 from syncer.config.file import parse_config
 from syncer.errors import RefusedError, UsageError
 from syncer.files import exclusive
+from syncer.fork import trailers
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.targets import target_of
@@ -28,7 +29,8 @@ from syncer.sequencer.run import (
     waiting_worktree,
     worktree_of,
 )
-from syncer.sequencer.steps import Action, BackportOptions, BumpOptions, Plan, Step
+from syncer.sequencer.settling import rules_of
+from syncer.sequencer.steps import Action, BackportOptions, BumpOptions, Plan, Settlement, Step
 from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
@@ -102,6 +104,23 @@ def resume(
         pause, done = Pauses(session.fork.repo).save(pause.past_the_stop()), [step]
         tip = session.fork.repo.branch_tip(pause.branch) or tip
     return _run_rest(session, pause, replan(session, pause, tip), done)
+
+
+def retry(session: Session, pause: Pause, replan: Replan) -> Outcome | None:
+    """Plan a paused conflict afresh, and go on if it no longer stops there.
+
+    None if it still does, or if a person has begun to resolve it.
+    """
+    worktree = worktree_of(session, pause)
+    if not (isinstance(pause.phase, Conflicted) and worktree.exists):
+        return None
+    if not worktree.is_untouched(pause.phase):
+        return None
+    plan = replan(session, pause, _checked_tip(session.fork.repo, pause))
+    if plan.steps[0].stops:
+        return None
+    worktree.forget_rerere()
+    return _run_rest(session, pause, plan, [])
 
 
 def skip(session: Session, pause: Pause, replan: Replan) -> Outcome:
@@ -201,10 +220,15 @@ def _commit_resolution(
     automatic = set(conflict.regenerated) - set(conflict.edited_first)
     resolved = [file.path for file in conflict.files if file.path not in automatic]
     by_hand = [*describe("resolved", resolved), *describe("regenerated", conflict.regenerated)]
-    shown = session.scratch.tree_of(conflict.shown, session.fork.prefix)
-    touched = session.scratch.diff(shown, resolution.after, repo).paths
-    by_hand += describe("edited", sorted(touched - {file.path for file in conflict.files}))
-    commit = new_commit(session, conflict.original, merge.edits, conflict.excluded, by_hand)
+    by_hand += describe("edited", worktree.edited_besides(conflict, resolution))
+    taken = (p for path, p in conflict.proposals.items() if resolution.edits.get(path) == p.entry)
+    if rules := rules_of(taken):
+        by = tuple(map(trailers.confirmed, rules))
+        settlement = Settlement(tuple(resolved), by=by)
+        step = replace(step, reason=settlement.description, settlement=settlement)
+    credits = step.settlement.credits if step.settlement else ()
+    original, excluded = conflict.original, conflict.excluded
+    commit = new_commit(session, original, merge.edits, excluded, by_hand, credits)
     [made] = layout.write_patches(session, tip, [commit])
     pause = Pauses(repo).save(replace(pause.moving(tip, made), phase=Resolved(conflict, made)))
     move_branch(repo, pause.branch, tip, made, "syncer continue")

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from syncer.git.merge import Conflict
 from syncer.git.objects import ObjectId
 from syncer.git.repository import CONFLICT_WORKTREES, Repository
 from syncer.phrases import listing
-from syncer.sequencer.steps import Operation, Original, Todo
+from syncer.sequencer.steps import Operation, Original, Proposal, Todo
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Conflicted:
     """The generated tests that wait for a person to resolve their written parts."""
     edited_first: tuple[str, ...] = ()
     """Those of the regenerated tests that a person had worked on."""
+    proposals: dict[str, Proposal] = field(default_factory=dict)
+    """The files that were given the rules' resolution in place of their markers."""
     kind: Literal["conflicted"] = "conflicted"
 
 
@@ -169,6 +171,10 @@ class Pauses:
 
     def worktree_path(self, pause: Pause) -> Path:
         return self._worktrees / pause.worktree
+
+    def resolver_path(self, branch: str) -> Path:
+        """Where `pick.resolver` works on a branch's conflict. No pause's worktree has this name."""
+        return self._worktrees / f"{self._path(branch).stem}.resolver"
 
     def free_worktree_name(self, branch: str) -> str:
         """A finished pick's worktree is left in place when it holds the user's own files."""

@@ -18,7 +18,7 @@ from syncer.fork.session import Session
 from syncer.fork.targets import record_target
 from syncer.git.branches import move_branch
 from syncer.git.objects import Commit, Edits, ObjectId
-from syncer.git.writer import NewCommit
+from syncer.git.writer import NewCommit, with_trailers
 from syncer.phrases import count
 from syncer.sequencer.message import (
     describe,
@@ -38,6 +38,7 @@ from syncer.sequencer.steps import (
     Pick,
     Plan,
     Revert,
+    Settlement,
     Step,
 )
 from syncer.sequencer.worktree import ConflictWorktree
@@ -55,6 +56,8 @@ class Outcome:
     """Where the conflict waits."""
     replayed: tuple[str, ...] = ()
     """The conflicted files that rerere has resolved."""
+    proposed: tuple[str, ...] = ()
+    """The conflicted files that hold the rules' proposal."""
 
 
 def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
@@ -104,15 +107,16 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
     worktree = worktree_of(session, pause)
     conflict = worktree.open(rest[0], tip)
     pauses.save(replace(pause, phase=conflict))
-    replayed = sorted(set(conflict.marked) - set(worktree.with_markers(conflict)))
-    return Outcome(plan, is_paused=True, worktree=worktree.path, replayed=tuple(replayed))
+    proposed = set(conflict.proposals)
+    replayed = set(conflict.marked) - set(worktree.with_markers(conflict)) - proposed
+    return Outcome(plan, True, worktree.path, tuple(sorted(replayed)), tuple(sorted(proposed)))
 
 
 def commit_clean_steps(session: Session, plan: Plan) -> tuple[Plan, ObjectId, Sequence[Step]]:
     """Commit up to the first stop, moving no ref. Returns the plan, the tip and the steps left."""
     clean = list(takewhile(lambda step: not step.stops, plan.steps))
     picks = {index: step for index, step in enumerate(clean) if step.action is Action.PICK}
-    commits = [new_commit(session, s.original, s.edits, s.excluded) for s in picks.values()]
+    commits = [_commit_of(session, step) for step in picks.values()]
     layout = session.fork.layout
     made = layout.write_patches(session, plan.start, commits)
     by_index = dict(zip(picks, map(layout.source_commit, made), strict=True))
@@ -120,28 +124,47 @@ def commit_clean_steps(session: Session, plan: Plan) -> tuple[Plan, ObjectId, Se
     return replace(plan, steps=steps), made[-1] if made else plan.start, steps[len(clean) :]
 
 
+def commit_draft(session: Session, start: ObjectId, steps: Sequence[Step]) -> ObjectId:
+    """Commit the clean ones of some steps for a trial. No ref moves, so a kill does no harm."""
+    commits = [_commit_of(session, step) for step in steps if step.action is Action.PICK]
+    return [start, *session.fork.layout.write_patches(session, start, commits, is_draft=True)][-1]
+
+
+def _commit_of(session: Session, step: Step) -> NewCommit:
+    settled = step.settlement or Settlement(())
+    differences = [*describe("resolved", settled.resolved), *describe("edited", settled.edited)]
+    return new_commit(
+        session, step.original, step.edits, step.excluded, differences, settled.credits
+    )
+
+
 def new_commit(
     session: Session,
     original: Original,
     edits: Edits,
     excluded: Sequence[str],
-    by_hand: Sequence[str] = (),
+    differences: Sequence[str] = (),
+    credits: Sequence[str] = (),
 ) -> NewCommit:
-    """The commit for one step. `by_hand` says how a resolution made it differ from the original."""
+    """The commit for one step.
+
+    `differences` say how a resolution changed the original, and `credits` are the trailers that
+    say whose resolution it is.
+    """
     author, config = original.author, session.fork.config
     match original.todo:
         case Pick() as pick:
-            differences = [*describe("excluded", excluded), *by_hand]
+            differences = [*describe("excluded", excluded), *differences]
             message = pick_message(original.message, pick, config, differences)
         case Revert() as revert:
             author = session.fork.repo.identity()
             message = revert_message(original.message, revert, config)
         case LocalRevert() as undo:
             author = session.fork.repo.identity()
-            message = local_revert_message(original.subject, undo, config, by_hand)
+            message = local_revert_message(original.subject, undo, config, differences)
         case _:
-            message = replay_message(original.message, by_hand)
-    return NewCommit(author, message, edits)
+            message = replay_message(original.message, differences)
+    return NewCommit(author, with_trailers(message, credits) if credits else message, edits)
 
 
 def worktree_of(session: Session, pause: Pause) -> ConflictWorktree:

@@ -1,12 +1,13 @@
 """The kinds of step, and a plan: the frozen value that `plan` prints and `pick` carries out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from syncer.fork.trailers import Purpose
+from syncer.fork.trailers import ADAPTED_FROM, RESOLVED_BY, Purpose
 from syncer.git.merge import Conflict
-from syncer.git.objects import Author, Edits, ObjectId
+from syncer.git.objects import Author, Edits, Entry, ObjectId, short
 from syncer.upstream.resolve import ResolvedCommit
 
 APPLIES_CLEANLY = "applies cleanly"
@@ -91,6 +92,82 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True)
+class Proposal:
+    """What the rules make of one conflicted file."""
+
+    entry: Entry
+    rules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AdaptedFrom:
+    """The commit of another branch whose version of a change is taken."""
+
+    commit: ObjectId
+    branch: str
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """How a step's conflicts were resolved, as its commit's trailers record that."""
+
+    resolved: tuple[str, ...]
+    """The paths that were in conflict."""
+    edited: tuple[str, ...] = ()
+    """The other paths that the resolution changes."""
+    by: tuple[str, ...] = ()
+    """The rules and the resolver that had a part in it."""
+    adapted_from: AdaptedFrom | None = None
+
+    @property
+    def credits(self) -> list[str]:
+        """The trailers that say whose resolution it is."""
+        source = self.adapted_from
+        lines = [f"{ADAPTED_FROM}: {source.commit} on {source.branch}"] if source else []
+        return lines + [f"{RESOLVED_BY}: {resolver}" for resolver in self.by]
+
+    @property
+    def description(self) -> str:
+        if source := self.adapted_from:
+            return f"conflicts settled as in {short(source.commit)}, on {source.branch}"
+        return f"conflicts settled by {' and '.join(self.by)}"
+
+
+CauseKind = Literal["missing", "patch", "pick", "base", "step", "unexplained"]
+
+_CAUSES: dict[CauseKind, str] = {
+    "missing": "the fork lacks upstream's",
+    "patch": "the fork's own patch",
+    "pick": "the fork's pick",
+    "base": "the base has",
+    "step": "an earlier step takes",
+    "unexplained": "the fork's copy differs from upstream's, and no commit was found to say why",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A commit behind one hunk of a conflict."""
+
+    path: str
+    line: int | None
+    """Where the hunk is in the fork's file. None for a conflict over the whole file."""
+    kind: CauseKind
+    commit: ObjectId | None
+    subject: str
+
+    @property
+    def is_in_fork(self) -> bool:
+        """Whether the commit is one of the fork's patches."""
+        return self.kind in ("patch", "pick")
+
+    @property
+    def description(self) -> str:
+        words = _CAUSES[self.kind]
+        return f"{words} {short(self.commit)} {self.subject}" if self.commit else words
+
+
+@dataclass(frozen=True)
 class Step:
     """One thing to do, and what comes of doing it."""
 
@@ -102,6 +179,11 @@ class Step:
     excluded: tuple[str, ...] = ()
     """The globs that left something out."""
     fork_commit: ObjectId | None = None
+    settlement: Settlement | None = None
+    """How it comes to apply, if git alone leaves it in conflict."""
+    proposals: Mapping[str, Proposal] = field(default_factory=dict)
+    """For the conflicted paths that the rules can settle."""
+    causes: tuple[Cause, ...] = ()
 
     @property
     def todo(self) -> Todo:
@@ -128,6 +210,10 @@ class PickOptions:
     is_revert: bool = False
     """Whether the command is `revert`."""
     reason: str = ""
+    resolve: bool = False
+    """Whether to commit what the rules or the resolver propose for a conflict."""
+    reuse: Literal["any", "merged", "none"] = "any"
+    """Which adaptations to take. `merged` leaves out those still on a branch of picks."""
     kind: Literal["pick"] = "pick"
 
 

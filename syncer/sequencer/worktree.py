@@ -6,6 +6,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from syncer.errors import ConflictError, RefusedError
@@ -75,7 +76,11 @@ class ConflictWorktree(Worktree):
         else:
             self._make_room()
             self.create(head)
-        repo.keep(self._shown_ref, content, "syncer pick")
+        proposed = content
+        if edits := {path: proposal.entry for path, proposal in step.proposals.items()}:
+            draft = NewCommit(step.original.author, "A conflict, with proposals\n", edits)
+            [proposed] = session.writer_in(repo).write_unsigned(content, [draft])
+        repo.keep(self._shown_ref, proposed, "syncer pick")
         others = [path for path in step.edits if path not in conflicted][:_OTHER_FILES]
         self.show(
             head,
@@ -86,7 +91,7 @@ class ConflictWorktree(Worktree):
         known = {c.path: self._markers_that_belong(c) for c in step.conflicts}
         marked = [p for p in conflicted if self._markers_in(step.edits.get(p)) - known[p]]
         self.rerere()
-        return Conflicted(
+        conflict = Conflicted(
             step.original,
             step.excluded,
             parent,
@@ -94,6 +99,19 @@ class ConflictWorktree(Worktree):
             step.conflicts,
             tuple(marked),
             {path: dict(lines) for path, lines in known.items() if lines},
+        )
+        # A resolution that rerere has replayed is a person's, and so better than a proposal.
+        proposals = {p: step.proposals[p] for p in self.with_markers(conflict) if p in edits}
+        self.propose(proposed, map(self.place, proposals), conflict.shown)
+        return replace(conflict, proposals=proposals)
+
+    def is_untouched(self, conflict: Conflicted) -> bool:
+        """Whether the conflict is just as it was shown, so that nobody's work is here."""
+        return (
+            self.head == self._parent(conflict)
+            and not self._last_own_commit(conflict)
+            and not self.untracked(ignored_too=True)
+            and not self._snapshot_of_edits("A look for edits")
         )
 
     def is_wiped(self, conflict: Conflicted) -> bool:
@@ -173,22 +191,26 @@ class ConflictWorktree(Worktree):
         before, after = (scratch.tree_of(side, fork.prefix) for side in sides)
         return scratch.diff(before, after, fork.repo)
 
+    def edited_besides(self, conflict: Conflicted, resolution: Patch) -> list[str]:
+        """The files that a resolution changed although they did not conflict."""
+        scratch, fork = self.session.scratch, self.session.fork
+        shown = scratch.tree_of(conflict.shown, fork.prefix)
+        touched = scratch.diff(shown, resolution.after, fork.repo).paths
+        return sorted(touched - {file.path for file in conflict.files})
+
     def preserve(self, reason: str) -> None:
         """Keep a copy of any work done here, before it is thrown away."""
         if not self.exists:
             return
         self._keep_commits(reason)
-        repo, scratch = self._repo, self.session.scratch
-        snapshot = self.snapshot(f"Unfinished work, before syncer {reason}")
-        parents = scratch.commit(snapshot).parents
-        # Of a pin's tips, the clone has only those that something was committed on.
-        tips = set(map(self.session.fork.layout.source_commit, self._tips))
-        tips -= set(scratch.missing(tips))
-        known = filter(None, (self.head, repo.resolve(self._shown_ref), *tips))
-        states = (snapshot, *(parent for parent in parents if parent != self.head))
-        if set(map(scratch.tree_of, states)) - set(map(scratch.tree_of, known)):
-            repo.keep(DISCARDED, snapshot, f"syncer {reason}")
+        if snapshot := self._snapshot_of_edits(f"Unfinished work, before syncer {reason}"):
+            self._repo.keep(DISCARDED, snapshot, f"syncer {reason}")
             log.info("Your edits are kept as commit %s (%s).", short(snapshot), self._discarded)
+
+    def discard(self) -> None:
+        """Remove the worktree with all that it holds, as is safe if no person was given it."""
+        self._repo.forget(self._shown_ref)
+        self.remove()
 
     def close(self) -> None:
         """Remove the worktree, unless it holds files of the user's own."""
@@ -213,6 +235,20 @@ class ConflictWorktree(Worktree):
     def _discarded(self) -> str:
         is_forks = self._repo is self.session.fork.repo
         return DISCARDED if is_forks else f"{DISCARDED} in {self._repo.root}"
+
+    def _snapshot_of_edits(self, message: str) -> ObjectId | None:
+        """A commit of the tracked files, unless they are as syncer or a commit left them."""
+        repo, scratch = self._repo, self.session.scratch
+        snapshot = self.snapshot(message)
+        parents = scratch.commit(snapshot).parents
+        # Of a pin's tips, the clone has only those that something was committed on.
+        tips = set(map(self.session.fork.layout.source_commit, self._tips))
+        tips -= set(scratch.missing(tips))
+        shown = map(repo.resolve, (self._shown_ref, f"{self._shown_ref}^"))
+        known = filter(None, (self.head, *shown, *tips))
+        states = (snapshot, *(parent for parent in parents if parent != self.head))
+        is_new = set(map(scratch.tree_of, states)) - set(map(scratch.tree_of, known))
+        return snapshot if is_new else None
 
     def _parent(self, conflict: Conflicted) -> ObjectId:
         return self._source(conflict.parent)
@@ -302,4 +338,4 @@ def _known(conflict: Conflicted, path: str) -> Counter[str]:
 
 def _is_meant_for_pick(untracked: str, prefix: str) -> bool:
     """Whether an untracked path may belong in the commit. Build directories and backups do not."""
-    return untracked.startswith(prefix) and not re.search(r"(/|\.orig|\.sw.|~\w*)$", untracked)
+    return untracked.startswith(prefix) and not re.search(r"(/|\.p?orig|\.sw.|~\w*)$", untracked)

@@ -104,11 +104,17 @@ class Releases:
             history for history in map(self.history, json.loads(names)) if history.holds(commit)
         ]
 
-    def _search(self, commit: Commit | Summary) -> list[str]:
+    def moved_since(self, time: int) -> list[str]:
+        """The branches that have gained a commit since a time."""
+        if not self._tips:
+            return []
         self._commits.fetch_commits(self._tips.values())
         tips = self._commits.commits("--no-walk", *self._tips.values())
-        recent = {tip.id for tip in tips if tip.committed >= commit.committed - DAY}
-        names = [name for name, tip in self._tips.items() if tip in recent]
+        recent = {tip.id for tip in tips if tip.committed >= time - DAY}
+        return [name for name, tip in self._tips.items() if tip in recent]
+
+    def _search(self, commit: Commit | Summary) -> list[str]:
+        names = self.moved_since(commit.committed)
         return [name for name in names if self._outline(name).holds(commit)]
 
     @cached_property

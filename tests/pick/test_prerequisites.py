@@ -156,3 +156,22 @@ def test_the_follow_ups_of_a_prerequisite(world):
     ran = world.pick(2, "--with-deps", "--with-fixes")
 
     assert [step["pr"] for step in ran.json["steps"]] == [1, 2, 3, 4]
+
+
+def test_a_candidate_that_conflicts_and_is_not_needed_is_left_out(world):
+    world.patch("Ours", {B: numbered("b", l9="ours")})
+    needed = world.land(1, {A: numbered("a", l5="helper")})
+    tried = world.land(2, {A: numbered("a", l5="helper", l20="tried"), B: numbered("b", l9="x")})
+    world.upstream.git("revert", "--no-edit", tried)
+    wanted = world.land(4, {A: numbered("a", l5="fixed", l20="fixed")})
+
+    assert world.pick(4, "--with-deps").commits == [needed, wanted]
+
+
+def test_advice_gives_the_size_of_what_it_would_bring(world):
+    world.land(1, {A: numbered("a", l5="one"), "llvm/lib/big.cpp": numbered("big", 500)})
+    world.land(2, {A: numbered("a", l5="two")})
+
+    assert (
+        "502 changed lines in 2 files, for a change of 2" in world.syncer("plan", 2, status=3).out
+    )
