@@ -56,12 +56,7 @@ pins:
 	rm -r $$pinned build
 
 bench: $(VENV)/installed-dev
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.tracking
-	$(BIN)/python -m benchmarks.suppliers
-	$(BIN)/python -m benchmarks.validation
-	$(BIN)/python -m benchmarks.schedule
-	$(BIN)/python -m benchmarks.bump
+	$(BIN)/python -m benchmarks.timing
 	$(BIN)/python -m benchmarks.convolutions
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.timing_faults

@@ -1,7 +1,7 @@
 """Compare the chains that syncer finds in a real history with labelled ones.
 
 A label is a landing, its revert, its reland and so on. `?` marks a reland so reworked that
-"possibly the reland" is right too. `!` marks a revert that says nothing, which is counted apart.
+"possibly the reland" is right too. `!` marks a revert that says nothing.
 """
 
 from collections import Counter
@@ -30,16 +30,18 @@ def main() -> None:
         for commit in history.commits:
             chain, label = chains.holding(commit)[0], labels.get(short(commit), [])
             is_found = chain.commits[0] == commit and len(chain.links) > 1
-            if not label:
-                verdict = "wrongly found" if is_found else ""
-            elif not is_found:
-                verdict = "missed"
-            else:
+            if is_found and label:
                 verdict = "exact" if is_exact(chains, chain, label) else "another ending"
+            elif is_found:
+                verdict = "unlabelled, called reverted"
+            elif chain.possible_revert and chain.commits[0] == commit:
+                verdict = f"{'labelled' if label else 'unlabelled'}, called possibly reverted"
+            else:
+                verdict = "labelled, shown as plainly landed" if label else ""
             if verdict not in ("", "exact"):
-                print(f"{verdict}: {' '.join(label)} | {' '.join(map(short, chain.commits))}")
-            is_silent = any(word.endswith("!") for word in label)
-            tally[f"{verdict}, with a silent revert" if is_silent else verdict] += 1
+                found = " ".join(map(short, filter(None, [*chain.commits, chain.possible_revert])))
+                print(f"{verdict}: {' '.join(label)} | {found}")
+            tally[verdict] += 1
     print(f"{len(history.commits)} commits, {len(labels)} chains labelled")
     for verdict in filter(None, sorted(tally)):
         print(f"{verdict}: {tally[verdict]}")

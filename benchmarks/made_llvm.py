@@ -138,3 +138,117 @@ def _change(
         yield out.edit(next(sources), 200)
     if out.random.random() < 0.3:
         yield out.add(test.replace(".ll", "-new.ll"), 30)
+
+
+YEAR = 40_000
+WATCHED = "llvm/lib/Part0"
+WATCHED_EVERY = 14
+REVERTED_EVERY = 33
+CANDIDATES = 100
+
+
+def write_year(out: Writer, commits: int = YEAR) -> dict[str, list[int]]:
+    """7% of the commits are watched, 3% are reverted, and half of those are relanded."""
+    tests, sources = first_commit(out)
+    out.stream.write(b"reset refs/tags/base\nfrom refs/heads/main\n")
+    watched, others, (few, many) = sources[:200], sources[200:-2], sources[-2:]
+    dice, start = out.random, out.number
+    numbers: dict[str, list[int]] = {"watched": [], "few": [], "many": []}
+    for step in range(commits):
+        if out.number - start >= commits:
+            break
+        is_watched = step % WATCHED_EVERY == 0
+        paths = [dice.choice(watched if is_watched else others)]
+        paths += [dice.choice(tests)] if is_watched or step % 4 == 0 else []
+        before = {path: list(out.texts[path]) for path in paths}
+        title = f"[Made] {out.line().strip()}"
+        fix = (
+            f"Fixes a crash that came after #{out.number - 50}." if step % 20 == 1 else "Fixes it."
+        )
+        number = out.commit(
+            [out.edit(p, dice.randrange(len(before[p]))) for p in paths], title, fix
+        )
+        numbers["watched"] += [number] * is_watched
+        if step % REVERTED_EVERY == 0:
+            after = {path: out.texts[path] for path in paths}
+            out.texts |= before
+            out.commit(paths, f'Revert "{title}"', f"Reverts llvm/llvm-project#{number}")
+            if step % 2:
+                out.texts |= after
+                out.commit(paths, f'Reland "{title}"')
+        if step % 300 == 0 and (done := len(numbers["few"])) <= CANDIDATES:
+            # The last edit to one file needs every tenth before it, and to the other, all of them.
+            numbers["few"].append(out.commit([out.edit(few, done % 10 * 20)]))
+            numbers["many"].append(out.commit([out.edit(many, 0)]))
+    return numbers
+
+
+COMMITS = 4000
+ABSORBED, REVERTED, AHEAD, LOCAL = 20, 5, 15, 10
+
+
+def make_bump_upstream(path: Path) -> tuple[list[int], list[str]]:
+    """The PRs to pick, and the files for local patches. Upstream also edits each of those files."""
+    with writing(path) as out:
+        tests, sources = first_commit(out)
+        out.random.shuffle(sources)
+        out.stream.write(b"reset refs/tags/base\nfrom refs/heads/main\n")
+        ours = sources[: ABSORBED + REVERTED + AHEAD + LOCAL]
+        picks, start, waiting = [], out.number, list(ours)
+
+        def change(source: str) -> int:
+            test = out.add(f"llvm/test/CodeGen/AMDGPU/new-{out.number}.ll", 30)
+            return out.commit([out.edit(source, 200), test])
+
+        for index in range(ABSORBED + REVERTED):
+            source = waiting.pop()
+            before = out.texts[source][200]
+            picks.append(change(source))
+            if index < REVERTED:
+                out.texts[source][200] = before
+                out.commit(
+                    [source], f"Revert #{picks[-1]}", f"Reverts llvm/llvm-project#{picks[-1]}"
+                )
+                out.stream.write(f"D llvm/test/CodeGen/AMDGPU/new-{picks[-1] - 1}.ll\n".encode())
+        for source in ours:
+            out.commit([out.edit(source, 1)])
+        while out.number - start < COMMITS:
+            touched = [*out.random.sample(tests, 2), out.random.choice(sources)]
+            out.commit([out.edit(path, 1) for path in touched])
+        out.stream.write(b"reset refs/tags/target\nfrom refs/heads/main\n")
+        picks += (change(waiting.pop()) for _ in range(AHEAD))
+    git(path, "repack", "-adq")
+    return picks, waiting
+
+
+HEADERS, HEADER_LINES = 3000, 600
+USER = "llvm/lib/Target/Made/User.cpp"
+NEAR, FAR = "llvm/include/llvm/Near.h", "zlast/include/Far.h"
+NAMES = {
+    "nearName": "in a header that the file includes",
+    "farName": "in the last header to be read",
+    "absentName": "that no commit supplies",
+}
+
+
+def write_headers(out: Writer) -> dict[str, int]:
+    """Each commit edits a source, a test and a header. Returns the PR that supplies each name."""
+    headers = [
+        out.add(f"llvm/include/llvm/Part{n // 100}/File{n}.h", HEADER_LINES) for n in range(HEADERS)
+    ]
+    for path in (NEAR, FAR, USER):
+        out.add(path, HEADER_LINES)
+    out.texts[USER][0] = '#include "llvm/Near.h"\n'
+    tests, sources = first_commit(out)
+    out.stream.write(b"reset refs/tags/base\nfrom refs/heads/main\n")
+    suppliers = {}
+    for step in range(COMMITS - 3):
+        paths = [out.random.choice(among) for among in (sources, tests, headers)]
+        out.commit([out.edit(path, 1) for path in paths + [NEAR, FAR] * (step % 80 == 0)])
+        if step == COMMITS // 2:
+            for name, path in (("nearName", NEAR), ("farName", FAR)):
+                out.texts[path][100] = f"int {name}(int);\n"
+                suppliers[name] = out.commit([path])
+    out.texts[USER][100:103] = [f"  return {name}(0);\n" for name in NAMES]
+    out.commit([USER])
+    return suppliers

@@ -3,6 +3,7 @@
     python -m benchmarks.real_fork FORK UPSTREAM [--branch NAME]
 
 FORK has a `syncer.toml` with the plain layout, whose `upstream.url` is the local clone UPSTREAM.
+Use copies: both branches are moved back by ten commits for a while.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,7 @@ from benchmarks.shell import SYNCER, git, isolate
 
 SAMPLE = 30
 RUNS = 5
-# These files of the cache hold until the fork or upstream moves.
-KEPT_ANSWERS = ("alerts", "carried")
+GAINED = 10
 
 
 def measured(fork: Path, *args: str) -> tuple[Any, float, float, int]:
@@ -114,17 +115,24 @@ def agreement(fork: Path, upstream: Path, branch: str) -> list[int]:
     return sorted(named)
 
 
-def speed(fork: Path, cache: Path, name: str, *args: str) -> None:
+def speed(fork: Path, upstream: Path, branch: str, cache: Path, name: str, *args: str) -> None:
+    """Time a command cold, then as each side gains its last commits, then with nothing new."""
     shutil.rmtree(cache, ignore_errors=True)
-    _, cold, memory, fetches = measured(fork, *args)
+    sides = {"upstream": (upstream, "HEAD"), "the fork": (fork, f"refs/heads/{branch}")}
+    tips = {side: git(where, "rev-parse", ref) for side, (where, ref) in sides.items()}
+    try:
+        for side, (where, ref) in sides.items():
+            git(where, "update-ref", ref, f"{tips[side]}~{GAINED}")
+        _, cold, memory, fetches = measured(fork, *args)
+        times = [f"{cold:.1f} s cold"]
+        for side, (where, ref) in sides.items():
+            git(where, "update-ref", ref, tips[side])
+            times.append(f"{measured(fork, *args)[1]:.1f} s after {side} moves")
+    finally:
+        for side, (where, ref) in sides.items():
+            git(where, "update-ref", ref, tips[side])
     warm = statistics.median(measured(fork, *args)[1] for _ in range(RUNS))
-    for kept in (
-        file for purpose in KEPT_ANSWERS for file in cache.rglob(f"{purpose}-" + "?" * 32)
-    ):
-        kept.unlink()
-    moved = measured(fork, *args)[1]
-    times = f"{warm:.1f} s warm, {moved:.1f} s without the kept answer, {cold:.1f} s cold"
-    print(f"{name}: {times}, {fetches} fetches, {memory:.0f} MB")
+    print(f"{name}: {', '.join(times)}, {warm:.1f} s warm, {fetches} fetches, {memory:.0f} MB")
 
 
 def main() -> None:
@@ -138,14 +146,13 @@ def main() -> None:
         fork, branch, cache = args.fork, args.branch, Path(directory, "cache")
         named, choice = agreement(fork, args.upstream, branch), random.Random(1)
         base = git(fork, "merge-base", branch, git(args.upstream, "rev-parse", "HEAD"))
-        later = sorted(landed_pulls(args.upstream, f"{base}..HEAD"))
+        later = sorted(landed_pulls(args.upstream, f"{base}..HEAD~{GAINED}"))
         picked = map(str, choice.sample(named, min(SAMPLE, len(named))))
-        speed(fork, cache, f"status of {SAMPLE}", "status", *picked, "--branch", branch)
-        many = map(str, choice.sample(later, 10 * SAMPLE))
-        speed(fork, cache, f"status of {10 * SAMPLE}", "status", *many, "--branch", branch)
         absent = str(choice.choice([number for number in later if number not in named]))
-        speed(fork, cache, f"plan {absent}", "plan", absent, "--onto", branch)
-        speed(fork, cache, "carried", "carried", "--branch", branch)
+        timed = partial(speed, fork, args.upstream, branch, cache)
+        timed(f"status of {SAMPLE}", "status", *picked, "--branch", branch)
+        timed(f"plan {absent}", "plan", absent, "--onto", branch)
+        timed("carried", "carried", "--branch", branch)
 
 
 if __name__ == "__main__":

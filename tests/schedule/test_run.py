@@ -15,8 +15,8 @@ from tests.support.review import (
     tracking,
 )
 from tests.support.schedule import LABEL, ONE, as_a_person, assert_writes_nothing, on_develop, run
+from tests.support.sweeps import DECLARED, sweep_log
 from tests.support.world import PREFIX, A, B, C
-from tests.validate.test_jenkins import DECLARED, sweep_log
 
 
 def finish_remotely(world, hub, status="passed"):

@@ -7,6 +7,7 @@ from syncer.conv.cases.case import Axis, ConvCase, Operation
 from syncer.conv.cases.files import MAX_CASES, parse_cases, read_cases
 from syncer.conv.cases.line import parse_line
 from syncer.errors import UsageError
+from tests.support.sweeps import SWEEP_LINE, SWEEP_RECORD
 
 LINE = (
     "convfp16 -F 1 -f NHWC -I NHWC -O NHWC -n 1 -c 1024 -H 14 -W 13 -k 256 -y 3 -x 2 "
@@ -24,18 +25,6 @@ CASE = ConvCase(
     2,
 )
 SIZES = "-n 1 -c 8 -H 6 -W 6 -k 8 -y 3 -x 3"
-SWEEP_LINE = (
-    "--operation conv_bwd_data -t f16 --arch gfx950:sramecc+:xnack- --fil_layout kcyx "
-    "--in_layout nchw --out_layout nkhw --batchsize 64 --in_channels 64 --in_h 4 --in_w 4 "
-    "--out_channels 64 --fil_h 2 --fil_w 2 --dilation_h 1 --dilation_w 2 --conv_stride_h 2 "
-    "--conv_stride_w 1 --padding_h_l 0 --padding_h_r 3 --padding_w_l 1 --padding_w_r 2"
-)
-SWEEP_RECORD = """ConvConfiguration(dtype='f16', direction='bwd', layout='NCHW', n=64,
-\tc=64, hi=4, wi=4, k=64,
-\ty=2, x=2, convStrideH=2, convStrideW=1,
-\tpaddingHL=0, paddingHR=3, paddingWL=1, paddingWR=2,
-\tdilationH=1, dilationW=2, group=1, arch='gfx950:sramecc+:xnack-',
-\tperfConfig='v4:16,16,1')"""
 
 
 def parse(text):

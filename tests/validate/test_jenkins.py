@@ -1,14 +1,10 @@
 import pytest
 
 from tests.support.review import tracking
+from tests.support.sweeps import DECLARED, SWEEP_LINE, sweep_log
 from tests.support.validation import by_gpu, only
 from tests.support.world import A
-from tests.validate.test_cases import SWEEP_LINE, SWEEP_RECORD
 
-SWITCHES = "908 90a 942 950 Gfx103x Gfx110x Gfx120x"
-DECLARED = {"weekly": False, "weeklyTasks": "default"} | {
-    f"disable{name}": name == "Gfx103x" for name in SWITCHES.split()
-}
 PLAIN = """[validate]
 gpus = ["gfx950"]
 [validator.jenkins]
@@ -17,13 +13,6 @@ gpus = ["gfx950"]
 poll = 0.01
 """
 TOLD = PLAIN + 'parameters = { SHA = "{commit}" }'
-
-
-def sweep_log(*gpus):
-    records = (f"PASS: {SWEEP_RECORD.replace('gfx950', gpu)}" for gpu in gpus)
-    rejected = f"INVALID: {SWEEP_RECORD.replace('gfx950', 'gfx908')}"
-    rows = "\n".join([rejected, *records, "noise\n" * 30_000]).splitlines()
-    return "".join(f"[2025-11-05T10:00:00.000Z] {row}\r\n" for row in rows)
 
 
 @pytest.fixture

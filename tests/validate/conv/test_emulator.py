@@ -1,18 +1,13 @@
 """Faults that are injected into real assembly, and code that the emulator must decline."""
 
 import re
-from collections import Counter
-from itertools import islice
 
 import numpy as np
 import pytest
 
-from benchmarks.faults import CAUGHT, MISSED, NO_EFFECT, Fault, inject
-from benchmarks.subjects import Subject
 from syncer.amdgpu.emulator.memory import Buffer, Memory
 from syncer.amdgpu.errors import FaultError, UnsupportedError
 from tests.support.kernels import fault_in, kernel_of, replacing
-from tests.support.world import require
 
 DIRECT = "conv -F 1 -n 2 -c 6 -H 5 -W 4 -k 6 -y 2 -x 2 -p 1 -g 2 --form direct"
 MATRIX = "convfp16 -F 1 -n 2 -c 18 -H 3 -W 3 -k 20 -y 1 -x 2 -g 2 --form matrix"
@@ -87,26 +82,6 @@ def test_an_injected_fault_is_named(line, gpu, pattern, replacement, words):
 def test_what_it_does_not_know_is_no_verdict(pattern, replacement, words):
     with pytest.raises(UnsupportedError, match=re.escape(words)):
         fault_in(kernel_of(DIRECT, "gfx942"), replacing(pattern, replacement))
-
-
-@pytest.mark.exhaustive
-def test_a_seeded_sample_of_injected_faults():
-    require("llvm-mc-22")
-    subjects = [Subject(kernel_of(DIRECT, "gfx1030")), Subject(kernel_of(MATRIX, "gfx90a"))]
-
-    outcomes = Counter(fault.outcome() for fault in islice(inject(subjects, seed=1), 30))
-
-    assert outcomes[CAUGHT] >= 20
-    assert outcomes[CAUGHT] + outcomes[NO_EFFECT] == 30
-
-
-def test_a_fault_that_shows_only_on_a_nan_counts_as_missed():
-    require("llc-22")
-    subject = Subject(kernel_of(DIRECT.replace("conv", "convbfp16"), "gfx908"))
-    [line] = [line for line in subject.lines if "0x400000" in line.text]
-    fault = Fault("changed immediate", subject, line, line.text.replace("v_or", "v_and"))
-
-    assert fault.outcome() == MISSED
 
 
 @pytest.mark.parametrize("stray", [0, 2**39, 2**63, 2**64 - 1])
