@@ -6,7 +6,8 @@ holds the only copy of them. It is shallow, but has every file, so a build can f
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -28,6 +29,8 @@ MADE = "refs/made/"
 _PLACE = Path("syncer/pinned")
 _REMOTE = "llvm-fork"
 _FETCHED = "refs/fetched/"
+_SPARE = "refs/spare/"
+_KEPT_SECONDS = 30 * 86_400
 _INHERITED = (
     *("user.", "author.", "committer.", "commit.gpgsign", "gpg.", "rerere."),
     *("url.", "credential.", "http.", "core.sshcommand", "core.askpass"),
@@ -79,9 +82,39 @@ class PinnedClone(Repository):
         line = self.commits("--first-parent", f"--max-count={len(self._refs)}", commit)
         return list(takewhile(lambda one: MADE + one.id in self._refs, line))
 
-    def keep_made(self, commits: Iterable[ObjectId]) -> None:
-        updates = lines(f"update {MADE}{commit} {commit}" for commit in commits)
-        self.git.run("update-ref", "--stdin", stdin=updates, shielded=True)
+    def keep_made(self, commits: Sequence[ObjectId], is_spare: bool) -> None:
+        """Keep commits that were made here. A spare one is a draft, or is in the LLVM fork too."""
+        updates = [f"update {MADE}{commit} {commit}" for commit in commits]
+        updates += (
+            f"update {_SPARE}{c} {c}" if is_spare else f"delete {_SPARE}{c}" for c in commits
+        )
+        self.git.run("update-ref", "--stdin", stdin=lines(updates), shielded=True)
+
+    def prune(self) -> None:
+        """Forget old spare commits, and the fetched ones that no other commit here builds on.
+
+        A commit that was never pushed stays, since this is its only copy. git's own garbage
+        collection, which follows a fetch, then frees the space.
+        """
+
+        def old(namespace: str, *filters: str) -> list[str]:
+            layout = "--format=%(committerdate:unix) %(objectname)"
+            rows = map(
+                str.split, self.git.text("for-each-ref", layout, *filters, namespace).splitlines()
+            )
+            return [commit for date, commit in rows if int(date) < time.time() - _KEPT_SECONDS]
+
+        if spare := old(_SPARE):
+            made = self.git.text("for-each-ref", "--format=%(objectname)", MADE).split()
+            unused = old(_FETCHED, *(f"--no-merged={c}" for c in made if c not in spare))
+            refs = [
+                *(place + c for c in spare for place in (MADE, _SPARE)),
+                *(_FETCHED + c for c in unused),
+            ]
+            self.git.run(
+                "update-ref", "--stdin", stdin=lines(f"delete {ref}" for ref in refs), shielded=True
+            )
+            self._refs.clear()
 
     def take(self, commit: ObjectId, url: str) -> None:
         """Fetch a commit's files, without its history."""
@@ -102,7 +135,8 @@ class PinnedClone(Repository):
         step = _FIRST_DEEPENING
         while True:
             try:
-                return Remote(self, _REMOTE).push(commit, branch, None)
+                Remote(self, _REMOTE).push(commit, branch, None)
+                return self.keep_made([one.id for one in made], is_spare=True)
             except ExternalError as error:
                 cut = self.boundary()
                 if "shallow update not allowed" not in str(error):

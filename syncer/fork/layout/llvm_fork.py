@@ -97,7 +97,8 @@ class LlvmFork:
         clone = self.take(session, parent)
         writer = session.writer_in(clone)
         made = writer.write_unsigned(parent, commits) if is_draft else writer.write(parent, commits)
-        clone.keep_made(made)
+        clone.keep_made(made, is_spare=is_draft)
+        clone.prune()
         return made
 
     def serves(self, session: Session, commit: ObjectId) -> bool:
