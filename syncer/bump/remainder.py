@@ -83,10 +83,9 @@ class Remainders:
         if set(changes) == set(patch.changes):
             return Remainder(patch, tangled)
         # With the rest of the patch in place, git can follow a file that the patch renamed.
-        whole = TreeBuilder(scratch, patch.after, patch.source)
-        first = whole.copy().apply({path: old for path, old, _ in changes})
-        last = whole.apply({path: new for path, _, new in changes})
-        return Remainder(scratch.diff(first.write(), last.write(), patch.source), tangled)
+        first = TreeBuilder(scratch, patch.after, patch.source)
+        first.apply({path: old for path, old, _ in changes})
+        return Remainder(first.patch_to({path: new for path, _, new in changes}), tangled)
 
     def _known(self, subtraction: Subtraction) -> list[str] | None:
         """The files whose edits are left, if an earlier run has worked that out."""

@@ -165,11 +165,9 @@ class PatchStack:
         # After a conflict, only a hand-resolved merge has been at it: it is there in some form.
         if self._differing.isdisjoint(edits) and not (stuck and candidate.follows_base):
             return None
-        if is_intact and len(edits) == len(patch.changes):
-            tree.apply(edits)
-        else:
-            after = tree.write()
-            patch = self._scratch.diff(tree.apply(edits).write(), after, tree.source)
+        if not is_intact or len(edits) < len(patch.changes):
+            patch = tree.patch_to(edits).reversed()
+        tree.apply(edits)
         self._differing -= edits.keys()
         self._differing |= {path for path, entry in edits.items() if entry != self._base.file(path)}
         return replace(candidate, patch=patch)

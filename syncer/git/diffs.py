@@ -26,6 +26,7 @@ def diff_text(
     options = ["-r", "-p", "--no-renames", "--no-ext-diff", "--ignore-submodules=none"]
     options += [f"--src-prefix={under('a', prefix)}/", f"--dst-prefix={under('b', prefix)}/"]
     options += ["--binary", "--full-index"] if for_mail else []
+    scratch.git_reading(patch.before, patch.after)
     git = Git(scratch.work_tree, settings=[f"core.attributesFile={attributes}"])
     return git.run("diff-tree", *options, patch.before, patch.after)
 

@@ -7,14 +7,15 @@ A merge takes the cheapest of three routes, which all give the tree that `git ch
 3. If a rename on either side could matter, `git merge-tree` gets the whole trees.
 """
 
+import json
 import os
 import shutil
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from syncer.files import digest
 from syncer.git.command import GitError, fields, git_version
@@ -33,6 +34,8 @@ from syncer.git.objects import (
 )
 from syncer.git.scratch import ScratchRepository, merge_tree_options, user_attributes
 from syncer.git.tree_builder import TreeBuilder, tree_row
+
+T = TypeVar("T")
 
 FORK, UPSTREAM = "fork", "upstream"
 """The labels on conflict markers."""
@@ -131,7 +134,10 @@ class Merger:
     def merge(self, patch: Patch, onto: TreeBuilder) -> Merge:
         split = self.split(patch, onto)
         if split is None:
-            return self._merge_whole_trees(patch, onto)
+            question = f"trees {patch.before} {onto.write()} {patch.after}"
+            if not (merge := self._recall({patch: question}).get(patch)):
+                self._remember(question, merge := self._merge_whole_trees(patch, onto))
+            return merge
         results = self.merge_files(split.file_merges, patch.source, onto)
         merged = {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
         conflicts = tuple(conflict for _, conflict in results.values() if conflict)
@@ -200,7 +206,9 @@ class Merger:
             places = {under(self._prefix, path): path for path in (*unknown, _alias(0))}
             request = b"".join(os.fsencode(place) + b"\0" for place in places)
             rows = fields(
-                self._scratch.git.run("check-attr", "-z", "--stdin", *_ATTRIBUTES, stdin=request)
+                self._scratch.git_reading().run(
+                    "check-attr", "-z", "--stdin", *_ATTRIBUTES, stdin=request
+                )
             )
             values = zip(rows[::3], rows[2::3], strict=True)
             special = {places[place] for place, value in values if value != "unspecified"}
@@ -214,10 +222,53 @@ class Merger:
         if file_merges:
             self._lay_out_attributes({one.path for one in file_merges}, onto)
         if todo := {one for one in file_merges if one not in self._merged_files}:
+            plain = self.without_attributes({one.path for one in todo}, onto)
+            questions = {one: f"file {one}" for one in todo if one.path in plain}
+            for one, merge in self._recall(questions).items():
+                self._merged_files[one] = merge.edits[one.path], next(iter(merge.conflicts), None)
+                todo.remove(one)
+        if todo:
             self._scratch.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
             self._scratch.need({c.ours.id for c in todo}, onto.source)
-            self._merge_in_one_process(todo, self.without_attributes({c.path for c in todo}, onto))
+            self._merge_in_one_process(todo, plain)
+            for one in todo & questions.keys():
+                entry, conflict = self._merged_files[one]
+                self._remember(
+                    questions[one], Merge({one.path: entry}, (conflict,) if conflict else ())
+                )
         return {file_merge: self._merged_files[file_merge] for file_merge in file_merges}
+
+    def _recall(self, questions: Mapping[T, str]) -> dict[T, Merge]:
+        """The cached merges whose files are still there, if the scratch repository keeps merges."""
+        scratch, found = self._scratch, {}
+        keys = {item: self._key(q) for item, q in questions.items() if scratch.merges_directory}
+        scratch.cache.load(keys.values())
+        for item, key in keys.items():
+            if answer := scratch.cache.get(key):
+                edits, conflicts, made = json.loads(answer)
+                found[item] = (
+                    made,
+                    Merge(
+                        {path: entry and Entry(*entry) for path, entry in edits.items()},
+                        tuple(
+                            Conflict(p, kind, *(e and Entry(*e) for e in sides))
+                            for p, kind, *sides in conflicts
+                        ),
+                    ),
+                )
+        gone = set(scratch.missing(blob for made, _ in found.values() for blob in made))
+        return {item: merge for item, (made, merge) in found.items() if gone.isdisjoint(made)}
+
+    def _remember(self, question: str, merge: Merge) -> None:
+        if self._scratch.merges_directory:
+            sides = [(c.path, entry) for c in merge.conflicts for entry in c.stages.values()]
+            made = {blob: p for p, e in (*merge.edits.items(), *sides) for blob in blobs_of([e])}
+            self._scratch.merged_files |= made
+            answer = merge.edits, [list(vars(c).values()) for c in merge.conflicts], list(made)
+            self._scratch.cache.put(self._key(question), json.dumps(answer).encode())
+
+    def _key(self, question: str) -> str:
+        return f"merged {digest([self.settings, self._labels, question])}"
 
     def _merge_in_one_process(self, file_merges: set[FileMerge], plain: set[str]) -> None:
         # Without attributes its name does not matter, so a file's versions can coexist,
@@ -304,7 +355,7 @@ class Merger:
             commit = self._throwaway_commit(tree, f"parent {parent}\n")
             (self._scratch.git_dir / "refs/heads" / label).write_text(commit + "\n")
         options = ("--write-tree", "-z", *merge_tree_options(self._scratch.settings))
-        finished = self._scratch.git.attempt("merge-tree", *options, *self._labels)
+        finished = self._scratch.git_reading().attempt("merge-tree", *options, *self._labels)
         if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
             raise GitError("merge-tree", finished.stderr)
         output = iter(fields(finished.stdout))

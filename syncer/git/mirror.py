@@ -337,7 +337,7 @@ def is_sound(mirror: Path, git: Git) -> bool:
     `git fsck` would parse each tree of a blobless clone, which takes minutes on LLVM.
     """
     files = list((mirror / "objects").rglob("*"))
-    packs = [file for file in files if file.suffix == ".idx"]
+    packs = list(mirror.glob("objects/pack/*.idx"))
     if not (
         all((mirror / name).exists() for name in ("config", "objects/pack"))
         and all(pack.with_suffix(end).exists() for pack in packs for end in (".pack", ".promisor"))

@@ -12,13 +12,14 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 from syncer.cache import Cache
 from syncer.errors import ExternalError, RefusedError
-from syncer.files import expand_home, write_atomically
-from syncer.git.command import Git, GitError, fields, git_version, lines, read_commits
+from syncer.files import expand_home, keep_newest, write_atomically
+from syncer.git.command import Git, GitError, git_version, lines, read_commits
 from syncer.git.objects import (
     EMPTY_TREE,
     SUBMODULE_MODE,
@@ -41,7 +42,9 @@ _TREE_ROW = re.compile(rb"([0-7]+ ([^\0]+)\0.{20})", re.DOTALL)
 _DIFF_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
 _DIFF_OF_A_PAIR = re.compile(rb"\w{40} \w{40}\n((?::[^\0]+\0[^\0]+\0)*)")
 _UNSAFE_PATH = re.compile(r"(^|/)(\.\.?|\.git)(/|$)", re.IGNORECASE)
-_CACHED_LISTINGS = 256
+_CACHED_LISTINGS = 1024
+_SMALL_TREE = 8192
+_KEPT_PACKS = 50
 # Up to this many questions are quicker through the long-lived process than through a new one.
 _FEW = 50
 
@@ -76,13 +79,19 @@ class ScratchRepository:
         self._write_alternates()
         self.settings = list(settings)
         # What a merge writes here is deleted within seconds, so compressing it is wasted.
-        self.git = Git(directory, settings=[*self.settings, "core.looseCompression=0"])
+        self._git = Git(directory, settings=[*self.settings, "core.looseCompression=0"])
         self._listings: OrderedDict[ObjectId, Listing] = OrderedDict()
         self._present: set[ObjectId] = set()
+        self._unwritten: dict[ObjectId, tuple[str, bytes]] = {}
+        self.merges_directory: Path | None = None
+        self.merged_files: dict[ObjectId, str] = {}
+        """The blobs of the merges that are new to the cache, with their paths."""
         self._batch: dict[Source, set[ObjectId]] | None = None
 
     def close(self) -> None:
-        self.git.close()
+        self._git.close()
+        if self.merges_directory and self.merged_files:
+            self._pack_merged_files(self.merges_directory)
         self.cache.close()
 
     def borrow(self, objects: Path) -> None:
@@ -91,7 +100,7 @@ class ScratchRepository:
             self._lenders.append(objects)
             self._write_alternates()
             # The long-lived processes of an older git do not read that file again.
-            self.git.close()
+            self._git.close()
 
     def _write_alternates(self) -> None:
         (self.git_dir / "objects/info/alternates").write_bytes(lines(map(str, self._lenders)))
@@ -99,12 +108,12 @@ class ScratchRepository:
     def missing(self, names: Iterable[ObjectId]) -> list[ObjectId]:
         unknown = sorted(set(names) - self._present)
         if len(unknown) > _FEW:
-            found = self.git.text(
+            found = self._git.text(
                 "cat-file", "--batch-check=%(objectname)", "--buffer", stdin=lines(unknown)
             )
             self._present.update(map(ObjectId, found.split("\n")))
         else:
-            self._present.update(name for name in unknown if self.git.object_id(name))
+            self._present.update(name for name in unknown if self._git.object_id(name))
         return [name for name in unknown if name not in self._present]
 
     def need(self, blobs: Iterable[ObjectId], source: Source) -> None:
@@ -140,24 +149,67 @@ class ScratchRepository:
         return results | {item: work(item) for item in waiting}
 
     def read(self, name: ObjectId) -> bytes:
-        found = self.git.object(name)
+        found = self._unwritten.get(name) or self._git.object(name)
         if found is None:
             raise _missing(name)
         return found[1]
 
     def write(self, kind: str, data: bytes) -> ObjectId:
+        """Add an object. Most trees are only compared, so a small one waits until git needs it."""
         name = object_id(kind, data)
         if name not in self._present:
+            self._present.add(name)
+            self._unwritten[name] = kind, data
+            if kind != "tree" or len(data) > _SMALL_TREE:
+                self.git_reading(name)
+        return name
+
+    @property
+    def git(self) -> Git:
+        """git in this repository, which sees every object that has been written."""
+        return self.git_reading(*self._unwritten)
+
+    def git_reading(self, *roots: ObjectId) -> Git:
+        """git in this repository, for a command that reads only what these objects lead to."""
+        waiting = list(roots)
+        while waiting:
+            if not (found := self._unwritten.get(name := waiting.pop())):
+                continue
+            kind, data = found
+            if kind == "tree":
+                waiting += (
+                    ObjectId(row[-20:].hex())
+                    for row, _ in _TREE_ROW.findall(data)
+                    if row.startswith(b"4")
+                )
+            elif kind == "commit":
+                waiting.append(ObjectId(data[5:45].decode()))
             # GitPython's writer takes nearly twice as long, and a bump writes thousands of trees.
             file = self.git_dir.joinpath("objects", name[:2], name[2:])
             file.parent.mkdir(exist_ok=True)
             write_atomically(file, zlib.compress(object_header(kind, data) + data, level=0))
-            self._present.add(name)
-        return name
+            self._unwritten.pop(name, None)
+        return self._git
+
+    def keep_merges_in(self, directory: Path) -> None:
+        """Cache merges from now on. The files that they make go to this object directory."""
+        (directory / "pack").mkdir(parents=True, exist_ok=True)
+        self.borrow(directory)
+        self.merges_directory = directory
+
+    def _pack_merged_files(self, directory: Path) -> None:
+        """Add one pack, and drop the oldest. A merge whose file is gone is simply made again."""
+        request = lines(f"{blob} {path!a}" for blob, path in self.merged_files.items())
+        options = ("-q", "--local", "--window=2", "--compression=1", f"{directory}/pack/pack")
+        if not self._git.attempt("pack-objects", *options, stdin=request).status:
+            keep_newest(directory.glob("pack/*.idx"), _KEPT_PACKS)
+            for file in directory.glob("pack/pack-*"):
+                if not file.with_suffix(".idx").exists():
+                    file.unlink(missing_ok=True)
 
     def commits(self, ids: Iterable[ObjectId]) -> dict[ObjectId, Commit]:
         """Commits with their true parents, also where a shallow cache hides them."""
-        return {c.id: c for c in read_commits(self.git, "--no-walk=unsorted", revisions=ids)}
+        return {c.id: c for c in read_commits(self._git, "--no-walk=unsorted", revisions=ids)}
 
     def commit(self, commit: ObjectId) -> Commit:
         """One commit. An annotated tag's id stands for the commit that it tags."""
@@ -167,10 +219,10 @@ class ScratchRepository:
 
     def tree_of(self, commit: ObjectId, path: str = "") -> ObjectId:
         """The directory `path` in a commit or tree, which is empty if there is none."""
-        root = self.git.object_id(f"{commit}^{{tree}}")
+        root = self.git_reading(commit).object_id(f"{commit}^{{tree}}")
         if root is None:
             raise _missing(commit)
-        return ObjectId((self.git.object_id(f"{root}:{path}/") or EMPTY_TREE) if path else root)
+        return ObjectId((self._git.object_id(f"{root}:{path}/") or EMPTY_TREE) if path else root)
 
     def trees_of(self, commits: Collection[ObjectId]) -> dict[ObjectId, ObjectId]:
         if len(commits) > _FEW:
@@ -187,8 +239,8 @@ class ScratchRepository:
         return self._listings[tree]
 
     def blobs_under(self, tree: ObjectId) -> set[ObjectId]:
-        rows = (row.split(maxsplit=3) for row in fields(self.git.run("ls-tree", "-rz", tree)))
-        return blobs_of([Entry(mode, ObjectId(blob)) for mode, _, blob, _ in rows])
+        entries = list(map(entry_of, self.listing(tree).values()))
+        return blobs_of(entries).union(*(self.blobs_under(e.id) for e in entries if e.is_tree))
 
     def diff(self, before: ObjectId, after: ObjectId, source: Source) -> Patch:
         """Compare two trees. No blob is read."""
@@ -205,7 +257,9 @@ class ScratchRepository:
         """What `git diff-tree` prints for each pair of trees."""
         request = lines(f"{before} {after}" for before, after in pairs)
         options = ("-r", "-t", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-        compared = self.git.attempt("diff-tree", "--stdin", *options, stdin=request)
+        compared = self.git_reading(*chain(*pairs)).attempt(
+            "diff-tree", "--stdin", *options, stdin=request
+        )
         # It exits with 0 after a tree that it cannot find.
         if compared.status or "error: " in compared.stderr:
             raise GitError("diff-tree", compared.stderr)
@@ -227,6 +281,11 @@ class ScratchRepository:
             "pack-objects", "--window=0", "--compression=1", "-q", str(stem), stdin=lines(objects)
         )
         return stem.with_name(f"export-{name}.pack")
+
+
+def entry_of(row: bytes) -> Entry:
+    """The entry in one row of a tree object."""
+    return Entry(row[: row.index(b" ")].decode().lstrip("0"), ObjectId(row[-20:].hex()))
 
 
 def _missing(name: ObjectId) -> ExternalError:

@@ -3,18 +3,20 @@
 import os
 from bisect import insort
 from collections.abc import Callable, Container
+from functools import lru_cache
 
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
     Edits,
     Entry,
+    FileChange,
     ObjectId,
     Patch,
     Source,
     directories_of,
 )
-from syncer.git.scratch import Listing, ScratchRepository
+from syncer.git.scratch import Listing, ScratchRepository, entry_of
 
 
 class TreeBuilder:
@@ -70,12 +72,19 @@ class TreeBuilder:
         self._unwritten.clear()
         return self._tree
 
+    def patch_to(self, edits: Edits) -> Patch:
+        """The patch that makes these edits to this tree, which itself stays as it is."""
+        before, after = self.write(), self.copy().apply(edits)
+        paths = sorted((path for path in edits if self.file(path) != edits[path]), key=os.fsencode)
+        changes = tuple(FileChange(path, self.file(path), edits[path]) for path in paths)
+        above = {d for path, old, new in changes if not (old and new) for d in directories_of(path)}
+        had, has = (frozenset(filter(tree.has_directory, above)) for tree in (self, after))
+        return Patch(before, after.write(), changes, has - had, had - has, self.source)
+
     def _entry(self, path: str) -> Entry | None:
         directory, name = _split(path)
         row = self._listing(directory).get(name)
-        if row is None:
-            return None
-        return Entry(row[: row.index(b" ")].decode().lstrip("0"), ObjectId(row[-20:].hex()))
+        return entry_of(row) if row else None
 
     def _listing(self, directory: str) -> Listing:
         if directory in self._edited:
@@ -132,8 +141,7 @@ def part_of(scratch: ScratchRepository, patch: Patch, paths: Container[str]) -> 
     edits = {path: new for path, _, new in patch.changes if path in paths}
     if len(edits) == len(patch.changes):
         return patch
-    after = TreeBuilder(scratch, patch.before, patch.source).apply(edits).write()
-    return scratch.diff(patch.before, after, patch.source)
+    return TreeBuilder(scratch, patch.before, patch.source).patch_to(edits)
 
 
 def tree_row(name: bytes, entry: Entry) -> bytes:
@@ -146,6 +154,7 @@ def _order(item: tuple[bytes, bytes]) -> bytes:
     return name + b"/" if row.startswith((b"4", b"04")) else name
 
 
+@lru_cache(1 << 14)
 def _split(path: str) -> tuple[str, bytes]:
     directory, _, name = path.rpartition("/")
     return directory, os.fsencode(name)

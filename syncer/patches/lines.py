@@ -262,7 +262,9 @@ def _records(scratch: ScratchRepository, changes: Sequence[FileChange]) -> list[
         return scratch.write("tree", b"".join(rows))
 
     trees = tree(change.old for change in changes), tree(change.new for change in changes)
-    output = scratch.git.run("diff-tree", "-p", "-U0", "--text", "--no-renames", *trees)
+    output = scratch.git_reading(*trees).run(
+        "diff-tree", "-p", "-U0", "--text", "--no-renames", *trees
+    )
     _, *parts = _FILE_HEADER.split(b"\n" + output.removesuffix(b"\n"))
     by_number = dict(zip(map(int, parts[::2]), parts[1::2], strict=True))
     return [_encode(by_number.get(number, b"")) for number in range(len(changes))]

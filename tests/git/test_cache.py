@@ -47,11 +47,11 @@ def test_a_cold_start_fetches_only_what_the_job_needs(served):
     served.assert_sound()
 
 
-def test_blobs_come_in_one_request_however_many_picks(served):
+def test_blobs_come_in_two_requests_however_many_picks(served):
     for number in range(1001, 1021):
         served.land(number, {f"llvm/f{number}": f"{number}\n", A: numbered("a", l5=number)})
 
-    assert fetches(served.plan(*range(1001, 1021), "-v")) == 3
+    assert fetches(served.plan(*range(1001, 1021), "-v")) == 4
     assert fetches(served.pick(*range(1001, 1021), "-v")) == 1
 
 
