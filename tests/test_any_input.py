@@ -17,7 +17,7 @@ from syncer.conv.cases.files import parse_cases
 from syncer.conv.cases.line import parse_name
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.git.objects import Summary
+from syncer.git.objects import Commit, Summary
 from syncer.github.commits import CommitStatus
 from syncer.regenerate.merge import NotRegeneratedError, merge_test, sides_of
 from syncer.review.marker import Marker, marker_in, refreshed
@@ -141,7 +141,8 @@ def test_commit_messages(message):
     config = parse_config(MINIMAL, Path("syncer.toml"))
 
     json.dumps(messages.read(message, REPO))
-    numbers, _ = wording.numbers_and_shas(message)
+    names = wording.names_in(Commit(SHA, SHA, (), None, 0, subject, message))
+    numbers = [int(name[1:]) for name in names if name.startswith("#")]
     number = claimed_number(Summary(SHA, [], 0, "", subject))
     picked = pick_message(message, Pick(OTHER_SHA, 42), config, ["resolved b"])
 

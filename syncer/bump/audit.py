@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from syncer.bump.base_selector import BaseSelector, LaterRevert
-from syncer.bump.rebase import PatchAction, RebasePlanner, standing_patches
+from syncer.bump.rebase import PatchAction, RebasePlanner, patches_in_pin, standing_patches
 from syncer.bump.sync import moves_between
 from syncer.fork.base import new_base
 from syncer.fork.patch_stack import identity
@@ -35,7 +35,13 @@ class BumpAudit:
         self._before, self._after = ForkState(session, before), ForkState(session, tip)
         self._selector = BaseSelector(self._before)
         self.old, self.new = self._before.base.commit, self._after.base.commit
-        self.rebase = RebasePlanner(self._before).rebase(new_base(session, self.new))
+        is_pin, after = not session.fork.layout.history_tells_base, self._after
+        in_pin = (
+            patches_in_pin(self._before, after.history.commits, after.vendored_tree)
+            if is_pin
+            else ()
+        )
+        self.rebase = RebasePlanner(self._before, in_pin).rebase(new_base(session, self.new))
         self._tag = session.fork.config.fork.subject_prefix
 
     @cached_property

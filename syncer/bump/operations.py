@@ -103,7 +103,7 @@ def plan_rebase(
     state: ForkState, target: ObjectId | None, keep: Sequence[str] = (), drop: Sequence[str] = ()
 ) -> RebasePlan:
     """Hold the patches against a new base, or against the present one if there is none."""
-    planner = RebasePlanner(state)
+    planner = RebasePlanner.for_target(state, target)
     if target is None:
         return planner.rebase(state.base)
     overrides = Overrides(_patches(planner, keep), _patches(planner, drop))
@@ -200,7 +200,7 @@ def _is_same_bump(session: Session, begun: BumpOptions, request: BumpRequest) ->
     if request.dry_run:
         return False
     if request.keep or request.drop:
-        planner = RebasePlanner(ForkState(session, begun.origin))
+        planner = RebasePlanner.for_target(ForkState(session, begun.origin), begun.base)
         asked = (_patches(planner, words) for words in (request.keep, request.drop))
         if tuple(asked) != (begun.keep, begun.drop):
             return False

@@ -11,7 +11,7 @@ from typing import Literal
 from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits
 from syncer.bump.remainder import Remainder, Remainders, Subtraction
 from syncer.fork import trailers
-from syncer.fork.base import Base, fork_point
+from syncer.fork.base import Base, fork_point, new_base
 from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
 from syncer.fork.state import ForkState
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series
@@ -70,9 +70,20 @@ class PatchAction:
 class RebasePlanner:
     """The patches of one commit of the fork, ready to be held against any new base."""
 
-    def __init__(self, state: ForkState) -> None:
+    def __init__(self, state: ForkState, in_new_pin: Collection[ObjectId] = ()) -> None:
+        """`in_new_pin` are the patches that `patches_in_pin` finds."""
         self.state = state
-        self.series = standing_patches(state)
+        # A large fork takes thousands of merges, and few of them change from one day to the next.
+        state.session.scratch.keep_merges_in(state.session.upstream.mirror.objects / "merged")
+        self.series = standing_patches(state, in_new_pin)
+
+    @classmethod
+    def for_target(cls, state: ForkState, target: ObjectId | None) -> "RebasePlanner":
+        """The planner for a new base, which may be a commit in a fork of LLVM."""
+        if not target or not (own := _own_commits_of_pin(state, target)):
+            return cls(state)
+        tree = new_base(state.session, target).tree_builder(state.session.scratch)
+        return cls(state, patches_in_pin(state, own[1], tree))
 
     def rebase(
         self, target: Base, overrides: Overrides | None = None, hindsight: bool = True
@@ -101,10 +112,17 @@ class RebasePlan:
         self._merger.prepare([Series(kept, self.tree)], past_conflicts=True)
         self.actions = list(map(self._try, judged))
         """In the order of application."""
-        self.returning = list(
-            self._obsolete.returning({c for a in self.actions for c in a.sources})
-        )
-        """The changes that the fork picked and then undid, and that the new base brings back."""
+
+    @cached_property
+    def returning(self) -> list[Commit]:
+        """The changes that were taken out of the fork, and that the new base brings back."""
+        return self._obsolete.returning({c for a in self.actions for c in (*a.sources, *a.reverts)})
+
+    @property
+    def also_reverted(self) -> list[ObjectId]:
+        """The commits whose local reverts go, and that the new base is without."""
+        ended = (c for a in self.actions if a.cause == "absorbed" for c in a.reverts)
+        return [c for c in ended if self._obsolete.is_reverted_in_target(c)]
 
     @property
     def patches(self) -> list[PatchAction]:
@@ -312,15 +330,19 @@ def unexplained_commit(state: ForkState) -> Commit:
     return Commit(base.commit, base.tree, (), Author("", "", ""), 0, UNEXPLAINED, message)
 
 
-def standing_patches(state: ForkState) -> list[ForkPatch]:
-    """The stack, oldest first, less each patch and its revert. It still gives the same tree."""
-    series = {one.commit.id: one for one in state.stack.patches}
+def standing_patches(state: ForkState, in_new_pin: Collection[ObjectId] = ()) -> list[ForkPatch]:
+    """The stack, oldest first, less each patch and its revert. It still gives the same tree.
+
+    The revert of a patch that is `in_new_pin` is still needed, so that pair stays.
+    """
+    wanted = state.stack.ids.union(in_new_pin)
+    series = {one.commit.id: one for one in state.patches_in_play if one.commit.id in wanted}
     changes = (change for one in series.values() for change in one.patch.changes)
     load_lines(state.session.scratch, changes, state.vendored_tree.source)
     state.provenance.search([one.commit for one in state.patches_in_play])
     state.local_reverts.search([one.commit for one in series.values()])
     reverted_by = defaultdict(list)
-    for commit in series:
+    for commit in (commit for commit in series if commit not in in_new_pin):
         if (revert := state.timeline.first_revert_of(commit)) and _cancel(state, commit, revert):
             reverted_by[revert].append(commit)
     for last in [commit for commit in series if commit in reverted_by]:
@@ -355,11 +377,10 @@ def _without(
             differing = {path: old for path, old, _ in patch.changes} | differing
         elif not patch.paths.isdisjoint(differing):
             tree = TreeBuilder(scratch, patch.before, patch.source).apply(differing)
-            before, merge = tree.write(), state.merger.merge(patch, tree)
-            if merge.conflicts:
+            if (merge := state.merger.merge(patch, tree)).conflicts:
                 return None
-            after = tree.apply(merge.edits).write()
-            replayed[one.commit.id] = replace(one, patch=scratch.diff(before, after, patch.source))
+            replayed[one.commit.id] = replace(one, patch=tree.patch_to(merge.edits))
+            tree.apply(merge.edits)
             differing |= {path: tree.file(path) for path in (*patch.paths, *merge.edits)}
         for path, _, new in patch.changes:
             if path in differing and differing[path] == new:
@@ -370,15 +391,37 @@ def _without(
     return None if differing or is_cut_pick else replayed
 
 
+def _own_commits_of_pin(state: ForkState, target: ObjectId) -> tuple[Base, list[Commit]] | None:
+    """Where a new pin leaves upstream, and its commits since. None unless it is such a pin."""
+    session = state.session
+    if session.fork.layout.history_tells_base or target in session.upstream.graph:
+        return None
+    mirror = session.mirror_with(target)
+    base = fork_point(session, target, mirror)
+    return base, mirror.commits(target, f"^{base.commit}")
+
+
+def patches_in_pin(state: ForkState, commits: Sequence[Commit], tree: TreeBuilder) -> set[ObjectId]:
+    """The reverted patches that stand in a new pin with these commits, and their reverts."""
+    tag, found = state.session.fork.config.fork.subject_prefix, set[ObjectId]()
+    copies = {identity(commit, tag) for commit in commits}
+    for one in state.patches_in_play:
+        if revert := state.timeline.revert_of(one.commit.id):
+            has, has_revert = (
+                identity(c, tag) in copies for c in (one.commit, state.history.commit(revert))
+            )
+            if has and (not has_revert or state.trials.is_in(one.patch, tree)):
+                found |= {one.commit.id, revert}
+    return found
+
+
 def note_carried_by_target(planner: RebasePlanner, rebase: RebasePlan) -> None:
     """Call kept, with nothing to apply, each patch that the target has and its base lacks."""
     state, target = rebase.state, rebase.target
     session, tag = state.session, state.session.fork.config.fork.subject_prefix
-    if session.fork.layout.is_vendored or target.commit in session.upstream.graph:
+    if not (own := _own_commits_of_pin(state, target.commit)):
         return
-    mirror = session.mirror_with(target.commit)
-    base = fork_point(session, target.commit, mirror)
-    copies = {identity(c, tag) for c in mirror.commits(target.commit, f"^{base.commit}")}
+    base, copies = own[0], {identity(commit, tag) for commit in own[1]}
     on_base = planner.rebase(base, Overrides(), hindsight=False).actions
     lacking = {action.commit.id for action in on_base if action.next != "drop"}
     patches = {one.commit.id: one.patch for one in rebase.series}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from syncer.bump.obsolete import ALSO_REVERTED
 from syncer.bump.rebase import Overrides, PatchAction, RebasePlan, RebasePlanner
 from syncer.errors import RefusedError
 from syncer.fork import trailers
@@ -145,7 +146,8 @@ def _message(
         ("Applied again after this merge:", follow),
     ):
         paragraphs += listed(fork, heading, [action.commit for action in actions])
-    footer = [*marks, f"{trailers.BASE}: {new}", f"{trailers.PREVIOUS_BASE}: {old}"]
+    footer = [*marks, *(f"{ALSO_REVERTED}: {commit}" for commit in rebase.also_reverted)]
+    footer += [f"{trailers.BASE}: {new}", f"{trailers.PREVIOUS_BASE}: {old}"]
     return "\n\n".join([*paragraphs, "\n".join(footer)]) + "\n"
 
 
@@ -232,7 +234,7 @@ def plan_remaining_replays(session: Session, pause: Pause, start: ObjectId) -> P
     bump, steps = pause.operation, tuple[Step, ...]()
     assert isinstance(bump, BumpOptions)
     if remaining := {todo.commit for todo in pause.remaining}:
-        planner = RebasePlanner(ForkState(session, bump.origin))
+        planner = RebasePlanner.for_target(ForkState(session, bump.origin), bump.base)
         rebase = planner.rebase(new_base(session, bump.base), Overrides(bump.keep, bump.drop))
         tag, actions = session.fork.config.fork.subject_prefix, []
         applied = session.fork.layout.patches_between(session, bump.sync, start)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterable
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from syncer.patches.commits import Patches
 from syncer.patches.compare import Claim, Matcher
 from syncer.patches.survival import reverts
 from syncer.upstream import wording
+from syncer.upstream.citations import claim_of
 from syncer.upstream.history import DAY, Graph, History
 from syncer.upstream.wording import is_revert_or_reland, says_revert
 
@@ -72,20 +74,25 @@ class Backports:
         """The copies of an upstream commit, oldest first."""
         if not self._commits or source not in self._session.upstream.graph:
             return []
-        title = wording.title_of(self._session.upstream.graph[source].subject)
-        number = self._session.chains.citations.pr(source)
-        evidence = dict.fromkeys(self._by_name.get(f" {title}", ()), Claim.QUOTES_TITLE)
-        for name in (f"#{number}", source[: wording.SHORTEST_SHA]):
-            evidence |= dict.fromkeys(self._by_name.get(name, ()), Claim.NAMES_IT)
-        evidence |= dict.fromkeys(self._by_name.get(source, ()), Claim.DECLARES)
-        self.patches.load(evidence)
+        names = self._session.chains.citations.names_of(self._session.upstream.graph[source])
+        claims = {
+            copy: Claim.DECLARES if name == source else claim_of([name])
+            for name in (*sorted(names), source)  # the title sorts first, and is the weakest
+            for copy in self._by_name.get(name, ())
+        }
+        self.patches.load(claims)
         return [
             copy
-            for copy in self.graph.ordered(evidence)
+            for copy in self.graph.ordered(claims)
             if self._matcher.match(
-                self.patches.patch(copy), self._session.patches.patch(source), evidence[copy]
+                self.patches.patch(copy), self._session.patches.patch(source), claims[copy]
             )
         ]
+
+    @property
+    def reverts(self) -> list[Commit]:
+        """The branch's own commits that speak of reverting."""
+        return [commit for commit in self._commits if says_revert(commit.message)]
 
     @cached_property
     def named(self) -> list[ObjectId]:
@@ -106,13 +113,10 @@ class Backports:
 
     @cached_property
     def _by_name(self) -> dict[str, list[ObjectId]]:
-        """By a trailer's whole SHA. Without one, by title after a space, `#N` and short SHA."""
+        """The branch's own commits by a trailer's SHA, or else by their messages' names."""
         found = defaultdict[str, list[ObjectId]](list)
         for commit in self._commits:
-            numbers, shas = wording.numbers_and_shas(commit.message)
-            hints = [f" {wording.title_of(commit.subject)}", *(f"#{n}" for n in numbers)]
-            hints += (sha[: wording.SHORTEST_SHA] for sha in shas)
-            for name in self._sources(commit) or hints:
+            for name in self._sources(commit) or wording.names_in(commit):
                 found[name].append(commit.id)
         return found
 
@@ -179,14 +183,41 @@ class BaseAncestry:
 
     def backported(self) -> list[ObjectId]:
         """The upstream commits that the base's release branch says it has copied."""
+        return self._backports().named if self._read_release() else []
+
+    def reverted_on_release(self) -> list[ObjectId]:
+        """The upstream commits that the base's release branch has reverted."""
+        commits = self._backports().reverts if self._read_release() else []
+        self.reach({sha for commit in commits for sha in trailers.reverted_by_git(commit.message)})
+        names = {name for commit in commits for name in wording.names_in(commit)}
+        named = set(self._session.chains.citations.with_names(names))
+        return [commit for commit in named if self.presence(commit) is Presence.REVERTED]
+
+    def reach(self, named: Iterable[ObjectId]) -> None:
+        """Get upstream's history as far back as these commits, for those that are upstream's."""
+        upstream, scratch = self._session.upstream, self._session.scratch
+        for commit in named:
+            # The SHA may be one of the fork's own, from before a rebase. Asking costs a request.
+            question = f"unknown {upstream.mirror.name} {self._base.commit} {commit}"
+            if commit in upstream.graph or scratch.cache.get(question):
+                continue
+            try:
+                upstream.mirror.fetch_commits([commit])
+                upstream.reach(scratch.commit(commit).committed - 1)
+            except FetchError as error:
+                if "not our ref" in str(error):
+                    scratch.cache.put(question, b"yes")
+
+    def _read_release(self) -> bool:
+        """Fetch the base's branch back to where it leaves upstream's. False if it is no release."""
         upstream = self._session.upstream
         if self._history is upstream or not self._base.is_fetched:
-            return []
+            return False
         if not upstream.mirror.can_fetch or self._history.mirror is not upstream.mirror:
-            return []
+            return False
         self._history.update(since=self._base.time - 1)
         upstream.last_shared(self._history)
-        return self._backports().named
+        return True
 
     def _backports(self) -> Backports:
         graphs = self._history.graph, self._session.upstream.graph

@@ -171,7 +171,7 @@ class Contains:
         if not is_intact and (revert := self.revert_of_pick(pick.commit.id, lines)):
             return self._taken_out(commit, revert, f"its pick {name} was undone")
         if len(self._provenance.trailer_sources(pick.commit)) != 1 or not declared:
-            if lacking := self._lacking(patch, held):
+            if lacking := self._lacking(commit, patch, held):
                 partly = f"its pick {name} is without {listing(lacking, 2)}"
                 return ChangeStatus(Presence.PARTIAL, partly)
             declared = self._provenance.matcher.differences(pick.patch, patch)
@@ -218,7 +218,7 @@ class Contains:
             return ChangeStatus(had, f"the fork had it, and then {name} replaced it", None, later)
         return ChangeStatus(Presence.REVERTED, f"{words} in {name}", None, later)
 
-    def _lacking(self, patch: Patch, held: HeldBy) -> list[str]:
+    def _lacking(self, commit: ObjectId, patch: Patch, held: HeldBy) -> list[str]:
         """The source files that a pick left out, or that the fork has put back since."""
         state, pick = self._state, held.pick
         required = source_paths(patch, self._session.fork.tests)
@@ -243,10 +243,13 @@ class Contains:
             if position[one.commit.id] < position[pick.commit.id]
             and not one.patch.paths.isdisjoint(untouched)
         ]
-        # A pick of a later upstream commit may have made them so again.
+        # A pick of a later upstream commit may have made them so again, in the same squash too.
         picked = {
             p for one in later if self._provenance.sources(one.commit) for p in one.patch.paths
         }
+        sources = self._provenance.sources(pick.commit)
+        for source in sources[sources.index(commit) + 1 :] if commit in sources else ():
+            picked |= self._session.patches.patch(source).paths
         return [path for path in untouched if path not in picked]
 
     def _is_picked_later(self, commit: ObjectId, earlier: ObjectId) -> bool:
@@ -275,9 +278,8 @@ class Contains:
             changes = [FileChange(path, old, tree.file(path)) for path, old, _ in patch.changes]
             if any(old == new for _, old, new in changes):
                 continue
-            after = TreeBuilder(scratch, patch.before, upstream.mirror)
-            after.apply({path: new for path, _, new in changes})
-            together = scratch.diff(patch.before, after.write(), upstream.mirror)
+            before = TreeBuilder(scratch, patch.before, upstream.mirror)
+            together = before.patch_to({path: new for path, _, new in changes})
             if self._state.trials.is_in(together, self._tip):
                 return version.id
         return None

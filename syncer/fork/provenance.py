@@ -14,11 +14,11 @@ from syncer.files import digest
 from syncer.fork import trailers
 from syncer.fork.ancestry import Presence
 from syncer.fork.patch_stack import Divergence, ForkPatch
-from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, Summary
 from syncer.patches.compare import Claim, Match, Matcher, Overlap, source_paths
 from syncer.patches.lines import load_lines
 from syncer.upstream import wording
+from syncer.upstream.citations import claim_of
 from syncer.upstream.history import DAY
 from syncer.upstream.wording import says_revert
 
@@ -50,7 +50,8 @@ class Provenance:
         self._matches: dict[Pair, Match | None] = {}
         self._suspects: dict[Commit, set[ObjectId]] = {}
         self._matched: dict[Commit, list[ObjectId]] = {}
-        self._names_in, self._names_of = cache(_names_in), cache(self._upstream_names)
+        self._names_in = cache(wording.names_in)
+        self._names_of = cache(lambda s: state.chains.citations.names_of(self._summary(s)))
         self._is_trailed = cache(self._has_telling_trailers)
 
     def sources(self, commit: Commit) -> list[ObjectId]:
@@ -265,8 +266,8 @@ class Provenance:
             return Claim.DECLARES
         if self._is_trailed(commit):
             return None
-        if shared := self._names_in(commit) & self._names_of(source):
-            return Claim.NAMES_IT if any(n[0] != " " for n in shared) else Claim.QUOTES_TITLE
+        if claim := claim_of(self._names_in(commit) & self._names_of(source)):
+            return claim
         is_recent = self._summary(source).committed >= self._earliest_source(commit)
         return Claim.NONE if is_recent else None
 
@@ -295,22 +296,9 @@ class Provenance:
         return max(min(commit.author.time - _LEAD, base), base - _LONGEST_LOOK_BACK)
 
     def _named_by(self, commit: Commit) -> Iterable[ObjectId]:
-        citations = self._session.chains.citations
         if self._is_trailed(commit):
             return self.trailer_sources(commit)
-        found: list[ObjectId] = []
-        for name in self._names_in(commit):
-            if name[0] == "#":
-                found += citations.commits_of(int(name[1:]))
-            else:
-                found += citations.titled(name[1:]) if name[0] == " " else citations.with_sha(name)
-        return found
-
-    def _upstream_names(self, source: ObjectId) -> set[str]:
-        """The names by which a message may point to an upstream commit."""
-        title = wording.title_of(self._summary(source).subject)
-        pr = self._session.chains.citations.pr(source)
-        return {f" {title}", source[: wording.SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
+        return self._session.chains.citations.with_names(self._names_in(commit))
 
     @cached_property
     def _by_name(self) -> dict[str, list[Commit]]:
@@ -333,14 +321,6 @@ class Provenance:
         """A name for all that a comparison rests on, apart from the two commits."""
         fork = self._session.fork
         return digest([fork.config.pick.tests, fork.prefix, self._state.merger.settings])[:16]
-
-
-def _names_in(commit: Commit) -> set[str]:
-    """A message's PR numbers as `#N`, the starts of its SHAs, and its title after a space."""
-    numbers, shas = wording.numbers_and_shas(commit.message)
-    title = f" {wording.title_of(commit.subject)}"
-    short_shas = (sha[: wording.SHORTEST_SHA] for sha in shas)
-    return {title, *(f"#{n}" for n in numbers), *short_shas} - {" "}
 
 
 def _by_path(patches: Iterable[ForkPatch]) -> dict[str, list[ForkPatch]]:
@@ -397,7 +377,10 @@ class LocalReverts:
         provenance = self._provenance
         own = [commit for commit in commits if not provenance.trailer_sources(commit)]
         named = {commit: trailers.reverted_by_git(commit.message) for commit in own}
-        self._reach({source for sources in named.values() for source in sources})
+        unknown = {
+            s for sources in named.values() for s in sources
+        } - self._state.history.position.keys()
+        self._state.ancestry.reach(unknown)
         provenance.search(commits)
         graph, suspects = self._session.upstream.graph, provenance.suspects(own)
         is_in_base = cache(lambda s: s in graph and self._state.ancestry.descends_from(graph[s]))
@@ -428,18 +411,3 @@ class LocalReverts:
     def _undoes(self, ours: Patch, theirs: Patch, claim: Claim) -> bool:
         scratch, tests = self._session.scratch, self._session.fork.tests
         return Overlap(scratch, theirs, ours, tests, across_files=bool(claim)).undoes(claim)
-
-    def _reach(self, named: set[ObjectId]) -> None:
-        """Get upstream's history as far back as these commits, for those that are upstream's."""
-        upstream, scratch = self._session.upstream, self._session.scratch
-        for source in named - self._state.history.position.keys():
-            # The SHA may be one of the fork's own, from before a rebase. Asking costs a request.
-            question = f"unknown {upstream.mirror.name} {self._state.base.commit} {source}"
-            if source in upstream.graph or scratch.cache.get(question):
-                continue
-            try:
-                upstream.mirror.fetch_commits([source])
-                upstream.reach(scratch.commit(source).committed - 1)
-            except FetchError as error:
-                if "not our ref" in str(error):
-                    scratch.cache.put(question, b"yes")

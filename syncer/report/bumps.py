@@ -122,7 +122,7 @@ def _patch_lines(forecast: Forecast) -> list[Line]:
         )
         lines.append(line("  Pick the reverts, or bump with --avoid-reverted.", "quiet"))
     if forecast.returning:
-        lines += [line(), line("warning: the new base brings back what the fork undid:", "warning")]
+        lines += [line(), line("warning: the new base brings back what was taken out:", "warning")]
         lines += (line(f"  {short(c)}  {subject}") for c, subject in forecast.returning.items())
     if residue := forecast.unexplained:
         paths = residue.paths

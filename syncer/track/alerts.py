@@ -114,7 +114,7 @@ def _local_revert_alert(state: ForkState, revert: Commit, source: ObjectId) -> A
     fork, chain = state.session.fork, state.chains.holding(source)[0]
     alert = partial(Alert, revert.id, source, revert.subject, local_revert=True)
     last = chain.commits[-1]
-    if last == source:
+    if last == source or (chain.live and state.chains.is_same_code(source, last)):
         if not (fixes := state.local_reverts.fixes_since(revert, source)):
             return None
         if not fork.layout.is_vendored and state.can_bump_to(fixes):

@@ -194,6 +194,11 @@ class Chains:
             found.update(*(self._fixes[block].get(path, ()) for path in paths))
         return {fix for fix in found if start < self._position[fix] <= end}
 
+    def is_same_code(self, version: ObjectId, other: ObjectId) -> bool:
+        """Whether two versions of a change edit the same source lines in the same way."""
+        overlap = self._judge.compare(version, other)
+        return overlap.in_source.repeated == overlap.inverse.in_source.repeated == 1
+
     def possible_reland(self, chain: Chain) -> ObjectId | None:
         """A later commit that looks like a reverted change done again, but has few of its lines."""
         if chain.live:

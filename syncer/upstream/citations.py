@@ -3,11 +3,12 @@
 import json
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from syncer.git.objects import ObjectId
+from syncer.git.objects import Commit, ObjectId, Summary
+from syncer.patches.compare import Claim
 from syncer.progress import stage
 from syncer.upstream import wording
 from syncer.upstream.history import History, claimed_number, pull_index
@@ -89,6 +90,16 @@ class Citations:
             return [commit for commit in self._pulls[number] if commit in self.graph]
         landings = self._index.landings(number)
         return self._brought_by(landings[0].id) if len(landings) == 1 else []
+
+    def names_of(self, commit: Commit | Summary) -> set[str]:
+        """The names by which a message may point to a commit, as `wording.names_in` gives them."""
+        title, pr = wording.title_of(commit.subject), self.pr(commit.id)
+        return {f" {title}", commit.id[: wording.SHORTEST_SHA], *([f"#{pr}"] if pr else [])}
+
+    def with_names(self, names: Iterable[str]) -> list[ObjectId]:
+        """The commits that have any of these names."""
+        found = (self.titled(name[1:]) if name[0] == " " else self._named(name) for name in names)
+        return [commit for commits in found for commit in commits]
 
     def with_same_title(self, commit: ObjectId) -> list[ObjectId]:
         """Every commit with the same title, oldest first."""
@@ -209,6 +220,13 @@ class Citations:
         for commit in self.graph.position:
             found[commit[: wording.SHORTEST_SHA]].append(commit)
         return found
+
+
+def claim_of(names: Collection[str]) -> Claim:
+    """What a message claims by having these of a commit's names."""
+    if any(name[0] != " " for name in names):
+        return Claim.NAMES_IT
+    return Claim.QUOTES_TITLE if names else Claim.NONE
 
 
 def _read_history(history: History, repo: str) -> dict[ObjectId, ParsedMessage]:

@@ -48,6 +48,15 @@ class UnresolvedError(UsageError):
     """History cannot tell, and GitHub may not be asked."""
 
 
+def edits_in_merges(merges: Sequence[ObjectId], commits: Sequence[ObjectId]) -> str:
+    """Why commits are not copied without the merges among them, and how to go on."""
+    return (
+        f"The merge {listing(map(short, merges))} holds edits of its own, which copies of the "
+        f"other commits would lack. `git show --cc {short(merges[0])}` shows them. Name the other "
+        f"commits, and then make those edits by hand: {listing(map(short, commits), 50)}"
+    )
+
+
 def split_steps(text: str) -> tuple[str, int]:
     """A revision's name, and how many first parents its `^` and `~N` go back."""
     parts = _RANGE_END.fullmatch(text)
@@ -75,9 +84,12 @@ class Resolver:
         self._asked = asked
         """Gains the commits of the landed PRs that only GitHub could find."""
         self._names = Names(history.mirror)
+        self._merges: list[ObjectId] = []
+        """The merge commits that lookups have met, and left out of their answers."""
 
     def resolve(self, refs: Sequence[Ref]) -> list[ResolvedCommit]:
         """Each commit once, in upstream order. Unmerged ones come last."""
+        self._merges.clear()
         found: dict[ObjectId, ResolvedCommit] = {}
         self.expect(refs, ration=False)
         for ref in refs:
@@ -90,8 +102,12 @@ class Resolver:
                     f"The REFs name more than the limit of {MAX_COMMITS} commits. "
                     "Pick a smaller range, or merge upstream instead."
                 )
-        position = self._history.graph.position
-        return sorted(found.values(), key=lambda t: position.get(t.commit, len(position)))
+        position, mirror = self._history.graph.position, self._history.mirror
+        commits = sorted(found, key=lambda commit: position.get(commit, len(position)))
+        mirror.fetch_commits(p for m in self._merges for p in self._scratch.commit(m).parents)
+        if edited := [m for m in self._merges if has_own_edits(self._scratch, m, mirror)]:
+            raise RefusedError(edits_in_merges(edited, commits))
+        return [found[commit] for commit in commits]
 
     def expect(self, refs: Sequence[Ref], ration: bool) -> None:
         """Ask GitHub in a batch about the PRs that history does not show."""
@@ -134,6 +150,7 @@ class Resolver:
         if start not in newer.graph or not (commits := newer.between(start, end)):
             raise UsageError(f"{ref} holds no commits. A range is written OLDER..NEWER.")
         history.reach(min(commit.committed for commit in commits) - 1)
+        self._merges += (commit.id for commit in commits if len(commit.parents) > 1)
         singles = (commit.id for commit in commits if len(commit.parents) < 2)
         return [
             ResolvedCommit(c, self._pulls.number_of(c))
@@ -250,6 +267,7 @@ class Resolver:
             raise RefusedError(f"{why}, and its commits cannot be fetched. {error}") from None
         commits = self._scratch.commits(ids)
         singles = [commit for commit in ids if len(commits[commit].parents) < 2]
+        self._merges += (commit for commit in ids if commit not in singles)
         if not singles:
             raise RefusedError(f"{why}, and has no commits to pick.")
         return [ResolvedCommit(commit, pull.number, why, ObjectId(pull.head)) for commit in singles]
@@ -268,13 +286,7 @@ class Resolver:
         commits = self._history.between(start, end)
         if not commits:
             raise UsageError(f"{name} holds no commits. A range is written OLDER..NEWER.")
-        merges = [commit.id for commit in commits if len(commit.parents) > 1]
-        if edited := [m for m in merges if has_own_edits(self._scratch, m, self._history.mirror)]:
-            log.warning(
-                "Merge commits are not picked, and these hold edits of their own. Make those "
-                "edits by hand: %s",
-                listing(map(short, edited)),
-            )
+        self._merges += (commit.id for commit in commits if len(commit.parents) > 1)
         return [
             ResolvedCommit(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2
         ]

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from syncer.git.objects import Commit
+
 Verb = Literal[
     "reverts", "may revert", "relands", "partly reverts", "follows", "may follow", "mentions"
 ]
@@ -116,10 +118,14 @@ def title_of(subject: str) -> str:
     return plain_title(kind_and_rest(subject)[1] if is_revert_or_reland(subject) else subject)
 
 
-def numbers_and_shas(message: str) -> tuple[set[int], set[str]]:
-    """All that a message may mean for a PR number or a SHA, of whatever repository."""
-    numbers = {int(number) for form in _ANY_NUMBER for number in form.findall(message)}
-    return numbers, set(_ANY_SHA.findall(message))
+def names_in(commit: Commit) -> set[str]:
+    """All that a message may mean for another commit's name, in whatever repository.
+
+    A name is a PR as `#N`, the start of a SHA, or a plain title after a space.
+    """
+    numbers = (f"#{int(number)}" for form in _ANY_NUMBER for number in form.findall(commit.message))
+    shas = (sha[:SHORTEST_SHA] for sha in _ANY_SHA.findall(commit.message))
+    return {f" {title_of(commit.subject)}", *numbers, *shas} - {" "}
 
 
 def kind_and_rest(subject: str) -> tuple[SubjectKind, str]:

@@ -442,3 +442,41 @@ def test_a_pins_pick_is_not_backported_but_picked_again(pinned, world):
 
     assert pinned.differences(pinned.broken, branch) == [A, C]
     assert pinned.clone.read(pinned.pin(branch), A) == edit(A, l5="one", l20="three")[A]
+
+
+@exhaustive
+def test_old_pushed_commits_leave_the_clone_and_unpushed_ones_stay(pinned, world, hub, monkeypatch):
+    world.land(2, edit(B, l5="two"))
+    with monkeypatch.context() as long_ago:
+        long_ago.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+        world.json("bump", "--branch", "pushed")
+        world.json("pick", 2, "--branch", "unpushed")
+    world.json("validate", "pushed")
+    world.json("propose", "pushed")
+    assert pinned.llvm.has(pinned.pin("pushed"))
+
+    world.land(3, edit(B, l5="two", l20="three"))
+    bump(world)
+
+    kept = pinned.clone.git("for-each-ref", "--format=%(objectname)").split()
+    assert pinned.pin("pushed") not in kept
+    assert {pinned.pin("unpushed"), pinned.pin()} <= set(kept)
+    assert len(carried(world, "--branch", "pushed")["patches"]) == 1
+
+
+@exhaustive
+def test_the_revert_of_the_llvm_forks_own_commit_follows_to_a_branch_that_has_it(bare_world):
+    world, work = bare_world, bare_world.upstream.clone(bare_world.root / "vendor")
+    work.commit("Tune the library", edit(C, l5="tuned"))
+    work.git("switch", "-qc", "week-27")
+    work.git("revert", "--no-edit", "HEAD")
+    pinning(world, {PIN: f"{work.sha()}\n"}, f'pin_file = "{PIN}"', f'[base]\nurl = "{work.path}"')
+    world.land(2, edit(B, l5="two"))
+    work.git("switch", "-q", "main")
+    work.git("pull", "-q", "--no-rebase", "--no-edit")
+
+    bump(world, work.sha())
+
+    clone, pin = Repo(world.fork.path / ".git/syncer/pinned"), world.fork.read("fix", PIN).strip()
+    assert "two" in clone.read(pin, B)
+    assert "tuned" not in clone.read(pin, C)

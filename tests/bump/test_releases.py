@@ -201,3 +201,18 @@ def test_a_release_branch_that_a_lagging_mirror_lacked_is_noticed_once_it_is_the
     bare_world.upstream.git("branch", "-m", "not-mirrored-yet", "release/19.x")
 
     assert carried(bare_world)["base"] == old
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_bump_and_its_pr_name_what_only_the_old_release_had_reverted(bare_world, layout):
+    world, upstream = bare_world, bare_world.upstream
+    change = world.land(7, {B: numbered("b", l25="expand")}, "Expand more")
+    upstream.git("switch", "-qc", "release/19.x")
+    upstream.git("revert", "--no-edit", change)
+    {"subtree": world.vendor, "plain": world.clone, "pin": lambda: pinning_by_text(world)}[layout]()
+    upstream.git("switch", "-q", "main")
+    world.land(8, {C: "later\n"})
+    release(upstream, 20, 0)
+
+    assert bump(world, "llvmorg-20.1.0").json["returning"] == [change]
+    assert change[:12] in world.json("propose", "fix", "--dry-run", "--offline").json["body"]

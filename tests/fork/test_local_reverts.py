@@ -156,3 +156,25 @@ def test_a_revert_by_hand_is_still_one_after_a_bump_has_refreshed_it(bare_world)
     world.merge_picks()
 
     assert world.status(10)["fork"] == "reverted"
+
+
+def test_a_revert_outlives_an_unchanged_reland(world):
+    carry_revert(world)
+    revert_upstream(world)
+    reland = world.land(4, FEATURE, 'Reapply "Add the feature (#1)"')
+    assert world.json("status").json["warnings"] == []
+
+    [patch] = bump(world).json["patches"]
+
+    assert (patch["next"], world.read(A)) == ("keep", PLAIN[A])
+    assert f"relanded unchanged as {reland[:12]}" in patch["reason"]
+
+
+def test_a_reland_is_named_if_the_revert_went_with_upstreams_in_an_earlier_bump(world):
+    carry_revert(world)
+    revert_upstream(world)
+    assert fates(bump(world).json) == [("local", "drop")]
+    world.merge_picks()
+    reland = world.land(4, FEATURE, 'Reapply "Add the feature (#1)"')
+
+    assert bump(world).json["returning"] == [reland]

@@ -270,3 +270,14 @@ def test_a_series_that_the_fork_reverted_whole_is_picked_again(world):
     world.fork.git("revert", "--no-edit", "HEAD", "HEAD^")
 
     assert world.pick(1, 2).actions == ["pick", "pick"]
+
+
+def test_a_squash_of_a_change_and_its_partial_revert_holds_both(world):
+    one = world.land(1, {A: FIX, "llvm/lib/b.cpp": "tried\n"})
+    two = world.land(2, {"llvm/lib/b.cpp": numbered("b")}, body="This partially reverts #1.")
+    trailers = "".join(f"(cherry picked from commit {commit})\n" for commit in (one, two))
+    world.patch(f"Both\n\n{trailers}", {A: FIX})
+
+    change = world.status(1)
+
+    assert (change["fork"], change["follow_ups"], change["next"]) == ("picked", [], None)

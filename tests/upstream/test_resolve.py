@@ -189,16 +189,19 @@ def test_a_range_past_the_limit_is_refused(world, monkeypatch):
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_edits_made_in_a_merge_commit_are_warned_of(world, edited):
+def test_a_pr_whose_merge_holds_edits_is_refused(world, edited):
     upstream = world.upstream
     upstream.git("switch", "-qc", "side")
-    upstream.commit("On the side", {A: numbered("a", l1="side")})
+    side = upstream.commit("On the side", {A: numbered("a", l1="side")})
     upstream.git("switch", "-q", "main")
     world.land(8, {A: numbered("a", l30="main")})
     upstream.git("merge", "-q", "--no-ff", "--no-commit", "side")
     upstream.commit("Merge pull request #7 from a/side", {B: "edited\n"} if edited else {})
 
-    assert ("edits of their own" in world.pick(7).err) is edited
+    picked = world.pick(7, status=4 if edited else 0)
+
+    assert side[:12] in (picked.message if edited else picked.out)
+    assert world.status(7)["live"] == [side]
 
 
 def test_a_pr_that_merged_main_is_still_ordered_by_its_landing(world):

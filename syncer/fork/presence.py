@@ -1,4 +1,0 @@
-"""The former home of these types, for `pick.merging`."""
-
-from syncer.fork.ancestry import ChangeStatus as ChangeStatus
-from syncer.fork.ancestry import Presence as Presence

@@ -1,3 +1,0 @@
-"""The former home of `reverts`, for `pick.merging`."""
-
-from syncer.patches.survival import reverts as reverts
