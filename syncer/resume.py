@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from syncer.backport.planning import plan_backports
+from syncer.backport import plan_backports
 from syncer.bump.sync import plan_remaining_replays
 from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.fork.fork import Fork

@@ -10,6 +10,7 @@ from syncer.fork.ancestry import BaseAncestry, Presence
 from syncer.fork.base import Base
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, short
+from syncer.patches.compare import Claim
 from syncer.phrases import listing
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY
@@ -130,7 +131,10 @@ class ObsoleteCommits:
     def _was_turned_down(self, source: ObjectId, chain: Chain) -> bool:
         """Whether the fork undid its pick of its own will, and not after upstream's revert."""
         state = self._state
-        followed = any(map(state.provenance.picks_of, chain.after(source)[:1]))
+        picks = (
+            held for revert in chain.after(source)[:1] for held in state.provenance.picks_of(revert)
+        )
+        followed = any(held.match.claim >= Claim.NAMES_IT for held in picks)
         return not followed and state.contains.commit(source).presence is Presence.REVERTED
 
     def _once_reverted_locally(self) -> list[ObjectId]:

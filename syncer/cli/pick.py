@@ -1,15 +1,14 @@
 """The commands that copy commits, and those that carry on after a conflict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from syncer.cli.common import Committing, CommittingToTarget, Common, Targeted
-from syncer.errors import UsageError
-from syncer.report.page import Page
-from syncer.report.targets import page_for_each
+from syncer.errors import InterruptError, SyncerError, UsageError
+from syncer.report.page import Page, page_of_targets
 
 if TYPE_CHECKING:
     from syncer.fork.fork import Fork
@@ -205,15 +204,33 @@ def backport(
     branch: Branch = None,
     onto: Onto = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show it, and write nothing.")] = False,
+    allow_reverted: Annotated[
+        bool, typer.Option("--allow-reverted", help="Copy work that has since been reverted.")
+    ] = False,
 ) -> Page:
     """Copy the fork's own commits or PRs to another target, one commit for each."""
-    from syncer.backport import operations
+    from syncer import backport as operations
     from syncer.report.picks import outcome_page, plan_page
 
-    request = operations.BackportRequest(refs, branch, onto, dry_run)
+    request = operations.BackportRequest(refs, branch, onto, dry_run, allow_reverted)
 
     def page(fork: "Fork") -> Page:
         view, outcome = operations.backport(fork, request)
         return plan_page(view, outcome.plan) if dry_run else outcome_page(view, outcome)
 
     return page_for_each(forks_to_write(common, branch, onto), page)
+
+
+def page_for_each(forks: "Sequence[Fork]", make: "Callable[[Fork], Page]") -> Page:
+    """Make a page for each target. An error on one does not hold up the others."""
+    if len(forks) == 1:
+        return make(forks[0])
+    pages: dict[str, Page] = {}
+    for fork in forks:
+        try:
+            pages[fork.target] = make(fork)
+        except InterruptError:
+            raise
+        except SyncerError as error:
+            pages[fork.target] = Page({}, error=error)
+    return page_of_targets(pages)

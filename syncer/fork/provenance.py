@@ -219,6 +219,12 @@ class Provenance:
         chain = self._session.chains.holding(source)[0]
         if source not in chain.versions and self._came_first(commit, source):
             return match.claim < Claim.NAMES_IT
+        if (
+            match.claim is Claim.NONE
+            and source in chain.versions
+            and wording.subject_kind(commit.subject) == "revert"
+        ):
+            return True  # upstream made the same revert without a word
         if not (later := chain.after(source)):
             return False
         if source not in chain.versions:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from syncer.git.objects import FileChange, ObjectId, Patch
+from syncer.git.objects import Commit, FileChange, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
 from syncer.patches.lines import (
     NEARLY_ALL,
@@ -57,6 +57,10 @@ class Timeline:
             for file, change in self._changes[index].items():
                 first_path[change.path] = file
                 self._edits_of[file].append(index)
+
+    def names_of(self, files: Iterable[str]) -> set[str]:
+        """Every path that these patches give to some files."""
+        return {self._changes[i][file].path for file in files for i in self._edits_of.get(file, ())}
 
     def survival(self, patch: Patch, within: Collection[str] | None = None) -> Survival:
         """What is left of a patch that came before all of these, in all its files or in some."""
@@ -133,6 +137,28 @@ class Timeline:
         changes = {file: edited[file] for file in files if file in edited}
         lines = lines_of(self._scratch, list(changes.values()), self._patches[index].source)
         return {file: lines[change.path] for file, change in changes.items()}
+
+
+def survival(
+    scratch: ScratchRepository,
+    patch: Patch,
+    paths: Collection[str],
+    edits_of: Callable[[Collection[str]], Mapping[Commit, Patch]],
+    says_revert: Callable[[str], bool],
+) -> Survival:
+    """What later commits leave of a patch in these files, under whatever names the files get.
+
+    `edits_of` gives the later commits that edit some files, oldest first.
+    """
+    names = set(paths)
+    while True:
+        later = edits_of(names)
+        patches = {commit.id: edit for commit, edit in later.items()}
+        reverting = {commit.id for commit in later if says_revert(commit.message)}
+        timeline = Timeline(scratch, patches, reverting.__contains__)
+        if not (more := timeline.names_of(paths) - names):
+            return timeline.survival(patch, paths)
+        names |= more
 
 
 def reverts(scratch: ScratchRepository, later: Patch, patch: Patch, says_revert: bool) -> bool:

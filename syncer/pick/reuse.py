@@ -75,8 +75,8 @@ class Adaptations:
         if named := provenance.trailer_sources(commit):
             is_alone = named == [source]
         else:
-            numbers, _ = wording.numbers_and_shas(commit.message)
-            others = {c for pr in numbers for c in session.chains.citations.commits_of(pr)}
+            numbers = (name for name in wording.names_in(commit) if name.startswith("#"))
+            others = set(session.chains.citations.with_names(numbers))
             overlap = Overlap(session.scratch, adaptation.patch, patch, session.fork.tests, True)
             is_alone = overlap.in_source.repeated >= HALF and not any(map(holds, others - {source}))
         return is_alone and holds(source) and holder.contains.by_history(source, patch).is_held

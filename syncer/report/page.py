@@ -1,10 +1,11 @@
 """What a command has to say, before anyone decides how to show it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from syncer.errors import SyncerError
+from syncer.phrases import listing
 
 SCHEMA = 1
 
@@ -60,3 +61,18 @@ def quoted_lines(text: str) -> list[str]:
     """A message's lines. Those after the first are another program's, and are marked so."""
     first, *rest = text.rstrip().split("\n")
     return [first, *(f"  | {other.rstrip()}" for other in rest)]
+
+
+def page_of_targets(pages: Mapping[str, Page]) -> Page:
+    """One command's pages for several targets, as one. The worst error is the whole page's."""
+    lines: list[Block] = []
+    for target, page in pages.items():
+        lines += [line(), line(f"For {target}:", "strong"), *page.lines]
+        lines += (line(row, "bad") for row in quoted_lines(str(page.error)) if page.error)
+    data = [{"target": target, **page.json} for target, page in pages.items()]
+    errors = {target: page.error for target, page in pages.items() if page.error}
+    summary = None
+    if worst := max(errors.values(), key=lambda error: error.status, default=None):
+        summary = SyncerError(f"It stopped for {listing(errors)}. See above.")
+        summary.status, summary.code = worst.status, worst.code
+    return Page({"targets": data}, lines[1:], summary)

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from syncer.git.objects import ObjectId
 from syncer.globs import Globs
 from syncer.patches.commits import Patches
-from syncer.patches.compare import Claim, source_paths
+from syncer.patches.compare import source_paths
 from syncer.patches.lines import HALF, SOME, blame
 from syncer.progress import stage
 from syncer.upstream.citations import Citation, Citations
@@ -259,7 +259,7 @@ class Chains:
                 return Chain((*chain.links, Link(commit, "revert")))
             partial += [commit] if extent else []
         taker = judge.taker(live)
-        if taker and judge.compare(live, taker).undoes(Claim.NONE):
+        if taker and judge.is_silent_revert(live, taker):
             return Chain((*chain.links, Link(taker, "revert")))
         return Chain(chain.links, tuple(partial), taker)
 

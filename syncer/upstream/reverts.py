@@ -3,18 +3,18 @@
 This module reads what a message claims, and `patches` says whether the content bears that out.
 """
 
-import math
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Literal
 
-from syncer.git.objects import ObjectId
+from syncer.git.objects import Commit, ObjectId, Patch
 from syncer.git.tree_builder import TreeBuilder
 from syncer.globs import Globs
 from syncer.patches.commits import Patches
 from syncer.patches.compare import Claim, Overlap, source_paths
 from syncer.patches.lines import A_FIFTH, HALF, NEARLY_ALL, SOME, lines_left, size_of
-from syncer.patches.survival import Timeline
+from syncer.patches.survival import survival
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import DAY
 from syncer.upstream.wording import Verb, says_revert
@@ -82,27 +82,27 @@ class Judge:
     def taker(self, change: ObjectId) -> ObjectId | None:
         """The commit that took most of a change away, if little of it was left within 90 days.
 
-        Most changes are still at the tip, which one look shows. Only for the others are the commits
-        in between read.
+        One look at the tip, or for an older change at its 90th day, shows that most changes are
+        still there. Only for the others are the commits in between read.
         """
         patch, graph = self._patches.patch(change), self._graph
-        paths, end = source_paths(patch, self._tests), None
-        for age in (math.inf, ESTABLISHED_AGE, _AT_ONCE):
-            then = graph.last_within(change, age)
-            left = lines_left(self._scratch, patch, self._tree(then), paths)
+        paths, ends = source_paths(patch, self._tests), []
+        for age in (ESTABLISHED_AGE, _AT_ONCE):
+            end = graph.last_within(change, age)
+            left = lines_left(self._scratch, patch, self._tree(end), paths)
             if not left.size or left.share > _LITTLE:
                 break
-            end = then if age <= ESTABLISHED_AGE else None
-        if not end:
-            return None
-        edits = self._edits(change, end, paths)
-        self._patches.load(edits)
-        survival = Timeline(
-            self._scratch,
-            {commit: self._patches.patch(commit) for commit in edits},
-            lambda commit: says_revert(self._patches.commit(commit).message),
-        ).survival(patch, paths)
-        return survival.taken_by if survival.gone > HALF else None
+            ends.append(end)
+        for end in dict.fromkeys(reversed(ends)):
+            edits = partial(self._patches_between, change, end)
+            gone, taken_by = survival(self._scratch, patch, paths, edits, says_revert)
+            if gone > HALF:
+                return taken_by
+        return None
+
+    def is_silent_revert(self, change: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit takes back nearly all of a change, and does little else."""
+        return replace(self.compare(change, commit), across_files=True).undoes(Claim.NONE)
 
     def _claim(self, commit: ObjectId, verbs: set[Verb | None], live: ObjectId) -> Claim:
         """How plainly a commit that is no declared revert says that it reverts a change."""
@@ -131,6 +131,12 @@ class Judge:
 
     def _tree_of(self, commit: ObjectId) -> TreeBuilder:
         return TreeBuilder(self._scratch, self._scratch.tree_of(commit), self._patches.mirror)
+
+    def _patches_between(
+        self, start: ObjectId, end: ObjectId, paths: Collection[str]
+    ) -> dict[Commit, Patch]:
+        self._patches.load(edits := self._edits(start, end, paths))
+        return {self._patches.commit(commit): self._patches.patch(commit) for commit in edits}
 
     def _edits(self, start: ObjectId, end: ObjectId, paths: Collection[str]) -> list[ObjectId]:
         """The commits that landed after `start`, up to `end`, and edit these files."""

@@ -183,3 +183,55 @@ def test_what_is_not_the_forks_own_is_refused(any_world):
     assert "PR 1" in backport(world, 1, status=2).message
     assert "OLDER..NEWER" in backport(world, f"develop..{RELEASE}", status=2).message
     assert "not a branch" in backport(world, "nowhere", status=2).message
+
+
+def test_a_copy_that_the_target_reverted_in_other_words_is_not_already_there(world):
+    fork = with_release(world).fork
+    own = fork.commit("Mend it (#9)", {OWN: numbered("own", l5="ours")})
+    merge(world, backport(world, own))
+    fork.git("switch", "-q", RELEASE)
+    revert = fork.commit("Unbreak the release (#21)", {OWN: numbered("own")})
+
+    again = backport(world, own)
+
+    assert again.actions == ["pick"]
+    assert revert[:12] in again.reasons[0]
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("kind", ["own work", "pick", "pick by hand"])
+def test_reverted_work_is_refused(world, kind):
+    with_release(world).land(1, {A: numbered("a", l5="one")}, "Fold adds")
+    if kind == "own work":
+        work = world.fork.commit("Mend it", {OWN: numbered("own", l5="ours")})
+        revert = world.fork.commit("Unbreak the bots", {OWN: numbered("own")})
+    else:
+        by_hand = kind != "pick" and world.patch("Fold adds", {A: numbered("a", l5="one")})
+        work = by_hand or pick(world, 1)
+        revert = world.land(2, {A: numbered("a")}, 'Revert "Fold adds"')
+
+    assert revert[:12] in backport(world, work, status=4).message
+    assert not world.fork.git("branch", "--list", "syncer/*")
+    assert backport(world, work, "--allow-reverted").actions == ["pick"]
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("conflicts", [False, True])
+def test_the_edits_in_a_prs_merge_are_copied_or_else_refused(world, conflicts):
+    fork = with_release(world).fork
+    fork.git("switch", "-qc", "topic")
+    fork.commit("Guard the loop", {OWN: numbered("own", l5="guard")})
+    fork.git("switch", "-q", "develop")
+    fork.commit("Other work", {OWN if conflicts else "other": numbered("own", l5="other")})
+    fork.git("switch", "-q", "topic")
+    fork.run("merge", "--no-commit", "develop")
+    edited = fork.commit("Merge develop", {OWN: numbered("own", l5="guard", l20="mended")})
+    fork.git("switch", "-q", "develop")
+    fork.git("merge", "--no-ff", "-m", "Merge pull request #9 from us/topic", "topic")
+
+    ran = backport(world, 9, status=4 if conflicts else 0)
+
+    if conflicts:
+        assert edited[:12] in ran.message
+    else:
+        assert fork.read(ran.json["branch"], OWN) == numbered("own", l5="guard", l20="mended")

@@ -1,1 +1,0 @@
-"""Copying the fork's own commits and PRs from one target to another."""
