@@ -42,6 +42,8 @@ GROUPS: dict[str, dict[str, CommandEntry]] = {
     "Validate": {
         "validate": CommandEntry(validate.validate, "gfx950-fix --arch gfx950 --against develop"),
         "bisect": CommandEntry(search.bisect, "gfx950-fix --arch gfx950"),
+        "find-fix": CommandEntry(search.find_fix, f"--arch gfx950 --case {_CASE}"),
+        "reduce": CommandEntry(search.reduce, "--validator ir --output report --seconds 60"),
         "report": CommandEntry(validate.report, "shards/ --markdown summary.md"),
         "kernel": CommandEntry(validate.kernel, f"--arch gfx950 --case {_CASE}"),
     },

@@ -6,6 +6,7 @@ import typer
 
 from syncer.cli.common import Common, Targeted
 from syncer.cli.pick import Refs
+from syncer.errors import UsageError
 from syncer.report.page import Page
 
 Branch = Annotated[
@@ -93,10 +94,27 @@ def scan(
         list[str] | None,
         typer.Option(metavar="GLOB", help="Only what touches this upstream path. Repeatable."),
     ] = None,
+    fixes: Annotated[
+        bool, typer.Option("--fixes", help="Only what fixes or reverts code that the fork has.")
+    ] = False,
+    try_tests: Annotated[
+        bool, typer.Option("--try-tests", help="Run each change's new tests with the fork's tools.")
+    ] = False,
+    toolchain: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The tools for --try-tests. Default: a build.")
+    ] = None,
 ) -> Page:
-    """List the watched changes that the fork lacks."""
+    """List the changes that the fork lacks, the most needed first."""
     from syncer.report.tracking import scan_page
     from syncer.track import scan
 
     fork = common.fork(branch)
-    return scan_page(fork, scan.scan(fork, branch, since, path or ()))
+    if toolchain is not None and not try_tests:
+        raise UsageError("--toolchain is for --try-tests. Add that, or drop it.")
+    trier = None
+    if try_tests:
+        from syncer.search.crashes import new_test_trier
+
+        trier = new_test_trier(fork, toolchain, common.cwd)
+    request = scan.ScanRequest(since, path or (), fixes, trier)
+    return scan_page(fork, scan.scan(fork, branch, request))

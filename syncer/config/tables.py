@@ -111,13 +111,14 @@ class WatchTable(Table):
     subjects: tuple[Annotated[re.Pattern[str], BeforeValidator(regular_expression)], ...] = ()
     authors: tuple[str, ...] = ()
     labels: tuple[Annotated[str, Field(pattern=r'^[^"]+$')], ...] = ()
+    fixes: bool = False
     group: Group | None = None
     wait_days: float = Field(0, ge=0, le=3650)
 
     @model_validator(mode="after")
     def _tests_something(self) -> Self:
-        if not (self.paths or self.subjects or self.authors or self.labels):
-            raise ValueError("a rule needs paths, subjects, authors or labels")
+        if not (self.paths or self.subjects or self.authors or self.labels or self.fixes):
+            raise ValueError("a rule needs paths, subjects, authors, labels or fixes = true")
         return self
 
 

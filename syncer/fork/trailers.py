@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from syncer.git.objects import ObjectId
+from syncer.markup import escape_controls
 
 PR = "Upstream-PR"
 HEAD = "Upstream-Head"
 DIFFERS = "Upstream-Differs"
+CURES = "Upstream-Cures"
 NEEDED_BY = "Upstream-Needed-By"
 FOLLOWS = "Upstream-Follows"
 BACKPORTED_FROM = "Backported-From"
@@ -58,6 +60,18 @@ def purpose(message: str) -> Purpose | None:
     role: Literal["prerequisite", "follow-up"]
     role = "prerequisite" if found[1] == NEEDED_BY else "follow-up"
     return Purpose(role, ObjectId(found[2]), found[3] or "")
+
+
+def cure_name(validator: str, arch: str | None, case: str) -> str:
+    """A case as a pick's trailer names it, in one line."""
+    name = validator + (f" on {arch}" if arch else "") + ("" if case == validator else f": {case}")
+    return escape_controls(" ".join(name.split()))
+
+
+def cures(message: str) -> list[str]:
+    """The cases that a pick's own trailers say that it cures."""
+    _, is_pick, footer = message.rpartition("(cherry picked from commit")
+    return re.findall(rf"^{CURES}: (.+)", footer, re.MULTILINE) if is_pick else []
 
 
 def picked_from_line(commit: ObjectId) -> str:
@@ -171,6 +185,8 @@ def subtree_splits(message: str) -> dict[str, ObjectId]:
 
 def without_provenance(message: str) -> str:
     """The message without the lines that make it a pick or a local revert."""
-    keys = "|".join((PR, HEAD, DIFFERS, NEEDED_BY, FOLLOWS, REVERT, ADAPTED_FROM, RESOLVED_BY))
+    keys = "|".join(
+        (PR, HEAD, DIFFERS, CURES, NEEDED_BY, FOLLOWS, REVERT, ADAPTED_FROM, RESOLVED_BY)
+    )
     lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{keys}): .*)\n?"
     return re.sub(lines, "", message, flags=re.MULTILINE).rstrip() + "\n"

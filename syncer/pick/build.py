@@ -60,7 +60,7 @@ def likely_suppliers(
     state: ForkState, commit: ObjectId, picks: Sequence[ObjectId], build_log: Path
 ) -> list[Prerequisite]:
     """The best guess for each file that did not compile at one of the fork's commits."""
-    guesses = _guesses(state, commit, picks, _errors_in(build_log), set())
+    guesses = _guesses(state, commit, picks, errors_in(build_log), set())
     return [_prerequisite(state, guess) for guess in guesses]
 
 
@@ -93,7 +93,7 @@ class _Search:
         doubted: list[Guess] = []
         build = first
         while build.status == "failed" and self._builds < self._bound:
-            errors = _errors_in(Path(build.log))
+            errors = errors_in(Path(build.log))
             left = set(map(_identity, errors))
             doubted += (g for g, e in taken.items() if _identity(e) in left and g not in doubted)
             if not (wider := self._widened(plan, commit, errors, taken)):
@@ -161,7 +161,8 @@ class _Search:
         )
 
 
-def _errors_in(build_log: Path) -> list[Diagnostic]:
+def errors_in(build_log: Path) -> list[Diagnostic]:
+    """The errors at the end of a failed build's log."""
     with build_log.open("rb") as file:
         file.seek(max(0, build_log.stat().st_size - _LOG_BYTES))
         return read_diagnostics(file.read().decode(errors="replace"))

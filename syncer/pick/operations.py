@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from syncer.files import exclusive
 from syncer.fork.advice import advised
+from syncer.fork.bugs import bugs_repaired_by
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
@@ -17,7 +18,7 @@ from syncer.git.branches import check_branch_name
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.merging import ConflictTools, SeriesMerger
-from syncer.pick.plan import Builder, Fix, Needs, PickPlan, Prerequisite
+from syncer.pick.plan import AbsentBug, Builder, Fix, Needs, PickPlan, Prerequisite
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
 from syncer.pick.selection import select, select_reverts, with_fixes
 from syncer.sequencer.pause import Pauses
@@ -146,7 +147,20 @@ def plan_on(
     for glob in options.exclude:
         if not any(glob in step.excluded for step in plan.steps):
             log.warning("--exclude '%s' leaves nothing out of these commits.", glob)
-    return plan
+    return replace(plan, absent_bugs=_absent_bugs(state, series, plan.needs))
+
+
+def _absent_bugs(
+    state: ForkState, series: Sequence[Todo], needs: Needs | None
+) -> tuple[AbsentBug, ...]:
+    """The wanted fixes whose prerequisites would bring in the very code that they repair."""
+    needing = {needed.needed_by for needed in needs.prerequisites} if needs else set()
+    wanted = {todo.commit for todo in series}
+    return tuple(
+        AbsentBug(commit, bug.evidence)
+        for commit, bug in (bugs_repaired_by(state, sorted(needing)) if needing else {}).items()
+        if not bug.is_in_fork and wanted.isdisjoint(bug.culprits)
+    )
 
 
 def plan_series(

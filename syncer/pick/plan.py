@@ -26,6 +26,14 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class AbsentBug:
+    """A wanted fix of code that the fork lacks."""
+
+    commit: ObjectId
+    evidence: str
+
+
+@dataclass(frozen=True)
 class Prerequisite:
     """An earlier upstream commit without which another does not apply, or does not compile."""
 
@@ -124,6 +132,7 @@ class PickPlan(Plan):
     """Only if the named commits conflict."""
     build: BuildSearch | None = None
     """Only with --build."""
+    absent_bugs: tuple[AbsentBug, ...] = ()
 
 
 T = TypeVar("T")

@@ -10,7 +10,16 @@ from syncer.fork.fork import Fork
 from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.phrases import count, listing
-from syncer.pick.plan import BuildSearch, Fix, Needs, Obstacle, PickPlan, Prerequisite, grouped
+from syncer.pick.plan import (
+    AbsentBug,
+    BuildSearch,
+    Fix,
+    Needs,
+    Obstacle,
+    PickPlan,
+    Prerequisite,
+    grouped,
+)
 from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
 from syncer.resume import Continued
 from syncer.sequencer.continuing import Aborted
@@ -318,6 +327,7 @@ def advice_data(plan: Plan) -> dict[str, object]:
     return {
         "follow_ups": list(map(asdict, fixes)),
         "prerequisites": list(map(asdict, (*needs.prerequisites, *suppliers))),
+        "absent_bugs": list(map(asdict, _absent_bugs(plan))),
         "obstacles": [
             {name: value for name, value in asdict(obstacle).items() if name != "causes"}
             for obstacle in needs.obstacles
@@ -333,6 +343,9 @@ def advice_lines(plan: Plan, is_paused: bool) -> list[Line]:
     if fixes:
         lines += [line(), line("Upstream has followed these up. --with-fixes takes:", "strong")]
         lines += [_commit_line(fix.commit, fix.subject, fix.relation) for fix in fixes]
+    for bug in _absent_bugs(plan):
+        words = f"{short(bug.commit)} is a fix, but the fork does not have this bug"
+        lines += [line(), line(f"{words}: {bug.evidence}.", "warning")]
     lines += _needs_lines(needs, plan.branch if is_paused else None)
     if build := _build(plan):
         return lines + _build_lines(build)
@@ -350,6 +363,10 @@ def build_error(plan: Plan, outcome: str) -> CheckError | None:
     verdict = "does not build" if build.result.status == "failed" else "could not be built"
     advice = " Run the command again with --with-deps." if build.likely else ""
     return CheckError(f"{outcome}, but it {verdict}: {build.result.detail.rstrip('.')}.{advice}")
+
+
+def _absent_bugs(plan: Plan) -> tuple[AbsentBug, ...]:
+    return plan.absent_bugs if isinstance(plan, PickPlan) else ()
 
 
 def _build(plan: Plan) -> BuildSearch | None:

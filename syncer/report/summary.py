@@ -110,6 +110,9 @@ def _next_steps(validation: Validation, call: Invocation) -> Iterator[str]:
             elif failures[0].url:
                 yield f"{failures[0].url}  # has the run's log"
             if is_of_commit and not all(failure.url for failure in failures):
+                if is_target and failures[0].validator != BUILD:
+                    find_fix = call.command("find-fix", *revision, *call.selection)
+                    yield f"{find_fix}  # looks for upstream's fix"
                 good = ["--good", "REV"] if is_target else []
                 bisect = call.command("bisect", *revision, *good, *call.selection)
                 yield f"{bisect}  # finds the commit to blame"

@@ -92,6 +92,8 @@ def scan_page(fork: Fork, scan: Scan) -> Page:
             "rules": found.rules,
             "offered": found.is_offered,
             "waits_until": found.waits_until,
+            "repairs": found.repairs,
+            **found.tests._asdict(),
         }
         for found in scan.found
     ]
@@ -103,7 +105,7 @@ def scan_page(fork: Fork, scan: Scan) -> Page:
         "tip": scan.tip,
         "older": scan.older,
     }
-    lines = [_found_line(found) for found in scan.found]
+    lines = [row for found in scan.found for row in (_found_line(found), *_need_lines(found))]
     offered = sum(found.is_offered for found in scan.found)
     declined = f", and {scan.declined} declined" if scan.declined else ""
     summary = f"{count(offered, 'change')} on offer since the base {short(scan.base)}{declined}."
@@ -220,6 +222,18 @@ def _found_line(found: ScannedChange) -> Line:
             Span(change.subject),
         ]
     )
+
+
+def _need_lines(found: ScannedChange) -> list[Line]:
+    """Why the fork needs a change, below its row."""
+    tests, lines = found.tests, list[Line]()
+    if tests.reproduces:
+        label = Span(f"{'':14}{'reproduced':12}", "bad")
+        lines.append(WrappedLine([label, Span(f"{tests.test}: {tests.symptom}", "quiet")]))
+    if found.repairs:
+        label = Span(f"{'':14}{'fix':12}", "warning")
+        lines.append(WrappedLine([label, Span(found.repairs, "quiet")]))
+    return lines
 
 
 def _name(change: Change) -> str:

@@ -91,6 +91,7 @@ class Describer:
         for (_, _, wanted), others in groups:
             picks += [wanted, *(self._grouped_row(row, one) for one, _, row in others)]
         reasons = [line for one in commits for line in self._motivation(one)]
+        reasons += (line for one in commits for line in self._cured(one))
         reasons += (line for one in self._commit_range.patches for line in self._reverted(one))
         undone = [self._retired(one) for one in self._commit_range.commits]
         bump = bump_notes(self._audit) if self._audit else None
@@ -121,6 +122,13 @@ class Describer:
             f"The new pin, {markup.code(short(pinned))}, is upstream's "
             f"{markup.code(short(base.commit))} and {patches} of the fork of LLVM."
         )
+
+    def _cured(self, one: BranchCommit) -> Iterator[str]:
+        """The cases that `find-fix` has shown a pick to cure."""
+        if cases := trailers.cures(one.commit.message):
+            number = self._pr(one)
+            name = f"PR {self._pr_link(number)}" if number else self._commit_link(one.sources[-1])
+            yield f"{name} cures {listing(map(markup.code, cases))}."
 
     def _reverted(self, one: BranchCommit) -> Iterator[str]:
         """What a commit of `syncer revert` undoes, and the reason in its message."""

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from syncer.config.validators import BUILD
 from syncer.errors import UsageError
@@ -11,6 +10,7 @@ from syncer.fork.session import open_session
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import count
 from syncer.search.stand_ins import BisectionRange
+from syncer.search.trials import next_probe
 from syncer.validate.compare import require_a_tree_dependent_suite
 from syncer.validate.inherited import excusable_jobs
 from syncer.validate.results import Key, Result, Status, Validation
@@ -19,7 +19,6 @@ from syncer.validate.run import Suite
 log = logging.getLogger(__name__)
 
 MAX_COMMITS = 100_000
-_MOST_UNJUDGED = 32
 
 
 @dataclass(frozen=True)
@@ -105,13 +104,9 @@ class _Bisector:
     ) -> list[BisectResult]:
         """Search a range. Where the cases' outcomes differ, each finds its own commit."""
         while failures:
-            edges = [good, *sorted(index for index in avoid if good < index < bad), bad]
-            # Commits that do not build come in runs, so the next try keeps away from them.
-            low, high = max(pairwise(edges), key=lambda gap: gap[1] - gap[0])
-            if high - low < 2 or len(edges) - 2 >= _MOST_UNJUDGED:
+            if (middle := next_probe(good, bad, avoid)) is None:
                 suspects = tuple(self._commits[max(good + 1, 1) : bad + 1])
                 return [BisectResult(suspects, tuple(failures), good < 0 < bad)]
-            middle = (low + high + 1) // 2
             fails = self._outcomes(middle, failures)
             failing, passing, unknown = (
                 [f for f in failures if fails[f.key] is outcome] for outcome in (True, False, None)

@@ -1,7 +1,7 @@
-"""The fork as it would be on each upstream commit that a bump crosses, for `bisect` to build."""
+"""The fork as it would be on another upstream commit, for a bisection to build."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from syncer.bump.base_selector import BaseSelector
@@ -88,8 +88,7 @@ class _Range:
         session = self._session
 
         def patched() -> TreeBuilder:
-            rebase = self._rebase(base)
-            tree = self._patched(rebase, rebase.target.tree_builder(session.scratch))
+            tree = patched_tree(self._rebase(base), self._refreshed)
             if outer in self._fixes:
                 old, new = (session.vendored_tree(end).write() for end in (self.end, outer))
                 self._state.merger.apply([session.scratch.diff(old, new, session.fork.repo)], tree)
@@ -97,19 +96,18 @@ class _Range:
 
         return session.fork.layout.write_stand_in(session, outer, new_base(session, base), patched)
 
-    def _patched(self, rebase: RebasePlan, tree: TreeBuilder) -> TreeBuilder:
-        """Each patch as it was before the bump, or else as the bump refreshed it."""
-        for action in (action for action in rebase.actions if action.next != "drop"):
-            merge = rebase.merge(action, tree)
-            if merge.conflicts and (
-                patch := self._refreshed.get(identity(action.commit, self._tag))
-            ):
-                merge = self._state.merger.merge(patch, tree)
-            if merge.conflicts:
-                base = short(rebase.target.commit)
-                log.warning(
-                    "%s does not apply to %s, and is left out.", short(action.commit.id), base
-                )
-            else:
-                tree.apply(merge.edits)
-        return tree
+
+def patched_tree(rebase: RebasePlan, refreshed: Mapping[object, Patch]) -> TreeBuilder:
+    """A new base with the fork's patches. One that conflicts is taken `refreshed`, or left out."""
+    session = rebase.state.session
+    tree, tag = rebase.target.tree_builder(session.scratch), session.fork.config.fork.subject_prefix
+    for action in (action for action in rebase.actions if action.next != "drop"):
+        merge = rebase.merge(action, tree)
+        if merge.conflicts and (patch := refreshed.get(identity(action.commit, tag))):
+            merge = rebase.state.merger.merge(patch, tree)
+        if merge.conflicts:
+            base = short(rebase.target.commit)
+            log.warning("%s does not apply to %s, and is left out.", short(action.commit.id), base)
+        else:
+            tree.apply(merge.edits)
+    return tree

@@ -40,6 +40,7 @@ def pick_message(
         footer.append(f"{trailers.HEAD}: {pick.head}")
     if pick.purpose:
         footer.append(pick.purpose.trailer)
+    footer += [f"{trailers.CURES}: {case}" for case in pick.cures]
     footer += [f"{trailers.DIFFERS}: {difference}" for difference in differences]
     return with_trailers(text, footer)
 

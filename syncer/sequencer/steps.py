@@ -22,6 +22,8 @@ class Pick(ResolvedCommit):
     instead_of: ObjectId | None = None
     """The named commit whose live version it leads to."""
     purpose: Purpose | None = None
+    cures: tuple[str, ...] = ()
+    """The cases that `find-fix` has shown to fail without it."""
     kind: Literal["pick"] = "pick"
 
 

@@ -1,12 +1,14 @@
-"""`scan`: the changes since the base that watch rules match, and that the fork lacks."""
+"""`scan`: the changes since the base that the fork lacks and may want, the most needed first."""
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from syncer.config.tables import WatchTable
 from syncer.errors import UsageError
+from syncer.fork.bugs import bugs_repaired_by
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
@@ -16,7 +18,7 @@ from syncer.github.connection import GitHubError
 from syncer.globs import pathspecs
 from syncer.track.changes import Change, landed_change
 from syncer.track.lists import listed_ref
-from syncer.track.since import Since, read_since
+from syncer.track.since import read_since
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY, pull_index
 from syncer.upstream.refs import CommitRef, PullRef
@@ -27,6 +29,29 @@ _Group = dict[Chain, list[tuple[str, WatchTable]]]
 """A change's chains, each with the named rules that match it."""
 
 
+class Reproduction(NamedTuple):
+    """What the fork's tools make of a change's new tests."""
+
+    reproduces: bool | None = None
+    """Whether one crashes or hangs them. None if no test could tell."""
+    test: str | None = None
+    symptom: str | None = None
+
+
+TestTrier = Callable[[ForkState, Sequence[ObjectId]], Mapping[ObjectId, Reproduction]]
+"""Runs the new tests of each of some landed commits."""
+
+
+@dataclass(frozen=True)
+class ScanRequest:
+    """The options of `scan`."""
+
+    since: str | None = None
+    paths: Sequence[str] = ()
+    only_fixes: bool = False
+    try_tests: TestTrier | None = None
+
+
 @dataclass(frozen=True)
 class ScannedChange:
     """A change, and the watch rules that match it."""
@@ -35,6 +60,9 @@ class ScannedChange:
     rules: list[str]
     waits_until: int | None
     group: str | None
+    repairs: str | None = None
+    """The evidence that it fixes or reverts something that the fork has, if it does."""
+    tests: Reproduction = Reproduction()  # noqa: RUF009  (it is immutable)
 
     @property
     def is_offered(self) -> bool:
@@ -56,30 +84,29 @@ class Scan:
     """How many matches --since left out, whether or not the fork has them."""
 
 
-def scan(fork: Fork, branch: str | None, since: str | None, paths: Sequence[str]) -> Scan:
-    if not all(path.strip("/") for path in paths):
+def scan(fork: Fork, branch: str | None, request: ScanRequest) -> Scan:
+    if not all(path.strip("/") for path in request.paths):
         raise UsageError("--path is empty. Give an upstream path, such as llvm/lib/Target/AMDGPU.")
-    if not (fork.watched or paths):
+    if not (fork.watched or request.paths or request.only_fixes or request.try_tests):
         branches = f'\nbranches = ["{fork.target}"]' if fork.other_target else ""
         raise UsageError(
             f"{fork.config_path} has no watch rule for {fork.target}. "
-            "Give --path, or add one, such as\n"
+            "Give --fixes or --path, or add one, such as\n"
             f'[[watch]]\npaths = ["llvm/lib/Target/AMDGPU"]{branches}'
         )
     with open_session(fork) as session:
         state = ForkState(session, fork.commit(branch or fork.target))
-        return _Scanner(state, None if since is None else read_since(state, since), paths).run()
+        return _Scanner(state, request).run()
 
 
 def scan_of(state: ForkState) -> Scan:
-    return _Scanner(state).run()
+    return _Scanner(state, ScanRequest()).run()
 
 
 class _Scanner:
-    def __init__(
-        self, state: ForkState, new: Since | None = None, paths: Sequence[str] = ()
-    ) -> None:
-        self._state, self._new, self._paths = state, new, paths
+    def __init__(self, state: ForkState, request: ScanRequest) -> None:
+        self._state, self._request, self._paths = state, request, request.paths
+        self._new = None if request.since is None else read_since(state, request.since)
         self._fork = state.session.fork
         self._upstream = state.session.upstream
         self._since = state.ancestry.last_merged
@@ -88,7 +115,11 @@ class _Scanner:
         ]
 
     def run(self) -> Scan:
-        state, graph = self._state, self._upstream.graph
+        state = self._state
+        if self._request.only_fixes or any(rule.fixes for rule in self._fork.watched):
+            # A fix may name a commit from before the base.
+            self._upstream.look_before(state.base.time)
+        graph = self._upstream.graph
         recent = [c for c in graph.between(self._since, self._upstream.tip) if len(c.parents) == 1]
         matched: dict[ObjectId, list[tuple[str, WatchTable]]] = {}
         unchecked = []
@@ -102,7 +133,7 @@ class _Scanner:
             except GitHubError as error:
                 log.warning("%s is left out, because it needs labels. %s", name, error)
                 unchecked.append(name)
-        chains = state.follow(sorted(matched), "scan")
+        chains = state.follow(sorted(matched))
         groups: dict[int | ObjectId, _Group] = {}
         for commit in chains.citations.graph.ordered(matched):
             for chain in chains.holding(commit):
@@ -112,11 +143,11 @@ class _Scanner:
         new = {key: group for key, group in groups.items() if self._is_new(group)}
         wanted = {key: group for key, group in new.items() if not self._is_declined(key, group)}
         landings = [chain.commits[0] for group in wanted.values() for chain in group]
-        state.prepare_trials(chains.surroundings(landings), "scan")
+        state.prepare_trials(chains.surroundings(landings))
         judged = state.session.scratch.fetching_together(
             wanted, lambda k: self._judge(k, wanted[k])
         )
-        found = [change for key in wanted if (change := judged[key])]
+        found = self._by_need([change for key in wanted if (change := judged[key])])
         return Scan(
             state.base.commit,
             found,
@@ -127,9 +158,16 @@ class _Scanner:
         )
 
     def _rules(self) -> list[tuple[str, WatchTable]]:
-        """The target's rules by name. If it has none, --path is the rule."""
-        if self._paths and not self._fork.watched:
-            return [("--path", WatchTable(paths=tuple(self._paths), wait_days=0))]
+        """The target's rules by name. If it has none, the options are the rule."""
+        if not self._fork.watched:
+            name = (
+                "--path"
+                if self._paths
+                else "--fixes"
+                if self._request.only_fixes
+                else "--try-tests"
+            )
+            return [(name, WatchTable.model_construct())]
         return [
             (rule.name or f"rule {number}", rule)
             for number, rule in enumerate(self._fork.config.watch, start=1)
@@ -164,7 +202,34 @@ class _Scanner:
             found &= set(mirror.by_authors([tip, f"^{self._since}"], rule.authors))
         if rule.paths:
             found &= self._touching(rule.paths)
+        if rule.fixes or self._request.only_fixes:
+            found &= self._repairs(found).keys()
         return found
+
+    def _repairs(self, commits: Iterable[ObjectId]) -> dict[ObjectId, str]:
+        """Those of some commits that fix or revert what the fork has, each with the evidence."""
+        bugs = bugs_repaired_by(self._state, sorted(commits))
+        return {commit: bug.evidence for commit, bug in bugs.items() if bug.is_in_fork}
+
+    def _by_need(self, found: Sequence[ScannedChange]) -> list[ScannedChange]:
+        """First what the fork's tools reproduce, then what repairs its code, then the rest."""
+        commits = [[*one.change.live, *one.change.reverts] for one in found]
+        every = list(dict.fromkeys(commit for own in commits for commit in own))
+        try_tests, repairs = self._request.try_tests, self._repairs(every)
+        tried = try_tests(self._state, every) if try_tests else {}
+        judged = [
+            replace(
+                one,
+                repairs=next(filter(None, map(repairs.get, own)), None),
+                tests=max(
+                    (tried[commit] for commit in own if commit in tried),
+                    key=lambda tests: (None, False, True).index(tests.reproduces),
+                    default=Reproduction(),
+                ),
+            )
+            for one, own in zip(found, commits, strict=True)
+        ]
+        return sorted(judged, key=lambda one: (not one.tests.reproduces, not one.repairs))
 
     def _touching(self, globs: Sequence[str]) -> set[ObjectId]:
         upstream = self._upstream

@@ -211,3 +211,32 @@ def test_a_since_on_another_branch_is_refused(world):
     ran = world.json("scan", "--path", A, "--since", "side", status=2)
 
     assert "is not on upstream's main" in ran.message
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("rule", ["", "[[watch]]\nfixes = true\n"])
+def test_fixes_are_those_of_code_that_the_fork_has(bare_world, rule):
+    world = bare_world
+    world.land(1, {A: numbered("a", l5="old bug")}, "Old")
+    old = world.land(2, {B: numbered("b", l5="to go")}, "Older")
+    world.vendor(config=rule)
+    world.land(3, {C: numbered("c", l5="picked bug")}, "Picked")
+    world.pick(3)
+    world.merge_picks()
+    world.land(4, {"llvm/lib/new.cpp": numbered("n")}, "A feature")
+    world.land(5, {"llvm/lib/new.cpp": numbered("n", l5="mended")}, "Fix the feature")
+    world.land(6, {"mlir/x": numbered("x", l5="mended")}, "Fix the build after #4")
+    world.land(7, {A: numbered("a", l5="mended")}, "Fix a slip")
+    world.land(8, {"flang/lib/f.cpp": numbered("f", l5="more")}, "More", "Follow-up to #3.")
+    world.upstream.git("revert", "--no-edit", old)
+    world.land(9, {A: numbered("a", l5="mended", l20="tidy")}, "Tidy")
+
+    found = scan(world, *([] if rule else ["--fixes"]))
+
+    assert list(found) == [7, 8, 2]
+    assert "follows up" in found[8]["repairs"]
+    said = world.syncer("plan", 5, status=3).out
+    assert said.index("the fork does not have this bug") < said.index("--with-deps takes")
+    assert world.plan(4, 5).json["absent_bugs"] == []
+    world.configure()
+    assert list(scan(world, "--path", ".")) == [7, 8, 2, 4, 5, 6, 9]

@@ -25,12 +25,22 @@ class Scene:
     """Whether only the output's first paragraph is shown."""
 
 
+_FAILING = "--cases ../failing.txt --arch gfx950"
+
 SCENES = (
-    Scene("Upstream's PR 104 looks useful. What happened to it?", "status 104"),
     Scene(
-        "So its own commit is the wrong one. syncer picks the live version, and with it\n"
-        "PR 103, a fix for gfx950, and the earlier commit that 103 needs.",
-        "pick 104 103 --with-deps --branch fixes",
+        "Last night's sweep found a convolution that fails on gfx950.",
+        f"validate {_FAILING}",
+        status=1,
+        is_cut=True,
+    ),
+    Scene(
+        "Has upstream fixed it? syncer ranks upstream's changes, and proves one by picking it.",
+        f"find-fix {_FAILING} --branch fixes",
+    ),
+    Scene(
+        "PR 104 looks useful too. It was reverted twice, so syncer picks its live version.",
+        "pick 104 --branch fixes",
     ),
     Scene(
         "The branch is built, and its convolutions run in an emulator of each GPU.",

@@ -1,0 +1,97 @@
+"""Whether the fork has the bug that an upstream commit repairs.
+
+A commit that reverts another, or names the one that it fixes, repairs the fork if the fork holds
+that one. Most fixes name nothing. For those the subject must speak of a fix, and the lines decide:
+the fork has the bug if it has at least half of the lines that the fix edits.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from syncer.fork.state import ForkState
+from syncer.git.objects import ObjectId, short
+from syncer.patches.compare import source_paths
+from syncer.patches.lines import HALF, edited_lines_in
+from syncer.phrases import count
+from syncer.upstream.wording import FOLLOWING, says_fix
+
+
+class Bug(NamedTuple):
+    """What an upstream commit repairs, and whether the fork has that."""
+
+    is_in_fork: bool
+    evidence: str
+    culprits: tuple[ObjectId, ...] = ()
+    """The commits that brought the bug, where the repair names them."""
+
+
+def bugs_repaired_by(state: ForkState, commits: Collection[ObjectId]) -> dict[ObjectId, Bug]:
+    """The bug of each of these upstream commits that is a fix or a revert."""
+    citations, graph = state.chains.citations, state.session.upstream.graph
+    named = _named_by_each(state)
+    likely = [
+        commit
+        for commit in commits
+        if commit in graph
+        and (
+            commit in named
+            or says_fix(graph[commit].subject)
+            or citations.made_by(commit)
+            or citations.subject_kind(commit)
+        )
+    ]
+    state.follow([*likely, *(culprit for c in likely for culprit in named.get(c, ()))])
+    found = state.session.scratch.fetching_together(
+        likely, lambda commit: _bug(state, commit, named.get(commit, ()))
+    )
+    return {commit: bug for commit, bug in found.items() if bug}
+
+
+def _named_by_each(state: ForkState) -> dict[ObjectId, list[ObjectId]]:
+    """For each commit, the earlier ones that it may follow up or partly revert."""
+    citations, named = state.chains.citations, defaultdict(list)
+    for commit in citations.graph.position:
+        for citation in citations.naming(commit):
+            if citation.verb in (*FOLLOWING, "partly reverts"):
+                named[citation.source].append(commit)
+    return named
+
+
+def _bug(state: ForkState, commit: ObjectId, named: Sequence[ObjectId]) -> Bug | None:
+    chains, contains = state.chains, state.contains
+    own = chains.holding(commit)
+    for chain in own:
+        if (held := contains.chain(chain).outdated) and commit in chain.after(held):
+            return Bug(True, f"it takes back {short(held)}, which the fork has", (held,))
+    # Neither the revert of what the fork lacks nor a fix that was reverted is any use to it.
+    if not (live := [chain for chain in own if chain.live and commit in chain.versions]):
+        return None
+    culprits = tuple(
+        earlier
+        for earlier in named
+        if any(later.commit == live[0].live for later in chains.follow_ups([earlier]))
+    )
+    if culprits:
+        held = next((c for c in culprits if _holds_a_version(state, c)), None)
+        name, verb = short(held or culprits[0]), "has" if held else "lacks"
+        return Bug(bool(held), f"it follows up {name}, which the fork {verb}", culprits)
+    return _by_lines(state, commit)
+
+
+def _holds_a_version(state: ForkState, commit: ObjectId) -> bool:
+    statuses = map(state.contains.chain, state.chains.holding(commit))
+    return any(status.is_held or status.outdated for status in statuses)
+
+
+def _by_lines(state: ForkState, commit: ObjectId) -> Bug | None:
+    session = state.session
+    if not says_fix(session.upstream.graph[commit].subject):
+        return None
+    fix = session.patches.patch(commit)
+    paths = source_paths(fix, session.fork.tests)
+    lines = edited_lines_in(session.scratch, fix, state.vendored_tree, paths)
+    if not lines.size:
+        return None
+    evidence = f"the fork has {lines.found} of the {count(lines.size, 'line')} that it repairs"
+    return Bug(lines.share >= HALF, evidence)
