@@ -125,7 +125,7 @@ def _first_to_replace_pin(session: Session, start: ObjectId, tip: ObjectId) -> C
     A pin can lose a patch on the same base, as when a rebase keeps a branch's stale pin.
     """
     layout = session.fork.layout
-    if not layout.may_move_base(session, start, tip):
+    if not layout.may_move_base(session, start, tip) or layout.source_problem(session, start):
         return None
     old, new = (layout.find_base(session, end).commit for end in (start, tip))
     if old == new and not layout.added_patches(session, tip, start):

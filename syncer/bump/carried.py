@@ -2,8 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
-from email.utils import format_datetime, quote
 from pathlib import Path
 
 from syncer.bump.base_selector import BaseSelector, LaterRevert
@@ -20,7 +18,8 @@ from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
-from syncer.git.objects import Author, Commit, ObjectId, under
+from syncer.git.mail import mail_header
+from syncer.git.objects import ObjectId, under
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ class PatchForecast:
 
     commit: ObjectId
     subject: str
+    file: str | None
+    """Its name below `fork.patches`, if the fork keeps it there."""
     kind: Kind
     next: Next
     cause: Cause | None
@@ -90,6 +91,7 @@ def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
     return PatchForecast(
         commit=commit.id,
         subject=commit.subject,
+        file=fork.layout.patch_file(commit.id),
         kind=action.kind,
         next=action.next,
         cause=action.cause,
@@ -105,11 +107,6 @@ def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
     )
 
 
-# `git am` would take these for the start of the diff, or of another mail.
-_ENDS_A_MESSAGE = re.compile(r"^(?=---|diff -|Index: |From |[-\s]*(?:>8|8<))", re.MULTILINE)
-_LIKE_A_HEADER = re.compile(r"\A(?=(?:From|Subject|Date):|\[PATCH\])", re.IGNORECASE)
-
-
 def export_series(state: ForkState, directory: Path) -> list[Path]:
     unexplained = state.stack.unexplained
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
@@ -120,30 +117,13 @@ def export_series(state: ForkState, directory: Path) -> list[Path]:
     mails = {}
     for number, (commit, patch) in enumerate(patches, start=1):
         slug = re.sub(r"[^A-Za-z0-9]+", "-", commit.subject)[:52].strip("-")
-        author = commit.author if commit.author.date else state.session.fork.repo.identity()
+        author = commit.author if commit.author.email else state.session.fork.repo.identity()
         name = f"{number:0{max(4, len(str(len(patches))))}}-{slug}.patch"
-        mails[name] = _mail(commit, author) + diff_text(state.session.scratch, patch, for_mail=True)
+        header = mail_header(commit.id, author, commit.message)
+        mails[name] = header + diff_text(state.session.scratch, patch, for_mail=True)
     directory.mkdir(parents=True, exist_ok=True)
     for name, mail in mails.items():
         (directory / name).write_bytes(mail)
     listed = [f"# These apply, in this order, to {state.base.commit}", *mails, ""]
     (directory / "series").write_text("\n".join(listed))
     return [directory / name for name in mails]
-
-
-def _mail(commit: Commit, author: Author) -> bytes:
-    zone = datetime.strptime(author.date[-5:], "%z").tzinfo
-    body = re.split(r"\n\s*\n", commit.message.strip(), maxsplit=1)[1:]
-    text = _LIKE_A_HEADER.sub(" ", _ENDS_A_MESSAGE.sub(" ", "".join(body)))
-    rows = [
-        f"From {commit.id} Mon Sep 17 00:00:00 2001",
-        f'From: "{quote(author.name)}" <{author.email}>',
-        f"Date: {format_datetime(datetime.fromtimestamp(author.time, zone))}",
-        f"Subject: {commit.subject}",
-        "Content-Type: text/plain; charset=UTF-8",
-        "",
-        text,
-        "---",
-        "",
-    ]
-    return "\n".join(rows).encode(errors="surrogateescape")

@@ -136,7 +136,7 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
             return BumpResult(branch, None, _paused(session, pause, request))
         state = ForkState(session, start)
         target = BaseSelector(state).choose(request.bump_target)
-        if request.drop and not (target or exists or fork.layout.is_vendored):
+        if request.drop and not (target or exists or fork.layout.commits_are_patches):
             # git cannot revert an LLVM fork's commit from here, so a bump in place drops it.
             target = state.base.commit
         if target and request.branch is None and not request.dry_run:
@@ -213,9 +213,12 @@ def _is_same_bump(session: Session, begun: BumpOptions, request: BumpRequest) ->
 def _patches(planner: RebasePlanner, words: Sequence[str]) -> tuple[ObjectId, ...]:
     state = planner.state
     ids = [one.commit.id for one in planner.series]
-    found = []
+    files, found = {commit: state.session.fork.layout.patch_file(commit) for commit in ids}, []
     for word in (part.strip() for text in words for part in text.split(",")):
         matches = [commit for commit in ids if len(word) > 3 and commit.startswith(word.lower())]
+        if in_file := [commit for commit, file in files.items() if file == word]:
+            found += in_file
+            continue
         if word.lower() == "unexplained":
             matches = [state.base.commit]
         elif not matches and (commit := state.session.fork.repo.resolve(word)) and commit in ids:

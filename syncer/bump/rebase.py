@@ -446,7 +446,7 @@ def note_carried_by_target(planner: RebasePlanner, rebase: RebasePlan) -> None:
 def is_pinned_already(rebase: RebasePlan) -> bool:
     """Whether the pin is the target with patches on top, none of which would go."""
     state, target = rebase.state, rebase.target.commit
-    if state.session.fork.layout.is_vendored:
+    if state.session.fork.layout.commits_are_patches:
         return False
     is_under_pin = target == state.base.commit or target in state.history.position
     return is_under_pin and all(action.next != "drop" for action in rebase.actions)

@@ -160,8 +160,8 @@ class RecentSyncs:
 
     def __init__(self, state: ForkState) -> None:
         self._state, self._session = state, state.session
-        is_vendored = state.session.fork.layout.is_vendored
-        self._syncs = state.history.merges_and_syncs[:_RECENT] if is_vendored else []
+        has_syncs = state.session.fork.layout.history_tells_base
+        self._syncs = state.history.merges_and_syncs[:_RECENT] if has_syncs else []
         self._tree = cache(state.session.vendored_tree)
         self._brought = cache(self._find_brought)
 

@@ -164,7 +164,8 @@ class Contains:
     def _of_pick(self, held: HeldBy, commit: ObjectId, patch: Patch) -> ChangeStatus:
         """Whether a pick still stands, and how much of the commit it brought."""
         pick, scratch = held.pick, self._session.scratch
-        name, declared = short(pick.commit.id), trailers.differences(pick.commit.message)
+        name = self._session.fork.layout.patch_file(pick.commit.id) or short(pick.commit.id)
+        declared = trailers.differences(pick.commit.message)
         is_whole = pick.patch.changes == patch.changes
         lines = None if is_whole else in_any_file(changed_lines(scratch, patch).values())
         is_intact = all(self._tip.file(path) == new for path, _, new in pick.patch.changes)

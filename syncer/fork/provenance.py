@@ -231,6 +231,9 @@ class Provenance:
             # Any revert of a change has its title.
             return match.claim < Claim.NAMES_IT
         revert, written = self._session.upstream.graph[later[0]], commit.author.time
+        if not written:
+            # A patch file may give no date. Only a base that has the revert shows that it is meant.
+            return state.ancestry.descends_from(revert)
         if match.claim is Claim.NONE:
             return (
                 not self._session.patches.commit(source).author.time <= written <= revert.committed
@@ -299,7 +302,7 @@ class Provenance:
         base = self._state.base.time
         if self._is_trailed(commit):
             return base
-        return max(min(commit.author.time - _LEAD, base), base - _LONGEST_LOOK_BACK)
+        return max(min((commit.author.time or base) - _LEAD, base), base - _LONGEST_LOOK_BACK)
 
     def _named_by(self, commit: Commit) -> Iterable[ObjectId]:
         if self._is_trailed(commit):

@@ -110,7 +110,7 @@ def _patch_lines(forecast: Forecast) -> list[Line]:
         action = Span(f"{patch.next:9}", _TONES[patch.next])
         kind = "revert" if patch.reverts and patch.kind == "local" else patch.kind
         name = Span(f"{kind:7}{short(patch.commit)}  ", "quiet")
-        lines.append(WrappedLine([action, name, Span(patch.subject)]))
+        lines.append(WrappedLine([action, name, Span(patch.file or patch.subject)]))
         if patch.reason:
             lines.append(WrappedLine([Span(" " * 9), Span(f"({patch.reason})", "quiet")]))
     lines = [line(), *lines] if lines else []

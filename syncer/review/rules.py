@@ -36,6 +36,7 @@ Rule = Literal[
     "unmerged",
     "merge",
     "lost",
+    "patch-files",
 ]
 
 _WARNINGS = ("own-fixes", "unmerged", "merge", "lost")
@@ -57,10 +58,18 @@ class Violation:
 
 
 def check(session: Session, commit_range: CommitRange) -> list[Violation]:
+    layout, start, tip = session.fork.layout, commit_range.start, commit_range.tip
+    last = [one.commit for one in commit_range.commits[-1:]]
+    if last and (problem := layout.source_problem(session, tip)):
+        # The other rules have no source to look at.
+        return [_violation("patch-files", last[0], problem.rstrip("."))]
     syncs = {one.commit.id: one.commit for one in commit_range.commits if one.sync}
     violations = [
         violation for one in commit_range.commits for violation in _of_commit(session, one, syncs)
     ]
+    for commit in last:
+        edits = layout.left_to_edit(session, start, tip)
+        violations += (_violation("patch-files", commit, edit) for edit in edits)
     # What a false sync did to the patches cannot be told.
     audit = (
         None if any(violation.rule == "sync" for violation in violations) else commit_range.audit

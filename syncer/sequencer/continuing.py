@@ -205,7 +205,7 @@ def _commit_resolution(
     step = Step(conflict.original, Action.PICK, reason, excluded=conflict.excluded)
     if isinstance(pause.phase, Resolved) and repo.is_ancestor(pause.phase.commit, tip):
         worktree.preserve("continue")
-        return pause, replace(step, fork_commit=layout.source_commit(pause.phase.commit))
+        return pause, replace(step, fork_commit=layout.patch_commit(pause.phase.commit))
     # A merge, because the branch may have moved on during the pause.
     resolution = worktree.take_resolution(conflict)
     merge = session.merger(tip).merge(resolution, session.vendored_tree(tip))
@@ -232,4 +232,4 @@ def _commit_resolution(
     [made] = layout.write_patches(session, tip, [commit])
     pause = Pauses(repo).save(replace(pause.moving(tip, made), phase=Resolved(conflict, made)))
     move_branch(repo, pause.branch, tip, made, "syncer continue")
-    return pause, replace(step, fork_commit=layout.source_commit(made))
+    return pause, replace(step, fork_commit=layout.patch_commit(made))

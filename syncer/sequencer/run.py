@@ -37,6 +37,7 @@ from syncer.sequencer.steps import (
     Original,
     Pick,
     Plan,
+    Replay,
     Revert,
     Settlement,
     Step,
@@ -58,6 +59,8 @@ class Outcome:
     """The conflicted files that rerere has resolved."""
     proposed: tuple[str, ...] = ()
     """The conflicted files that hold the rules' proposal."""
+    left_to_edit: tuple[str, ...] = ()
+    """What a person has to change in the fork's build files, now that the branch is written."""
 
 
 def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
@@ -74,12 +77,12 @@ def carry_out(session: Session, plan: Plan, earlier: Pause | None) -> Outcome:
                 old = tip
             # It ends first, because a pause would not know its branch once that is folded.
             finish(session, earlier)
-        folded = fold_pin_moves(
-            session, plan.operation, earlier.tips[0] if earlier else plan.origin, tip
-        )
+        began_at = earlier.tips[0] if earlier else plan.origin
+        folded = fold_pin_moves(session, plan.operation, began_at, tip)
         if folded != plan.origin:
             move_branch(repo, plan.branch, old, folded, reason)
-        return Outcome(plan)
+        to_edit = session.fork.layout.left_to_edit(session, began_at, folded)
+        return Outcome(plan, left_to_edit=tuple(to_edit))
 
     pause = earlier or Pause(
         branch=plan.branch,
@@ -119,7 +122,7 @@ def commit_clean_steps(session: Session, plan: Plan) -> tuple[Plan, ObjectId, Se
     commits = [_commit_of(session, step) for step in picks.values()]
     layout = session.fork.layout
     made = layout.write_patches(session, plan.start, commits)
-    by_index = dict(zip(picks, map(layout.source_commit, made), strict=True))
+    by_index = dict(zip(picks, map(layout.patch_commit, made), strict=True))
     steps = tuple(replace(step, fork_commit=by_index.get(i)) for i, step in enumerate(plan.steps))
     return replace(plan, steps=steps), made[-1] if made else plan.start, steps[len(clean) :]
 
@@ -164,7 +167,9 @@ def new_commit(
             message = local_revert_message(original.subject, undo, config, differences)
         case _:
             message = replay_message(original.message, differences)
-    return NewCommit(author, with_trailers(message, credits) if credits else message, edits)
+    message = with_trailers(message, credits) if credits else message
+    copy_of = original.todo.commit if isinstance(original.todo, Replay) else None
+    return NewCommit(author, message, edits, copy_of)
 
 
 def worktree_of(session: Session, pause: Pause) -> ConflictWorktree:
@@ -209,15 +214,8 @@ def fold_pin_moves(
     session: Session, operation: Operation, origin: ObjectId, tip: ObjectId
 ) -> ObjectId:
     """The tip with its last moves as one commit. A person's commits stay, and all before them."""
-    fork, layout = session.fork, session.fork.layout
-    if layout.is_vendored or tip == origin:
-        return tip
-    bump = operation if isinstance(operation, BumpOptions) else None
-    moves: list[Commit] = []
-    for commit in fork.repo.commits("--first-parent", f"{origin}..{tip}"):
-        if not ((bump and commit.id == bump.sync) or _only_adds_patches(session, commit)):
-            break
-        moves.insert(0, commit)
+    fork, bump = session.fork, operation if isinstance(operation, BumpOptions) else None
+    moves = fork.layout.commits_to_fold(session, origin, tip, bump.sync if bump else None)
     if bump and bump.replays and moves and moves[0].id == bump.sync:
         message = _bump_message(session, bump, moves[0].message, tip)
     elif len(moves) > 1:
@@ -227,17 +225,6 @@ def fold_pin_moves(
     parent, scratch = moves[0].parents[0], session.scratch
     edits = scratch.diff(scratch.tree_of(parent), scratch.tree_of(tip), fork.repo).edits
     return session.writer.write(parent, [NewCommit(fork.repo.identity(), message, edits)])[0]
-
-
-def _only_adds_patches(session: Session, commit: Commit) -> bool:
-    """Whether a commit is as a step writes it: a move of the pin to a commit that syncer made."""
-    fork = session.fork
-    if len(commit.parents) != 1 or fork.layout.synced_to(commit):
-        return False
-    [parent] = commit.parents
-    if fork.repo.changed_files(parent, commit.id, "ADMT") != [fork.config.fork.pin_file]:
-        return False
-    return bool(fork.layout.patches_between(session, parent, commit.id))
 
 
 def _bump_message(session: Session, bump: BumpOptions, message: str, tip: ObjectId) -> str:

@@ -242,7 +242,7 @@ class ConflictWorktree(Worktree):
         snapshot = self.snapshot(message)
         parents = scratch.commit(snapshot).parents
         # Of a pin's tips, the clone has only those that something was committed on.
-        tips = set(map(self.session.fork.layout.source_commit, self._tips))
+        tips = self.session.fork.layout.local_sources(self.session, self._tips)
         tips -= set(scratch.missing(tips))
         shown = map(repo.resolve, (self._shown_ref, f"{self._shown_ref}^"))
         known = filter(None, (self.head, *shown, *tips))
@@ -255,8 +255,7 @@ class ConflictWorktree(Worktree):
 
     def _source(self, commit: ObjectId) -> ObjectId:
         """The commit that holds upstream's source. A pin may give it by a tag's id."""
-        layout = self.session.fork.layout
-        return commit if layout.is_vendored else layout.revision(self.session, commit)
+        return self.session.fork.layout.source_of(self.session, commit)
 
     def _make_room(self) -> None:
         """Move the files of a worktree that git has forgotten, as any of them may be work."""

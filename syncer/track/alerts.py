@@ -117,7 +117,7 @@ def _local_revert_alert(state: ForkState, revert: Commit, source: ObjectId) -> A
     if last == source or (chain.live and state.chains.is_same_code(source, last)):
         if not (fixes := state.local_reverts.fixes_since(revert, source)):
             return None
-        if not fork.layout.is_vendored and state.can_bump_to(fixes):
+        if fork.layout.prefers_bumps and state.can_bump_to(fixes):
             words = ["--to-include", *map(short, fixes), "--drop", short(revert.id)]
             return alert("fixed", fixes, advised(fork, "bump", *words))
         applies = state.applies([source, *(fix.commit for fix in missing_fixes(state, [source]))])
