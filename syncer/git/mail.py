@@ -28,8 +28,12 @@ _PATCH_TAG = re.compile(r"^\[[^\]]*\bPATCH\b[^\]]*\]\s*")
 # `git am` would take these for the start of the diff, or of another mail.
 _ENDS_A_MESSAGE = re.compile(r"^(?=---|diff -|Index: |From |[-\s]*(?:>8|8<))", re.MULTILINE)
 _LIKE_A_HEADER = re.compile(r"\A(?=(?:From|Subject|Date):|\[PATCH\])", re.IGNORECASE)
-# patch applies a hunk that a message quotes, however far it is indented.
-_LIKE_A_HUNK = re.compile(r"^(?=[ \t]*(?:@@ -\d|diff --git |\*{15})|(?:Binary f|F)iles )", re.M)
+# patch applies a diff that a message quotes, however far it is indented.
+_LIKE_A_HUNK = re.compile(
+    r"^(?=[ \t]*(?:@@ -\d|\*{15}|diff --git .*\n\s*(?:index|old|new|deleted|similarity) )"
+    r"|(?:Binary f|F)iles .* differ)",
+    re.MULTILINE,
+)
 
 
 class Header(NamedTuple):
