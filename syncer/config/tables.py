@@ -10,6 +10,7 @@ from syncer.config.validators import (
     Argv,
     BuildTable,
     KnownFailureTable,
+    Seconds,
     ValidateTable,
     Validators,
     ValidatorTable,
@@ -123,10 +124,12 @@ class WatchTable(Table):
 
 
 class PickTable(Table):
-    """[pick]: which files are tests, how to regenerate them, and how far to seek prerequisites."""
+    """[pick]: which files are tests, what resolves conflicts, and how far to seek prerequisites."""
 
     tests: tuple[str, ...] = ("**/test", "**/tests", "**/unittests")
     regenerate: tuple[str, ...] = ()
+    resolver: Argv | None = None
+    resolver_timeout: Seconds = 600
     max_prerequisites: int = Field(300, ge=1, le=5000)
     max_builds: int = Field(8, ge=1, le=100)
 
@@ -156,6 +159,7 @@ class ScheduleTable(Table):
     with_deps: bool = False
     with_fixes: bool = False
     regenerate: bool = False
+    resolve: bool = False
     exclude: tuple[str, ...] = ()
     bump_days: float | None = Field(None, ge=0, le=3650)
 

@@ -230,6 +230,8 @@ class _Steps:
                 series = with_prerequisites(self._state, series, map(_pick_of, needs.prerequisites))
                 needs = replace(needs, taken=True)
         steps = self._tools.explained(self._merged(series, self._options))
+        while self._may_ask and self._ask_resolver(steps):
+            steps = self._tools.explained(self._merged(series, self._options))
         if not take_needs:
             try:
                 needs = self._needs(series, steps)
@@ -244,6 +246,11 @@ class _Steps:
 
     def _merged(self, series: Sequence[Todo], options: PickOptions) -> tuple[Step, ...]:
         return tuple(SeriesMerger(self._state, options, self._tools).steps(series))
+
+    def _ask_resolver(self, steps: Sequence[Step]) -> bool:
+        is_refused = any(step.action is Action.REFUSE for step in steps)
+        settler = self._tools.settler
+        return not is_refused and settler.ask_resolver(self._branch, self._state.tip, steps)
 
     def _needs(self, series: Sequence[Todo], steps: Sequence[Step]) -> Needs | None:
         actions = {step.action for step in steps}

@@ -276,6 +276,8 @@ def _resolve_advice(fork: Fork, plan: Plan, step: Step) -> list[Line]:
         return []
     if len(step.proposals) == len(step.conflicts) and not plan.operation.resolve:
         return [line("--resolve commits the proposal without a pause.")]
+    if resolver := fork.config.pick.resolver:
+        return [line(f"`syncer pick --resolve` first tries {resolver[0]}, which a plan does not.")]
     return []
 
 
@@ -286,11 +288,14 @@ def _operation(plan: Plan) -> str:
 
 
 def _next_steps(fork: Fork, outcome: Outcome, step: Step) -> list[Line]:
-    tests = fork.tests
+    tests, options = fork.tests, outcome.plan.operation
     branch, worktree = shlex.quote(outcome.plan.branch), str(outcome.worktree)
     is_all_proposed = len(outcome.proposed) == len(step.conflicts)
     when = "if the proposal is right" if is_all_proposed else "once the files are resolved"
     commands = [("continue", when)]
+    can_ask = isinstance(options, PickOptions) and not options.resolve and not is_all_proposed
+    if can_ask and fork.config.pick.resolver:
+        commands.append(("continue --resolve", "let pick.resolver try"))
     can_regenerate = fork.layout.is_vendored or fork.config.pick.regenerate
     if can_regenerate and any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("continue --regenerate", "merge the tests, and regenerate checks"))

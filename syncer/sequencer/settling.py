@@ -7,16 +7,24 @@ like that of a pause. That worktree is thrown away, so a failed or killed resolv
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from syncer.errors import ConflictError, RefusedError
 from syncer.fork import trailers
 from syncer.fork.session import Session
+from syncer.git.command import GitError
 from syncer.git.merge import FORK, UPSTREAM, Conflict
-from syncer.git.objects import Edits, Entry, blobs_of
+from syncer.git.objects import Edits, Entry, ObjectId, blobs_of, short
+from syncer.process import Processes
+from syncer.sequencer.pause import Pauses
 from syncer.sequencer.rules import Sides, settle_file, split_lines
+from syncer.sequencer.run import commit_draft
 from syncer.sequencer.steps import Action, Proposal, Settlement, Step
+from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +79,27 @@ class Settler:
         """A conflicting step, with what the rules make of those of its files that they settle."""
         found = ((c, self._proposal(step, c, may_guess=True)) for c in step.conflicts)
         return replace(step, proposals={c.path: proposal for c, proposal in found if proposal})
+
+    def ask_resolver(self, branch: str, start: ObjectId, steps: Sequence[Step]) -> bool:
+        """Give `pick.resolver` the first conflict of a series. True if `settle` has more to try."""
+        stop = next((step for step in steps if step.stops), None)
+        command = self._session.fork.config.pick.resolver
+        if not (command and stop and stop.conflicts) or stop.conflicts in self._answers:
+            return False
+        parent = commit_draft(self._session, start, steps[: steps.index(stop)])
+        path = Pauses(self._session.fork.repo).resolver_path(branch)
+        worktree = _ResolverWorktree(self._session, path, branch, [parent])
+        log.info("Asking %s to resolve %s", command[0], short(stop.todo.commit))
+        self._answers[stop.conflicts] = None
+        try:
+            worktree.discard()
+            self._answers[stop.conflicts] = _ask(command, worktree, parent, stop)
+        except _UnresolvedError as error:
+            log.warning("%s did not resolve %s. %s", command[0], short(stop.todo.commit), error)
+            return False
+        finally:
+            worktree.discard()
+        return True
 
     def _proposal(self, step: Step, conflict: Conflict, may_guess: bool) -> Proposal | None:
         if (conflict, may_guess) not in self._by_rules:
@@ -131,3 +160,107 @@ def _diff3(session: Session, texts: Sequence[str], marker_size: int) -> str:
     labels = ("-L", FORK, "-L", "base", "-L", UPSTREAM)
     merged = session.scratch.git.attempt("merge-file", *options, *labels, ours, base, theirs)
     return os.fsdecode(merged.stdout)
+
+
+# The user's resolver
+
+
+class _UnresolvedError(Exception):
+    """The resolver's result does not count. The message says why."""
+
+
+class _ResolverWorktree(ConflictWorktree):
+    """The worktree that a resolver is given."""
+
+    def rerere(self) -> None:
+        """Do nothing: rerere would later replay a machine's resolution as a person's."""
+
+
+def _ask(
+    command: Sequence[str], worktree: ConflictWorktree, parent: ObjectId, step: Step
+) -> _Answer:
+    """The resolver's result, which counts only if `continue` would take it."""
+    session = worktree.session
+    conflict = worktree.open(_with_base_in_markers(session, step), parent)
+    left = [file.path for file in step.conflicts if file.path not in step.proposals]
+    _run(command, worktree, step, left or list(step.proposals))
+    try:
+        resolution = worktree.take_resolution(conflict)
+    except (ConflictError, RefusedError, GitError) as error:
+        # The later sentences are advice about a worktree that is about to go.
+        raise _UnresolvedError(f"{str(error).partition('. ')[0]}.") from None
+    if not resolution.changes:
+        raise _UnresolvedError("Its result leaves out the whole commit.")
+    edited = worktree.edited_besides(conflict, resolution)
+    tree, conflicted = session.vendored_tree(parent), [file.path for file in step.conflicts]
+    before = {path: step.edits.get(path, tree.file(path)) for path in (*conflicted, *edited)}
+    after = {path: resolution.edits.get(path, tree.file(path)) for path in before}
+    kept = (proposal for path, proposal in step.proposals.items() if after[path] == proposal.entry)
+    by = (*rules_of(kept), trailers.by_resolver(Path(command[0]).name))
+    return _Answer(before, after, Settlement(tuple(conflicted), tuple(edited), by))
+
+
+def _with_base_in_markers(session: Session, step: Step) -> Step:
+    """The step with markers in the diff3 style, without which a tool cannot see who did what."""
+    edits = dict(step.edits)
+    for conflict in step.conflicts:
+        marked = edits.get(conflict.path)
+        if marked and _has_markers(session, conflict, marked):
+            text = _diff3(session, _texts(session, conflict), marker_size=7)
+            if f"<<<<<<< {FORK}" in text:
+                blob = session.scratch.write("blob", os.fsencode(text))
+                edits[conflict.path] = marked._replace(id=blob)
+    return replace(step, edits=edits)
+
+
+def _run(
+    command: Sequence[str], worktree: ConflictWorktree, step: Step, paths: Sequence[str]
+) -> None:
+    """Run the resolver on these conflicted files."""
+    fork = worktree.session.fork
+    settings, files = fork.config.pick, list(map(worktree.place, paths))
+    values = {
+        "fork": fork.config_path.parent,
+        "worktree": worktree.path,
+        "commit": step.todo.commit,
+    }
+    argv: list[str] = []
+    for word in command:
+        if word == "{files}":
+            argv += (f"./{file}" if file.startswith(("-", "@")) else file for file in files)
+        else:
+            argv.append(re.sub(r"\{(fork|worktree|commit)}", lambda m: str(values[m[1]]), word))
+    patches = (cause.commit for cause in step.causes if cause.commit and cause.is_in_fork)
+    env = {
+        "SYNCER_COMMIT": step.todo.commit,
+        "SYNCER_FILES": "\n".join(files),
+        "SYNCER_PATCHES": "\n".join(dict.fromkeys(patches)),
+    }
+    with tempfile.TemporaryFile() as brief, Processes() as processes:
+        brief.write(os.fsencode(_brief(worktree, step, files)))
+        brief.seek(0)
+        try:
+            ended = processes.run(
+                argv, worktree.path, settings.resolver_timeout, env=env, stdin=brief
+            )
+        except OSError as error:
+            raise _UnresolvedError(
+                f"It cannot be started: {error.strerror}. Correct pick.resolver in the config."
+            ) from None
+    log.debug("%s", ended.log)
+    if ended.status != 0:
+        raise _UnresolvedError(f"It {ended}.\n{ended.log}".rstrip())
+
+
+def _brief(worktree: ConflictWorktree, step: Step, files: Sequence[str]) -> str:
+    """The task in words, for a resolver that reads its input, as a coding agent does."""
+    verb = "reverting" if step.todo.kind.endswith("revert") else "applying"
+    causes = [f"{worktree.place(c.path)}: {c.description}" for c in step.causes]
+    paragraphs = [
+        f"Resolve the conflicts that came of {verb} commit {step.todo.commit} in this worktree. "
+        "Take the conflict markers out, and stage any other file that you change, keep or delete.",
+        "\n".join(["The files in conflict:", *files]),
+        "\n".join(["What is in the way:", *causes]) if causes else "",
+        f"The commit's message:\n{step.original.message}",
+    ]
+    return "\n\n".join(filter(None, paragraphs))

@@ -1,12 +1,13 @@
 """Conflicts that syncer settles, proposes a resolution for, or gives to the user's resolver."""
 
+import json
 import sys
 
 import pytest
 
 from tests.support.repos import numbered
 from tests.support.validation import toml
-from tests.support.world import TEST, A
+from tests.support.world import TEST, A, B, C, require
 
 BOTH = numbered("a", l5="ours", l6="theirs")
 MERGED = numbered("a", l5="merged")
@@ -120,3 +121,73 @@ def test_no_guess_at_a_generated_test_or_against_a_merge_attribute(bare_world):
     [step] = world.plan(1, "--resolve", status=3).json["steps"]
 
     assert [conflict["proposal"] for conflict in step["conflicts"]] == [None, None]
+
+
+def test_the_resolver_is_told_the_conflict_and_not_our_tokens(clash, monkeypatch):
+    monkeypatch.setenv("JENKINS_TOKEN", "a-secret-value")
+    clash.land(2, {B: "two\n"})
+    record = clash.root / "told.json"
+    use_resolver(
+        clash,
+        "told = [sys.argv[1:], dict(os.environ), sys.stdin.read(), file.read_text()]\n"
+        f"pathlib.Path({str(record)!r}).write_text(json.dumps(told))\n"
+        f"file.write_text({MERGED!r})\n",
+    )
+
+    clash.plan(1, 2, "--resolve", status=3)
+    clash.pick(1, 2, status=3)
+    assert not record.exists()
+    assert clash.json("continue", "--resolve").actions == ["pick", "pick"]
+
+    argv, env, brief, shown = json.loads(record.read_text())
+    assert argv == [clash.theirs, clash.place(A)]
+    assert [env[f"SYNCER_{name}"] for name in ("COMMIT", "FILES", "PATCHES")] == [*argv, clash.ours]
+    assert "JENKINS_TOKEN" not in env
+    assert "[EXTERNAL] Ours" in brief
+    assert "||||||| base\na line 5\n" in shown
+    assert clash.read(A) == MERGED
+    assert "Conflict-Resolved-By: resolver (python" in clash.fork.message("fix^")
+    assert len(clash.fork.git("worktree", "list").splitlines()) == 1
+    clash.json("check", "fix")
+    clash.assert_sound()
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [
+        ("file.write_text('half\\n'); sys.exit(1)", "exited with status 1"),
+        ("file.write_text(file.read_text() + 'more\\n')", "markers are still in"),
+        ("file.write_text('half\\n'); import time; time.sleep(60)", "time limit"),
+        (f"file.write_text({numbered('a', l5='ours')!r})", "leaves out the whole commit"),
+        (
+            "file.write_text('x\\n'); open('own', 'w'); os.system('git add --sparse own')",
+            "outside",
+        ),
+    ],
+    ids=["fails", "markers", "hangs", "drops it", "outside the prefix"],
+)
+def test_a_result_that_does_not_count_leaves_the_conflict_as_it_was(clash, code, why):
+    use_resolver(clash, code, "resolver_timeout = 1" if "sleep" in code else "")
+
+    ran = clash.pick(1, "--resolve", status=3)
+
+    assert why in ran.err
+    marked = numbered("a", l5="<<<<<<< fork\nours\n=======\ntheirs\n>>>>>>> upstream")
+    assert (ran.worktree.path / clash.place(A)).read_text() == marked
+    assert ran.worktree.git("status", "--porcelain").split() == ["UU", clash.place(A)]
+    assert len(clash.fork.git("worktree", "list").splitlines()) == 2
+
+
+def test_wiggle_as_the_resolver(world):
+    command = [str(require("wiggle")), "--merge", "--replace", "{files}"]
+    world.configure(f"[pick]\nresolver = {toml(command)}\n")
+    # These lines are too many for the rule that merges words.
+    ours, theirs = (
+        {f"l{n}": text.format(n) for n in range(5, 15)} for text in ("C line {}", "c line {} x")
+    )
+    world.patch("[EXTERNAL] Ours", {C: numbered("c", **ours)})
+    world.land(1, {C: numbered("c", **theirs)})
+
+    world.pick(1, "--resolve")
+
+    assert world.read(C) == numbered("c", **{f"l{n}": f"C line {n} x" for n in range(5, 15)})
