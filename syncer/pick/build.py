@@ -38,14 +38,7 @@ def build_series(state: ForkState, plan: PickPlan, builder: Builder, replan: Rep
 
 def picks_between(state: ForkState, start: ObjectId, tip: ObjectId) -> list[ObjectId]:
     """The upstream commits that a branch's commits hold."""
-    session, layout = state.session, state.session.fork.layout
-    if layout.is_vendored:
-        commits = session.fork.repo.commits("--no-merges", f"{start}..{tip}")
-    else:
-        had, has = (
-            layout.own_commits(session, layout.find_base(session, c), c) for c in (start, tip)
-        )
-        commits = [commit for commit in has if commit not in had]
+    commits = state.session.fork.layout.added_patches(state.session, start, tip)
     state.provenance.search(commits)
     found = [
         source

@@ -113,7 +113,7 @@ def scan_page(fork: Fork, scan: Scan) -> Page:
     if scan.older:
         lines.append(line(f"--since leaves out {count(scan.older, 'older change')}.", "quiet"))
     if offered:
-        take = ("pick", "REF") if fork.layout.is_vendored else ("bump", "--to-include", "REF")
+        take = ("bump", "--to-include", "REF") if fork.layout.prefers_bumps else ("pick", "REF")
         commands = (("status", "REF"), take, ("decline", "REF", "--reason", "TEXT"))
         lines.append(
             line("Next: `{}`, `{}` or `{}`".format(*(advised(fork, *c) for c in commands)))

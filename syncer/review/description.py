@@ -75,7 +75,6 @@ class Describer:
         self._state, self._commit_range, self._findings = state, commit_range, findings
         self._fork, graph = state.session.fork, state.session.upstream.graph
         self._repo = self._fork.config.upstream.repo
-        self._pin_file = state.session.for_bump.fork.config.fork.pin_file
         self._landed = [source for source in commit_range.sources if source in graph]
         state.session.patches.load(self._landed)
         self._last_edits: dict[str, ObjectId] = {}
@@ -110,7 +109,7 @@ class Describer:
     def _pin(self) -> str:
         session, start, tip = self._state.session.for_bump, self._state.tip, self._commit_range.tip
         layout = session.fork.layout
-        if layout.is_vendored or not layout.may_move_base(session, start, tip):
+        if not (layout.publishes_patches and layout.may_move_base(session, start, tip)):
             return ""
         pinned, base = layout.revision(session, tip), layout.find_base(session, tip)
         if not (commits := layout.own_commits(session, base, tip)):
@@ -246,20 +245,20 @@ class Describer:
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")
             if originals := trailers.backported_from(commit.message):
                 lines.append(f"{name}: backported from the fork's {originals[-1]}")
-            if self._audit and one.patch.paths == {self._pin_file} and not one.is_pinned:
+            if self._audit and one.only_selects_source:
                 continue
             if undone := trailers.reverted(commit.message):
                 lines.append(f"{name}: undoes upstream's {listing(map(self._commit_link, undone))}")
             elif not one.sources and one.patch.changes:
                 where = "the copy of upstream" if one.vendored else "the fork's own files"
-                where = "the fork of LLVM" if one.is_pinned else where
+                where = "LLVM's source" if one.is_pinned else where
                 lines.append(f"{name}: not from upstream, and edits {where}")
-        if self._audit and not self._fork.layout.is_vendored:
+        if self._audit and not self._fork.layout.commits_are_patches:
             tag = self._fork.config.fork.subject_prefix
             told = {identity(one.commit, tag) for one in self._commit_range.patches}
             lines += (
                 f"{markup.code(short(c.id))} {markup.prose(c.subject[:LONGEST_SUBJECT])}: "
-                "new in the fork of LLVM"
+                "a new patch of LLVM"
                 for c in self._audit.new_patches
                 if identity(c, tag) not in told
             )

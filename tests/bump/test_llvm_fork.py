@@ -397,7 +397,7 @@ def test_a_rebase_that_keeps_a_stale_pin_is_noticed(pinned, world, meanwhile, lo
     [warning] = world.json("check", "fix").json["warnings"]
 
     assert (warning["rule"], loss in warning["message"]) == ("lost", True)
-    assert "new in the fork of LLVM" in body(world)
+    assert "a new patch of LLVM" in body(world)
 
 
 @exhaustive
