@@ -39,12 +39,16 @@ def missing_waits(flow: Flow) -> Iterator[Finding]:
 def _before_its_wait(flow: Flow, start: int, counter: Counter) -> Iterator[Finding]:
     operation, target = flow.instructions[start], flow.target
     is_in_order = _is_in_order(operation, target)
+    # An operation waits to be issued while its counter is full, so the oldest has then finished.
+    # Newer LLVMs rely on that, and ROCm/rocm-systems#10926 gives the capacities.
+    capacity = 15 if counter is Counter.LDS and target.generation == 9 else 63
 
     def advance(instruction: Instruction, younger: int) -> int | None:
         if instruction.waits and instruction.waits.get(counter, younger + 1) <= younger:
             return None
         follows = counter in instruction.raises and _is_in_order(instruction, target)
-        return younger + (is_in_order and follows)
+        younger += is_in_order and follows
+        return younger if younger < capacity else None
 
     at_stake = whole(operation.writes)
     for index, later, _ in flow.walk(start, advance):

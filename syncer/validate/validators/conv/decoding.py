@@ -25,6 +25,8 @@ UNREADABLE, REFUSED = "unreadable-encoding", "refused-instruction"
 
 # An older one spells instructions in ways that the emulator has not been tried on.
 _OLDEST_LLVM = 19
+# Newer compilers use the halves of a register, such as v4.h, which an older LLVM misreads.
+_READS_HALVES = 22
 _NOT_DECODED = re.compile(r"^\.|^v_illegal|/\*[Ii]nvalid| ; (Error|Warning)")
 _REFUSAL = re.compile(rb"^.*instructions\.s:(\d+):\d+: error: (.*)", re.MULTILINE)
 
@@ -75,7 +77,7 @@ class Decoder:
             )
             readable = [instruction for instruction in distinct if instruction not in faults]
             source = source.with_name("instructions.s")
-            source.write_text("\n".join([*readable, ""]))
+            source.write_text("\n".join([*map(self._for_the_assembler, readable), ""]))
             options = [f"--triple={self.triple}", *self._target(wave), "--filetype=null"]
             argv, log = [str(self.directory / ASSEMBLER), *options, source.name], bytearray()
             ended = executor.run(Call(argv, source.parent, limit, watch=log.extend))
@@ -87,9 +89,27 @@ class Decoder:
             faults[readable[int(number) - 1]] = REFUSED, why
         return Disassembly(text, faults)
 
+    def _for_the_assembler(self, instruction: str) -> str:
+        """The instruction, without what the hardware allows and an older assembler refuses.
+
+        From gfx12 on, both halves of a VOPD pair may read one VGPR: llvm/llvm-project#196198. The
+        second is then given its neighbour, so that the pair's other operands are still checked.
+        """
+        first, joint, second = instruction.partition(" :: ")
+        if not (joint and self.gpu.startswith("gfx12")):
+            return instruction
+        destination, *sources = second.split(", ")
+        for place, (theirs, own) in enumerate(zip(first.split(", ")[1:], sources, strict=False)):
+            if own == theirs and re.fullmatch(r"v\d+", own):
+                sources[place] = f"v{int(own[1:]) ^ 1}"
+        return first + joint + ", ".join([destination, *sources])
+
     def _target(self, wave: int | None) -> list[str]:
         is_wide = wave == 64 and not self.gpu.startswith("gfx9")
-        return [f"--mcpu={self.gpu}", *(["--mattr=+wavefrontsize64"] if is_wide else [])]
+        features = ["+wavefrontsize64"] if is_wide else []
+        if _has_half_registers(self.gpu) and int(self.version.split(".")[0]) >= _READS_HALVES:
+            features.append("+real-true16")
+        return [f"--mcpu={self.gpu}", *(f"--mattr={feature}" for feature in features)]
 
     def _error(self, program: str, ended: Exit) -> Exception:
         """A program that worked when it was probed and fails now has met a malformed object."""
@@ -101,7 +121,10 @@ class Decoder:
 def find_decoder(toolchain: Toolchain | None, gpu: str) -> Decoder | None:
     """The newest installed LLVM that knows the GPU, or else the toolchain's own, or None."""
     directories = [program.parent for program in installed_programs(OBJDUMP)]
-    own = []
+    own, oldest = [], _OLDEST_LLVM
+    if _has_half_registers(gpu):
+        major = re.match(r"\d+", (toolchain and toolchain.version) or "")
+        oldest = max(oldest, min(int(major[0]), _READS_HALVES) if major else _READS_HALVES)
     if toolchain and not toolchain.is_from_pip:
         root = toolchain.root.resolve()
         directories = [d for d in directories if is_system_wide(d) or not d.is_relative_to(root)]
@@ -111,7 +134,7 @@ def find_decoder(toolchain: Toolchain | None, gpu: str) -> Decoder | None:
         versions = {d: _version(d, stat_key(d / ASSEMBLER)) for d in candidates}
         for directory in sorted(versions, key=versions.__getitem__, reverse=True):
             version = versions[directory]
-            if version >= (_OLDEST_LLVM,) and (triple := _triple(directory, version, gpu)):
+            if version >= (oldest,) and (triple := _triple(directory, version, gpu)):
                 return Decoder(directory, ".".join(map(str, version)), gpu, triple, is_under_test)
     return None
 
@@ -119,6 +142,10 @@ def find_decoder(toolchain: Toolchain | None, gpu: str) -> Decoder | None:
 def installed_decoders() -> list[object]:
     """What changes when a disassembler is installed or replaced. This starts no program."""
     return [stat_key(program) for program in installed_programs(OBJDUMP)]
+
+
+def _has_half_registers(gpu: str) -> bool:
+    return not gpu.startswith(("gfx9", "gfx10"))
 
 
 @cache
