@@ -1,4 +1,4 @@
-"""Case files: the lists that ship with syncer, and a user's own."""
+"""Reading lists of cases: those that ship with syncer, a user's own, and raw logs."""
 
 import logging
 import re
@@ -8,8 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from syncer.conv.cases.case import ConvCase
-from syncer.conv.cases.line import parse_line
-from syncer.conv.cases.words import RECORD, OtherKindError
+from syncer.conv.cases.line import RECORD, OtherKindError, parse_line
 from syncer.errors import UsageError
 from syncer.files import expand_home, read_text
 from syncer.phrases import count, listing

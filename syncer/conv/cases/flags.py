@@ -13,14 +13,14 @@ from syncer.conv.cases.options import OPTION_FLAGS
 
 @dataclass(frozen=True)
 class Field:
-    """A flag that says which convolution it is."""
+    """A flag that sets one of the convolution's sizes, types or layouts, under this key."""
 
     key: str
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """A flag that changes only how rocMLIR builds or checks it, and is passed to rocmlir-gen."""
+    """A flag that changes only how rocMLIR builds or checks a kernel. It goes to rocmlir-gen."""
 
     name: str
 
@@ -45,7 +45,7 @@ Flag = Field | Tuning | Ignored | Unsupported
 TOGGLES = ("on", "off", "infer")
 FALSE = ("false", "0")
 POPULATE = Unsupported("replaces the sizes with rocmlir-gen's own", FALSE)
-"""rocmlir-gen's -p. MIOpenDriver's is the padding."""
+"""What -p does in rocmlir-gen. In MIOpenDriver, -p is the padding."""
 DEPTH = Unsupported("belongs to a 3-D convolution, and cases are 2-D", ("-1", "0", "1"))
 DEPTH_PADDING = Unsupported(DEPTH.reason, ("0",))
 VERBOSITY = ("print-verify-results", "p_verify")
@@ -177,5 +177,5 @@ def is_switch(name: str) -> bool:
 
 
 def unknown_among(tuning: Iterable[str]) -> tuple[str, ...]:
-    """Those of a case's `--name=value` flags that only a fork's own rocmlir-gen may know."""
+    """The tuning flags that syncer does not know, and a fork's own rocmlir-gen may have added."""
     return tuple(flag for flag in tuning if not find_flag(flag[2:].partition("=")[0]))
