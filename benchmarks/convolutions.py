@@ -5,6 +5,7 @@ python -m benchmarks.convolutions [TOOLCHAIN...]
 
 import json
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from typing import Any
 from benchmarks.shell import SYNCER, git, isolate
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.conv.random_cases import random_cases
+from syncer.fork.session import cache_directory
 
 TOOLCHAINS = ("/usr/lib/llvm-22", "llvmlite", "/usr/lib/llvm-19")
 SHAPES, SEED = 200, 1
@@ -63,8 +65,10 @@ def main() -> None:
         )
         (folder / "random").write_text("".join(f"{replace(c, target=gpu)}\n" for c, gpu in shapes))
         print("| LLVM | cases | kernels | outcome | time | CPU |\n" + "| --- " * 6 + "|")
-        for cases in ("builtin", "random"):
-            for toolchain in toolchains or TOOLCHAINS:
+        for toolchain in toolchains or TOOLCHAINS:
+            shutil.rmtree(cache_directory(), ignore_errors=True)
+            # The second time, as for a branch that changes no kernel, all the bytes have passed.
+            for cases in ("builtin", "builtin", "random"):
                 print(measure(folder, toolchain, cases), flush=True)
 
 

@@ -1,4 +1,4 @@
-"""AMDGPU assembly: reading it, checking it without running it, and emulating it.
+"""AMDGPU code objects: reading them, checking them without running them, and emulating them.
 
 Nothing here knows of git or of convolutions.
 """

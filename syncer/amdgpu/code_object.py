@@ -34,6 +34,7 @@ _DESCRIPTOR = struct.Struct("<III32xIIIHH4x")
 # These bits of COMPUTE_PGM_RSRC1 are unused from gfx10 on, and before LLVM 22 only one of the
 # compiler and the assembler leaves them 0.
 _SGPR_GRANULES = 0xF << 6
+_KERNEL_ALIGNMENT = 256
 _XNACK_MASK, _XNACK_OFF = 0x300, 0x200
 
 
@@ -204,6 +205,8 @@ class CodeObject:
             descriptor = Descriptor(*_DESCRIPTOR.unpack(self._objects[metadata[".symbol"]].data))
         except (KeyError, TypeError, ValueError, struct.error):
             raise BadObjectError("its object's metadata does not describe the kernel") from None
+        if self.functions[name].address % _KERNEL_ALIGNMENT:
+            raise BadObjectError(f"its kernel is not aligned to {_KERNEL_ALIGNMENT} bytes")
         return ObjectKernel(self.functions[name].data, descriptor, arguments, metadata)
 
     @property

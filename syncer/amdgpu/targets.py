@@ -22,10 +22,13 @@ class Target:
     """The lanes of a wave. On RDNA a kernel's descriptor may ask for 64."""
     has_trans_use_hazard: bool = False
     """LLVM's FeatureVALUTransUseHazard: the result of a transcendental is not interlocked."""
+    has_mad_forwarding_bug: bool = False
+    """LLVM's FeatureMADIntraFwdBug: a 64-bit multiply-add must not write one of its factors."""
     needs_16_first_sgprs: bool = False
     """LLVM's FeatureUserSGPRInit16Bug: a wave of 32 must start with at least 16 SGPRs set."""
 
 
+_GFX110X = Target(11, has_trans_use_hazard=True, has_mad_forwarding_bug=True)
 # The features are those of each processor in LLVM's AMDGPU.td.
 _TARGETS = {
     "gfx908": Target(9, cdna=1, wave=64, has_packed_ids=False, has_architected_scratch=False),
@@ -33,10 +36,10 @@ _TARGETS = {
     "gfx942": Target(9, cdna=3, wave=64),
     "gfx950": Target(9, cdna=4, wave=64),
     "gfx1030": Target(10, has_packed_ids=False, has_architected_scratch=False),
-    "gfx1100": Target(11, has_trans_use_hazard=True, needs_16_first_sgprs=True),
-    "gfx1101": Target(11, has_trans_use_hazard=True),
-    "gfx1102": Target(11, has_trans_use_hazard=True, needs_16_first_sgprs=True),
-    "gfx1103": Target(11, has_trans_use_hazard=True),
+    "gfx1100": replace(_GFX110X, needs_16_first_sgprs=True),
+    "gfx1101": _GFX110X,
+    "gfx1102": replace(_GFX110X, needs_16_first_sgprs=True),
+    "gfx1103": _GFX110X,
     "gfx1150": Target(11),
     "gfx1151": Target(11),
     "gfx1200": Target(12),

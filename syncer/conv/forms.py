@@ -15,6 +15,7 @@ from syncer.errors import UsageError
 
 # Indices have 32 bits, with room for the work-items that are past a matrix's edge.
 _LARGEST = 1 << 30
+_LONGEST_GRID_SIDE = 65535
 _MOST_LDS = 64 << 10
 
 
@@ -29,7 +30,11 @@ def variants(case: ConvCase, gpu: str) -> list[ConvCase]:
 
 def _as_written(case: ConvCase, gpu: str) -> ConvCase:
     """The case without `--lds direct` if no load can be direct, so that no result claims one."""
-    if not case.options.lds or objection(case, gpu) or TiledKernel(case, gpu).has_direct_loads:
+    if (
+        case.options.lds != "direct"
+        or objection(case, gpu)
+        or TiledKernel(case, gpu).has_direct_loads
+    ):
         return case
     return replace(case, options=replace(case.options, lds=None))
 
@@ -38,8 +43,6 @@ def objection(case: ConvCase, gpu: str) -> str | None:
     """Why the case has no kernel in its form."""
     if case.tuning:
         return f"the built-in kernels do not know {case.tuning[0]}"
-    if case.epilogue or case.options.shapes:
-        return "the built-in kernels have constant shapes and no epilogue"
     if case.type not in ELEMENTS:
         return f"the built-in kernels are for {', '.join(ELEMENTS)}, and not {case.type}"
     if case.is_8_bit and case.operation is not Operation.FORWARD:
@@ -55,6 +58,8 @@ def objection(case: ConvCase, gpu: str) -> str | None:
         return f"{gpu} has no {side}x{side} matrix instruction for {case.type} that syncer knows"
     if case.forms == (Form.TILED,) and (size := TiledKernel(case, gpu).lds_bytes) > _MOST_LDS:
         return f"its blocks take {size:,} bytes of LDS, and the limit is {_MOST_LDS:,}"
+    if case.options.shapes and max(kernel_of(case, gpu).grid[1:]) > _LONGEST_GRID_SIDE:
+        return f"with --shapes runtime, its grid has over {_LONGEST_GRID_SIDE:,} rows or groups"
     return None
 
 
@@ -64,6 +69,7 @@ def kernel_of(case: ConvCase, gpu: str) -> Kernel:
 
 
 def only_kernel(cases: Sequence[ConvCase], gpus: Sequence[str]) -> Kernel:
+    """The one kernel that some cases and GPUs stand for. Raises UsageError if there is not one."""
     return kernel_of(*only_variant(cases, gpus, variants, objection))
 
 

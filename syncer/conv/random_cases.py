@@ -1,9 +1,10 @@
-"""Seeded random convolutions, each in one form, with random tiles and budgets of registers."""
+"""Seeded random convolutions, each in one form, with random tiles, epilogues and budgets."""
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 
-from syncer.conv.cases.case import Axis, ConvCase, Operation
+from syncer.conv.cases.case import Axis, ConvCase, Operation, Step
 from syncer.conv.cases.options import Form, Grid, KernelOptions
 from syncer.conv.forms import objection, variants
 from syncer.conv.matrix_cores import matrix_core
@@ -26,8 +27,9 @@ def _case(rng: random.Random, gpu: str) -> ConvCase:
     # Vector loads need one layout and whole vectors of channels.
     is_regular = form is Form.TILED and rng.random() < 0.6
     unit = rng.choice((2, 4, 8, 16)) if is_regular else 1
-    return ConvCase(
-        rng.choice(list(Operation)),
+    operation = rng.choice(list(Operation))
+    case = ConvCase(
+        operation,
         type,
         ("NHWC", "NHWC", outputs) if is_regular else (filters, inputs, outputs),
         n=rng.randint(1, 4),
@@ -37,8 +39,23 @@ def _case(rng: random.Random, gpu: str) -> ConvCase:
         width=_axis(rng),
         groups=groups,
         forms=(form,),
-        options=_options(rng, form, gpu, type),
+        options=replace(
+            _options(rng, form, gpu, type),
+            shapes=rng.choice((None, None, "runtime")),
+            offsets=rng.choice((None, None, None, "far")),
+        ),
+        epilogue=_epilogue(rng, type) if operation is Operation.FORWARD else (),
     )
+    if form is Form.DIRECT and rng.random() < 0.4:  # depthwise
+        groups = rng.randint(2, 24)
+        return replace(case, groups=groups, c=groups, k=groups * rng.choice((1, 1, 2)))
+    return case
+
+
+def _epilogue(rng: random.Random, type: str) -> tuple[Step, ...]:
+    steps = [step for step in Step if rng.random() < 0.35]
+    can_leak = type != "i8" or Step.SCALE in steps
+    return tuple(step for step in steps if can_leak or step is not Step.LEAKY)
 
 
 def _axis(rng: random.Random) -> Axis:
@@ -61,6 +78,8 @@ def _options(rng: random.Random, form: Form, gpu: str, type: str) -> KernelOptio
     if form is Form.SPILL:
         tiles = grid(1, 2, 3) if core and core.wave == 32 else grid(2, 3, 4, 5)
         return KernelOptions(tiles, rng.randrange(fewest, 72, 4), opt=opt)
+    if form is Form.DIRECT:
+        return KernelOptions(unroll=rng.choice((None, 2, 4, 8)), opt=opt)
     if form is not Form.TILED:
         return KernelOptions(opt=opt)
     stages = rng.choice((1, 1, 1, 2, 5))
@@ -70,6 +89,6 @@ def _options(rng: random.Random, form: Form, gpu: str, type: str) -> KernelOptio
         waves=grid(1, 2, 2, 4),
         tile_size=rng.choice((None, 16)) if core else None,
         stages=stages,
-        lds=rng.choice((None, "direct")),
+        lds=rng.choice((None, "direct", "transposed")),
         opt=opt,
     )

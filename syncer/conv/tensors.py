@@ -51,11 +51,6 @@ class Tensor:
         return self.count * self.element.size
 
     @property
-    def group_bytes(self) -> int:
-        """The bytes from an element of one group to the same element of the next."""
-        return self.strides[DIMENSIONS.index("G")] * self.element.size
-
-    @property
     def strides(self) -> tuple[int, ...]:
         sizes = dict(zip(DIMENSIONS, self.shape, strict=True))
         inner = (self.order.partition(letter)[2] for letter in DIMENSIONS)

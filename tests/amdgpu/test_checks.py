@@ -24,6 +24,14 @@ DEALLOC = "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)"
 
 # The GPU, the rule, the code before the gap, what is too little in it, what is enough, the rest.
 ROWS = [
+    (
+        "gfx1200",
+        "cmpx-to-permlane",
+        "v_cmpx_eq_u32 0, v9",
+        "v_nop",
+        USE,
+        "v_permlane16_b32 v1, v2, 0, 0",
+    ),
     ("gfx942", "wait-before-read", LOAD, "s_waitcnt lgkmcnt(0)", "s_waitcnt vmcnt(0)", USE),
     (
         "gfx942",
@@ -175,6 +183,13 @@ def test_those_are_real_instructions(gpu):
     ran = subprocess.run(argv, input=source.replace("/", "\n"), capture_output=True, text=True)
 
     assert ran.stderr == ""
+
+
+@pytest.mark.parametrize("gpu", ["gfx1100", "gfx1101", "gfx1103", "gfx1150", "gfx1151"])
+def test_siblings_have_their_own_hazards(gpu):
+    found = rules(gpu, "v_mad_u64_u32 v[2:3], null, v3, v4, 0", "v_rcp_f32 v0, v1", USE)
+
+    assert found == (["result-overlaps-source", "trans-to-valu"] if "110" in gpu else [])
 
 
 def test_a_finding_names_both_instructions_the_register_and_the_rule():

@@ -64,6 +64,23 @@ def unmet_hazards(flow: Flow, hazards: Iterable[Hazard]) -> Iterator[Finding]:
                 yield finding
 
 
+def overwritten_sources(flow: Flow) -> Iterator[Finding]:
+    """The instructions whose result overlaps a source that they read after they begin to write.
+
+    LLVM marks these results `@earlyclobber`, in VOP3Instructions.td and VOP3PInstructions.td.
+    """
+    for index, instruction in flow.instructions.items():
+        name, sources = instruction.mnemonic, 0
+        if name.startswith("v_wmma"):
+            sources = _sources_ab(instruction)
+        elif flow.target.has_mad_forwarding_bug and name in ("v_mad_u64_u32", "v_mad_i64_i32"):
+            # Half of the addend may be undefined, and LLVM then lets the result lie on it.
+            sources = sum(set(instruction.operands[2:4]))
+        if shared := sources & instruction.writes & VECTOR:
+            line, problem = flow.lines[index], "writes {register}, which it may still have to read"
+            yield Finding("result-overlaps-source", line, line, first_name(shared), problem)
+
+
 def _too_soon(
     flow: Flow, hazard: Hazard, start: int, registers: RegisterSet, seconds: dict[int, RegisterSet]
 ) -> Iterator[Finding]:
@@ -195,6 +212,14 @@ def _rdna_3_and_later(target: Target) -> Iterator[Hazard]:
         lambda i: sum(set(i.operands[1:3])) if i.mnemonic.startswith("v_wmma") else 0,
         1,
         counts=lambda i: int(i.unit is Unit.VALU),
+    )
+    # fixVcmpxPermlaneHazards: any VALU instruction but v_nop will do.
+    yield Hazard(
+        "cmpx-to-permlane",
+        always(EXEC_SET, "v_cmpx"),
+        always(EXEC_SET, "v_permlane"),
+        1,
+        counts=lambda i: int(i.unit is Unit.VALU and i.mnemonic != "v_nop"),
     )
     # requiresNopBeforeDeallocVGPRs, in SIInsertWaitcnts.cpp
     yield Hazard(

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 from syncer.amdgpu.assembly import Function
 from syncer.amdgpu.checks.flow import Finding, Flow
-from syncer.amdgpu.checks.hazards import hazards_of, mfma_hazards_of, unmet_hazards
+from syncer.amdgpu.checks.hazards import (
+    hazards_of,
+    mfma_hazards_of,
+    overwritten_sources,
+    unmet_hazards,
+)
 from syncer.amdgpu.checks.instruction import M0_SET, Instruction, Unit
 from syncer.amdgpu.checks.waits import missing_waits
 from syncer.amdgpu.errors import UnsupportedError
@@ -16,7 +21,7 @@ class Checked:
     """What the static checks found in some assembly, and what they did not know."""
 
     findings: list[Finding]
-    """In the order of the assembly."""
+    """In the order of the instructions."""
     unknown: list[str]
     """What the checks do not know. No path was followed through it."""
     shares_lds: bool = False
@@ -24,13 +29,14 @@ class Checked:
 
 
 def check(function: Function, gpu: str) -> Checked:
+    """Check a function's waits and hazards on all of its paths, without running it."""
     try:
         target = target_of(gpu, function.wave)
     except UnsupportedError as unknown:
         return Checked([], [str(unknown)])
     flow = Flow(function, target)
     hazards = (*hazards_of(target, function.may_replay), *mfma_hazards_of(target))
-    findings = [*missing_waits(flow), *unmet_hazards(flow, hazards)]
+    findings = [*missing_waits(flow), *unmet_hazards(flow, hazards), *overwritten_sources(flow)]
     findings.sort(key=lambda finding: (finding.second, finding.first))
     return Checked(findings, list(flow.unknown), any(map(_shares_lds, flow.instructions.values())))
 

@@ -42,9 +42,9 @@ class Program:
         self.kernel = kernel.kernel
         self.length = len(kernel.lines)
         self.blocks = [Block()]
-        block_at = dict.fromkeys((kernel.entry, *kernel.labels.values()), -1)
+        block_at = dict.fromkeys(kernel.labels.values(), 0)
         used: list[tuple[Line, list[Register]]] = []
-        for index, line in enumerate(kernel.lines):
+        for index, line in enumerate(kernel.lines[kernel.entry :], kernel.entry):
             if index in block_at:
                 block_at[index] = self._start_block()
             block = self.blocks[-1]
@@ -60,7 +60,6 @@ class Program:
                 used.append((line, registers))
         block_at[self.length] = self._start_block()
         self.labels = {label: block_at[index] for label, index in kernel.labels.items()}
-        self._entry = block_at[kernel.entry]
         named = (register for _, registers in used for register in registers)
         allotted = allotted_registers(self.kernel.descriptor, target, named)
         for line, registers in used:
@@ -71,7 +70,7 @@ class Program:
 
     def order(self) -> list[int]:
         """The blocks in reverse postorder, where the sides of a branch come before their join."""
-        finished, seen, path = [], {self._entry}, [self._entry]
+        finished, seen, path = [], {0}, [0]
         while path:
             unseen = (number for number in self._successors(path[-1]) if number not in seen)
             if (following := next(unseen, None)) is None:

@@ -33,11 +33,16 @@ _VALUES = {
     "waves": ("[124]x[124]", "such as 2x2, with 1, 2 or 4 on each side"),
     "tile-size": ("16|32", "16 or 32"),
     "stages": ("[1-8]", "from 1 to 8"),
-    "lds": ("direct", "direct"),
+    "lds": ("direct|transposed", "direct or transposed"),
+    "unroll": ("[248]", "2, 4 or 8"),
+    "offsets": ("far", "far"),
     "shapes": ("runtime", "runtime"),
     "opt": ("O[123]", "O1, O2 or O3"),
 }
-_ONLY_TILED = ("waves", "tile-size", "stages", "lds")
+_ONLY_WITH = {
+    "unroll": Form.DIRECT,
+    **dict.fromkeys(("waves", "tile-size", "stages", "lds"), Form.TILED),
+}
 
 OPTION_FLAGS = ("form", *_VALUES)
 
@@ -47,16 +52,20 @@ class KernelOptions:
     """How a case asks for its kernel to be written. None leaves the choice to the form."""
 
     tiles: Grid | None = None
-    """That each wave or work-item sums."""
+    """The tiles that each wave or work-item sums."""
     vgprs: int | None = None
     """The register allocator's budget."""
     waves: Grid | None = None
-    """In a workgroup."""
+    """The waves of a workgroup."""
     tile_size: int | None = None
     stages: int | None = None
     """The pairs of LDS arrays that one trip of the loop fills."""
     lds: str | None = None
-    """`direct` loads straight into LDS, where the GPU and the layout allow it."""
+    """`direct` loads straight into LDS where it can. `transposed` puts a step's rows together."""
+    unroll: int | None = None
+    """The steps of the sum that one trip of the loop takes."""
+    offsets: str | None = None
+    """`far` gives accesses constant offsets at and past the limits of their immediate fields."""
     shapes: str | None = None
     """`runtime` passes the sizes, strides and padding as arguments, and not as constants."""
     opt: str | None = None
@@ -78,8 +87,8 @@ def parse_options(flags: Mapping[str, str]) -> tuple[tuple[Form, ...], KernelOpt
         pattern, description = _VALUES[name]
         if not re.fullmatch(pattern, value, re.ASCII | re.IGNORECASE):
             raise ValueError(f"--{name} must be {description}, not {value[:40]}")
-        if name in _ONLY_TILED and forms != (Form.TILED,):
-            raise ValueError(f"--{name} goes only with --form tiled")
+        if name in _ONLY_WITH and forms != (_ONLY_WITH[name],):
+            raise ValueError(f"--{name} goes only with --form {_ONLY_WITH[name]}")
 
     def number(name: str) -> int | None:
         return int(given[name]) if name in given else None
@@ -94,6 +103,8 @@ def parse_options(flags: Mapping[str, str]) -> tuple[tuple[Form, ...], KernelOpt
         tile_size=number("tile-size"),
         stages=number("stages"),
         lds=given.get("lds"),
+        unroll=number("unroll"),
+        offsets=given.get("offsets"),
         shapes=given.get("shapes"),
         opt=given.get("opt", "").upper() or None,
     )

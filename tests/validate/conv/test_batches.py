@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from syncer.fork.session import cache_directory
 from syncer.validate.validators.conv import inspection
 from tests.support.kernels import editing_llc
 from tests.support.repos import Script
@@ -49,6 +51,26 @@ def test_six_kernels_take_one_run_of_llc(validate, world):
 
     assert outcomes(validate(toolchain, SIX)) == [PASS] * 6
     assert (world.root / "runs").read_text() == "\n"
+
+
+def test_only_bytes_that_have_not_passed_before_are_checked(validate, world, monkeypatch):
+    inspected, real = [], inspection.inspect
+    monkeypatch.setattr(
+        inspection,
+        "inspect",
+        lambda task, watch: inspected.extend(task.subjects) or real(task, watch),
+    )
+    first = validate(tools(22), FOUR[::3]).json["results"]
+    inspected.clear()
+
+    changed = editing_llc(world, "s/v_fmac_f32_e32(.*)/v_fmac_f32_e64\\1/")
+    second = validate(changed, FOUR[::-3]).json["results"]
+
+    assert [plan.case.type for plan in inspected] == ["f32"]
+    assert [(r["level"], r["code"] in [old["code"] for old in first]) for r in second] == [
+        ("emulated", True),
+        ("emulated", False),
+    ]
 
 
 def test_a_crash_is_blamed_on_its_own_kernel(validate, world):
@@ -94,6 +116,7 @@ def test_a_worker_process_finds_the_same(validate, world):
     toolchain = editing_llc(world, "s/v_fmac_f32/v_mul_f32/")
     here = validate(toolchain, FOUR[::3], status=1).json["results"]
     (world.fork.path / toolchain / "llc").touch()
+    shutil.rmtree(cache_directory() / "kernels")
 
     with inspection.NUMPY:
         there = validate(toolchain, FOUR[::3], status=1).json["results"]

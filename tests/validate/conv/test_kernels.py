@@ -1,6 +1,7 @@
 """The kernels and their reference."""
 
 import re
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -12,10 +13,10 @@ from syncer.conv.cases.case import Operation
 from syncer.conv.cases.files import read_cases
 from syncer.conv.cases.line import parse_line, parse_name
 from syncer.conv.gemm import Gemm
-from syncer.conv.launch import Plan
+from syncer.conv.launch import Plan, smaller_case, too_large_to_emulate
 from syncer.conv.random_cases import random_cases
 from syncer.conv.reference import Sample
-from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of
+from tests.support.kernels import assembly_of, fault_in, function_of, kernel_of, replacing
 
 LOPSIDED = "-n 2 -c 6 -H 7 -W 9 -k 4 -y 2 -x 3 -p 2 -q 1 -u 3 -v 2 -l 2 -j 1 -g 2"
 
@@ -117,3 +118,77 @@ def test_layouts_with_groups_anywhere():
     line = f"conv -F 2 -f N01GC -I 01NGC -O NGC01 {LOPSIDED} --form direct"
 
     assert fault_in(kernel_of(line, "gfx1030")) is None
+
+
+FUSED = "-F 1 --layout NHWC -n 1 -c 8 -H 4 -W 3 -k 16 -y 2 -x 2 -p 1 -g 2"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "line", "instructions"),
+    [
+        ("gfx1201", f"conv {FUSED} --form direct --shapes runtime", "v_rcp ttmp7 s_sext"),
+        ("gfx908", f"convint8 {FUSED} --form direct --epilogue scale,requantize", "v_rndne v_med3"),
+        ("gfx1200", f"convfp16 {FUSED} --form tiled --tiles 1x1 --epilogue bias,clamp", "v_pk_m"),
+        ("gfx90a", f"conv {FUSED} --form direct --unroll 8 --offsets far", "offset:4092 offset:-"),
+        ("gfx942", f"conv {FUSED} --form tiled --tiles 1x1 --lds transposed", "read2st64 write2"),
+    ],
+)
+def test_a_kernel_like_productions(gpu, line, instructions):
+    kernel = kernel_of(line, gpu)
+
+    assert [word for word in instructions.split() if word not in assembly_of(kernel)] == []
+    assert fault_in(kernel) is None
+
+
+def test_the_reference_applies_each_step_of_an_epilogue():
+    line = "convint8 -F 1 --layout NHWC -n 40 -c 9 -H 1 -W 1 -k 7 -y 1 -x 1"
+    sample = Sample(Plan(parse_name(f"{line} --epilogue bias,scale,leaky,requantize"), ()))
+    filters, inputs, bias, scale = sample.inputs.values()
+
+    sums = inputs.view("i1").reshape(40, 9).astype(int) @ filters.view("i1").reshape(7, 9).T
+    scaled = (sums + bias.view("<i4")) * scale.view("<f4")
+    wanted = [max(-128, min(127, round(x if x > 0 else x / 4))) for x in scaled.flat]
+
+    assert sample.expected.view("i1").tolist() == wanted
+    assert 0 < wanted.count(127) < len(wanted) / 4
+
+
+@pytest.mark.parametrize(
+    ("word", "setting"), [("conv", "32"), ("convbfp16", "32"), ("convfp16", "16_64")]
+)
+def test_a_descriptor_that_flushes_denormals_gives_a_wrong_answer(word, setting):
+    kernel = kernel_of(f"{word} {FUSED} --form direct", "gfx942")
+
+    assert "wrong" in fault_in(kernel, replacing(f"(denorm_mode_{setting}) 3", r"\1 2"))
+
+
+def test_a_descriptor_that_rounds_towards_zero_gives_a_wrong_answer():
+    kernel = kernel_of(f"convfp16 {FUSED} --form matrix", "gfx942")
+
+    assert "wrong" in fault_in(kernel, replacing("(round_mode_16_64) 0", r"\1 3"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--epilogue relu,bias", "Write --epilogue bias,relu"),
+        ("--epilogue gelu", "not one of the steps"),
+        ("--epilogue bias -m trans", "only with a forward convolution"),
+        ("--epilogue leaky", "needs scale"),
+        ("--unroll 4", "only with --form direct"),
+    ],
+)
+def test_a_wrong_option_says_what_to_write(flags, words):
+    with pytest.raises(ValueError, match=words):
+        parse_line(f"convint8 {FUSED} {flags}")
+
+
+def test_the_smaller_case_that_is_offered_can_be_emulated(tmp_path):
+    large = [
+        replace(case, n=256) for case in read_cases(["full"], tmp_path)[::7] if case.type != "fp8"
+    ]
+
+    for case in map(smaller_case, large):
+        kernels = (v for v in forms.variants(case, "gfx942") if not forms.objection(v, "gfx942"))
+        for variant in kernels:
+            assert too_large_to_emulate(forms.kernel_of(variant, "gfx942").plan()) is None, variant

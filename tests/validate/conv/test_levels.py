@@ -353,8 +353,8 @@ def test_the_suites_version_is_raised_when_its_kernels_change():
     )
 
     assert (base.VERSION, digest([kernel.source(Dialect()) for kernel in kernels])) == (
-        3,
-        "d81161f1e26d6e51415b87076d7af10d",
+        4,
+        "f59e8fc5b28388a155c463ad833f1962",
     )
 
 

@@ -15,7 +15,7 @@ from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.conv.decoding import installed_decoders
 from syncer.validate.validators.conv.outcome import KernelError, NotApplicableError, Outcome
 
-VERSION = 3
+VERSION = 4
 """Raise it when a kernel, the emulator or a check changes what a pass means.
 
 No result or commit status of another version counts.
@@ -50,6 +50,7 @@ class KernelValidator(Validator):
         self.cases, self.limit = cases, table.timeout or limit
         self.most_at_once = self.at_once = min(table.jobs or at_once, at_once)
         self._gpus, self._built_in = table.gpus, set(built_in)
+        self._inheritable: dict[str, set[str]] = {}
 
     @abstractmethod
     def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
@@ -72,8 +73,12 @@ class KernelValidator(Validator):
 
     def may_inherit(self, result: Result) -> bool:
         gpu = str(result.arch)
-        sources = [c for c in self.cases if result.case in map(str, self.variants(c, gpu))]
-        return bool(sources) and self._built_in.issuperset(sources)
+        if gpu not in self._inheritable:
+            names: dict[bool, set[str]] = {True: set(), False: set()}
+            for case in self.cases:
+                names[case in self._built_in].update(map(str, self.variants(case, gpu)))
+            self._inheritable[gpu] = names[True] - names[False]
+        return result.case in self._inheritable[gpu]
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         jobs = (

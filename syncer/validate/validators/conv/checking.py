@@ -2,16 +2,29 @@
 
 The object is decoded, its waits and hazards are checked, it is emulated against NumPy, and it is
 run on the GPU if there is one. None of that depends on which compiler wrote it.
+
+The checks and the emulation depend on nothing but the bytes, so a pass is kept in the cache, and
+the kernels that a branch leaves alone cost only their compile. A GPU is asked every time.
 """
 
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import astuple, replace
+from functools import cache
+from pathlib import Path
 
+import numpy as np
+
+import syncer
 from syncer.amdgpu.code_object import BadObjectError, CodeObject, ObjectKernel
+from syncer.cache import Cache
 from syncer.conv.launch import Plan, too_large_to_check
 from syncer.conv.reference import Sample
 from syncer.files import digest
+from syncer.fork.session import cache_directory
 from syncer.validate.executor import BrokenError
 from syncer.validate.results import NO_DECODER, Level, Resources
 from syncer.validate.validator import JobContext
@@ -48,17 +61,20 @@ def check_kernels(
         described = [_described(own, decoder) for own in kernels]
     except BadObjectError as error:
         raise KernelError(f"the compiler exited with status 0, but {error}") from None
-    if decoder or assembly:
+
+    def inspect(new: Sequence[Plan]) -> list[Inspection]:
         listings = {
             each.data: _decode(each, decoder, context, limit) if decoder else str(assembly)
             for each in found
         }
-        inspections = run_inspection(Task(gpu, listings, plans, limit), context.executor)
+        return run_inspection(Task(gpu, listings, new, limit), context.executor)
+
+    if decoder or assembly:
+        questions = [_question(*pair, found[0], gpu) for pair in zip(plans, described, strict=True)]
+        inspections = _unless_passed_before(questions, plans, inspect)
     else:
         reason = f"no {OBJDUMP} here knows {gpu}, so its code cannot be read"
-        inspections = [Inspection(obstacle=reason, unknown=["code that is not decoded"])] * len(
-            plans
-        )
+        inspections = [Inspection(obstacle=reason, unknown=["undecoded code"]) for _ in plans]
     outcomes = []
     for plan, inspection, outcome in zip(plans, inspections, described, strict=True):
         try:
@@ -105,6 +121,47 @@ def check_functions(
         unchecked=next(filter(None, (each.unchecked for each in inspections)), None),
         held_back=_LDS_NOT_CHECKED if any(each.shares_lds for each in inspections) else None,
     )
+
+
+def _unless_passed_before(
+    questions: Sequence[str],
+    plans: Sequence[Plan],
+    inspect: Callable[[Sequence[Plan]], list[Inspection]],
+) -> list[Inspection]:
+    """Each plan's inspection: a pass from the cache, or a new one, which is kept if it passes."""
+    directory, inspections = cache_directory() / "kernels", {}
+    with suppress(OSError):  # without it, nothing is kept
+        directory.mkdir(parents=True, exist_ok=True)
+    with closing(Cache(directory)) as passes:
+        passes.load(questions)
+        for question in questions:
+            if answer := passes.get(question):
+                inspections[question] = Inspection(**json.loads(answer))
+        new = {q: plan for q, plan in zip(questions, plans, strict=True) if q not in inspections}
+        for question, found in zip(new, inspect(list(new.values())) if new else (), strict=True):
+            inspections[question] = found
+            if not (found.failure or found.is_overdue):
+                facts = {"unknown": found.unknown, "obstacle": found.obstacle}
+                passes.put(question, json.dumps(facts).encode())
+    return [inspections[question] for question in questions]
+
+
+def _question(plan: Plan, described: Outcome, code: CodeObject, gpu: str) -> str:
+    """All that decides a plan's inspection. A kernel's name does not, and differs by its module."""
+    launches = tuple(
+        replace(launch, symbol=str(plan.symbols.index(launch.symbol))) for launch in plan.launches
+    )
+    facts = gpu, code.may_replay, described.code, described.decoder, _checks_digest()
+    return f"kernel {digest([facts, repr(replace(plan, launches=launches))])}"
+
+
+@cache
+def _checks_digest() -> str:
+    """A name for the code that checks a kernel, and for the NumPy that draws its inputs."""
+    root = Path(syncer.__file__).parent
+    folders = root / "amdgpu", root / "conv", Path(__file__).parent
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest() + np.__version__
 
 
 def _decode(code: CodeObject, decoder: Decoder, context: JobContext, limit: float) -> Disassembly:

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from syncer.amdgpu.code_object import BadObjectError, CodeObject
 from syncer.amdgpu.targets import triples_of
-from syncer.conv.buffers import buffer_probe
 from syncer.conv.cases.line import parse_line
 from syncer.conv.forms import kernel_of
-from syncer.conv.ir import Dialect
+from syncer.conv.ir import Dialect, buffer_probe
 from syncer.errors import UsageError
 from syncer.process import Exit, Processes
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
