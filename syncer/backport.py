@@ -31,7 +31,8 @@ from syncer.pick.merging import describe_conflicts
 from syncer.pick.operations import name_for, starting_point
 from syncer.sequencer.message import backport_message
 from syncer.sequencer.pause import Pauses
-from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
+from syncer.sequencer.run import Outcome, carry_out, in_the_way, still_paused
+from syncer.sequencer.settling import Settler
 from syncer.sequencer.steps import (
     APPLIES_CLEANLY,
     Action,
@@ -329,14 +330,27 @@ def _revert_of(session: Session, commit: Commit, tip: ObjectId) -> ObjectId | No
 
 
 def plan_backports(
-    session: Session, branch: str, start: ObjectId, todos: Sequence[Todo], options: BackportOptions
+    session: Session,
+    branch: str,
+    start: ObjectId,
+    todos: Sequence[Todo],
+    options: BackportOptions,
+    may_ask: bool = True,
 ) -> Plan:
-    """`session` is the whole repository's if `options` ask for that."""
-    steps = tuple(_steps(session, start, todos)) if todos else ()
+    """Plan the copies. `session` is the whole repository's if `options` ask for that.
+
+    With `may_ask`, --resolve runs the user's resolver.
+    """
+    settler, resolve = Settler(session), options.resolve
+    steps = tuple(_steps(session, start, todos, settler, resolve)) if todos else ()
+    while may_ask and resolve and settler.ask_resolver(branch, start, steps):
+        steps = tuple(_steps(session, start, todos, settler, resolve))
     return Plan(branch, start, start, True, options, steps)
 
 
-def _steps(session: Session, start: ObjectId, todos: Sequence[Todo]) -> Iterator[Step]:
+def _steps(
+    session: Session, start: ObjectId, todos: Sequence[Todo], settler: Settler, resolve: bool
+) -> Iterator[Step]:
     scratch = session.scratch
     found = scratch.commits([todo.commit for todo in todos])
     commits, fork = [found[todo.commit] for todo in todos], session.fork
@@ -358,7 +372,10 @@ def _steps(session: Session, start: ObjectId, todos: Sequence[Todo]) -> Iterator
             yield Step(original, Action.SKIP, "it is an empty commit")
         elif (merge := merger.merge(patch, tree)).conflicts:
             reason = describe_conflicts(merge.conflicts, fork.tests)
-            yield Step(original, Action.CONFLICT, reason, merge.edits, merge.conflicts)
+            step = Step(original, Action.CONFLICT, reason, merge.edits, merge.conflicts)
+            if settled := settler.settle(step, tree.file, resolve):
+                tree.apply(settled.edits)
+            yield settled or settler.with_proposals(step)
         elif merge.changes_nothing:
             yield Step(original, Action.SKIP, "the target already has this content")
         else:
@@ -401,6 +418,7 @@ class BackportRequest:
     onto: str | None
     dry_run: bool
     allow_reverted: bool
+    resolve: bool = False
 
 
 def backport(fork: Fork, request: BackportRequest) -> tuple[Fork, Outcome]:
@@ -415,19 +433,18 @@ def backport(fork: Fork, request: BackportRequest) -> tuple[Fork, Outcome]:
         if branch is None:
             branch = branch_name(fork, name_for(names, "backport"))
         start, exists = starting_point(fork, branch, request.onto)
-        options = options_for(session, commits)
+        options = replace(options_for(session, commits), resolve=request.resolve)
         todos = todos_for(session, commits, start, request.allow_reverted)
         view = session.whole if options.is_whole else session
-        plan = replace(plan_backports(view, branch, start, todos, options), branch_exists=exists)
+        plan = plan_backports(view, branch, start, todos, options, may_ask=not request.dry_run)
+        plan = replace(plan, branch_exists=exists)
         if request.dry_run or plan.first(Action.REFUSE):
             return view.fork, Outcome(plan)
         if pause := pauses.of(branch):
             left = [todo.commit for todo in pause.remaining]
-            if pause.operation != options or set(left) - {todo.commit for todo in todos}:
+            is_alike = pause.operation in (options, replace(options, resolve=not options.resolve))
+            if not is_alike or set(left) - {todo.commit for todo in todos}:
                 raise in_the_way(view, pause)
-            if worktree := waiting_worktree(view, pause, "backport"):
-                stop = plan.first(Action.CONFLICT)
-                if not stop or stop.todo.commit != left[0]:
-                    raise in_the_way(view, pause)
-                return view.fork, Outcome(plan, is_paused=True, worktree=worktree.path)
+            if outcome := still_paused(view, pause, plan):
+                return view.fork, outcome
         return view.fork, carry_out(view, plan, pause)

@@ -43,11 +43,13 @@ def resume(
         if isinstance(options, PickOptions):
             globs, resolves = (*options.exclude, *exclude), options.resolve or resolve
             pause = replace(pause, operation=replace(options, exclude=globs, resolve=resolves))
-        elif exclude or resolve:
+        elif exclude or (resolve and not isinstance(options, BackportOptions)):
             raise UsageError(
-                f"{'--exclude' if exclude else '--resolve'} is for picks. "
-                f"In a {options.kind}, resolve the file or skip the patch."
+                f"A {options.kind} takes no {'--exclude' if exclude else '--resolve'}. "
+                "Resolve the file, or skip the patch."
             )
+        elif resolve and isinstance(options, BackportOptions):
+            pause = replace(pause, operation=replace(options, resolve=True))
         if regenerate and isinstance(options, BackportOptions) and options.is_whole:
             raise UsageError(
                 "--regenerate is for upstream's tests, and this backport edits the fork's own "

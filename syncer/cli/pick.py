@@ -207,12 +207,13 @@ def backport(
     allow_reverted: Annotated[
         bool, typer.Option("--allow-reverted", help="Copy work that has since been reverted.")
     ] = False,
+    resolve: Resolve = False,
 ) -> Page:
     """Copy the fork's own commits or PRs to another target, one commit for each."""
     from syncer import backport as operations
     from syncer.report.picks import outcome_page, plan_page
 
-    request = operations.BackportRequest(refs, branch, onto, dry_run, allow_reverted)
+    request = operations.BackportRequest(refs, branch, onto, dry_run, allow_reverted, resolve)
 
     def page(fork: "Fork") -> Page:
         view, outcome = operations.backport(fork, request)

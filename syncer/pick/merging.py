@@ -134,13 +134,12 @@ class SeriesMerger:
                 reason = describe_conflicts(merge.conflicts, self._session.fork.tests)
                 return replace(step, action=Action.CONFLICT, reason=reason)
             step = settled
-        how = step.settlement.description if step.settlement else ""
-        if not step.edits:
-            return replace(step, action=Action.SKIP, reason=f"{how}, and then it changes nothing")
+        if step.action is Action.SKIP:
+            return step
         self.tree.apply(step.edits)
         self._applied.append(patch)
         left_out = step.excluded and f"without {listing(step.excluded)}"
-        notes = (todo.note or status.evidence, unmerged, left_out, how)
+        notes = (todo.note or status.evidence, unmerged, left_out, step.reason)
         return replace(step, reason="; ".join(note for note in notes if note) or APPLIES_CLEANLY)
 
     def _adapted(self, step: Step, patch: Patch) -> Step | None:
@@ -158,7 +157,7 @@ class SeriesMerger:
                 tuple(trailers.resolved_by(adaptation.commit.message)),
                 AdaptedFrom(adaptation.commit.id, adaptation.branch),
             )
-            return replace(step, edits=edits, conflicts=(), settlement=settlement)
+            return step.settled(edits, settlement)
         return None
 
     def _edits_of(self, adaptation: Adaptation, patch: Patch) -> dict[str, Entry | None] | None:

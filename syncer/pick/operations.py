@@ -22,7 +22,7 @@ from syncer.pick.plan import AbsentBug, Builder, Fix, Needs, PickPlan, Prerequis
 from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
 from syncer.pick.selection import select, select_reverts, with_fixes
 from syncer.sequencer.pause import Pauses
-from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
+from syncer.sequencer.run import Outcome, carry_out, in_the_way, still_paused
 from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Revert, Step, Todo
 from syncer.upstream.refs import Ref, parse_refs
 
@@ -65,17 +65,8 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
             is_alike = paused.kind == "pick" and paused.is_revert == request.options.is_revert
             if not is_alike or {t.commit for t in pause.remaining} - asked:
                 raise in_the_way(session, pause)
-            if worktree := waiting_worktree(session, pause, "pick"):
-                stop = planned.first(Action.CONFLICT)
-                assert pause.conflict, "only a conflict has a worktree that waits"
-                if stop and stop.todo.commit == pause.remaining[0].commit:
-                    proposed = tuple(pause.conflict.proposals)
-                    return Outcome(planned, True, worktree.path, proposed=proposed)
-                # The conflict has since been settled elsewhere, or is by --resolve.
-                left = {step.todo.commit: step for step in planned.steps}[pause.remaining[0].commit]
-                if not (left.settlement and worktree.is_untouched(pause.conflict)):
-                    raise in_the_way(session, pause)
-                worktree.forget_rerere()
+            if outcome := still_paused(session, pause, planned):
+                return outcome
         if planned.first(Action.REFUSE):
             return Outcome(planned)
         return carry_out(session, planned, pause)

@@ -272,12 +272,12 @@ def _cause_lines(causes: Sequence[Cause]) -> list[Line]:
 
 def _resolve_advice(fork: Fork, plan: Plan, step: Step) -> list[Line]:
     """What --resolve would do about a predicted conflict, if anything."""
-    if not isinstance(plan.operation, PickOptions):
+    if isinstance(plan.operation, BumpOptions):
         return []
     if len(step.proposals) == len(step.conflicts) and not plan.operation.resolve:
         return [line("--resolve commits the proposal without a pause.")]
     if resolver := fork.config.pick.resolver:
-        return [line(f"`syncer pick --resolve` first tries {resolver[0]}, which a plan does not.")]
+        return [line(f"With --resolve, {resolver[0]} is tried first. A plan does not run it.")]
     return []
 
 
@@ -293,7 +293,7 @@ def _next_steps(fork: Fork, outcome: Outcome, step: Step) -> list[Line]:
     is_all_proposed = len(outcome.proposed) == len(step.conflicts)
     when = "if the proposal is right" if is_all_proposed else "once the files are resolved"
     commands = [("continue", when)]
-    can_ask = isinstance(options, PickOptions) and not options.resolve and not is_all_proposed
+    can_ask = not isinstance(options, BumpOptions) and not options.resolve and not is_all_proposed
     if can_ask and fork.config.pick.resolver:
         commands.append(("continue --resolve", "let pick.resolver try"))
     can_regenerate = fork.layout.is_vendored or fork.config.pick.regenerate

@@ -188,6 +188,25 @@ def waiting_worktree(session: Session, pause: Pause, command: str) -> ConflictWo
     return None
 
 
+def still_paused(session: Session, pause: Pause, plan: Plan) -> Outcome | None:
+    """The outcome of a command that is run again and finds its own conflict still waiting.
+
+    None if the plan can be carried out, as when the conflict has since been settled and nobody
+    has worked on it. Raises ConflictError if the pause is in the plan's way.
+    """
+    worktree, conflict = waiting_worktree(session, pause, plan.operation.kind), pause.conflict
+    if not (worktree and conflict):
+        return None
+    waiting, stop = pause.remaining[0].commit, plan.first(Action.CONFLICT)
+    if stop and stop.todo.commit == waiting:
+        return Outcome(plan, True, worktree.path, proposed=tuple(conflict.proposals))
+    is_settled = any(step.settlement and step.todo.commit == waiting for step in plan.steps)
+    if not (is_settled and worktree.is_untouched(conflict)):
+        raise in_the_way(session, pause)
+    worktree.forget_rerere()
+    return None
+
+
 def ways_to_end(pause: Pause) -> str:
     return f"`{pause.command('continue')}`, or `skip` or `abort` in its place"
 

@@ -23,7 +23,7 @@ from syncer.process import Processes
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.rules import Sides, settle_file, split_lines
 from syncer.sequencer.run import commit_draft
-from syncer.sequencer.steps import Action, Proposal, Settlement, Step
+from syncer.sequencer.steps import Proposal, Settlement, Step
 from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Settler:
         # Only a person may decide that a commit is of no use, unless it is all white space.
         if not edits and any(map(trailers.is_guess, settlement.by)):
             return None
-        return replace(step, action=Action.PICK, edits=edits, conflicts=(), settlement=settlement)
+        return step.settled(edits, settlement)
 
     def with_proposals(self, step: Step) -> Step:
         """A conflicting step, with what the rules make of those of its files that they settle."""

@@ -1,7 +1,7 @@
 """The kinds of step, and a plan: the frozen value that `plan` prints and `pick` carries out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal
 
@@ -199,6 +199,15 @@ class Step:
     def stops(self) -> bool:
         return self.action in (Action.CONFLICT, Action.REFUSE)
 
+    def settled(self, edits: Edits, settlement: Settlement) -> "Step":
+        """This conflicting step, with the edits that settle it."""
+        action, reason = Action.PICK, settlement.description
+        if not edits:
+            action, reason = Action.SKIP, f"{reason}, and then it changes nothing"
+        return replace(
+            self, action=action, reason=reason, edits=edits, conflicts=(), settlement=settlement
+        )
+
 
 @dataclass(frozen=True)
 class PickOptions:
@@ -240,6 +249,8 @@ class BackportOptions:
 
     is_whole: bool
     """Whether its paths start at the root, because it edits more than upstream's source."""
+    resolve: bool = False
+    """Whether to commit what the rules or the resolver propose for a conflict."""
     kind: Literal["backport"] = "backport"
 
 

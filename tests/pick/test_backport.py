@@ -235,3 +235,19 @@ def test_the_edits_in_a_prs_merge_are_copied_or_else_refused(world, conflicts):
         assert edited[:12] in ran.message
     else:
         assert fork.read(ran.json["branch"], OWN) == numbered("own", l5="guard", l20="mended")
+
+
+def test_a_conflict_is_proposed_a_resolution_as_in_a_pick(world):
+    fork = with_release(world).fork
+    fork.git("switch", "-q", RELEASE)
+    fork.commit("Older mend", {OWN: numbered("own", l5="old")})
+    fork.git("switch", "-q", "develop")
+    mend = fork.commit("Mend", {OWN: numbered("own", l6="new")})
+
+    said = world.syncer("backport", mend, "--target", RELEASE, "--branch", "copy", status=3).out
+    assert "a resolution is proposed" in said
+    assert "undo the whole backport" in said
+
+    backport(world, mend, "--branch", "copy", "--resolve")
+    assert fork.read("copy", OWN) == numbered("own", l5="old", l6="new")
+    assert "Conflict-Resolved-By: rule (adjacent edits)" in fork.message("copy")
