@@ -57,6 +57,7 @@ class ForkTable(Table):
     pin_file: Annotated[str, AfterValidator(inner_path)] = ""
     pin_key: str = ""
     pin_build_file: Annotated[str, AfterValidator(inner_path)] = ""
+    patches: Annotated[str, AfterValidator(inner_path)] = ""
 
     @model_validator(mode="after")
     def _prefix_fits_layout(self) -> Self:
@@ -68,6 +69,10 @@ class ForkTable(Table):
             raise ValueError('the pin layout needs a pin_file, such as "cmake/llvm-hash.txt"')
         if self.layout != "pin" and (self.pin_file or self.pin_key or self.pin_build_file):
             raise ValueError('a pin needs layout = "pin"; change the layout or remove its keys')
+        if self.patches and self.layout != "pin":
+            raise ValueError('patches needs layout = "pin"; change the layout or remove it')
+        if self.patches and self.pin_build_file:
+            raise ValueError("patches can fit only one pin; remove it or pin_build_file")
         return self
 
 

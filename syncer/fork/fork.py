@@ -13,7 +13,7 @@ from syncer.config.tables import Config, TrackTable, WatchTable
 from syncer.config.values import repo_name
 from syncer.errors import UsageError
 from syncer.files import expand_home
-from syncer.fork.layout import LAYOUTS
+from syncer.fork.layout import layout_for
 from syncer.fork.layout.protocol import Layout
 from syncer.git.branches import Remote
 from syncer.git.mirror import is_local
@@ -91,7 +91,7 @@ class Fork:
 
     @cached_property
     def layout(self) -> Layout:
-        return LAYOUTS[self.config.fork.layout](self)
+        return layout_for(self.config.fork)(self)
 
     @cached_property
     def tests(self) -> Globs:

@@ -1,8 +1,10 @@
 """Bumping a fork, and forks that pin upstream."""
 
+import subprocess
+
 from tests.support.repos import Repo
 from tests.support.review import edit
-from tests.support.world import A, C
+from tests.support.world import A, C, require
 
 PIN = "cmake/llvm-hash.txt"
 MODULE = "third_party/llvm-project"
@@ -93,3 +95,39 @@ class PinnedFork:
 
     def message(self, revision="fix"):
         return self.world.fork.git("log", "-1", "--format=%B", revision)
+
+
+PATCHES = "patches"
+
+
+def keeping_files(world, files=None, extra="", pin=None):
+    """A fork that pins upstream's tip, and applies the files of PATCHES to that."""
+    placed = {f"{PATCHES}/{name}": text for name, text in (files or {}).items()}
+    [(path, text)] = (pin or {PIN: f"{world.upstream.sha()}\n"}).items()
+    keys = f'pin_file = "{path}"\npatches = "{PATCHES}"'
+    return pinning(world, {path: text, **placed}, keys, extra)
+
+
+def patch_files(world, revision="fix"):
+    """The bytes of each file in PATCHES, by its name there."""
+    paths = world.fork.git("ls-tree", "-r", "--name-only", revision, f"{PATCHES}/").splitlines()
+    return {
+        path.removeprefix(f"{PATCHES}/"): world.fork.raw("cat-file", "blob", f"{revision}:{path}")
+        for path in paths
+    }
+
+
+def patched_checkout(world, revision="fix"):
+    """A checkout of a commit's pin, to which GNU patch has applied that commit's files."""
+    place, files = world.root / "patched", patch_files(world, revision)
+    if not place.exists():
+        world.upstream.git("worktree", "add", "--detach", place)
+    checkout = Repo(place)
+    checkout.git("reset", "-q", "--hard", world.fork.read(revision, PIN).strip())
+    checkout.git("clean", "-qfd")
+    series = files.pop("series").decode() if "series" in files else "\n".join(sorted(files))
+    for name, *options in filter(None, (row.split("#")[0].split() for row in series.split("\n"))):
+        argv = [require("patch"), "-f", "--no-backup-if-mismatch", "-p1", *options]
+        done = subprocess.run(argv, cwd=place, input=files[name], capture_output=True)
+        assert done.returncode == 0, (name, done.stdout, done.stderr)
+    return checkout

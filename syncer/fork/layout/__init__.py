@@ -1,5 +1,7 @@
 """The ways in which a fork holds upstream. A new one is a module here, and a row in `LAYOUTS`."""
 
+from syncer.config.tables import ForkTable
+from syncer.fork.layout.patch_files import PatchFilesLayout
 from syncer.fork.layout.pin import PinLayout
 from syncer.fork.layout.plain import PlainLayout
 from syncer.fork.layout.protocol import Layout
@@ -11,3 +13,7 @@ LAYOUTS: dict[str, type[Layout]] = {
     "pin": PinLayout,
 }
 """By the value of `fork.layout`."""
+
+
+def layout_for(table: ForkTable) -> type[Layout]:
+    return PatchFilesLayout if table.layout == "pin" and table.patches else LAYOUTS[table.layout]
