@@ -37,7 +37,7 @@ def resume(
     regenerate: continuing.Regenerate | None = None,
     resolve: bool = False,
 ) -> list[Continued]:
-    """Go on with a pause. It comes first, and then the other targets' that its resolution frees."""
+    """Go on with a pause, and then with the other targets' pauses that its resolution frees."""
     with continuing.open_pause(repo, config, branch) as (session, pause):
         options = pause.operation
         if isinstance(options, PickOptions):
@@ -84,6 +84,7 @@ def _pass_on(repo: Repository, config: Path | None, resolved: Outcome) -> list[C
 
 
 def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[Fork, Outcome]:
+    """Leave out the commit that a pause stopped at, and go on."""
     with continuing.open_pause(repo, config, branch) as (session, pause):
         return session.fork, continuing.skip(session, pause, _replan)
 
@@ -91,6 +92,7 @@ def skip(repo: Repository, config: Path | None, branch: str | None) -> tuple[For
 def abort(
     repo: Repository, config: Path | None, branch: str | None, keep: bool
 ) -> continuing.Aborted:
+    """End a pause, and put its branch back unless `keep` is set."""
     with continuing.open_pause(repo, config, branch) as (session, pause):
         return continuing.abort(session, pause, keep)
 

@@ -27,7 +27,7 @@ Replan = Callable[[Sequence[Pick]], PickPlan]
 
 
 def build_series(state: ForkState, plan: PickPlan, builder: Builder, replan: Replan) -> PickPlan:
-    """The plan with its build's result, and under --with-deps with what makes it build."""
+    """Build a plan's steps, and with --with-deps add the commits that make them build."""
     if any(step.stops for step in plan.steps):
         return replace(plan, build=BuildSearch(Build("not-run", "the series does not apply")))
     earlier = picks_between(state, builder.fork_point(plan.start), plan.start)
@@ -52,7 +52,7 @@ def picks_between(state: ForkState, start: ObjectId, tip: ObjectId) -> list[Obje
 def likely_suppliers(
     state: ForkState, commit: ObjectId, picks: Sequence[ObjectId], build_log: Path
 ) -> list[Prerequisite]:
-    """The best guess for each file that did not compile at one of the fork's commits."""
+    """Guess, for each file that did not compile, the upstream commit that it needs."""
     guesses = _guesses(state, commit, picks, errors_in(build_log), set())
     return [_prerequisite(state, guess) for guess in guesses]
 
@@ -162,7 +162,7 @@ def errors_in(build_log: Path) -> list[Diagnostic]:
 
 
 def _identity(error: Diagnostic) -> tuple[str, str]:
-    """What stays the same when a further commit moves an error's line."""
+    """The parts of an error that stay the same when a further commit moves its line."""
     return error.name, error.path
 
 
@@ -192,7 +192,7 @@ def _guesses(
 
 
 def _live(state: ForkState, guess: Guess) -> Guess:
-    """A supplier that upstream has reverted gives way to its live version, if it has one."""
+    """Replace a supplier that upstream has reverted with its live version, if it has one."""
     chain = state.follow([guess.commit]).holding(guess.commit)[0]
     if guess.commit in chain.versions and chain.live:
         return guess._replace(commit=chain.live)
@@ -211,7 +211,7 @@ def _picks_for(state: ForkState, guess: Guess) -> list[Pick]:
 
 
 def _without(guesses: Sequence[Guess], dropped: Guess) -> list[Guess]:
-    """The other guesses, less those that were taken on the dropped one's account."""
+    """Remove a guess from a list, with the guesses that were taken on its account."""
     gone = {dropped.commit}
     for guess in guesses:
         if guess.needed_by in gone:

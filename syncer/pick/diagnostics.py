@@ -68,7 +68,7 @@ _LAST_NAME = re.compile(r"(?:(\w+)::)?~?([A-Za-z_]\w*)\W*$")
 
 
 def read_diagnostics(log: str) -> list[Diagnostic]:
-    """A log's errors, in its order and each once."""
+    """Read the errors of a build's log, in order and without repeats."""
     text = _COLOUR.sub("", log).translate(_QUOTES)
     text = re.sub(r"(Cannot find source file:)\s+", r"\1 ", text)
     found: list[Diagnostic] = []
@@ -107,7 +107,7 @@ def _classify(message: str) -> Diagnostic:
 
 
 def _last_name(declaration: str) -> tuple[str, str]:
-    """The scope and the name in such as `int ns::Class<T>::name(int) const`."""
+    """Split a declaration such as `int ns::Class<T>::name(int) const` into scope and name."""
     removed = 1
     while removed:
         declaration, removed = _TEMPLATE_ARGUMENTS.subn("", declaration)

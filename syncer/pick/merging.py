@@ -48,7 +48,7 @@ class _Source(NamedTuple):
 
 
 class ConflictTools:
-    """What settles and explains conflicts. One command's trials share it, as it remembers."""
+    """The means of settling and explaining conflicts, shared by all trials of a command."""
 
     def __init__(self, state: ForkState, options: PickOptions) -> None:
         self.settler = Settler(state.session)
@@ -143,7 +143,7 @@ class SeriesMerger:
         return replace(step, reason="; ".join(note for note in notes if note) or APPLIES_CLEANLY)
 
     def _adapted(self, step: Step, patch: Patch) -> Step | None:
-        """A conflicting step as the nearest branch has it whose version applies here."""
+        """Settle a conflicting step with the nearest branch's version that applies, if any does."""
         adaptations, source = self._tools.adaptations, step.todo.commit
         for adaptation in adaptations.of(source):
             edits = self._edits_of(adaptation, patch)
@@ -224,7 +224,7 @@ class SeriesMerger:
         return not is_there and self._state.has_removed(directory)
 
     def _was_just_undone(self, patch: Patch) -> bool:
-        """What the fork had at the start, a revert earlier in this plan may take away."""
+        """Whether an earlier step of this series has reverted a patch that the fork had."""
         touching = [other for other in self._applied if not other.paths.isdisjoint(patch.paths)]
         return bool(touching) and (
             self._state.trials.is_missing_from(patch, self.tree)
@@ -250,6 +250,7 @@ class SeriesMerger:
 
 
 def describe_conflicts(conflicts: Sequence[Conflict], is_test: Globs) -> str:
+    """Say in a phrase which files conflict, and whether they are source or tests."""
     tests = [conflict.path for conflict in conflicts if conflict.path in is_test]
     sources = [conflict.path for conflict in conflicts if conflict.path not in tests]
     if not sources:

@@ -100,10 +100,10 @@ class Builder(Protocol):
     """Builds the fork's commits."""
 
     def build(self, commit: ObjectId, blame: bool) -> Build:
-        """With `blame`, a failure that the target shares makes the build `broken`."""
+        """Build a commit. With `blame`, a failure that the target shares counts as `broken`."""
 
     def fork_point(self, commit: ObjectId) -> ObjectId:
-        """Where a commit leaves the target."""
+        """The target's commit from which the given commit branches off."""
 
 
 @dataclass(frozen=True)
@@ -143,9 +143,9 @@ def grouped(
     commit_of: Callable[[T], ObjectId],
     purpose_of: Callable[[T], Purpose | None],
 ) -> list[tuple[T, list[T]]]:
-    """Each wanted pick with its prerequisites and follow-ups, and theirs, in the given order.
+    """Group picks under the wanted pick that they are prerequisites or follow-ups of.
 
-    A pick for the sake of a commit that is not among these stands alone.
+    The order is kept. A pick for the sake of a commit that is not among them stands alone.
     """
     place = {commit_of(pick): index for index, pick in enumerate(picks)}
 

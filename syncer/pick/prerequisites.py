@@ -169,7 +169,7 @@ class _Search:
     def _needed_for_tests_alone(
         self, needed: list[ObjectId]
     ) -> tuple[set[ObjectId], tuple[str, ...]]:
-        """The commits that excluding some tests would spare, and those tests."""
+        """Find the prerequisites that only tests need, and globs that exclude those tests."""
         patches = map(self._session.patches.patch, needed)
         if not any(path in self._tests for patch in patches for path in patch.paths):
             return set(), ()
@@ -208,11 +208,11 @@ class _Search:
         return sorted(paths if in_place else paths | own)
 
     def _earlier_edits(self, step: Step, paths: Sequence[str] = ()) -> list[ObjectId]:
-        """The commits since the base, and before this one, that touch its conflicted files."""
+        """The commits between the base and a step's commit that edit its conflicted files."""
         return self._histories.earlier_edits(step.todo.commit, paths or self._paths(step))
 
     def _under_former_names(self, step: Step) -> list[ObjectId]:
-        """The edits to files that went just as a conflicted one appeared, and so on back."""
+        """The earlier commits that edit a step's conflicted files under their former names."""
         names, waiting = set(self._paths(step)), self._paths(step)
         while waiting and len(names) < self._bound:
             path = waiting.pop()

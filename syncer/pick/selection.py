@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def select(
     state: ForkState, refs: Sequence[Ref], options: PickOptions
 ) -> tuple[list[Todo], list[Fix]]:
-    """The series in upstream order, and the follow-ups to it that it leaves out."""
+    """Choose the commits to pick, in upstream's order, and list the follow-ups left out."""
     named = [Pick(**vars(resolved)) for resolved in state.resolver.resolve(refs)]
     by_number = {ref.number for ref in refs if isinstance(ref, PullRef)}
     chains = state.follow([todo.commit for todo in named])
@@ -64,7 +64,7 @@ def warn_of_possible_reverts(chains: Chains, commits: Sequence[ObjectId]) -> Non
 def with_fixes(
     state: ForkState, todos: Sequence[Todo], options: PickOptions
 ) -> tuple[list[Todo], list[Fix]]:
-    """The series with their follow-ups if those are wanted, and the follow-ups left out."""
+    """Add follow-ups to a series if --with-fixes asks. Also returns the follow-ups left out."""
     chosen = {todo.commit: todo for todo in todos}
     fixes = missing_fixes(state, [c for c in chosen if _is_version(state, c)], chosen)
     if not options.with_fixes:
@@ -78,6 +78,7 @@ def with_fixes(
 
 
 def in_order(state: ForkState, todos: Sequence[Todo]) -> list[Todo]:
+    """Sort steps into upstream's order. Commits that have not landed come last."""
     position = state.session.upstream.graph.position
     return sorted(todos, key=lambda todo: position.get(todo.commit, len(position)))
 
@@ -137,7 +138,7 @@ def _possible_reland(state: ForkState, chain: Chain) -> str:
 
 
 def up_to_date(state: ForkState, chain: Chain) -> list[Pick]:
-    """The live version, or upstream's own way to it from the version that the fork holds."""
+    """The picks that bring the fork from the version that it holds to a chain's live one."""
     held = state.contains.chain(chain).outdated if len(chain.links) > 1 else None
     commits = chain.after(held) if held else chain.commits[-1:]
     return [_link(state, chain, commit) for commit in commits]
@@ -190,7 +191,7 @@ def _instead_of(todo: Todo) -> ObjectId | None:
 
 
 def select_reverts(state: ForkState, refs: Sequence[Ref], reason: str, branch: str) -> list[Todo]:
-    """The series, newest first, with the follow-ups that are in its way."""
+    """Choose the commits to revert, newest first, with the follow-ups that are in the way."""
     named = state.resolver.resolve(refs)
     chains = state.follow([one.commit for one in named])
     todos = {todo.commit: todo for todo in (_todo(state, one, reason, branch) for one in named)}
@@ -227,7 +228,7 @@ def drop_command(state: ForkState, patches: Sequence[str], branch: str | None = 
 
 
 def _todo(state: ForkState, named: ResolvedCommit, reason: str, branch: str) -> Todo:
-    """Undo the version of a change that the base has, or say why not."""
+    """The step that reverts the version of a change which the base has, or says why not."""
     graph, chain = state.session.upstream.graph, state.chains.holding(named.commit)[0]
     same_role = [named.commit, *chain.after(named.commit)[1::2]]
     in_base = [c for c in same_role if c in graph and state.ancestry.descends_from(graph[c])]

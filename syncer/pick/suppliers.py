@@ -53,7 +53,10 @@ class Suppliers:
         self._session.patches.load(picks)
 
     def guesses(self, error: Diagnostic) -> Iterator[Guess]:
-        """The likeliest first. Later ones cost more fetches, so take only as many as are needed."""
+        """Yield the commits that may cure an error, the likeliest first.
+
+        Each further one costs more fetches, so take only as many as are needed.
+        """
         if not self._picks:
             return
         path = self._upstream_path(error.path)
@@ -216,7 +219,7 @@ class Suppliers:
         return {change.path: change for change in patch.changes}
 
     def _find_edits(self, horizon: ObjectId, path: str) -> list[_Edit]:
-        """Those changes to one file, oldest first, with every version fetched."""
+        """Upstream's edits to one file between the base and a pick, oldest first."""
         upstream, patches = self._session.upstream, self._session.patches
         position = upstream.graph.position
         edits = self._mirror.edits_since(upstream.tip, self._state.ancestry.last_merged, [path])
@@ -247,7 +250,7 @@ class Suppliers:
 
 
 def _directories(path: str) -> frozenset[str]:
-    """The names above a file, but for those that part LLVM's headers from their sources."""
+    """The names of a file's directories, without `include`, `lib` and `src`."""
     return frozenset(path.split("/")[:-1]) - {"include", "lib", "src"}
 
 

@@ -22,23 +22,23 @@ from syncer.sequencer.steps import Operation, Original, Proposal, Todo
 
 @dataclass(frozen=True)
 class Running:
-    """Nothing waits for a person. Another run finds this phase only after a kill."""
+    """The phase in which nothing waits for a person. It is found only after a kill."""
 
     kind: Literal["running"] = "running"
 
 
 @dataclass(frozen=True)
 class Refused:
-    """The first step that is left was refused."""
+    """The phase in which the first remaining step was refused."""
 
     kind: Literal["refused"] = "refused"
 
 
 @dataclass(frozen=True)
 class Conflicted:
-    """The first step that is left waits in the worktree.
+    """The phase in which the first remaining step's conflict waits in the worktree.
 
-    This is all that it takes to commit a resolution, with no help from upstream or the cache.
+    It holds all that it takes to commit a resolution, with no help from upstream or the cache.
     """
 
     original: Original
@@ -63,7 +63,7 @@ class Conflicted:
 
 @dataclass(frozen=True)
 class Resolved:
-    """The resolution is committed, but a kill may have kept the branch from moving to it."""
+    """The phase in which the resolution is committed, and the branch may not have moved yet."""
 
     conflict: Conflicted
     commit: ObjectId
@@ -75,7 +75,11 @@ Phase = Running | Refused | Conflicted | Resolved
 
 @dataclass(frozen=True)
 class Pause:
-    """A pick or a bump that has begun and not ended."""
+    """A pick or a bump that has begun and not ended.
+
+    It is stored as JSON, with these fields as keys. A new field needs a default, so that the
+    pauses of earlier releases still open.
+    """
 
     branch: str
     config: str
@@ -139,7 +143,7 @@ class Pauses:
         return next((p for p in self.all() if inside.is_relative_to(self.worktree_path(p))), None)
 
     def choose(self, branch: str | None) -> Pause:
-        """The pause on a branch, or else the one that is meant without saying."""
+        """Find the pause on a branch, or else the one of this worktree, or the only one."""
         if chosen := self.of(branch) if branch else self.here():
             return chosen
         pauses = self.all()
@@ -177,7 +181,7 @@ class Pauses:
         return self._worktrees / f"{self._path(branch).stem}.resolver"
 
     def free_worktree_name(self, branch: str) -> str:
-        """A finished pick's worktree is left in place when it holds the user's own files."""
+        """Choose a name for a branch's worktree that no pause or leftover directory has."""
         taken = {pause.worktree for pause in self.all()}
         name = _slug(branch)
         while name in taken or (self._worktrees / name).exists():
@@ -209,7 +213,7 @@ Record = dict[str, Any]
 
 
 def from_format_1(old: Record) -> Record:
-    """The same pause as a record of format 2. Fields that are left over are ignored."""
+    """Convert the record of a pause from format 1 to format 2."""
     operation = {**old["bump"], "kind": "bump"} if old.get("bump") else old["options"]
     remaining = list(map(_todo, old["remaining"]))
     return {

@@ -149,7 +149,7 @@ def new_commit(
     differences: Sequence[str] = (),
     credits: Sequence[str] = (),
 ) -> NewCommit:
-    """The commit for one step.
+    """Make the message and author of one step's commit.
 
     `differences` say how a resolution changed the original, and `credits` are the trailers that
     say whose resolution it is.
@@ -208,6 +208,7 @@ def still_paused(session: Session, pause: Pause, plan: Plan) -> Outcome | None:
 
 
 def ways_to_end(pause: Pause) -> str:
+    """Name the commands that end a pause, for a message."""
     return f"`{pause.command('continue')}`, or `skip` or `abort` in its place"
 
 

@@ -76,7 +76,7 @@ Todo = Pick | Omit | Revert | LocalRevert | Replay
 
 @dataclass(frozen=True)
 class Original:
-    """What to do, with all that the new commit takes from the old one but the content."""
+    """A thing to do, with the subject, message and author that its new commit inherits."""
 
     todo: Todo
     subject: str
@@ -230,7 +230,7 @@ class PickOptions:
 
 @dataclass(frozen=True)
 class BumpOptions:
-    """What it takes to work out a bump's patches again."""
+    """The facts from which a paused bump's remaining patches are worked out again."""
 
     origin: ObjectId
     """The fork's commit before the bump."""
@@ -245,7 +245,7 @@ class BumpOptions:
 
 @dataclass(frozen=True)
 class BackportOptions:
-    """How a backport sees the fork."""
+    """The settings of a backport, which also hold after a pause."""
 
     is_whole: bool
     """Whether its paths start at the root, because it edits more than upstream's source."""

@@ -43,7 +43,7 @@ class ConflictWorktree(Worktree):
     """
 
     def __init__(self, session: Session, path: Path, branch: str, tips: Sequence[ObjectId]) -> None:
-        """`tips` are the commits that the pause has made or started from."""
+        """Refer to a worktree. `tips` are the commits that the pause has made or started from."""
         layout = session.fork.layout
         super().__init__(layout.source_repository(session), path)
         self.session, self.branch = session, branch
@@ -52,7 +52,7 @@ class ConflictWorktree(Worktree):
         self._shown_ref = f"refs/syncer/paused/{path.name}"
 
     def place(self, path: str) -> str:
-        """One of upstream's paths as the fork has it."""
+        """Turn one of upstream's paths into the fork's, by adding the prefix."""
         return under(self.session.fork.prefix, path)
 
     def file(self, path: str) -> Path:
@@ -160,7 +160,7 @@ class ConflictWorktree(Worktree):
         ]
 
     def take_resolution(self, conflict: Conflicted) -> Patch:
-        """The resolved commit's changes to the fork's copy. Refuses unfinished work."""
+        """Return what the resolved commit changes. Raises if the resolution is unfinished."""
         self.check_head(conflict)
         self._check_resolved(conflict)
         scratch, fork = self.session.scratch, self.session.fork
