@@ -99,7 +99,7 @@ def plan_refs(
     """Plan REFs for a branch, from its tip or from where it would start."""
     fork = session.fork
     start, exists = starting_point(fork, branch, onto)
-    if not fork.layout.is_vendored:
+    if fork.layout.prefers_bumps:
         bump = advised(fork, "bump", "--to-include", *map(str, refs[:20]))
         otherwise = "" if options.is_revert else f"`{bump}` moves the pin far enough. "
         fork.layout.refuse_unsafe_patch(start, otherwise)

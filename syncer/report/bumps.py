@@ -12,7 +12,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
-from syncer.report.picks import outcome_page, pause_lines, unpushed_lines
+from syncer.report.picks import outcome_page, pause_lines, unfinished_lines
 
 _TONES: dict[str, Tone] = {"drop": "quiet", "keep": "good", "refresh": "warning"}
 _LISTED = 30
@@ -72,7 +72,7 @@ def bump_page(fork: Fork, bumped: BumpResult) -> Page:
     if fork.layout.history_tells_base:
         advice = "Land it by a merge commit or a fast-forward, never by a rebase."
         lines.append(line(advice, "quiet"))
-    return Page(data, [*lines, *unpushed_lines(fork, outcome)])
+    return Page(data, [*lines, *unfinished_lines(fork, outcome)])
 
 
 def _standstill(fork: Fork, bumped: BumpResult, forecast: Forecast) -> list[Line]:

@@ -96,8 +96,8 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to {verb}{unmade}.")]
             lines += [validate] if back and fork.repo.branch_tip(plan.branch) else []
-        lines += unpushed_lines(fork, outcome)
-        return Page(data, lines)
+        lines += unfinished_lines(fork, outcome)
+        return Page({**data, "left_to_edit": list(outcome.left_to_edit)}, lines)
     if not outcome.is_paused:
         refused = plan.first(Action.REFUSE) or stop
         message = f"Nothing was {verb}ed. {_name(refused)} is refused: {refused.reason}."
@@ -128,9 +128,15 @@ def continued_page(continued: Sequence[Continued]) -> Page:
     return Page({**page.data, "other_targets": reused}, lines, page.error)
 
 
-def unpushed_lines(fork: Fork, outcome: Outcome) -> list[Line]:
-    """The warning that a pin names commits which only this clone has."""
-    if fork.layout.is_vendored or not any(step.fork_commit for step in outcome.plan.steps):
+def unfinished_lines(fork: Fork, outcome: Outcome) -> list[Line]:
+    """What a written branch still needs: edits of its build files, or a push of its pin."""
+    if outcome.left_to_edit:
+        heading = line(
+            f"`syncer check` fails until you do this on {outcome.plan.branch}:", "warning"
+        )
+        return [line(), heading, *(line(f"  {edit}") for edit in outcome.left_to_edit)]
+    is_written = any(step.fork_commit for step in outcome.plan.steps)
+    if not (is_written and fork.layout.publishes_patches):
         return []
     propose = shlex.join(["syncer", "propose", outcome.plan.branch])
     return [line(f"Only this clone has the pinned commit, until `{propose}` pushes it.", "quiet")]
@@ -296,7 +302,7 @@ def _next_steps(fork: Fork, outcome: Outcome, step: Step) -> list[Line]:
     can_ask = not isinstance(options, BumpOptions) and not options.resolve and not is_all_proposed
     if can_ask and fork.config.pick.resolver:
         commands.append(("continue --resolve", "let pick.resolver try"))
-    can_regenerate = fork.layout.is_vendored or fork.config.pick.regenerate
+    can_regenerate = fork.layout.commits_are_patches or fork.config.pick.regenerate
     if can_regenerate and any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("continue --regenerate", "merge the tests, and regenerate checks"))
     whole = f"undo the whole {_operation(outcome.plan)}"

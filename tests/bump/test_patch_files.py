@@ -303,6 +303,41 @@ def test_a_file_that_does_not_apply_is_named_and_can_be_mended(world, files, sai
     world.json("check", "fix~..fix")
 
 
+def workspace(commit, checksum, *names):
+    labels = "".join(f'    "//{PATCHES}:{name}",\n' for name in names)
+    other = '# "//patches:old.patch"\nother = ["//elsewhere:own.patch"]\n'
+    return f'COMMIT = "{commit}"\nSHA256 = "{checksum * 64}"\nfiles = [\n{labels}]\n{other}'
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("clone", [(), ("--filter=blob:none",)], ids=["whole", "blobless"])
+def test_the_lines_of_a_build_file_are_left_to_a_person(world, clone):
+    def left(ran):
+        assert findings(world, status=1) == ran.json["left_to_edit"]
+        return ran.json["left_to_edit"]
+
+    def commit_by_hand(text):
+        world.fork.git("switch", "-q", "fix")
+        world.fork.commit("Follow", {BAZEL: text})
+        world.fork.git("switch", "-q", "develop")
+        world.json("check", "fix")
+        world.merge_picks()
+
+    base = world.upstream.sha()
+    pin = {BAZEL: workspace(base, "a", "own.patch")}
+    keeping_files(world, {"own.patch": diff(edit(C, l5="ours"))}, pin=pin)
+    if clone:
+        world.use_clone_of_fork(*clone)
+    new = world.land(1, edit(A, l5="one"), title="Fix")
+
+    assert left(world.pick(1)) == [f"add fix.patch to the list of patches in {BAZEL}, after line 4"]
+    commit_by_hand(workspace(base, "a", "own.patch", "fix.patch"))
+    checksum, listed = left(bump(world))
+    assert checksum.startswith(f"change line 2 of {BAZEL}") and checksum.endswith(new)
+    assert listed.startswith(f"remove fix.patch from line 5 of {BAZEL}")
+    commit_by_hand(workspace(new, "b", "own.patch"))
+
+
 def test_a_patch_keeps_its_id_in_every_release(world):
     """A paused bump stores these ids, and goes on with the patches that have them."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "1800000000 +0000")
