@@ -7,6 +7,7 @@ are traced back through both histories. `git blame` will not do: it cannot name 
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -106,6 +107,7 @@ class Blame:
     def __init__(self, state: ForkState) -> None:
         self._state, self._session = state, state.session
         self.histories = FileHistories(state)
+        self._sources = cache(self._find_sources)
 
     def causes(self, step: Step, earlier: Sequence[Step]) -> tuple[Cause, ...]:
         """At least one cause for each hunk, source files first. `earlier` are the steps before."""
@@ -254,7 +256,7 @@ class Blame:
             for edit in _edit("base", patches.commit(commit), patches.patch(commit), path)
         ]
 
-    def _sources(self, edit: _Edit, path: str) -> list[ObjectId]:
+    def _find_sources(self, edit: _Edit, path: str) -> list[ObjectId]:
         """The upstream commits that an edit on the fork's side brought to a file.
 
         Asking for all of a commit's sources would compare it with years of upstream's history.

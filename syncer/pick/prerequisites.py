@@ -7,7 +7,7 @@ only. `build` finds those of the compiler.
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from glob import escape
 from pathlib import Path
@@ -97,22 +97,42 @@ class _Search:
         obstacles: list[Obstacle] = []
         while True:
             steps = list(self._trial(self._needed_by, self._merger))
-            stops = [step for step in steps if step.action is Action.CONFLICT]
-            if all(step.todo.commit in self._needed_by for step in stops):
+            stops = {s.todo.commit: at for at, s in enumerate(steps) if s.action is Action.CONFLICT}
+            if not (wanted := next((c for c in stops if c not in self._needed_by), None)):
                 # The series applies although these are skipped.
-                for step in stops:
-                    del self._needed_by[step.todo.commit]
+                for commit in stops:
+                    del self._needed_by[commit]
                 return obstacles
-            commit = stops[0].todo.commit
-            if not (obstacle := self._widen(stops[0], steps[: steps.index(stops[0])])):
+            commit, is_essential = self._waited_for(wanted, steps, stops)
+            if not (obstacle := self._widen(steps[stops[commit]], steps[: stops[commit]])):
                 continue
-            if self._needed_by.pop(commit, None):
+            if not is_essential:
+                del self._needed_by[commit]
                 self._given_up[commit] = obstacle
                 continue
-            obstacles.append(obstacle)
+            obstacles.append(replace(obstacle, commit=wanted))
             # The rest of the series is searched as if this commit were skipped.
-            self._series = [todo for todo in self._series if todo.commit != commit]
-            self._needed_by = {c: by for c, by in self._needed_by.items() if by != commit}
+            self._series = [todo for todo in self._series if todo.commit != wanted]
+            self._needed_by = {c: by for c, by in self._needed_by.items() if by != wanted}
+
+    def _waited_for(
+        self, commit: ObjectId, steps: Sequence[Step], stops: Mapping[ObjectId, int]
+    ) -> tuple[ObjectId, bool]:
+        """Follow a conflict back through the candidates that it waits for, and that conflict too.
+
+        Returns the last of them, and whether blame shows that the first cannot do without it.
+        No work is spent on any other candidate's conflict.
+        """
+        is_essential = True
+        while True:
+            step, earlier = steps[stops[commit]], steps[: stops[commit]]
+            stuck = {s.todo.commit for s in earlier if s.stops} & self._needed_by.keys()
+            causes = self._tools.blame.causes(step, earlier) if stuck else ()
+            blamed = [c.commit for c in causes if c.commit and c.commit in stuck]
+            related = (*self._on_the_same_lines(step), *self._earlier_edits(step))
+            if not (waits_for := blamed or [other for other in related if other in stuck]):
+                return commit, is_essential
+            commit, is_essential = waits_for[0], is_essential and bool(blamed)
 
     def _widen(self, step: Step, earlier: Sequence[Step]) -> Obstacle | None:
         """Add the next candidates for a step that conflicts, or say why there are none."""
