@@ -14,6 +14,10 @@ from syncer.amdgpu.code_object import CodeObject, ObjectKernel
 
 _FUNCTION = re.compile(r"\.type (.+),@function")
 _END = re.compile(r"\.section\b|\.Lfunc_end")
+# For Mesa, a kernel's settings stand between its label and its first instruction.
+_MESA_HEADER = re.compile(
+    r"\.amdgpu_hsa_kernel \S+|\.amd_kernel_code_t\n.*?\.end_amd_kernel_code_t", re.DOTALL
+)
 _HARMLESS_DIRECTIVE = re.compile(r"\.(p2align|cfi_\w+|loc|file)\b")
 _WITH_QUOTES = re.compile(r'(?:[^;"]|"[^"]*")*')
 _ENCODING = re.compile(r"(_e32|_e64)?(_sdwa|_dpp)?$")
@@ -119,6 +123,7 @@ def read_assembly(assembly: str, code: CodeObject | None = None) -> dict[str, Fu
     """The functions in a compiler's assembly by name, with the descriptors of its object."""
     functions: dict[str, Function] = {}
     current, is_inline = None, False
+    assembly = _MESA_HEADER.sub(lambda found: "\n" * found[0].count("\n"), assembly)
     for number, raw in enumerate(assembly.split("\n"), 1):
         statement, _, comment = raw.partition(";")
         if statement.count('"') % 2 and (quoted := _WITH_QUOTES.match(raw)):

@@ -35,6 +35,8 @@ _DESCRIPTOR = struct.Struct("<III32xIIIHH4x")
 # compiler and the assembler leaves them 0.
 _SGPR_GRANULES = 0xF << 6
 _KERNEL_ALIGNMENT = 256
+# The second is STT_AMDGPU_HSA_KERNEL, which a kernel for Mesa has.
+_FUNCTION_TYPES = ("STT_FUNC", "STT_LOOS")
 _XNACK_MASK, _XNACK_OFF = 0x300, 0x200
 
 
@@ -235,7 +237,7 @@ def _symbols(elf: ELFFile) -> tuple[dict[str, Symbol], dict[str, Symbol]]:
                 continue
             data = contents[number] = contents.get(number) or section.data()
             start = symbol["st_value"] - section["sh_addr"]
-            kind = functions if symbol["st_info"]["type"] == "STT_FUNC" else objects
+            kind = functions if symbol["st_info"]["type"] in _FUNCTION_TYPES else objects
             named = data[start : start + symbol["st_size"]]
             kind[symbol.name] = Symbol(section.name, symbol["st_value"], named)
     return functions, objects
@@ -246,7 +248,8 @@ def _metadata(elf: ELFFile) -> dict[str, Any]:
     notes = section.iter_notes() if isinstance(section, NoteSection) else ()
     for note in (note for note in notes if note["n_name"] == "AMDGPU"):
         try:
-            return dict(msgpack.unpackb(note["n_descdata"]))
+            # PAL's metadata has numbers as keys.
+            return dict(msgpack.unpackb(note["n_descdata"], strict_map_key=False))
         except (TypeError, ValueError):
             raise BadObjectError("its object's metadata cannot be read") from None
     return {}

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support.kernels import editing_llc
-from tests.support.validation import CRASH, by_gpu, only, toml, tools
+from tests.support.validation import CRASH, by_gpu, only, outcomes, toml, tools
 
 COPY = """define amdgpu_kernel void @copy(ptr addrspace(1) %from, ptr addrspace(1) %to) ATTRIBUTES {
   %value = load volatile i32, ptr addrspace(1) %from
@@ -42,6 +42,38 @@ def test_each_file_is_compiled_for_its_gpus(validate):
         ("ci/dump.ll", "gfx942", "compiled"),
     ]
     assert all(result["resources"]["vgprs"] > 0 for result in results)
+
+
+SHADER = "define amdgpu_cs i32 @entry(i32 %a, i32 %b) {\n  %q = udiv i32 %a, %b\n  ret i32 %q\n}\n"
+
+
+def test_a_file_keeps_its_own_triple(validate, world):
+    files = {
+        "pal.ll": f'target triple = "amdgcn-amd-amdpal"\n{SHADER}',
+        "mesa.ll": f'target triple = "amdgcn-mesa-mesa3d"\n{PLAIN}',
+        "bare.ll": f'target triple = "amdgcn--"\n{PLAIN}',
+        "unsaid.ll": SHADER.replace("_cs", "_ps"),
+    }
+
+    results = validate(files).json["results"]
+    broken = validate({}, "--arch", "gfx942", toolchain=editing_llc(world, NO_WAITS), status=1)
+
+    assert [(r["level"], r["unchecked"]) for r in results] == [("compiled", None)] * 8
+    [mesa] = [result for result in broken.json["results"] if result["case"] == "ci/mesa.ll"]
+    assert mesa["rules"] == ["wait-before-read"]
+    assert "-mtriple=amdgcn-mesa-mesa3d" in mesa["command"]
+
+
+def test_ir_that_is_for_another_gpu_is_not_the_compilers_fault(validate):
+    operands = "float 1.0, float 1.0, <4 x float> zeroinitializer, i32 0, i32 0, i32 0"
+    call = f"call <4 x float> @llvm.amdgcn.mfma.f32.16x16x4f32({operands})"
+    mfma = PLAIN.replace("  store i32 %value", f"  %sums = {call}\n  store <4 x float> %sums")
+    hsa = f'target triple = "amdgcn-amd-amdhsa"\n{SHADER.replace("_cs", "_ps")}'
+
+    ran = validate({"a.ll": mfma, "hsa.ll": hsa}, status=1)
+
+    assert [status for status, _ in outcomes(ran)] == ["passed", "error", "error", "error"]
+    assert "List the GPUs that it is for" in ran.json["results"][1]["detail"]
 
 
 def test_a_reproducer_is_fixed_by_a_later_llvm(validate):
@@ -166,6 +198,8 @@ def test_a_bad_file_or_flag_is_not_the_compilers_fault(validate, text, settings,
     [
         ({}, "", "matches no file"),
         ({"a.bc": b"BC\xc0\xde"}, "", "llvm-dis"),
+        ({"a.ll": 'target triple = "x86_64-linux-gnu"'}, "", "not for an AMD GPU"),
+        ({"a.ll": 'target triple = "amdgpu9.0a-amd-amdhsa"'}, "", "gfx90a, so it is not for"),
         ({"a.ll": PLAIN}, 'gpus = ["gfx950"]', "Add that to validate.gpus"),
         ({"a.ll": COPY.replace("ATTRIBUTES", '"target-cpu"="gfx90a"')}, "", '"target-cpu" gfx90a'),
         ({"a.ll": PLAIN}, 'flags = ["-mcpu=gfx90a"]', "List the GPUs in `gpus`"),

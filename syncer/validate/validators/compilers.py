@@ -68,7 +68,7 @@ class CompilerValidator(KernelValidator):
 
     def objection(self, case: ConvCase, gpu: str) -> str | None:
         """Why a case's source cannot be written. The limits are those of the built-in kernels."""
-        return objection(replace(case.without_options, epilogue=()), gpu)
+        return objection(case.without_options, gpu)
 
     def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
         if why := self.objection(case, gpu):

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from syncer.amdgpu.code_object import BadObjectError, CodeObject
@@ -59,6 +59,10 @@ class Compiler:
             accepted = (triple for triple in both if self._accepts(triple))
             self._probed["triple"] = next(accepted, legacy)
         return self._probed["triple"]
+
+    def with_triple(self, triple: str) -> "Compiler":
+        """This compiler, for a module that has chosen its own triple."""
+        return replace(self, _probed={"triple": triple})
 
     def dialect(self, with_buffers: bool) -> Dialect:
         """The IR that this LLVM takes, found by trying, since forks sit between releases."""
