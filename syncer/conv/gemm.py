@@ -186,6 +186,7 @@ done:
         for at, axis, bits in (("h", self.case.height, 8), ("w", self.case.width, 16)):
             yield number(f"stride.{at}", axis.stride, bits)
             yield number(f"dilation.{at}", axis.dilation, bits)
+            # The padding comes as the first input's place, so that some arguments are negative.
             yield number(f"first.{at}", -axis.before, bits)
 
     def _derive(self) -> Iterator[str]:
@@ -193,6 +194,7 @@ done:
         for index, names in self._parts.items():
             yield from self._product(f"extent.{index}", [f"size.{name}" for name in names])
         for at in "hw":
+            yield from self._product(f"before.{at}", [f"first.{at}"], -1)
             yield from self._product(f"span.{at}", [f"size.o{at}", f"stride.{at}"])
         for tensor in (self.left, self.right, self.result):
             coordinates = dict(zip(DIMENSIONS, _COORDINATES[tensor.name].split(), strict=True))
@@ -264,7 +266,7 @@ done:
             f"%o{at}.strided = mul i32 %o{at}, {self.value(f'stride.{at}')}",
             f"%{tap}.dilated = mul i32 %{tap}, {self.value(f'dilation.{at}')}",
             f"%{at}.padded = add i32 %o{at}.strided, %{tap}.dilated",
-            f"%{at} = add i32 %{at}.padded, {self.value(f'first.{at}')}",
+            f"%{at} = sub i32 %{at}.padded, {self.value(f'before.{at}')}",
         ]
         return lines, {f"{at}.ok": f"ult i32 %{at}, {self.value(f'size.{at}')}"}
 
@@ -272,7 +274,7 @@ done:
         stride = self.value(f"stride.{at}")
         lines = [
             f"; o{at} = ({at} + padding - {tap} * dilation) / stride, if that is a whole number.",
-            f"%{at}.padded = sub i32 %{at}, {self.value(f'first.{at}')}",
+            f"%{at}.padded = add i32 %{at}, {self.value(f'before.{at}')}",
             f"%{tap}.dilated = mul i32 %{tap}, {self.value(f'dilation.{at}')}",
             f"%o{at}.strided = sub i32 %{at}.padded, %{tap}.dilated",
             f"%o{at} = udiv i32 %o{at}.strided, {stride}",

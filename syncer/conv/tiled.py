@@ -184,8 +184,10 @@ class Staging:
         if stride == 1:
             yield f"store {vector} %value, {LDS} %to, align {self.chunk.size}"
             return
-        # Stores that are merged must also be put in order, so one layout has them in reverse.
-        for i in sorted(range(self.chunk.length), reverse=self.strides["line"] == 1):
+        # LLVM puts two stores in order when it merges them, so some come in reverse. Only one
+        # operand's do, since swapping the same steps of both would leave every sum as it was.
+        is_reversed = self.strides["line"] == 1 and self.index == "row"
+        for i in sorted(range(self.chunk.length), reverse=is_reversed):
             yield f"%value.{i} = extractelement {vector} %value, i32 {i}"
             yield f"%to.{i} = getelementptr inbounds {kind}, {LDS} %to, i32 {i * stride}"
             yield f"store {kind} %value.{i}, {LDS} %to.{i}"

@@ -104,11 +104,11 @@ class UntiledKernel(Kernel):
     def _place(self) -> Iterator[str]:
         """Defines %g, and the first row and column of each tile."""
         core, is_flat = self.core, not self.case.options.shapes
-        yield from self._work_item()
         if is_flat:
             yield "%workgroup = call i32 @llvm.amdgcn.workgroup.id.x()"
         else:
             yield from self._block_by_axes("block.column" if core else "workgroup")
+        yield from self._work_item()
         if core:
             yield f"%lane = urem i32 %item, {core.side}"
             yield f"%band = udiv i32 %item, {core.side}"
