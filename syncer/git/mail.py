@@ -21,7 +21,7 @@ _DESCRIPTION = re.compile(r"^Description: *(\S.*)\n?", re.MULTILINE)
 # The first line of the message that `git show` prints.
 _SHOWN_SUBJECT = re.compile(r"^ {4}(\S.*)\n?", re.MULTILINE)
 _ENCODING = re.compile(r"^(?:MIME-Version|Content-[\w-]+): .*\n?", re.MULTILINE)
-_OTHER_FIELD = re.compile(r"(?:Origin|Bug[\w-]*|Forwarded|Last-Update|Applied-Upstream):|https?://")
+_OTHER_FIELD = re.compile(r"(?:Origin|Bug|Forwarded|[A-Z]\w*(?:-\w+)+): |https?://")
 _END = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _PATCH_TAG = re.compile(r"^\[[^\]]*\bPATCH\b[^\]]*\]\s*")
 

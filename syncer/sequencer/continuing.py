@@ -67,8 +67,8 @@ def open_fork(repo: Repository, config: Path | None, pause: Pause | None = None)
 
 
 def _destination(fork: Fork) -> tuple[str, ...]:
-    config = fork.config
-    return config.upstream.repo, config.fork.branch, config.fork.layout, config.fork.prefix
+    table = fork.config.fork
+    return fork.config.upstream.repo, table.branch, table.layout, table.prefix, table.patches
 
 
 @contextmanager
