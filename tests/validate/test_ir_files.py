@@ -56,7 +56,8 @@ def test_a_file_keeps_its_own_triple(validate, world):
     }
 
     results = validate(files).json["results"]
-    broken = validate({}, "--arch", "gfx942", toolchain=editing_llc(world, NO_WAITS), status=1)
+    careless = editing_llc(world, NO_WAITS, spares_the_object=True)
+    broken = validate({}, "--arch", "gfx942", toolchain=careless, status=1)
 
     assert [(r["level"], r["unchecked"]) for r in results] == [("compiled", None)] * 8
     [mesa] = [result for result in broken.json["results"] if result["case"] == "ci/mesa.ll"]
