@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib.resources import files
-
-from jinja2 import StrictUndefined, Template
-from jinja2.sandbox import SandboxedEnvironment
+from typing import TYPE_CHECKING
 
 from syncer import markup
 from syncer.errors import UsageError
@@ -19,19 +17,34 @@ from syncer.phrases import count
 from syncer.review.commit_range import CommitRange
 from syncer.review.description import Description, matrix, results_markdown, verdict_words
 from syncer.review.evidence import ValidationEvidence
-from syncer.review.marker import Marker, line_hash, marker_in, refreshed
+from syncer.review.marker import Marker, line_hash, marker_in, reads_the_same, refreshed
 from syncer.review.unchecked_notes import unchecked_notes
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 _PICK_LENGTH, _MOST_PICKS = 10, 500
+_COLUMNS = ("PR", "commit", "subject", "chain", "needs")
 
 
 def picks_of(commit_range: CommitRange) -> tuple[str, ...]:
-    """A branch's upstream commits, as a marker names them."""
+    """Return a branch's upstream commits, as a marker names them."""
     return tuple(source[:_PICK_LENGTH] for source in commit_range.sources[:_MOST_PICKS])
 
 
+def safe_title(start: str, headline: str) -> str:
+    """Return the title of a PR or an issue, in which upstream's headline notifies nobody."""
+    # GitHub reads a title's mentions and numbers too, except in code.
+    quoted = re.sub(r"https?://\S+|[\w./-]*[@#][\w./-]*\w", r"`\g<0>`", headline.replace("`", "'"))
+    return markup.escape_controls(f"{start} {quoted}".strip())[:TITLE_LENGTH].strip()
+
+
 @cache
-def _compiled(text: str) -> Template:
+def _compiled(text: str) -> "Template":
+    # Jinja is slow to load, and most runs write no body.
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import SandboxedEnvironment
+
     settings = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     return settings.from_string(text)
 
@@ -43,8 +56,8 @@ class BodyWriter:
         self._fork, self._table = fork, fork.config.propose
 
     def state(self, evidence: ValidationEvidence, *more: object) -> str:
-        """A digest of what a body is made from. While it stays the same, none needs a refresh."""
-        wanted = [(entry.ref, entry.reason, entry.fixes) for entry in self._fork.tracked]
+        """Digest what a body is made from. While that stays the same, it needs no refresh."""
+        wanted = [(e.ref, e.reason, e.fixes) for e in self._fork.tracked if e.reason or e.fixes]
         notes = unchecked_notes(evidence, name_cases=False)
         shown = (evidence.commit.id, verdict_words(evidence), matrix(evidence), *notes)
         return digest([self._texts, self._table.title_prefix, wanted, shown, more])[:12]
@@ -57,15 +70,9 @@ class BodyWriter:
         state: str,
         pull: Pull | None,
     ) -> tuple[str, str]:
-        """The title and the body. What a person has written in those of `pull` stays."""
-        # GitHub reads a title's mentions and numbers too, except in code.
-        headline = re.sub(
-            r"https?://\S+|[\w./-]*[@#][\w./-]*\w",
-            r"`\g<0>`",
-            description.headline.replace("`", "'"),
-        )
+        """Return the title and the body. What a person has written in those of `pull` stays."""
         prefix = self._table.title_prefix if description.is_upstreams else ""
-        title = markup.escape_controls(f"{prefix} {headline}".strip())[:TITLE_LENGTH].strip()
+        title = safe_title(prefix, description.headline)
         marker = Marker(picks_of(commit_range), state, line_hash(title))
         earlier = pull.body if pull else ""
         if pull and line_hash(pull.title) != (marker_in(pull.body) or Marker()).title:
@@ -73,7 +80,8 @@ class BodyWriter:
         for text in self._shorter_and_shorter(description, commit_range, evidence):
             # GitHub's count is at most that of UTF-16's units.
             if len((body := refreshed(earlier, text, marker)).encode("utf-16")) // 2 < BODY_LENGTH:
-                return title, body
+                is_as_before = pull and title == pull.title and reads_the_same(earlier, body)
+                return title, earlier if is_as_before else body
         return title, earlier
 
     @cached_property
@@ -100,6 +108,7 @@ class BodyWriter:
             "pick": len(whole.picks),
             "difference": len(whole.differences),
             "reason": len(whole.motivation),
+            "follow-up": len(whole.missing_fixes),
         }
         most = max(*sizes.values(), whole.bump.longest_list if whole.bump else 0)
         while most:
@@ -109,6 +118,7 @@ class BodyWriter:
                 motivation=bare.motivation[:most],
                 picks=bare.picks[:most],
                 differences=bare.differences[:most],
+                missing_fixes=bare.missing_fixes[:most],
                 bump=bare.bump and bare.bump.cut_to(most),
             )
             if whole.bump and whole.bump.longest_list > most:
@@ -128,8 +138,8 @@ class BodyWriter:
         note: str,
     ) -> str:
         config, picks = self._fork.config, description.picks
-        heading = ["PR", "commit", "subject", "chain", "needs"]
-        rows = [[pick.pr, pick.commit, pick.subject, pick.chain, pick.needs] for pick in picks]
+        shown = [name for name in _COLUMNS if any(getattr(pick, name.lower()) for pick in picks)]
+        rows = [[getattr(pick, name.lower()) for name in shown] for pick in picks]
         try:
             text = _compiled(self._texts[bool(description.bump)]).render(
                 bump=description.bump,
@@ -139,8 +149,9 @@ class BodyWriter:
                 upstream=markup.code(config.upstream.repo),
                 motivation=description.motivation,
                 picks=picks,
-                table=markup.table([heading, *rows]) if rows else "",
+                table=markup.table([shown, *rows]) if rows else "",
                 differences=description.differences,
+                missing_fixes=description.missing_fixes,
                 regenerated=description.regenerated,
                 commit=markup.code(short(commit_range.tip)),
                 validators=", ".join(map(markup.code, config.default_validators)),

@@ -13,6 +13,7 @@ from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import grouped
+from syncer.pick.selection import missing_fixes
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.evidence import LOCAL, ValidationEvidence
@@ -25,6 +26,8 @@ from syncer.validate.results import Result, Status, Verdict
 
 _ISSUE = re.compile(r"(?:[\w.-]+/[\w.-]+)?#?\d{1,9}|https://[\w.-]+/[\w./-]+/issues/\d+", re.ASCII)
 _OWN_NUMBER = re.compile(r"\s*\((?:[\w.-]+/[\w.-]+)?#\d+\)")
+# What GitHub and git add to a squashed commit's message.
+_CREDITS = re.compile(r"^(?:-{5,}|(?:Co-authored|Signed-off|Reviewed)-by: .*)$", re.I | re.M)
 _NAMED_IN_TITLE = 12
 _PAST = {"land": "landed", "revert": "reverted", "reland": "relanded"}
 
@@ -56,6 +59,7 @@ class Description:
     regenerated: Sequence[RegeneratedTest] = ()
     pin: str = ""
     """Where to read the patches of a new pin, since the PR's own diff does not show them."""
+    missing_fixes: Sequence[str] = ()
 
 
 class Describer:
@@ -104,7 +108,14 @@ class Describer:
             or not (all(undone) or all(map(_is_own_backport, self._commit_range.commits))),
             self._regenerated,
             self._pin(),
+            [self._fix_line(*fix) for fix in lacking_fixes(self._state, self._landed)],
         )
+
+    def _fix_line(self, commit: ObjectId, relation: str) -> str:
+        citations = self._chains.citations
+        number, subject = citations.pr(commit), _OWN_NUMBER.sub("", citations.graph[commit].subject)
+        name = f"PR {self._pr_link(number)}" if number else self._commit_link(commit)
+        return f"{name}: {markup.prose(subject[:LONGEST_SUBJECT])} ({relation})"
 
     def _pin(self) -> str:
         session, start, tip = self._state.session.for_bump, self._state.tip, self._commit_range.tip
@@ -181,7 +192,8 @@ class Describer:
     def _pick(self, one: BranchCommit, source: ObjectId) -> PickRow:
         number, chain = self._pr(one), self._chains.holding(source)[0]
         story = ", ".join(f"{_PAST[role]} {self._commit_link(c)}" for c, role in chain.links)
-        body = trailers.without_provenance(one.commit.message).partition("\n")[2].strip()
+        body = trailers.without_provenance(one.commit.message).partition("\n")[2]
+        body = _CREDITS.sub("", body).strip()
         return PickRow(
             self._pr_link(number) if number else "",
             self._commit_link(source),
@@ -269,6 +281,21 @@ class Describer:
         ]
 
 
+def lacking_fixes(state: ForkState, sources: Sequence[ObjectId]) -> list[tuple[ObjectId, str]]:
+    """Find upstream's fixes of a branch's picks that neither the branch nor the target has.
+
+    Each comes with words that say which pick it is for, and how sure that is.
+    """
+    landed = [source for source in sources if source in state.session.upstream.graph]
+    chains = state.follow(landed, "check")
+    found = {fix.commit: fix.relation for fix in missing_fixes(state, landed, taken=sources)}
+    for source in landed:
+        for commit in chains.possible_fixes(chains.holding(source)):
+            if commit not in sources and not state.contains.commit(commit).is_held:
+                found.setdefault(commit, f"possibly fixes {short(source)}")
+    return list(found.items())
+
+
 def _is_own_backport(one: BranchCommit) -> bool:
     return not one.sources and bool(trailers.backported_from(one.commit.message))
 
@@ -325,14 +352,15 @@ def matrix(evidence: ValidationEvidence) -> str:
 
 
 def results_markdown(evidence: ValidationEvidence) -> str:
-    """The matrix, and below it what it does not speak for."""
+    """Write the matrix, if there is any result, and below it what it does not speak for."""
     effects = (
         f"{markup.code(name)} {markup.prose(table.side_effects)}"
         for name, table in evidence.remote_tables.items()
         if table.side_effects
     )
     notes = "\n".join(f"- {note}" for note in (*unchecked_notes(evidence), *effects))
-    return f"{matrix(evidence)}\n\n{notes}".strip()
+    has_results = evidence.local or any(map(evidence.run_of, evidence.remote_tables))
+    return f"{matrix(evidence) if has_results else ''}\n\n{notes}".strip()
 
 
 def _cell(results: Sequence[Result]) -> str:

@@ -1,6 +1,10 @@
 """The last line of a PR's body, and refreshing a body without losing what a person wrote in it.
 
-The marker holds a short hash of each line that syncer wrote. Any other line is a person's.
+The marker is a comment, which GitHub does not show. Open PRs keep theirs, so its form must stay:
+
+    <!-- syncer 1 picks=1a2b3c4d5e,... state=DIGEST title=HASH lines=HASHES -->
+
+`lines` holds a short hash of each line that syncer wrote. Any other line is a person's.
 """
 
 import base64
@@ -41,17 +45,23 @@ def marker_in(body: str) -> Marker | None:
     return None
 
 
+def reads_the_same(old: str, new: str) -> bool:
+    """Whether two bodies have the same text and picks, whatever else their markers say."""
+    before, after = marker_in(old), marker_in(new)
+    return bool(before and after and before.picks == after.picks and _shown(old) == _shown(new))
+
+
 def line_hash(line: str) -> str:
-    """A short hash of a line. It ignores a box's tick, and spaces that GitHub's editor trims."""
+    """Hash a line, ignoring a box's tick and the spaces that GitHub's editor trims."""
     plain = _BOX.sub(r"\1[ ]", line.rstrip())
     return base64.b64encode(hashlib.sha256(plain.encode(errors="replace")).digest()[:3]).decode()
 
 
 def refreshed(body: str, text: str, marker: Marker) -> str:
-    """`text`, with whatever a person has added to `body` in the same places."""
+    """Return `text` and its marker, with whatever a person has added to `body` in its place."""
     earlier = (marker_in(body) or Marker()).lines
     old = [earlier[at : at + _HASH_LENGTH] for at in range(0, len(earlier), _HASH_LENGTH)]
-    shown = [line for line in _lines(body) if not _FORM.fullmatch(line.strip())]
+    shown = _shown(body)
     new = _lines(text)
     hashes = list(map(line_hash, new))
     ticked = {line_hash(line) for line in shown if _BOX.match(line)}
@@ -77,13 +87,18 @@ def _lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").strip("\n").split("\n") if text.strip() else []
 
 
+def _shown(body: str) -> list[str]:
+    """Return the lines of a body without its marker."""
+    return [line for line in _lines(body) if not _FORM.fullmatch(line.strip())]
+
+
 def _places(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
     blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
     return {first + step: second + step for first, second, size in blocks for step in range(size)}
 
 
 def _additions(old: Sequence[str], shown: Sequence[str]) -> list[tuple[int, list[str]]]:
-    """Each run of a person's lines, with the place of syncer's line before it."""
+    """Find each run of a person's lines, and the place of syncer's line before it."""
     blank = line_hash("")
     # Blank lines are left out of the match, so that those inside a person's text stay theirs.
     ours = [index for index, value in enumerate(old) if value != blank]

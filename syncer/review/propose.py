@@ -104,7 +104,7 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
     if pull is None:
         target = fork.target
         pull, change = github.pulls.create(source, target, title, body, request.draft), "opened"
-    elif (title, body) != (pull.title, pull.body.replace("\r\n", "\n")):
+    elif (title, body) != (pull.title, pull.body):
         github.pulls.edit(pull.number, title, body)
         change = "refreshed"
     try:

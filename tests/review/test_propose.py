@@ -75,6 +75,19 @@ def test_the_title_and_the_table_put_what_was_asked_for_first(world, hub):
     ]
 
 
+def test_it_lists_the_fixes_that_its_picks_lack_and_no_empty_column(world):
+    world.land(1, edit(A, l5="one"), body="Co-authored-by: A <a@example.invalid>")
+    world.land(2, edit(A, l5="one", l25="guard"), "Fix a crash after #1")
+    world.pick(1)
+
+    body = dry_run(world)["body"]
+
+    assert re.search(r"picks lack:\*\*\n\n- PR \[2\]\S+: Fix a crash after `#1` \(follows up", body)
+    assert "| PR | commit | subject |\n" in body and "<details>" not in body
+    world.pick(2)
+    assert "picks lack" not in dry_run(world)["body"]
+
+
 def test_a_dry_run_prints_it_all_and_sends_nothing(picked, hub):
     picked.json("validate", "fix")
 
