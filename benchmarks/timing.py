@@ -1,6 +1,7 @@
-"""Time whole syncer processes on made repositories of LLVM's size.
+"""Time whole syncer processes, on made repositories of LLVM's size and on a real fork.
 
 python -m benchmarks.timing [JOB...] [--folder DIR]    DIR keeps the repositories for the next run.
+python -m benchmarks.timing commands --fork CLONE --upstream CLONE --at REV --targets BRANCH...
 """
 
 import argparse
@@ -8,6 +9,8 @@ import compileall
 import importlib
 import json
 import os
+import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -15,11 +18,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from benchmarks.made_llvm import (
     AHEAD,
@@ -37,6 +42,7 @@ from benchmarks.made_llvm import (
     writing,
 )
 from benchmarks.shell import PREFIX, SYNCER, git, isolate, syncer, vendor
+from syncer.cli.commands import COMMANDS
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
@@ -304,6 +310,19 @@ def _cpu_seconds() -> float:
     return times.children_user + times.children_system
 
 
+def stand_in_github(folder: Path, upstream: Path, fork: Path) -> tuple[Any, Any]:
+    """Start the tests' stand-in for GitHub, as the fork's remote. Return it, and its fork."""
+    # The stand-ins are test code, which has no types.
+    servers, hubs, repos = (
+        importlib.import_module(f"tests.support.{name}")
+        for name in ("servers", "fork_hub", "repos")
+    )
+    github = servers.FakeGitHub(repos.Repo(upstream))
+    github.fork = hub = hubs.ForkHub(github, SimpleNamespace(root=folder, fork=repos.Repo(fork)))
+    os.environ.update(GITHUB_API_URL=github.url, GITHUB_TOKEN=hub.TOKEN)
+    return github, hub
+
+
 def schedule(folder: Path) -> None:
     """A `run` that finds nothing new, against the tests' stand-in for GitHub."""
     upstream, record = folder / "upstream", folder / "numbers.json"
@@ -327,14 +346,7 @@ def schedule(folder: Path) -> None:
         git(fork, "branch", "-D", "draft")
     git(fork, "update-ref", "HEAD", "next")
 
-    # The stand-ins are test code, which has no types.
-    servers, hubs, repos = (
-        importlib.import_module(f"tests.support.{name}")
-        for name in ("servers", "fork_hub", "repos")
-    )
-    github = servers.FakeGitHub(repos.Repo(upstream))
-    github.fork = hub = hubs.ForkHub(github, SimpleNamespace(root=folder, fork=repos.Repo(fork)))
-    os.environ.update(GITHUB_API_URL=github.url, GITHUB_TOKEN=hub.TOKEN)
+    github, hub = stand_in_github(folder, upstream, fork)
     tip = git(upstream, "rev-parse", "main")
     unmerged = range(900_000, 900_000 + OPEN)
     for number in unmerged:
@@ -494,16 +506,174 @@ def validation(parent: Path) -> None:
         print(f"| {name} | {times} | {memory:.0f} MB |")
 
 
+GAINED, TRACKED, PICKS = 10, 30, 3
+# A compiler takes nearly all of their time, so they are timed on LLVM's real tree.
+NOT_TIMED = {"demo", "find-fix", "reduce"}
+
+_REAL_CONFIG = """[upstream]
+repo = "llvm/llvm-project" # the name that the stand-in answers to
+url = "file://{upstream}"
+branch = "main"
+[fork]
+branch = "{target}"
+branches = {others}
+layout = "plain"
+[build]
+commands = [["true"]]
+[validate]
+gpus = ["gfx942"]
+validators = ["check"]
+[validator.check]
+kind = "command"
+run = ["sh", "-c", "test ! -e BROKEN && echo fine # {{arch}}"]
+pattern = "fine"
+[[watch]]
+paths = ["{watched}"]
+subjects = ["(?i)fix"]
+"""
+
+
+class RealFork:
+    """Copies of a real fork and its upstream, each as it was some commits ago."""
+
+    def __init__(self, folder: Path, options: argparse.Namespace, behind: int) -> None:
+        self.folder, self.upstream, self.fork = folder, folder / "upstream", folder / "fork"
+        self.target, *self.others = options.targets
+        for stale in ("upstream", "fork", "origin.git"):
+            shutil.rmtree(folder / stale, ignore_errors=True)
+        self._copy(options.upstream, self.upstream, {"main": f"{options.at}~{behind}"})
+        git(self.upstream, "config", "uploadpack.allowFilter", "true")
+        self._copy(options.fork, self.fork, {name: f"{name}~{behind}" for name in options.targets})
+        git(self.fork, "reset", "-q", "--hard")
+        facts = {"target": self.target, "others": json.dumps(self.others), "watched": options.watch}
+        (self.fork / "syncer.toml").write_text(_REAL_CONFIG.format(upstream=self.upstream, **facts))
+        self.github, _ = stand_in_github(folder, self.upstream, self.fork)
+
+    def _copy(self, source: Path, copy: Path, branches: dict[str, str]) -> None:
+        git(self.folder, "init", "-q", "-b", next(iter(branches)), copy)
+        objects = git(source, "rev-parse", "--path-format=absolute", "--git-path", "objects")
+        (copy / ".git/objects/info/alternates").write_text(objects)
+        for name, revision in branches.items():
+            git(copy, "update-ref", f"refs/heads/{name}", git(source, "rev-parse", revision))
+
+    def choose(self, scale: int) -> dict[str, list[str]]:
+        """Choose PRs to track at random, and the first since the base that apply or conflict."""
+        base = syncer(self.fork, "status")["base"]
+        before, after = (
+            re.findall(r"(?m)\(#(\d+)\)$", git(self.upstream, "log", "--format=%s", span))
+            for span in (base, f"{base}..main")
+        )
+        first = syncer(self.fork, "status", *after[::-1][:300], "--target", self.target)["changes"]
+        absent = [c for c in first if (c["upstream"], c["fork"]) == ("landed", "absent")]
+        return {
+            "tracked": random.Random(1).sample(after, TRACKED * scale),
+            "clean": [c["ref"] for c in absent if c["applies"]][: PICKS * scale],
+            "conflicting": [c["ref"] for c in absent if not c["applies"]][:1],
+            "in the base": before[: PICKS * scale],
+        }
+
+    def day(self, prs: dict[str, list[str]]) -> Iterator[tuple[str, list[str]]]:
+        """Yield a maintainer's commands in order, each after a note, and work in git between."""
+        fork, target, clean = self.fork, self.target, prs["clean"]
+        everywhere = [word for name in (target, *self.others) for word in ("--target", name)]
+        yield "", ["init", "--config", "new.toml", "--url", str(self.upstream), "--offline"]
+        yield from (("", [name]) for name in ("doctor", "schema", "scan", "carried"))
+        yield "--dry-run, watching", ["run", "--dry-run", "--target", target]
+        yield "", ["decline", *clean, "--reason", "Not now"]
+        yield "", ["untrack", *clean]
+        yield "", ["track", *prs["tracked"], *everywhere]
+        config = fork / "syncer.toml"
+        config.write_text(
+            config.read_text().replace("[[watch]]", '[[watch]]\nbranches = ["none*"]')
+        )
+        yield "", ["status"]
+        yield "--dry-run", ["run", "--dry-run"]
+        yield "", ["plan", *clean]
+        yield "", ["pick", *clean, "--branch", "picks"]
+        yield "to a conflict", ["pick", *prs["conflicting"], "--branch", "skipped"]
+        yield "", ["skip", "--branch", "skipped"]
+        paused = syncer(fork, "pick", *prs["conflicting"], "--branch", "resolved")
+        git(paused["worktree"], "checkout", "--theirs", ".")
+        git(paused["worktree"], "add", "--update")
+        yield "", ["continue", "--branch", "resolved"]
+        syncer(fork, "pick", *prs["conflicting"], "--branch", "aborted")
+        yield "", ["abort", "--branch", "aborted"]
+        yield "", ["revert", *prs["in the base"], "--reason", "Slow", "--branch", "reverts"]
+        own = git(fork, "rev-list", "--no-merges", f"-{len(clean)}", target).split()
+        yield "", ["backport", *own, "--target", self.others[0], "--branch", "backports"]
+        yield "", ["bump", "--branch", "bump"]
+        yield "", ["check", "picks"]
+        yield "", ["validate", "picks", "--report", "report.json"]
+        yield "", ["report", "report.json"]
+        yield "", ["kernel", "--arch", "gfx942", "--case", _CASE]
+        git(fork, "switch", "-qc", "broken", "picks")
+        (fork / "BROKEN").touch()
+        git(fork, "add", "BROKEN")
+        git(fork, "commit", "-qm", "Break it")
+        git(fork, "switch", "-q", target)
+        yield "", ["split", "broken"]
+        yield "", ["bisect", "broken"]
+        yield "", ["propose", "picks"]
+        yield "", ["land", "1"]
+
+
+_CASE = "convfp16 -F 1 -n 1 -c 8 -H 8 -W 8 -k 8 -y 3 -x 3 -f NHWC -I NHWC -O NHWC"
+
+
+def commands(folder: Path, options: argparse.Namespace) -> None:
+    """Every command on a real fork, as the first one after both sides have moved."""
+    cache, yesterdays = folder / "cache", folder / "yesterdays-cache"
+    times: dict[str, list[str]] = {}
+    for scale in (1, 10):
+        real = RealFork(folder, options, GAINED)
+        prs = real.choose(scale)
+        for _, words in real.day(prs):
+            subprocess.run([*SYNCER, *words], cwd=real.fork, capture_output=True)
+        real.github.close()
+        shutil.rmtree(yesterdays, ignore_errors=True)
+        cache.rename(yesterdays)
+        shutil.copytree(yesterdays, cache)
+        real = RealFork(folder, options, 0)
+        for note, words in real.day(prs):
+            shutil.rmtree(cache)
+            shutil.copytree(yesterdays, cache)
+            start = time.perf_counter()
+            done = subprocess.run([*SYNCER, *words], cwd=real.fork, capture_output=True)
+            seconds = time.perf_counter() - start
+            # On a real fork, a conflict or a refusal is an answer like any other.
+            if done.returncode in (2, 5):
+                raise RuntimeError(f"{words[0]} exited with {done.returncode}: {done.stderr!r}")
+            figure = f"{seconds:.1f} s (exit {done.returncode})"
+            times.setdefault(f"{words[0]} {note}", []).append(figure)
+        real.github.close()
+    if untimed := COMMANDS.keys() - NOT_TIMED - {name.split()[0] for name in times}:
+        raise RuntimeError(f"Add {min(untimed)} to this benchmark.")
+    for name, (usual, tenfold) in times.items():
+        row(name, f"{usual:20}ten times that: {tenfold}")
+
+
 JOBS = {job.__name__: job for job in (picks, tracking, bump, schedule, suppliers, validation)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}. Default: all")
+    parser.add_argument("jobs", nargs="*", help=f"commands, or any of {', '.join(JOBS)} (default)")
     parser.add_argument("--folder", type=Path)
+    real = parser.add_argument_group("the real fork of `commands`, whose clones are only read")
+    real.add_argument("--fork", type=Path, help="a clone of a fork with the plain layout")
+    real.add_argument("--targets", nargs="+", help="two or more of its branches")
+    real.add_argument("--upstream", type=Path, help="a clone with upstream's history")
+    real.add_argument("--at", default="HEAD", help="upstream's tip")
+    real.add_argument("--watch", default="third_party/amd", help="where to watch for fixes")
     options = parser.parse_args()
-    if unknown := set(options.jobs) - JOBS.keys():
+    jobs: dict[str, Callable[[Path], None]] = {
+        **JOBS,
+        "commands": partial(commands, options=options),
+    }
+    if unknown := set(options.jobs) - jobs.keys():
         parser.error(f"There is no job {min(unknown)}.")
+    if "commands" in options.jobs and not (options.fork and options.upstream and options.targets):
+        parser.error("commands needs --fork, --upstream and --targets.")
     # pip compiles an installed package, but not an editable one.
     compileall.compile_dir(Path(__file__).parents[1] / "syncer", quiet=1)
     with tempfile.TemporaryDirectory(prefix="syncer-bench-") as scratch:
@@ -511,8 +681,8 @@ def main() -> None:
             folder = Path(options.folder or scratch, name).absolute()
             folder.mkdir(parents=True, exist_ok=True)
             isolate(folder)
-            print(JOBS[name].__doc__)
-            JOBS[name](folder)
+            print(JOBS.get(name, commands).__doc__)
+            jobs[name](folder)
 
 
 if __name__ == "__main__":
