@@ -74,9 +74,9 @@ def status(
     ] = None,
     branch: Branch = None,
 ) -> Page:
-    """Show what happened upstream, and whether the fork has it."""
+    """Show what waits for you, and the state of each change."""
     from syncer.report.tracking import status_page
-    from syncer.track import status
+    from syncer.schedule import status
 
     return status_page(status.status(common.forks(branch, every=True), refs or (), branch))
 

@@ -25,6 +25,13 @@ def check_branch_name(repo: Repository, branch: str) -> None:
             )
 
 
+def branch_tips(repo: Repository, place: str, *options: str) -> dict[str, ObjectId]:
+    """Return the tip of each branch below a place such as refs/heads/, by its name there."""
+    listed = repo.git.text("for-each-ref", "--format=%(objectname) %(refname)", *options, place)
+    pairs = (row.split(" ", 1) for row in listed.splitlines())
+    return {ref.removeprefix(place): ObjectId(tip) for tip, ref in pairs}
+
+
 def move_branch(
     repo: Repository, branch: str, old: ObjectId | None, new: ObjectId | None, reason: str
 ) -> None:

@@ -263,6 +263,7 @@ class Issue:
     number: int
     url: str
     is_open: bool
+    title: str
     body: str
 
 
@@ -317,4 +318,4 @@ class Issues:
 
 
 def _issue(issue: "RemoteIssue") -> Issue:
-    return Issue(issue.number, issue.html_url, issue.state == "open", issue.body or "")
+    return Issue(issue.number, issue.html_url, issue.state == "open", issue.title, issue.body or "")

@@ -1,6 +1,7 @@
 """What `run` did: for a terminal, a job's summary and a step's outputs."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from syncer import markup
@@ -8,12 +9,13 @@ from syncer.errors import CheckError, ConflictError, ExternalError, RefusedError
 from syncer.git.objects import short
 from syncer.phrases import count, listing
 from syncer.report.page import Line, Page, Span, Tone, line, quoted_lines
+from syncer.report.tracking import WAITING, attention_lines
 from syncer.schedule.notices import blocker_markdown
-from syncer.schedule.outcome import BranchOutcome, ScheduledRun
+from syncer.schedule.outcome import Attention, BranchOutcome, ScheduledRun
 from syncer.validate.record import result_data
 
 _TONES: dict[str, Tone] = {"attention": "bad", "error": "bad", "queued": "quiet", "closed": "quiet"}
-_LISTED, _IN_FULL = 200, 20
+_LISTED, _IN_FULL, _QUEUED = 200, 20, 5
 
 
 def run_page(run: ScheduledRun) -> Page:
@@ -22,8 +24,15 @@ def run_page(run: ScheduledRun) -> Page:
         "branches": list(map(_outcome_data, run.outcomes)),
         "target": run.target and _outcome_data(run.target),
         "asides": list(map(asdict, run.skipped)),
+        "attention": list(map(asdict, run.attention)),
     }
-    lines = [row for outcome in run.everything for row in _outcome_lines(outcome)]
+    lines = attention_lines(run.attention)
+    queued = [outcome for outcome in run.outcomes if outcome.state == "queued"]
+    unlisted = {outcome.branch for outcome in queued[_QUEUED:]}
+    shown = (outcome for outcome in run.everything if outcome.branch not in unlisted)
+    lines += (row for outcome in shown for row in _outcome_lines(outcome))
+    if unlisted:
+        lines.append(line(f"{'queued':11}and {len(unlisted)} more, which --json lists", "quiet"))
     lines += (
         line(f"{'skipped':11}{skipped.ref}: {skipped.reason}", "quiet") for skipped in run.skipped
     )
@@ -40,7 +49,8 @@ def run_markdown(run: ScheduledRun) -> str:
         state = markup.link(outcome.state, outcome.url or "")
         words = (_words(outcome)[:300], ", ".join(outcome.writes))
         rows.append([markup.code(outcome.branch), state, *map(markup.prose, words)])
-    parts = ["## syncer", markup.table(rows) if run.outcomes else "There is nothing to pick."]
+    parts = ["## syncer", *_attention_markdown(run.attention)]
+    parts.append(markup.table(rows) if run.outcomes else "There is nothing to pick.")
     if run.outcomes[_LISTED:]:
         parts.append(f"And {len(run.outcomes) - _LISTED} more, which the JSON report lists.")
     for outcome in [o for o in run.everything if o.blocker or o.error][:_IN_FULL]:
@@ -54,8 +64,22 @@ def run_markdown(run: ScheduledRun) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _attention_markdown(items: Sequence[Attention]) -> list[str]:
+    rows = [
+        [
+            item.kind,
+            markup.link(markup.code(item.branch), item.url or ""),
+            markup.prose(item.summary[:400]),
+            markup.code(item.next),
+        ]
+        for item in items[:_LISTED]
+    ]
+    table = markup.table([["", "branch", "what waits", "next"], *rows])
+    return [f"### {WAITING}", table, "### This run"] if items else []
+
+
 def run_outputs(run: ScheduledRun) -> str:
-    """Each value is JSON on one line, and holds none of upstream's text."""
+    """Write a workflow step's outputs. Each is JSON on one line, with none of upstream's text."""
     outcomes = run.everything
     values = {
         "changed": any(outcome.writes for outcome in outcomes),

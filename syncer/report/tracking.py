@@ -1,8 +1,11 @@
 """`status`, `scan`, and edits to the tracked list."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
@@ -13,8 +16,14 @@ from syncer.track.alerts import Alert
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
 from syncer.track.scan import Scan, ScannedChange
-from syncer.track.status import StatusReport
 
+if TYPE_CHECKING:  # `track` and `scan` should not wait for the schedule's modules to load
+    from syncer.schedule.outcome import Attention
+    from syncer.schedule.status import ForkStatus, ShownChange, TargetStatus
+
+WAITING = "Waiting for a person"
+
+_ATTENTION_TONES: dict[str, Tone] = {"ready": "good", "incomplete": "warning", "fix": "warning"}
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("landed", "relanded", "base", "picked", "land", "reland"), "good"),
     **dict.fromkeys(("reverted", "outdated", "revert"), "bad"),
@@ -37,52 +46,84 @@ def edits_page(edits: Mapping[str, Edit]) -> Page:
     )
 
 
-def status_page(reports: Sequence[StatusReport]) -> Page:
-    status = reports[0]
-    data = {**_status_data(status), "targets": list(map(_status_data, reports))}
-    if reports[1:]:
-        return Page(data, _by_target(reports))
-    lines = [line(f"{status.branch}, on base {short(status.base)}", "quiet")]
-    for change in status.changes:
-        lines += [line(), *_change_lines(change, timeline=len(status.changes) == 1)]
-    if not status.changes:
+def attention_lines(items: Sequence[Attention]) -> list[Line]:
+    """List what waits for a person, each with its command, and end with a blank line."""
+    lines = [line(f"{WAITING}:", "strong")]
+    for item in items:
+        kind = Span(f"  {item.kind:12}", _ATTENTION_TONES.get(item.kind, "bad"))
+        lines.append([kind, Span(item.branch), Span(f"  {item.url}" if item.url else "", "quiet")])
+        lines.append(WrappedLine([Span(" " * 14), Span(item.summary, "quiet")]))
+        lines.append(line(f"{'':14}{item.next}"))
+    return [*lines, line()] if items else []
+
+
+def status_page(status: ForkStatus) -> Page:
+    targets, attention = status.targets, status.attention
+    data = {
+        **_status_data(targets[0]),
+        "attention": list(map(asdict, attention)),
+        "targets": list(map(_status_data, targets)),
+    }
+    lines: list[Block] = [*attention_lines(attention)]
+    lines += (line(f"{t.report.branch}, on base {short(t.report.base)}", "quiet") for t in targets)
+    changes = targets[0].changes
+    if not any(target.changes for target in targets):
         lines += [line(), line(_NOTHING_TRACKED)]
-    for alert in status.alerts:
-        lines += [line(), *_alert_lines(alert)]
+    elif targets[1:]:
+        lines += _by_target(targets, attention)
+    else:
+        for shown in changes:
+            lines += [line(), *_change_lines(shown, timeline=len(changes) == 1)]
+    for target in targets:
+        carrier = target.report.branch if targets[1:] else "the fork"
+        for alert in target.unlisted_alerts:
+            lines += [line(), *_alert_lines(alert, carrier)]
     return Page(data, lines)
 
 
-def _status_data(status: StatusReport) -> dict[str, object]:
+def _status_data(status: TargetStatus) -> dict[str, object]:
+    changes = [
+        {
+            **_change_data(shown.change),
+            "refs": shown.refs,
+            "underway": shown.underway
+            and {key: getattr(shown.underway, key) for key in ("branch", "pr", "url")},
+        }
+        for shown in status.changes
+    ]
     return {
-        "branch": status.branch,
-        "base": status.base,
-        "changes": list(map(_change_data, status.changes)),
-        "warnings": list(map(asdict, status.alerts)),
+        "branch": status.report.branch,
+        "base": status.report.base,
+        "changes": changes,
+        "warnings": list(map(asdict, status.report.alerts)),
     }
 
 
-def _by_target(reports: Sequence[StatusReport]) -> list[Block]:
-    """A table of changes by target, then what to run, then each target's warnings."""
-    rows: dict[tuple[str, int | None], dict[str, Change]] = {}
-    for report in reports:
-        for change in report.changes:
-            rows.setdefault((change.ref, change.pr), {})[report.branch] = change
-    names = ("change", "upstream", *(report.branch for report in reports), "subject")
-    table = [[Span(name, "strong") for name in names]]
+def _by_target(targets: Sequence[TargetStatus], attention: Sequence[Attention]) -> list[Block]:
+    """Draw a table of changes by target, and list the commands that are not given above it."""
+    rows: dict[tuple[str, int | None], dict[str, ShownChange]] = {}
+    for target in targets:
+        for shown in target.changes:
+            rows.setdefault((shown.change.ref, shown.change.pr), {})[target.report.branch] = shown
+    names = [target.report.branch for target in targets]
+    table = [[Span(name, "strong") for name in ("change", "upstream", *names, "subject")]]
     for cells in rows.values():
-        first = next(iter(cells.values()))
-        states = (cells[one.branch].fork if one.branch in cells else "-" for one in reports)
+        first = next(iter(cells.values())).change
+        states = (_cell(cells[name]) if name in cells else "-" for name in names)
         words = (Span(word, _TONES.get(word, "plain")) for word in (first.upstream, *states))
         table.append([Span(_name(first)), *words, Span(first.subject)])
-    lines: list[Block] = [line(f"{r.branch}, on base {short(r.base)}", "quiet") for r in reports]
-    lines += [line(), TextTable(table) if rows else line(_NOTHING_TRACKED)]
-    commands = (change.next for cells in rows.values() for change in cells.values())
-    if advice := [line(f"  {command}") for command in dict.fromkeys(commands) if command]:
+    lines: list[Block] = [line(), TextTable(table)]
+    commands = dict.fromkeys(s.change.next for cells in rows.values() for s in cells.values())
+    given = {None, *(item.next for item in attention)}
+    if advice := [line(f"  {command}") for command in commands if command not in given]:
         lines += [line(), line("Next:"), *advice]
-    for report in reports:
-        for alert in report.alerts:
-            lines += [line(), *_alert_lines(alert, report.branch)]
     return lines
+
+
+def _cell(shown: ShownChange) -> str:
+    if not shown.underway:
+        return shown.change.fork
+    return f"in PR {shown.underway.pr}" if shown.underway.pr else "on a branch"
 
 
 def scan_page(fork: Fork, scan: Scan) -> Page:
@@ -132,7 +173,8 @@ def _change_data(change: Change) -> dict[str, object]:
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
 
-def _change_lines(change: Change, timeline: bool) -> list[Line]:
+def _change_lines(shown: ShownChange, timeline: bool) -> list[Line]:
+    change, underway = shown.change, shown.underway
     name = f"{_name(change)}  " if change.subject else _name(change)
     lines: list[Line] = [WrappedLine([Span(name, "strong"), Span(change.subject)])]
     if change.reason:
@@ -144,6 +186,9 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
         ("fork", change.fork, change.fork_evidence),
     ):
         lines.append(WrappedLine([Span(f"  {side:10}"), _state(state), Span(evidence, "quiet")]))
+    if underway:
+        place = f"in PR {underway.pr}, from" if underway.pr else "on"
+        lines.append(line(f"  {'underway':10}{place} {underway.branch}"))
     for fix in change.fixes:
         lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
         lines.append(WrappedLine([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
@@ -165,7 +210,9 @@ def _change_lines(change: Change, timeline: bool) -> list[Line]:
         note = Span(f"the workaround {name} {_WORKAROUNDS[workaround.state]}", "quiet")
         lines.append(WrappedLine([Span(f"  {'undo':10}"), _state(workaround.state), note]))
     idle = "nothing to do"
-    if change.upstream == "unknown":
+    if underway:
+        idle = "wait for its validation"
+    elif change.upstream == "unknown":
         idle = "ask again once the cause above is fixed"
     elif change.live and not change.fork.is_held:
         idle = "wait until the base's branch has it"
@@ -191,7 +238,7 @@ def _timeline(change: Change) -> list[Line]:
     return lines[:-1]
 
 
-def _alert_lines(alert: Alert, carrier: str = "the fork") -> list[Line]:
+def _alert_lines(alert: Alert, carrier: str) -> list[Line]:
     return [
         [
             Span("warning: ", "warning"),

@@ -20,7 +20,6 @@ from syncer.validate.recall import Recall
 from syncer.validate.results import Result
 from syncer.validate.store.statuses import is_claim
 from syncer.validate.validator import JobContext
-from syncer.validate.validators.remote.validator import RemoteValidator
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,8 @@ _FRESH_SECONDS = 60
 class ForkOnGitHub:
     """The fork's commits, PRs and issues on GitHub. It needs a token."""
 
-    def __init__(self, fork: Fork, otherwise: str = "") -> None:
+    def __init__(self, fork: Fork, otherwise: str = "", waits: bool = True) -> None:
+        """`otherwise` ends the advice for doing without GitHub. `waits` is about rate limits."""
         if fork.repo.offline:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
         if not token():
@@ -38,7 +38,7 @@ class ForkOnGitHub:
                 f"This writes to GitHub. Set GITHUB_TOKEN or run `gh auth login`{otherwise}.",
             )
         self.fork, written = fork, fork.github_repo
-        self._connection = connection = Connection()
+        self._connection = connection = Connection() if waits else Connection(None)
         # A PR's source is named by its owner, so following redirects is not enough.
         self.repo = connection.call(lambda: connection.full_name(written))
         if self.repo.lower() != written.lower():
@@ -70,6 +70,7 @@ class ForkOnGitHub:
         self._recent = RecentRuns(_FRESH_SECONDS) if commits[1:] else None
 
     def evidence(self, commit: Commit, changes: BranchChanges | None = None) -> ValidationEvidence:
+        """Return a pushed commit's validation, from its statuses and this machine's results."""
         statuses = self._expected.pop(commit.id, None)
         # Whose claim on a remote run came first shows only in the whole history.
         is_contested = any(map(is_claim, statuses or ()))
@@ -81,6 +82,9 @@ class ForkOnGitHub:
         self, evidence: ValidationEvidence, names: Sequence[str]
     ) -> tuple[ValidationEvidence, list[Result]]:
         """Start these remote runs or look at them, without waiting."""
+        # This loads `requests`, which a `status` without a token does not need.
+        from syncer.validate.validators.remote.validator import RemoteValidator
+
         commit, results, is_stale = evidence.commit, [], False
         with Processes() as processes:
             context = JobContext(commit.id, commit.tree, Executor(processes, {}, 0))

@@ -10,10 +10,11 @@ from syncer.fork.state import ForkState
 from syncer.fork.targets import namespace
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
+from syncer.phrases import count
 from syncer.pick.operations import name_for
 from syncer.track.changes import Change
 from syncer.track.scan import scan_of
-from syncer.track.status import refs_to_show, status_of
+from syncer.track.status import StatusReport, changes_of, refs_to_show, status_of
 from syncer.upstream.history import DAY
 from syncer.upstream.refs import parse_refs
 
@@ -28,8 +29,11 @@ class DesiredChange:
 
     refs: Sequence[str]
     commits: Sequence[ObjectId]
-    """A branch that has picked these has it."""
+    """The upstream commits that a branch must have picked to count as having the change."""
     pinned_head: ObjectId | None = None
+    subject: str = ""
+    applies: bool | None = None
+    """Whether it picks cleanly by itself. None if that has not been tried."""
 
 
 @dataclass
@@ -39,6 +43,17 @@ class DesiredBranch:
     branch: str
     parts: list[DesiredChange] = field(default_factory=list)
     is_revert: bool = False
+    is_tracked: bool = False
+    """Whether it is wanted for a tracked or carried change, and not just by a watch rule."""
+
+    @property
+    def subject(self) -> str:
+        return and_more([part.subject for part in self.parts if part.subject])
+
+    @property
+    def may_conflict(self) -> bool:
+        """Whether one of its changes is known not to apply by itself."""
+        return any(part.applies is False for part in self.parts)
 
     @property
     def refs(self) -> list[str]:
@@ -64,54 +79,97 @@ class SkippedChange:
 class DesiredState:
     """The branches that the config asks for now. With `words`, those changes in one branch."""
 
-    def __init__(self, state: ForkState, words: Sequence[str]) -> None:
-        self._state, self._config = state, state.session.fork.config
+    def __init__(
+        self,
+        state: ForkState,
+        words: Sequence[str],
+        status: StatusReport | None = None,
+        only_tracked: bool = False,
+    ) -> None:
+        """`status` spares working it out again. `only_tracked` leaves out watch rules and bumps."""
+        fork = state.session.fork
+        self._state, self._config, self._prefix = state, fork.config, scheduled_prefix(fork)
         self._branches: dict[str, DesiredBranch] = {}
-        self._prefix = scheduled_prefix(state.session.fork)
         self._seen: set[ObjectId] = set()
+        self._only_tracked = only_tracked
         self.skipped: list[SkippedChange] = []
-        status = status_of(state, refs_to_show(state.session.fork, words), not words, "")
-        self.is_partial = any(change.upstream == "unknown" for change in status.changes)
-        """Something could not be looked up, so a change that is not wanted now may yet be."""
+        self.status = status = status or status_of(state, refs_to_show(fork, words), not words, "")
+        self.is_partial = only_tracked or any(c.upstream == "unknown" for c in status.changes)
+        """Something was not looked up, so a change that is not wanted now may yet be."""
         self._together = None
         if words and len(status.changes) > 1:
             self._together = name_for(parse_refs(words, self._config.upstream.repo))
         for change in status.changes:
             self._add(change, change.entry.group if change.entry else None, is_named=bool(words))
-        for alert in () if words else status.alerts:
+        if not words:
+            self._add_reverts_and_relands()
+        for desired in self._branches.values():
+            desired.is_tracked = bool(desired.commits or desired.pinned_heads)
+        if fork.watched and not (words or only_tracked):
+            self._add_watched()
+        self._add_undos()
+        if not (words or only_tracked) and self._may_bump():
+            self._add_branch(bump_branch(state), [])
+
+    def __iter__(self) -> Iterator[DesiredBranch]:
+        """Yield the branches, with reverts first: those take a known fault out of the fork."""
+        return iter(sorted(self._branches.values(), key=lambda desired: not desired.is_revert))
+
+    def among_left_out(self, branches: Sequence[str]) -> dict[str, list[ObjectId]]:
+        """Of the branches that `only_tracked` left out, find those that may still be wanted.
+
+        Each comes with its commits, if its name tells them.
+        """
+        state, fork = self._state, self._state.session.fork
+        if not self._only_tracked:
+            return {}
+        groups = {f"{self._prefix}group-{rule.group}" for rule in fork.watched if rule.group}
+        found: dict[str, list[ObjectId]] = {}
+        for branch in (branch for branch in branches if branch not in self._branches):
+            kind, _, word = branch.removeprefix(self._prefix).partition("-")
+            if kind in ("pr", "commit") and fork.watched:
+                refs = parse_refs([word], self._config.upstream.repo)
+                lacking = (c for c in changes_of(state, refs, True) if not c.fork.is_held)
+                if commits := [commit for change in lacking for commit in change.live]:
+                    found[branch] = commits
+            elif branch in groups or (BUMPS in branch and branch == bump_branch(state)):
+                found[branch] = []
+        return found
+
+    def _add_reverts_and_relands(self) -> None:
+        """Follow upstream where it has reverted or replaced a pick that the fork carries."""
+        for alert in self.status.alerts:
             if alert.local_revert:
                 # A person made the revert, and only a person knows whether its reason is gone.
                 reason = f"{alert.subject}: {alert.words}"
                 self.skipped.append(SkippedChange(short(alert.fork_commit), reason))
             elif alert.kind != "fixed":
+                subject = self._state.session.upstream.graph[alert.by[0]].subject
+                part = DesiredChange(alert.by, alert.by, subject=subject)
                 name = f"{_VERBS[alert.kind]}-{short(alert.by[0])}"
-                self._note(
-                    name, DesiredChange(alert.by, alert.by), is_revert=alert.kind == "reverted"
-                )
-        if state.session.fork.watched and not words:
-            scan = scan_of(state)
-            self.is_partial |= bool(scan.unchecked)
-            for found in scan.found:
-                if found.is_offered:
-                    self._add(found.change, found.group, is_named=False)
-        for change in status.changes:
+                self._note(name, part, is_revert=alert.kind == "reverted")
+
+    def _add_watched(self) -> None:
+        scan = scan_of(self._state)
+        self.is_partial |= bool(scan.unchecked)
+        for found in scan.found:
+            if found.is_offered:
+                self._add(found.change, found.group, is_named=False)
+
+    def _add_undos(self) -> None:
+        """Want the revert of each workaround that is no longer needed."""
+        for change in self.status.changes:
             if change.workaround and change.workaround.state == "ready":
                 name = self._prefix + UNDOS + short(change.workaround.commit)
-                self._add_branch(name, [change.ref])
+                self._add_branch(name, [change.ref], f'Revert "{change.workaround.subject}"')
+                self._branches[name].is_tracked = True
             elif change.workaround and change.workaround.state == "unknown":
                 reason = f"its workaround {short(change.workaround.commit)} is not in the fork"
                 self.skipped.append(SkippedChange(change.ref, reason))
-        if not words and self._may_bump():
-            self._add_branch(bump_branch(state), [])
 
-    def __iter__(self) -> Iterator[DesiredBranch]:
-        """The branches, with reverts first: those take a known fault out of the fork."""
-        return iter(sorted(self._branches.values(), key=lambda desired: not desired.is_revert))
-
-    def _add_branch(self, branch: str, refs: Sequence[str]) -> None:
-        self._branches.setdefault(branch, DesiredBranch(branch)).parts.append(
-            DesiredChange(refs, ())
-        )
+    def _add_branch(self, branch: str, refs: Sequence[str], subject: str = "") -> None:
+        desired = self._branches.setdefault(branch, DesiredBranch(branch))
+        desired.parts.append(DesiredChange(refs, (), subject="" if desired.parts else subject))
 
     def _may_bump(self) -> bool:
         try:
@@ -121,14 +179,17 @@ class DesiredState:
             return True
 
     def _add(self, change: Change, group: str | None, is_named: bool) -> None:
+        """Put a change, or upstream's revert of it, in a branch, or say why it is skipped."""
         pin, reason = change.entry.head if change.entry else None, None
         if change.upstream == "open" and pin and pin == change.head:
             if change.fork is not Presence.PICKED:
-                self._note(_name(change, group), DesiredChange([str(change.pr)], (), ObjectId(pin)))
+                part = DesiredChange([str(change.pr)], (), ObjectId(pin), f"PR {change.pr}")
+                self._note(_name(change, group), part)
         elif change.upstream == "open" and pin:
             reason = f"its head has moved from the pinned {short(pin)}"
         elif change.reverts:
-            part = DesiredChange(change.reverts, change.reverts)
+            subject = f'Revert "{change.subject}"'
+            part = DesiredChange(change.reverts, change.reverts, None, subject, change.applies)
             self._note(f"revert-{short(change.reverts[-1])}", part, is_revert=True)
         elif not change.live:
             reason = change.fork_evidence if change.fork is Presence.OUTDATED else None
@@ -143,7 +204,9 @@ class DesiredState:
             fixes = [fix.commit for fix in change.fixes] if self._config.schedule.with_fixes else []
             missing = [] if change.fork.is_held else change.live
             if missing or fixes:
-                self._note(_name(change, group), DesiredChange(change.names, [*missing, *fixes]))
+                commits = [*missing, *fixes]
+                part = DesiredChange(change.names, commits, None, change.subject, change.applies)
+                self._note(_name(change, group), part)
         self.skipped += [SkippedChange(change.ref, reason)] if reason else []
 
     def _was_turned_down(self, change: Change) -> bool:
@@ -168,19 +231,26 @@ class DesiredState:
             self._seen.update(part.commits)
 
 
+def and_more(subjects: Sequence[str]) -> str:
+    """Name several changes by the first one's subject."""
+    more = f", and {count(len(subjects) - 1, 'more change')}" if subjects[1:] else ""
+    return subjects[0] + more if subjects else ""
+
+
 def scheduled_prefix(fork: Fork) -> str:
-    """How the names of the target's scheduled branches start."""
+    """Return the start that the names of the target's scheduled branches share."""
     return f"{namespace(fork)}auto/"
 
 
 def bump_branch(state: ForkState) -> str:
-    """The bump's branch. It is named for the old base, which stays while upstream moves."""
+    """Name the bump's branch, after the old base, which stays the same while upstream moves."""
     session = state.session.for_bump
     start = session.fork.layout.revision(session, state.tip)
     return scheduled_prefix(session.fork) + BUMPS + short(start)
 
 
 def is_bump_due(state: ForkState) -> bool:
+    """Whether a bump would move the base by `schedule.bump_days` or more."""
     config = state.session.fork.config
     if config.schedule.bump_days is None:
         return False

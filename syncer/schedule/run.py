@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.files import exclusive
@@ -20,10 +21,12 @@ from syncer.github.pulls import Pull
 from syncer.review.body import BodyWriter
 from syncer.review.commit_range import CommitRange
 from syncer.review.fork_on_github import ForkOnGitHub
+from syncer.schedule.attention import Overview, attention_of, by_urgency
 from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState, scheduled_prefix
+from syncer.schedule.judge import BranchJudge
 from syncer.schedule.kinds import kind_of
-from syncer.schedule.kinds.protocol import ReadyCommits, RemoteTarget
-from syncer.schedule.notices import Notices
+from syncer.schedule.kinds.protocol import RemoteTarget
+from syncer.schedule.notices import MOST_ISSUES, Notices
 from syncer.schedule.observed import Listing, ObservedState
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError, ScheduledRun
 from syncer.schedule.reconcile import Reconciler
@@ -32,6 +35,7 @@ from syncer.validate.results import Verdict
 log = logging.getLogger(__name__)
 
 _LOOK_AHEAD = 50
+_FEW_CONFLICTS = 3
 
 
 def run(fork: Fork, globs: Sequence[str], words: Sequence[str], mode: str | None) -> ScheduledRun:
@@ -46,31 +50,37 @@ def run(fork: Fork, globs: Sequence[str], words: Sequence[str], mode: str | None
         open_session(fork) as session,
     ):
         forks, tip_of = _fetch_targets(fork, globs, remote)
-        listing: Listing | None = None
+        # It is asked for late, so that an error in it is each target's own.
+        listing = cache(lambda: Listing(repo, github, list(map(scheduled_prefix, forks))))
 
         def serve(one: Fork) -> ScheduledRun:
-            nonlocal listing
             tip = tip_of(one)
-            # A person's clone may be behind, so advice starts from the remote's branch.
-            one = one.on(
-                None, f"{remote.name}/{one.target}" if remote and remote.is_reachable else None
-            )
-            state, wants = retry_rate_limit(lambda: _state(session.for_target(one), tip, words))
-            target = RemoteTarget(state)
-            if not (github and remote):
-                return _report(target, wants, mode)
-            listing = listing or Listing(github, remote, list(map(scheduled_prefix, forks)))
-            schedule = _Schedule(github.for_target(one), remote, listing, target, mode, not words)
-            outcomes = schedule.run(list(wants), may_tidy=not wants.is_partial)
-            return ScheduledRun(mode, outcomes, wants.skipped, target=schedule.target_outcome)
+            onto = f"{remote.name}/{one.target}" if remote and remote.is_reachable else None
+            own = session.for_target(one.on(None, onto))
+            state, wants = retry_rate_limit(lambda: _state(own, tip, words))
+            return _serve(ObservedState(RemoteTarget(state, onto), listing()), wants, mode, words)
 
         return _for_each(forks, serve, mode)
+
+
+def _serve(
+    observed: ObservedState, wants: DesiredState, mode: str, words: Sequence[str]
+) -> ScheduledRun:
+    """Bring one target's scheduled branches as far as they can go, and list what then waits."""
+    fork = observed.target.state.session.fork
+    scheduler = Scheduler(observed, mode, not words, fork.config.schedule.max_open)
+    outcomes = scheduler.run(list(wants), may_tidy=not wants.is_partial)
+    done = ScheduledRun(mode, outcomes, wants.skipped, target=scheduler.target_outcome)
+    if words:
+        return replace(done, attention=attention_of(done.everything, fork.target))
+    overview = Overview(observed, done.everything)
+    return replace(done, attention=overview.attention(wants, may_read_notices=mode == "report"))
 
 
 def _fetch_targets(
     fork: Fork, globs: Sequence[str], remote: Remote | None
 ) -> tuple[list[Fork], Callable[[Fork], ObjectId]]:
-    """The targets, and a way to the tip of each as the remote has it."""
+    """Return the targets, and a function that gives the tip of each as the remote has it."""
     if not (remote and remote.is_reachable):
         return targets.expand(fork, globs), lambda one: one.commit(one.target)
     there = remote.tips(*globs) if globs[1:] or targets.is_glob(globs[0]) else {}
@@ -83,7 +93,7 @@ def _fetch_targets(
 def _for_each(
     forks: Sequence[Fork], serve: Callable[[Fork], ScheduledRun], mode: str
 ) -> ScheduledRun:
-    """The targets' runs as one. An error on one of several does not hold back the others."""
+    """Serve each target, and join the results. An error on one does not hold back the others."""
     whole = ScheduledRun(mode, [], [])
     for fork in forks:
         try:
@@ -96,21 +106,13 @@ def _for_each(
             outcome.target = fork.target
         whole.outcomes.extend(done.everything if whole.target else done.outcomes)
         whole.skipped.extend(one for one in done.skipped if one not in whole.skipped)
-        whole = replace(whole, target=whole.target or done.target)
+        attention = by_urgency([*whole.attention, *done.attention])
+        whole = replace(whole, target=whole.target or done.target, attention=attention)
     return whole
 
 
-def _report(target: RemoteTarget, wants: DesiredState, mode: str) -> ScheduledRun:
-    """What would be picked, as far as git alone can tell."""
-    outcomes = [BranchOutcome(desired.branch, desired.refs) for desired in wants]
-    for outcome, desired in zip(outcomes, wants, strict=True):
-        with _catching_errors(outcome):
-            _plan(target, outcome, desired)
-    return ScheduledRun(mode, [o for o in outcomes if o.state != "done"], wants.skipped)
-
-
 def _github(fork: Fork, mode: str) -> ForkOnGitHub | None:
-    """The fork on GitHub. A report does without it if it must."""
+    """Connect to the fork on GitHub. A report does without that if it must."""
     try:
         return ForkOnGitHub(fork, ", or pass --mode report")
     except UsageError:
@@ -129,17 +131,6 @@ def _state(session: Session, tip: ObjectId, words: Sequence[str]) -> tuple[ForkS
     return state, wants
 
 
-def _plan(
-    target: RemoteTarget, outcome: BranchOutcome, desired: DesiredBranch
-) -> ReadyCommits | None:
-    work = kind_of(target, desired.branch).start(desired)
-    if isinstance(work, Blocker):
-        outcome.state, outcome.blocker = "attention", work
-        return None
-    outcome.state, outcome.detail = ("ready", work.summary) if work else ("done", "")
-    return work
-
-
 @contextmanager
 def _catching_errors(outcome: BranchOutcome) -> Iterator[None]:
     """Record an error in a branch's outcome, so that it does not hold back the others."""
@@ -153,28 +144,26 @@ def _catching_errors(outcome: BranchOutcome) -> Iterator[None]:
         outcome.detail = "it cannot be built here. Nothing was pushed, and the next run tries again"
 
 
-class _Schedule:
-    def __init__(
-        self,
-        github: ForkOnGitHub,
-        remote: Remote,
-        listing: Listing,
-        target: RemoteTarget,
-        mode: str,
-        is_whole: bool,
-    ) -> None:
-        self._github, self._remote, self._target = github, remote, target
-        self._mode, self._is_whole = mode, is_whole
-        self._writer, self._cap = BodyWriter(github.fork), github.fork.config.schedule.max_open
+class Scheduler:
+    """Goes through one target's scheduled branches: first those that are out, then new ones."""
+
+    def __init__(self, observed: ObservedState, mode: str, is_whole: bool, cap: int) -> None:
+        """`is_whole` is false if REFs were named. Otherwise at most `cap` branches are out."""
+        self._observed, self._listing, self._target = observed, observed.listing, observed.target
+        self._fork, github = self._target.state.session.fork, observed.github
+        self._mode, self._is_whole, self._cap = mode, is_whole, cap
+        self._writer = BodyWriter(self._fork)
         # A project that wants a person to open its PRs wants no issue or comment from a tool.
         may_tell = mode in ("draft", "pr")
-        self._notices = Notices(github, lambda: listing.notices) if may_tell else None
-        self._listing, self._observed = listing, ObservedState(github, remote, target, listing)
+        listing = self._listing
+        self._notices = Notices(github, lambda: listing.notices) if github and may_tell else None
         self._outcomes: list[BranchOutcome] = []
-        self._not_regenerated = 0
+        self._not_regenerated = self._handed_over = 0
+        self._explains_all = True
         self.target_outcome: BranchOutcome | None = None
 
-    def run(self, wanted: Sequence[DesiredBranch], may_tidy: bool) -> list[BranchOutcome]:
+    def run(self, wanted: Sequence[DesiredBranch], may_tidy: bool = False) -> list[BranchOutcome]:
+        """Return each branch's outcome. With `may_tidy`, close the notices about any other."""
         observed, wants = self._observed, {desired.branch: desired for desired in wanted}
         live = [name for name in observed.live if self._is_whole or name in wants]
         # The branches that are out come first, since they decide how much room there is.
@@ -183,8 +172,10 @@ class _Schedule:
                 self._carry_on(outcome, wants.get(name))
         busy = {outcome.branch for outcome in self._outcomes}
         new = [desired for desired in wanted if desired.branch not in busy]
+        # Looking into a conflict takes seconds. If there are many, only a new notice is worth it.
+        self._explains_all = sum(desired.may_conflict for desired in new) <= _FEW_CONFLICTS
         for index, desired in enumerate(new):
-            if desired.branch not in self._listing.ended and self._has_room():
+            if desired.branch not in self._listing.ended and not self._why_queued(desired):
                 self._listing.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
             with self._recording(desired.branch, desired) as outcome:
                 self._begin(outcome, desired)
@@ -195,10 +186,10 @@ class _Schedule:
         return self._outcomes
 
     def _report_broken_build(self) -> None:
-        """Tell of it once, under the target's name, however many branches it keeps back."""
+        """Tell of a broken build once, under the target's name, however many branches wait."""
         broken = next((o.broken_build for o in self._outcomes if o.broken_build), None)
         if broken:
-            fork = self._github.fork
+            fork = self._fork
             name = fork.target
             summary = f"No branch can be validated: {broken.detail}"
             validate = advised(fork, "validate", fork.onto or name, "--local")
@@ -211,6 +202,7 @@ class _Schedule:
     @contextmanager
     def _recording(self, branch: str, desired: DesiredBranch | None) -> Iterator[BranchOutcome]:
         outcome = BranchOutcome(branch, desired.refs if desired else [])
+        outcome.subject = desired.subject if desired else ""
         if pull := self._observed.open.get(branch):
             outcome.pr, outcome.url = pull.number, pull.url
         with _catching_errors(outcome):
@@ -219,6 +211,7 @@ class _Schedule:
             self._outcomes.append(outcome)
 
     def _carry_on(self, outcome: BranchOutcome, desired: DesiredBranch | None) -> None:
+        """Look after a branch that an earlier run, or a person, has pushed."""
         observed, kind = self._observed, kind_of(self._target, outcome.branch)
         commit_range = observed.commit_range(observed.tips[outcome.branch])
         held = DesiredBranch(outcome.branch, [DesiredChange((), kind.new_sources(commit_range))])
@@ -230,7 +223,14 @@ class _Schedule:
         elif not outcome.pr and held.commits and (closed := observed.closed_for(held)):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
         elif self._mode == "report":
-            outcome.state, outcome.commit = "open" if outcome.pr else "pushed", commit_range.tip
+            evidence = observed.evidence(commit_range, is_pushed=True)
+            is_known = observed.github or evidence.local
+            BranchJudge(kind, outcome).look(
+                commit_range,
+                desired and self._unclaimed(desired),
+                evidence if is_known else None,
+                observed.open.get(outcome.branch),
+            )
         else:
             reconciler = self._reconciler(outcome)
             self._finish(
@@ -238,13 +238,14 @@ class _Schedule:
             )
 
     def _begin(self, outcome: BranchOutcome, whole: DesiredBranch) -> None:
+        """Start a wanted branch, unless something stands in its place or it must wait."""
         observed, desired = self._observed, self._unclaimed(whole)
         if other := observed.for_others.get(whole.branch):
             summary = (
                 f"Its name is taken by PR {other.number}, which goes into {other.target}. "
                 "To serve both branches, list one in the other's config, under fork.branches"
             )
-            command = advised(self._github.fork, "status", *whole.refs)
+            command = advised(self._fork, "status", *whole.refs)
             outcome.state = "attention"
             outcome.blocker = Blocker("refused", summary, command, other.number)
         elif not desired.parts:
@@ -252,33 +253,59 @@ class _Schedule:
             outcome.state, outcome.detail = "elsewhere", f"{place} has it"
         elif closed := observed.closed_for(desired):
             outcome.state, outcome.detail = "closed", f"a person closed PR {closed.number}"
-        elif not self._has_room():
-            outcome.state, outcome.detail = "queued", f"schedule.max_open is {self._cap}"
+        elif reason := self._why_queued(desired):
+            outcome.state, outcome.detail = "queued", reason
         elif observed.holds_a_persons_work(desired.branch):
             summary = "Its branch is in the way: its PR was closed, and it holds a person's work"
-            command = shlex.join(["git", "push", self._remote.name, "--delete", desired.branch])
-            outcome.state = "attention"
-            outcome.blocker = Blocker("refused", summary, command, observed.tips[desired.branch])
-            self._tell(outcome, None)
-        elif not (work := _plan(self._target, outcome, desired)):
+            remote = Remote(self._fork.repo)
+            command = shlex.join(["git", "push", remote.name, "--delete", desired.branch])
+            tip = observed.tips[desired.branch]
+            self._hand_over(outcome, Blocker("refused", summary, command, tip))
+        else:
+            self._make(outcome, desired)
+
+    def _make(self, outcome: BranchOutcome, desired: DesiredBranch) -> None:
+        """Plan a new branch and, unless this is a report, write it and take it to GitHub."""
+        kind = kind_of(self._target, desired.branch)
+        if self._explains_all or not desired.may_conflict:
+            work = kind.start(desired)
+        else:
+            work = kind.sketch(desired)
+            if isinstance(work, Blocker) and self._notices and self._notices.is_news(outcome, work):
+                work = kind.start(desired)
+        if isinstance(work, Blocker):
+            self._hand_over(outcome, work)
+        elif work is None:
             self._tell(outcome, None)
         elif work.builds and self._not_regenerated >= self._cap:
             outcome.state = "queued"
             outcome.detail = f"{self._cap} others could not be regenerated, and wait for a person"
-        elif self._mode != "report":
-            made, outcome.detail = work.write(), ""
-            if isinstance(made, Blocker):
-                outcome.state, outcome.blocker = "attention", made
-                self._not_regenerated += 1
-                self._tell(outcome, None)
-            else:
-                log.info("Made %s", desired.branch)
-                self._finish(
-                    replace(self._reconciler(outcome), may_open=True), observed.commit_range(made)
-                )
+        elif self._mode == "report":
+            outcome.state, outcome.detail = "ready", work.summary
+        elif isinstance(made := work.write(), Blocker):
+            self._not_regenerated += 1
+            self._hand_over(outcome, made)
+        else:
+            log.info("Made %s", desired.branch)
+            reconciler = replace(self._reconciler(outcome), may_open=True)
+            self._finish(reconciler, self._observed.commit_range(made))
+
+    def _hand_over(self, outcome: BranchOutcome, blocker: Blocker) -> None:
+        """Leave a branch that could not be made to a person."""
+        outcome.state, outcome.blocker = "attention", blocker
+        self._handed_over += not (self._notices and self._notices.is_silenced(outcome.branch))
+        self._tell(outcome, None)
+
+    def _why_queued(self, desired: DesiredBranch) -> str | None:
+        """Say why a branch is not even planned in this run, or return None if it is."""
+        if not self._has_room():
+            return f"schedule.max_open is {self._cap}"
+        if desired.may_conflict and self._handed_over >= MOST_ISSUES:
+            return f"it may conflict, and {MOST_ISSUES} others wait for a person already"
+        return None
 
     def _unclaimed(self, desired: DesiredBranch) -> DesiredBranch:
-        """Without the changes that are on their way in another branch."""
+        """Return a wanted branch without the changes that are on their way in another."""
         parts = [
             part
             for part in desired.parts
@@ -288,6 +315,7 @@ class _Schedule:
 
     def _finish(self, reconciler: Reconciler, commit_range: CommitRange) -> None:
         self._observed.note(reconciler.outcome.branch, commit_range)
+        reconciler.outcome.describe(commit_range)
         reconciler.finish(commit_range)
         self._tell(reconciler.outcome, reconciler.pull)
 
@@ -298,9 +326,11 @@ class _Schedule:
     def _reconciler(self, outcome: BranchOutcome) -> Reconciler:
         observed, name = self._observed, outcome.branch
         pulls = len(observed.open.keys() | {o.branch for o in self._outcomes if o.pr})
-        helpers = (self._github, self._remote, kind_of(self._target, name), self._writer)
+        assert observed.github, "only a report does without GitHub"
+        helpers = (observed.github, Remote(self._fork.repo), kind_of(self._target, name))
         place = (observed.tips.get(name), observed.open.get(name))
-        return Reconciler(*helpers, self._mode, outcome, *place, may_open=pulls < self._cap)
+        may_open = pulls < self._cap
+        return Reconciler(*helpers, self._writer, self._mode, outcome, *place, may_open=may_open)
 
     def _has_room(self) -> bool:
         """Whether another branch may start. Failed ones cost a build, so they count apart."""

@@ -1,4 +1,4 @@
-"""`status`: the tracked changes, and warnings about whatever else the fork carries."""
+"""The state of some changes, and warnings about whatever else the fork carries."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,6 @@ from syncer.errors import UsageError
 from syncer.fork.advice import advised
 from syncer.fork.ancestry import Presence
 from syncer.fork.fork import Fork
-from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import configured_globs, expand
 from syncer.git.mirror import FetchError
@@ -28,12 +27,12 @@ from syncer.upstream.refs import PullRef, RangeRef, Ref, parse_refs
 from syncer.upstream.resolve import ResolvedCommit, Unmerged, UnresolvedError
 
 Answer = list[ResolvedCommit] | Unmerged | str
-"""A string says why nothing is known."""
+"""What upstream says of a REF. A string says why nothing is known."""
 
 
 @dataclass(frozen=True)
 class StatusReport:
-    """The result of `status` for one target."""
+    """The changes and the warnings, for one commit of the fork."""
 
     branch: str
     base: ObjectId
@@ -41,21 +40,10 @@ class StatusReport:
     alerts: list[Alert]
 
 
-def status(forks: Sequence[Fork], words: Sequence[str], branch: str | None) -> list[StatusReport]:
-    """One report for each target, or for `branch` in its place."""
-    reports = []
-    with open_session(forks[0]) as session:
-        for fork in forks:
-            name = branch or fork.target
-            state = ForkState(session.for_target(fork), fork.commit(name))
-            reports.append(status_of(state, refs_to_show(fork, words), not words, name))
-    return _without_early_untracking(forks, reports)
-
-
-def _without_early_untracking(
+def without_early_untracking(
     forks: Sequence[Fork], reports: Sequence[StatusReport]
 ) -> list[StatusReport]:
-    """`untrack` is advice only once every target that wants the change has it in its base."""
+    """Take back the advice to untrack a change while any target's base still lacks it."""
     everyone = expand(forks[0], configured_globs(forks[0]))
     done = {
         (fork.target, change.entry.ref)
@@ -78,36 +66,42 @@ def _untrack(fork: Fork, entry: TrackTable) -> str:
 
 
 def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
+    """Return the REFs that were typed, or else the target's tracked ones."""
     tracked = list(dict.fromkeys(listed_ref(fork, "track", e.ref) for e in fork.tracked))
     return parse_refs(words, fork.config.upstream.repo) if words else tracked
 
 
 def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str) -> StatusReport:
+    """Judge each REF against one commit of the fork, and warn of its outdated patches."""
+    changes = changes_of(state, refs, tolerant)
+    return StatusReport(branch, state.base.commit, changes, find_alerts(state))
+
+
+def changes_of(state: ForkState, refs: Sequence[Ref], tolerant: bool) -> list[Change]:
+    """Return the changes that REFs name. If `tolerant`, a wrong REF is `unknown`, and no error."""
     fork = state.session.fork
     tracked = {listed_ref(fork, "track", entry.ref): entry for entry in fork.tracked}
     state.resolver.expect(refs, ration=True)
     answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
     state.follow(commits, "status")
-    alerts = find_alerts(state)
     on_branch = [commit for commit in commits if commit in state.chains.citations.graph]
     state.prepare_trials(state.chains.surroundings(on_branch), "status")
     found = state.session.scratch.fetching_together(
         answers, lambda ref: _changes(state, ref, answers[ref])
     )
     workarounds = _workarounds(state, tracked, found)
-    changes = [
+    return [
         _as_tracked(fork, change, tracked.get(ref), workarounds.get(ref))
         for ref in answers
         for change in found[ref]
     ]
-    return StatusReport(branch, state.base.commit, changes, alerts)
 
 
 def _workarounds(
     state: ForkState, tracked: Mapping[Ref, TrackTable], changes: Mapping[Ref, Sequence[Change]]
 ) -> dict[Ref, Workaround]:
-    """A workaround that several entries name waits for them all."""
+    """Return the state of each entry's workaround. One that several name waits for them all."""
     shas = {ref: entry.workaround for ref, entry in tracked.items() if entry.workaround}
 
     def is_in_fork(ref: Ref) -> bool:

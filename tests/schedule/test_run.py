@@ -281,7 +281,7 @@ def test_the_rocmlir_preset_stops_at_the_branch_and_adopts_a_persons_pr(world, h
     run(world)
 
     assert len(jenkins.waiting) == 1
-    assert (pull.title, pull.body.startswith("Please take this.\n\n> [!")) == ("Mine", True)
+    assert (pull.title, pull.body.startswith("Please take this.\n\n## Mot")) == ("Mine", True)
     jenkins.finish("FAILURE", sweep_log("gfx950"), head=hub.repo.sha(ONE))
     run(world, status=1)
     assert f"[failed]({jenkins.root}/job/MLIR/job/mlir/job/PR-1/1/)" in pull.body

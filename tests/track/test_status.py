@@ -101,7 +101,7 @@ def test_an_untracked_pick_is_warned_of_until_the_advice_is_taken(world, picked,
     [warning] = world.json("status").json["warnings"]
 
     assert (warning["kind"], warning["fork_commit"]) == (event, world.fork.sha())
-    assert "warning: the fork carries" in world.syncer("status").out
+    assert warning["next"] in world.syncer("status").out
     world.pick(*warning["next"].split()[2:])
     world.merge_picks()
     assert world.json("status").json["warnings"] == []

@@ -1,6 +1,6 @@
 """A scheduled branch of picks, which may be those of upstream's reverts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from syncer.fork import trailers
@@ -10,19 +10,21 @@ from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
 from syncer.git.writer import lines_to_compare
 from syncer.phrases import count, listing
+from syncer.pick.merging import ConflictTools, SeriesMerger
 from syncer.pick.operations import plan_on, plan_remaining_picks, plan_series
 from syncer.pick.plan import PickPlan
+from syncer.pick.selection import select
 from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.rules import check
 from syncer.schedule import regenerating
 from syncer.schedule.desired import DesiredBranch, DesiredChange
-from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, forced
+from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, with_force_advice
 from syncer.schedule.outcome import Blocker
 from syncer.schedule.sources import has_landed
 from syncer.sequencer.message import describe, pick_message
 from syncer.sequencer.run import commit_clean_steps
 from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Step
-from syncer.upstream.refs import parse_refs
+from syncer.upstream.refs import Ref, parse_refs
 from syncer.validate.series_build import SeriesBuilder
 
 
@@ -33,6 +35,22 @@ class PickBranch(BranchKind):
 
     def start(self, desired: DesiredBranch) -> Work:
         return self._plan(self.state, desired, self.onto)
+
+    def sketch(self, desired: DesiredBranch) -> Work:
+        # These two decide whether a conflict stays, so they need the whole plan.
+        fork = self.state.session.fork
+        settings = fork.config.schedule
+        is_whole = settings.with_deps or (settings.resolve and fork.config.pick.resolver)
+        return self._plan(self.state, desired, self.onto, plan_on if is_whole else _bare_plan)
+
+    def likely_conflict(self, desired: DesiredBranch) -> Blocker | None:
+        if not desired.may_conflict:
+            return None
+        return Blocker("conflict", self._conflicts, self._command(desired, self.onto), desired.refs)
+
+    @property
+    def _conflicts(self) -> str:
+        return f"It conflicts with {self.state.session.fork.target}"
 
     def update(self, desired: DesiredBranch, commit_range: CommitRange, conflicts: bool) -> Work:
         landed = [source for source in commit_range.sources if has_landed(self.state, source)]
@@ -52,7 +70,8 @@ class PickBranch(BranchKind):
         kept = [source for source in kept if source not in found_again]
         if not (desired.parts or kept):
             return None
-        return forced(self.start(replace(desired, parts=[*desired.parts, DesiredChange(kept, ())])))
+        parts = [*desired.parts, DesiredChange(kept, ())]
+        return with_force_advice(self.start(replace(desired, parts=parts)))
 
     def with_build_needs(self, commit_range: CommitRange) -> ObjectId | None:
         session = self.state.session
@@ -115,23 +134,37 @@ class PickBranch(BranchKind):
                 return False
         return True
 
-    def _plan(self, state: ForkState, desired: DesiredBranch, place: Sequence[str]) -> Work:
-        fork = state.session.fork
+    def _command(self, desired: DesiredBranch, place: Sequence[str]) -> str:
+        """Return the `pick` with which a person does what the run would do."""
+        fork = self.state.session.fork
         settings = fork.config.schedule
         flags = {
             "--with-deps": settings.with_deps,
             "--with-fixes": settings.with_fixes,
             "--allow-open": bool(desired.pinned_heads),
         }
-        options = PickOptions(
-            settings.exclude, flags["--allow-open"], False, settings.with_deps, settings.with_fixes
-        )
-        plan = plan_on(
-            state, parse_refs(desired.refs, fork.config.upstream.repo), desired.branch, options
-        )
         argv = [*desired.refs, *(flag for flag, is_set in flags.items() if is_set)]
         argv += (word for glob in settings.exclude for word in ("--exclude", glob))
-        command = advised(fork, "pick", *argv, *place, "--branch", desired.branch)
+        return advised(fork, "pick", *argv, *place, "--branch", desired.branch)
+
+    def _plan(
+        self,
+        state: ForkState,
+        desired: DesiredBranch,
+        place: Sequence[str],
+        planner: Callable[[ForkState, Sequence[Ref], str, PickOptions], PickPlan] = plan_on,
+    ) -> Work:
+        """Plan the picks on one commit. `place` has the arguments that start a person there."""
+        fork = state.session.fork
+        settings = fork.config.schedule
+        allow_open = bool(desired.pinned_heads)
+        options = PickOptions(
+            settings.exclude, allow_open, False, settings.with_deps, settings.with_fixes
+        )
+        plan = planner(
+            state, parse_refs(desired.refs, fork.config.upstream.repo), desired.branch, options
+        )
+        command = self._command(desired, place)
         for step in plan.steps:
             todo = step.todo
             if (
@@ -179,10 +212,10 @@ class PickBranch(BranchKind):
         files = tuple(under(prefix, conflict.path) for conflict in stop.conflicts)
         earlier = needs.prerequisites if needs and not needs.taken else ()
         afterwards = handing_back(self.state.session.fork, desired.branch)
-        identity = (desired.refs, commit, files, [p.commit for p in earlier])
-        return Blocker(
-            "conflict", summary, command, identity, files, earlier, afterwards=afterwards
-        )
+        # A sketch must give the same identity, so that leaves out the prerequisites.
+        identity = (desired.refs, commit, files, ())
+        blocker = Blocker("conflict", summary, command, identity, files, earlier)
+        return replace(blocker, afterwards=afterwards, brief=self._conflicts)
 
     def _is_pinned(self, state: ForkState, todo: Pick, desired: DesiredBranch) -> bool:
         """Whether an open PR's commits end at the pinned head. It may move between requests."""
@@ -190,3 +223,12 @@ class PickBranch(BranchKind):
         if not (state.github and pull and todo.head in desired.pinned_heads):
             return False
         return state.github.commits_of(pull)[-1].id == todo.head
+
+
+def _bare_plan(
+    state: ForkState, refs: Sequence[Ref], branch: str, options: PickOptions
+) -> PickPlan:
+    """Decide each step of a pick, with no advice on what would get it past a conflict."""
+    merger = SeriesMerger(state, options, ConflictTools(state, options))
+    steps = merger.steps(select(state, refs, options)[0])
+    return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))

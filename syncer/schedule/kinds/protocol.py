@@ -1,5 +1,6 @@
 """What each kind of scheduled branch must answer. None of them uses a local branch or worktree."""
 
+import shlex
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,12 +19,17 @@ class RemoteTarget(NamedTuple):
     """The fork's branch, as its remote has it."""
 
     state: ForkState
+    revision: str | None
+    """Its remote-tracking branch. A person's clone may be behind, so advice starts from there."""
 
     @property
     def onto(self) -> tuple[str, ...]:
-        """The arguments that start a person's command from it."""
-        revision = self.state.session.fork.onto
-        return ("--onto", revision) if revision else ()
+        """The arguments that start a person's `pick` or `bump` from this branch."""
+        return ("--onto", self.revision) if self.revision else ()
+
+    def starting_here(self, command: str) -> str:
+        """Add --onto to an advised `pick` or `bump` that lacks it."""
+        return command if "--onto" in command else f"{command} {shlex.join(self.onto)}".strip()
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,16 @@ class BranchKind(Protocol):
 
     state: ForkState
     onto: tuple[str, ...]
+    start_point: str
+    """The revision that a person's command of git's starts from."""
     branch: str
+    is_scheduled: ClassVar[bool] = True
     catch_up: ClassVar[str] = "merge"
     """The git command with which a person brings such a branch up to date."""
 
     def __init__(self, target: RemoteTarget, branch: str) -> None:
         self.state, self.onto, self.branch = target.state, target.onto, branch
+        self.start_point = target.revision or target.state.session.fork.target
 
     @abstractmethod
     def start(self, desired: DesiredBranch) -> Work:
@@ -65,9 +75,17 @@ class BranchKind(Protocol):
     def is_spent(self, commit_range: CommitRange) -> bool:
         """Whether the target has no more use for the branch."""
 
+    def sketch(self, desired: DesiredBranch) -> Work:
+        """Plan as `start` does, but do not look into a conflict's causes, which takes seconds."""
+        return self.start(desired)
+
+    def likely_conflict(self, desired: DesiredBranch) -> Blocker | None:
+        """Return the conflict that a trial has shown already, without the cost of any plan."""
+        return None
+
     def update(self, desired: DesiredBranch, commit_range: CommitRange, conflicts: bool) -> Work:
         """Plan a branch again, because it lacks something or conflicts with the target."""
-        return forced(self.start(desired)) if desired.parts else None
+        return with_force_advice(self.start(desired)) if desired.parts else None
 
     def with_build_needs(self, commit_range: CommitRange) -> ObjectId | None:
         """The tip of a branch that did not build, with what makes it build, if that is found."""
@@ -98,6 +116,33 @@ class BranchKind(Protocol):
         return [source for pick in self.new_picks(commit_range) for source in pick.sources]
 
 
+class PersonsBranch(BranchKind):
+    """A branch that a person made, which is judged but never written to."""
+
+    is_scheduled = False
+    catch_up = "rebase"
+
+    def start(self, desired: DesiredBranch) -> Work:
+        return None
+
+    def is_bot_authored(self, commit_range: CommitRange) -> bool:
+        return False
+
+    def is_spent(self, commit_range: CommitRange) -> bool:
+        # Long after a squash merge, the branch conflicts with the later edits to its own picks.
+        is_all_picks = all(one.sources for one in commit_range.patches)
+        is_taken = is_all_picks and not self.new_picks(commit_range)
+        return is_taken or self.effect(commit_range) is Effect.NONE
+
+    def new_picks(self, commit_range: CommitRange) -> list[BranchCommit]:
+        graph, contains = self.state.session.upstream.graph, self.state.contains
+        return [
+            pick
+            for pick in commit_range.picks
+            if not all(c in graph and contains.commit(c).is_held for c in pick.sources)
+        ]
+
+
 def is_made_again(
     commit_range: CommitRange, make: Callable[[CommitRange], ObjectId | None]
 ) -> bool:
@@ -116,8 +161,8 @@ def is_made_again(
     return there == again
 
 
-def forced(work: Work) -> Work:
-    """The same work, where a person who takes it over replaces the branch that is out."""
+def with_force_advice(work: Work) -> Work:
+    """Add --force to the command that hands a blocked branch back, as it replaces a pushed one."""
     if not isinstance(work, ReadyCommits):
         return work and _with_force(work)
 
