@@ -623,33 +623,30 @@ _CASE = "convfp16 -F 1 -n 1 -c 8 -H 8 -W 8 -k 8 -y 3 -x 3 -f NHWC -I NHWC -O NHW
 def commands(folder: Path, options: argparse.Namespace) -> None:
     """Every command on a real fork, as the first one after both sides have moved."""
     cache, yesterdays = folder / "cache", folder / "yesterdays-cache"
-    times: dict[str, list[str]] = {}
-    for scale in (1, 10):
+    for scale in options.scales:
+        print(f"With {TRACKED * scale} tracked PRs, and {PICKS * scale} picks:")
         real = RealFork(folder, options, GAINED)
         prs = real.choose(scale)
         for _, words in real.day(prs):
             subprocess.run([*SYNCER, *words], cwd=real.fork, capture_output=True)
         real.github.close()
         shutil.rmtree(yesterdays, ignore_errors=True)
-        cache.rename(yesterdays)
-        shutil.copytree(yesterdays, cache)
-        real = RealFork(folder, options, 0)
+        shutil.copytree(cache, yesterdays)
+        real, untimed = RealFork(folder, options, 0), COMMANDS.keys() - NOT_TIMED
         for note, words in real.day(prs):
             shutil.rmtree(cache)
             shutil.copytree(yesterdays, cache)
-            start = time.perf_counter()
+            start, used = time.perf_counter(), _cpu_seconds()
             done = subprocess.run([*SYNCER, *words], cwd=real.fork, capture_output=True)
-            seconds = time.perf_counter() - start
+            seconds, cpu = time.perf_counter() - start, _cpu_seconds() - used
             # On a real fork, a conflict or a refusal is an answer like any other.
             if done.returncode in (2, 5):
                 raise RuntimeError(f"{words[0]} exited with {done.returncode}: {done.stderr!r}")
-            figure = f"{seconds:.1f} s (exit {done.returncode})"
-            times.setdefault(f"{words[0]} {note}", []).append(figure)
+            row(f"{words[0]} {note}", f"{seconds:.1f} s, {cpu:.1f} CPU s, exit {done.returncode}")
+            untimed.discard(words[0])
         real.github.close()
-    if untimed := COMMANDS.keys() - NOT_TIMED - {name.split()[0] for name in times}:
-        raise RuntimeError(f"Add {min(untimed)} to this benchmark.")
-    for name, (usual, tenfold) in times.items():
-        row(name, f"{usual:20}ten times that: {tenfold}")
+        if untimed:
+            raise RuntimeError(f"Add {min(untimed)} to this benchmark.")
 
 
 JOBS = {job.__name__: job for job in (picks, tracking, bump, schedule, suppliers, validation)}
@@ -665,6 +662,7 @@ def main() -> None:
     real.add_argument("--upstream", type=Path, help="a clone with upstream's history")
     real.add_argument("--at", default="HEAD", help="upstream's tip")
     real.add_argument("--watch", default="third_party/amd", help="where to watch for fixes")
+    real.add_argument("--scales", nargs="+", type=int, default=[1, 10], help="times the usual size")
     options = parser.parse_args()
     jobs: dict[str, Callable[[Path], None]] = {
         **JOBS,
