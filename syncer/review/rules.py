@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from syncer.bump.audit import BumpAudit
 from syncer.errors import UsageError
@@ -15,13 +15,11 @@ from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.diffs import has_own_edits
 from syncer.git.mirror import FetchError
-from syncer.git.objects import Commit, ObjectId, Patch, short
+from syncer.git.objects import EMPTY_TREE, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.globs import Globs
 from syncer.patches.commits import Patches
 from syncer.phrases import count, listing
 from syncer.review.commit_range import BranchCommit, CommitRange
-from syncer.review.leftovers import left_markers
-from syncer.review.sync_merge import edits_in_merge
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +79,7 @@ def check(session: Session, commit_range: CommitRange) -> list[Violation]:
         ).violations()
     if not audit:
         violations += _of_hand_picks(session, commit_range)
-    for one, path in left_markers(session, commit_range):
+    for one, path in _left_markers(session, commit_range):
         violations.append(
             _violation("markers", one.commit, f"it leaves conflict markers in {path}")
         )
@@ -134,7 +132,7 @@ def _of_commit(
     if sync := fork.layout.check_sync(session, commit, syncs):
         if sync.problem:
             yield _violation("sync", commit, sync.problem)
-        elif sync.merged_tree and (edits := edits_in_merge(session, commit, sync.merged_tree)):
+        elif sync.merged_tree and (edits := _edits_in_merge(session, commit, sync.merged_tree)):
             yield _violation("merge" if edits.is_resolution else "sync", commit, edits.message)
     elif len(commit.parents) > 1:
         if has_own_edits(session.scratch, commit.id, fork.repo):
@@ -206,7 +204,7 @@ class _Picks:
         return None
 
     def _undeclared(self, one: BranchCommit, patches: Sequence[Patch]) -> list[str]:
-        """Where picking it again gives something else, and its trailers do not say so."""
+        """List the files in which a fresh pick differs from the commit, and no trailer says so."""
         commit = one.commit
         if len(commit.parents) != 1:
             return []
@@ -271,3 +269,68 @@ def _if_reverted(state: ForkState, commit: Commit, source: ObjectId) -> Iterator
             command = advised(state.session.fork, "pick", last)
             message = f"upstream reverted it in {revert}. `{command}` {advice}"
             yield _violation("reverted", commit, message)
+
+
+_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+
+
+def _left_markers(session: Session, commit_range: CommitRange) -> list[tuple[BranchCommit, str]]:
+    """Find the files that a commit adds conflict markers to, unless upstream's commit does too."""
+    scratch, found = session.scratch, []
+    changes = [
+        (branch_commit, change)
+        for branch_commit in commit_range.commits
+        for change in branch_commit.patch.changes
+    ]
+    scratch.need(
+        blobs_of([side for _, (_, *sides) in changes for side in sides]), session.fork.repo
+    )
+
+    def markers(entry: Entry | None) -> int:
+        return (
+            len(_MARKER.findall(scratch.read(entry.id))) if entry and entry.is_regular_file else 0
+        )
+
+    for branch_commit, (path, old, new) in changes:
+        if (present := markers(new)) and present > markers(old):
+            name = path.removeprefix(f"{branch_commit.prefix}/")
+            patches = (
+                session.patches.patch(s) for s in branch_commit.sources if not scratch.missing([s])
+            )
+            theirs = [patch.edits.get(name) for patch in patches]
+            scratch.need(blobs_of(theirs), session.upstream.mirror)
+            if present > max(map(markers, theirs), default=0):
+                found.append((branch_commit, path))
+    return found
+
+
+class _MergeEdits(NamedTuple):
+    """What is wrong with the merge of a new base."""
+
+    message: str
+    is_resolution: bool = False
+    """Whether it is only that a person resolved a conflict there."""
+
+
+def _edits_in_merge(session: Session, commit: Commit, base: ObjectId) -> _MergeEdits | None:
+    """Find the edits that hide in the merge of a new base.
+
+    A file is explained if it is the base's, or git's own merge, or that merge less some patches.
+    """
+    scratch, vendored = session.scratch, session.vendored_tree(commit.id)
+    strange = set(scratch.diff(base, vendored.write(), vendored.source).paths)
+    conflicted: set[str] = set()
+    if strange and session.vendored_tree(commit.parents[0]).write() != EMPTY_TREE:
+        before, after = (ForkState(session, side) for side in (commit.parents[0], commit.id))
+        net = scratch.diff(before.base.tree, before.vendored_tree.write(), vendored.source)
+        scratch.need(blobs_of([old for _, old, _ in net.changes]), before.base.source)
+        merged = after.base_tree.copy()
+        conflicted = before.merger.apply([net], merged)
+        strange = {p for p in strange if p in conflicted or merged.file(p) != vendored.file(p)}
+        strange = strange and strange & after.stack.unexplained.paths
+    if own := sorted(strange - conflicted):
+        return _MergeEdits(f"it merges a new base, with edits of its own to {listing(own, 3)}")
+    if strange:
+        message = f"its conflicts in {listing(sorted(strange), 3)} were resolved outside any patch"
+        return _MergeEdits(message, is_resolution=True)
+    return None
