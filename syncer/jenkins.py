@@ -42,7 +42,7 @@ class JenkinsJob:
     """A job's declared parameters, and the number that its next build gets."""
 
     parameters: Mapping[str, str]
-    """Each one's default, which is empty if Jenkins does not show it."""
+    """Each parameter's default, which is empty if Jenkins does not show it."""
     next_build: int
 
 
@@ -53,7 +53,7 @@ class JenkinsBuild:
     number: int
     queue_item: int
     result: str | None
-    """None until it has ended."""
+    """How the build ended, such as SUCCESS. None while it runs."""
     parameters: Mapping[str, str]
     head: str | None
     """The commit of a multibranch job's branch or PR."""

@@ -49,7 +49,7 @@ class PullRequest:
     target: str
     head: str
     merge_commit: str | None
-    """Only once merged. After a rebase merge it is the last of the PR's commits."""
+    """What the PR was merged as, or None. After a rebase merge, the last of its commits."""
     commit_count: int
     commits: tuple[ListedCommit, ...] | None = None
 

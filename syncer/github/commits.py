@@ -64,7 +64,7 @@ class Commits:
         ]
 
     def latest_statuses(self, commits: Sequence[str]) -> dict[str, list[CommitStatus]]:
-        """The newest status of each context, for those of many commits that GitHub answers for."""
+        """Ask for many commits' newest statuses. A commit that gets no answer is left out."""
         return {
             commit: [
                 CommitStatus(

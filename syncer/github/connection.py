@@ -89,7 +89,7 @@ def from_reply(status: int, body: object, headers: Mapping[str, str]) -> GitHubE
 
 
 def _advice(status: int, body: object) -> str:
-    """What to do about one of GitHub's error replies."""
+    """Say what to do about one of GitHub's error replies."""
     if status == 401:
         return "It rejected the token: renew GITHUB_TOKEN or GH_TOKEN, or run `gh auth login`."
     if is_rate_limit(status, body):

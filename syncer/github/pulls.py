@@ -37,7 +37,7 @@ class Pull:
     title: str
     body: str
     source: str
-    """`owner:branch`."""
+    """The PR's branch, as `owner:branch`."""
     head: str
     target: str
     is_draft: bool
@@ -193,7 +193,7 @@ class Merges:
         self._connection, self._repo = connection, repo
 
     def forbidden(self, branch: str) -> dict[MergeMethod, str]:
-        """The methods that a setting or a ruleset forbids on a branch, each with what does.
+        """Return the merge methods that are forbidden on a branch, each with what forbids it.
 
         Classic branch protection shows only to administrators, so a merge may still be refused.
         """
@@ -215,7 +215,7 @@ class Merges:
         return found
 
     def queue_of(self, number: int) -> MergeQueue | None:
-        """The PR's merge queue. None also where GitHub cannot tell, as an older server cannot."""
+        """Return a PR's merge queue, or None if it has none or the server is too old to tell."""
         answer = dict(ask_about_each(self._connection, self._repo, _QUEUE, [number])).get(number)
         if not (answer and answer["mergeQueue"]):
             return None

@@ -23,7 +23,7 @@ class ActionsRun:
     url: str
     attempt: int
     conclusion: str | None
-    """None until it has ended."""
+    """How the run ended, such as `success`. None while it runs."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Workflow:
         return self._connection.find(search)
 
     def newest_runs(self) -> list[ActionsRun]:
-        """As many of the dispatched runs as one request lists."""
+        """Return the newest dispatched runs, as many as one request lists."""
 
         def first_page() -> list[ActionsRun]:
             runs = self._remote.get_workflow(self.file).get_runs(event="workflow_dispatch")
@@ -76,7 +76,7 @@ class Workflow:
         return self._connection.find(lambda: _run(self._remote.get_workflow_run(number)))
 
     def artifacts(self, run: int) -> list[Artifact]:
-        """A run's artifacts. Where a job was run again, only its newest."""
+        """List a run's artifacts. Of a job that was run again, only the newest counts."""
         remote = self._remote.get_workflow_run(run)
         found = self._connection.call(lambda: list(remote.get_artifacts()))
         newest = {item.name: item for item in sorted(found, key=lambda item: item.id)}

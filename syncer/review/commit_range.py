@@ -22,7 +22,7 @@ class BranchCommit:
 
     commit: Commit
     patch: Patch
-    """Of the whole tree. Empty for a merge or a sync."""
+    """The commit's changes to the whole tree. Empty for a merge or a sync."""
     session: Session = field(compare=False)
     is_pinned: bool = False
     """Whether it is a commit of the LLVM fork that a pin points into."""
@@ -40,7 +40,7 @@ class BranchCommit:
 
     @property
     def sync(self) -> ObjectId | None:
-        """The base that it says it moves to."""
+        """The new base that the commit names, if it is a sync."""
         return None if self.is_pinned else self.fork.layout.synced_to(self.commit)
 
     @property
@@ -49,14 +49,14 @@ class BranchCommit:
 
     @property
     def vendored(self) -> list[FileChange]:
-        """Its changes to upstream's source. Without a prefix, only a pick's count as that."""
+        """The commit's changes to upstream's source. Without a prefix, only a pick has any."""
         if not self.prefix:
             return list(self.patch.changes) if self.sources or self.is_pinned else []
         return [c for c in self.patch.changes if c.path.startswith(f"{self.prefix}/")]
 
     @property
     def source_trees(self) -> tuple[TreeBuilder, TreeBuilder]:
-        """Upstream's source before and after it, if it holds that itself."""
+        """The fork's copy of upstream's source, before and after the commit."""
         session, commit = self.session, self.commit
         source_tree = self.fork.layout.source_tree
         return source_tree(session, commit.parents[0]), source_tree(session, commit.id)
@@ -81,7 +81,7 @@ class CommitRange:
     """The commits that a branch adds to the fork."""
 
     start: ObjectId
-    """Where it leaves the fork's branch."""
+    """The commit at which the branch leaves its target."""
     tip: ObjectId
     commits: tuple[BranchCommit, ...]
     """Oldest first."""
@@ -89,7 +89,7 @@ class CommitRange:
 
     @cached_property
     def audit(self) -> BumpAudit | None:
-        """Its bump, if it has one."""
+        """What the branch does to the base and to the patches, if it is a bump."""
         may_bump = self.commits and (
             self.has_sync or not self.session.fork.layout.history_tells_base
         )
@@ -97,7 +97,7 @@ class CommitRange:
 
     @cached_property
     def patches(self) -> list[BranchCommit]:
-        """Its commits, with the LLVM fork's own in place of a move of the pin that adds them."""
+        """The branch's commits, with each move of a pin replaced by the patches that it adds."""
         session, found = self.session.for_bump, []
         for one in self.commits:
             pinned = session.fork.layout.pinned_patches(session, one.commit)
@@ -108,17 +108,17 @@ class CommitRange:
 
     @property
     def may_be_squashed(self) -> bool:
-        """Whether it is one commit, of which a squash loses nothing."""
+        """Whether the branch is one commit, of which a squash loses nothing."""
         return [len(one.commit.parents) for one in self.commits] == [1]
 
     @property
     def has_own_pin(self) -> bool:
-        """Whether it pins commits that syncer made in this clone."""
+        """Whether the branch pins commits that syncer made in this clone."""
         session = self.session.for_bump
         return session.fork.layout.has_unpublished(session, self.start, self.tip)
 
     def publish(self) -> list[str]:
-        """Push the LLVM fork's branches for its pins. That comes before the branch's own push."""
+        """Push the commits that the branch pins to the fork of LLVM, before its own push."""
         commits = [one.commit for one in self.commits]
         return self.session.fork.layout.publish(self.session, self.start, commits)
 
@@ -182,7 +182,7 @@ def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange
 
 
 def range_of(session: Session, text: str | None) -> CommitRange:
-    """`A..B`, or what a revision adds to the fork's branch."""
+    """Return the commits of `A..B`, or those that a revision adds to the fork's branch."""
     fork = session.fork
     old, *new = re.split(r"\.\.\.?", text or "HEAD", maxsplit=1)
     if new:

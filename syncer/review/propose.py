@@ -53,7 +53,7 @@ class Proposal:
     pull: Pull | None
     evidence: ValidationEvidence
     statuses: list[CommitStatus]
-    """Those that were posted, or would be."""
+    """The commit statuses that were posted, or would be."""
     findings: list[Violation]
     has_own_pin: bool = False
     """Whether it pins commits that were made here, which go to the fork of LLVM first."""
@@ -131,7 +131,7 @@ def _commit_range(session: Session, branch: str, remote: Remote | None) -> Commi
 
 
 def _repo_of(github: ForkOnGitHub, remote: Remote) -> str:
-    """The repository that a remote leads to. One whose URL does not tell is taken for the fork."""
+    """Name the repository that a remote leads to. If its URL does not tell, that is the fork."""
     written = github.repo
     with suppress(ValueError):
         written = repo_name(remote.url) if ":" in remote.url else written

@@ -32,7 +32,7 @@ class Split:
 
     original: str
     sides: tuple[SplitBranch, ...]
-    """The upstream one, then the fork's. Empty if the branch is all of one kind."""
+    """The branch of upstream's changes, then the fork's. Empty if there was nothing to split."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _is_unchanged(part: _Part, parent: ObjectId) -> bool:
 
 
 def _tip_for(session: Session, branch: str, start: ObjectId, tip: ObjectId) -> ObjectId:
-    """The tip that a branch is to have: its own, if an earlier split made it just so."""
+    """Return the tip for a new branch. It keeps its old one if an earlier split made the same."""
     repo = session.fork.repo
 
     def content(end: ObjectId) -> list[tuple[ObjectId, str]]:

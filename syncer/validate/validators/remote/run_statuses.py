@@ -20,7 +20,7 @@ def newest_record(
     table: RemoteTable,
     gpus: Sequence[str],
 ) -> RunRecord | None:
-    """The newest record of the newest attempt, from whoever claimed that first."""
+    """Return the record of a validator's last run. Of two claims to it, the first counts."""
     digested = run_digest(table, gpus)
     current: RunRecord | None = None
     for status in (status for status in statuses if status.context.lower() == name):
@@ -38,7 +38,7 @@ def newest_record(
 def narrowed_records(
     statuses: Sequence[CommitStatus], name: str, table: RemoteTable
 ) -> list[RunRecord | None]:
-    """A validator's runs on some of its GPUs."""
+    """Return the records of a validator's runs that --arch narrowed to some of its GPUs."""
     start = f"{codec.context(name)}/"
     names = dict.fromkeys(s.context for s in statuses if s.context.startswith(start))
     gpus = {own: own.removeprefix(start).split(",") for own in names}

@@ -34,7 +34,7 @@ class RunRequest:
     connection: Connection
     commits: Commits
     recent: RecentRuns | None = None
-    """Given when many runs are looked at, one after another."""
+    """A shared listing of runs, for a caller that looks at many in turn."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class RunState:
     """Where a run is, and whether it has ended."""
 
     url: str
-    """It changes when a queued build starts."""
+    """The run's address, which changes when a queued build starts."""
     ending: str | None
-    """None while it runs. It changes if the run is repeated in place."""
+    """How the run ended, or None while it runs. It changes if the run is repeated in place."""
 
 
 class Service(Protocol):
@@ -54,7 +54,7 @@ class Service(Protocol):
         """Check that a run can start, and return what `find` needs. Raises WaitingError."""
 
     def start(self, ticket: str) -> str | None:
-        """Trigger a run, exactly once. Its URL, if the server tells that."""
+        """Trigger a run, exactly once, and return its URL if the server tells it."""
 
     def find(self, ticket: str, since: float) -> str | None:
         """The URL of the run that this ticket started, if it started one."""
