@@ -126,7 +126,7 @@ def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
 
 
 def bump(fork: Fork, request: BumpRequest) -> BumpResult:
-    fork, pauses = fork.layout.for_bump(), Pauses(fork.repo)
+    fork, pauses = fork.for_bump(), Pauses(fork.repo)
     with exclusive(pauses.mutex, "this fork"), open_session(fork) as session:
         branch = request.branch
         if branch is None:

@@ -1,22 +1,145 @@
-"""The base: the upstream commit that the fork was last synced to. Its layout finds it."""
+"""The base, which is the upstream commit that the fork was last synced to, and where it is sought.
+
+A layout works with a `ConfiguredRepository` and its `Sources`. `Fork` and `Session` add the layout
+to those, so no layout imports them.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
 
+from syncer.config.tables import Config
 from syncer.errors import UsageError
+from syncer.files import expand_home
 from syncer.fork.trailers import PREVIOUS_BASE, bumped_from, bumped_to
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.mirror import FetchError, Mirror, is_local
 from syncer.git.objects import Commit, ObjectId, Source, Summary, short
+from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
+from syncer.git.writer import CommitWriter
 from syncer.progress import stage
 from syncer.upstream.history import DAY, History
+from syncer.upstream.releases import Releases
 
-if TYPE_CHECKING:
-    from syncer.fork.session import Session
+
+@dataclass(frozen=True)
+class ConfiguredRepository(ABC):
+    """The maintainer's repository, with its config."""
+
+    repo: Repository
+    config: Config
+    config_path: Path
+    other_target: str | None = None
+    """The branch that a command is for, if that is not `fork.branch`."""
+
+    @property
+    def target(self) -> str:
+        """The branch that changes are meant for."""
+        return self.other_target or self.config.fork.branch
+
+    @property
+    def signs_off(self) -> bool:
+        return self.repo.signoff or self.config.fork.signoff
+
+    @property
+    def prefix(self) -> str:
+        """The directory of the vendored tree. Empty unless the layout is `subtree`."""
+        return self.config.fork.prefix
+
+    @cached_property
+    def upstream_url(self) -> str:
+        return self.resolve_url(self.config.upstream.url, self.config.upstream.repo)
+
+    @cached_property
+    def base_url(self) -> str:
+        """The repository that the base comes from."""
+        base, upstream = self.config.base, self.config.upstream
+        if not (base.url or base.repo) and (url := self.own_base_url()):
+            return self.resolve_url(url)
+        if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
+            return self.upstream_url
+        return self.resolve_url(base.url, base.repo)
+
+    def resolve_url(self, url: str | None, repo: str | None = None) -> str:
+        """The address for a URL of the config's, or else for a repository on GitHub."""
+        address = self.repo.expand_url(url or f"https://github.com/{repo}.git")
+        if is_local(address) and not address.startswith("file://"):
+            return str((self.config_path.parent / expand_home(address)).resolve())
+        return address
+
+    def for_bump(self) -> Self:
+        """The fork as `bump` and the build see it: pinned by the file that says what to build."""
+        table = self.config.fork
+        if table.pin_build_file in ("", table.pin_file):
+            return self
+        table = table.model_copy(update={"pin_file": table.pin_build_file})
+        return replace(self, config=self.config.model_copy(update={"fork": table}))
+
+    @abstractmethod
+    def own_base_url(self) -> str | None:
+        """The base's repository, if the fork's own files name one that is not upstream."""
+
+
+@dataclass(frozen=True)
+class Sources(ABC):
+    """The fork, upstream, the base's repository, and a scratch repository that sees them all."""
+
+    fork: ConfiguredRepository
+    scratch: ScratchRepository
+    upstream: History
+    base_mirror: Mirror
+    """The same as upstream's, unless [base] names another repository."""
+    base_history: History
+    """The branch that the base moves along. A pin moves along upstream's."""
+    releases: Releases
+    """Those of the repository that the base moves along."""
+    seeks_releases: bool
+    """Whether to ask if commits that look like the fork's own are a release branch's."""
+    _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
+
+    @abstractmethod
+    def base_by_layout(self, tip: ObjectId) -> Base:
+        """The base of one of the fork's commits, as the fork's layout finds it."""
+
+    @property
+    def trunk(self) -> History:
+        """The branch that the release branches leave."""
+        is_upstreams = self.releases.mirror is self.upstream.mirror
+        if is_upstreams and self.base_history.branch in self.releases:
+            return self.upstream
+        return self.base_history
+
+    def mirror_with(self, commit: ObjectId) -> Mirror:
+        """Fetch a commit from the base's repository or from upstream, whichever is nearer."""
+        if commit not in self._mirror_with:
+            self._mirror_with[commit] = self._fetch_from_either(commit)
+        return self._mirror_with[commit]
+
+    def _fetch_from_either(self, commit: ObjectId) -> Mirror:
+        first, second = self.base_mirror, self.upstream.mirror
+        if first is not second:
+            if is_local(second.name) or not second.missing([commit]):
+                first, second = second, first
+            with suppress(FetchError):
+                first.fetch_commits([commit])
+                return first
+        second.fetch_commits([commit])
+        return second
+
+    @property
+    def writer(self) -> CommitWriter:
+        return self.writer_in(self.fork.repo)
+
+    def writer_in(self, repo: Repository) -> CommitWriter:
+        return CommitWriter(repo, self.scratch, self.fork.prefix, self.fork.signs_off)
+
 
 ASSUMED_LAG = 30 * DAY
 """How long before its sync a base is taken to lie, when the base commit itself cannot be had."""
@@ -43,9 +166,9 @@ class Base:
 
 
 @stage("Finding the fork's base")
-def find_base(session: Session, tip: ObjectId) -> Base:
+def find_base(session: Sources, tip: ObjectId) -> Base:
     """Find the base of one of the fork's commits, and fetch upstream's history since then."""
-    base, upstream = session.fork.layout.find_base(session, tip), session.upstream
+    base, upstream = session.base_by_layout(tip), session.upstream
     upstream.update(since=base.time)
     if upstream.mirror.can_fetch:
         upstream.reach(base.time)
@@ -56,7 +179,7 @@ def find_base(session: Session, tip: ObjectId) -> Base:
     return base
 
 
-def new_base(session: Session, commit: ObjectId) -> Base:
+def new_base(session: Sources, commit: ObjectId) -> Base:
     """A commit that the fork may move to."""
     upstream = session.upstream
     mirror = upstream.mirror if commit in upstream.graph else session.mirror_with(commit)
@@ -65,7 +188,7 @@ def new_base(session: Session, commit: ObjectId) -> Base:
 
 
 def fetched_base(
-    session: Session, commit: ObjectId, found_by: FoundBy, arrival: ObjectId | None = None
+    session: Sources, commit: ObjectId, found_by: FoundBy, arrival: ObjectId | None = None
 ) -> Base:
     """Fetch a base from its repository."""
     session.base_mirror.fetch_commits([commit])
@@ -74,7 +197,7 @@ def fetched_base(
     return Base(found.id, found_by, arrival or found.id, found.tree, mirror, found.committed)
 
 
-def configured_base(session: Session, tip: ObjectId) -> Base | None:
+def configured_base(session: Sources, tip: ObjectId) -> Base | None:
     """The base that the config names, unless a bump has moved on from it."""
     if not session.fork.config.base.commit:
         return None
@@ -87,7 +210,7 @@ def configured_base(session: Session, tip: ObjectId) -> Base | None:
     return None if session.fork.repo.commit_ids(*search, tip) else base
 
 
-def fork_point(session: Session, pinned: ObjectId, mirror: Mirror) -> Base:
+def fork_point(session: Sources, pinned: ObjectId, mirror: Mirror) -> Base:
     """The commit itself if it is on upstream's branch or a release branch, or where it left."""
     upstream, commit = session.upstream, session.scratch.commit(pinned)
     upstream.update(since=commit.committed)
@@ -108,7 +231,7 @@ def fork_point(session: Session, pinned: ObjectId, mirror: Mirror) -> Base:
 
 
 def along_releases(
-    session: Session, shared: ObjectId, later: Sequence[Summary], may_ask: bool
+    session: Sources, shared: ObjectId, later: Sequence[Summary], may_ask: bool
 ) -> ObjectId:
     """Follow a fork's `later` commits on from `shared`, for as long as they are a release's."""
     ours = {commit.id for commit in later}
@@ -122,7 +245,7 @@ def along_releases(
         ours.difference_update(longest)
 
 
-def branch_holding(session: Session, commit: Commit) -> History | None:
+def branch_holding(session: Sources, commit: Commit) -> History | None:
     """The branch that a base lies on: the configured one, or else the trunk or a release branch."""
     for history in dict.fromkeys([session.base_history, session.trunk]):
         if history.holds(commit):

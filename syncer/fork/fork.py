@@ -9,28 +9,22 @@ from functools import cached_property
 from pathlib import Path
 
 from syncer.config.file import FILE_NAME, load_config, parse_config
-from syncer.config.tables import Config, TrackTable, WatchTable
+from syncer.config.tables import TrackTable, WatchTable
 from syncer.config.values import repo_name
 from syncer.errors import UsageError
-from syncer.files import expand_home
+from syncer.fork.base import ConfiguredRepository
 from syncer.fork.layout import layout_for
 from syncer.fork.layout.protocol import Layout
 from syncer.git.branches import Remote
-from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.globs import Globs
 
 
 @dataclass(frozen=True)
-class Fork:
-    """The maintainer's repository, with its config."""
+class Fork(ConfiguredRepository):
+    """The maintainer's repository, with its config, its layout and what a command is aimed at."""
 
-    repo: Repository
-    config: Config
-    config_path: Path
-    other_target: str | None = None
-    """The branch that a command is for, if that is not `fork.branch`."""
     branch: str | None = None
     """The branch of changes that a command looks at or writes. Only advice depends on it."""
     onto: str | None = None
@@ -50,15 +44,6 @@ class Fork:
         """The fork, with its advice aimed at a branch of changes."""
         is_same = (branch, onto) == (self.branch, self.onto)
         return self if is_same else replace(self, branch=branch, onto=onto)
-
-    @property
-    def target(self) -> str:
-        """The branch that changes are meant for."""
-        return self.other_target or self.config.fork.branch
-
-    @property
-    def signs_off(self) -> bool:
-        return self.repo.signoff or self.config.fork.signoff
 
     @cached_property
     def existing_branch(self) -> str | None:
@@ -84,11 +69,6 @@ class Fork:
     def _is_among(self, globs: Sequence[str]) -> bool:
         return any(fnmatchcase(self.target, glob) for glob in globs or [self.config.fork.branch])
 
-    @property
-    def prefix(self) -> str:
-        """The directory of the vendored tree. Empty unless the layout is `subtree`."""
-        return self.config.fork.prefix
-
     @cached_property
     def layout(self) -> Layout:
         return layout_for(self.config.fork)(self)
@@ -98,19 +78,8 @@ class Fork:
         """The paths, with or without the prefix, that are upstream's tests."""
         return Globs(self.config.pick.tests, self.prefix)
 
-    @cached_property
-    def upstream_url(self) -> str:
-        return self.resolve_url(self.config.upstream.url, self.config.upstream.repo)
-
-    @cached_property
-    def base_url(self) -> str:
-        """The repository that the base comes from."""
-        base, upstream = self.config.base, self.config.upstream
-        if not (base.url or base.repo) and (url := self.layout.own_base_url()):
-            return self.resolve_url(url)
-        if not base.url and (base.repo or upstream.repo).lower() == upstream.repo.lower():
-            return self.upstream_url
-        return self.resolve_url(base.url, base.repo)
+    def own_base_url(self) -> str | None:
+        return self.layout.own_base_url()
 
     @property
     def base_repo(self) -> str:
@@ -161,13 +130,6 @@ class Fork:
         if pushed and (local in (None, commit) or not repo.is_ancestor(pushed, local or pushed)):
             return pushed
         return self.commit(name)
-
-    def resolve_url(self, url: str | None, repo: str | None = None) -> str:
-        """The address for a URL of the config's, or else for a repository on GitHub."""
-        address = self.repo.expand_url(url or f"https://github.com/{repo}.git")
-        if is_local(address) and not address.startswith("file://"):
-            return str((self.config_path.parent / expand_home(address)).resolve())
-        return address
 
 
 def _usual_config(repo: Repository) -> Path | None:

@@ -11,9 +11,10 @@ import platformdirs
 
 from syncer.cache import Cache
 from syncer.errors import ExternalError, ServerError, SyncerError
+from syncer.fork.base import Base, Sources
 from syncer.fork.fork import Fork
 from syncer.git.merge import FORK, UPSTREAM, Merger
-from syncer.git.mirror import FetchError, Mirror, is_local
+from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
@@ -28,30 +29,21 @@ from syncer.upstream.releases import Releases
 
 
 @dataclass(frozen=True)
-class Session:
+class Session(Sources):
     """The fork, upstream's history and a scratch repository, open for one command."""
 
     fork: Fork
-    scratch: ScratchRepository
-    upstream: History
-    base_mirror: Mirror
-    """The same as upstream's, unless [base] names another repository."""
-    releases: Releases
-    """Those of the repository that the base moves along."""
-    seeks_releases: bool
-    """Whether to ask if commits that look like the fork's own are a release branch's."""
     asked_pulls: dict[int, list[ObjectId]] = field(default_factory=dict)
     """The commits of the landed PRs that only GitHub could find."""
     _chains: dict[tuple[Graph, int], Chains] = field(default_factory=dict)
     _messages: dict[ObjectId, str] = field(default_factory=dict)
-    _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
 
     def for_target(self, fork: Fork) -> "Session":
         """The session for another target, with all that has been read of upstream."""
         if fork is self.fork:
             return self
         other = replace(self, fork=fork)
-        vars(other).update(patches=self.patches, github=self.github, base_history=self.base_history)
+        vars(other).update(patches=self.patches, github=self.github)
         return other
 
     @cached_property
@@ -97,7 +89,7 @@ class Session:
     @cached_property
     def for_bump(self) -> "Session":
         """The session with the fork as `bump` sees it."""
-        fork = self.fork.layout.for_bump()
+        fork = self.fork.for_bump()
         return self if fork is self.fork else replace(self, fork=fork)
 
     @cached_property
@@ -108,42 +100,12 @@ class Session:
         fork = replace(self.fork, config=config.model_copy(update={"fork": table}))
         return replace(self, fork=fork)
 
-    @cached_property
-    def base_history(self) -> History:
-        """The branch that the base moves along. A pin moves along upstream's."""
-        _, url, branch = self.fork.layout.base_origin()
-        if (url, branch) == (self.fork.upstream_url, self.fork.config.upstream.branch):
-            return self.upstream
-        return self.releases.history(branch)
-
-    @property
-    def trunk(self) -> History:
-        """The branch that the release branches leave."""
-        is_upstreams = self.releases.mirror is self.upstream.mirror
-        if is_upstreams and self.base_history.branch in self.releases:
-            return self.upstream
-        return self.base_history
+    def base_by_layout(self, tip: ObjectId) -> Base:
+        return self.fork.layout.find_base(self, tip)
 
     def vendored_tree(self, commit: ObjectId) -> TreeBuilder:
         """Upstream's source as one of the fork's commits holds or pins it."""
         return self.fork.layout.vendored_tree(self, commit)
-
-    def mirror_with(self, commit: ObjectId) -> Mirror:
-        """Fetch a commit from the base's repository or from upstream, whichever is nearer."""
-        if commit not in self._mirror_with:
-            self._mirror_with[commit] = self._fetch_from_either(commit)
-        return self._mirror_with[commit]
-
-    def _fetch_from_either(self, commit: ObjectId) -> Mirror:
-        first, second = self.base_mirror, self.upstream.mirror
-        if first is not second:
-            if is_local(second.name) or not second.missing([commit]):
-                first, second = second, first
-            with suppress(FetchError):
-                first.fetch_commits([commit])
-                return first
-        second.fetch_commits([commit])
-        return second
 
     def merger(self, commit: ObjectId, labels: tuple[str, str] = (FORK, UPSTREAM)) -> Merger:
         """A merger of vendored trees, which follows the attributes of one of the fork's commits."""
@@ -157,13 +119,6 @@ class Session:
         repo = self.fork.repo
         outer = TreeBuilder(self.scratch, self.scratch.tree_of(commit), repo)
         return Merger(self.scratch, prefix, outer, repo.common_dir / "info/attributes", labels)
-
-    @property
-    def writer(self) -> CommitWriter:
-        return self.writer_in(self.fork.repo)
-
-    def writer_in(self, repo: Repository) -> CommitWriter:
-        return CommitWriter(repo, self.scratch, self.fork.prefix, self.fork.signs_off)
 
     @property
     def whole_writer(self) -> CommitWriter:
@@ -195,12 +150,22 @@ def open_session(fork: Fork, is_quick: bool = False) -> Iterator[Session]:
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
     with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
         scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, cache)
-        source = mirrors[fork.layout.base_origin().url]
-        releases = Releases(source, config.upstream.releases)
+        _, url, branch = fork.layout.base_origin()
+        releases = Releases(mirrors[url], config.upstream.releases)
+        is_upstreams = (url, branch) == (fork.upstream_url, config.upstream.branch)
+        base_history = upstream if is_upstreams else releases.history(branch)
         expects_releases = bool(config.fork.branches) or (config.base.branch or "") in releases
         seeks_releases = expects_releases or not is_quick
         try:
-            yield Session(fork, scratch, upstream, mirrors[fork.base_url], releases, seeks_releases)
+            yield Session(
+                fork,
+                scratch,
+                upstream,
+                mirrors[fork.base_url],
+                base_history,
+                releases,
+                seeks_releases,
+            )
         except Exception as error:
             if _may_come_from_damage(error):
                 for mirror in mirrors.values():

@@ -42,7 +42,7 @@ class PickRequest:
 def plan(fork: Fork, request: PickRequest) -> Plan:
     refs = parse_refs(request.refs, fork.config.upstream.repo)
     branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
-    with open_session(fork.layout.for_bump(), is_quick=True) as session:
+    with open_session(fork.for_bump(), is_quick=True) as session:
         return plan_refs(session, refs, branch, request.onto, request.options, request.builder)
 
 
@@ -54,7 +54,7 @@ def pick(fork: Fork, request: PickRequest) -> Outcome:
     pauses = Pauses(fork.repo)
     with (
         exclusive(pauses.mutex, "this fork"),
-        open_session(fork.layout.for_bump(), is_quick=True) as session,
+        open_session(fork.for_bump(), is_quick=True) as session,
     ):
         planned = plan_refs(
             session, refs, branch, request.onto, request.options, request.builder, may_ask=True

@@ -6,20 +6,15 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from syncer.credentials import without_credentials
 from syncer.errors import ExternalError, RefusedError
-from syncer.fork.base import Base, fork_point, without_earlier_bases
+from syncer.fork.base import Base, ConfiguredRepository, Sources, fork_point, without_earlier_bases
 from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.pinned_clone import PinnedClone
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
-
-if TYPE_CHECKING:
-    from syncer.fork.fork import Fork
-    from syncer.fork.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +27,7 @@ def branch_of(pinned: ObjectId) -> str:
 class LlvmFork:
     """Every commit here is one of LLVM's. Those that syncer made are in the clone."""
 
-    def __init__(self, fork: Fork) -> None:
+    def __init__(self, fork: ConfiguredRepository) -> None:
         self._fork = fork
         self._clone: PinnedClone | None = None
 
@@ -41,34 +36,34 @@ class LlvmFork:
         written = self._fork.config.base.push_url
         return self._fork.resolve_url(written) if written else self._fork.base_url
 
-    def clone(self, session: Session) -> PinnedClone:
+    def clone(self, session: Sources) -> PinnedClone:
         """The clone, which is made if there is none."""
         self._clone = self._clone or PinnedClone(self._fork.repo, self.push_url)
         session.scratch.borrow(self._clone.common_dir / "objects")
         return self._clone
 
-    def made_up_to(self, session: Session, pinned: ObjectId) -> list[Commit]:
+    def made_up_to(self, session: Sources, pinned: ObjectId) -> list[Commit]:
         """The commits that syncer made here and that lead to a pin, newest first."""
         return self.clone(session).made_up_to(pinned) if self._is_cloned else []
 
-    def peeled(self, session: Session, pinned: ObjectId) -> ObjectId:
+    def peeled(self, session: Sources, pinned: ObjectId) -> ObjectId:
         """The commit that a pin stands for. Its file may hold an annotated tag's id."""
         if not (self._is_cloned and self.clone(session).has(pinned)):
             _mirror_with(session, pinned)
         return session.scratch.commit(pinned).id
 
-    def base(self, session: Session, pinned: ObjectId) -> Base:
+    def base(self, session: Sources, pinned: ObjectId) -> Base:
         root = self._root(session, pinned)
         return fork_point(session, root, _mirror_with(session, root))
 
-    def tree(self, session: Session, pinned: ObjectId) -> TreeBuilder:
+    def tree(self, session: Sources, pinned: ObjectId) -> TreeBuilder:
         root = self._root(session, pinned)
         # A resolved conflict is committed with no help from upstream or the cache.
         is_here = self._is_cloned and self.clone(session).has(pinned)
         source = _WhenNeeded(session, root) if is_here else _mirror_with(session, root)
         return TreeBuilder(session.scratch, session.scratch.tree_of(pinned), source)
 
-    def commits(self, session: Session, base: Base, pinned: ObjectId) -> list[Commit]:
+    def commits(self, session: Sources, base: Base, pinned: ObjectId) -> list[Commit]:
         """Those that a pin has and its base lacks, children before their parents."""
         made = self.made_up_to(session, pinned)
         root = self._root(session, pinned)
@@ -77,14 +72,14 @@ class LlvmFork:
         walk = partial(_mirror_with(session, root).commits, "--topo-order", root, f"^{base.commit}")
         return made + without_earlier_bases(walk)
 
-    def url_with(self, session: Session, pinned: ObjectId) -> str:
+    def url_with(self, session: Sources, pinned: ObjectId) -> str:
         """A repository from which a build can fetch a pin, even before it is pushed."""
         if self._is_cloned and self.clone(session).has(pinned):
             return str(self.clone(session).root)
         is_upstreams = not session.upstream.mirror.missing([pinned])
         return self._fork.upstream_url if is_upstreams else self._fork.base_url
 
-    def take(self, session: Session, pinned: ObjectId) -> PinnedClone:
+    def take(self, session: Sources, pinned: ObjectId) -> PinnedClone:
         """The clone, with all the files of a commit."""
         clone = self.clone(session)
         if not clone.has(pinned):
@@ -92,7 +87,7 @@ class LlvmFork:
         return clone
 
     def write(
-        self, session: Session, parent: ObjectId, commits: Sequence[NewCommit], is_draft: bool
+        self, session: Sources, parent: ObjectId, commits: Sequence[NewCommit], is_draft: bool
     ) -> list[ObjectId]:
         clone = self.take(session, parent)
         writer = session.writer_in(clone)
@@ -101,7 +96,7 @@ class LlvmFork:
         clone.prune()
         return made
 
-    def serves(self, session: Session, commit: ObjectId) -> bool:
+    def serves(self, session: Sources, commit: ObjectId) -> bool:
         """Whether the LLVM fork itself has a commit. On GitHub, a fork has all of upstream's."""
         try:
             session.base_mirror.fetch_commits([commit])
@@ -110,7 +105,7 @@ class LlvmFork:
         return True
 
     def push(
-        self, session: Session, pinned: ObjectId, old_base: Base, read_from: Collection[str]
+        self, session: Sources, pinned: ObjectId, old_base: Base, read_from: Collection[str]
     ) -> bool:
         """Push a pin's branch unless it is there, and see that each of `read_from` has it."""
         clone, branch, url = self.take(session, pinned), branch_of(pinned), self.push_url
@@ -140,13 +135,13 @@ class LlvmFork:
     def _is_cloned(self) -> bool:
         return PinnedClone.exists_in(self._fork.repo)
 
-    def _root(self, session: Session, pinned: ObjectId) -> ObjectId:
+    def _root(self, session: Sources, pinned: ObjectId) -> ObjectId:
         """The newest commit of a pin that came from a server."""
         if made := self.made_up_to(session, pinned):
             return made[-1].parents[0]
         return pinned
 
-    def _origin(self, session: Session, commit: ObjectId) -> str:
+    def _origin(self, session: Sources, commit: ObjectId) -> str:
         is_upstreams = _mirror_with(session, commit) is session.upstream.mirror
         return self._fork.upstream_url if is_upstreams else self._fork.base_url
 
@@ -155,14 +150,14 @@ class LlvmFork:
 class _WhenNeeded:
     """The repository that has a commit, which is not asked until a file is missing."""
 
-    session: Session
+    session: Sources
     commit: ObjectId
 
     def fetch_blobs(self, blobs: Collection[ObjectId]) -> None:
         _mirror_with(self.session, self.commit).fetch_blobs(blobs)
 
 
-def _mirror_with(session: Session, pinned: ObjectId) -> Mirror:
+def _mirror_with(session: Sources, pinned: ObjectId) -> Mirror:
     try:
         return session.mirror_with(pinned)
     except FetchError as error:

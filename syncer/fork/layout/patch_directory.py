@@ -13,14 +13,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
-from typing import TYPE_CHECKING
 
 from syncer.errors import RefusedError, UsageError
+from syncer.fork.base import Sources
 from syncer.git.command import fields
 from syncer.git.objects import Entry, ObjectId, blobs_of, directories_of, short
-
-if TYPE_CHECKING:
-    from syncer.fork.session import Session
 
 SERIES = "series"
 SUFFIXES = (".patch", ".diff")
@@ -59,7 +56,7 @@ class PatchFile:
 class PatchDirectory:
     """The directory as one of the fork's commits has it. git keeps no empty one, so it may lack."""
 
-    def __init__(self, session: Session, commit: ObjectId) -> None:
+    def __init__(self, session: Sources, commit: ObjectId) -> None:
         self._session, self._repo, self.commit = session, session.fork.repo, commit
         self.path = session.fork.config.fork.patches
         self.entries = _entries(session, commit, "-r", "--", self.path)
@@ -115,7 +112,7 @@ class PatchDirectory:
             yield PatchFile(name, entry, strip, "-R" in options)
 
 
-def _entries(session: Session, commit: ObjectId, *args: str) -> dict[str, Entry]:
+def _entries(session: Sources, commit: ObjectId, *args: str) -> dict[str, Entry]:
     rows = fields(session.fork.repo.git.run("ls-tree", "-z", "--full-tree", commit, *args))
     split = ((path, about.split()) for about, _, path in (row.partition("\t") for row in rows))
     return {path: Entry(mode.lstrip("0"), ObjectId(name)) for path, (mode, _, name) in split}
@@ -189,7 +186,7 @@ def name_like(
     raise RefusedError(f"No name for a patch sorts after {after}. Add a `{SERIES}` file.")
 
 
-def list_problems(session: Session, old: PatchDirectory, new: PatchDirectory) -> Iterator[str]:
+def list_problems(session: Sources, old: PatchDirectory, new: PatchDirectory) -> Iterator[str]:
     """The lines to change in the build files that list the patches, for them to agree with `new`.
 
     A file counts as a list if it names at least half of the patches, as they were or as they are.
@@ -226,7 +223,7 @@ def _mentions(text: str, parents: Collection[str]) -> Iterator[tuple[str, tuple[
 
 
 def _files_naming(
-    session: Session, directory: PatchDirectory, names: Iterable[str]
+    session: Sources, directory: PatchDirectory, names: Iterable[str]
 ) -> Iterator[tuple[str, str]]:
     """The path and the text of each file that has one of these names in it, and is no prose."""
     fork, scratch, commit = session.fork, session.scratch, directory.commit

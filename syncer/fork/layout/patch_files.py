@@ -12,11 +12,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from statistics import mode
-from typing import TYPE_CHECKING
 
 from syncer.errors import RefusedError
 from syncer.fork import trailers
-from syncer.fork.base import Base
+from syncer.fork.base import Base, ConfiguredRepository, Sources
 from syncer.fork.layout.patch_directory import (
     SERIES,
     NewPatch,
@@ -36,10 +35,6 @@ from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
 from syncer.phrases import listing
 
-if TYPE_CHECKING:
-    from syncer.fork.fork import Fork
-    from syncer.fork.session import Session
-
 log = logging.getLogger(__name__)
 
 _FILE_MODE = "100644"
@@ -50,7 +45,7 @@ class PatchFilesLayout(PinLayout):
 
     publishes_patches = False
 
-    def __init__(self, fork: Fork) -> None:
+    def __init__(self, fork: ConfiguredRepository) -> None:
         super().__init__(fork)
         self._directories: dict[object, PatchDirectory] = {}
         self._sources: dict[object, PatchedSource] = {}
@@ -62,12 +57,12 @@ class PatchFilesLayout(PinLayout):
     def takes_patches(self) -> bool:
         return True
 
-    def directory(self, session: Session, commit: ObjectId) -> PatchDirectory:
+    def directory(self, session: Sources, commit: ObjectId) -> PatchDirectory:
         if (key := (session.scratch, commit)) not in self._directories:
             self._directories[key] = PatchDirectory(session, commit)
         return self._directories[key]
 
-    def patched(self, session: Session, commit: ObjectId) -> PatchedSource:
+    def patched(self, session: Sources, commit: ObjectId) -> PatchedSource:
         """The pin of one of the fork's commits, with that commit's patch files applied."""
         pinned, directory = self._pinned(commit), self.directory(session, commit)
         if (key := (session.scratch, pinned, directory.files)) not in self._sources:
@@ -82,25 +77,25 @@ class PatchFilesLayout(PinLayout):
                     self._warn_once(message, directory.place(patch.file.name), hunk)
         return self._sources[key]
 
-    def source_problem(self, session: Session, commit: ObjectId) -> str | None:
+    def source_problem(self, session: Sources, commit: ObjectId) -> str | None:
         try:
             self.patched(session, commit)
         except PatchFileError as error:
             return str(error)
         return None
 
-    def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
+    def vendored_tree(self, session: Sources, commit: ObjectId) -> TreeBuilder:
         return self.source_tree(session, self.source_of(session, commit))
 
-    def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
+    def source_tree(self, session: Sources, source: ObjectId) -> TreeBuilder:
         pinned, _ = self._made_from.get(source, (source, None))
         files = self._llvm.tree(session, pinned).source
         return TreeBuilder(session.scratch, session.scratch.tree_of(source), files)
 
-    def source_of(self, session: Session, commit: ObjectId) -> ObjectId:
+    def source_of(self, session: Sources, commit: ObjectId) -> ObjectId:
         return self.patched(session, commit).tip
 
-    def local_sources(self, session: Session, commits: Iterable[ObjectId]) -> set[ObjectId]:
+    def local_sources(self, session: Sources, commits: Iterable[ObjectId]) -> set[ObjectId]:
         has = self._llvm.clone(session).has
         here = (commit for commit in commits if has(self._pinned(commit)))
         return {self.source_of(session, c) for c in here if not self.source_problem(session, c)}
@@ -116,7 +111,7 @@ class PatchFilesLayout(PinLayout):
         is_in_directory = path.startswith(f"{self.fork.config.fork.patches}/")
         return is_in_directory or super().stands_for_source(path)
 
-    def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
+    def source_repository(self, session: Sources, commit: ObjectId | None = None) -> Repository:
         if commit is None:
             return self._llvm.clone(session)
         clone, pinned = self._llvm.clone(session), self.revision(session, commit)
@@ -129,18 +124,18 @@ class PatchFilesLayout(PinLayout):
             clone.keep_made([source.tip], is_spare=True)
         return clone
 
-    def pinned_source(self, session: Session, commit: ObjectId) -> PinnedSource:
+    def pinned_source(self, session: Sources, commit: ObjectId) -> PinnedSource:
         if not self.patched(session, commit).patches:
             return super().pinned_source(session, commit)
         clone = self.source_repository(session, commit)
         return PinnedSource(self.source_of(session, commit), str(clone.root))
 
-    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+    def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
         source = self.patched(session, tip)
         files = [source.commits[patch.id] for patch in reversed(source.patches)]
         return files + super().own_commits(session, base, tip)
 
-    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def may_move_base(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         if not self._is_in(start, tip):
             return False
         try:
@@ -149,7 +144,7 @@ class PatchFilesLayout(PinLayout):
             return True
         return old != new
 
-    def added_patches(self, session: Session, start: ObjectId, tip: ObjectId) -> list[Commit]:
+    def added_patches(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[Commit]:
         # A file that is put in before others gives them new ids, so they are told by their text.
         def name_of(commit: Commit) -> object:
             _, patch = self._made_from.get(commit.id, (None, None))
@@ -159,29 +154,29 @@ class PatchFilesLayout(PinLayout):
         known = set(map(name_of, had))
         return [commit for commit in has if name_of(commit) not in known]
 
-    def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
+    def patches_between(self, session: Sources, old: ObjectId, new: ObjectId) -> list[Commit]:
         had = {(patch.file.name, patch.text) for patch in self.patched(session, old).patches}
         source = self.patched(session, new)
         return [source.commits[p.id] for p in source.patches if (p.file.name, p.text) not in had]
 
-    def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
+    def pinned_patches(self, session: Sources, commit: Commit) -> list[Commit]:
         ends = (*commit.parents, commit.id)
         if not self._is_in(*ends) or any(self.source_problem(session, end) for end in ends):
             return []
         return super().pinned_patches(session, commit)
 
     def commits_to_fold(
-        self, session: Session, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
+        self, session: Sources, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
     ) -> list[Commit]:
         return super().commits_to_fold(session, origin, tip, sync) if sync else []
 
-    def content_of(self, session: Session, commit: Commit) -> object:
+    def content_of(self, session: Sources, commit: Commit) -> object:
         return commit.tree
 
-    def has_unpublished(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def has_unpublished(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         return False
 
-    def left_to_edit(self, session: Session, start: ObjectId, tip: ObjectId) -> list[str]:
+    def left_to_edit(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[str]:
         try:
             old = self.directory(session, start)
         except PatchFileError:
@@ -199,14 +194,14 @@ class PatchFilesLayout(PinLayout):
                 "lacks. Name a commit of the same fork of LLVM, or give them up with --drop."
             )
 
-    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+    def write_sync(self, session: Sources, sync: Sync) -> ObjectId:
         edits = self._bare_pin(session, sync.parent, sync.new.commit)
         commit = NewCommit(self.fork.repo.identity(), sync.message(()), edits)
         return Layout.write_patches(self, session, sync.parent, [commit])[0]
 
     def write_patches(
         self,
-        session: Session,
+        session: Sources,
         parent: ObjectId,
         commits: Sequence[NewCommit],
         is_draft: bool = False,
@@ -224,7 +219,7 @@ class PatchFilesLayout(PinLayout):
         return made
 
     def write_stand_in(
-        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+        self, session: Sources, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
         user, message, tree = self.fork.repo.identity(), stand_in_message(base), patched()
         bare = NewCommit(user, message, self._bare_pin(session, outer, base.commit))
@@ -233,7 +228,7 @@ class PatchFilesLayout(PinLayout):
         patches = [NewCommit(user, message, edits)] if edits else []
         return [commit, *self.write_patches(session, commit, patches, is_draft=True)][-1]
 
-    def _bare_pin(self, session: Session, parent: ObjectId, pinned: ObjectId) -> Edits:
+    def _bare_pin(self, session: Sources, parent: ObjectId, pinned: ObjectId) -> Edits:
         """The edits that move the pin and take out every patch. Empty files and comments stay."""
         directory = self.directory(session, parent)
         files = {patch.file for patch in self.patched(session, parent).patches}
@@ -244,7 +239,7 @@ class PatchFilesLayout(PinLayout):
             edits |= _series_edit(session, directory, series)
         return {**edits, **self._pin_edit(session, parent, pinned)}
 
-    def _is_step(self, session: Session, commit: Commit) -> bool:
+    def _is_step(self, session: Sources, commit: Commit) -> bool:
         changed = self.fork.repo.changed_files(commit.parents[0], commit.id, "ADMT")
         is_worded_so = commit.subject.startswith(self._step_message("").strip())
         return is_worded_so and all(map(self.stands_for_source, changed))
@@ -270,7 +265,7 @@ class PatchFilesLayout(PinLayout):
 class _FileWriter:
     """Turns commits on upstream's source into edits of the directory, one after another."""
 
-    def __init__(self, layout: PatchFilesLayout, session: Session, parent: ObjectId) -> None:
+    def __init__(self, layout: PatchFilesLayout, session: Sources, parent: ObjectId) -> None:
         self._layout, self._session, self._parent = layout, session, parent
         self._directory = directory = layout.directory(session, parent)
         self._series = directory.series
@@ -341,7 +336,7 @@ class _FileWriter:
 
 
 def _series_edit(
-    session: Session, directory: PatchDirectory, lines: Iterable[bytes]
+    session: Sources, directory: PatchDirectory, lines: Iterable[bytes]
 ) -> dict[str, Entry]:
     path = directory.place(SERIES)
     return {

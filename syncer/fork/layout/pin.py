@@ -5,15 +5,13 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from syncer.config.values import repo_name
 from syncer.errors import RefusedError, UsageError
 from syncer.fork import trailers
-from syncer.fork.base import Base
+from syncer.fork.base import Base, ConfiguredRepository, Sources
 from syncer.fork.layout.llvm_fork import LlvmFork, branch_of
 from syncer.fork.layout.pin_file import read_pin
 from syncer.fork.layout.protocol import (
@@ -30,10 +28,6 @@ from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit, lines_to_compare
 from syncer.phrases import listing
 
-if TYPE_CHECKING:
-    from syncer.fork.fork import Fork
-    from syncer.fork.session import Session
-
 _NAME_THE_FORK = "To carry patches, name your fork of LLVM under [base], as `repo` or `url`."
 
 
@@ -46,7 +40,7 @@ class PinLayout(Layout):
     prefers_bumps = True
     publishes_patches = True
 
-    def __init__(self, fork: Fork) -> None:
+    def __init__(self, fork: ConfiguredRepository) -> None:
         self.fork = fork
         self._pin_in = cache(lambda commit: read_pin(fork, commit))
         self._llvm = LlvmFork(fork)
@@ -55,31 +49,31 @@ class PinLayout(Layout):
     def takes_patches(self) -> bool:
         return self._has_llvm_fork
 
-    def find_base(self, session: Session, tip: ObjectId) -> Base:
+    def find_base(self, session: Sources, tip: ObjectId) -> Base:
         return self._llvm.base(session, self._pinned(tip))
 
     def base_without_fetching(self, tip: ObjectId) -> tuple[ObjectId, str] | None:
         return self._pinned(tip), self.fork.config.fork.pin_file
 
-    def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
+    def vendored_tree(self, session: Sources, commit: ObjectId) -> TreeBuilder:
         return self._llvm.tree(session, self._pinned(commit))
 
-    def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
+    def source_tree(self, session: Sources, source: ObjectId) -> TreeBuilder:
         return self._llvm.tree(session, source)
 
-    def revision(self, session: Session, commit: ObjectId) -> ObjectId:
+    def revision(self, session: Sources, commit: ObjectId) -> ObjectId:
         return self._llvm.peeled(session, self._pinned(commit))
 
-    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+    def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
         return self._llvm.commits(session, base, self._pinned(tip))
 
     def source_commit(self, commit: ObjectId) -> ObjectId:
         return self._pin_in(commit).commit
 
-    def source_of(self, session: Session, commit: ObjectId) -> ObjectId:
+    def source_of(self, session: Sources, commit: ObjectId) -> ObjectId:
         return self.revision(session, commit)
 
-    def local_sources(self, session: Session, commits: Iterable[ObjectId]) -> set[ObjectId]:
+    def local_sources(self, session: Sources, commits: Iterable[ObjectId]) -> set[ObjectId]:
         return set(map(self._pinned, commits))
 
     def patch_commit(self, commit: ObjectId) -> ObjectId:
@@ -88,22 +82,22 @@ class PinLayout(Layout):
     def stands_for_source(self, path: str) -> bool:
         return path == self._built.fork.config.fork.pin_file
 
-    def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
+    def source_repository(self, session: Sources, commit: ObjectId | None = None) -> Repository:
         if commit is None:
             return self._llvm.clone(session)
         return self._llvm.take(session, self.revision(session, commit))
 
-    def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
+    def patches_between(self, session: Sources, old: ObjectId, new: ObjectId) -> list[Commit]:
         before = {c.id for c in self._llvm.made_up_to(session, self._pinned(old))}
         made = self._llvm.made_up_to(session, self._pinned(new))
         return [commit for commit in reversed(made) if commit.id not in before]
 
-    def added_patches(self, session: Session, start: ObjectId, tip: ObjectId) -> list[Commit]:
+    def added_patches(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[Commit]:
         had, has = (self.own_commits(session, self.find_base(session, c), c) for c in (start, tip))
         return [commit for commit in has if commit not in had]
 
     def commits_to_fold(
-        self, session: Session, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
+        self, session: Sources, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
     ) -> list[Commit]:
         def is_syncers(commit: Commit) -> bool:
             is_plain = len(commit.parents) == 1 and not self.synced_to(commit)
@@ -112,7 +106,7 @@ class PinLayout(Layout):
         line = self.fork.repo.commits("--first-parent", f"{origin}..{tip}")
         return list(takewhile(is_syncers, line))[::-1]
 
-    def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
+    def pinned_patches(self, session: Sources, commit: Commit) -> list[Commit]:
         if len(commit.parents) != 1 or self.synced_to(commit) or not self.takes_patches:
             return []
         [parent] = commit.parents
@@ -125,7 +119,7 @@ class PinLayout(Layout):
             return []
         return self.added_patches(session, parent, commit.id)[::-1]
 
-    def content_of(self, session: Session, commit: Commit) -> object:
+    def content_of(self, session: Sources, commit: Commit) -> object:
         # The LLVM fork's commits get new ids each time that they are made.
         bare = TreeBuilder(session.scratch, commit.tree, self.fork.repo)
         patches = self.own_commits(session, self.find_base(session, commit.id), commit.id)
@@ -139,7 +133,7 @@ class PinLayout(Layout):
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.bumped_to(commit.message)
 
-    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def may_move_base(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         return self._is_in(start, tip) and self._pin_in(start).commit != self._pin_in(tip).commit
 
     def refuse_unsafe_sync(self, tip: ObjectId, new: Base, kept: Sequence[ObjectId]) -> None:
@@ -158,12 +152,12 @@ class PinLayout(Layout):
             )
         self._refuse_stale_checksums(tip)
 
-    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+    def write_sync(self, session: Sources, sync: Sync) -> ObjectId:
         return self._move(session, sync.parent, [(sync.new.commit, sync.message(()))])[0]
 
     def write_patches(
         self,
-        session: Session,
+        session: Sources,
         parent: ObjectId,
         commits: Sequence[NewCommit],
         is_draft: bool = False,
@@ -175,7 +169,7 @@ class PinLayout(Layout):
         return self._move(session, parent, list(zip(made, messages, strict=True)), is_draft)
 
     def write_stand_in(
-        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+        self, session: Sources, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
         pinned, message = base.commit, stand_in_message(base)
         if self.takes_patches:
@@ -185,18 +179,18 @@ class PinLayout(Layout):
                 [pinned] = self._llvm.write(session, pinned, [patches], is_draft=True)
         return self._move(session, outer, [(pinned, message)], is_draft=True)[0]
 
-    def publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
+    def publish(self, session: Sources, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
         pushed = []
         for view in dict.fromkeys((self._built, self)):
             pushed += view._publish(session, start, commits)
         return pushed
 
-    def has_unpublished(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def has_unpublished(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         is_moved = self.may_move_base(session, start, tip)
         return is_moved and bool(self.patches_between(session, start, tip))
 
     def check_sync(
-        self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
+        self, session: Sources, commit: Commit, syncs: Mapping[ObjectId, Commit]
     ) -> SyncCheck | None:
         claimed, built = self.synced_to(commit), self._built
         if not commit.parents or (commit.parents[1:] and not claimed):
@@ -235,21 +229,14 @@ class PinLayout(Layout):
             return base.repo or (repo_name(url) if "github.com" in url else None)
         return None
 
-    def for_bump(self) -> Fork:
-        """The fork, pinned by the file that says what to build if it has one."""
-        return self._built.fork
-
-    def pinned_source(self, session: Session, commit: ObjectId) -> PinnedSource:
+    def pinned_source(self, session: Sources, commit: ObjectId) -> PinnedSource:
         pinned = self._built._pinned(commit)
         return PinnedSource(pinned, self._llvm.url_with(session, pinned))
 
     @cached_property
     def _built(self) -> PinLayout:
-        config = self.fork.config
-        if config.fork.pin_build_file in ("", config.fork.pin_file):
-            return self
-        table = config.fork.model_copy(update={"pin_file": config.fork.pin_build_file})
-        return PinLayout(replace(self.fork, config=config.model_copy(update={"fork": table})))
+        fork = self.fork.for_bump()
+        return self if fork is self.fork else PinLayout(fork)
 
     @property
     def _has_llvm_fork(self) -> bool:
@@ -260,7 +247,7 @@ class PinLayout(Layout):
         """The id that one of the fork's commits pins, which may be an annotated tag's."""
         return self._pin_in(commit).commit
 
-    def _is_step(self, session: Session, commit: Commit) -> bool:
+    def _is_step(self, session: Sources, commit: Commit) -> bool:
         """Whether a commit is as `write_patches` makes it, and so holds no work of a person's."""
         [parent], pin_file = commit.parents, self.fork.config.fork.pin_file
         if self.fork.repo.changed_files(parent, commit.id, "ADMT") != [pin_file]:
@@ -277,7 +264,7 @@ class PinLayout(Layout):
         subject = patch_message.partition("\n")[0].removeprefix(tag).strip()
         return f"{tag} Patch {upstream}: {subject}\n".lstrip()
 
-    def _is_on(self, session: Session, commit: ObjectId, claimed: ObjectId) -> bool:
+    def _is_on(self, session: Sources, commit: ObjectId, claimed: ObjectId) -> bool:
         """Whether a commit pins `claimed`, with or without patches on top."""
         if self._pinned(commit) == claimed:
             return True
@@ -301,7 +288,7 @@ class PinLayout(Layout):
                 "to the file that says what to build, such as cmake/llvm-build-info.json."
             )
 
-    def _publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
+    def _publish(self, session: Sources, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
         """Push the new pins of this layout's own file."""
         if not (self._has_llvm_fork and self._is_in(start)):
             return []
@@ -324,7 +311,7 @@ class PinLayout(Layout):
 
     def _move(
         self,
-        session: Session,
+        session: Sources,
         parent: ObjectId,
         moves: Sequence[tuple[ObjectId, str]],
         is_draft: bool = False,
@@ -337,7 +324,7 @@ class PinLayout(Layout):
         ]
         return super().write_patches(session, parent, commits, is_draft)
 
-    def _pin_edit(self, session: Session, parent: ObjectId, pinned: ObjectId) -> Edits:
+    def _pin_edit(self, session: Sources, parent: ObjectId, pinned: ObjectId) -> Edits:
         """The edit that makes one of the fork's commits pin another commit."""
         pin = self._pin_in(parent)
         text = pin.text_with(pinned)

@@ -4,13 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
+from syncer.fork.base import ConfiguredRepository
 from syncer.git.objects import SUBMODULE_MODE, Entry, ObjectId, short
-
-if TYPE_CHECKING:
-    from syncer.fork.fork import Fork
 
 MAX_BYTES = 1 << 20
 
@@ -41,7 +38,7 @@ class Pin:
         return commit.join(self.around).encode() if self.around else None
 
 
-def read_pin(fork: "Fork", commit: ObjectId) -> Pin:
+def read_pin(fork: ConfiguredRepository, commit: ObjectId) -> Pin:
     table = fork.config.fork
     entry = fork.repo.entry(commit, table.pin_file)
     advice = f"Correct fork.pin_file and fork.pin_key in {fork.config_path}."

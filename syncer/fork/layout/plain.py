@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
 from syncer.fork.base import (
     ASSUMED_LAG,
     Base,
+    Sources,
     along_releases,
     branch_holding,
     configured_base,
@@ -25,9 +25,6 @@ from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
 from syncer.upstream.history import History
 
-if TYPE_CHECKING:
-    from syncer.fork.session import Session
-
 log = logging.getLogger(__name__)
 
 
@@ -36,7 +33,7 @@ class PlainLayout(Layout):
 
     merges_patches = True
 
-    def find_base(self, session: Session, tip: ObjectId) -> Base:
+    def find_base(self, session: Sources, tip: ObjectId) -> Base:
         return configured_base(session, tip) or self._merge_base(session, tip)
 
     def base_without_fetching(self, tip: ObjectId) -> tuple[ObjectId, str] | None:
@@ -45,7 +42,7 @@ class PlainLayout(Layout):
         shared = tracking and repo.merge_base(tip, tracking)
         return (shared, "merge base") if shared else None
 
-    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+    def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
         repo = self.fork.repo
         is_shared = base.found_by == "merge base" or repo.resolve(base.commit)
         ends = [tip, f"^{base.commit}"] if is_shared else [tip]
@@ -55,25 +52,25 @@ class PlainLayout(Layout):
         base = trailers.bumped_to(commit.message)
         return base if (base,) == commit.parents[1:] else None
 
-    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def may_move_base(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         return bool(self.fork.repo.commit_ids("--merges", "--max-count=1", f"{start}..{tip}"))
 
     def merged_bases(self, old: ObjectId, tip: ObjectId) -> list[ObjectId]:
         merges = self.fork.repo.commits("--merges", f"--grep=^{trailers.BASE}: ", tip, f"^{old}")
         return list(filter(None, map(self.synced_to, merges)))
 
-    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+    def write_sync(self, session: Sources, sync: Sync) -> ObjectId:
         content = self._commit_on(session, sync.new, sync.tree, "\n")
         parents = [sync.parent, sync.new.commit]
         return session.writer.commit(content, parents, sync.message(()), self.fork.repo.identity())
 
     def write_stand_in(
-        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+        self, session: Sources, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
         return self._commit_on(session, base, patched(), stand_in_message(base))
 
     def check_sync(
-        self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
+        self, session: Sources, commit: Commit, syncs: Mapping[ObjectId, Commit]
     ) -> SyncCheck | None:
         if not (base := self.synced_to(commit)):
             return None
@@ -82,7 +79,7 @@ class PlainLayout(Layout):
             return SyncCheck(f"it merges {short(base)}, which is not on the base's branch")
         return SyncCheck(merged_tree=session.scratch.tree_of(base))
 
-    def _commit_on(self, session: Session, base: Base, tree: TreeBuilder, message: str) -> ObjectId:
+    def _commit_on(self, session: Sources, base: Base, tree: TreeBuilder, message: str) -> ObjectId:
         # A merge needs upstream's commits whole, which the blobless cache cannot give.
         log.info("Fetching the history of %s into the fork", short(base.commit))
         self.fork.repo.fetch_history(self.fork.base_url, base.commit)
@@ -90,7 +87,7 @@ class PlainLayout(Layout):
         commit = NewCommit(self.fork.repo.identity(), message, edits)
         return session.writer.write_unsigned(base.commit, [commit])[0]
 
-    def _merge_base(self, session: Session, tip: ObjectId) -> Base:
+    def _merge_base(self, session: Sources, tip: ObjectId) -> Base:
         repo, scratch = self.fork.repo, session.scratch
         shared = self._last_shared(session.base_history, tip)
         later = repo.summaries(tip, f"^{shared}") if shared != tip else []

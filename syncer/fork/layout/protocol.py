@@ -5,17 +5,13 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from syncer.fork.base import Base
+from syncer.fork.base import Base, ConfiguredRepository, Sources
 from syncer.git.objects import Commit, ObjectId
 from syncer.git.repository import Repository
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
-
-if TYPE_CHECKING:
-    from syncer.fork.fork import Fork
-    from syncer.fork.session import Session
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class BaseOrigin(NamedTuple):
 class Layout(Protocol):
     """Where a fork keeps upstream, how its base is found, and which commits move that."""
 
-    fork: Fork
+    fork: ConfiguredRepository
     is_vendored: ClassVar[bool] = True
     """Whether the fork holds upstream's source in its own commits."""
     commits_are_patches: ClassVar[bool] = True
@@ -74,7 +70,7 @@ class Layout(Protocol):
     merges_patches: ClassVar[bool] = False
     """Whether a sync keeps the patches that apply. Otherwise each follows it as a commit."""
 
-    def __init__(self, fork: Fork) -> None:
+    def __init__(self, fork: ConfiguredRepository) -> None:
         self.fork = fork
 
     @property
@@ -83,7 +79,7 @@ class Layout(Protocol):
         return True
 
     @abstractmethod
-    def find_base(self, session: Session, tip: ObjectId) -> Base:
+    def find_base(self, session: Sources, tip: ObjectId) -> Base:
         """The base of one of the fork's commits."""
 
     @abstractmethod
@@ -91,7 +87,7 @@ class Layout(Protocol):
         """The base and what tells it, if the fork alone can."""
 
     @abstractmethod
-    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+    def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
         """The commits that may have edited upstream's source, children before their parents."""
 
     @abstractmethod
@@ -99,26 +95,26 @@ class Layout(Protocol):
         """The base that a commit says it moves to."""
 
     @abstractmethod
-    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def may_move_base(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         """Whether `start..tip` looks as if it moves the base, judged without upstream."""
 
     @abstractmethod
-    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+    def write_sync(self, session: Sources, sync: Sync) -> ObjectId:
         """Commit a move of the base, and return the fork's commit on the new one."""
 
     @abstractmethod
     def write_stand_in(
-        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+        self, session: Sources, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
         """A commit for `bisect` to build: the fork's own files of `outer`, on another base."""
 
     @abstractmethod
     def check_sync(
-        self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
+        self, session: Sources, commit: Commit, syncs: Mapping[ObjectId, Commit]
     ) -> SyncCheck | None:
         """Check a commit of a branch that has these `syncs`. None if it is an ordinary one."""
 
-    def vendored_tree(self, session: Session, commit: ObjectId) -> TreeBuilder:
+    def vendored_tree(self, session: Sources, commit: ObjectId) -> TreeBuilder:
         """Upstream's source as one of the fork's commits has it."""
         tree = session.scratch.tree_of(commit, self.fork.prefix)
         return TreeBuilder(session.scratch, tree, self.fork.repo)
@@ -127,11 +123,11 @@ class Layout(Protocol):
         """The commit that holds upstream's source for one of the fork's."""
         return commit
 
-    def source_of(self, session: Session, commit: ObjectId) -> ObjectId:
+    def source_of(self, session: Sources, commit: ObjectId) -> ObjectId:
         """The commit that holds upstream's source, with the patches, for one of the fork's."""
         return commit
 
-    def local_sources(self, session: Session, commits: Iterable[ObjectId]) -> set[ObjectId]:
+    def local_sources(self, session: Sources, commits: Iterable[ObjectId]) -> set[ObjectId]:
         """`source_of` each of these commits, as far as that is known without a fetch."""
         return set(commits)
 
@@ -143,11 +139,11 @@ class Layout(Protocol):
         """The name of the file in which the fork keeps one of `own_commits`, if it is in one."""
         return None
 
-    def source_problem(self, session: Session, commit: ObjectId) -> str | None:
+    def source_problem(self, session: Sources, commit: ObjectId) -> str | None:
         """Why one of the fork's commits gives no source, as when a patch file does not apply."""
         return None
 
-    def left_to_edit(self, session: Session, start: ObjectId, tip: ObjectId) -> list[str]:
+    def left_to_edit(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[str]:
         """What a person has to change in a branch's build files, each as an instruction."""
         return []
 
@@ -155,17 +151,17 @@ class Layout(Protocol):
         """Whether one of the fork's files says what upstream's source is, as a pin does."""
         return False
 
-    def source_tree(self, session: Session, source: ObjectId) -> TreeBuilder:
+    def source_tree(self, session: Sources, source: ObjectId) -> TreeBuilder:
         """Upstream's source in a commit that holds it."""
         return self.vendored_tree(session, source)
 
-    def source_repository(self, session: Session, commit: ObjectId | None = None) -> Repository:
+    def source_repository(self, session: Sources, commit: ObjectId | None = None) -> Repository:
         """The repository in which patches are committed, ready for one on the fork's `commit`."""
         return self.fork.repo
 
     def write_patches(
         self,
-        session: Session,
+        session: Sources,
         parent: ObjectId,
         commits: Sequence[NewCommit],
         is_draft: bool = False,
@@ -174,37 +170,37 @@ class Layout(Protocol):
         writer = session.writer
         return writer.write_unsigned(parent, commits) if is_draft else writer.write(parent, commits)
 
-    def patches_between(self, session: Session, old: ObjectId, new: ObjectId) -> list[Commit]:
+    def patches_between(self, session: Sources, old: ObjectId, new: ObjectId) -> list[Commit]:
         """The source commits that one command has added from `old` to `new`, oldest first."""
         return self.fork.repo.commits(f"{old}..{new}")[::-1]
 
-    def added_patches(self, session: Session, start: ObjectId, tip: ObjectId) -> list[Commit]:
+    def added_patches(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[Commit]:
         """The source commits that a branch adds, whoever made them, newest first."""
         return self.fork.repo.commits("--no-merges", f"{start}..{tip}")
 
     def commits_to_fold(
-        self, session: Session, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
+        self, session: Sources, origin: ObjectId, tip: ObjectId, sync: ObjectId | None
     ) -> list[Commit]:
         """The last commits of a pick or a bump that are to end as one, oldest first."""
         return []
 
-    def pinned_patches(self, session: Session, commit: Commit) -> list[Commit]:
+    def pinned_patches(self, session: Sources, commit: Commit) -> list[Commit]:
         """The LLVM fork's commits that a commit puts on top of the pin, oldest first."""
         return []
 
-    def content_of(self, session: Session, commit: Commit) -> object:
+    def content_of(self, session: Sources, commit: Commit) -> object:
         """What is equal when one of the fork's commits is made again."""
         return commit.tree
 
-    def publish(self, session: Session, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
+    def publish(self, session: Sources, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
         """Push what these commits name in another repository. Returns the branches made there."""
         return []
 
-    def has_unpublished(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def has_unpublished(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         """Whether a branch names commits that syncer made here for another repository."""
         return False
 
-    def revision(self, session: Session, commit: ObjectId) -> ObjectId:
+    def revision(self, session: Sources, commit: ObjectId) -> ObjectId:
         """The commit that a bump moves the fork on from."""
         return self.find_base(session, commit).commit
 
@@ -239,11 +235,11 @@ class Layout(Protocol):
         """The `owner/name` of the other repository that holds the patches, if it has one."""
         return None
 
-    def for_bump(self) -> Fork:
+    def for_bump(self) -> Any:
         """The fork as `bump` and the build see it."""
-        return self.fork
+        return self.fork.for_bump()
 
-    def pinned_source(self, session: Session, commit: ObjectId) -> PinnedSource | None:
+    def pinned_source(self, session: Sources, commit: ObjectId) -> PinnedSource | None:
         """Upstream's source to check out beside one of the fork's commits, if that lacks it."""
         return None
 

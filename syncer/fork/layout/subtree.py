@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
-from syncer.fork.base import ASSUMED_LAG, Base, branch_holding, configured_base, fetched_base
+from syncer.fork.base import (
+    ASSUMED_LAG,
+    Base,
+    Sources,
+    branch_holding,
+    configured_base,
+    fetched_base,
+)
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
 from syncer.phrases import listing
-
-if TYPE_CHECKING:
-    from syncer.fork.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ _SYNC_GREP = ("--grep=git-subtree-split:", "--all-match")
 class SubtreeLayout(Layout):
     """The base is named by git-subtree's trailers, or merged by a pull without --squash."""
 
-    def find_base(self, session: Session, tip: ObjectId) -> Base:
+    def find_base(self, session: Sources, tip: ObjectId) -> Base:
         fork = self.fork
         if not self._has_prefix(session, tip):
             raise UsageError(
@@ -51,20 +54,20 @@ class SubtreeLayout(Layout):
             return None
         return self.fork.repo.resolve(base) or base, "subtree trailers"
 
-    def own_commits(self, session: Session, base: Base, tip: ObjectId) -> list[Commit]:
+    def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
         return self.fork.repo.commits_editing(self.fork.prefix, tip, session.scratch.cache)
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.subtree_splits(commit.message).get(self.fork.prefix)
 
-    def may_move_base(self, session: Session, start: ObjectId, tip: ObjectId) -> bool:
+    def may_move_base(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
         repo, commits = self.fork.repo, f"{start}..{tip}"
         return self._has_prefix(session, start) and (
             any(map(self.synced_to, repo.commits(*_SYNC_GREP, commits)))
             or bool(self._merged_without_prefix(session, commits))
         )
 
-    def write_sync(self, session: Session, sync: Sync) -> ObjectId:
+    def write_sync(self, session: Sources, sync: Sync) -> ObjectId:
         fork, writer, me = self.fork, session.writer, self.fork.repo.identity()
         tree = writer.replace_vendored_tree(sync.parent, sync.tree)
         marks = [f"git-subtree-dir: {fork.prefix}", f"git-subtree-split: {sync.new.commit}"]
@@ -84,7 +87,7 @@ class SubtreeLayout(Layout):
         return writer.commit(tree, [sync.parent, squash], sync.message(()), me, latest)
 
     def write_stand_in(
-        self, session: Session, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
+        self, session: Sources, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
         writer, me, message = session.writer, self.fork.repo.identity(), stand_in_message(base)
         bare, tree = (
@@ -96,7 +99,7 @@ class SubtreeLayout(Layout):
         return writer.write_unsigned(parent, [NewCommit(me, message, edits)])[0]
 
     def check_sync(
-        self, session: Session, commit: Commit, syncs: Mapping[ObjectId, Commit]
+        self, session: Sources, commit: Commit, syncs: Mapping[ObjectId, Commit]
     ) -> SyncCheck | None:
         if base := self.synced_to(commit):
             return SyncCheck(self._false_claim(session, commit, base))
@@ -124,7 +127,7 @@ class SubtreeLayout(Layout):
                 best = rival
         return best
 
-    def _named_base(self, session: Session, sync: Commit) -> Base:
+    def _named_base(self, session: Sources, sync: Commit) -> Base:
         """The base that a sync's trailers name. If it cannot be had, the sync gives its content."""
         named = self.synced_to(sync) or sync.id
         try:
@@ -137,7 +140,7 @@ class SubtreeLayout(Layout):
             named, "subtree trailers", sync.id, tree, self.fork.repo, time, is_fetched=False
         )
 
-    def _pulled_base(self, session: Session, sync: Commit, tip: ObjectId) -> Base | None:
+    def _pulled_base(self, session: Sources, sync: Commit, tip: ObjectId) -> Base | None:
         """The newest commit that a pull without --squash, which has no trailers, merged since."""
         if not sync.parents[1:] and not self.fork.repo.resolve(self.synced_to(sync) or sync.id):
             return None
@@ -153,7 +156,7 @@ class SubtreeLayout(Layout):
         pulled = history.graph.ordered(commit.id for commit in merged if commit.id in history.graph)
         return fetched_base(session, pulled[-1], "merge base") if pulled else None
 
-    def _merged_without_prefix(self, session: Session, *revisions: str) -> list[Commit]:
+    def _merged_without_prefix(self, session: Sources, *revisions: str) -> list[Commit]:
         """The merged commits that have upstream's shape, and not the fork's."""
         merges = self.fork.repo.commits("--merges", *revisions)
         sides = (merge.parents[1] for merge in merges if self._has_prefix(session, merge.id))
@@ -161,7 +164,7 @@ class SubtreeLayout(Layout):
         commits = session.scratch.commits(bare).values() if bare else ()
         return [commit for commit in commits if not trailers.subtree_splits(commit.message)]
 
-    def _whole_id(self, session: Session, sha: ObjectId, time: int) -> ObjectId:
+    def _whole_id(self, session: Sources, sha: ObjectId, time: int) -> ObjectId:
         """Complete a SHA that a person shortened, from the history before `time`."""
         history = session.base_history
         if len(sha) < 40:
@@ -173,7 +176,7 @@ class SubtreeLayout(Layout):
                 raise FetchError(f"{sha} does not name one commit of {history.mirror.name}.")
         return sha if len(sha) == 40 else found[0]
 
-    def _false_claim(self, session: Session, sync: Commit, named: ObjectId) -> str | None:
+    def _false_claim(self, session: Sources, sync: Commit, named: ObjectId) -> str | None:
         try:
             base = self._whole_id(session, named, sync.committed)
             session.base_mirror.fetch_commits([base])
@@ -186,16 +189,16 @@ class SubtreeLayout(Layout):
         is_single = sync.parents and self._has_prefix(session, sync.id)
         return self._edits_outside(session, sync) if is_single else None
 
-    def _edits_outside(self, session: Session, sync: Commit) -> str | None:
+    def _edits_outside(self, session: Sources, sync: Commit) -> str | None:
         scratch, prefix = session.scratch, self.fork.prefix
         changed = scratch.diff(scratch.tree_of(sync.parents[0]), sync.tree, self.fork.repo).paths
         outside = sorted(path for path in changed if not path.startswith(f"{prefix}/"))
         return f"it syncs {prefix}, and also edits {listing(outside, 3)}" if outside else None
 
-    def _upstream_tree(self, session: Session, sync: Commit) -> ObjectId:
+    def _upstream_tree(self, session: Sources, sync: Commit) -> ObjectId:
         """A squash commit's own tree, or the one under the prefix in a sync of another shape."""
         vendored = session.scratch.tree_of(sync.id, self.fork.prefix)
         return sync.tree if vendored == EMPTY_TREE else vendored
 
-    def _has_prefix(self, session: Session, commit: ObjectId) -> bool:
+    def _has_prefix(self, session: Sources, commit: ObjectId) -> bool:
         return session.scratch.tree_of(commit, self.fork.prefix) != EMPTY_TREE
