@@ -192,6 +192,14 @@ def test_siblings_have_their_own_hazards(gpu):
     assert found == (["result-overlaps-source", "trans-to-valu"] if "110" in gpu else [])
 
 
+def test_an_mfma_takes_over_the_part_of_a_result_that_it_overwrites():
+    mfma = "v_mfma_f32_16x16x16_f16 {}, v[8:9], v[8:9], {}".format
+    first, last = mfma("v[2:5]", "v[2:5]"), mfma("v[0:3]", "v[0:3]")
+
+    assert rules("gfx942", first, mfma("v[0:3]", "v[2:5]"), last) == []
+    assert rules("gfx942", first, last) == ["mfma-to-src-c"]
+
+
 def test_a_finding_names_both_instructions_the_register_and_the_rule():
     [wait] = checked("gfx1201", LOAD_B32, "v_add_f32 v1, -|v0|, v1").findings
     [hazard] = checked("gfx942", MFMA, "s_nop 3", "v_accvgpr_read_b32 v9, a3").findings

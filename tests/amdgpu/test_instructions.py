@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from syncer.amdgpu.code_object import FloatMode
-from syncer.amdgpu.emulator.instructions.table import decode
+from syncer.amdgpu.emulator.instructions.table import decode, without_index_mode
 from syncer.amdgpu.emulator.memory import Memory
 from syncer.amdgpu.emulator.waves import Allotment, Waves
 from syncer.amdgpu.registers import SCC, Register, parse_register
@@ -202,6 +202,24 @@ def test_an_instruction(gpu, text, before, after):
 
     found = [(np.unique(register).tolist(), [value]) for register, value in registers(waves, after)]
     assert [got for got, _ in found] == [wanted for _, wanted in found]
+
+
+def test_an_unaligned_word_of_scratch_memory_and_an_indexed_move():
+    waves = Waves(1, Allotment(64, vgprs=6, agprs=0, scratch_bytes=12), Memory(), seed=0)
+    for register, value in registers(waves, "exec_lo=1 exec_hi=0 v0=44332211 v1=88776655 s0=2"):
+        register[...] = value
+    code = [
+        "scratch_store_dwordx2 off, v[0:1], off",
+        "scratch_store_short off, v0, off offset:3",
+        "scratch_load_dword v3, off, off offset:2",
+        *("s_set_gpr_idx_on s0, gpr_idx(SRC0)", "v_mov_b32_e32 v4, v1", "s_set_gpr_idx_off"),
+        "v_mov_b32_e32 v5, v1",
+    ]
+
+    for text in without_index_mode(code):
+        decode(text, target_of("gfx942"))[0](waves)
+
+    assert waves.files["v"][3:, 0, 0].tolist() == [0x66221133, 0x66221133, 0x88776655]
 
 
 @pytest.mark.parametrize("gpu", ROWS)

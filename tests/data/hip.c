@@ -60,8 +60,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
                                  unsigned grid_z, unsigned block_x, unsigned block_y,
                                  unsigned block_z, unsigned shared, hipStream_t stream,
                                  void **arguments, void **extra) {
-  if (function != (hipFunction_t)&function_handle || grid_x != (N * K * PIXELS + 63) / 64 ||
-      block_x != 64 || grid_y * grid_z * block_y * block_z != 1 || shared || stream || extra)
+  /* With --shapes runtime, the grid has a row for each filter, and the sizes follow the tensors. */
+  int is_shaped = grid_y == 1 ? grid_x == (N * K * PIXELS + 63) / 64
+                              : grid_x == 1 && grid_y == K && *(short *)arguments[3] == K &&
+                                    *(short *)arguments[4] == C && *(long *)arguments[5] == N;
+  if (function != (hipFunction_t)&function_handle || !is_shaped || block_x != 64 ||
+      grid_z * block_y * block_z != 1 || shared || stream || extra)
     return hipErrorInvalidValue;
   if (fault("busy")) return hipErrorOutOfMemory;
   const float *filter = flipped(*(void **)arguments[0]), *input = flipped(*(void **)arguments[1]);

@@ -115,12 +115,12 @@ def test_bisect_finds_the_commit_that_drops_a_wait(world):
 
 def test_what_the_checks_do_not_know_is_named_and_is_no_fix(validate, world):
     broken = editing_llc(world, NO_WAITS, "build/a")
-    unknown = editing_llc(world, "s/s_waitcnt vmcnt.*/s_set_gpr_idx_off/", "build/b")
+    unknown = editing_llc(world, "s/s_waitcnt vmcnt.*/s_set_gpr_idx_idx s0/", "build/b")
     options = ("--arch", "gfx942", "--against", broken)
 
     ran = validate({"a.ll": PLAIN}, *options, toolchain=unknown)
 
-    assert "do not know the instruction s_set_gpr_idx_off" in only(ran)["unchecked"]
+    assert "do not know the instruction s_set_gpr_idx_idx" in only(ran)["unchecked"]
     assert ran.json["against"]["changes"][0]["change"] == "unknown"
     assert (
         "Unchecked in 1 case on gfx942"
@@ -150,7 +150,7 @@ def test_a_file_with_barriers_says_that_lds_was_not_checked(validate):
 
 
 def test_a_pull_request_names_an_unchecked_file(world, hub):
-    editing_llc(world, "s/s_waitcnt vmcnt.*/s_set_gpr_idx_off/", "tool")
+    editing_llc(world, "s/s_waitcnt vmcnt.*/s_set_gpr_idx_idx s0/", "tool")
     world.fork.commit("A compiler", {"a.ll": PLAIN})
     build = toml([["cp", "tool/llc", "{build}/llc"]])
     table = '[validator.ir]\nfiles = ["a.ll"]\n'

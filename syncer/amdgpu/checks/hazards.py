@@ -95,7 +95,10 @@ def _too_soon(
     for index, second, passed in flow.walk(start, advance):
         if shared := seconds.get(index, 0) & registers:
             needed = hazard.states_for(first, second) if hazard.states_for else hazard.states
-            if passed < needed:
+            if passed < needed and shared != registers:
+                # Look again at these registers alone, which an instruction between may take over.
+                yield from _too_soon(flow, hazard, start, shared, {index: shared})
+            elif passed < needed:
                 gap = count(passed, "wait state")
                 problem = f"comes {gap} after {{first}}, and {{register}} needs {needed}"
                 lines = flow.lines[start], flow.lines[index]

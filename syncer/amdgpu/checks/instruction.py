@@ -119,8 +119,9 @@ class Instruction:
 
 
 # These address registers or memory in ways that their operands do not show, or leave the function.
+# A move to or from an indexed VGPR is known, and is checked as if its index were 0.
 _UNKNOWN = re.compile(
-    r"[sv]_movrel|s_set_gpr_idx|s_swappc|s_call|s_rfe|s_cbranch_(?!scc|vcc|exec)|s_(buffer_)?atomic"
+    r"s_movrel|s_set_gpr_idx_(idx|mode)|s_swappc|s_call|s_rfe|s_cbranch_(?!scc|vcc|exec)|s_(buffer_)?atomic"
     r"|s_(buffer_|scratch_)?store|v_interp|v_swaprel|ds_(gws|ordered|param|direct|bvh)"
 )
 _NO_RESULT = re.compile(r"s_(cmp|bitcmp|set|barrier|sleep|prefetch|wait|sendmsg(?!_rtn))")

@@ -8,7 +8,7 @@ import numpy as np
 
 from syncer.amdgpu.assembly import Function, Line
 from syncer.amdgpu.emulator.instructions.scalar import BlockExit, decode_exit
-from syncer.amdgpu.emulator.instructions.table import decode
+from syncer.amdgpu.emulator.instructions.table import decode, without_index_mode
 from syncer.amdgpu.emulator.launch import Dispatch, allotted_registers, require_allotted, start
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import DescriptorError, EndlessLoopError, FaultError, UnsupportedError
@@ -44,18 +44,20 @@ class Program:
         self.blocks = [Block()]
         block_at = dict.fromkeys(kernel.labels.values(), 0)
         used: list[tuple[Line, list[Register]]] = []
-        for index, line in enumerate(kernel.lines[kernel.entry :], kernel.entry):
+        lines = kernel.lines[kernel.entry :]
+        texts = without_index_mode(line.text for line in lines)
+        for index, (line, text) in enumerate(zip(lines, texts, strict=True), kernel.entry):
             if index in block_at:
                 block_at[index] = self._start_block()
             block = self.blocks[-1]
             block.lines.append(line)
-            if way_out := decode_exit(line.text, target):
+            if way_out := decode_exit(text, target):
                 if way_out.label and way_out.label not in kernel.labels:
                     raise FaultError(f"{line} goes to no instruction of the kernel")
                 block.exit = way_out
                 self._start_block()
             else:
-                step, registers = _decode(line.text, target)
+                step, registers = _decode(text, target)
                 block.steps.append(step)
                 used.append((line, registers))
         block_at[self.length] = self._start_block()

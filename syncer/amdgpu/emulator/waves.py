@@ -13,7 +13,7 @@ from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.emulator.lds import Access, Lds
 from syncer.amdgpu.emulator.memory import Array, Memory
-from syncer.amdgpu.errors import BoundsError, FaultError, UnsupportedError
+from syncer.amdgpu.errors import BoundsError, FaultError
 from syncer.amdgpu.registers import EXEC, NULL, SCC
 
 
@@ -165,8 +165,6 @@ def scratch_places(waves: Waves, offsets: Array, size: int) -> tuple[Any, ...]:
     if first < 0 or last > waves.scratch_bytes - size:
         stray = first if first < 0 else last
         raise BoundsError(f"goes outside scratch memory, to byte {stray} of {waves.scratch_bytes}")
-    if (used % size).any():
-        raise UnsupportedError("an unaligned access to scratch memory")
     in_a_word = 4 // size
     if first == last:  # as in every spill
         return first // 4, slice(None), slice(first % 4 // size, None, in_a_word)

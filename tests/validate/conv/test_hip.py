@@ -51,6 +51,12 @@ def test_only_the_gpu_that_is_here_reaches_that_level(validate):
     assert by_gpu(ran) == {"gfx942": ("passed", "gpu"), "gfx950": ("passed", "emulated")}
 
 
+def test_a_launch_has_its_grid_and_its_scalar_arguments(validate):
+    case = f"{(DATA / 'one-kernel.txt').read_text().strip()} --shapes runtime"
+
+    assert only(validate("--case", case))["level"] == "gpu"
+
+
 @pytest.mark.rest_exhaustive
 @pytest.mark.parametrize(
     ("fault", "status", "words"),

@@ -1,5 +1,8 @@
 """From an instruction's text to something that executes it."""
 
+import re
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from syncer.amdgpu.counters import Counter, counters_raised, waited_for
@@ -17,6 +20,7 @@ DECODERS: dict[str, Decoder] = {
 }
 # The assembler has already refused any of these that VOPD cannot hold.
 _DUAL = {**integer.FORMULAS, **floating.FORMULAS, "v_add_nc_u32": Formula("u32 = u32 u32", np.add)}
+_INDEX_MODE = re.compile(r"s_set_gpr_idx_on (\w+), gpr_idx\((SRC0|DST)\)")
 
 
 def decode(text: str, target: Target) -> tuple[Step, list[Register]]:
@@ -38,6 +42,24 @@ def decode(text: str, target: Target) -> tuple[Step, list[Register]]:
     for counter in counters_raised(statements[0].syntax, target):
         step = _counted(step, counter)
     return step, [register for statement in statements for register in statement.registers]
+
+
+def without_index_mode(texts: Iterable[str]) -> Iterator[str]:
+    """The instructions, with gfx9's indexing of VGPRs written as other GPUs' relative moves."""
+    move = None
+    for text in texts:
+        if found := _INDEX_MODE.fullmatch(text):
+            move = "v_movrels_b32" if found[2] == "SRC0" else "v_movreld_b32"
+            yield f"s_mov_b32 m0, {found[1]}"
+        elif text == "s_set_gpr_idx_off":
+            move = None
+            yield "s_nop 0"
+        elif move and text.startswith("v_"):
+            if not text.startswith("v_mov_b32"):
+                raise UnsupportedError(f"{text.split()[0]} on an indexed VGPR")
+            yield text.replace("v_mov_b32", move, 1)
+        else:
+            yield text
 
 
 def _dual(statements: list[Statement]) -> Step:

@@ -6,7 +6,8 @@ kind adds only how it finds an address.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 
@@ -112,13 +113,21 @@ def scratch_transfer(shape: Shape, is_load: bool, data: Register, offsets: Read)
     def step(waves: Waves) -> None:
         if not (lanes := waves.lanes).any():
             return
-        start, memory = offsets(waves), waves.scratch.view(f"<u{shape.size}")
+        start = offsets(waves)
+        # A lane's words are not neighbours in memory, so an unaligned access goes byte by byte.
+        size = 1 if (start % shape.size * lanes).any() else shape.size
+        memory = waves.scratch.view(f"<u{size}")
         for i, register in enumerate(waves.files[data.file][data.rows]):
-            places = scratch_places(waves, start + 4 * i, shape.size)
+            parts = {
+                8 * byte: scratch_places(waves, start + 4 * i + byte, size)
+                for byte in range(0, shape.size, size)
+            }
             if is_load:
-                waves.set_lanes(register, shape.widen(memory[places], register))
+                loaded = (memory[at].astype(f"<u{shape.size}") << bit for bit, at in parts.items())
+                waves.set_lanes(register, shape.widen(reduce(or_, loaded), register))
             else:
-                memory[places] = np.where(lanes, shape.narrow(register), memory[places])
+                for bit, at in parts.items():
+                    memory[at] = np.where(lanes, shape.narrow(register) >> bit, memory[at])
 
     return step
 
