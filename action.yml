@@ -17,6 +17,11 @@ inputs:
   working-directory:
     description: The fork's checkout
     default: .
+  time-limit:
+    description: >-
+      On a GitHub-hosted runner, the minutes after which syncer stops, so that there is time to save
+      the compiler cache before the job is killed
+    default: "330"
   committer-name:
     description: Who commits the picks
     default: github-actions[bot]
@@ -87,6 +92,7 @@ runs:
         REFS: ${{ inputs.refs }}
         MODE: ${{ inputs.mode }}
         CONFIG: ${{ inputs.config }}
+        TIME_LIMIT: ${{ inputs.time-limit }}
       run: |
         report=$RUNNER_TEMP/syncer-report.json
         options=(--report "$report" --markdown "$GITHUB_STEP_SUMMARY" --outputs "$GITHUB_OUTPUT")
@@ -103,9 +109,18 @@ runs:
         # syncer takes this directory out of the path again for the programs that it starts.
         lib=${PYTHON_PATH%/bin/*}/lib
         unset PYTHON_PATH
+        # A hosted runner is taken away after six hours, and then runs no step that saves a cache.
+        limit=()
+        if [ "${RUNNER_ENVIRONMENT-}" = github-hosted ] && command -v timeout > /dev/null; then
+          limit=(timeout --foreground --kill-after=60 "${TIME_LIMIT}m")
+        fi
         status=0
         SYNCER_PYTHON_LIB=$lib LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
-          "$RUNNER_TEMP/syncer-venv/bin/syncer" run "${options[@]}" || status=$?
+          "${limit[@]}" "$RUNNER_TEMP/syncer-venv/bin/syncer" run "${options[@]}" || status=$?
+        if [ "$status" = 124 ]; then
+          echo "Stopped at the time limit. The next run goes on from the compiler cache." |
+            tee -a "$GITHUB_STEP_SUMMARY"
+        fi
         [ "$(objects)" != "$before" ] || echo compiled=nothing >> "$GITHUB_OUTPUT"
         printf 'report=%s\nstatus=%s\n' "$report" "$status" >> "$GITHUB_OUTPUT"
         exit "$status"

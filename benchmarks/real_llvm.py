@@ -59,9 +59,12 @@ class Forked:
         git(self.upstream, "reset", "-q", "--hard", "base")
         for old in (self.fork, directory / "cache"):
             shutil.rmtree(old, ignore_errors=True)
-        git(directory, "clone", "-q", self.upstream, self.fork)
-        self.syncer("init", "--preset", "llvm", "--url", str(self.upstream))
+        self._make_fork()
         self._landed = 0
+
+    def _make_fork(self) -> None:
+        git(self.fork.parent, "clone", "-q", self.upstream, self.fork)
+        self.syncer("init", "--preset", "llvm", "--url", str(self.upstream))
 
     def syncer(self, *args: str, status: int | None = 0) -> Timed:
         """A status of None allows any verdict."""

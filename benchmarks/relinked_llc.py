@@ -25,30 +25,37 @@ def llvm_config(options: str) -> str:
     return " ".join(subprocess.check_output(argv, text=True).split())
 
 
-def ninja_file(files: Iterable[str]) -> str:
-    """Rules, to run at the root of LLVM's tree, that make `llc` and `opt` in `build/bin`."""
-    sources = [*LLC, *(f"{BACK_END}/{file}" for file in sorted(files))]
-    objects = [f"build/{Path(source).stem}.o" for source in sources]
-    tables = [f"build/AMDGPUGen{table}.inc" for table in TABLES]
+def ninja_file(
+    files: Iterable[str], source: str = "", build: str = "build/", tables: Path | None = None
+) -> str:
+    """Rules that make `llc` and `opt` in the build's `bin`.
+
+    `source` and `build` lead to LLVM's tree and to the build from where ninja runs. `tables` is a
+    directory that holds TableGen's output already.
+    """
+    sources = [source + path for path in (*LLC, *(f"{BACK_END}/{file}" for file in sorted(files)))]
+    objects = [f"{build}{Path(path).stem}.o" for path in sources]
+    generated = {} if tables else {f"{build}AMDGPUGen{t}.inc": kind for t, kind in TABLES.items()}
     libraries = llvm_config("--ldflags --libs all-targets --system-libs")
+    back_end = source + BACK_END
     # NDEBUG changes the layout of some classes, so it must be as in the libraries.
-    flags = f"-O1 -DNDEBUG -Ibuild -I{BACK_END} {llvm_config('--cxxflags')}"
+    flags = f"-O1 -DNDEBUG -I{tables or build} -I{back_end} {llvm_config('--cxxflags')}"
     lines = [
-        "builddir = build",
+        f"builddir = {build}.",
         "rule tablegen",
-        f"  command = llvm-tblgen-19 -gen-$kind -I{BACK_END} -Illvm/include $in -o $out",
+        f"  command = llvm-tblgen-19 -gen-$kind -I{back_end} -I{source}llvm/include $in -o $out",
         "rule compile",
-        f"  command = $${{CXX:-c++}} {flags} -c $in -o $out",
+        f"  command = $$CMAKE_CXX_COMPILER_LAUNCHER $${{CXX:-c++}} {flags} -c $in -o $out",
         "rule link",
         f"  command = $${{CXX:-c++}} $$LDFLAGS $in {libraries} -o $out",
         "rule symlink",
         "  command = ln -sf $in $out",
         # No edit is to a pass that opt runs.
-        f"build build/bin/opt: symlink {llvm_config('--bindir')}/opt",
-        f"build build/bin/llc: link {' '.join(objects)}",
+        f"build {build}bin/opt: symlink {llvm_config('--bindir')}/opt",
+        f"build {build}bin/llc: link {' '.join(objects)}",
     ]
-    for table, kind in zip(tables, TABLES.values(), strict=True):
-        lines += [f"build {table}: tablegen {BACK_END}/AMDGPU.td", f"  kind = {kind}"]
-    for source, compiled in zip(sources, objects, strict=True):
-        lines.append(f"build {compiled}: compile {source} | {' '.join(tables)}")
+    for table, kind in generated.items():
+        lines += [f"build {table}: tablegen {back_end}/AMDGPU.td", f"  kind = {kind}"]
+    for path, compiled in zip(sources, objects, strict=True):
+        lines.append(f"build {compiled}: compile {path} | {' '.join(generated)}")
     return "\n".join(lines) + "\n"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from syncer.cli.common import CommittingToTarget, Common, Targeted
+from syncer.cli.validate import Require
 from syncer.errors import SyncerError
 from syncer.report.page import Page
 
@@ -78,12 +79,15 @@ def propose(
 def land(
     common: Targeted,
     pull: Annotated[str, typer.Argument(metavar="PR", help="The fork's PR: its number or URL.")],
+    require: Require = None,
 ) -> Page:
     """Merge a validated pull request, with every commit kept."""
     from syncer.report.review import landing_page
     from syncer.review.land import land
+    from syncer.validate.results import Level
 
-    return landing_page(land(common.fork(), pull, is_target_named=bool(common.targets)))
+    required = Level(require) if require else None
+    return landing_page(land(common.fork(), pull, bool(common.targets), required))
 
 
 def run(

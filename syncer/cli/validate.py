@@ -69,6 +69,9 @@ def validate(
         int | None, typer.Option(min=0, metavar="N", help="Give the sweep other random kernels.")
     ] = None,
     local: Annotated[bool, typer.Option("--local", help="Leave out remote validators.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Leave out LLVM's directories of tests.")
+    ] = False,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Return once remote runs have started.")
     ] = False,
@@ -100,13 +103,15 @@ def validate(
         fresh=fresh,
         wait=not no_wait,
         seed=seed,
+        quick=quick,
     )
     files = _files(common, json_file, markdown, junit)
     selection = typed_flags(arch=arches, validator=validators, cases=case_files, case=case_lines)
     others = typed_flags(
         toolchain=toolchain, require=require, shard=shard, seed=seed, against=against
     )
-    call = Invocation(suite.fork, selection, [*others, *(["--local"] if local else [])])
+    others += ["--local"] * local + ["--quick"] * quick
+    call = Invocation(suite.fork, selection, others)
     if against is None:
         validation = suite.validate()
         files.write(page := validation_page(validation, call, waited=not no_wait), validation)
@@ -138,7 +143,7 @@ def report(
     found = read_reports([common.cwd / path for path in reports])
     gpus = gpu_names(arches or ()) or tuple(dict.fromkeys(g for r in found for g in r.supported))
     highest = max((one.required for one in found), key=lambda level: level.rank)
-    merged = merge(found, gpus, Level(require or highest))
+    merged = merge(found, gpus, Level(require or highest), allows_less=require == "compiled")
     files = _files(common, json_file, markdown, junit)
     files.write(page := validation_page(merged, Invocation()), merged)
     return page

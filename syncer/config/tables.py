@@ -197,7 +197,8 @@ class Config(Table):
 
     @property
     def default_validators(self) -> tuple[str, ...]:
-        return self.validation.validators or tuple(self.validator) or ("conv",)
+        usual = ("lit", "conv") if self.build else ("conv",)
+        return self.validation.validators or tuple(self.validator) or usual
 
     @model_validator(mode="after")
     def _validators_exist(self) -> Self:

@@ -201,10 +201,10 @@ class RocmlirTable(CompilerTable):
 
 
 class LitTable(Table):
-    """The lit tests that a branch adds or changes, and those below `paths`."""
+    """The lit tests that a branch changes, and those of what the fork ships or below `paths`."""
 
     kind: Literal["lit"] = "lit"
-    paths: tuple[Annotated[str, AfterValidator(inner_path)], ...] = ()
+    paths: tuple[Annotated[str, AfterValidator(inner_path)], ...] | None = None
     timeout: Seconds = 600
     jobs: Jobs | None = None
 

@@ -1,37 +1,104 @@
-"""A whole linked worktree that is kept between builds."""
+"""The whole checkouts that are kept between builds: the fork's, and that of a pinned commit.
 
+git rewrites only the files that differ and leaves untracked ones, so builds stay incremental. The
+caller keeps other runs of syncer away from these directories.
+"""
+
+import logging
 import os
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
+from syncer.credentials import without_credentials
 from syncer.errors import RefusedError
-from syncer.git.command import Git
-from syncer.git.objects import ObjectId
+from syncer.git.command import Git, GitError, fields
+from syncer.git.mirror import FetchError, is_local
+from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository, relink
 from syncer.git.worktree import DISCARDED, Worktree
 
+log = logging.getLogger(__name__)
+
+_FETCHED = "refs/syncer/fetched/"
+_LOCKS = ("index.lock", "HEAD.lock", "shallow.lock", f"{_FETCHED}*.lock")
+_LOCK_POLL_SECONDS = 0.2
+
 
 def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:
-    """Make the tracked files at `path` those of `commit`. Returns a commit of any work replaced.
-
-    git rewrites only the files that differ, and leaves untracked ones: builds stay incremental.
-    """
-    # It shows that the worktree is ours, and which commits we have put there.
-    note = path.with_name(f"{path.name}.commits")
+    """Make the tracked files at `path` those of `commit`. Returns a commit of any work replaced."""
     if path.is_dir() and any(path.iterdir()):
-        if not (note.exists() and relink(repo.common_dir, path)):
+        is_ours = _note_of(path).exists() or path.is_relative_to(repo.common_dir)
+        if not (is_ours and relink(repo.common_dir, path)):
             raise RefusedError(f"{path} holds other files. Move them, or change build.directory.")
     else:
-        note.write_text(commit)
-        options = ("--quiet", "--force", "--no-checkout", "--detach")
+        _note_of(path).write_text(commit)
+        # The second --force overrides the lock that a killed `worktree add` leaves.
+        options = ("--quiet", "--force", "--force", "--no-checkout", "--detach")
         repo.git.run("worktree", "add", *options, str(path), commit, shielded=True)
-    git = _whole_checkout(repo, path)
-    worktree, head = Worktree(repo, path), ObjectId(git.text("rev-parse", "HEAD"))
-    work = None if head in note.read_text() else head
-    if worktree.exists:
-        worktree.stage(file for files in worktree.in_the_way_of(commit).values() for file in files)
-        if worktree.has_edits():
-            work = worktree.snapshot("Edits in the build worktree")
+    return _replace_files(repo, path, commit)
+
+
+def check_out_pinned(
+    pinning: Repository, path: Path, commit: ObjectId, url: str
+) -> ObjectId | None:
+    """Make `path` a shallow repository with a pinned commit checked out, as `check_out` does.
+
+    It shares nothing with the clone that holds unpushed picks, so a build may run any git in it.
+    """
+    if not (path / ".git/objects").is_dir():
+        path.mkdir(parents=True, exist_ok=True)
+        Git(path).run("init", "--quiet", "--template=", "--object-format=sha1", shielded=True)
+    repo, ref = Repository(path, pinning.offline), _FETCHED + commit
+    if not repo.resolve(ref):
+        _remove_stale_locks(repo.common_dir)
+        try:
+            Git(path, pinning.env, ["protocol.version=2"]).fetch(
+                url, [f"+{commit}:{ref}"], "--depth=1", "--no-auto-gc"
+            )
+        except GitError as error:
+            advice = " Drop --offline." if pinning.offline and not is_local(url) else ""
+            raise FetchError(
+                f"Could not fetch the pinned commit {short(commit)} from "
+                f"{without_credentials(url)}.{advice}\n{error.stderr}"
+            ) from None
+    # It is a repository of its own, which lacks a user that only the fork's config names.
+    for key in ("user.name", "user.email"):
+        if key not in repo.settings and key in pinning.settings:
+            repo.configure(key, pinning.settings[key])
+    return _replace_files(repo, path, repo.resolve(ref) or commit)
+
+
+def restore_files(repo: Repository, path: Path, files: Collection[str]) -> None:
+    """Put files of the checkout at `path` back as its commit has them."""
+    request = os.fsencode("".join(f"{file}\0" for file in files))
+    options = ("--force", "--index", "-z", "--stdin")
+    _whole_checkout(repo, path).run("checkout-index", *options, stdin=request, shielded=True)
+
+
+def matching_lines(path: Path, pattern: str, globs: Collection[str]) -> list[tuple[str, str]]:
+    """Each tracked file of a checkout that fits a glob, with each part that matches a pattern."""
+    options = ("-I", "-z", "-o", "-E", "--no-line-number", "--no-column", "-e", pattern)
+    found = Git(path).attempt("grep", *options, "--", *globs, env={"GIT_LITERAL_PATHSPECS": "0"})
+    words = fields(found.stdout.replace(b"\n", b"\0"))
+    return list(zip(words[::2], words[1::2], strict=False))
+
+
+def _replace_files(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:
+    git, worktree, note = _whole_checkout(repo, path), Worktree(repo, path), _note_of(path)
+    git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
+    _remove_stale_locks(git_dir)
+    head, work = worktree.head, None
+    if head:
+        # With a damaged note, HEAD is kept in case it is a commit of the user's.
+        is_ours = head == commit or (note.exists() and head.encode() in note.read_bytes())
+        work = None if is_ours else head
+        if (git_dir / "index").exists():
+            in_the_way = worktree.in_the_way_of(commit).values()
+            worktree.stage(file for files in in_the_way for file in files)
+            if worktree.has_edits():
+                work = worktree.snapshot("Edits in the build worktree")
     if work:
         repo.keep(DISCARDED, work, "syncer validate")
     note.write_text(f"{head} {commit}")
@@ -39,11 +106,29 @@ def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None
     return work
 
 
-def restore_files(repo: Repository, path: Path, files: Collection[str]) -> None:
-    """Put files of the worktree at `path` back as its commit has them."""
-    request = os.fsencode("".join(f"{file}\0" for file in files))
-    options = ("--force", "--index", "-z", "--stdin")
-    _whole_checkout(repo, path).run("checkout-index", *options, stdin=request, shielded=True)
+def _note_of(path: Path) -> Path:
+    """The file that shows that a checkout is syncer's, and which commits syncer has put there."""
+    return path.with_name(f"{path.name}.commits")
+
+
+def _remove_stale_locks(git_dir: Path) -> None:
+    """Remove the lock files of a git that was killed. One that outlived its syncer may finish."""
+    for lock in (found for pattern in _LOCKS for found in git_dir.glob(pattern)):
+        if _is_held(lock):
+            log.info("Waiting for the git that holds %s", lock)
+            while _is_held(lock):
+                time.sleep(_LOCK_POLL_SECONDS)
+        lock.unlink(missing_ok=True)
+
+
+def _is_held(lock: Path) -> bool:
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() == "git" and any(f.path == str(lock) for f in process.open_files()):
+                return True
+    return False
 
 
 def _whole_checkout(repo: Repository, path: Path) -> Git:

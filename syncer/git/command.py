@@ -12,8 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from syncer.credentials import GITHUB_TOKENS
-from syncer.credentials import without_credentials as without_credentials
+from syncer.credentials import GITHUB_TOKENS, without_credentials
 from syncer.errors import ExternalError
 from syncer.git.objects import Author, Commit, ObjectId, Summary
 from syncer.progress import stage

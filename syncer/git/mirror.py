@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from syncer.cache import Cache
+from syncer.credentials import without_credentials
 from syncer.errors import ExternalError
 from syncer.files import digest, exclusive, read_cache_file, write_atomically, write_cache_file
 from syncer.git.command import (
@@ -19,7 +20,6 @@ from syncer.git.command import (
     list_summaries,
     parse_summaries,
     read_commits,
-    without_credentials,
 )
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.phrases import count

@@ -36,14 +36,19 @@ def run_configured(
     saved = {path: worktree.file(path).read_bytes() for path in paths}
     # LLVM's scripts do not substitute %t, so a RUN line may write a file of that name.
     scratch_files = set(worktree.file("").glob("%t*"))
+    given = {path: encode(test.text) for path, test in regeneration.merged.items()}
     try:
-        for path, test in regeneration.merged.items():
-            worktree.file(path).write_bytes(encode(test.text))
+        for path, content in given.items():
+            worktree.file(path).write_bytes(content)
         _run(argv, worktree)
         for path in paths:
             file = worktree.file(path)
             regeneration.accept(path, file.read_bytes() if file.is_file() else b"")
     finally:
+        # What was not accepted may be an edit that a person made while the command ran.
+        rejected = (worktree.file(path) for path in paths if path not in regeneration.done)
+        if any(file.is_file() and file.read_bytes() not in given.values() for file in rejected):
+            worktree.preserve("continue --regenerate")
         for path, content in saved.items():
             worktree.file(path).write_bytes(content)
         for file in filter(Path.is_file, set(worktree.file("").glob("%t*")) - scratch_files):

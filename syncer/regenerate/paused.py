@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from syncer.errors import ConflictError, UsageError
 from syncer.fork.advice import at_pause
+from syncer.fork.layout.protocol import PinnedSource
+from syncer.git.objects import ObjectId
 from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count, listing
 from syncer.regenerate.configured import run_configured, warn_of_other_compiler
@@ -22,11 +24,6 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
     session, fork, conflict = worktree.session, worktree.session.fork, pause.conflict
     assert conflict
     command = fork.config.pick.regenerate
-    if not (command or fork.layout.is_vendored):
-        raise UsageError(
-            "With a pin, --regenerate needs a command in pick.regenerate. Add one to "
-            f"{fork.config_path}, or resolve the tests in {worktree.path}."
-        )
     if not (command or fork.config.build):
         raise UsageError(
             "--regenerate needs a command in pick.regenerate, or a [build] that makes the tools "
@@ -53,7 +50,7 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
             warn_of_other_compiler(worktree, pause.tips[0], resolved)
             run_configured(worktree, conflict.parent, regeneration)
         else:
-            run_scripts(fork, resolved, regeneration)
+            _run_scripts_on(worktree, conflict.parent, resolved, regeneration)
     for path, content in regeneration.done.items():
         worktree.file(path).write_bytes(content)
     worktree.stage(map(worktree.place, regeneration.done))
@@ -68,6 +65,24 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
     if regeneration.left:
         raise ConflictError(_still_in_conflict(worktree, regeneration, bool(written)))
     return pause
+
+
+def _run_scripts_on(
+    worktree: ConflictWorktree, parent: ObjectId, resolved: ObjectId, regeneration: Regeneration
+) -> None:
+    """Regenerate with tools that are built from a snapshot, unless it is outdated by then."""
+    session, fork = worktree.session, worktree.session.fork
+    repo = fork.layout.source_repository(session)
+    if repo is fork.repo:
+        run_scripts(fork, resolved, regeneration)
+    else:
+        run_scripts(fork, parent, regeneration, pinned=PinnedSource(resolved, str(repo.root)))
+    if edited := repo.changed_files(resolved, worktree.snapshot("After the build"), "ADMT"):
+        again = at_pause(worktree.branch, "continue", "--regenerate")
+        raise ConflictError(
+            f"{listing(edited, 3)} changed in {worktree.path} while the tools were built, so no "
+            f"test was written. Run `{again}` again."
+        )
 
 
 def _edited(worktree: ConflictWorktree, conflict: Conflicted, paths: list[str]) -> dict[str, bytes]:

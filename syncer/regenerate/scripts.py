@@ -13,11 +13,12 @@ from pathlib import Path
 from syncer.config.validators import LitTable
 from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
+from syncer.fork.layout.protocol import PinnedSource
 from syncer.git.objects import ObjectId, directories_of, under
 from syncer.phrases import count
 from syncer.process import Processes
 from syncer.regenerate.conflicts import Regeneration, encode
-from syncer.validate.build import BuildWorktree, Recipe, unmet_need
+from syncer.validate.build import BuildWorktree, Recipe, Wanted, unmet_need
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.results import Result, Status
 from syncer.validate.selection import ValidateRequest, jobs_at_once
@@ -45,10 +46,15 @@ class BuildError(ExternalError):
 
 
 def run_scripts(
-    fork: Fork, commit: ObjectId, regeneration: Regeneration, start: ObjectId | None = None
+    fork: Fork,
+    commit: ObjectId,
+    regeneration: Regeneration,
+    start: ObjectId | None = None,
+    pinned: PinnedSource | None = None,
 ) -> None:
     """Build `commit`, which holds the resolved source, and regenerate the merged tests there.
 
+    `pinned` holds that source instead, if no commit of the fork pins it yet.
     If the build fails, `start` is built to tell whether the commit is at fault.
     """
     assert fork.config.build
@@ -62,19 +68,20 @@ def run_scripts(
         if failure := unmet_need(fork, recipe, executor):
             raise BuildError(failure, None)
         worktree = BuildWorktree(fork, executor)
-        with worktree.at(commit):
-            scripts = _find_scripts(fork, worktree.source, regeneration)
+        with worktree.at(commit, pinned):
+            scripts = _find_scripts(fork, worktree.upstream_root, regeneration)
             if not scripts:
                 return
             targets = set(UTILITIES)
             for test in regeneration.merged.values():
                 targets |= possible_targets(test.text) | _EXTRA_TOOLS.get(test.script, set())
-            built = worktree.build(recipe, targets)
+            wanted = Wanted(helpers=frozenset(targets))
+            built = worktree.build(recipe, wanted)
             if failure := built.failure:
-                failure = worktree.blame(failure, recipe, targets, start) if start else failure
+                failure = worktree.blame(built, recipe, wanted, start) if start else failure
                 raise BuildError(failure, built.log)
             toolchain = toolchain_in(built.output)
-            run = _ScriptRun(fork, worktree.source, toolchain, executor, regeneration)
+            run = _ScriptRun(fork, worktree.upstream_root, toolchain, executor, regeneration)
             log.info("Regenerating %s", count(len(scripts), "test"))
             try:
                 list(threads.map(run.regenerate, scripts, scripts.values()))

@@ -6,7 +6,16 @@ from syncer.config.validators import BUILD
 from syncer.conv.cases.case import Operation
 from syncer.phrases import count, listing
 from syncer.report.page import Span, Tone
-from syncer.validate.results import NO_DECODER, Level, Result, Status, Validation, Verdict
+from syncer.validate.results import (
+    NO_DECODER,
+    Level,
+    Result,
+    Status,
+    Validation,
+    Verdict,
+    changed_kernels,
+    changed_kernels_words,
+)
 
 _NO_GPU = "any"
 _AT_LEVEL = {Level.GPU: "on the GPU", Level.EMULATED: "emulated", Level.COMPILED: "only compiled"}
@@ -103,19 +112,21 @@ def conclusion(validation: Validation) -> str:
 def caveats(validation: Validation) -> list[str]:
     """What the report does not speak for."""
     notes = [*_held_back(validation), *_partly_checked(validation), *_unchecked(validation)]
+    if compared := changed_kernels(validation.results):
+        notes.insert(0, changed_kernels_words(*compared))
+    if validation.allows_less:
+        notes += (f"{words}." for words in validation.kernels_checked_less)
     notes += _decoders(validation)
-    notes += (
-        f"{r.validator} was not run here: {r.detail}."
-        for r in validation.results
-        if r.could_not_be_built
-    )
+    if validation.verdict is not Verdict.PENDING:
+        absent = (result for result in validation.results if result.could_not_be_built)
+        notes += (f"{r.validator} was not run here: {r.detail}." for r in absent)
     ran = {result.validator for result in validation.results}
     if idle := [name for name, own in validation.case_lists.items() if not (own or name in ran)]:
         notes.append(f"{listing(idle)} had nothing to run for this commit.")
     if validation.toolchain.path and not validation.toolchain.built_from:
         notes.append(f"This speaks of the toolchain only, not of {validation.revision}.")
     if validation.left_out:
-        notes.append(f"The config also asks for {listing(validation.left_out)}, left out here.")
+        notes.append(f"The config also asks for {listing(validation.left_out, 15)}, left out here.")
     if others := [gpu for gpu in validation.supported if gpu not in validation.gpus]:
         names = listing(others) if len(others) <= 3 else f"the config's other {len(others)} GPUs"
         notes.append(f"Not tried on {names}.")

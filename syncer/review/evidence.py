@@ -7,18 +7,26 @@ that a later run on another machine need not build again.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from syncer.config.validators import RemoteTable
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
 from syncer.github.commits import CommitStatus
 from syncer.validate.recall import GpuResults, Recall
-from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
+from syncer.validate.results import (
+    Level,
+    Result,
+    Status,
+    ToolchainFacts,
+    Validation,
+    Verdict,
+    changed_kernels,
+)
 from syncer.validate.store import statuses as codec
 from syncer.validate.store.records import GpuRecord, RunRecord
 from syncer.validate.store.reuse import newest_posted, prevailing
-from syncer.validate.unchecked import is_whole_change
 from syncer.validate.validators.remote.run_statuses import narrowed_records, newest_record
 
 LOCAL = "local checks"
@@ -39,6 +47,8 @@ class ValidationEvidence:
     recall: Recall
     commit: Commit
     statuses: Sequence[CommitStatus]
+    required: Level | None = None
+    """The level that the command line asks for, in place of the config's."""
 
     @cached_property
     def gpus(self) -> tuple[str, ...]:
@@ -71,6 +81,12 @@ class ValidationEvidence:
                 records[gpu] = prevailing(records[gpu], record) if gpu in records else record
         return records
 
+    @cached_property
+    def left_for_elsewhere(self) -> list[str]:
+        """The local validators that no machine so far could build."""
+        masks = (record.not_run_mask for record in self.local.values())
+        return codec.masked(reduce(or_, masks, 0), list(self.recall.tables))
+
     def run_of(self, name: str) -> RunRecord | None:
         """A remote validator's run on all of its GPUs."""
         table = self.remote_tables[name]
@@ -84,7 +100,8 @@ class ValidationEvidence:
             *self._local_results(),
             *(r for n in self.remote_tables for r in self._remote(n)),
         ]
-        whole = self._judged(self.gpus, results, Level(self.fork.config.validation.require))
+        floor = self.required or Level(self.fork.config.validation.require)
+        whole = self._judged(self.gpus, results, floor)
         # A remote run builds the commit in its own way, and answers for that.
         is_unchecked = any(record.change_is_unchecked for record in self.local.values())
         return replace(whole, change_is_unchecked=is_unchecked and not self.remote_tables)
@@ -108,6 +125,10 @@ class ValidationEvidence:
             if status != self._shown(gpu):
                 yield status
 
+    @property
+    def _allows_less(self) -> bool:
+        return self.required is Level.COMPILED
+
     def _judged(self, gpus: tuple[str, ...], results: Sequence[Result], floor: Level) -> Validation:
         commit, facts = self.commit, ToolchainFacts()
         return Validation("", commit.id, commit.tree, floor, gpus, gpus, facts, tuple(results))
@@ -125,8 +146,11 @@ class ValidationEvidence:
         return newest_posted(posted, recall.settings, recall.settings_v1)
 
     def _record_of(self, gpu: str, found: GpuResults) -> GpuRecord:
-        # Whether the GPU is covered is judged later, together with the remote runs.
-        whole, changes = self._judged((), found.results, Level.COMPILED), self.recall.changes
+        # The record has fields of its own for what is left out here, and the GPU's level is judged
+        # later, together with the remote runs.
+        ran = [result for result in found.results if not result.could_not_be_built]
+        whole = replace(self._judged((), ran, Level.COMPILED), allows_less=True)
+        changes = self.recall.changes
         counted = [
             r
             for r in found.results
@@ -146,8 +170,10 @@ class ValidationEvidence:
             inherited=sum(result.inherited for result in found.results),
             unchecked=unchecked.bit_count(),
             unchecked_mask=unchecked,
-            change_is_unchecked=is_whole_change(changes, self.recall.validators, found.unchecked),
+            change_is_unchecked=found.change_is_unchecked,
             not_run_mask=codec.mask_of(not_run, list(self.recall.tables)),
+            checked_less=sum(bool(result.fell_from) for result in found.results),
+            changed_kernels=changed_kernels(found.results),
         )
         if whole.verdict is Verdict.FAILED:
             return replace(record, status=Status.FAILED, level=Level.GPU if found.had_gpu else None)
@@ -159,10 +185,16 @@ class ValidationEvidence:
         return replace(record, status=Status.PASSED, level=level, mix=mix)
 
     def _local_results(self) -> Iterator[Result]:
+        for name in self.left_for_elsewhere:
+            detail = "left for a machine that can build it"
+            yield Result(name, None, name, Status.NOT_RUN, detail=detail, pending="waiting")
         for gpu in self.gpus if self.recall.tables else ():
             if (record := self.local.get(gpu)) is None:
                 detail = "nothing built from this tree has been validated as the config asks now"
                 yield Result(LOCAL, gpu, LOCAL, Status.NOT_RUN, detail=detail)
+            elif record.status is Status.PASSED and record.checked_less and not self._allows_less:
+                detail = "a kernel was checked less than on the target"
+                yield Result(LOCAL, gpu, LOCAL, Status.ERROR, detail=detail)
             elif record.status is Status.PASSED:
                 detail = ", ".join(record.mix_words)
                 yield Result(LOCAL, gpu, LOCAL, record.status, record.level, detail)

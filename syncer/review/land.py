@@ -1,8 +1,9 @@
 """`land`: merge a pull request with every commit kept, at the head that was validated."""
 
+import logging
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from syncer.errors import CheckError, RefusedError, UsageError
 from syncer.fork.advice import advised
@@ -15,10 +16,18 @@ from syncer.github.connection import GitHubError
 from syncer.github.pulls import MergeMethod, MergeQueue, Pull
 from syncer.review.commit_range import CommitRange, range_between
 from syncer.review.description import verdict_words
+from syncer.review.evidence import ValidationEvidence
 from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.rules import check
 from syncer.upstream.refs import PullRef, parse_refs
-from syncer.validate.results import Verdict
+from syncer.validate.branch import changes_between, is_upstreams
+from syncer.validate.recall import Recall
+from syncer.validate.results import Level, Verdict
+from syncer.validate.run import Suite
+from syncer.validate.selection import ValidateRequest
+from syncer.validate.store.statuses import context
+
+log = logging.getLogger(__name__)
 
 _METHOD_FORBIDDEN = re.compile(
     r"(merges|commits) are not allowed|must not contain merge|merge method|can.t be rebased", re.I
@@ -41,8 +50,8 @@ class Landing:
     is_queued: bool = False
 
 
-def land(fork: Fork, word: str, is_target_named: bool) -> Landing:
-    """Merge the PR that `word` names, if its head has passed validation and the history rules."""
+def land(fork: Fork, word: str, is_target_named: bool, required: Level | None = None) -> Landing:
+    """Merge the PR that `word` names, if it has passed validation and the history rules."""
     github = ForkOnGitHub(fork)
     pull = _find(github, word)
     if pull.state == "merged":
@@ -60,6 +69,7 @@ def land(fork: Fork, word: str, is_target_named: bool) -> Landing:
     remote.fetch_commits([head])
     evidence = github.collect(github.evidence(fork.repo.commits("--no-walk", head)[0]))
     github.publish(evidence)
+    evidence = replace(evidence, required=required)
     if evidence.validation.verdict is not Verdict.PASSED:
         raise CheckError(
             f"PR {pull.number} was not merged. At its head: {verdict_words(evidence)} "
@@ -73,15 +83,62 @@ def land(fork: Fork, word: str, is_target_named: bool) -> Landing:
             raise CheckError(
                 f"PR {pull.number} was not merged. {short(first.commit)}: {first.message}."
             )
+        has_tested = _validate_the_merge(evidence, pull, commit_range, newest)
+        if has_tested and _has_new_upstream(fork, newest, remote.fetch(target)):
+            raise RefusedError(
+                f"PR {pull.number} was not merged. {target} changed its copy of upstream again "
+                "while the merge was tested. Run the command again."
+            )
         # A branch that was pushed by hand may pin a commit that only this clone has.
         commit_range.publish()
     methods = _methods_that_keep(commit_range)
     if queue := github.merges.queue_of(pull.number):
-        if commit_range.has_sync and fork.layout.is_vendored:
+        if commit_range.has_sync and fork.layout.history_tells_base:
             # A queue writes a squash's message itself, and may drop the trailers with the base.
             methods = ["merge"]
         return Landing(pull, _enqueue(github, pull, queue, methods), is_queued=True)
     return Landing(pull, _merge(github, pull, methods, evidence.commit.message))
+
+
+def _has_new_upstream(fork: Fork, old: ObjectId, new: ObjectId) -> bool:
+    """Whether upstream's source or tests differ between two commits of the fork."""
+    changes = changes_between(fork, fork.repo.commits("--no-walk", old)[0], new)
+    return any(is_upstreams(fork, path) for path in changes.files)
+
+
+def _validate_the_merge(
+    at_head: ValidationEvidence, pull: Pull, commit_range: CommitRange, target_tip: ObjectId
+) -> bool:
+    """Run the local validators on the merged tree, if the target's copy of upstream has moved.
+
+    Two changes that each pass may fail together. Returns whether there was anything to test, and
+    raises unless it passes. The remote runs of the PR's head still count.
+    """
+    fork, repo = at_head.fork, at_head.fork.repo
+    if not (at_head.recall.tables and _has_new_upstream(fork, commit_range.start, target_tip)):
+        return False
+    moved = f"PR {pull.number} was not merged. {fork.target} has changed its copy of upstream"
+    tree = repo.merged_tree(target_tip, commit_range.tip)
+    if tree is None:
+        raise RefusedError(f"{moved}, and the PR conflicts with it. Rebase the branch.")
+    parents = ("-p", target_tip, "-p", commit_range.tip)
+    message = f"PR {pull.number} merged into {fork.target}, for syncer land"
+    merge = ObjectId(repo.git.text("commit-tree", "--no-gpg-sign", *parents, "-m", message, tree))
+    [commit] = repo.commits("--no-walk", merge)
+
+    def stored() -> ValidationEvidence:
+        statuses = [s for s in at_head.statuses if s.context not in map(context, at_head.gpus)]
+        return replace(at_head, recall=Recall(fork, commit), commit=commit, statuses=statuses)
+
+    if stored().validation.verdict is not Verdict.PASSED:
+        log.info("%s has moved since the PR was validated. Validating the merge", fork.target)
+        Suite(fork, ValidateRequest(local=True), merge).validate()
+    if (merged := stored()).validation.verdict is not Verdict.PASSED:
+        raise CheckError(
+            f"{moved}. With that merged in: {verdict_words(merged)} "
+            f"`{advised(fork, 'validate', short(merge), '--local')}` shows why."
+        )
+    return True
 
 
 def _find(github: ForkOnGitHub, word: str) -> Pull:
@@ -99,7 +156,7 @@ def _find(github: ForkOnGitHub, word: str) -> Pull:
 
 def _methods_that_keep(commit_range: CommitRange) -> list[MergeMethod]:
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
-    has_sync = commit_range.has_sync and commit_range.session.fork.layout.is_vendored
+    has_sync = commit_range.has_sync and commit_range.session.fork.layout.history_tells_base
     keeps: dict[MergeMethod, bool] = {
         "merge": True,
         "rebase": not has_sync and all(commit.patch.changes for commit in commit_range.commits),
@@ -160,7 +217,7 @@ def _merge(
                 raise
         return method
     advice = f"Allow merge commits on {pull.target}, {_BY_HAND}"
-    if not (github.fork.layout.is_vendored or "squash" in (*methods, *forbidden)):
+    if not (github.fork.layout.history_tells_base or "squash" in (*methods, *forbidden)):
         advice = "A pin's patches outlive a squash, so you can squash it on GitHub yourself."
     raise RefusedError(
         f"{github.repo} allows no merge that keeps these commits. {' '.join(reasons)} {advice}"

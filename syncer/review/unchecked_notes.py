@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from syncer import markup
 from syncer.phrases import count, listing
 from syncer.review.evidence import ValidationEvidence
+from syncer.validate.results import changed_kernels_words
 from syncer.validate.store.statuses import masked
 
 _MOST_NAMES = 20
@@ -14,9 +15,11 @@ def unchecked_notes(evidence: ValidationEvidence, name_cases: bool = True) -> li
     """Lines of Markdown. All but those that name cases can be read from the statuses."""
     records, changes = evidence.local.values(), evidence.recall.changes
     notes = []
-    validators = list(evidence.recall.tables)
-    if absent := {name for record in records for name in masked(record.not_run_mask, validators)}:
-        notes.append(f"Not run, since it could not be built there: {_names(sorted(absent))}.")
+    if compared := [record.changed_kernels for record in records if record.changed_kernels]:
+        changed, total = map(sum, zip(*compared, strict=True))
+        notes.append(changed_kernels_words(changed, total))
+    if absent := evidence.left_for_elsewhere:
+        notes.append(f"Left to run, since it could not be built there: {_names(absent)}.")
     if number := max((record.unchecked for record in records), default=0):
         paths = {p for record in records for p in masked(record.unchecked_mask, changes.files)}
         if sources := [path for path in changes.sources if path in paths]:

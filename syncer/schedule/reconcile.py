@@ -29,6 +29,7 @@ from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError
 from syncer.schedule.sources import superseded_by, unpinned_picks
 from syncer.validate.branch import BranchChanges, changes_of_patch
+from syncer.validate.build import can_be_built
 from syncer.validate.recall import Recall
 from syncer.validate.results import Result, Status, Verdict
 from syncer.validate.run import Suite
@@ -90,9 +91,9 @@ class Reconciler:
             )
         unbuilt = None
         if not outcome.blocker and self._needs_local_run(evidence):
-            for result in (
-                Suite(self._fork, ValidateRequest(local=True), commit_range.tip).validate().results
-            ):
+            suite = Suite(self._fork, ValidateRequest(local=True), commit_range.tip)
+            suite.compile_targets_kernels()
+            for result in suite.validate().results:
                 if result.validator == BUILD and result.status is Status.ERROR:
                     outcome.commit = self.pushed
                     raise BrokenBuildError(result)
@@ -121,9 +122,7 @@ class Reconciler:
             outcome.blocker = _with_likely_needs(outcome.blocker, unbuilt)
         outcome.state = "attention" if outcome.blocker else "open" if self.pull else "pushed"
         waits = (f" {r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
-        absent = (
-            f" {r.validator} was not run here." for r in evidence.here if r.could_not_be_built
-        )
+        absent = [f" Run `{self._advised('validate')}` there."] * bool(evidence.left_for_elsewhere)
         by_hand = (
             f" `{self._advised('validate')}` starts {name}."
             for name, table in evidence.remote_tables.items()
@@ -145,8 +144,9 @@ class Reconciler:
         return range_between(self.kind.state.session, self.kind.state.tip, tip)
 
     def _changes(self, commit_range: CommitRange) -> BranchChanges:
-        start = self.kind.state.session.scratch.commit(commit_range.start)
-        return changes_of_patch(self.github.fork, start, commit_range.whole_patch)
+        session = self.kind.state.session
+        start = session.scratch.commit(commit_range.start)
+        return changes_of_patch(session, start, commit_range.tip, commit_range.whole_patch)
 
     def _objection(self, commit_range: CommitRange, superseded: list[ObjectId]) -> Blocker | None:
         """Why the branch must go to no GPU as it is."""
@@ -175,7 +175,8 @@ class Reconciler:
             gpu in evidence.local and evidence.local[gpu].status is Status.PASSED
             for gpu in evidence.gpus
         ):
-            return False
+            left = evidence.left_for_elsewhere
+            return any(can_be_built(self._fork, v) for v in validators if v.name in left)
         # Without a build, the tools would not be this tree's, and their results would not count.
         tools = any(validator.tool and not validator.own_build for validator in validators)
         return not config.validation.toolchain and (config.build is not None or not tools)

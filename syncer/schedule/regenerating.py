@@ -22,9 +22,7 @@ Resolve = Callable[[Session, Plan, Step, ObjectId], Edits | str]
 
 def is_enabled(session: Session) -> bool:
     config = session.fork.config
-    # The scripts are run in the build worktree, which holds no source of a pin's.
-    has_source = session.fork.layout.is_vendored
-    return config.schedule.regenerate and config.build is not None and has_source
+    return config.schedule.regenerate and config.build is not None
 
 
 def obstacle(session: Session, step: Step, parent: ObjectId) -> str | None:
@@ -43,7 +41,7 @@ def regenerated(session: Session, plan: Plan, step: Step, tip: ObjectId) -> Edit
         return reason
     regeneration = _merged(session, step, tip)
     draft = NewCommit(step.original.author, "A pick's source, for syncer run\n", step.edits)
-    [source] = session.writer.write_unsigned(tip, [draft])
+    [source] = session.fork.layout.write_patches(session, tip, [draft], is_draft=True)
     try:
         run_scripts(session.fork, source, regeneration, plan.origin)
     except BuildError as error:
@@ -75,7 +73,7 @@ def commit_all(
             return stop, "once regenerated, it changes nothing"
         differences = describe("regenerated", sorted(tests))
         commit = new_commit(session, stop.original, edits, stop.excluded, differences)
-        plan = replan(session.writer.write(tip, [commit])[0], rest)
+        plan = replan(session.fork.layout.write_patches(session, tip, [commit])[0], rest)
 
 
 def _merged(session: Session, step: Step, parent: ObjectId) -> Regeneration:

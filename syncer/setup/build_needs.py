@@ -1,6 +1,7 @@
 """What each of the config's builds needs and this machine lacks, found in seconds."""
 
 import os
+import posixpath
 import re
 import shlex
 import shutil
@@ -14,6 +15,7 @@ from syncer.git.command import GitError
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.process import Processes
+from syncer.validate.branch import upstream_files
 from syncer.validate.build import Recipe, build_directory, unmet_need
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.validator import fill_in
@@ -33,6 +35,10 @@ def missing_needs(fork: Fork, recipe: Recipe) -> list[str]:
         if failure := unmet_need(fork, recipe, executor):
             return [failure.detail.removeprefix("its build ")]
         missing = [f"needs {name}" for name in _programs(commands) if not shutil.which(name)]
+        missing += (
+            f"configures {place}, which has no CMakeLists.txt: correct its -S"
+            for place in _missing_sources(fork, commands)
+        )
         for argv in (argv for argv in commands if _configures(argv)):
             missing += _compiler_problems(argv, executor)
         missing += _rocm_problems(commands, executor)
@@ -50,6 +56,21 @@ def unknown_gpus(repo: Repository, commit: ObjectId, prefix: str, gpus: Sequence
 
 def _configures(argv: Sequence[str]) -> bool:
     return Path(argv[0]).name == "cmake" and not {"--build", "--install", "-E", "-P"} & set(argv)
+
+
+def _missing_sources(fork: Fork, commands: Sequence[Sequence[str]]) -> list[str]:
+    """The directories of the fork or of upstream that CMake is to configure, and cannot."""
+    tip, missing = fork.commit(fork.target), []
+    for argv in filter(_configures, commands):
+        found = re.search(r"\n(?:-S)?(\{(source|llvm)\}/?(.*))", "\n".join(argv))
+        if found and not found[3].startswith("build"):
+            lists = [posixpath.normpath(posixpath.join(found[3], "CMakeLists.txt"))]
+            is_upstreams = found[2] == "llvm"
+            files = (
+                upstream_files(fork, tip, lists) if is_upstreams else fork.repo.files(tip, lists)
+            )
+            missing += [] if files else [found[1]]
+    return missing
 
 
 def _programs(commands: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -72,11 +72,7 @@ def run_checks(repo: Repository, config: Path | None) -> list[Check]:
         _check("toolchain", "warning", lambda: _toolchain(fork)),
         *(_check(f"{r.validator} build", "warning", partial(_own_build, fork, r)) for r in own),
         _check("validators", "warning", lambda: _validators(fork)),
-        *(
-            []
-            if not fork.layout.is_vendored
-            else [_check("tests", "warning", lambda: _tests(fork))]
-        ),
+        _check("tests", "warning", lambda: _tests(fork)),
         *(
             [_check("regenerate", "warning", lambda: _regenerate(fork))]
             if fork.config.pick.regenerate or fork.config.schedule.regenerate
@@ -126,7 +122,7 @@ def _base(fork: Fork) -> Diagnosis:
 
 def _base_branch(fork: Fork) -> Diagnosis:
     written = fork.config.base.branch
-    if not (written or fork.layout.is_vendored):
+    if not (written or fork.layout.history_tells_base):
         return "ok", "none is set, and a pin moves along upstream's branch"
     branch = written or fork.config.upstream.branch
     with open_session(fork) as session:
@@ -212,7 +208,7 @@ def _tests(fork: Fork) -> Diagnosis:
     if config.pick.regenerate and config.build:
         notes.append("Remove pick.regenerate, and tests are regenerated with the pick's own tools.")
     if not notes:
-        return "ok", "lit runs the tests that a branch adds or changes"
+        return "ok", "lit runs a branch's own tests, and LLVM's tests of what the fork ships"
     if not config.build:
         return "ok", f"{notes[0]} It needs a [build] too."
     return "warning", " ".join(notes)

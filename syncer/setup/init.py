@@ -23,7 +23,7 @@ from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.phrases import listing
 from syncer.setup.build_needs import unknown_gpus
-from syncer.setup.layout_guess import LLVM_NAME, LayoutGuesser, build_file_beside
+from syncer.setup.layout_guess import LLVM_NAME, LLVM_SIGN, LayoutGuesser, build_file_beside
 from syncer.setup.upstream_probe import UpstreamProbe, probe_tracking_branches, probe_url
 
 log = logging.getLogger(__name__)
@@ -100,8 +100,13 @@ def initialise(
             "This is taken for a project that pins LLVM. To follow the project's own upstream "
             "instead, run the same command with --force and --upstream OWNER/NAME."
         )
-    if not guesser.is_llvm:
-        warnings.append(f"[build] and [validate] are meant for LLVM. Adapt them to {upstream}.")
+    is_pin = guess.layout == "pin"
+    has_llvm = guesser.is_llvm if is_pin else repo.existing(tip, [under(guess.path, LLVM_SIGN)])
+    if not has_llvm and _drop_llvms_build(document):
+        warnings.append(
+            f"The preset's [build] is meant for LLVM, and this fork has no {LLVM_SIGN}, so it is "
+            f"left out. Add a [build] for {upstream}, and adapt [validate]."
+        )
     text = tomlkit.dumps(document)
     fork = Fork(repo, parse_config(text, path), path)
     write_atomically(path, text.encode())
@@ -162,15 +167,23 @@ def _fill_in_copy(document: Any, prefix: str) -> None:
         for key in _PIN_KEYS:
             document["fork"].pop(key, None)
         document.pop("base", None)
-        document["build"] = tomlkit.parse(presets()["llvm"])["build"]
     document["fork"]["layout"] = "subtree" if prefix else "plain"
     if prefix:
         document["fork"]["prefix"] = prefix
     else:
         document["fork"].pop("prefix", None)
-    for argv in document["build"]["commands"]:
-        if "-S" in argv:
-            argv[argv.index("-S") + 1] = under("{source}", under(prefix, "llvm"))
+
+
+def _drop_llvms_build(document: Any) -> bool:
+    """Leave out a [build] that configures LLVM, and the validators that need it."""
+    if "{llvm}/llvm" not in str(document["build"]["commands"]):
+        return False
+    del document["build"]
+    names = document["validate"].get("validators", [])
+    for name in {"lit", "mlir"}.intersection(names):
+        names.remove(name)
+        document.get("validator", {}).pop(name, None)
+    return True
 
 
 def _drop_unknown_gpus(document: Any, repo: Repository, tip: ObjectId) -> None:
@@ -189,8 +202,7 @@ def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId, file: str) -> N
     if table["layout"] != "pin":
         table["layout"] = "pin"
         table.pop("prefix", None)
-        document["build"] = tomlkit.parse(presets()["iree"])["build"]
-        document["validate"].pop("validators", None)
+        document["validate"]["validators"] = ["lit", "conv"]
     build_file = build_file_beside(file)
     keys = {
         "pin_file": file,

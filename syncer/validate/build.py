@@ -1,5 +1,6 @@
 """Building a commit in a worktree that is kept for the purpose."""
 
+import json
 import logging
 import os
 import re
@@ -10,27 +11,39 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from syncer.config.validators import BUILD, RecipeTable
 from syncer.credentials import without_credentials
-from syncer.files import digest, exclusive, expand_home, keep_newest
+from syncer.files import (
+    digest,
+    exclusive,
+    expand_home,
+    keep_newest,
+    write_atomically,
+)
 from syncer.fork.fork import Fork
+from syncer.fork.layout.protocol import PinnedSource
 from syncer.fork.session import open_session
-from syncer.git.checkout import check_out, restore_files
+from syncer.git.checkout import check_out, check_out_pinned, restore_files
 from syncer.git.objects import ObjectId, short
+from syncer.git.repository import Repository
 from syncer.git.worktree import DISCARDED
-from syncer.process import end_leftovers
+from syncer.process import Processes, end_leftovers
 from syncer.progress import stage
+from syncer.validate.coverage import MANIFEST, BuildGraph, Ninja, RunStep, build_graph
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
-from syncer.validate.ninja import MANIFEST, Ninja
 from syncer.validate.results import Result, Status
-from syncer.validate.toolchain import remove_tools
-from syncer.validate.validator import fill_in
+from syncer.validate.toolchain import LIT, remove_tools
+from syncer.validate.validator import Validator, fill_in
 from syncer.validate.validators.lit.test_file import is_tool_under_test
 
 log = logging.getLogger(__name__)
 
+# Below the worktree. The commands of the first pin presets expect the pinned commit here.
+_PINNED_CHECKOUT = "build/llvm-project"
 _KEPT_LOGS = 50
 _MAX_LOG_BYTES = 1 << 28
 _NEED_SECONDS = 60
@@ -38,6 +51,7 @@ _NEED_SECONDS = 60
 _OUR_LOG = re.compile(r"[0-9a-f]{12}-\d{8}-\d{6}\.log")
 # ninja's `[12/1689]`, or make's `[ 45%]` in a build that CMake wrote.
 _STEP = re.compile(rb"^\[(?:(\d{1,9})/(\d{1,9})| *(\d{1,3})%)\]", re.MULTILINE)
+_NOTE = TypeAdapter(tuple[list[str], list[str]])
 _OWN_CACHE_SETTING = re.compile(r"COMPILER_LAUNCHER|CCACHE_BUILD")
 
 
@@ -55,13 +69,37 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """What a build is to make besides what its recipe names, as far as it can."""
+
+    tools: frozenset[str] = frozenset()
+    """The programs under test. None may be left over from another commit."""
+    helpers: frozenset[str] = frozenset()
+    """Any other words that may name a program or a library which the tests need."""
+    files: Sequence[str] = ()
+    """The changed files to compile."""
+
+
+@dataclass(frozen=True)
 class BuildResult:
     """Where a build left its output and its log, and its failure if it had one."""
 
     output: Path
     log: Path
     failure: Result | None
-    ninja: Ninja | None = None
+    graph: BuildGraph | None = None
+    compiled: frozenset[str] = frozenset()
+    """The changed files that the build covers."""
+    failed_early: bool = False
+    """A changed source did not compile, before the recipe's own targets were tried."""
+
+
+class _StepError(Exception):
+    """A command of a build failed."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.detail)
+        self.result = result
 
 
 class BuildWorktree:
@@ -71,83 +109,136 @@ class BuildWorktree:
         self._fork, self._executor = fork, executor
         self._home = build_directory(fork)
         self.source = self._home / "source"
+        self.upstream_root = self.source
+        """The directory that upstream's files are named from. A pin has a checkout of its own."""
+        self.commit: ObjectId | None = None
+        self._pinned: PinnedSource | None = None
+        self._has_upstream = False
+        self._built: dict[str, Path] = {}
+        """The log of each recipe that has been run on `commit`."""
 
     @contextmanager
-    def at(self, commit: ObjectId) -> Iterator[None]:
-        """Hold the worktree for the block, whatever other runs want, and check a commit out."""
+    def held(self) -> Iterator[None]:
+        """Keep other runs out of the worktree for the block."""
         sessions = self._home / "running-sessions"
         with exclusive(self._home / "mutex", "the build worktree"):
             if sessions.exists():
                 # A killed run's compiler would write its commit's code into this one's build.
                 end_leftovers(sessions, self.source)
             with self._executor.processes.logging_sessions(sessions):
-                self._check_out(commit)
+                self.commit = None
                 yield
 
-    def build(
-        self, recipe: Recipe, targets: Collection[str] = (), fresh: bool = False
-    ) -> BuildResult:
-        """Run a recipe on the commit that is checked out, and make any further `targets`."""
-        commit, output = self._commit, self.source / recipe.directory_name
-        output.mkdir(exist_ok=True)
-        last, this = self._home / f"last-{output.name}", f"{commit} {digest(recipe.table.commands)}"
-        is_ninja = (output / MANIFEST).exists()
-        if not last.exists() or last.read_text() != this:
-            # ninja remakes what is out of date. A script may leave another commit's tool behind.
-            remove_tools(output, () if is_ninja else [*filter(is_tool_under_test, targets)])
-            last.write_text(this)
-        path = self._new_log()
-        log.info("Building %s. The log is %s", short(commit), path)
-        commands = self._commands(recipe, output)
-        deadline = time.monotonic() + recipe.table.timeout
-        configured = output / ".syncer-configured"
-        env = compiler_cache_settings(commands, self.source)
-        with path.open("ab", buffering=0) as file:
-            if is_ninja and not fresh and self._is_configured(configured, commands):
-                failure = self._run_all(_after_cmake(commands), deadline, file, env)
-            else:
-                configured.unlink(missing_ok=True)
-                if not (failure := self._run_all(commands, deadline, file, env)):
-                    configured.write_text(f"{commit} {digest(commands)}")
-            ninja = None if failure else Ninja.find(output, self.source, self._executor)
-            if ninja and (more := ninja.targets(targets)):
-                argv = ["ninja", "-C", str(ninja.directory), *_ninja_limits(commands), *more]
-                failure = self._run_all([argv], deadline, file, env)
-        return BuildResult(output, path, failure, ninja)
+    @contextmanager
+    def at(self, commit: ObjectId, pinned: PinnedSource | None = None) -> Iterator[None]:
+        """Hold the worktree, with a commit and upstream's source checked out.
 
-    def blame(
-        self, failure: Result, recipe: Recipe, targets: Collection[str], start: ObjectId
-    ) -> Result:
-        """A build's failure, turned into an error if `start` does not build either.
+        `pinned` stands in for the commit's own pin.
+        """
+        with self.held():
+            self.check_out(commit)
+            self.check_out_upstream(pinned)
+            yield
+
+    @stage("Checking out the source")
+    def check_out(self, commit: ObjectId) -> None:
+        """Move the worktree, which must be held, to a commit of the fork."""
+        if commit != self.commit:
+            log.info("Checking out %s in %s", short(commit), self.source)
+            self.commit, self._has_upstream, self._built = None, False, {}
+            _warn_of_undone(check_out(self._fork.repo, self.source, commit))
+            self.commit = commit
+
+    @stage("Checking out the pinned source")
+    def check_out_upstream(self, pinned: PinnedSource | None = None) -> None:
+        """Check out the commit that the fork's commit pins, if it pins one."""
+        fork = self._fork
+        if self._has_upstream or fork.layout.commits_are_patches:
+            return
+        assert self.commit
+        if pinned is None:
+            with open_session(fork) as session:
+                pinned = fork.layout.pinned_source(session, self.commit)
+        assert pinned
+        self.upstream_root = self.source / _PINNED_CHECKOUT
+        work = check_out_pinned(fork.repo, self.upstream_root, *pinned)
+        _warn_of_undone(work, f" of {self.upstream_root}")
+        self._pinned, self._has_upstream = pinned, True
+
+    def build(
+        self, recipe: Recipe, wanted: Wanted, fresh: bool = False, only_files: bool = False
+    ) -> BuildResult:
+        """Run a recipe on the commit that is checked out, and make what else is wanted.
+
+        Changed sources are compiled as soon as the build is configured, so that their errors do
+        not wait for the rest. With `only_files`, it ends there if the build has any of them.
+        """
+        self.check_out_upstream()
+        output = self.source / recipe.directory_name
+        output.mkdir(exist_ok=True)
+        commands = self._commands(recipe, output)
+        is_whole = self._remove_stale_tools(output, commands, wanted)
+        path = self._built.pop(output.name, None) if is_whole else None
+        has_run, path = path is not None, path or self._new_log()
+        if not has_run:
+            log.info("Building %s. The log is %s", short(self._commit), path)
+        is_early = False
+        with path.open("ab", buffering=0) as file:
+            env = compiler_cache_settings(commands, self.source)
+            run = _Steps(self._executor, file, recipe.table.timeout, env).run
+            try:
+                if not has_run:
+                    rest = self._configure(output, commands, run, is_whole and not fresh)
+                    graph = self._graph(output, commands) if rest and wanted.files else None
+                    if graph and (files := [f for f in wanted.files if f in graph.sources]):
+                        is_early = True
+                        graph.compile(files, run)
+                        if only_files:
+                            return BuildResult(output, path, None)
+                        is_early = False
+                    for argv in rest:
+                        run(argv, self.source)
+                graph = self._graph(output, commands)
+                if isinstance(graph, Ninja):
+                    graph.make(graph.targets(wanted.tools | wanted.helpers), run)
+                compiled = graph.compile_changed(wanted.files, run) if graph else set()
+            except _StepError as error:
+                return BuildResult(output, path, error.result, failed_early=is_early)
+        self._built[output.name] = path
+        return BuildResult(output, path, None, graph, frozenset(compiled))
+
+    def blame(self, built: BuildResult, recipe: Recipe, wanted: Wanted, start: ObjectId) -> Result:
+        """A build's failure, turned into an error if `start` does not get that far either.
 
         It is built again even if it once built, since the machine may have changed.
         """
-        if failure.status is not Status.FAILED:
-            return failure
+        assert built.failure
+        if built.failure.status is not Status.FAILED:
+            return built.failure
         log.info("The build failed. Trying it without the branch's commits")
-        self._check_out(start)
-        without = self.build(recipe, targets).failure
+        self.commit = None  # a pin that stood in for the commit's own goes too
+        self.check_out(start)
+        without = self.build(recipe, wanted, only_files=built.failed_early).failure
         if without is None:
-            return failure
+            return built.failure
         detail = (
             f"{self._fork.target} does not build here either, at {short(start)}: {without.detail}"
         )
         return replace(without, status=Status.ERROR, detail=detail)
 
     def restore(self, paths: Collection[str]) -> None:
-        """Undo syncer's own edits to files of the commit, so that none is taken for the user's."""
-        restore_files(self._fork.repo, self.source, paths)
+        """Undo syncer's own edits to upstream's files, so that none is taken for the user's."""
+        restore_files(self._fork.repo, self.upstream_root, paths)
 
-    @stage("Checking out the source")
-    def _check_out(self, commit: ObjectId) -> None:
-        log.info("Checking out %s in %s", short(commit), self.source)
-        if work := check_out(self._fork.repo, self.source, commit):
-            log.warning(
-                "Your changes in the build worktree were undone, and kept as commit %s (%s).",
-                short(work),
-                DISCARDED,
-            )
-        self._commit = commit
+    @property
+    def _commit(self) -> ObjectId:
+        assert self.commit, "nothing is checked out"
+        return self.commit
+
+    @property
+    def _state(self) -> list[str]:
+        """The commits that are checked out: the fork's, and any that it pins."""
+        return [self._commit, *([self._pinned.commit] if self._pinned else [])]
 
     def _new_log(self) -> Path:
         directory = self._home / "logs"
@@ -156,65 +247,115 @@ class BuildWorktree:
         return directory / f"{short(self._commit)}-{time.strftime('%Y%m%d-%H%M%S')}.log"
 
     def _commands(self, recipe: Recipe, output: Path) -> list[list[str]]:
-        fork = self._fork
         values: dict[str, object] = {
             "source": self.source,
+            "llvm": self.upstream_root / self._fork.prefix,
             "build": output,
-            "fork": fork.config_path.parent,
+            "fork": self._fork.config_path.parent,
         }
-        if not fork.layout.is_vendored:
-            with open_session(fork) as session:
-                if pinned := fork.layout.pinned_source(session, self._commit):
-                    values |= {"pin": pinned.commit, "pin_url": pinned.url}
+        if self._pinned:
+            # The pin's own URL may hold a token, and its commit may not have been pushed yet.
+            values |= {"pin": self._pinned.commit, "pin_url": self.upstream_root}
         return [[fill_in(word, values) for word in words] for words in recipe.table.commands]
+
+    def _graph(self, output: Path, commands: Sequence[Sequence[str]]) -> BuildGraph | None:
+        roots = list(dict.fromkeys((self.upstream_root, self.source)))
+        return build_graph(output, roots, self._executor, _ninja_limits(commands))
+
+    def _remove_stale_tools(
+        self, output: Path, commands: Sequence[Sequence[str]], wanted: Wanted
+    ) -> bool:
+        """Delete the tools that another commit may have left. True if ninja can remake them all."""
+        note, this = self._home / f"last-{output.name}", [*self._state, digest(commands)]
+        made_from, made = _read_note(note)
+        tools = {*wanted.tools, *filter(is_tool_under_test, wanted.helpers)} - {LIT}
+        is_same = made_from == this
+        stale = tools - set(made) if is_same else tools | set(made)
+        if is_same and not stale:
+            return True
+        removed = remove_tools(output, stale, usual_too=not is_same)
+        write_atomically(
+            note, json.dumps([this, sorted({*made, *tools} if is_same else tools)]).encode()
+        )
+        graph = self._graph(output, commands) if removed else None
+        return len(graph.targets(removed) if graph else ()) == len(removed)
+
+    def _configure(
+        self, output: Path, commands: Sequence[Sequence[str]], run: RunStep, may_skip: bool
+    ) -> Sequence[Sequence[str]]:
+        """Run the commands that come before the first `ninja`, and return the others."""
+        programs = [Path(argv[0]).name for argv in commands]
+        first = programs.index("ninja") if "ninja" in programs else len(commands)
+        is_usual = programs[0] == "cmake" and "-B" in commands[0] and set(programs[1:]) == {"ninja"}
+        note, graph = output / ".syncer-configured", self._graph(output, commands)
+        if (
+            may_skip
+            and is_usual
+            and isinstance(graph, Ninja)
+            and self._is_configured(note, commands)
+        ):
+            graph.make([MANIFEST], run)
+        else:
+            note.unlink(missing_ok=True)
+            for argv in commands[:first]:
+                run(argv, self.source)
+            write_atomically(note, json.dumps([self._state, [digest(commands)]]).encode())
+        return commands[first:]
 
     def _is_configured(self, note: Path, commands: Sequence[Sequence[str]]) -> bool:
         """Whether ninja can be left to run cmake, which it does except for a glob's new files."""
-        commit, _, ran = note.read_text().partition(" ") if note.exists() else ("", "", "")
-        repo = self._fork.repo
-        if ran != digest(commands) or not repo.resolve(commit):
+        then, ran = _read_note(note)
+        if ran != [digest(commands)] or len(then) != len(self._state):
             return False
+        repos = [self._fork.repo, *([Repository(self.upstream_root)] if self._pinned else [])]
         is_test = self._fork.tests
-        added_or_deleted = repo.changed_files(ObjectId(commit), self._commit, "AD")
-        return all(path in is_test and "CMakeLists" not in path for path in added_or_deleted)
+        for repo, old, new in zip(repos, then, self._state, strict=True):
+            if not (old.isalnum() and repo.resolve(old)):
+                return False
+            added_or_deleted = repo.changed_files(ObjectId(old), ObjectId(new), "AD")
+            if any(path not in is_test or "CMakeLists" in path for path in added_or_deleted):
+                return False
+        return True
 
-    def _run_all(
-        self,
-        commands: Sequence[Sequence[str]],
-        deadline: float,
-        file: IO[bytes],
-        env: dict[str, str],
-    ) -> Result | None:
-        for argv in commands:
-            failure = self._step(argv, max(deadline - time.monotonic(), 0.001), file, env)
-            if failure:
-                return failure
-        return None
 
-    def _step(
-        self, argv: Sequence[str], limit: float, file: IO[bytes], env: dict[str, str]
-    ) -> Result | None:
+class _Steps:
+    """Runs the commands of one build, within one time limit and into one log."""
+
+    def __init__(
+        self, executor: Executor, file: IO[bytes], limit: float, env: dict[str, str]
+    ) -> None:
+        self._executor, self._file, self._env = executor, file, env
+        self._deadline = time.monotonic() + limit
+
+    def run(self, argv: Sequence[str], directory: Path) -> None:
+        """Run one command. Raises _StepError unless it succeeds."""
+        file, program = self._file, Path(argv[0]).name
+
         def record(chunk: bytes) -> None:
             if file.tell() < _MAX_LOG_BYTES:
                 file.write(chunk)
             for done, total, percent in _STEP.findall(chunk)[-1:]:
                 building.update(int(done or percent), int(total or 100))
 
-        command = without_credentials(f"cd {shlex.quote(str(self.source))} && {shlex.join(argv)}")
+        command = without_credentials(f"cd {shlex.quote(str(directory))} && {shlex.join(argv)}")
         file.write(f"$ {command}\n".encode(errors="replace"))
-        program = Path(argv[0]).name
+        limit = max(self._deadline - time.monotonic(), 0.001)
         try:
             with stage(f"Building with {program}") as building:
-                ended = self._executor.run(Call(argv, self.source, limit, watch=record, env=env))
+                ended = self._executor.run(
+                    Call(argv, directory, limit, watch=record, env=self._env)
+                )
             if ended.status == 0:
-                return None
+                return
             check_machine(ended.log)
             if ended.status is None or "Killed signal terminated program" in ended.log:
                 raise BrokenError(f"{program} ran out of time or memory", ended.log)
             status, detail, excerpt = Status.FAILED, headline(program, ended), ended.log
         except BrokenError as error:
             status, detail, excerpt = Status.ERROR, str(error), error.log
-        return Result(BUILD, None, BUILD, status, detail=detail, log=excerpt, command=command)
+        raise _StepError(
+            Result(BUILD, None, BUILD, status, detail=detail, log=excerpt, command=command)
+        )
 
 
 def build_directory(fork: Fork) -> Path:
@@ -233,9 +374,19 @@ def unmet_need(fork: Fork, recipe: Recipe, executor: Executor) -> Result | None:
                 continue
         detail = f"its build needs `{shlex.join(argv)}`, which fails here"
         if name := recipe.validator:
-            return Result(name, None, name, Status.NOT_RUN, detail=detail, optional=True)
+            facts: dict[str, Any] = {"optional": True, "pending": "waiting"}
+            return Result(name, None, name, Status.NOT_RUN, detail=detail, **facts)
         return Result(BUILD, None, BUILD, Status.ERROR, detail=detail)
     return None
+
+
+def can_be_built(fork: Fork, validator: Validator) -> bool:
+    """Whether this machine meets the needs of a validator's own build."""
+    if validator.own_build is None:
+        return True
+    with Processes() as processes:
+        recipe = Recipe(validator.own_build, validator.name)
+        return unmet_need(fork, recipe, Executor(processes, {}, 0)) is None
 
 
 def compiler_cache() -> str | None:
@@ -252,11 +403,21 @@ def compiler_cache_settings(commands: Sequence[Sequence[str]], source: Path) -> 
     return {name: value for name, value in settings.items() if name not in os.environ}
 
 
-def _after_cmake(commands: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
-    """The commands without a first `cmake -B` that only ninja follows."""
-    programs = [Path(argv[0]).name for argv in commands]
-    is_usual = programs[0] == "cmake" and "-B" in commands[0] and set(programs[1:]) == {"ninja"}
-    return commands[1:] if is_usual else commands
+def _read_note(note: Path) -> tuple[list[str], list[str]]:
+    """The two lists in one of the build directory's notes. A damaged note counts as none."""
+    with suppress(OSError, ValidationError):
+        return _NOTE.validate_json(note.read_bytes())
+    return [], []
+
+
+def _warn_of_undone(work: ObjectId | None, where: str = "") -> None:
+    if work:
+        log.warning(
+            "Your changes in the build worktree were undone, and kept as commit %s (%s%s).",
+            short(work),
+            DISCARDED,
+            where,
+        )
 
 
 def _ninja_limits(commands: Sequence[Sequence[str]]) -> list[str]:

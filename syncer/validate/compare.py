@@ -111,7 +111,7 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
     before = suite.run(revision, commit, toolchain)
     # A sweep's failures are run one by one, since a sweep does not name what passes.
     failed = (result for result in before.results if result.status is Status.FAILED)
-    after = suite.validate(extra=filter(None, map(suite.job_for, failed)))
+    after = suite.validate(filter(None, map(suite.job_for, failed)), is_thorough=True)
     if untried := _untried(suite, before, after):
         more = suite.run(revision, commit, toolchain, only=untried).results
         before = replace(before, results=(*before.results, *more))

@@ -1,50 +1,94 @@
-"""Excusing the failures that are the same without a branch's commits."""
+"""Holding a branch's results against the target's: what is inherited, checked less, or changed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from syncer.validate.results import Result, Status
+from syncer.validate.results import Level, Result, Status
 from syncer.validate.validator import Job, Validator
 
 # What differs between two runs of one failure: scratch files, addresses, the compiler's own lines.
 _INCIDENTAL = re.compile(r"\S*/syncer-\w+/|\b0x[0-9a-f]{9,}\b|(?<=\.cpp:)\d+|(?<=\.h:)\d+")
-_SIGN = re.compile(r"error: |LLVM ERROR|Assertion|Running pass |RUN: at line|Bad machine code")
+_SIGN = re.compile(r"error: |LLVM ERROR|Assertion|Running pass |Bad machine code")
+_LONGEST_ERROR = 300
 
 
 def excusable_jobs(validators: Iterable[Validator], results: Iterable[Result]) -> list[Job]:
-    """The jobs to try without the branch's commits."""
-    by_name = {validator.name: validator for validator in validators}
+    """The jobs of the failures that may turn out to be inherited. A time-out never is."""
     return [
         validator.job_for(result)
-        for result in results
-        if result.is_new_failure
-        and (validator := by_name.get(result.validator))
-        and validator.may_inherit(result)
+        for validator, result in _with_validators(validators, results)
+        if result.is_new_failure and not result.timed_out and validator.may_inherit(result)
     ]
 
 
-def mark_inherited(results: Sequence[Result], without: Iterable[Result]) -> list[Result]:
-    """Mark the failures that are the same in `without`, the results from before the branch."""
-    failures = {result.key: result for result in without if result.status is Status.FAILED}
+def doubtful_jobs(validators: Iterable[Validator], results: Iterable[Result]) -> list[Job]:
+    """The jobs of the cases that may have been checked further on the target."""
     return [
-        replace(result, inherited=True)
-        if result.is_new_failure
-        and result.key in failures
-        and _is_like(result, failures[result.key])
-        else result
-        for result in results
+        validator.job_for(result)
+        for validator, result in _with_validators(validators, results)
+        if (result.status is Status.PASSED and (result.held_back or result.counts_as_unchecked))
+        or (result.status is Status.NOT_APPLICABLE and validator.may_reject)
     ]
 
 
-def _is_like(failure: Result, earlier: Result) -> bool:
-    # Any change to the back end moves a finding's lines and registers, so only its rule counts.
-    if failure.rules:
-        return set(failure.rules) <= set(earlier.rules)
+def held_against(results: Sequence[Result], on_target: Iterable[Result]) -> list[Result]:
+    """The results, marked by those of their `excusable_jobs` and `doubtful_jobs` on the target."""
+    earlier = {result.key: result for result in on_target}
+    return [_marked(r, earlier[r.key]) if r.key in earlier else r for r in results]
+
+
+def with_changed_code(results: Sequence[Result], on_target: Iterable[Result]) -> list[Result]:
+    """The results, each saying whether its kernel's code differs from the target's."""
+    code = {result.key: result.code for result in on_target if result.code}
+    return [
+        replace(r, changed=r.code != code[r.key]) if r.code and r.key in code else r
+        for r in results
+    ]
+
+
+def error_lines(rows: Iterable[str]) -> list[str]:
+    """The rows of a log that tell how it failed, without what differs from one run to the next."""
+    return [_INCIDENTAL.sub("", row)[:_LONGEST_ERROR] for row in rows if _SIGN.search(row)]
+
+
+def _with_validators(
+    validators: Iterable[Validator], results: Iterable[Result]
+) -> Iterator[tuple[Validator, Result]]:
+    by_name = {validator.name: validator for validator in validators}
+    return ((by_name[r.validator], r) for r in results if r.validator in by_name)
+
+
+def _marked(result: Result, earlier: Result) -> Result:
+    if result.is_new_failure:
+        is_inherited = earlier.status is Status.FAILED and _is_no_worse(result, earlier)
+        return replace(result, inherited=True) if is_inherited else result
+    fell_from = _fell_from(result, earlier)
+    return replace(result, fell_from=fell_from) if fell_from else result
+
+
+def _is_no_worse(failure: Result, earlier: Result) -> bool:
+    if failure.timed_out or earlier.timed_out:
+        return False
+    # Any change to the back end moves a finding's lines and registers, so they are only counted.
+    if failure.rules or failure.counts:
+        has_no_more = all(n <= earlier.counts.get(what, 0) for what, n in failure.counts.items())
+        return has_no_more and set(failure.rules) <= set(earlier.rules)
     return _signature(failure) == _signature(earlier)
 
 
 def _signature(failure: Result) -> object:
     """How a case fails. One that fails already may gain an error, or crash in another pass."""
-    signs = (line for line in failure.log.splitlines() if _SIGN.search(line))
-    return failure.failed_at, [_INCIDENTAL.sub("", text) for text in (failure.detail, *signs)]
+    detail = _INCIDENTAL.sub("", failure.detail)
+    return failure.failed_at, detail, error_lines(failure.log.splitlines())
+
+
+def _fell_from(result: Result, earlier: Result) -> Level | None:
+    """The level that a case reached on the target, if the branch's result stops short of it."""
+    if earlier.status is Status.FAILED:
+        return earlier.failed_at if result.stops_short_of(earlier) else None
+    if earlier.level is None:
+        return None
+    is_lower = result.level is None or result.level.rank < earlier.level.rank
+    is_newly_unchecked = result.counts_as_unchecked and not earlier.counts_as_unchecked
+    return earlier.level if is_lower or is_newly_unchecked else None

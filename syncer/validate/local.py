@@ -1,31 +1,36 @@
-"""Running the local validators on one commit: reuse what is stored, and build only for the rest."""
+"""Getting the local validators' results: from the store, or by building and running."""
 
 import logging
+import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import Any
 
 from syncer.config.validators import BUILD
 from syncer.fork.fork import Fork
+from syncer.git.objects import Commit
 from syncer.phrases import count
+from syncer.progress import Stage, stage
 from syncer.validate.branch import BranchChanges
-from syncer.validate.build import BuildWorktree, Recipe, unmet_need
-from syncer.validate.ninja import Ninja
-from syncer.validate.pool import run_jobs
+from syncer.validate.build import BuildResult, BuildWorktree, Recipe, Wanted, unmet_need
+from syncer.validate.coverage import built_files
+from syncer.validate.executor import BrokenError, Executor
 from syncer.validate.provenance import provenance, with_source
 from syncer.validate.results import Result, Status, ToolchainFacts
-from syncer.validate.selection import ValidateRequest
-from syncer.validate.store.cache import BuildRecord, ResultCache
+from syncer.validate.store.cache import BuildRecord, CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
 from syncer.validate.store.reuse import StoredResults
-from syncer.validate.toolchain import toolchain_in
-from syncer.validate.unchecked import built_files
+from syncer.validate.toolchain import Toolchain, toolchain_in
 from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
+
+ON_TARGET = "on the target"
+# Ctrl-C may reach another thread, and then the main one sees it only when it wakes.
+WAKE_SECONDS = 0.2
 
 Work = Mapping[Validator, Sequence[Job]]
 
@@ -37,174 +42,333 @@ class LocalResults:
     facts: ToolchainFacts
     results: list[Result]
     built: set[str] = field(default_factory=set)
-    """The changed files that the validators' tools are built from."""
+    """The changed files that were compiled, or that the validators' tools and tests read."""
+    is_exact: bool = False
+    """Whether a build itself told which files those are."""
+    missing: set[str | None] = field(default_factory=set)
+    """The GPUs for which something is not stored. None stands for all."""
+    times: dict[str | None, float] = field(default_factory=dict)
 
     @property
     def did_not_build(self) -> bool:
         return any(result.validator == BUILD for result in self.results)
 
 
-def by_recipe(fork: Fork, work: Work) -> dict[Recipe | None, Work]:
-    """The work that each build serves, [build]'s first. None stands for having no build."""
-    main = Recipe(fork.config.build) if fork.config.build else None
-    shared = {v: jobs for v, jobs in work.items() if jobs and not v.own_build}
-    groups: dict[Recipe | None, Work] = {main: shared} if shared else {}
-    for validator, jobs in work.items():
-        if jobs and validator.own_build:
-            groups[Recipe(validator.own_build, validator.name)] = {validator: jobs}
-    return groups
-
-
-def not_run(work: Work) -> list[Result]:
-    """A result for each job that a failed build kept from running."""
-    jobs = (job for jobs in work.values() for job in jobs)
-    return [job.result(Status.NOT_RUN, detail="the build did not succeed") for job in jobs]
-
-
 @dataclass(frozen=True)
-class LocalRun:
-    """One run of the local validators on one commit."""
+class _Task:
+    """The work that one build serves on one commit, and where its results are stored."""
 
-    fork: Fork
-    context: JobContext
-    threads: ThreadPoolExecutor
-    at_once: int
-    request: ValidateRequest
-    changes: BranchChanges = field(default_factory=BranchChanges)
-    """The files to account for, and the commit that tells whether a failed build is their fault."""
+    commit: Commit
+    recipe: Recipe | None
+    """None if the tools are the user's own, or no tool is needed."""
+    identity: Identity
+    work: Work
+    changes: BranchChanges
+    scope: str
+    """Which of the jobs these are. The changed files that tests read depend on that."""
+    cache: ResultCache
+    stores: Mapping[Validator, StoredResults]
 
-    def run(self, work: Work) -> LocalResults:
-        """Do the work. If the context has no toolchain, the config's builds make them."""
-        groups = {None: work} if self.context.toolchain else by_recipe(self.fork, work)
+    @property
+    def accountable(self) -> list[Validator]:
+        """The validators that must say which of the changed files they cover."""
+        return [v for v in self.work if self.changes.files and (self.recipe or not v.is_opaque)]
+
+    def coverage(self, validator: Validator) -> CacheEntry | None:
+        return self.stores[validator].coverage(self.changes.files, self.scope)
+
+    def results(self, facts: ToolchainFacts) -> LocalResults:
+        """What is stored of the work. A job that has no result is `not-run`."""
+        found = LocalResults(facts, [])
+        for validator, jobs in self.work.items():
+            for job in jobs:
+                if entry := self.stores[validator].of(job):
+                    found.results.extend(entry.results)
+                    found.times[job.arch] = max(entry.time, found.times.get(job.arch, 0))
+                else:
+                    found.results.append(job.result(Status.NOT_RUN, detail="it has not been run"))
+                    found.missing.add(job.arch)
+        coverages = [self.coverage(v) for v in self.accountable if facts.built_from]
+        found.missing.update([] if all(coverages) else [None])
+        found.built.update(path for entry in filter(None, coverages) for path in entry.built)
+        return replace(found, is_exact=any(entry and entry.is_exact for entry in coverages))
+
+    def failed(self, record: BuildRecord) -> LocalResults:
+        """The results of a build that failed, or whose needs this machine does not meet."""
+        assert record.failure
+        rest = [] if record.failure.could_not_be_built else _not_run(self.work)
+        return LocalResults(record.facts, [record.failure, *rest], times={None: record.time})
+
+
+class StoredRun:
+    """Answers from what this machine has stored, and builds and runs nothing."""
+
+    def __init__(
+        self, fork: Fork, executor: Executor, users_tools: Identity | None = None, scope: str = ""
+    ) -> None:
+        """`users_tools` identifies a toolchain that stands in for the config's builds."""
+        self._fork, self._executor, self._scope = fork, executor, scope
+        self._users_tools = users_tools
+
+    @property
+    def has_users_tools(self) -> bool:
+        return self._users_tools is not None
+
+    def results(
+        self, commit: Commit, work: Work, changes: BranchChanges, part: str = ""
+    ) -> LocalResults:
+        """The work's results, from one build after another. `part` names a later round of jobs."""
         parts: list[LocalResults] = []
-        for recipe, part in groups.items():
+        for task in self._tasks(commit, work, changes, part):
             if parts and parts[-1].did_not_build:
-                parts.append(LocalResults(parts[-1].facts, not_run(part)))
+                parts.append(LocalResults(parts[-1].facts, _not_run(task.work)))
             else:
-                parts.append(self._run_on_one_build(recipe, part))
+                parts.append(self._answer(task))
         if not parts:
-            return LocalResults(self._facts_without_build(), [])
+            return LocalResults(self._facts_without_build(commit), [])
+        times = sorted((item for one in parts for item in one.times.items()), key=lambda t: t[1])
         return LocalResults(
-            next((part for part in parts if part.did_not_build), parts[0]).facts,
-            [result for part in parts for result in part.results],
-            {path for part in parts for path in part.built},
+            next((one for one in parts if one.did_not_build), parts[0]).facts,
+            [result for one in parts for result in one.results],
+            {path for one in parts for path in one.built},
+            any(one.is_exact for one in parts),
+            {gpu for one in parts for gpu in one.missing},
+            dict(times),
         )
 
-    def _run_on_one_build(self, recipe: Recipe | None, work: Work) -> LocalResults:
-        context, identity, shard = self.context, self._identity(recipe), self.request.shard
-        cache = ResultCache(self.fork.state_directory, context.tree)
-        stores = {v: StoredResults(cache, identity, v, context.executor) for v in work}
-        record = self._usable_record(cache, recipe, identity)
-        done = {} if self.request.fresh else _reusable(work, stores)
-        todo = {v: left for v, jobs in work.items() if (left := [j for j in jobs if j not in done])}
-        is_of_commit = recipe or (record and record.facts.built_from)
-        changed = self.changes.files
-        built = {v: stores[v].built(changed, shard) for v in work}
-        unaccounted = [
-            v for v in work if built[v] is None and is_of_commit and not self.request.cases
-        ]
-        to_trace = {v: work[v] for v in unaccounted if changed and not v.is_opaque}
-        with ExitStack() as stack:
-            worktree, ninja = BuildWorktree(self.fork, context.executor), None
-            if recipe and (todo or to_trace or not record):
-                cache.forget_build(identity)
-                if not (record := self._unmet(recipe, identity)):
-                    stack.enter_context(worktree.at(context.commit))
-                    needed = todo | to_trace
-                    record, context, ninja = self._build(worktree, recipe, identity, needed)
-                cache.keep_build(record)
-                if failure := record.failure:
-                    rest = [] if failure.validator == recipe.validator else not_run(work)
-                    return LocalResults(record.facts, [failure, *rest])
-            elif any(validator.needs_source for validator in (*todo, *to_trace)):
-                stack.enter_context(worktree.at(context.commit))
-                context = replace(context, source=worktree.source)
-            assert record
-            if context.toolchain and record.is_users and is_of_commit and (todo or to_trace):
-                context = replace(context, toolchain=with_source(context.toolchain))
-            for validator, jobs in todo.items():
-                keep = partial(_keep, stores[validator], done)
-                at_once = min(self.at_once, validator.most_at_once or self.at_once)
-                run_jobs(self.threads, validator, jobs, context, at_once, keep)
-            for validator in unaccounted:
-                files = self._trace(validator, to_trace.get(validator, ()), context, ninja)
-                stores[validator].keep_built(changed, shard, files)
-                built[validator] = files
-        results = [result for jobs in work.values() for job in jobs for result in done[job]]
-        if todo:
-            results += self._changed_meanwhile(recipe, identity, {v: stores[v] for v in todo})
-        facts = replace(record.facts, built_from=context.commit) if recipe else record.facts
-        return LocalResults(facts, results, {p for paths in built.values() for p in paths or ()})
+    def stored(self, commit: Commit, work: Work) -> list[Result]:
+        """Whichever results of the work are stored. Nothing is ever run for these."""
+        tasks = self._tasks(commit, work, BranchChanges(), "")
+        return [result for task in tasks for result in task.results(ToolchainFacts()).results]
 
-    def _trace(
-        self, validator: Validator, jobs: Sequence[Job], context: JobContext, ninja: Ninja | None
-    ) -> tuple[str, ...]:
-        """The changed files that these jobs read, or that their tools are built from."""
-        if not (jobs and context.toolchain):
-            return ()
-        source = context.source or self.fork.repo.root
-        tools = list(filter(context.toolchain.has, validator.tools(jobs, source)))
-        built = built_files(self.fork, self.changes, tools, ninja)
-        return tuple(sorted(built | validator.inputs_read(jobs, source)))
+    def outdated(self, commit: Commit, work: Work) -> set[str | None]:
+        """The GPUs with a job that has run here, and whose result no longer counts."""
+        return {
+            job.arch
+            for task in self._tasks(commit, work, BranchChanges(), "")
+            for validator, jobs in task.work.items()
+            for job in filter(task.stores[validator].is_outdated, jobs)
+        }
+
+    def _answer(self, task: _Task) -> LocalResults:
+        record = task.cache.build(task.identity)
+        if record and record.failure:
+            return task.failed(record)
+        found = task.results(self._facts_without_build(task.commit))
+        if record is None:
+            found.missing.update(
+                {job.arch for jobs in task.work.values() for job in jobs} or [None]
+            )
+        return found
+
+    def _tasks(self, commit: Commit, work: Work, changes: BranchChanges, part: str) -> list[_Task]:
+        tasks = []
+        for recipe, own in self._by_recipe(work, changes).items():
+            cache, identity = (
+                ResultCache(self._fork.state_directory, commit.tree),
+                self._identity(recipe),
+            )
+            stores = {v: StoredResults(cache, identity, v, self._executor) for v in own}
+            scope = f"{self._scope} {part}"
+            tasks.append(_Task(commit, recipe, identity, own, changes, scope, cache, stores))
+        return tasks
+
+    def _by_recipe(self, work: Work, changes: BranchChanges) -> dict[Recipe | None, Work]:
+        """The work that each build serves, [build]'s first. None stands for having no build."""
+        if self.has_users_tools:
+            return {None: work} if work else {}
+        main = Recipe(self._fork.config.build) if self._fork.config.build else None
+        # Changed source is compiled even if no case is to run.
+        is_due = main and changes.files
+        shared = {v: jobs for v, jobs in work.items() if (jobs or is_due) and not v.own_build}
+        groups: dict[Recipe | None, Work] = {main: shared} if shared else {}
+        for validator, jobs in work.items():
+            if jobs and validator.own_build:
+                groups[Recipe(validator.own_build, validator.name)] = {validator: jobs}
+        return groups
 
     def _identity(self, recipe: Recipe | None) -> Identity:
-        if toolchain := self.context.toolchain:
-            return Identity.of(toolchain.fingerprint())
-        return recipe_identity(recipe.table if recipe else None, self.fork.config_path.parent)
+        table = recipe.table if recipe else None
+        return self._users_tools or recipe_identity(table, self._fork.config_path.parent)
 
-    def _usable_record(
-        self, cache: ResultCache, recipe: Recipe | None, identity: Identity
-    ) -> BuildRecord | None:
+    def _facts_without_build(self, commit: Commit) -> ToolchainFacts:
+        evidence = "the commands ran in a checkout of this tree"
+        return ToolchainFacts(built_from=commit.id, evidence=evidence)
+
+
+class LocalRun(StoredRun):
+    """Reuses what is stored, and builds and runs for the rest.
+
+    From its first checkout until it is closed, it keeps the build worktree to itself.
+    """
+
+    def __init__(
+        self,
+        fork: Fork,
+        executor: Executor,
+        threads: ThreadPoolExecutor,
+        toolchain: Toolchain | None,
+        at_once: int,
+        fresh: bool,
+        scope: str,
+    ) -> None:
+        users_tools = Identity.of(toolchain.fingerprint()) if toolchain else None
+        super().__init__(fork, executor, users_tools, scope)
+        self._threads, self._toolchain = threads, toolchain
+        self._at_once, self._fresh = at_once, fresh
+        self._worktree, self._holding = BuildWorktree(fork, executor), ExitStack()
+        self._is_held = False
+        self._last_builds: dict[tuple[str, Recipe], Wanted] = {}
+
+    def __enter__(self) -> "LocalRun":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._holding.__exit__(*exception)
+
+    def return_to(self, commit: Commit) -> None:
+        """Build a commit again if the worktree has left it, so that its failures can be rerun."""
+        if self._worktree.commit in (None, commit.id):
+            return
+        for (built, recipe), wanted in self._last_builds.items():
+            if built == commit.id:
+                self._check_out(commit)
+                self._worktree.build(recipe, replace(wanted, files=()))
+
+    def _answer(self, task: _Task) -> LocalResults:
+        record, todo = self._usable_record(task), self._left_to_run(task)
+        is_of_commit = task.recipe or (record and record.facts.built_from)
+        to_trace = [
+            v for v in task.accountable if is_of_commit and (self._fresh or not task.coverage(v))
+        ]
+        active = {**{v: task.work[v] for v in to_trace}, **todo}
+        if task.scope.endswith(ON_TARGET) and todo:
+            cases = count(sum(map(len, todo.values())), "case")
+            log.info("Trying %s without the branch's commits", cases)
+        context = JobContext(
+            task.commit.id, task.commit.tree, self._executor, self._toolchain, fresh=self._fresh
+        )
+        built = None
+        if task.recipe and (active or not record):
+            record, built = self._build(task, task.recipe, active)
+            if record.failure:
+                return task.failed(record)
+            assert built
+            context = self._in_worktree(replace(context, toolchain=toolchain_in(built.output)))
+        elif any(validator.needs_source for validator in active):
+            self._check_out(task.commit)
+            if any(validator.needs_upstream for validator in active):
+                self._worktree.check_out_upstream()
+            context = self._in_worktree(context)
+        assert record
+        if context.toolchain and record.is_users and is_of_commit and active:
+            context = replace(context, toolchain=with_source(context.toolchain))
+        for validator, jobs in todo.items():
+            at_once = min(self._at_once, validator.most_at_once or self._at_once)
+            run_jobs(self._threads, validator, jobs, context, at_once, task.stores[validator].keep)
+        for validator in to_trace:
+            coverage = self._trace(task, validator, context, built)
+            task.stores[validator].keep_coverage(task.changes.files, task.scope, coverage)
+        facts = replace(record.facts, built_from=task.commit.id) if task.recipe else record.facts
+        found = task.results(facts)
+        found.results.extend(self._changed_meanwhile(task, todo) if todo else ())
+        return found
+
+    def _left_to_run(self, task: _Task) -> Work:
+        todo, reused = {}, 0
+        for validator, jobs in task.work.items():
+            entries = (None if self._fresh else task.stores[validator].of(job) for job in jobs)
+            # A broken machine may have been fixed since.
+            left = [
+                job
+                for job, entry in zip(jobs, entries, strict=True)
+                if entry is None or any(result.is_unjudged for result in entry.results)
+            ]
+            reused += len(jobs) - len(left)
+            if left:
+                todo[validator] = left
+        if reused:
+            log.info("Reusing the results of %s. --fresh runs them again", count(reused, "case"))
+        return todo
+
+    def _usable_record(self, task: _Task) -> BuildRecord | None:
         """The build's record, or None if the recipe must run before its results are used."""
-        if recipe:
-            record = None if self.request.fresh else cache.build(identity)
+        if task.recipe:
+            record = None if self._fresh else task.cache.build(task.identity)
             return record if record and not record.failure else None
-        is_users = self.context.toolchain is not None
-        record = BuildRecord(identity, self._facts_without_build(), time.time(), None, is_users)
-        if record.facts.built_from:
-            cache.keep_build(record)
+        facts = self._facts_without_build(task.commit)
+        record = BuildRecord(task.identity, facts, time.time(), None, self.has_users_tools)
+        if facts.built_from:
+            task.cache.keep_build(record)
         return record
 
-    def _facts_without_build(self) -> ToolchainFacts:
-        if toolchain := self.context.toolchain:
-            return provenance(toolchain, self.fork.repo, self.context.commit)
-        evidence = "the commands ran in a checkout of this tree"
-        return ToolchainFacts(built_from=self.context.commit, evidence=evidence)
+    def _facts_without_build(self, commit: Commit) -> ToolchainFacts:
+        if self._toolchain:
+            return provenance(self._toolchain, self._fork.repo, commit.id)
+        return super()._facts_without_build(commit)
 
-    def _unmet(self, recipe: Recipe, identity: Identity) -> BuildRecord | None:
-        """The record of a build whose needs this machine does not meet."""
-        failure = unmet_need(self.fork, recipe, self.context.executor)
-        facts = ToolchainFacts(evidence="it cannot be built here")
-        return BuildRecord(identity, facts, time.time(), failure) if failure else None
+    def _check_out(self, commit: Commit) -> None:
+        if not self._is_held:
+            self._holding.enter_context(self._worktree.held())
+            self._is_held = True
+        self._worktree.check_out(commit.id)
+
+    def _in_worktree(self, context: JobContext) -> JobContext:
+        worktree = self._worktree
+        return replace(context, source=worktree.source, upstream_root=worktree.upstream_root)
 
     def _build(
-        self, worktree: BuildWorktree, recipe: Recipe, identity: Identity, work: Work
-    ) -> tuple[BuildRecord, JobContext, Ninja | None]:
-        source = worktree.source
-        targets = {name for v, jobs in work.items() for name in v.extra_targets(jobs, source)}
-        built = worktree.build(recipe, targets, self.request.fresh)
-        if failure := built.failure:
-            if start := self.changes.start:
-                failure = worktree.blame(failure, recipe, targets, start.id)
-            facts = ToolchainFacts(evidence="the build failed", build_log=str(built.log))
-            return BuildRecord(identity, facts, time.time(), failure), self.context, None
-        toolchain, evidence = toolchain_in(built.output), "syncer built it from this tree"
-        facts = ToolchainFacts(
-            str(toolchain.path), toolchain.version, None, evidence, str(built.log)
-        )
-        context = replace(self.context, toolchain=toolchain, source=source)
-        return BuildRecord(identity, facts, time.time()), context, built.ninja
+        self, task: _Task, recipe: Recipe, work: Work
+    ) -> tuple[BuildRecord, BuildResult | None]:
+        """Build the task's commit with all that this work needs, and store how that ended."""
+        task.cache.forget_build(task.identity)
+        built, failure = None, unmet_need(self._fork, recipe, self._executor)
+        facts = ToolchainFacts(evidence="it cannot be built here")
+        if failure is None:
+            self._check_out(task.commit)
+            self._worktree.check_out_upstream()
+            root = self._worktree.upstream_root
+            wanted = Wanted(
+                frozenset(name for v, jobs in work.items() if jobs for name in v.tools(jobs, root)),
+                frozenset(name for v, jobs in work.items() for name in v.extra_targets(jobs, root)),
+                task.changes.compilable,
+            )
+            built = self._worktree.build(recipe, wanted, self._fresh)
+            if (failure := built.failure) is None:
+                self._last_builds[task.commit.id, recipe] = wanted
+                tools, evidence = toolchain_in(built.output), "syncer built it from this tree"
+                facts = ToolchainFacts(str(tools.path), tools.version, None, evidence)
+            else:
+                if task.changes.start:
+                    failure = self._worktree.blame(built, recipe, wanted, task.changes.start.id)
+                facts = ToolchainFacts(evidence="the build failed")
+            facts = replace(facts, build_log=str(built.log))
+        record = BuildRecord(task.identity, facts, time.time(), failure)
+        task.cache.keep_build(record)
+        return record, built
 
-    def _changed_meanwhile(
-        self, recipe: Recipe | None, identity: Identity, stores: Mapping[Validator, StoredResults]
-    ) -> list[Result]:
+    def _trace(
+        self, task: _Task, validator: Validator, context: JobContext, built: BuildResult | None
+    ) -> CacheEntry:
+        """The changed files that were compiled, or that a validator's jobs and tools read."""
+        jobs, root = task.work[validator], context.upstream_root or self._fork.repo.root
+        tools: list[str] = []
+        if context.toolchain and not validator.is_opaque:
+            named = {*validator.tools(jobs, root), *filter(None, [validator.tool])}
+            tools = list(filter(context.toolchain.has, named))
+        graph, compiled = (built.graph, built.compiled) if built else (None, frozenset())
+        files = built_files(self._fork, task.changes, tools, graph, compiled)
+        files |= validator.inputs_read(jobs, root)
+        return CacheEntry(built=tuple(sorted(files)), is_exact=graph is not None)
+
+    def _changed_meanwhile(self, task: _Task, ran: Work) -> list[Result]:
         """An error if the toolchain changed during the run, and a warning if a named file did."""
-        is_same = self._identity(recipe) == identity
-        if self.context.toolchain and not is_same:
+        if self._toolchain and Identity.of(self._toolchain.fingerprint()) != task.identity:
             detail = "it was rebuilt during the run. Run the command again"
             return [Result("toolchain", None, "toolchain", Status.ERROR, detail=detail)]
-        for validator, store in stores.items():
-            if not is_same or validator.settings() != store.settings:
+        is_same = self._identity(task.recipe) == task.identity
+        for validator in ran:
+            if not is_same or validator.settings() != task.stores[validator].settings:
                 log.warning(
                     "A file that the config names changed while %s ran, so its results will not "
                     "be reused or proposed. Commands should write only below {build}.",
@@ -213,21 +377,54 @@ class LocalRun:
         return []
 
 
-def _reusable(work: Work, stores: Mapping[Validator, StoredResults]) -> dict[Job, list[Result]]:
-    entries = ((job, stores[v].of(job)) for v, jobs in work.items() for job in jobs)
-    # A broken machine may have been fixed since.
-    done = {
-        job: list(entry.results)
-        for job, entry in entries
-        if entry and not any(result.is_unjudged for result in entry.results)
-    }
-    if done:
-        log.info("Reusing the results of %s. --fresh runs them again", count(len(done), "case"))
-    return done
-
-
-def _keep(
-    store: StoredResults, done: dict[Job, list[Result]], job: Job, results: Iterable[Result]
+def run_jobs(
+    threads: ThreadPoolExecutor,
+    validator: Validator,
+    jobs: Sequence[Job],
+    context: JobContext,
+    at_once: int,
+    keep: Callable[[Job, list[Result]], None],
 ) -> None:
-    done[job] = list(results)
-    store.keep(job, done[job])
+    """Run a validator's jobs, `at_once` batches at a time, and pass each one's results to `keep`.
+
+    Each worker takes the next batch, so a long list costs no more than its results.
+    """
+    waiting, lock = iter(validator.batches(jobs)), threading.Lock()
+    log.info("Running %s of %s", count(len(jobs), "case"), validator.name)
+    done = failed = 0
+
+    def work(running: Stage) -> None:
+        nonlocal done, failed
+        while True:
+            with lock:
+                batch = next(waiting, None)
+            if batch is None:
+                return
+            # Raises once the run is stopped, also for jobs that start no program.
+            context.executor.processes.sleep(0)
+            try:
+                outcomes = validator.run_batch(batch, context)
+            except BrokenError as error:
+                facts = {"detail": str(error), "log": error.log}
+                outcomes = {job: [job.result(Status.ERROR, **facts)] for job in batch}
+            with lock:
+                for job, results in outcomes.items():
+                    keep(job, results)
+                    done += 1
+                    if failure := next((r for r in results if r.status is Status.FAILED), None):
+                        failed += 1
+                        if failed == 1:
+                            log.info("The first to fail is %s: %s", failure.case, failure.detail)
+                running.update(done, len(jobs), f"{failed} failed")
+
+    with stage(f"Running {validator.name}") as running:
+        running.update(0, len(jobs))
+        workers = [threads.submit(work, running) for _ in range(min(at_once, len(jobs)))]
+        while busy := [worker for worker in workers if not worker.done() or worker.result()]:
+            wait(busy, WAKE_SECONDS, FIRST_EXCEPTION)
+
+
+def _not_run(work: Work) -> list[Result]:
+    """A result for each job that a failed build kept from running."""
+    jobs = (job for jobs in work.values() for job in jobs)
+    return [job.result(Status.NOT_RUN, detail="the build did not succeed") for job in jobs]

@@ -1,29 +1,26 @@
 """The results that `validate` would reuse for a commit, read without building or running."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 from syncer.config.validators import CasesTable, LitTable, RemoteTable, ValidatorTable
 from syncer.conv.cases.files import read_cases
 from syncer.files import digest
 from syncer.fork.fork import Fork
-from syncer.git.objects import Commit, ObjectId
+from syncer.git.objects import Commit
 from syncer.process import Processes
 from syncer.validate.branch import BranchChanges, branch_changes
+from syncer.validate.checklist import Checklist
 from syncer.validate.executor import Executor
-from syncer.validate.inherited import excusable_jobs, mark_inherited
-from syncer.validate.known import KnownFailures
-from syncer.validate.local import Work, by_recipe, not_run
+from syncer.validate.local import StoredRun, Work
 from syncer.validate.reproduce import with_reproducer
 from syncer.validate.results import Result, Unchecked, worst_of_each
 from syncer.validate.selection import ValidateRequest, make_validators, without_jobs
-from syncer.validate.store.cache import BuildRecord, ResultCache
+from syncer.validate.store.cache import ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
 from syncer.validate.store.records import SETTINGS_LENGTH
-from syncer.validate.store.reuse import StoredResults
-from syncer.validate.unchecked import find_unchecked
-from syncer.validate.validator import Job, Validator
+from syncer.validate.validator import Validator
 
 # These differ from one machine to the next, and do not change what is checked.
 _OF_THE_MACHINE = {"jobs", "timeout", "sweep_timeout", "build"}
@@ -35,19 +32,9 @@ class GpuResults:
 
     results: tuple[Result, ...]
     unchecked: tuple[Unchecked, ...]
+    change_is_unchecked: bool
     had_gpu: bool
     time: float
-
-
-@dataclass
-class _CachedWork:
-    """What the cache has of some work."""
-
-    results: list[Result] = field(default_factory=list)
-    built: set[str] = field(default_factory=set)
-    missing: set[str | None] = field(default_factory=set)
-    """The GPUs of the jobs that have no results. None stands for all."""
-    times: dict[str | None, float] = field(default_factory=dict)
 
 
 def local_tables(fork: Fork) -> dict[str, ValidatorTable]:
@@ -99,23 +86,21 @@ class Recall:
     def by_gpu(self) -> dict[str, list[GpuResults]]:
         """For each GPU, every whole set of results that was built from the commit's tree."""
         found: dict[str, list[GpuResults]] = {gpu: [] for gpu in self._gpus}
-        users = [record for record in self._cache(self._commit.tree).builds() if record.is_users]
-        for toolchain in (None, *users) if self.tables else ():
-            for gpu, results in self._whole_sets(toolchain):
+        # Listing the jobs of a commit that was never validated here would only cost time.
+        if self._cache.is_empty and not all(v.may_have_no_jobs for v in self.validators):
+            return found
+        users = [record.identity for record in self._cache.builds() if record.is_users]
+        for users_tools in (None, *users) if self.tables else ():
+            for gpu, results in self._whole_sets(users_tools):
                 found[gpu].append(results)
         return found
 
     @cached_property
     def outdated(self) -> set[str | None]:
         """The GPUs whose results here no longer count, for a reason that no status can show."""
-        cache = self._cache(self._commit.tree)
-        return {
-            job.arch
-            for identity, work in self._builds(self._work, None).items()
-            for validator, jobs in work.items()
-            for store in [StoredResults(cache, identity, validator, self._executor)]
-            for job in filter(store.is_outdated, jobs)
-        }
+        if self._cache.is_empty:
+            return set()
+        return StoredRun(self._fork, self._executor).outdated(self._commit, self._work)
 
     @cached_property
     def _configured(self) -> list[object]:
@@ -131,70 +116,20 @@ class Recall:
     def _work(self) -> Work:
         return {v: v.jobs(self._gpus, self._executor) for v in self.validators}
 
-    def _whole_sets(self, toolchain: BuildRecord | None) -> Iterator[tuple[str, GpuResults]]:
-        found = self._look_up(self._commit.tree, self._work, toolchain, self.changes.files)
-        results = list(KnownFailures(self._fork.config.known_failure).mark(found.results))
-        start = None if toolchain else self.changes.start
-        if start and (jobs := excusable_jobs(self.validators, results)):
-            # A failure is not judged until it has been tried without the branch's commits.
-            without = self._look_up(start.tree, self._only(jobs), None, None)
-            results = mark_inherited(results, without.results)
-            found.missing |= without.missing
+    @cached_property
+    def _cache(self) -> ResultCache:
+        return ResultCache(self._fork.state_directory, self._commit.tree)
+
+    def _whole_sets(self, users_tools: Identity | None) -> Iterator[tuple[str, GpuResults]]:
+        checklist = Checklist(self._fork, self._commit, self.changes, self._work)
+        found = checklist.fill_in(StoredRun(self._fork, self._executor, users_tools))
         idle = without_jobs(self._fork, self._work, self._gpus)
         if idle and not found.times:
             return
-        unchecked = find_unchecked(self.changes, self.validators, results, found.built)
-        results = [with_reproducer(self._fork, result, self._commit.id) for result in results]
+        results = [with_reproducer(self._fork, r, self._commit.id) for r in found.results]
         everything = worst_of_each([*results, *idle]).values()
         for gpu in (gpu for gpu in self._gpus if found.missing.isdisjoint((gpu, None))):
             own = tuple(result for result in everything if result.arch in (gpu, None))
             time = max(found.times.get(gpu, 0), found.times.get(None, 0))
-            yield gpu, GpuResults(own, unchecked, self._executor.has(gpu), time)
-
-    def _look_up(
-        self,
-        tree: ObjectId,
-        work: Work,
-        toolchain: BuildRecord | None,
-        changed: Sequence[str] | None,
-    ) -> _CachedWork:
-        """Read the work's results. With `changed`, an unsharded run must account for those too."""
-        cache, found = self._cache(tree), _CachedWork()
-        for identity, part in self._builds(work, toolchain).items():
-            record = cache.build(identity)
-            if record is None:
-                found.missing.update(job.arch for jobs in part.values() for job in jobs)
-            elif record.failure and record.failure.optional:
-                found.results.append(record.failure)
-            elif record.failure:
-                return _CachedWork([record.failure, *not_run(work)], times={None: record.time})
-            else:
-                for validator, jobs in part.items():
-                    store = StoredResults(cache, identity, validator, self._executor)
-                    _add_results(found, store, jobs)
-                    if jobs and changed is not None:
-                        built = store.built(changed)
-                        found.built.update(built or ())
-                        found.missing.update([None] if built is None else [])
-        return found
-
-    def _builds(self, work: Work, toolchain: BuildRecord | None) -> Mapping[Identity, Work]:
-        if toolchain:
-            return {toolchain.identity: work}
-        groups, config_dir = by_recipe(self._fork, work).items(), self._config_dir
-        return {recipe_identity(r.table if r else None, config_dir): part for r, part in groups}
-
-    def _only(self, jobs: Sequence[Job]) -> Work:
-        return {v: [job for job in jobs if job.validator == v.name] for v in self.validators}
-
-    def _cache(self, tree: ObjectId) -> ResultCache:
-        return ResultCache(self._fork.state_directory, tree)
-
-
-def _add_results(found: _CachedWork, store: StoredResults, jobs: Sequence[Job]) -> None:
-    for job in jobs:
-        if entry := store.of(job):
-            found.results += entry.results
-            found.times[job.arch] = max(entry.time, found.times.get(job.arch, 0))
-        else:
-            found.missing.add(job.arch)
+            unchecked = found.unchecked, found.change_is_unchecked
+            yield gpu, GpuResults(own, *unchecked, self._executor.has(gpu), time)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal
@@ -90,7 +90,7 @@ class Result:
     known: str | None = None
     """The reason given for a known failure."""
     pending: Literal["waiting", "starting", "running"] | None = None
-    """How far a remote run is. One that is waiting needs a person to do something."""
+    """How far a run elsewhere is. One that is waiting needs a person to do something."""
     reused: bool = False
     held_back: str | None = None
     """Why a pass is not at the highest level that this machine offers."""
@@ -100,8 +100,8 @@ class Result:
     inherited: bool = False
     """It fails in the same way without the branch's commits."""
     optional: bool = False
-    """It did not run here, and that is named but does not block: a lit test that the build does not
-    support, or a validator whose own build's needs are not met."""
+    """It cannot run here, which is no error: a lit test that the build does not support, or a
+    validator whose own build's needs are not met. Such a validator stays pending."""
     rules: tuple[str, ...] = ()
     """Those of the static checks and the emulator that a failed kernel breaks."""
     unchecked: str | None = None
@@ -118,6 +118,8 @@ class Result:
     """A digest of a kernel's machine code and descriptor."""
     changed: bool | None = None
     """Whether a kernel's code differs from the target's. None if that is not known."""
+    fell_from: Level | None = None
+    """The level that the case reached on the target, if the branch has it checked less."""
     decoder: str | None = None
     """The disassembler that read a kernel's machine code, or `NO_DECODER`."""
 
@@ -133,6 +135,13 @@ class Result:
     @property
     def is_new_failure(self) -> bool:
         return self.status is Status.FAILED and not (self.known or self.inherited)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it leaves nothing open: a pass, a case that does not apply, or an excuse."""
+        if self.status is Status.FAILED:
+            return bool(self.known or self.inherited)
+        return self.status in (Status.PASSED, Status.NOT_APPLICABLE)
 
     @property
     def is_unjudged(self) -> bool:
@@ -207,12 +216,14 @@ class Validation:
     """For each validator and GPU, a digest of the cases that all shards divide among them."""
     shard: Shard | None = None
     left_out: tuple[str, ...] = ()
-    """Validators that the config asks for, and this run did not."""
+    """The validators and directories of tests that the config asks for, and this run did not."""
     outage: bool = False
     """GitHub or Jenkins failed."""
     unchecked: tuple[Unchecked, ...] = ()
     change_is_unchecked: bool = False
     """The branch changes source or tests, and all of that is among the `unchecked`."""
+    allows_less: bool = False
+    """The command line accepts kernels that are checked less than on the target."""
 
     @cached_property
     def levels(self) -> dict[str, Level | None]:
@@ -231,7 +242,7 @@ class Validation:
 
     @cached_property
     def _unjudged(self) -> list[Result]:
-        return [r for r in self.results if r.is_unjudged and not (r.pending or r.optional)]
+        return [r for r in self.results if r.is_unjudged and not r.pending]
 
     @property
     def causes_of_unjudged(self) -> list[str]:
@@ -242,6 +253,7 @@ class Validation:
     def gaps(self) -> list[str]:
         """Why this is not a pass, apart from failures and from runs that are still pending."""
         unjudged, gaps = self._unjudged, self.causes_of_unjudged
+        gaps += [] if self.allows_less else self.kernels_checked_less
         if not self._is_part:
             gaps += self._idle_validators()
             gaps += [NOTHING_CHECKED] if self.change_is_unchecked else []
@@ -257,7 +269,17 @@ class Validation:
             return Verdict.FAILED
         if self.gaps:
             return Verdict.INCOMPLETE
-        return Verdict.PENDING if any(r.pending for r in self.results) else Verdict.PASSED
+        return Verdict.PASSED if all(r.is_settled for r in self.results) else Verdict.PENDING
+
+    @property
+    def kernels_checked_less(self) -> list[str]:
+        """The kernels that the target has checked further, in a phrase for each cause."""
+        fallen = [
+            replace(r, detail=f"checked less than on the target: {_why(r)}")
+            for r in self.results
+            if r.fell_from
+        ]
+        return [_describe(results, self) for results in _grouped(fallen)]
 
     @property
     def _is_part(self) -> bool:
@@ -310,6 +332,24 @@ def worst_of_each(results: Iterable[Result]) -> dict[Key, Result]:
         if result.key not in kept or _RANKS[result.status] < _RANKS[kept[result.key].status]:
             kept[result.key] = result
     return kept
+
+
+def changed_kernels(results: Iterable[Result]) -> tuple[int, int] | None:
+    """How many kernels have other code than on the target, and how many could be compared."""
+    known = [result.changed for result in results if result.changed is not None]
+    return (sum(known), len(known)) if known else None
+
+
+def changed_kernels_words(changed: int, compared: int) -> str:
+    """What `changed_kernels` means for a reviewer, in a report and in a PR."""
+    so = "" if changed else ", so they do not speak for this change"
+    return f"{changed} of {count(compared, 'kernel')} changed against the target{so}."
+
+
+def _why(fallen: Result) -> str:
+    return (
+        fallen.held_back or fallen.unchecked or fallen.detail or f"below level {fallen.fell_from}"
+    )
 
 
 def _grouped(results: Iterable[Result]) -> list[list[Result]]:

@@ -6,19 +6,17 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from syncer.config.validators import BUILD
+from syncer.config.validators import BUILD, CasesTable
 from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
-from syncer.git.objects import Commit, ObjectId
-from syncer.phrases import count
+from syncer.git.objects import Commit, ObjectId, short
 from syncer.process import Processes
 from syncer.validate import shards
 from syncer.validate.branch import BranchChanges, branch_changes
+from syncer.validate.checklist import Checklist, Findings
 from syncer.validate.executor import Executor
-from syncer.validate.inherited import excusable_jobs, mark_inherited
 from syncer.validate.known import KnownFailures
-from syncer.validate.local import LocalRun
-from syncer.validate.pool import WAKE_SECONDS
+from syncer.validate.local import WAKE_SECONDS, LocalRun
 from syncer.validate.provenance import provenance
 from syncer.validate.reproduce import with_reproducer
 from syncer.validate.results import (
@@ -26,7 +24,6 @@ from syncer.validate.results import (
     Result,
     Status,
     ToolchainFacts,
-    Unchecked,
     Validation,
     worst_of_each,
 )
@@ -41,7 +38,6 @@ from syncer.validate.selection import (
     without_jobs,
 )
 from syncer.validate.toolchain import Toolchain
-from syncer.validate.unchecked import find_unchecked, is_whole_change
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.lit.validator import LitValidator
 
@@ -57,8 +53,6 @@ class Suite:
         self.gpus = gpu_names(request.arches) or tuple(dict.fromkeys(fork.config.validation.gpus))
         names = choose_validators(fork, request)
         self._changes = branch_changes(fork, self._commit_of(self.commit))
-        if self._changes.problem and fork.config.build:
-            log.warning("Cannot tell what the branch changes: %s.", self._changes.problem)
         self.validators = make_validators(fork, request, names, self.commit, self._changes)
         local = [validator for validator in self.validators if not validator.is_remote]
         self.toolchain = choose_toolchain(fork, request, local, self.gpus) if local else None
@@ -66,10 +60,24 @@ class Suite:
         if request.toolchain and not request.validators:
             self._leave_out_what_it_cannot_serve(request.toolchain)
 
-    def validate(self, extra: Iterable[Job] = ()) -> Validation:
-        """Judge the branch: what fails without its commits too is not blamed on them."""
-        found = self._run(self.revision, self.commit, self.toolchain, None, extra, self._changes)
+    def validate(self, extra: Iterable[Job] = (), is_thorough: bool = False) -> Validation:
+        """Judge the branch: what fails without its commits too is not blamed on them.
+
+        A failure spares the directories of tests, unless it `is_thorough`.
+        """
+        found = self._run(
+            self.revision, self.commit, self.toolchain, None, extra, self._changes, is_thorough
+        )
         return replace(found, results=tuple(self._advised(r, found) for r in found.results))
+
+    def compile_targets_kernels(self) -> None:
+        """Run the convolutions on the target, so that `validate` can tell which kernels change."""
+        tables, start = self.fork.config.all_validators, self._changes.start
+        takers = [v for v in self.validators if isinstance(tables[v.name], CasesTable)]
+        executor = Executor(Processes(), self.fork.config.launcher, 0)
+        jobs = [job for v in takers if not v.own_build for job in v.jobs(self.gpus, executor)]
+        if start and jobs and self._changes.sources and not self.toolchain:
+            self._run(short(start.id), start.id, None, jobs, (), BranchChanges(), True)
 
     def _advised(self, result: Result, validation: Validation) -> Result:
         """The result, with the likely cure if it is of a build that only the branch breaks."""
@@ -88,8 +96,10 @@ class Suite:
         toolchain: Toolchain | None,
         only: Sequence[Job] | None = None,
     ) -> Validation:
-        """Run the cases on any commit, and excuse nothing."""
-        return self._run(revision, commit, toolchain, only, (), BranchChanges())
+        """Run the cases on any commit, with the branch's changed files, and excuse nothing."""
+        changes = replace(self._changes, start=None, problem=None)
+        found = self._run(revision, commit, toolchain, only, (), changes, is_thorough=True)
+        return replace(found, unchecked=(), change_is_unchecked=False)
 
     def _run(
         self,
@@ -99,30 +109,32 @@ class Suite:
         only: Sequence[Job] | None,
         extra: Iterable[Job],
         changes: BranchChanges,
+        is_thorough: bool,
     ) -> Validation:
         fork, request, settings = self.fork, self.request, self.fork.config.validation
-        tree, at_once = self._commit_of(commit).tree, jobs_at_once(fork, request)
+        tested, at_once = self._commit_of(commit), jobs_at_once(fork, request)
         # The processes are ended first, so that Ctrl-C does not wait for them.
         with (
             ThreadPoolExecutor(at_once + len(self.validators)) as threads,
             Processes() as processes,
         ):
             executor = Executor(processes, fork.config.launcher, settings.launch_timeout)
-            context = JobContext(commit, tree, executor, toolchain)
             planned = {v: v.jobs(self.gpus, executor) for v in self.validators}
             work = self._work(planned, only, list(extra))
-            facts = ToolchainFacts(built_from=commit, evidence="remote runs check their commit")
-            results: list[Result] = []
-            unchecked: tuple[Unchecked, ...] = ()
+            evidence = "remote runs check their commit"
+            found = Findings(ToolchainFacts(built_from=commit, evidence=evidence))
             if local := {v: jobs for v, jobs in work.items() if not v.is_remote}:
-                run = LocalRun(fork, context, threads, at_once, request, changes)
-                done = run.run(local)
-                facts, results = done.facts, self._judged(run, done.results)
-                if facts.built_from and not request.cases:
-                    unchecked = find_unchecked(changes, local, results, done.built)
+                is_some = only is not None or request.cases
+                scope = "some cases" if is_some else str(request.shard or "")
+                checklist = Checklist(fork, tested, changes, local, request.quick, is_thorough)
+                with LocalRun(
+                    fork, executor, threads, toolchain, at_once, request.fresh, scope
+                ) as run:
+                    found = self._fill_in(checklist, run)
             remote = [(v, job) for v, jobs in work.items() if v.is_remote for job in jobs]
-            later, outage = _run_remotely(threads, remote, context, results)
-        results += self._known.mark(later)
+            context = JobContext(commit, tested.tree, executor, toolchain)
+            later, outage = _run_remotely(threads, remote, context, found.results)
+        results = [*found.results, *self._known.mark(later)]
         if only is None:
             results += without_jobs(fork, planned, self.gpus, bool(request.validators))
         if self._is_about_no_gpu and not results:
@@ -130,38 +142,38 @@ class Suite:
             results.append(Result(name, None, name, Status.NOT_RUN, detail=detail))
         results = list(worst_of_each(results).values())
         names = [validator.name for validator in self.validators]
+        left_out = [name for name in fork.config.default_validators if name not in names]
+        # A remote run builds the commit in its own way, and answers for that.
+        is_whole = not (remote or request.cases)
         return Validation(
             revision,
             commit,
-            tree,
+            tested.tree,
             request.required or Level(settings.require),
             () if self._is_about_no_gpu else self.gpus,
             tuple(dict.fromkeys(settings.gpus)),
-            facts,
+            found.facts,
             tuple(with_reproducer(fork, result, commit, toolchain) for result in results),
             {validator.name: shards.case_lists(jobs) for validator, jobs in planned.items()},
             request.shard,
-            tuple(name for name in fork.config.default_validators if name not in names),
+            (*left_out, *found.left_out),
             outage,
-            unchecked,
-            # A remote run builds the commit in its own way, and answers for that.
-            change_is_unchecked=is_whole_change(changes, local, unchecked) and not remote,
+            () if request.cases else found.unchecked,
+            change_is_unchecked=found.change_is_unchecked and is_whole,
+            allows_less=request.required is Level.COMPILED,
         )
 
-    def _judged(self, run: LocalRun, found: Iterable[Result]) -> list[Result]:
-        """The results, with the known and the inherited failures marked."""
-        results, start = list(self._known.mark(found)), run.changes.start
+    def _fill_in(self, checklist: Checklist, run: LocalRun) -> Findings:
+        found = checklist.fill_in(run)
+        if any(result.is_new_failure and result.validator != BUILD for result in found.results):
+            run.return_to(checklist.commit)
         if self.request.validators:
-            results = [replace(r, optional=False) if r.could_not_be_built else r for r in results]
-        # The user's own toolchain would be the same on both sides.
-        jobs = [] if run.context.toolchain else excusable_jobs(self.validators, results)
-        if not (start and jobs):
-            return results
-        log.info("Trying %s without the branch's commits", count(len(jobs), "failing case"))
-        context = replace(run.context, commit=start.id, tree=start.tree)
-        work = self._work({validator: [] for validator in self.validators}, jobs, [])
-        without = replace(run, context=context, changes=BranchChanges()).run(work)
-        return mark_inherited(results, without.results)
+            # A validator that was asked for by name cannot be left for another machine.
+            found.results = [
+                replace(r, optional=False, pending=None) if r.could_not_be_built else r
+                for r in found.results
+            ]
+        return found
 
     @property
     def _is_about_no_gpu(self) -> bool:

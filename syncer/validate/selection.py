@@ -65,6 +65,7 @@ class ValidateRequest:
     fresh: bool = False
     wait: bool = True
     seed: int | None = None
+    quick: bool = False
 
 
 def gpu_names(arches: Sequence[str]) -> tuple[str, ...]:

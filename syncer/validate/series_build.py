@@ -10,13 +10,16 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short
+from syncer.phrases import listing
 from syncer.pick.build import likely_suppliers, picks_between
 from syncer.pick.plan import Build
 from syncer.process import Processes
-from syncer.validate.branch import branch_changes
-from syncer.validate.build import BuildWorktree, Recipe, unmet_need
+from syncer.validate.branch import BranchChanges, branch_changes
+from syncer.validate.build import BuildResult, BuildWorktree, Recipe, Wanted, unmet_need
+from syncer.validate.coverage import built_files
 from syncer.validate.executor import Executor
 from syncer.validate.results import Result, Status
+from syncer.validate.toolchain import LLC, toolchain_in
 
 log = logging.getLogger(__name__)
 
@@ -38,28 +41,41 @@ class SeriesBuilder:
             executor = Executor(processes, {}, fork.config.validation.launch_timeout)
             if unmet := unmet_need(fork, recipe, executor):
                 return Build("broken", unmet.detail)
-            worktree = BuildWorktree(fork, executor)
+            changes = self._changes(commit)
+            worktree, wanted = BuildWorktree(fork, executor), Wanted(files=changes.compilable)
             with worktree.at(commit):
-                built = worktree.build(recipe)
+                built = worktree.build(recipe, wanted)
                 if (failure := built.failure) is None:
-                    return Build("built", log=str(built.log))
-                if blame and (start := self.fork_point(commit)) != commit:
-                    failure = worktree.blame(failure, recipe, (), start)
+                    return self._accounted(built, changes)
+                if blame and changes.start:
+                    failure = worktree.blame(built, recipe, wanted, changes.start.id)
         is_series_fault = failure.status is Status.FAILED
         return Build("failed" if is_series_fault else "broken", failure.detail, str(built.log))
 
     def fork_point(self, commit: ObjectId) -> ObjectId:
-        [tip] = self._fork.repo.commits("--no-walk", commit)
-        start = branch_changes(self._fork, tip).start
+        start = self._changes(commit).start
         return start.id if start else commit
+
+    def _changes(self, commit: ObjectId) -> BranchChanges:
+        return branch_changes(self._fork, self._fork.repo.commits("--no-walk", commit)[0])
+
+    def _accounted(self, built: BuildResult, changes: BranchChanges) -> Build:
+        """A build that succeeded, which says nothing of the changed source that it left out."""
+        tools = list(toolchain_in(built.output).tools) or [LLC]
+        covered = built_files(self._fork, changes, tools, built.graph, built.compiled)
+        if not (others := [path for path in changes.sources if path not in covered]):
+            return Build("built", log=str(built.log))
+        detail = f"[build] does not compile {listing(others, 10)}"
+        if len(others) == len(changes.sources):
+            return Build("not-run", detail, str(built.log))
+        log.warning("%s.", detail)
+        return Build("built", detail, str(built.log))
 
 
 def with_likely_needs(
     fork: Fork, failure: Result, build_log: Path, start: ObjectId, revision: str
 ) -> Result:
     """A failed build's result, with the upstream commits that its picks likely need."""
-    if not fork.layout.is_vendored:
-        return failure
     tip = fork.commit(revision)
     try:
         with open_session(fork) as session:

@@ -10,8 +10,8 @@ from syncer.errors import UsageError
 from syncer.files import digest
 from syncer.git.objects import short
 from syncer.phrases import listing
+from syncer.validate.checklist import unchecked_by_all
 from syncer.validate.results import Level, Result, Shard, Status, Validation, worst_of_each
-from syncer.validate.unchecked import unchecked_by_all
 from syncer.validate.validator import Job
 
 MAX_SHARDS = 1000
@@ -42,7 +42,9 @@ def jobs_of(jobs: Sequence[Job], shard: Shard) -> list[Job]:
     return [job for job in jobs if job in mine]
 
 
-def merge(reports: Sequence[Validation], gpus: Sequence[str], required: Level) -> Validation:
+def merge(
+    reports: Sequence[Validation], gpus: Sequence[str], required: Level, allows_less: bool = False
+) -> Validation:
     """One report on these GPUs. Whatever no report covers is `not-run`."""
     first = reports[0]
     lists: dict[str, dict[str, str]] = defaultdict(dict)
@@ -80,6 +82,7 @@ def merge(reports: Sequence[Validation], gpus: Sequence[str], required: Level) -
             for name, own in lists.items()
         },
         shard=None,
+        allows_less=allows_less,
         unchecked=unchecked_by_all(reports),
         change_is_unchecked=all(report.change_is_unchecked for report in reports),
         left_out=tuple(dict.fromkeys(n for r in reports for n in r.left_out if n not in lists)),

@@ -140,16 +140,28 @@ def toolchain_in(root: Path) -> Toolchain:
     return _probe(root, {name: tools[name] for name in TOOLS if name in tools})
 
 
-def remove_tools(root: Path, more: Collection[str] = ()) -> None:
-    """Delete a build's tools, so that the next build is not credited with an old one."""
-    directories = [root]
+def remove_tools(root: Path, names: Collection[str], usual_too: bool) -> set[str]:
+    """Delete a build's tools, so that the next build is not credited with an old one.
+
+    `usual_too` adds those of `TOOLS`. Returns the names of those that were there.
+    """
+    directories, removed = [root], set()
+    wanted = {*names, *(TOOLS if usual_too else ())}
     for _ in range(_SEARCH_DEPTH + 1):
-        for tool in (directory / name for directory in directories for name in (*TOOLS, *more)):
-            if _is_program(tool):
-                tool.unlink()
-        directories = [
-            child for f in directories for child in _subdirectories(f) if not child.is_symlink()
-        ]
+        children: list[Path] = []
+        for directory in directories:
+            _, subdirectories, files = next(os.walk(directory), ("", [], []))
+            if ".git" in subdirectories:  # a pinned commit's source
+                continue
+            for tool in (directory / name for name in wanted.intersection(files)):
+                # An alias such as `clang` follows the program beside it, and may not be made again.
+                is_alias = tool.is_symlink() and tool.resolve().parent == directory
+                if _is_program(tool) and not is_alias:
+                    tool.unlink()
+                    removed.add(tool.name)
+            children += (child for child in _subdirectories(directory) if not child.is_symlink())
+        directories = children
+    return removed
 
 
 def installed_toolchain(needed: Collection[str], gpus: Collection[str]) -> Toolchain:

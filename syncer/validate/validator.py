@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,9 @@ class Job:
     arch: str | None
     case: str
     operation: str | None = None
+    directory: str = field(default="", compare=False)
+    """The directory of tests that it is listed for, if it is none of the branch's own. Such jobs
+    are many, so they run last, and `--quick` leaves them out."""
 
     def result(self, status: Status, **facts: Any) -> Result:
         return Result(
@@ -40,6 +43,10 @@ class JobContext:
     toolchain: Toolchain | None = None
     source: Path | None = None
     """A checkout of the commit, if a validator needs one."""
+    upstream_root: Path | None = None
+    """The directory that upstream's files are named from: `source`, or a pin's own checkout."""
+    fresh: bool = False
+    """Whether nothing that was found earlier may be reused."""
 
     def tools(self, *needed: str) -> Toolchain:
         """The toolchain, which must have these programs."""
@@ -60,6 +67,8 @@ class Validator(ABC):
 
     is_remote = False
     needs_source = False
+    needs_upstream = False
+    """It reads upstream's files, which a pinned fork's own checkout lacks."""
     tool: str | None = None
     """The program without which a toolchain is of no use to it."""
     most_at_once: int | None = None
@@ -68,6 +77,8 @@ class Validator(ABC):
     is_opaque = False
     """What it builds and tests cannot be told, so it may check any change."""
     may_have_no_jobs = False
+    may_reject = False
+    """The compiler under test decides whether a case is applicable."""
     cases_vary = False
     """Two runs may get to different cases, so one that a run does not name may fail there too."""
 
@@ -94,7 +105,7 @@ class Validator(ABC):
         return Identity.of(None)
 
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        """The programs that these jobs test."""
+        """The programs that these jobs test. Each is built from the commit under test."""
         return {self.tool} if self.tool else set()
 
     def inputs_read(self, jobs: Sequence[Job], source: Path) -> set[str]:
@@ -104,6 +115,10 @@ class Validator(ABC):
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
         """The programs and libraries to build for these jobs, where the build can make them."""
         return set()
+
+    def needed(self, jobs: Sequence[Job], built: Collection[str]) -> list[Job]:
+        """Whichever of its directories' jobs have to run, once these changed files were built."""
+        return list(jobs)
 
     def can_use(self, toolchain: Toolchain) -> bool:
         """Whether a toolchain that was not built from the commit has what it takes."""

@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from tests.support import review
-from tests.support.bumps import bump
+from tests.support.bumps import PIN, bump
 from tests.support.llvm import (
     MORE_WAITS,
+    NINJA,
     RUN,
     TESTS,
     VECTOR_LOADS,
@@ -19,8 +20,10 @@ from tests.support.llvm import (
     configure,
     generated,
     kernel,
+    pin_llvm,
     real_tools,
 )
+from tests.support.repos import Repo
 from tests.support.schedule import ONE, assert_writes_nothing, on_develop, run
 from tests.support.validation import toml
 
@@ -282,3 +285,35 @@ def test_run_regenerates_in_a_bump(world, hub):
     on_develop(world, hub, "[EXTERNAL] More", side(OURS + kernel("f", "or"), VECTOR_LOADS))
     [again] = run(world).json["branches"]
     assert hub.repo.git("merge-base", again["branch"], "develop") == hub.repo.sha("develop")
+
+
+@pytest.mark.exhaustive
+def test_an_edit_that_is_made_while_the_tools_are_built_stays(world):
+    diverge(world)
+    desk = world.pick(1, status=3).worktree
+    file = desk.path / world.place(TEST)
+    editing = ["sh", "-c", f"echo '; mine' >> {file}"]
+    configure(world, commands=[editing, *NINJA])
+
+    ran = world.json("continue", "--regenerate", status=3)
+
+    assert "while the tools were built" in ran.message
+    assert file.read_text().endswith("; mine\n")
+
+
+@pytest.mark.exhaustive
+def test_a_pin_is_regenerated_with_no_command_of_the_users(bare_world):
+    world = pin_llvm(add_llvm(bare_world, side(F)))
+    configure(world)
+    llvm_fork = world.upstream.clone(world.root / "llvm-work")
+    ours = llvm_fork.commit("Ours", side(OURS + F, VECTOR_LOADS))
+    llvm_fork.git("push", "-q", world.root / "llvm.git", "HEAD:refs/heads/ours")
+    world.fork.commit("Pin ours", {PIN: f"{ours}\n"})
+    world.land(1, side(F + THEIRS, MORE_WAITS))
+    world.pick(1, status=3)
+
+    world.json("continue", "--regenerate")
+
+    pinned = Repo(world.fork.path / ".git/syncer/pinned")
+    assert pinned.read(world.fork.read("fix", PIN).strip(), TEST) == merged()[TEST]
+    assert by_case(world.json("validate", "fix"))["add.ll"]["status"] == "passed"

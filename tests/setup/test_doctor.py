@@ -61,6 +61,7 @@ def test_each_need_of_a_build_is_checked_without_building(world, monkeypatch):
 
     for need in ("no-ninja", "C++ compiler", "needs ROCm", "hip and tomli", "has no gfx950"):
         assert need in findings["toolchain"]
+    assert "configures {source}, which has no CMakeLists.txt" in findings["toolchain"]
     assert 'set validators = ["conv", "lit"]' in findings["tests"]
     assert "Remove pick.regenerate" in findings["tests"]
     assert not (world.fork.path / ".git/syncer/build").exists()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.bumps import pinning_by_text
 from tests.support.validation import DATA, ONE_KERNEL, toml
 from tests.support.world import require
 
@@ -21,6 +22,7 @@ MORE_WAITS = {WAITS: 'char *Waits = "-amdgpu-waitcnt-forcezero=true";\n'}
 TESTS = "llvm/test/CodeGen/AMDGPU"
 RUN = "; RUN: llc -mtriple=amdgcn -mcpu=gfx900 < %s | FileCheck %s\n"
 CMAKE = ["cmake", "-G", "Ninja", "-B", "{build}", "-DLLVM_ENABLE_PROJECTS=mlir", "-S"]
+NINJA = [[*CMAKE, "{llvm}/llvm"], ["ninja", "-C", "{build}", "llc"]]
 
 
 def real_tools():
@@ -43,8 +45,19 @@ def add_llvm(world, files=None):
     return world
 
 
-def configure(world, extra="", validators=("lit", "conv"), conv=ONE_KERNEL):
-    commands = [[*CMAKE, f"{{source}}/{world.place('llvm')}"], ["ninja", "-C", "{build}", "llc"]]
+def pin_llvm(world):
+    """Make the fork one that pins a fork of upstream, in which it carries its picks."""
+    llvm = world.upstream.clone(world.root / "llvm.git", "--bare", "--no-local")
+    pinning_by_text(world)
+    world.layout += f'\n[base]\nurl = "{llvm.path}"'
+    return world
+
+
+def in_layout(world, layout):
+    return {"subtree": world.vendor, "plain": world.clone, "pin": lambda: pin_llvm(world)}[layout]()
+
+
+def configure(world, extra="", validators=("lit", "conv"), conv=ONE_KERNEL, commands=NINJA):
     world.configure(
         f'[validate]\ngpus = ["gfx942"]\nvalidators = {toml(validators)}\n'
         f"[build]\ncommands = {toml(commands)}\n{conv}{extra}"

@@ -117,14 +117,81 @@ def test_rocmlirs_tools_are_built_only_where_they_can_be(world, hub, monkeypatch
 
     [branch] = run(world).json["branches"]
 
-    assert (branch["verdict"], "rocmlir was not run" in branch["detail"]) == ("passed", True)
+    assert (branch["verdict"], "rocmlir is left for" in branch["detail"]) == ("pending", True)
+    assert {status["state"] for status in hub.statuses} == {"pending"}
+    assert "rocmlir is left for" in world.json("land", branch["pr"], status=1).message
     assert "could not be built there: `rocmlir`" in hub.tracker.pulls[0].body
     assert_writes_nothing(world, hub)
-    assert "rocmlir was not run here" in world.syncer("validate", ONE).out
+    assert world.json("validate", ONE, status=1).json["verdict"] == "pending"
     world.json("validate", ONE, "--validator", "check,rocmlir", status=1)
     assert "rocmlir cannot run here" in world.syncer("doctor").out
 
     monkeypatch.setenv("ROCM", "1")
+    assert run(world).json["branches"][0]["verdict"] == "passed"
     results = world.json("validate", ONE).json["results"]
     assert [r["status"] for r in results if r["validator"] == "rocmlir"] == ["passed"] * 2
     assert "could not be built" not in world.json("propose", ONE).json["body"]
+
+
+@pytest.fixture
+def spoiling(world, monkeypatch):
+    """A fork whose llc passes its input through the tree's sed script."""
+    shorten_builtin(
+        monkeypatch, "conv -F 1 --layout NCHW -n 2 -c 3 -H 4 -W 5 -k 6 -y 1 -x 1 --form direct"
+    )
+    llc = (
+        "#!/bin/sh\nfor word; do case $word in *.ll)"
+        ' sed -i -f "${0%/*}/../script" "$word";; esac; done\n'
+        f'exec {tools(22)}/llc "$@"\n'
+    )
+    world.fork.commit("A compiler", {"llc": Script(llc), "script": ""})
+    configure(world, gpus=["gfx942"], validating=building("cp llc build"))
+    return world
+
+
+def storing(world, branch, value):
+    """A branch of `develop` whose kernels store another value than their sum."""
+    world.fork.git(
+        "switch", "-q", *([branch] if branch == "develop" else ["-c", branch, "develop"])
+    )
+    world.fork.commit(
+        "Store otherwise", {"script": f"s/%value = bitcast float %sum to float/{value}/\n"}
+    )
+    return branch
+
+
+ONE_WRONG = r"%first = icmp eq i32 %offset, 0\n %value = select i1 %first, float 777.0, float %sum"
+
+
+def test_more_wrong_outputs_than_on_the_target_are_not_inherited(spoiling):
+    storing(spoiling, "develop", ONE_WRONG)
+    alike = storing(spoiling, "alike", ONE_WRONG.replace("777", "778"))
+    worse = storing(spoiling, "worse", "%value = bitcast float 777.0 to float")
+
+    assert failures(spoiling.json("validate", alike, status=None)) == [True]
+    assert failures(spoiling.json("validate", worse, status=1)) == [False]
+
+
+def test_a_kernel_that_is_checked_less_than_on_the_target_is_no_pass(spoiling, hub):
+    branch = storing(spoiling, "fix", "%value = call float @llvm.amdgcn.cos.f32(float %sum)")
+
+    ran = spoiling.json("validate", branch, status=1)
+
+    assert (ran.json["verdict"], only(ran)["fell_from"]) == ("incomplete", "emulated")
+    assert "checked less than on the target" in ran.message
+    spoiling.json("validate", branch, "--require", "compiled")
+    proposal = spoiling.json("propose", branch).json
+    assert "1 of 1 kernel changed" in proposal["body"]
+    spoiling.json("land", proposal["pr"], status=1)
+    spoiling.json("land", proposal["pr"], "--require", "compiled")
+
+
+def test_a_kernel_says_whether_its_code_is_the_targets(spoiling):
+    spoiling.land(1, edit(A, l5="theirs"))
+    spoiling.pick(1)
+    assert only(spoiling.json("validate", "fix"))["changed"] is None
+
+    spoiling.json("validate", "develop")
+
+    assert only(spoiling.json("validate", "fix"))["changed"] is False
+    assert "0 of 1 kernel changed" in spoiling.syncer("validate", "fix").out

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from syncer.validate.build import compiler_cache_settings
-from tests.support import llvm
+from tests.support import llvm, review
 from tests.support.repos import Repo, Script
 from tests.support.validation import CASE, INSTALL, fault, only, outcomes, plug_in, toml
 from tests.support.world import A, B, require
@@ -282,3 +282,50 @@ def test_another_checkout_hits_ccache_and_cmake_runs_again_only_for_new_files(ba
     world.use_clone_of_fork()
     build()
     assert hits() - before == 3
+
+
+@pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("damaged", ["index.lock", "source.commits", "last-build"])
+def test_what_a_killed_job_left_in_the_build_directory_heals(world, source, damaged):
+    configure(world)
+    validate(world)
+    world.patch("Edit", {A: "edited\n"})
+    record = Path(source.git("rev-parse", "--absolute-git-dir"))
+    ((record if damaged.endswith("lock") else source.path.parent) / damaged).write_bytes(b"\xff\0{")
+
+    assert outcomes(validate(world)) != []
+    assert source.read("HEAD", world.place(A)) == "edited\n"
+
+
+def test_a_pass_goes_with_a_program_that_the_config_names_and_with_the_compiler(world, monkeypatch):
+    tools = Repo(world.root / "bin")
+    tools.write({"check-gpu": Script("#!/bin/sh\necho fine\n")})
+    monkeypatch.setenv("PATH", f"{tools.path}:{os.environ['PATH']}")
+    review.configure(world, gpus=["gfx942"], validating=review.BUILD + review.checking("check-gpu"))
+
+    def reused():
+        return only(world.json("validate"))["reused"]
+
+    assert [reused(), reused()] == [False, True]
+    tools.write({"check-gpu": Script("#!/bin/sh\necho fine again\n")})
+    assert [reused(), reused()] == [False, True]
+    monkeypatch.setenv("CXX", "another-compiler")
+    assert [reused(), reused()] == [False, True]
+
+
+def test_no_credential_that_a_build_prints_is_shown_or_stored(world, tmp_path):
+    secret = "s3cretvalue"
+    world.fork.git("config", f"url.https://bot:{secret}@example.invalid/.insteadOf", "llvm:")
+    world.fork.git("config", "http.extraheader", f"AUTHORIZATION: basic {secret}")
+    configure(
+        world,
+        ["sh", "-c", "git config --list; echo error: $(git ls-remote --get-url llvm:x); false"],
+    )
+
+    ran = validate(world, "--markdown", tmp_path / "report.md", "-v", status=1)
+
+    state = world.fork.path / ".git/syncer"
+    files = [tmp_path / "report.md", *state.glob("build/logs/*"), *state.glob("results/*/*")]
+    said = ran.out + ran.err + "".join(file.read_text() for file in files)
+    assert "https://example.invalid/x" in only(ran, "failed")["detail"]
+    assert secret not in said

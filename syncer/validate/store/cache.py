@@ -28,7 +28,11 @@ class CacheEntry:
     """The machine's part of the identity that they were made with."""
     time: float = 0
     built: tuple[str, ...] = ()
-    """Which changed files a validator's tools are built from. Such an entry has no results."""
+    """Which changed files a validator's build covers. Such an entry has no results."""
+    is_exact: bool = False
+    """Whether the build itself told which files those are."""
+    programs: str = ""
+    """The programs' part of the identity. Empty in an entry from before that was recorded."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,10 @@ class ResultCache:
         self._directory.mkdir(parents=True, exist_ok=True)
         self._directory.touch()
         keep_newest(self._directory.parent.iterdir(), _KEPT_TREES)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._directory.iterdir())
 
     def journal(self, *owners: object) -> Journal:
         return Journal(self._directory / f"{digest([_release(), *owners])}.jsonl")

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,30 +19,57 @@ MAX_NAMED_FILES = 500_000
 _MOST_FILES_READ = 1000
 _PATH = re.compile(r"""(>\s*["']?)?((?:\{fork}|(?<![\w.}/$)])/)[^\s"'`;&|<>(),:=]*)""")
 _WILDCARD = re.compile(r"/[^/]*[*?\[{$].*")
+_PROGRAM_NAME = re.compile(r"(?<![\w./{}+-])[A-Za-z][\w.+-]*(?![\w./{}+-])")
+_HOST_COMPILER = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
 _NOT_INPUTS = (".git", "__pycache__", ".pytest_cache")
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Two digests of what a result depends on."""
+    """Digests of what a result depends on."""
 
     portable: str
     """Of what is the same on every machine, so that a commit status can hold it."""
     machine: str
     """Of what only this machine can check, such as a time limit or a script outside the fork."""
+    programs: str = ""
+    """Of the programs on PATH that it names, and for a build of the host compiler."""
+    installed: float = field(default=0, compare=False)
+    """When the newest of those programs last changed."""
 
     @classmethod
     def of(cls, portable: object, machine: object = None) -> "Identity":
         return cls(digest(portable), digest(machine))
+
+    def with_programs(
+        self, words: Iterable[str], variables: Mapping[str, str] | None = None
+    ) -> "Identity":
+        """This identity, also depending on each program on PATH that the words or variables name.
+
+        A word may be a whole script for a shell, so every name in it counts.
+        """
+        values = list((variables or {}).values())
+        names = {name for text in (*words, *values) for name in _PROGRAM_NAME.findall(text)}
+        names.update(word for value in values for word in value.split() if word.startswith("/"))
+        files = sorted({Path(found).resolve() for found in map(shutil.which, names) if found})
+        programs = digest([variables, [stat_key(file)[:3] for file in files]])
+        newest = max((file.stat().st_ctime for file in files), default=0)
+        return replace(self, programs=programs, installed=newest)
 
 
 def recipe_identity(recipe: RecipeTable | None, config_dir: Path) -> Identity:
     """The identity of whatever a recipe builds from a given tree."""
     commands = recipe.commands if recipe else ()
     # Another directory in a build's command is an SDK or a cache.
-    words = (word for argv in commands for word in argv)
+    words = [word for argv in commands for word in argv]
     files = named_files(words, config_dir, any_directory=False)
-    return Identity.of((commands, files.portable), machine=files.machine)
+    identity = Identity.of((commands, files.portable), machine=files.machine)
+    if recipe is None:
+        return identity
+    compiler = {"CC": "cc", "CXX": "c++"} | {
+        n: os.environ[n] for n in _HOST_COMPILER if n in os.environ
+    }
+    return identity.with_programs(words, compiler)
 
 
 def named_files(words: Iterable[str], config_dir: Path, any_directory: bool) -> Identity:

@@ -39,6 +39,10 @@ class GpuRecord:
     change_is_unchecked: bool = False
     not_run_mask: int = 0
     """Which of the local validators could not be built on that machine."""
+    checked_less: int = 0
+    """How many kernels were checked less than on the target."""
+    changed_kernels: tuple[int, int] | None = None
+    """How many kernels have other code than on the target, and how many could be compared."""
 
     @property
     def mix_words(self) -> list[str]:

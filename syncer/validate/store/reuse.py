@@ -1,18 +1,19 @@
 """Whether a stored result still counts: the one answer for `validate`, `propose`, `run` and `land`.
 
-It counts for the same tree, the same build or toolchain, the same validator settings with the files
-that they name, the same case, and the same place to run it. A commit status carries a digest of
-its settings, and counts where that is the same.
+It counts for the same tree, the same build or toolchain, the same host compiler, the same validator
+settings with the files and programs that they name, the same case, and the same place to run it. A
+commit status carries a digest of its settings, and counts where that is the same.
 """
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from syncer.config.validators import RemoteTable
 from syncer.files import digest
 from syncer.validate.executor import Executor
-from syncer.validate.results import Result, Shard, Status
+from syncer.validate.results import Result, Status
 from syncer.validate.store.cache import CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity
 from syncer.validate.store.records import SETTINGS_LENGTH, GpuRecord
@@ -28,6 +29,8 @@ class StoredResults:
         self.settings = validator.settings()
         self._journal = cache.journal(build.portable, validator.name, self.settings.portable)
         self._machine = digest([build.machine, self.settings.machine])
+        self._programs = digest([build.programs, self.settings.programs])
+        self._installed = max(build.installed, self.settings.installed)
         self._executor = executor
 
     def of(self, job: Job) -> CacheEntry | None:
@@ -38,18 +41,19 @@ class StoredResults:
         return self._job_key(job) in self._entries and self.of(job) is None
 
     def keep(self, job: Job, results: Iterable[Result]) -> None:
-        self._journal.write(
-            self._job_key(job), CacheEntry(tuple(results), self._machine, time.time())
-        )
+        self._write(self._job_key(job), CacheEntry(tuple(results)))
 
-    def built(self, changed: Sequence[str], shard: Shard | None = None) -> tuple[str, ...] | None:
-        """Which of the changed files the validator's tools are built from, if that is stored."""
-        entry = self._current(digest([changed, shard]))
-        return entry.built if entry else None
+    def coverage(self, changed: Sequence[str], scope: str) -> CacheEntry | None:
+        """Which of the changed files were built for some `scope` of the jobs, if that is stored."""
+        return self._current(digest([changed, scope]))
 
-    def keep_built(self, changed: Sequence[str], shard: Shard | None, built: Iterable[str]) -> None:
-        entry = CacheEntry(machine=self._machine, built=tuple(built))
-        self._journal.write(digest([changed, shard]), entry)
+    def keep_coverage(self, changed: Sequence[str], scope: str, coverage: CacheEntry) -> None:
+        self._write(digest([changed, scope]), coverage)
+
+    def _write(self, key: str, entry: CacheEntry) -> None:
+        stamped = replace(entry, machine=self._machine, programs=self._programs, time=time.time())
+        self._journal.write(key, stamped)
+        self._entries[key] = stamped
 
     @cached_property
     def _entries(self) -> dict[str, CacheEntry]:
@@ -57,7 +61,12 @@ class StoredResults:
 
     def _current(self, key: str) -> CacheEntry | None:
         entry = self._entries.get(key)
-        return entry if entry and entry.machine == self._machine else None
+        if entry is None or entry.machine != self._machine:
+            return None
+        if entry.programs:
+            return entry if entry.programs == self._programs else None
+        # An entry that does not name its programs still counts if none is newer than it.
+        return entry if entry.time > self._installed else None
 
     def _job_key(self, job: Job) -> str:
         return f"{job.arch} ({self._executor.place(job.arch)}) {job.case}"

@@ -26,7 +26,8 @@ _OPERATIONS = dict(zip("FDW", map(str, Operation), strict=True))
 
 _GPU_MARK = re.compile(r".*\[v2 ([0-9a-f]{8}) ([pfe])([ceg-])((?: [\w=/-]+)*)\]", re.ASCII)
 _TALLY = re.compile(r" (?:([FDW])|([\w-]+)=)(\d+/\d+)")
-_COUNT = re.compile(r" ([cegiux])(\d+)(?= |$)")
+_COUNT = re.compile(r" ([cegilux])(\d+)(?= |$)")
+_CHANGED = re.compile(r" k(\d+)/(\d+)")
 _MASK = re.compile(r" ([UN])([0-9a-f]+)(?= |$)")
 _RUN_MARK = re.compile(
     r"(.*?) ?\[v2 ([0-9a-f]{8}) ([0-9]{1,6}) ([\w-]{1,40}) "
@@ -67,6 +68,7 @@ def read_gpu(description: str) -> GpuRecord | None:
         return statuses_v1.read_gpu(description)
     counts = {letter: int(number) for letter, number in _COUNT.findall(found[4])}
     masks = {letter: int(digits, 16) for letter, digits in _MASK.findall(found[4])}
+    changed = _CHANGED.search(found[4])
     return GpuRecord(
         settings=found[1],
         status=_STATUSES[found[2]],
@@ -78,6 +80,8 @@ def read_gpu(description: str) -> GpuRecord | None:
         unchecked_mask=masks.get("U", 0),
         change_is_unchecked="x" in counts,
         not_run_mask=masks.get("N", 0),
+        checked_less=counts.get("l", 0),
+        changed_kernels=changed and (int(changed[1]), int(changed[2])),
     )
 
 
@@ -115,6 +119,7 @@ def _gpu_mark(record: GpuRecord) -> str:
     letters = {operation: letter for letter, operation in _OPERATIONS.items()}
     counts = {level[0]: number for level, number in record.mix.items()}
     counts |= {"i": record.inherited, "u": record.unchecked, "x": int(record.change_is_unchecked)}
+    counts["l"] = record.checked_less
     masks = {"U": record.unchecked_mask, "N": record.not_run_mask}
     fields = [
         record.settings,
@@ -122,6 +127,7 @@ def _gpu_mark(record: GpuRecord) -> str:
         *(letters.get(column, f"{column}=") + cell for column, cell in record.tally.items()),
         *(f"{letter}{number}" for letter, number in counts.items() if number),
         *(f"{letter}{mask:x}" for letter, mask in masks.items() if mask),
+        *(["k{}/{}".format(*record.changed_kernels)] if record.changed_kernels else []),
     ]
     return f"[v2 {' '.join(fields)}]"
 

@@ -16,6 +16,7 @@ from syncer.validate.streams import Finder
 from syncer.validate.toolchain import LIT, LLC
 from syncer.validate.validator import Job, JobContext, Validator, fill_in
 
+_IN_THE_BUILD = re.compile(r"\{build}/(?:[\w./+-]*/)?bin/([\w.+-]+)")
 _NO_SUCH_FILE = re.compile("no such file|not found|(cannot|could not) open|no tests", re.IGNORECASE)
 
 
@@ -39,10 +40,11 @@ class CommandValidator(Validator):
         table = self._table
         files = named_files(table.run, self._config_dir, any_directory=True)
         own = table.model_dump(exclude={"gpus", "jobs", "timeout"})
-        return Identity.of((own, files.portable), machine=(table.timeout, files.machine))
+        settings = Identity.of((own, files.portable), machine=(table.timeout, files.machine))
+        return settings.with_programs(table.run)
 
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        return self._tools
+        return self._tools | set(_IN_THE_BUILD.findall(" ".join(self._table.run)))
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         if not self._is_per_gpu:

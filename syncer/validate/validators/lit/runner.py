@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,11 +14,18 @@ from pathlib import Path
 from syncer.git.objects import directories_of
 from syncer.process import Excerpt, Exit
 from syncer.validate.executor import BROKEN_MACHINE, BrokenError, Call, Executor
+from syncer.validate.inherited import error_lines
 from syncer.validate.results import Status
 from syncer.validate.toolchain import LIT, LLC, Toolchain
-from syncer.validate.validators.lit.test_file import tools_under_test
+from syncer.validate.validators.lit.test_file import (
+    FAILED_LINE,
+    command_lines,
+    going_on_after_failures,
+    tools_under_test,
+)
 
 _CONFIGS = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
+_OVERDUE = "it ran past its time limit"
 _SITE_TEMPLATE = "lit.site.cfg.py.in"
 _MAPPED_SUITE = re.compile(r"^map_config\((?:path\()?r?['\"](.*?)['\"]", re.MULTILINE)
 # Each of these could skip a test, or turn its failure into a success.
@@ -45,6 +53,7 @@ class LitOutcome:
     detail: str = ""
     log: str = ""
     command: str | None = None
+    timed_out: bool = False
 
 
 class Lit:
@@ -75,6 +84,38 @@ class Lit:
             outcomes[test] = outcome
         return outcomes
 
+    def all_errors(
+        self, tests: Sequence[str], at_once: int, limit: float
+    ) -> dict[str, Counter[str]]:
+        """Run every RUN line of these failing tests, and count the failing lines and errors.
+
+        lit stops at a test's first failing line, which would hide a new failure behind an old one.
+        The tests are edited in place for one run, since their checks may depend on their paths. A
+        test that cannot be run in that way is left out.
+        """
+        originals = {self._source / test: (self._source / test).read_bytes() for test in tests}
+        edited = {file: going_on_after_failures(text) for file, text in originals.items()}
+        try:
+            for file, text in edited.items():
+                file.write_bytes(text)
+            reports = self._invoke(tests, at_once, limit)[1]
+        finally:
+            for file, text in originals.items():
+                # The next checkout keeps a file that a person has edited meanwhile.
+                if file.read_bytes() == edited[file]:
+                    file.write_bytes(text)
+        errors = {}
+        for test, (code, output) in reports.items():
+            rows = _own_words(output)
+            failed = [row for row in rows if row.startswith(FAILED_LINE)]
+            if code == "XPASS" and not failed:
+                errors[test] = Counter([code])
+            elif code == "PASS" and failed:
+                lines = (row.replace(FAILED_LINE, "RUN line ") for row in failed)
+                own = (row.replace(f"{self._source}/", "") for row in error_lines(rows))
+                errors[test] = Counter([*lines, *own])
+        return errors
+
     def _invoke(
         self, tests: Sequence[str], at_once: int, limit: float
     ) -> tuple[Exit, dict[str, tuple[str, str]]]:
@@ -95,14 +136,15 @@ class Lit:
 
     def _judge(self, test: str, report: tuple[str, str] | None, ended: Exit) -> LitOutcome:
         if ended.status is None:
-            return LitOutcome(Status.FAILED, "it ran past its time limit", ended.log)
+            return LitOutcome(Status.FAILED, _OVERDUE, ended.log, timed_out=True)
         code, output = report or (None, ended.log)
+        if code == "TIMEOUT":
+            return LitOutcome(Status.FAILED, _OVERDUE, _excerpt(output), timed_out=True)
         excerpt = _excerpt(output)
         if code == "UNSUPPORTED":
             return LitOutcome(Status.NOT_APPLICABLE, _unsupported(output))
         # Without this, a tool on PATH would stand in for it, or `not` take its absence for success.
-        text = (self._source / test).read_text(errors="replace")
-        if absent := missing_tools(self._toolchain, text):
+        if absent := missing_tools(self._toolchain, command_lines(self._source / test)):
             current = "up-to-date " if self._toolchain.source else ""
             return LitOutcome(Status.ERROR, f"the build has no {current}{absent[0]}", excerpt)
         if code is None:
@@ -169,10 +211,15 @@ def _unsupported(output: str) -> str:
     return "it is unsupported in this build" + (f": {features[1][:100]}" if features else "")
 
 
+def _own_words(output: str) -> list[str]:
+    """What a test's programs printed, without lit's echo of them or FileCheck's dump."""
+    rows = (row.removeprefix("# | ") for row in _INPUT_DUMP.sub("", output).splitlines())
+    return [row.strip() for row in rows if row.strip() and not _ECHO.match(row)]
+
+
 def _cause(output: str, code: str) -> str:
     """A crash's message, or else FileCheck's first error."""
-    rows = [row.removeprefix("# | ") for row in _INPUT_DUMP.sub("", output).splitlines()]
-    rows = [row.strip() for row in rows if row.strip() and not _ECHO.match(row)]
+    rows = _own_words(output)
     for sign in (_CRASH, _FILECHECK_ERROR):
         if found := list(filter(sign.search, rows)):
             return found[0] + (f" (and {len(found) - 1} more)" if found[1:] else "")

@@ -2,9 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from syncer.files import stat_key
 
 UTILITIES = frozenset({"FileCheck", "not", "count", "llvm-config"})
 """LLVM's lit configuration wants these even for one test."""
+
+LITS_OWN_SUITE = "prepare-check-lit"
+"""The target that copies lit's own tests into the build, from where they are run."""
+FAILED_LINE = "syncer-failed-line-"
 
 _COMMAND = re.compile(r"\b(?:RUN|DEFINE|REDEFINE):(.*)")
 # As in lit's own substitutions, a name is no tool where it is part of an option or a path.
@@ -31,6 +39,28 @@ def label_in(line: str) -> tuple[str, str] | None:
     """The prefix of a LABEL check, and the function that it names."""
     found = _LABEL.search(line)
     return (found[1], found[2]) if found else None
+
+
+def command_lines(file: Path) -> str:
+    """The lines of a test that hold its commands. The rest may be megabytes of check lines."""
+    return _command_lines(file, stat_key(file))
+
+
+@lru_cache(maxsize=1 << 15)
+def _command_lines(file: Path, _version: object) -> str:
+    rows = file.read_bytes().split(b"\n") if file.is_file() else []
+    kept = (row for row in rows if b"RUN:" in row or b"DEFINE:" in row)
+    return b"\n".join(kept).decode(errors="replace")
+
+
+def going_on_after_failures(test: bytes) -> bytes:
+    """A test in which a failing RUN line prints its number, and lets the next one run."""
+    rows = test.split(b"\n")
+    for index, row in enumerate(rows):
+        command = row.partition(b"RUN:")[2].strip()
+        if command and not command.endswith(b"\\"):
+            rows[index] = row.rstrip() + f" || echo {FAILED_LINE}{index + 1}".encode()
+    return b"\n".join(rows)
 
 
 def run_lines(text: str) -> Iterator[str]:

@@ -85,7 +85,13 @@ class ActionsService:
             if reports:
                 merged = shards.merge(reports, self._gpus, Level.COMPILED)
                 name = self._job.validator
-                results = [replace(r, validator=f"{name}/{r.validator}") for r in merged.results]
+                # A validator that the runner could not build is not going to run there later.
+                results = [
+                    replace(r, validator=f"{name}/{r.validator}", pending=None, optional=False)
+                    if r.could_not_be_built
+                    else replace(r, validator=f"{name}/{r.validator}")
+                    for r in merged.results
+                ]
                 if merged.change_is_unchecked:
                     results.append(self._job.result(Status.NOT_RUN, detail=NOTHING_CHECKED))
         except UsageError as error:
