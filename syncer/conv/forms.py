@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from syncer.conv.cases.case import ConvCase, Operation
+from syncer.conv.cases.case import ConvCase, Form, Operation
 from syncer.conv.cases.flags import unknown_among
-from syncer.conv.cases.options import Form
 from syncer.conv.kernel import Kernel
 from syncer.conv.matrix_cores import matrix_core
 from syncer.conv.tensors import ELEMENTS, tensors

@@ -4,8 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from syncer.conv.cases.case import Axis, ConvCase, Operation, Step
-from syncer.conv.cases.options import Form, Grid, KernelOptions
+from syncer.conv.cases.case import Axis, ConvCase, Form, Grid, KernelOptions, Operation, Step
 from syncer.conv.forms import objection, variants
 from syncer.conv.matrix_cores import matrix_core
 from syncer.conv.tensors import ELEMENTS

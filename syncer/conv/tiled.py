@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from syncer.conv.cases.case import ConvCase
-from syncer.conv.cases.options import Grid
+from syncer.conv.cases.case import ConvCase, Grid
 from syncer.conv.epilogue import epilogue
 from syncer.conv.gemm import BUFFER_MARGIN, Gemm, split
 from syncer.conv.ir import (

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from syncer.conv.cases.case import ConvCase
-from syncer.conv.cases.options import Form, Grid
+from syncer.conv.cases.case import ConvCase, Form, Grid
 from syncer.conv.epilogue import epilogue
 from syncer.conv.gemm import Gemm, split
 from syncer.conv.ir import POINTER, Dialect, function

@@ -22,9 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from syncer.config.validators import IrTable, LitTable
-from syncer.conv.cases.case import Axis, ConvCase
+from syncer.conv.cases.case import Axis, ConvCase, Form, Grid
 from syncer.conv.cases.line import parse_line
-from syncer.conv.cases.options import Form, Grid
 from syncer.conv.forms import kernel_of
 from syncer.errors import CheckError, UsageError
 from syncer.files import write_atomically

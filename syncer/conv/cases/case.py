@@ -1,11 +1,12 @@
-"""The description of one convolution."""
+"""A case: one convolution with its epilogue, and the options that shape its kernel."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from syncer.config.values import gpu_name
-from syncer.conv.cases.options import Form, KernelOptions
 
 
 class Operation(StrEnum):
@@ -54,8 +55,111 @@ _FILTER_LETTERS = str.maketrans("NGCHW", "kgcyx")
 _OUTPUT_LETTERS = str.maketrans("NGCHW", "ngkhw")
 
 
+class Form(StrEnum):
+    """A way in which the built-in suite writes a case as a kernel."""
+
+    DIRECT = "direct"
+    MATRIX = "matrix"
+    SPILL = "spill"
+    TILED = "tiled"
+
+
+class Grid(NamedTuple):
+    """A number of rows and of columns, written as `2x4`."""
+
+    down: int
+    across: int
+
+    def __str__(self) -> str:
+        return f"{self.down}x{self.across}"
+
+
+# Each flag's values, and how a message describes them.
+_VALUES = {
+    "tiles": ("[1-8]x[1-8]", "from 1x1 to 8x8"),
+    "vgprs": (r"2[4-9]|[3-9]\d|1\d\d|2[0-4]\d|25[0-6]", "from 24 to 256"),
+    "waves": ("[124]x[124]", "such as 2x2, with 1, 2 or 4 on each side"),
+    "tile-size": ("16|32", "16 or 32"),
+    "stages": ("[1-8]", "from 1 to 8"),
+    "lds": ("direct|transposed", "direct or transposed"),
+    "unroll": ("[248]", "2, 4 or 8"),
+    "offsets": ("far", "far"),
+    "shapes": ("runtime", "runtime"),
+    "opt": ("O[123]", "O1, O2 or O3"),
+}
+_ONLY_WITH = {
+    "unroll": Form.DIRECT,
+    **dict.fromkeys(("waves", "tile-size", "stages", "lds"), Form.TILED),
+}
+
+OPTION_FLAGS = ("form", *_VALUES)
+
+
+@dataclass(frozen=True, slots=True)
+class KernelOptions:
+    """How a case asks for its kernel to be written. None leaves the choice to the form."""
+
+    tiles: Grid | None = None
+    """The tiles that each wave or work-item sums."""
+    vgprs: int | None = None
+    """The register allocator's budget."""
+    waves: Grid | None = None
+    """The waves of a workgroup."""
+    tile_size: int | None = None
+    stages: int | None = None
+    """The pairs of LDS arrays that one trip of the loop fills."""
+    lds: str | None = None
+    """`direct` loads straight into LDS where it can. `transposed` puts a step's rows together."""
+    unroll: int | None = None
+    """The steps of the sum that one trip of the loop takes."""
+    offsets: str | None = None
+    """`far` gives accesses constant offsets at and past the limits of their immediate fields."""
+    shapes: str | None = None
+    """`runtime` passes the sizes, strides and padding as arguments, and not as constants."""
+    opt: str | None = None
+    """The level at which `opt` runs before `llc`."""
+
+    def __str__(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return " ".join(f"--{n.replace('_', '-')} {value}" for n, value in values.items() if value)
+
+
+def parse_options(flags: Mapping[str, str]) -> tuple[tuple[Form, ...], KernelOptions]:
+    """Read the `OPTION_FLAGS` among the flags of a line. Raises ValueError."""
+    words = flags["form"].lower().split(",") if "form" in flags else []
+    if unknown := [word for word in words if word not in tuple(Form)]:
+        raise ValueError(f"'{unknown[0][:40]}' is not one of the forms {', '.join(Form)}")
+    forms = tuple(form for form in Form if form in words)
+    given = {name: flags[name].lower() for name in _VALUES if name in flags}
+    for name, value in given.items():
+        pattern, description = _VALUES[name]
+        if not re.fullmatch(pattern, value, re.ASCII | re.IGNORECASE):
+            raise ValueError(f"--{name} must be {description}, not {value[:40]}")
+        if name in _ONLY_WITH and forms != (_ONLY_WITH[name],):
+            raise ValueError(f"--{name} goes only with --form {_ONLY_WITH[name]}")
+
+    def number(name: str) -> int | None:
+        return int(given[name]) if name in given else None
+
+    def grid(name: str) -> Grid | None:
+        return Grid(*map(int, given[name].split("x"))) if name in given else None
+
+    return forms, KernelOptions(
+        tiles=grid("tiles"),
+        vgprs=number("vgprs"),
+        waves=grid("waves"),
+        tile_size=number("tile-size"),
+        stages=number("stages"),
+        lds=given.get("lds"),
+        unroll=number("unroll"),
+        offsets=given.get("offsets"),
+        shapes=given.get("shapes"),
+        opt=given.get("opt", "").upper() or None,
+    )
+
+
 class Axis(NamedTuple):
-    """The height or the width."""
+    """A convolution along its height or its width. `before` and `after` are the padding."""
 
     size: int
     taps: int
@@ -77,7 +181,7 @@ class ConvCase:
     operation: Operation
     type: str
     layouts: tuple[str, str, str]
-    """Of the filter, the input and the output."""
+    """The layouts of the filter, the input and the output."""
     n: int
     c: int
     k: int
@@ -85,12 +189,12 @@ class ConvCase:
     width: Axis
     groups: int = 1
     target: str | None = None
-    """The only GPU that it is for, with any features."""
+    """The only GPU that the case is for, with any features, such as `gfx942:xnack-`."""
     tuning: tuple[str, ...] = ()
-    """Further rocmlir-gen flags."""
+    """Flags that change only how rocMLIR builds or checks the kernel."""
     forms: tuple[Form, ...] = ()
-    """Only these, in the built-in suite."""
-    options: KernelOptions = KernelOptions()  # noqa: RUF009  (it is frozen)
+    """The forms in which syncer writes the kernel. With none, it writes them all."""
+    options: KernelOptions = KernelOptions()
     epilogue: tuple[Step, ...] = ()
 
     @property
@@ -103,11 +207,12 @@ class ConvCase:
 
     @property
     def shape(self) -> "ConvCase":
+        """The case with only what decides its answer: no GPU, tuning, form or option."""
         return replace(self.without_options, target=None, tuning=())
 
     @property
     def without_options(self) -> "ConvCase":
-        """The case as a validator other than the built-in suite takes it."""
+        """The case without the forms and options, which only syncer's own kernels take."""
         return replace(self, forms=(), options=KernelOptions())
 
     def __str__(self) -> str:
@@ -129,6 +234,7 @@ class ConvCase:
         )
 
     def generator_arguments(self, target: str | None, operation: str | None = None) -> list[str]:
+        """The case as rocmlir-gen's arguments. `operation` replaces the usual name of its own."""
         h, w = self.height, self.width
         flags = {
             "--operation": operation or GENERATOR_OPERATIONS[self.operation],

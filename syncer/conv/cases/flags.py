@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from syncer.conv.cases.options import OPTION_FLAGS
+from syncer.conv.cases.case import OPTION_FLAGS
 
 
 @dataclass(frozen=True)

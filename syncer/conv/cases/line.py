@@ -19,6 +19,7 @@ from syncer.conv.cases.case import (
     ConvCase,
     Operation,
     Step,
+    parse_options,
 )
 from syncer.conv.cases.flags import (
     DEPTH,
@@ -33,7 +34,6 @@ from syncer.conv.cases.flags import (
     find_flag,
     is_switch,
 )
-from syncer.conv.cases.options import parse_options
 
 _DEFAULT_TYPES = ("f32", "f16", "bf16", "i8", "fp8")
 

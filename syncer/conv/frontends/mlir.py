@@ -10,8 +10,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from syncer.conv.cases.case import ConvCase
-from syncer.conv.cases.options import Form
+from syncer.conv.cases.case import ConvCase, Form
 from syncer.conv.frontends.correlation import Correlation, Window
 from syncer.conv.frontends.mlir_text import (
     TYPES,

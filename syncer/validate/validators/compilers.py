@@ -12,14 +12,14 @@ from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from syncer.amdgpu.code_object import BadObjectError, CodeObject, ObjectKernel
 from syncer.config.validators import CompilerTable
-from syncer.conv.cases.case import ConvCase
+from syncer.conv.cases.case import ConvCase, Form, KernelOptions
 from syncer.conv.cases.flags import unknown_among
 from syncer.conv.cases.line import parse_line
-from syncer.conv.cases.options import Form, KernelOptions
 from syncer.conv.forms import objection, only_variant
 from syncer.conv.frontends import iree, mlir
 from syncer.conv.frontends import triton_request as triton
@@ -104,17 +104,9 @@ class MlirValidator(CompilerValidator):
 
     tool = LLC
 
-    def __init__(
-        self,
-        name: str,
-        table: CompilerTable,
-        cases: Sequence[ConvCase],
-        limit: float,
-        at_once: int,
-        built_in: Collection[ConvCase] = (),
-    ) -> None:
-        super().__init__(name, table, cases, limit, at_once, built_in)
-        self._compilers = Compilers(self.limit)
+    @cached_property
+    def _compilers(self) -> Compilers:
+        return Compilers(self.limit)
 
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
         return {LLC, *_MLIR_TOOLS}

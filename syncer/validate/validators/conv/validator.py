@@ -14,9 +14,8 @@ from functools import cached_property
 from pathlib import Path
 
 from syncer.amdgpu.code_object import BadObjectError, CodeObject
-from syncer.conv.cases.case import ConvCase
+from syncer.conv.cases.case import ConvCase, Form
 from syncer.conv.cases.line import parse_line
-from syncer.conv.cases.options import Form
 from syncer.conv.forms import kernel_of, objection, variants
 from syncer.conv.ir import Dialect, join_modules
 from syncer.conv.kernel import KERNEL, Kernel, ceiling
