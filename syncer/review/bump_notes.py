@@ -53,7 +53,7 @@ def bump_notes(audit: BumpAudit) -> BumpNotes:
     patches = {
         heading: rows
         for result, heading in _HEADINGS.items()
-        if (rows := [_row(one) for one in audit.outcomes if one.result == result])
+        if (rows := [_row(audit, one) for one in audit.outcomes if one.result == result])
     }
     if returning := [_named(one.id, one.subject) for one in audit.rebase.returning]:
         patches["Back with the new base, though the fork had undone them"] = returning
@@ -72,15 +72,17 @@ def bump_notes(audit: BumpAudit) -> BumpNotes:
     return BumpNotes(f"Bump {repo} to {short(new)}", f"{commit_range}: {link}", patches, later)
 
 
-def _row(outcome: PatchOutcome) -> str:
+def _row(audit: BumpAudit, outcome: PatchOutcome) -> str:
     action = outcome.action
     if action.kind == "unexplained":
         return f"The differences that no commit explained, in {count(len(action.paths), 'file')}"
     now = outcome.now and outcome.now.id != action.commit.id and markup.code(short(outcome.now.id))
     reason = action.reason.replace(drop_advice(action.commit.id), "")
-    notes = [markup.prose(reason), now and f"now {now}"]
+    file = audit.rebase.state.session.fork.layout.patch_file(action.commit.id)
+    notes = [markup.prose(reason), now and not file and f"now {now}"]
     note = "; ".join(text for text in notes if text)
-    return _named(action.commit.id, action.commit.subject) + (f" ({note})" if note else "")
+    name = markup.code(file) if file else _named(action.commit.id, action.commit.subject)
+    return name + (f" ({note})" if note else "")
 
 
 def _named(commit: str, subject: str) -> str:

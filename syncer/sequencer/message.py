@@ -91,7 +91,10 @@ def revert_message(pick: str, revert: Revert, config: Config) -> str:
 
 def listed(fork: Fork, heading: str, commits: Sequence[Commit]) -> list[str]:
     """A paragraph that lists commits, or none if there are none."""
-    rows = [f"- {short(commit.id)} {commit.subject}" for commit in commits[:_LISTED_COMMITS]]
+    rows = [
+        f"- {fork.layout.patch_file(commit.id) or f'{short(commit.id)} {commit.subject}'}"
+        for commit in commits[:_LISTED_COMMITS]
+    ]
     if not fork.layout.commits_are_patches:
         # They were written in another repository, so their numbers are not the fork's.
         rows = [_as_upstreams(row, fork.config.upstream.repo) for row in rows]

@@ -19,7 +19,7 @@ from syncer.git.objects import short
 from syncer.git.repository import Repository
 from syncer.github.client import GitHub
 from syncer.github.connection import token
-from syncer.phrases import listing
+from syncer.phrases import count, listing
 from syncer.process import Processes
 from syncer.sequencer.continuing import open_fork
 from syncer.sequencer.pause import Pauses
@@ -66,6 +66,11 @@ def run_checks(repo: Repository, config: Path | None) -> list[Check]:
         *(
             [_check("base branch", "warning", lambda: _base_branch(fork))]
             if fork.config.base.branch or fork.base_url != fork.upstream_url
+            else []
+        ),
+        *(
+            [_check("patches", "problem", lambda: _patches(fork))]
+            if fork.config.fork.patches
             else []
         ),
         _check("github", "warning", lambda: _github(fork)),
@@ -118,6 +123,17 @@ def _base(fork: Fork) -> Diagnosis:
             "unrecorded, put the commit that it took under [base] as `commit`."
         )
     return "ok", f"{found}. {upstream} is cached in {cache_directory()}"
+
+
+def _patches(fork: Fork) -> Diagnosis:
+    tip, layout, directory = fork.commit(fork.target), fork.layout, fork.config.fork.patches
+    with open_session(fork) as session:
+        commits = layout.own_commits(session, layout.find_base(session, tip), tip)
+        if edits := layout.left_to_edit(session, tip, tip):
+            return "warning", f"the build does not apply what {directory} holds: {'; '.join(edits)}"
+    if not (files := {layout.patch_file(commit.id) for commit in commits} - {None}):
+        return "warning", f"{fork.target} has none in {directory}. Check fork.patches."
+    return "ok", f"{count(len(files), 'file')} in {directory}, and each applies"
 
 
 def _base_branch(fork: Fork) -> Diagnosis:

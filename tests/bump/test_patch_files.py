@@ -202,7 +202,7 @@ def test_a_paused_bump_can_be_left(world, command):
 
     if command == "skip":
         assert patch_files(world) == {"series": b"b.diff\n", "b.diff": files["b.diff"].encode()}
-        assert "Left out:" in world.fork.message("fix")
+        assert "Left out:\n- a.diff\n" in world.fork.message("fix")
     else:
         assert not world.fork.has("fix")
 
@@ -338,6 +338,23 @@ def test_the_lines_of_a_build_file_are_left_to_a_person(world, clone):
     commit_by_hand(workspace(new, "b", "own.patch"))
 
 
+@exhaustive
+def test_an_archive_that_is_named_apart_from_the_pin_is_left_to_a_person(world):
+    base = world.upstream.sha()
+    keeping_files(world, {"own.patch": diff(edit(C, l5="ours"))})
+    recipe = f"sha256: {'a' * 64}\nurl: archive/{base}.tar.gz\n"
+    notes = f"// Works around {base} with patches/own.patch\n"
+    world.fork.commit("Build", {"recipe/meta.yaml": recipe, "build.rs": notes, "log.txt": base})
+    new = world.land(1, edit(A, l5="one"))
+
+    assert world.pick(1).json["left_to_edit"] == []
+    world.merge_picks()
+    bump(world)
+
+    [line] = findings(world, status=1)
+    assert line.startswith(f"change line 2 of recipe/meta.yaml to {new}")
+
+
 def test_a_patch_keeps_its_id_in_every_release(world):
     """A paused bump stores these ids, and goes on with the patches that have them."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "1800000000 +0000")
@@ -404,6 +421,7 @@ class TestOnGitHub:
 
         assert (branch["state"], branch["verdict"]) == ("open", "passed")
         assert hub.repo.read(branch["branch"], PIN) == f"{new}\n"
+        assert "- `0001-own.patch`\n" in hub.tracker.pulls[0].body
         assert " context\n" in hub.repo.read(branch["branch"], f"{PATCHES}/0001-own.patch")
         assert_writes_nothing(world, hub)
 

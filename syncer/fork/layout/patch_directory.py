@@ -28,9 +28,10 @@ _PULL = re.compile(r"(?<![a-z])((?:pr|pull)[-_]?)(\d{1,9})(?![\da-z])", re.IGNOR
 _SHA = re.compile(r"(?<![\da-z])(?=\d*[a-f])[\da-f]{7,40}(?![\da-z])")
 _LONGEST_TITLE = 52
 _MOST_ZS = 100
-_PROSE = re.compile(
+_BUILD_COMMENT = re.compile(r"(?:^|\s)(?:#|//\s).*")
+_NO_BUILD_FILE = re.compile(
     r"(?:^|/)(?:changelog|changes|news|readme|todo|copyright|syncer\.toml|series)[^/]*$"
-    r"|\.(?:md|rst|patch|diff)$",
+    r"|\.(?:md|rst|patch|diff|c|cc|cpp|h|td|ll|mlir)$",
     re.IGNORECASE,
 )
 # A path or a Bazel label, such as `patches/fix.patch` or `//third_party/llvm:fix.patch`.
@@ -194,7 +195,7 @@ def list_problems(session: Sources, old: PatchDirectory, new: PatchDirectory) ->
     had, has = ({posixpath.basename(file.name): file for file in one.files} for one in (old, new))
     parents = {posixpath.basename(posixpath.dirname(new.place(f.name))) for f in has.values()}
     parents.add(posixpath.basename(new.path))
-    for path, text in _files_naming(session, new, {*had, *has}):
+    for path, text in build_files_naming(session, new, {*had, *has}):
         lines, is_beside = dict(_mentions(text, parents)), posixpath.dirname(path) == new.path
         if not any(names and 2 * len(lines.keys() & names) >= len(names) for names in (had, has)):
             continue
@@ -212,20 +213,20 @@ def list_problems(session: Sources, old: PatchDirectory, new: PatchDirectory) ->
 
 
 def _mentions(text: str, parents: Collection[str]) -> Iterator[tuple[str, tuple[int, bool]]]:
-    """The patches that a file names outside comments and outside other directories.
+    """The patches that a file names in no other directory than its `parents`.
 
     Each comes with its line's number, and with whether the file says its directory.
     """
     for number, line in enumerate(text.split("\n"), start=1):
-        for parent, name in _MENTION.findall(_COMMENT.sub("", line)):
+        for parent, name in _MENTION.findall(line):
             if parent in ("", ".", *parents) or parent.startswith("$"):
                 yield name, (number, parent in parents)
 
 
-def _files_naming(
+def build_files_naming(
     session: Sources, directory: PatchDirectory, names: Iterable[str]
 ) -> Iterator[tuple[str, str]]:
-    """The path and the text of each file that has one of these names in it, and is no prose."""
+    """The path of each build file that has one of these names in it, and its text less comments."""
     fork, scratch, commit = session.fork, session.scratch, directory.commit
     if not (patterns := [word for name in names for word in ("-e", name)]):
         return
@@ -239,5 +240,6 @@ def _files_naming(
         scratch.need(blobs_of(files.values()), fork.repo)
     listed = fork.repo.git.optional("grep", "-lIFz", *patterns, commit, "--", *paths) or ""
     for found_in in listed.split("\0")[:-1]:
-        if not _PROSE.search(path := found_in.removeprefix(f"{commit}:")):
-            yield path, fork.repo.blob(ObjectId(found_in)).decode(errors="replace")
+        if not _NO_BUILD_FILE.search(path := found_in.removeprefix(f"{commit}:")):
+            lines = fork.repo.blob(ObjectId(found_in)).decode(errors="replace").split("\n")
+            yield path, "\n".join(_BUILD_COMMENT.sub("", line) for line in lines)

@@ -21,6 +21,7 @@ from syncer.fork.layout.patch_directory import (
     NewPatch,
     PatchDirectory,
     PatchFileError,
+    build_files_naming,
     list_problems,
     name_like,
     series_with_new,
@@ -28,6 +29,7 @@ from syncer.fork.layout.patch_directory import (
 )
 from syncer.fork.layout.patched_source import FilePatch, PatchedSource, new_text, refreshed_text
 from syncer.fork.layout.pin import PinLayout
+from syncer.fork.layout.pin_file import has_checksum
 from syncer.fork.layout.protocol import Layout, PinnedSource, Sync, stand_in_message
 from syncer.git.objects import Commit, Edits, Entry, ObjectId, short
 from syncer.git.repository import Repository
@@ -182,7 +184,7 @@ class PatchFilesLayout(PinLayout):
         except PatchFileError:
             old = self.directory(session, tip)
         lists = list_problems(session, old, self.directory(session, tip))
-        return [*self._stale_lines(start, tip), *lists]
+        return [*self._stale_lines(session, start, tip), *lists]
 
     def refuse_unsafe_patch(self, tip: ObjectId, otherwise: str = "") -> None:
         return
@@ -240,20 +242,22 @@ class PatchFilesLayout(PinLayout):
         return {**edits, **self._pin_edit(session, parent, pinned)}
 
     def _is_step(self, session: Sources, commit: Commit) -> bool:
-        changed = self.fork.repo.changed_files(commit.parents[0], commit.id, "ADMT")
-        is_worded_so = commit.subject.startswith(self._step_message("").strip())
-        return is_worded_so and all(map(self.stands_for_source, changed))
+        return commit.subject.startswith(self._step_message("").strip())
 
     def _leaves_checksums(self, commit: Commit) -> str | None:
         # A later commit may correct them, so `left_to_edit` judges the branch as a whole.
         return None
 
-    def _stale_lines(self, start: ObjectId, tip: ObjectId) -> Iterator[str]:
-        """The lines of the pin's file that still describe the archive of an earlier pin."""
-        if not self._is_in(start, tip):
+    def _stale_lines(self, session: Sources, start: ObjectId, tip: ObjectId) -> Iterator[str]:
+        """The lines of build files that still describe the archive of an earlier pin."""
+        if not self._is_in(start, tip) or self._pinned(start) == self._pinned(tip):
             return
         old, new = self._pin_in(start), self._pin_in(tip)
-        stale = old.checksums & new.checksums if old.commit != new.commit else ()
+        for path, text in build_files_naming(session, self.directory(session, tip), [old.commit]):
+            rows = enumerate(text.split("\n"), start=1) if has_checksum(text) else ()
+            for number in (number for number, line in rows if old.commit in line):
+                yield f"change line {number} of {path} to {new.commit}, and its checksum with it"
+        stale = old.checksums & new.checksums
         for number, line in enumerate(new.commit.join(new.around or ()).split("\n"), start=1):
             if any(checksum in line for checksum in stale):
                 yield (
@@ -282,7 +286,7 @@ class _FileWriter:
         scratch, directory = self._session.scratch, self._directory
         if old := self._original_of(commit):
             name, file_mode = old.file.name, old.file.entry.mode
-            text = refreshed_text(scratch, old, scratch.commit(old.id).message, commit, self.tree)
+            text = refreshed_text(scratch, old, commit, self.tree)
         else:
             name, file_mode = self._name_for(commit), _FILE_MODE
             text = new_text(scratch, commit, self.tree, self._strip)

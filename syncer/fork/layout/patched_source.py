@@ -46,6 +46,7 @@ class FilePatch:
     applied: Applied
     id: ObjectId
     """The commit that stands for it."""
+    message: str
 
     @cached_property
     def text(self) -> bytes:
@@ -117,7 +118,7 @@ class PatchedSource:
             f"committer syncer <> {self._pin.committed} +0000\n\n{message}"
         )
         commit = self._write("commit", text.encode(errors="replace"))
-        self.patches.append(FilePatch(file, diffs, ending, strip, applied, commit))
+        self.patches.append(FilePatch(file, diffs, ending, strip, applied, commit, message))
 
     def _write(self, kind: str, data: bytes) -> ObjectId:
         self.objects.add(written := self._scratch.write(kind, data))
@@ -142,7 +143,7 @@ def new_text(scratch: ScratchRepository, commit: NewCommit, tree: TreeBuilder, s
 
 
 def refreshed_text(
-    scratch: ScratchRepository, old: FilePatch, old_message: str, new: NewCommit, tree: TreeBuilder
+    scratch: ScratchRepository, old: FilePatch, new: NewCommit, tree: TreeBuilder
 ) -> bytes:
     """A patch for a new base, with only those of its diffs made again that no longer do."""
 
@@ -155,7 +156,7 @@ def refreshed_text(
         is_sure = now.fuzz <= old.applied.fuzz and len(now.doubtful) <= len(old.applied.doubtful)
         return now.edits if is_sure else {}
 
-    header = _with_new_trailers(old.diffs[0].lead, old_message, new.message)
+    header = _with_new_trailers(old.diffs[0].lead, old.message, new.message)
     left = {path: entry for path, entry in new.edits.items() if entry != tree.file(path)}
     if edits_of(old.diffs) == left:
         return header + old.text.removeprefix(old.diffs[0].lead)

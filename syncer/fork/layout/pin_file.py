@@ -64,6 +64,11 @@ def read_pin(fork: ConfiguredRepository, commit: ObjectId) -> Pin:
     return Pin(ObjectId(found[0].lower()), entry, around, frozenset(beside))
 
 
+def has_checksum(text: str) -> bool:
+    """Whether a text holds a digest that is no commit's id."""
+    return any(not _SHA.fullmatch(digest) for digest in _CHECKSUM.findall(text))
+
+
 def _in_text(text: str) -> tuple[re.Match[str], Iterable[str]]:
     bare = _COMMENT.sub(lambda comment: " " * len(comment[0]), text)
     found = list(_SHA.finditer(bare))
