@@ -16,14 +16,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.subjects import Subject, default_subjects
-from syncer.amdgpu.assembly import Line, parse_instruction
+from syncer.amdgpu.assembly import Line, Register, parse_instruction, parse_register
 from syncer.amdgpu.checks.run import check
 from syncer.amdgpu.counters import Counter, counters_raised, is_direct_to_lds, waited_for
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.program import Program
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import FaultError, UnsupportedError
-from syncer.amdgpu.registers import Register, parse_register
 from syncer.amdgpu.targets import target_of
 
 FAULTS, SEED = 200, 1

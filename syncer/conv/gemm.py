@@ -213,7 +213,7 @@ done:
             self._variables.append(name)
 
     def _address(self, tensor: Tensor, offset: str) -> str:
-        """Defines %at. A far offset is added last, and taken off in a way that LLVM cannot see."""
+        """The IR that defines %at. A far offset is added last, and taken off unseen by LLVM."""
         kind = tensor.element.ir
         if not self.is_far:
             return f"%at = getelementptr inbounds {kind}, {POINTER} %base, {offset}"
@@ -228,7 +228,7 @@ done:
   %at = getelementptr i8, {POINTER} %near, i64 %far"""
 
     def _locate(self, tensor: Tensor, *indices: str, width: str = "i32") -> str:
-        """Defines %offset, and %inside if there is such an element."""
+        """The IR that defines %offset, and %inside if there is such an element."""
         lines: list[str] = []
         known = {"g"}
         tests = {f"{i}.ok": f"ult i32 %{i}, {self.value(f'extent.{i}')}" for i in indices}
@@ -253,7 +253,7 @@ done:
         return "\n".join(f"  {line}" for line in lines)
 
     def _split(self, index: str) -> Iterator[str]:
-        """Defines an index's coordinates. At run time, each way to divide has its turn."""
+        """The IR that defines an index's coordinates. Each index is divided in another way."""
         sizes = {name: self.value(f"size.{name}") for name in self._parts[index]}
         if self.case.options.shapes and index == "step" and self.steps < 1 << 15:
             yield "%step.low = and i32 %step, 32767"

@@ -110,7 +110,7 @@ attributes #0 = {{ "amdgpu-no-implicitarg-ptr"
         return re.sub(re.escape(FAR), lambda _: str(next(offsets)), text)
 
     def _work_item(self) -> Iterator[str]:
-        """Defines %item, the number of the work-item in its workgroup."""
+        """The IR that defines %item, the number of the work-item in its workgroup."""
         yield "%item.x = call i32 @llvm.amdgcn.workitem.id.x()"
         name = "%item.x"
         if self.workgroup[1] > 1:
@@ -133,7 +133,7 @@ attributes #0 = {{ "amdgpu-no-implicitarg-ptr"
 
     @staticmethod
     def _block_by_axes(column: str = "block.column") -> Iterator[str]:
-        """Defines the workgroup's place, where the grid has an axis for each of its parts."""
+        """The IR that defines a workgroup's block, in a grid with an axis for each part."""
         for name, axis in ((column, "x"), ("block.row", "y"), ("g", "z")):
             yield f"%{name} = call i32 @llvm.amdgcn.workgroup.id.{axis}()"
 

@@ -38,7 +38,7 @@ class Tensor:
     name: str
     element: Element
     shape: tuple[int, ...]
-    """In the order of `DIMENSIONS`."""
+    """The sizes, in the order of `DIMENSIONS`."""
     order: str
     """The dimensions as they lie in memory, outermost first."""
 

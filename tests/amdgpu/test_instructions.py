@@ -6,11 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 
+from syncer.amdgpu.assembly import SCC, Register, parse_register
 from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.emulator.instructions.table import decode, without_index_mode
 from syncer.amdgpu.emulator.memory import Memory
 from syncer.amdgpu.emulator.waves import Allotment, Waves
-from syncer.amdgpu.registers import SCC, Register, parse_register
 from syncer.amdgpu.targets import target_of
 from tests.support.world import require
 

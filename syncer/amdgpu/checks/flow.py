@@ -33,7 +33,7 @@ class Flow:
         self.unknown: dict[str, Line] = {}
         """What is not known, and where it first stands."""
         self.instructions: dict[int, Instruction] = {}
-        """By their index in `lines`."""
+        """The known instructions, by their index in `lines`."""
         self._successors: dict[int, tuple[int, ...]] = {}
         for index, line in enumerate(self.lines):
             try:

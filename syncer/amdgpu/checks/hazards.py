@@ -170,7 +170,7 @@ def _cdna(target: Target) -> Iterator[Hazard]:
 
 
 def _clauses(unit: Unit) -> Iterator[Hazard]:
-    """From checkSoftClauseHazards: XNACK replays consecutive loads, so they keep their inputs."""
+    """The rules of checkSoftClauseHazards: XNACK replays loads, so their inputs must stay."""
 
     def inputs(i: Instruction) -> RegisterSet:
         return i.reads if i.unit is unit and i.writes else 0
@@ -191,7 +191,7 @@ def _clauses(unit: Unit) -> Iterator[Hazard]:
 
 
 def _cdna_3() -> Iterator[Hazard]:
-    """From checkVALUHazards."""
+    """The rules that checkVALUHazards adds for gfx942 and later."""
     valu_sgpr, valu_reads = written_by(Unit.VALU, ALL_SGPRS), read_by(Unit.VALU, VECTOR)
     yield Hazard(
         "trans-to-valu", _trans_result, lambda i: 0 if _trans_result(i) else valu_reads(i), 1
@@ -287,7 +287,7 @@ def mfma_hazards_of(target: Target) -> Iterator[Hazard]:
 
 
 def _cdna_1() -> Iterator[Hazard]:
-    """From checkMAIHazards908 and checkMAILdStHazards."""
+    """gfx908's rules for MFMAs and AGPRs, from checkMAIHazards908 and checkMAILdStHazards."""
     agpr_written, agpr_read = _results_of(_WRITE), sources_of(_READ)
     yield Hazard("valu-exec-to-mfma", _valu(EXEC_SET), always(EXEC_SET, "v_mfma", _WRITE), 4)
     yield Hazard("valu-to-mfma", _valu(ALL_VGPRS), sources_of("v_mfma", _WRITE), 2)
@@ -307,7 +307,7 @@ def _cdna_1() -> Iterator[Hazard]:
 
 
 def _cdna_2_and_later(cdna: int) -> Iterator[Hazard]:
-    """From checkMAIHazards90A and checkMAIVALUHazards."""
+    """The rules for MFMAs since gfx90a, from checkMAIHazards90A and checkMAIVALUHazards."""
 
     def to_result(mfma: Mfma) -> int:
         return mfma.passes + 2 + mfma.is_xdl + (cdna >= 4 and mfma.is_xdl and mfma.passes > 2)

@@ -11,10 +11,17 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
-from syncer.amdgpu.assembly import Syntax, parse_instruction
+from syncer.amdgpu.assembly import (
+    EXEC,
+    M0,
+    VCC,
+    Register,
+    Syntax,
+    parse_instruction,
+    parse_register,
+)
 from syncer.amdgpu.counters import Counter, counters_raised, is_direct_to_lds, returns, waited_for
 from syncer.amdgpu.errors import UnsupportedError
-from syncer.amdgpu.registers import EXEC, M0, VCC, Register, parse_register
 from syncer.amdgpu.targets import Target
 
 RegisterSet = int

@@ -25,7 +25,7 @@ class Checked:
     unknown: list[str]
     """What the checks do not know. No path was followed through it."""
     shares_lds: bool = False
-    """It has barriers or direct loads, and whether those order LDS depends on addresses."""
+    """The code has barriers or direct loads, so only the emulator can tell if LDS is in order."""
 
 
 def check(function: Function, gpu: str) -> Checked:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from syncer.amdgpu.assembly import EXEC, SGPRS, TTMP, VCC, Register
 from syncer.amdgpu.code_object import USER_SGPRS, Descriptor, ObjectKernel
 from syncer.amdgpu.emulator.memory import Array, Buffer, Memory
 from syncer.amdgpu.emulator.waves import Allotment, Waves, buffer_descriptor, wave_offsets
 from syncer.amdgpu.errors import DescriptorError, UnsupportedError
-from syncer.amdgpu.registers import EXEC, SGPRS, TTMP, VCC, Register
 from syncer.amdgpu.targets import Target
 
 Extent = tuple[int, int, int]
@@ -39,7 +39,7 @@ class Dispatch:
     """The arguments and the grid that a kernel is run with."""
 
     arguments: Sequence[Address | bytes]
-    """Without the hidden ones."""
+    """The explicit arguments. The hidden ones are added as the metadata asks."""
     grid: Extent
     """In workgroups."""
     workgroup: Extent
@@ -49,7 +49,7 @@ class Dispatch:
     dynamic_lds: int = 0
     """The bytes of LDS that follow those which the kernel declares."""
     seed: int = 0
-    """Of the noise in registers, scratch memory and LDS."""
+    """The seed of the noise in registers, scratch memory and LDS."""
 
 
 def require_allotted(registers: Iterable[Register], allotted: dict[str, int]) -> None:

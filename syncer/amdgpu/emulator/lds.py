@@ -25,9 +25,9 @@ class Access:
     """LOAD for a direct load, which even its own wave must wait for."""
     wave: Array
     ticket: Array
-    """It is over once that many of its wave's operations on the counter have finished."""
+    """The access is over once that many of its wave's operations on the counter have finished."""
     offsets: Array
-    """Of each of the lane's bytes."""
+    """The place in LDS of each of the lane's bytes."""
 
     def only(self, lanes: Array) -> "Access":
         return replace(
@@ -120,7 +120,7 @@ class Lds:
         return places
 
     def _place(self, access: Access) -> Array:
-        """Of each lane's wave in its workgroup."""
+        """The number of each lane's wave within its workgroup."""
         return access.wave % self._waves_each
 
     def _bit(self, access: Access) -> Array:

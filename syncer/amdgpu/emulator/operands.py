@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from syncer.amdgpu.assembly import parse_instruction
+from syncer.amdgpu.assembly import Register, parse_instruction, parse_register
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import UnsupportedError
-from syncer.amdgpu.registers import Register, parse_register
 from syncer.amdgpu.targets import Target
 
 

@@ -6,13 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from syncer.amdgpu.assembly import Function, Line
+from syncer.amdgpu.assembly import Function, Line, Register
 from syncer.amdgpu.emulator.instructions.scalar import BlockExit, decode_exit
 from syncer.amdgpu.emulator.instructions.table import decode, without_index_mode
 from syncer.amdgpu.emulator.launch import Dispatch, allotted_registers, require_allotted, start
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import DescriptorError, EndlessLoopError, FaultError, UnsupportedError
-from syncer.amdgpu.registers import Register
 from syncer.amdgpu.targets import target_of
 
 # Unrolled code repeats itself, and so do a GPU's kernels.

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from syncer.amdgpu.assembly import Line
+from syncer.amdgpu.assembly import EXEC, NULL, SCC, Line
 from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.emulator.lds import Access, Lds
 from syncer.amdgpu.emulator.memory import Array, Memory
 from syncer.amdgpu.errors import BoundsError, FaultError
-from syncer.amdgpu.registers import EXEC, NULL, SCC
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Waves:
         self.has_signalled = np.zeros(count, bool)
         """gfx12 splits a barrier into a signal and a wait."""
         self.float_modes = dict.fromkeys((2, 4, 8), FloatMode())
-        """For floats of each size in bytes."""
+        """The mode for floats of each size in bytes."""
         self.line: Line | None = None
         """The instruction that is being executed."""
         self.activate(np.ones(count, bool))

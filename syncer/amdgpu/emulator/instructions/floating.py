@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from syncer.amdgpu.assembly import parse_register
 from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.emulator.instructions.formula import (
     Formula,
@@ -38,7 +39,6 @@ from syncer.amdgpu.emulator.operands import (
     writer,
 )
 from syncer.amdgpu.emulator.waves import Step
-from syncer.amdgpu.registers import parse_register
 
 Modes = Mapping[int, FloatMode]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from syncer.amdgpu.assembly import SCC
 from syncer.amdgpu.code_object import FloatMode
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.operands import Read, Statement, Write, reader, writer
 from syncer.amdgpu.emulator.waves import Step, Waves
-from syncer.amdgpu.registers import SCC
 
 Function = Callable[..., Any]
 Row = tuple[str, str, Function]

@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
+from syncer.amdgpu.assembly import M0, parse_register
 from syncer.amdgpu.emulator.instructions.formula import Formula, count_of_ones
 from syncer.amdgpu.emulator.instructions.transfer import take_offset
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.operands import Decoder, Read, Statement, reader, scalar_reader, writer
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import FaultError, UnsupportedError
-from syncer.amdgpu.registers import M0, parse_register
 
 # Each type's size in bytes, and the numbers that some bytes hold.
 _ELEMENTS: dict[str, tuple[int, Callable[[Array], Array]]] = {

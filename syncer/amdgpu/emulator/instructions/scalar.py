@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from syncer.amdgpu.assembly import EXEC, SCC, VCC
 from syncer.amdgpu.counters import Counter
 from syncer.amdgpu.emulator.instructions.formula import (
     Function,
@@ -25,7 +26,6 @@ from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.operands import Decoder, Statement
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import FaultError
-from syncer.amdgpu.registers import EXEC, SCC, VCC
 from syncer.amdgpu.targets import Target
 
 # Later GPUs have other names for some.

@@ -1,17 +1,17 @@
-"""From an instruction's text to something that executes it."""
+"""The table of all instructions, which turns one's text into a function that executes it."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from syncer.amdgpu.assembly import Register
 from syncer.amdgpu.counters import Counter, counters_raised, waited_for
 from syncer.amdgpu.emulator.instructions import floating, integer, lanes, scalar, transfer
 from syncer.amdgpu.emulator.instructions.formula import Formula
 from syncer.amdgpu.emulator.operands import Decoder, Statement
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import UnsupportedError
-from syncer.amdgpu.registers import Register
 from syncer.amdgpu.targets import Target
 
 _FAMILIES = (scalar, integer, floating, lanes, transfer)

@@ -11,12 +11,12 @@ from operator import or_
 
 import numpy as np
 
+from syncer.amdgpu.assembly import M0, Register, parse_register
 from syncer.amdgpu.counters import Counter, returns
 from syncer.amdgpu.emulator.memory import Array
 from syncer.amdgpu.emulator.operands import Decoder, Read, Statement, reader, scalar_reader
 from syncer.amdgpu.emulator.waves import Step, Waves, offset_through, scratch_places
 from syncer.amdgpu.errors import FaultError, UnsupportedError
-from syncer.amdgpu.registers import M0, Register, parse_register
 
 _CACHE_HINTS = ("glc", "slc", "dlc", "sc0", "sc1", "nt", "th", "scope")
 
