@@ -1,6 +1,5 @@
 """What becomes of each carried patch on a new base."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from syncer.fork import trailers
 from syncer.fork.base import Base, fork_point, new_base
 from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
 from syncer.fork.state import ForkState
-from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series
+from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series, file_merge_of
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
@@ -177,9 +176,10 @@ class RebasePlan:
         net = self._session.scratch.diff(
             state.base.tree, state.vendored_tree.write(), state.vendored_tree.source
         )
-        merge = self._merger.merge(net, base)
-        unsettled = merge.edits.keys() | {conflict.path for conflict in merge.conflicts}
-        return {path for path in net.paths - unsettled if base.file(path)}
+        same = {path for path, _, new in net.changes if new and base.file(path) == new}
+        edited = filter(None, (file_merge_of(c, base.file(c.path)) for c in net.changes))
+        merged = self._merger.merge_files(list(edited), net.source, base)
+        return same | {one.path for one, result in merged.items() if result == (one.ours, None)}
 
     def _actions(self) -> Iterator[PatchAction]:
         if self.state.stack.unexplained.changes:
@@ -293,11 +293,16 @@ class RebasePlan:
 
     def _message_without(self, commit: Commit, gone: Collection[ObjectId], is_all: bool) -> str:
         text = trailers.without_provenance(commit.message) if is_all else commit.message
-        for source in gone:
-            number = self.state.chains.citations.pr(source)
-            names = f"{re.escape(trailers.picked_from_line(source))}|{trailers.PR}: .*#{number}\\b"
-            names += f"|{trailers.REVERT}: {source}|This reverts commit {source}\\."
-            text = re.sub(rf"^[ \t]*(?:{names})[ \t]*\n?", "", text, flags=re.MULTILINE)
+        repo, pr_of = self._session.fork.config.upstream.repo, self.state.chains.citations.pr
+        forms = (
+            trailers.picked_from_line(ObjectId("{}")),
+            trailers.REVERT + ": {}",
+            "This reverts commit {}.",
+        )
+        stale = {form.format(source) for form in forms for source in gone}
+        stale |= {f"{trailers.PR}: {repo}#{pr_of(source)}".lower() for source in gone}
+        rows = text.splitlines(keepends=True)
+        text = "".join(row for row in rows if stale.isdisjoint((row.strip(), row.strip().lower())))
         subject, _, body = text.partition("\n\n")
         is_revert = set(gone) <= set(self.state.local_reverts.undone_by(commit))
         part = "its revert of" if is_revert else "upstream's"

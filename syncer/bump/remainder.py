@@ -52,14 +52,10 @@ class Subtraction(NamedTuple):
 
 
 class Remainders:
-    """Works out some subtractions in a batch, and caches those that leave whole files' edits."""
+    """Works out some subtractions in a batch, and caches what is left of each."""
 
     def __init__(self, state: ForkState, subtractions: Sequence[Subtraction]) -> None:
         self._state, self._scratch = state, state.session.scratch
-        paths = {path for one in subtractions for path in _paths(one)}
-        self._plain = (
-            state.merger.without_attributes(paths, state.vendored_tree) if paths else paths
-        )
         self._scratch.cache.load(map(self._question, subtractions))
         unknown = [one for one in subtractions if self._known(one) is None]
         # The same merges would take a process each in `_subtract`.
@@ -69,15 +65,12 @@ class Remainders:
         state.merger.prepare(list(series.values()))
 
     def of(self, subtraction: Subtraction) -> Remainder:
-        patch, scratch, tangled = subtraction.patch, self._scratch, frozenset[str]()
-        if (kept := self._known(subtraction)) is not None:
-            changes = [change for change in patch.changes if change.path in kept]
-        else:
-            changes, tangled = _subtract(self._state, subtraction)
-            # Any other version of a file is a merge's, and ends with the scratch repository.
-            if not tangled and set(changes) <= set(patch.changes) and self._is_plain(subtraction):
-                answer = json.dumps([change.path for change in changes])
-                scratch.cache.put(self._question(subtraction), answer.encode())
+        patch, scratch = subtraction.patch, self._scratch
+        if not (known := self._known(subtraction)):
+            known = _subtract(self._state, subtraction)
+            answer = json.dumps([known[0], sorted(known[1])])
+            scratch.cache.put(self._question(subtraction), answer.encode())
+        changes, tangled = known
         if not changes:
             return Remainder(part_of(scratch, patch, ()))
         if set(changes) == set(patch.changes):
@@ -87,14 +80,16 @@ class Remainders:
         first.apply({path: old for path, old, _ in changes})
         return Remainder(first.patch_to({path: new for path, _, new in changes}), tangled)
 
-    def _known(self, subtraction: Subtraction) -> list[str] | None:
-        """The files whose edits are left, if an earlier run has worked that out."""
-        answer = self._scratch.cache.get(self._question(subtraction))
-        return json.loads(answer) if answer and self._is_plain(subtraction) else None
-
-    def _is_plain(self, subtraction: Subtraction) -> bool:
-        """Whether content alone decides its merges, and no attribute."""
-        return _paths(subtraction) <= self._plain
+    def _known(self, subtraction: Subtraction) -> tuple[list[FileChange], frozenset[str]] | None:
+        """The cached result of `_subtract`, if the files that its merges made are still kept."""
+        if not (answer := self._scratch.cache.get(self._question(subtraction))):
+            return None
+        rows, tangled = json.loads(answer)
+        changes = [
+            FileChange(path, old and Entry(*old), new and Entry(*new)) for path, old, new in rows
+        ]
+        made = blobs_of([side for _, *sides in changes for side in sides]) - subtraction.patch.blobs
+        return None if self._scratch.missing(made) else (changes, frozenset(tangled))
 
     def _question(self, subtraction: Subtraction) -> str:
         patch, theirs, is_all_it_names, _, regenerated = subtraction
@@ -104,10 +99,6 @@ class Remainders:
             self._state.merger.settings,
         ]
         return f"remainder {digest(facts)}"
-
-
-def _paths(subtraction: Subtraction) -> frozenset[str]:
-    return subtraction.patch.paths.union(*(one.paths for one in subtraction.theirs))
 
 
 def _subtract(

@@ -52,6 +52,9 @@ class Provenance:
         self._matched: dict[Commit, list[ObjectId]] = {}
         self._names_in = cache(wording.names_in)
         self._names_of = cache(lambda s: state.chains.citations.names_of(self._summary(s)))
+        self._trailed = cache(
+            lambda c: trailers.own_picked_from(c.message, state.session.upstream_message)
+        )
         self._is_trailed = cache(self._has_telling_trailers)
 
     def sources(self, commit: Commit) -> list[ObjectId]:
@@ -82,7 +85,7 @@ class Provenance:
 
     def trailer_sources(self, commit: Commit) -> list[ObjectId]:
         """What a commit's trailers name, on upstream's branch or not."""
-        return trailers.own_picked_from(commit.message, self._session.upstream_message)
+        return self._trailed(commit)
 
     def base_sources(self, commit: Commit) -> list[ObjectId]:
         """What a commit's trailers name of the base's own branch, such as amd-staging."""
@@ -275,8 +278,8 @@ class Provenance:
             return Claim.DECLARES
         if self._is_trailed(commit):
             return None
-        if claim := claim_of(self._names_in(commit) & self._names_of(source)):
-            return claim
+        if names := self._names_in(commit) & self._names_of(source):
+            return claim_of(names)
         is_recent = self._summary(source).committed >= self._earliest_source(commit)
         return Claim.NONE if is_recent else None
 
@@ -385,19 +388,16 @@ class LocalReverts:
             return
         provenance = self._provenance
         own = [commit for commit in commits if not provenance.trailer_sources(commit)]
-        named = {commit: trailers.reverted_by_git(commit.message) for commit in own}
-        unknown = {
-            s for sources in named.values() for s in sources
-        } - self._state.history.position.keys()
-        self._state.ancestry.reach(unknown)
+        named = {source for commit in own for source in trailers.reverted_by_git(commit.message)}
+        self._state.ancestry.reach(named - self._state.history.position.keys())
         provenance.search(commits)
         graph, suspects = self._session.upstream.graph, provenance.suspects(own)
         is_in_base = cache(lambda s: s in graph and self._state.ancestry.descends_from(graph[s]))
         claims = {
             (commit, source): claim
             for commit in own
-            for source in filter(is_in_base, suspects[commit].union(named[commit]))
-            if (claim := self._claim(commit, source)) is not None
+            for source, claim in self._claims(commit, filter(is_in_base, suspects[commit])).items()
+            if is_in_base(source)
         }
         found = provenance.judged("undoes", claims, self._undoes)
         undone: dict[ObjectId, list[ObjectId]] = {commit.id: [] for commit in commits}
@@ -407,15 +407,15 @@ class LocalReverts:
                 undone[commit.id].append(source)
         self._undone |= undone
 
-    def _claim(self, commit: Commit, source: ObjectId) -> Claim | None:
-        """How plainly a commit says that it reverts one of the base's. None if it names others."""
+    def _claims(self, commit: Commit, suspects: Iterable[ObjectId]) -> dict[ObjectId, Claim]:
+        """The commits that one of the fork's may revert, and how plainly it says so of each."""
         if declared := trailers.reverted(commit.message):
-            return Claim.DECLARES if source in declared else None
+            return dict.fromkeys(declared, Claim.DECLARES)
         if not says_revert(commit.message):
-            return Claim.NONE
-        if source in trailers.reverted_by_git(commit.message):
-            return Claim.NAMES_IT
-        return Claim.QUOTES_TITLE if commit in self._provenance.naming(source) else Claim.NONE
+            return dict.fromkeys(suspects, Claim.NONE)
+        naming = self._provenance.naming
+        claims = {s: Claim.QUOTES_TITLE if commit in naming(s) else Claim.NONE for s in suspects}
+        return claims | dict.fromkeys(trailers.reverted_by_git(commit.message), Claim.NAMES_IT)
 
     def _undoes(self, ours: Patch, theirs: Patch, claim: Claim) -> bool:
         scratch, tests = self._session.scratch, self._session.fork.tests

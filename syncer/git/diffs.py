@@ -60,8 +60,9 @@ def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> li
     request = lines(f"{patch.before} {patch.after}" for patch in patches)
     options = ("-r", "-p", "-U0", "--histogram", "--no-renames", "--stdin")
     found: list[list[Hunk]] = []
+    git = scratch.git_reading(*(tree for patch in patches for tree in (patch.before, patch.after)))
     for pair, *numbers in _PAIR_OR_HUNK.findall(
-        scratch.git.run("diff-tree", *options, "--", path, stdin=request)
+        git.run("diff-tree", *options, "--", path, stdin=request)
     ):
         if pair:
             found.append([])

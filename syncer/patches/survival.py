@@ -49,6 +49,7 @@ class Timeline:
         self._commits, self._patches = list(patches), list(patches.values())
         self._index = {commit: index for index, commit in enumerate(patches)}
         self._changes: list[dict[str, FileChange]] = []
+        self._read: list[dict[str, ChangedLines]] = [{} for _ in patches]
         self._edits_of: dict[str, list[int]] = defaultdict(list)
         first_path: dict[str, str] = {}
         for index, patch in enumerate(self._patches):
@@ -133,10 +134,12 @@ class Timeline:
 
     def _lines(self, index: int, files: Iterable[str]) -> PatchLines:
         """One patch's lines in those of these files that it edits."""
-        edited = self._changes[index]
-        changes = {file: edited[file] for file in files if file in edited}
-        lines = lines_of(self._scratch, list(changes.values()), self._patches[index].source)
-        return {file: lines[change.path] for file, change in changes.items()}
+        edited, read = self._changes[index], self._read[index]
+        files = [file for file in files if file in edited]
+        if unread := {file: edited[file] for file in files if file not in read}:
+            lines = lines_of(self._scratch, list(unread.values()), self._patches[index].source)
+            read |= {file: lines[change.path] for file, change in unread.items()}
+        return {file: read[file] for file in files}
 
 
 def survival(

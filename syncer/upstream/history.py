@@ -1,6 +1,7 @@
 """The cached part of a branch's history, and what its subjects tell about PR numbers."""
 
 import logging
+import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -94,6 +95,7 @@ class History:
         self._graph: Graph | None = None
         self._is_current = False
         self._read_cuts: set[ObjectId] = set()
+        self._reached = math.inf
 
     @property
     def branch(self) -> str:
@@ -189,8 +191,9 @@ class History:
 
     def reach(self, time: int) -> None:
         """Hold every commit made after `time`."""
-        while any(commit.committed > time for commit in self.cut) and self.deepen():
+        while time < self._reached and any(c.committed > time for c in self.cut) and self.deepen():
             pass
+        self._reached = min(self._reached, time)
 
     def between(self, old: ObjectId, new: ObjectId) -> list[Summary]:
         """git's `old..new`, with as much history as it takes to be sure of that."""
@@ -204,7 +207,7 @@ class History:
                 return commits
 
     def _fetch(self, *depth: str) -> None:
-        self._graph = None
+        self._graph, self._reached = None, math.inf
         try:
             self.mirror.fetch_history(f"+{self._source}:{self._ref}", *depth)
         except FetchError as error:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Literal
 
+from syncer.files import digest
 from syncer.git.objects import Commit, ObjectId, Patch
 from syncer.git.tree_builder import TreeBuilder
 from syncer.globs import Globs
@@ -85,10 +86,19 @@ class Judge:
         One look at the tip, or for an older change at its 90th day, shows that most changes are
         still there. Only for the others are the commits in between read.
         """
-        patch, graph = self._patches.patch(change), self._graph
-        paths, ends = source_paths(patch, self._tests), []
-        for age in (ESTABLISHED_AGE, _AT_ONCE):
-            end = graph.last_within(change, age)
+        paths = source_paths(self._patches.patch(change), self._tests)
+        looks = [self._graph.last_within(change, age) for age in (ESTABLISHED_AGE, _AT_ONCE)]
+        question = f"taker {digest([change, looks, sorted(paths)])}"
+        found = self._scratch.cache.recall(
+            question, lambda: self._find_taker(change, paths, looks).encode()
+        )
+        return ObjectId(found.decode()) or None
+
+    def _find_taker(
+        self, change: ObjectId, paths: Collection[str], looks: Sequence[ObjectId]
+    ) -> str:
+        patch, ends = self._patches.patch(change), []
+        for end in looks:
             left = lines_left(self._scratch, patch, self._tree(end), paths)
             if not left.size or left.share > _LITTLE:
                 break
@@ -96,9 +106,9 @@ class Judge:
         for end in dict.fromkeys(reversed(ends)):
             edits = partial(self._patches_between, change, end)
             gone, taken_by = survival(self._scratch, patch, paths, edits, says_revert)
-            if gone > HALF:
+            if taken_by and gone > HALF:
                 return taken_by
-        return None
+        return ""
 
     def is_silent_revert(self, change: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit takes back nearly all of a change, and does little else."""
