@@ -1,13 +1,16 @@
 """Random histories on both sides, against a model that only knows which edits each side has."""
 
 import random
+import tempfile
 from dataclasses import dataclass, field
 
 import pytest
 
+from tests.support.bumps import PIN, pinning_by_text
 from tests.support.world import A, B
 
 STEPS = 14
+RELEASE = "release/1"
 # Each edit has a line of its own, far enough from the others for git to merge it.
 PLACES = [(name, line) for name in "ab" for line in range(2, 30, 4)]
 
@@ -22,7 +25,12 @@ class Edit:
     in_fork: bool = False
     in_base: bool = False
     stays_out: bool = False
-    """The fork reverted it while its base had it, and upstream has done nothing since."""
+    """The fork carries a revert of it, as its base has it."""
+    taken_out: bool = False
+    """The fork undid it while it was live, so a bump that brings it back must say so."""
+    pick: tuple = ()
+    """The fork's newest commit that made it, and the upstream version that this took."""
+    in_release: bool = False
 
     @property
     def old(self):
@@ -38,11 +46,17 @@ class Edit:
 
 
 class Model:
+    """A fork that holds upstream's source, with a release branch."""
+
     def __init__(self, world, seed):
         self.world, self.dice = world, random.Random(seed)
         self.places = self.dice.sample(PLACES, len(PLACES))
         self.changes, self.own, self.numbers = [], [], iter(range(1, 1000))
         self.upstream_paths, self.fork_paths = {"a": A, "b": B}, {"a": A, "b": B}
+        world.fork.git("branch", RELEASE)
+
+    def read(self, path):
+        return self.world.read(path, "develop")
 
     def one(self, test):
         fitting = list(filter(test, self.changes))
@@ -54,7 +68,7 @@ class Model:
 
     def fork_edit(self, edit, old, new):
         path = self.fork_paths[edit.name]
-        return {path: self.world.read(path, "develop").replace(old, new)}
+        return {path: self.read(path).replace(old, new)}
 
     def land(self):
         if self.places:
@@ -66,9 +80,10 @@ class Model:
     def revert_upstream(self):
         if edit := self.one(lambda edit: edit.is_live):
             files = self.upstream_edit(edit, edit.new, edit.old)
-            body = f"This reverts commit {edit.versions[-1]}."
-            self.world.land(next(self.numbers), files, f'Revert "{edit.title}"', body)
-            edit.is_live = edit.stays_out = False
+            announced = f'Revert "{edit.title}"', f"This reverts commit {edit.versions[-1]}."
+            message = self.dice.choice([announced, (f"Unbreak bot {edit.number}",)])
+            self.world.land(next(self.numbers), files, *message)
+            edit.is_live = False
 
     def reland(self):
         if edit := self.one(lambda edit: not edit.is_live):
@@ -85,11 +100,15 @@ class Model:
 
     def rename_in_fork(self):
         old, new = self.fork_paths["b"], f"llvm/lib/b{next(self.numbers)}.cpp"
-        self.commit("Rename a file", {old: None, new: self.world.read(old, "develop")})
+        self.commit("Rename a file", {old: None, new: self.read(old)})
         self.fork_paths["b"] = new
 
     def commit(self, message, files):
         self.world.patch(f"[EXTERNAL] {message}", files)
+
+    def took(self, edit):
+        edit.in_fork, edit.taken_out = True, False
+        edit.pick = self.world.fork.sha(), edit.versions[-1]
 
     def local_edit(self):
         if self.places:
@@ -104,7 +123,7 @@ class Model:
             self.world.pick(edit.number)
             self.world.json("check", "fix")
             self.world.merge_picks()
-            edit.in_fork = True
+            self.took(edit)
 
     def squash_merge(self):
         if edit := self.wanted():
@@ -112,13 +131,13 @@ class Model:
             self.world.fork.git("merge", "--squash", "fix")
             self.world.fork.git("branch", "-D", "fix")
             self.commit(f"{edit.title} (llvm/llvm-project#{edit.number}) (#9000)", {})
-            edit.in_fork = True
+            self.took(edit)
 
     def hand_pick(self):
         if edit := self.wanted():
             message = self.dice.choice([edit.title, f"Backport {edit.versions[-1][:10]}"])
             self.commit(message, self.fork_edit(edit, edit.old, edit.new))
-            edit.in_fork = True
+            self.took(edit)
 
     def revert_in_fork(self):
         if edit := self.one(lambda edit: edit.in_fork):
@@ -128,22 +147,57 @@ class Model:
                 message = f'Revert "{edit.title}"'
             self.commit(message, self.fork_edit(edit, edit.new, edit.old))
             edit.in_fork = False
-            edit.stays_out = edit.in_base == edit.versions[-1] and edit.is_live
+            edit.stays_out, edit.taken_out = bool(edit.in_base), edit.is_live
+
+    def backport(self):
+        if edit := self.one(lambda edit: edit.pick and not edit.in_base):
+            commit, version = edit.pick
+            is_reverted = not (edit.in_fork and edit.is_live and version == edit.versions[-1])
+            is_refused = is_reverted and not edit.in_release
+            place = ("--target", RELEASE, "--branch", RELEASE)
+            self.world.json("backport", commit, *place, status=4 if is_refused else 0)
+            edit.in_release |= not is_refused
+
+    def revert_in_release(self):
+        if edit := self.one(lambda edit: edit.in_release):
+            path = {"a": A, "b": B}[edit.name]
+            self.world.fork.git("switch", "-q", RELEASE)
+            text = self.world.read(path, RELEASE).replace(edit.new, edit.old)
+            self.world.patch("[EXTERNAL] Unbreak the release", {path: text})
+            self.world.fork.git("switch", "-q", "develop")
+            edit.in_release = False
 
     def bump(self):
-        if self.world.json("bump", "--branch", "fix").json["moved"]:
+        if (bumped := self.world.json("bump", "--branch", "fix").json)["moved"]:
             self.world.merge_picks()
             self.fork_paths["a"] = self.upstream_paths["a"]
             for edit in self.changes:
+                edit.stays_out &= edit.is_live
                 edit.in_fork = edit.is_live and not edit.stays_out
+                if edit.in_fork and edit.taken_out:
+                    assert edit.versions[-1] in bumped["returning"]
+                    edit.taken_out = False
                 edit.in_base = edit.is_live and edit.versions[-1]
 
     def assert_content(self):
-        text = "".join(self.world.read(path, "develop") for path in self.fork_paths.values())
+        text = "".join(self.read(path) for path in self.fork_paths.values())
         assert [text.count(edit.new) for edit in self.own] == [1] * len(self.own)
         assert {e.number: text.count(e.new) for e in self.changes} == {
             e.number: e.in_fork for e in self.changes
         }
+        if any(edit.pick for edit in self.changes):
+            release = "".join(self.world.read(path, RELEASE) for path in (A, B))
+            assert all(release.count(edit.new) == edit.in_release for edit in self.changes)
+
+    def assert_warm_equals_cold(self, monkeypatch):
+        def answers():
+            numbers = (edit.number for edit in self.changes)
+            return self.world.json("status", *numbers).json, self.world.json("carried").json
+
+        warm = answers()
+        with monkeypatch.context() as patched:
+            patched.setenv("XDG_CACHE_HOME", tempfile.mkdtemp())
+            assert answers() == warm
 
     def assert_answers_agree(self):
         world = self.world
@@ -158,26 +212,63 @@ class Model:
                 assert ("pick" in world.plan(edit.number).actions) != edit.in_fork, status
 
 
+class PinModel(Model):
+    """A fork that pins a commit in a fork of LLVM, where its commits by hand are made."""
+
+    def __init__(self, world, seed):
+        self.llvm = world.upstream.clone(world.root / "llvm")
+        super().__init__(pinning_by_text(world, extra=f'[base]\nurl = "{self.llvm.path}"'), seed)
+
+    def check_out_pin(self):
+        pin = self.world.fork.read("develop", PIN).strip()
+        self.llvm.git("fetch", "-q", "origin")
+        if not self.llvm.has(f"{pin}^{{commit}}"):
+            self.llvm.git("fetch", "-q", self.world.fork.path / ".git/syncer/pinned", pin)
+        self.llvm.git("switch", "-qC", f"pin-{pin}", pin)
+
+    def read(self, path):
+        self.check_out_pin()
+        return self.llvm.read("HEAD", path)
+
+    def commit(self, message, files):
+        self.check_out_pin()
+        self.world.fork.commit("Move the pin", {PIN: f"{self.llvm.commit(message, files)}\n"})
+
+    def squash_merge(self):
+        self.pick()
+
+    def took(self, edit):
+        """A pin's picks are not backported, since each target has a pin of its own."""
+        edit.in_fork, edit.taken_out = True, False
+
+
 MOVES = [
-    *[Model.land, Model.pick, Model.revert_upstream, Model.reland] * 2,
-    *[Model.hand_pick, Model.squash_merge, Model.revert_in_fork] * 2,
-    *[Model.rename_upstream, Model.rename_in_fork, Model.local_edit, Model.bump],
+    *["land", "pick", "revert_upstream", "reland", "backport"] * 2,
+    *["hand_pick", "squash_merge", "revert_in_fork", "bump"] * 2,
+    *["rename_upstream", "rename_in_fork", "local_edit", "revert_in_release"],
 ]
 
 
 @pytest.mark.rest_exhaustive
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 12))]
-)
-def test_no_answer_contradicts_another_and_no_edit_is_lost(any_world, seed):
-    model = Model(any_world, seed)
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("layout", ["vendor", "clone", "pin"])
+def test_no_answer_contradicts_another_and_no_edit_is_lost(bare_world, layout, seed, monkeypatch):
+    dice = f"{layout} {seed}"
+    model = (
+        PinModel(bare_world, dice)
+        if layout == "pin"
+        else Model(getattr(bare_world, layout)(), dice)
+    )
 
-    for move in [Model.land] * 3 + model.dice.choices(MOVES, k=STEPS):
-        move(model)
+    for move in ["land"] * 3 + model.dice.choices(MOVES, k=STEPS):
+        getattr(model, move)()
         model.assert_content()
+        if seed == 1:  # this takes longer than all the rest
+            model.assert_warm_equals_cold(monkeypatch)
     model.assert_answers_agree()
     model.land()
     model.bump()
 
     model.assert_content()
     model.assert_answers_agree()
+    model.assert_warm_equals_cold(monkeypatch)
