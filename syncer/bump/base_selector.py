@@ -122,7 +122,7 @@ class BaseSelector:
             if citations.subject_kind(commit.id)
             or any(citation.verb == "reverts" for citation in citations.made_by(commit.id))
         ]
-        chains, found = state.follow(suspects, "later-reverts"), []
+        chains, found = state.follow(suspects), []
         for chain in dict.fromkeys(c for suspect in suspects for c in chains.holding(suspect)):
             held = [c for c in chain.commits if ancestry.descends_from(upstream.graph[c])]
             if held and held[-1] in chain.versions and (later := chain.after(held[-1])):
@@ -269,7 +269,7 @@ class BaseSelector:
     def _chains(self, refs: Sequence[Ref]) -> list[Chain]:
         self._state.resolver.expect(refs, ration=False)
         named = [commit for ref in refs for commit in self._landed(ref)]
-        chains = self._state.follow(named, "picks")
+        chains = self._state.follow(named)
         found = list(dict.fromkeys(chain for commit in named for chain in chains.holding(commit)))
         for chain in found:
             if chain.live is None and chain.commits[-1] not in named:

@@ -37,7 +37,6 @@ def check(
 def split(
     common: CommittingToTarget,
     branch: Branch = None,
-    option: Annotated[str | None, typer.Option("--branch", hidden=True)] = None,
     upstream_branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: BRANCH-upstream.")
     ] = None,
@@ -49,7 +48,6 @@ def split(
     from syncer.report.review import split_page
     from syncer.review.split import split
 
-    branch = branch or option
     return split_page(split(common.fork(branch or "HEAD"), branch, (upstream_branch, fork_branch)))
 
 

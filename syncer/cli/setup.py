@@ -71,7 +71,7 @@ def schema(common: Common) -> Page:
     """Print the JSON Schema of syncer.toml, for an editor."""
     import json
 
-    from syncer.config.schema import config_schema
+    from syncer.config.file import config_schema
 
     described = config_schema()
     rows = json.dumps(described, indent=2).splitlines()

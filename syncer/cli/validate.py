@@ -165,7 +165,7 @@ def kernel(
     from syncer.conv.cases.files import parse_cases
     from syncer.conv.forms import only_kernel
     from syncer.conv.ir import Dialect
-    from syncer.report.kernel import kernel_page, source_page
+    from syncer.report.validation import kernel_page, source_page
     from syncer.validate.selection import gpu_names
     from syncer.validate.toolchain import named_toolchain
     from syncer.validate.validators.compilers import only_source

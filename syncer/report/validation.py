@@ -3,15 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from syncer.conv.ir import Dialect
+from syncer.conv.kernel import Kernel
 from syncer.errors import CheckError, ExternalError, SyncerError
-from syncer.report.matrix import caveats, conclusion, matrix, set_apart, title, toolchain_words
-from syncer.report.page import Block, Line, Page, Span, TextTable, Tone, WrappedLine, line
-from syncer.report.resources import (
+from syncer.report.matrix import (
+    caveats,
     changed_figures,
-    changed_kernels,
+    changes_by_kernel,
+    conclusion,
+    matrix,
     resource_summary,
     resource_table,
+    set_apart,
+    title,
+    toolchain_words,
 )
+from syncer.report.page import Block, Line, Page, Span, TextTable, Tone, WrappedLine, line
 from syncer.report.summary import LABEL_WIDTH, Invocation, cause_of, summary
 from syncer.validate.compare import Comparison, Difference, ResultChange
 from syncer.validate.record import to_data
@@ -135,7 +142,7 @@ def _resource_lines(comparison: Comparison) -> list[Block]:
     if not (heading := resource_summary(comparison)):
         return []
     lines: list[Block] = [line(), line(heading, "strong")]
-    kernels = changed_kernels(comparison)
+    kernels = changes_by_kernel(comparison)
     if rows := resource_table(comparison):
         lines += [TextTable([[Span(cell) for cell in row] for row in rows]), line()]
     for result, words in kernels[:_KERNELS]:
@@ -191,3 +198,21 @@ def _difference_data(difference: Difference) -> dict[str, object]:
         "after_level": difference.after and difference.after.level,
         "resources": changed_figures(difference),
     }
+
+
+def kernel_page(kernel: Kernel, dialect: Dialect) -> Page:
+    source = kernel.source(dialect)
+    data: dict[str, object] = {
+        "arch": kernel.gpu,
+        "case": str(kernel.case),
+        "workgroups": kernel.workgroups,
+        "workgroup_size": kernel.workgroup_size,
+        "ir": source,
+    }
+    return Page(data, [line(row) for row in source.splitlines()])
+
+
+def source_page(gpu: str, case: str, source: str) -> Page:
+    """The MLIR that the validator `mlir` or `iree` compiles."""
+    data: dict[str, object] = {"arch": gpu, "case": case, "ir": source}
+    return Page(data, [line(row) for row in source.splitlines()])

@@ -160,7 +160,7 @@ class _Picks:
         upstream = [s for s, origin in self._patches.items() if origin is self._session.patches]
         self._session.patches.load(upstream)
         state.prefetch([self._session.patches.patch(source) for source in upstream])
-        state.follow(upstream, "check")
+        state.follow(upstream)
 
     def violations(self) -> Iterator[Violation]:
         for one in self._commit_range.picks:

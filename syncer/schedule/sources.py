@@ -11,7 +11,7 @@ from syncer.review.commit_range import BranchCommit
 def superseded_by(state: ForkState, sources: Sequence[ObjectId]) -> list[ObjectId]:
     """The last commits of the chains that have moved on from these picks."""
     landed = [source for source in sources if source in state.session.upstream.graph]
-    chains = state.follow(landed, "check")
+    chains = state.follow(landed)
     lasts = (chain.commits[-1] for source in landed for chain in chains.holding(source))
     return [last for last in dict.fromkeys(lasts) if last not in sources]
 

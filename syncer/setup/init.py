@@ -28,7 +28,6 @@ from syncer.setup.upstream_probe import UpstreamProbe, probe_tracking_branches, 
 
 log = logging.getLogger(__name__)
 
-_ALIASES = {"plain": "llvm"}
 _ADVICE = "If it is wrong, run the same command with --force, and --layout, --prefix or --pin-file."
 _PIN_KEYS = ("pin_file", "pin_key", "pin_build_file")
 
@@ -70,7 +69,7 @@ def initialise(
     repo: Repository, path: Path | None, preset: str, hints: Hints, force: bool
 ) -> Initialised:
     path = (path or repo.root / FILE_NAME).absolute()
-    text = presets().get(_ALIASES.get(preset.lower(), preset.lower()))
+    text = presets().get(preset.lower())
     if text is None:
         raise UsageError(f"There is no preset '{preset}'. Choose from {', '.join(presets())}.")
     if path.exists() and not force:

@@ -71,7 +71,7 @@ def find_alerts(state: ForkState) -> list[Alert]:
 def _about_picks(state: ForkState) -> list[Alert]:
     picks = _carried_picks(state)
     on_branch = [source for source in picks if source in state.chains.citations.graph]
-    state.prepare_trials(state.chains.surroundings(on_branch), "alerts")
+    state.prepare_trials(state.chains.surroundings(on_branch))
     held: dict[Chain, ObjectId] = {}
     for source in picks:
         held |= {

@@ -1,9 +1,12 @@
 """`scan`: the changes since the base that the fork lacks and may want, the most needed first."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from syncer.config.tables import WatchTable
@@ -18,12 +21,60 @@ from syncer.github.connection import GitHubError
 from syncer.globs import pathspecs
 from syncer.track.changes import Change, landed_change
 from syncer.track.lists import listed_ref
-from syncer.track.since import read_since
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY, pull_index
 from syncer.upstream.refs import CommitRef, PullRef
 
 log = logging.getLogger(__name__)
+
+
+_AGE = re.compile(r"(\d{1,6})[ .]?(h|d|w|hours?|days?|weeks?)(?:[ .]ago)?")
+_SECONDS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
+
+
+@dataclass(frozen=True)
+class Since:
+    """A point in upstream's history."""
+
+    time: float
+    commits: frozenset[ObjectId]
+    """Those that reached upstream's branch after it."""
+
+
+def read_since(state: ForkState, text: str) -> Since:
+    """The point that an age, a date or an upstream commit names.
+
+    git's own reader of dates is not used, because it takes a typing mistake for "now".
+    """
+    upstream = state.session.upstream
+    if (moment := _moment(text)) is not None:
+        graph = upstream.graph
+        # A merge can bring commits that were written long before.
+        new = (c.id for c in graph.commits if graph.landing_of(c.id).committed >= moment)
+        return Since(moment, frozenset(new))
+    try:
+        commit = state.resolver.revision(text)
+    except UsageError as error:
+        raise UsageError(
+            "--since takes an age such as 3d, a date such as 2025-10-24, or an upstream commit. "
+            f"{error}"
+        ) from None
+    if commit not in upstream.graph:
+        branch = state.session.fork.config.upstream.branch
+        raise UsageError(f"--since {text} is not on upstream's {branch}. Give a commit that is.")
+    later = upstream.between(commit, upstream.tip)
+    return Since(upstream.graph[commit].committed, frozenset(c.id for c in later))
+
+
+def _moment(text: str) -> float | None:
+    if age := _AGE.fullmatch("1d" if text == "yesterday" else text):
+        return time.time() - int(age[1]) * _SECONDS[age[2][0]]
+    # Without its dashes, a date could be a SHA.
+    if "-" in text:
+        with suppress(ValueError, OverflowError, OSError):
+            return datetime.fromisoformat(text).timestamp()
+    return None
+
 
 _Group = dict[Chain, list[tuple[str, WatchTable]]]
 """A change's chains, each with the named rules that match it."""

@@ -84,9 +84,9 @@ def changes_of(state: ForkState, refs: Sequence[Ref], tolerant: bool) -> list[Ch
     state.resolver.expect(refs, ration=True)
     answers = {ref: _lookup(state, ref, tolerant) for ref in refs}
     commits = [t.commit for a in answers.values() if isinstance(a, list) for t in a]
-    state.follow(commits, "status")
+    state.follow(commits)
     on_branch = [commit for commit in commits if commit in state.chains.citations.graph]
-    state.prepare_trials(state.chains.surroundings(on_branch), "status")
+    state.prepare_trials(state.chains.surroundings(on_branch))
     found = state.session.scratch.fetching_together(
         answers, lambda ref: _changes(state, ref, answers[ref])
     )

@@ -126,7 +126,7 @@ def _changes_since_target(fork: Fork, commit: Commit) -> BranchChanges:
 
 
 def _moves_the_pin(fork: Fork, touched: _Touched) -> bool:
-    return any(map(fork.layout.for_bump().layout.stands_for_source, touched))
+    return any(map(fork.for_bump().layout.stands_for_source, touched))
 
 
 def _behind_the_pin(session: Session, start: ObjectId, end: ObjectId) -> dict[str, bool]:

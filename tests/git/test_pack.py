@@ -4,7 +4,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from syncer.git.pack import PackWriter
+from syncer.git.writer import PackWriter
 from tests.support.repos import Repo
 
 listings = st.sets(st.integers(0, 40))
