@@ -95,7 +95,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         else:
             unmade = "" if plan.branch_exists else f", so {plan.branch} was not made"
             lines += [line(), line(f"Nothing to {verb}{unmade}.")]
-            lines += [validate] if back and fork.repo.branch_tip(plan.branch) else []
+            lines += [validate] if back and plan.branch_exists else []
         lines += unfinished_lines(fork, outcome)
         return Page({**data, "left_to_edit": list(outcome.left_to_edit)}, lines)
     if not outcome.is_paused:
