@@ -142,6 +142,18 @@ def resolved_by(message: str) -> list[str]:
     return re.findall(rf"^{RESOLVED_BY}: (.+)", message, re.MULTILINE)
 
 
+def holds_a_guess(message: str) -> bool:
+    """Whether a commit says that a machine guessed at its conflicts, with no person to confirm."""
+    return any(map(is_guess, resolved_by(message)))
+
+
+def is_settled_by_syncer(message: str) -> bool:
+    """Whether a commit says that its conflicts were settled without a pause."""
+    return any(
+        line.startswith(ADAPTED_FROM) or not line.endswith(_CONFIRMED) for line in credits(message)
+    )
+
+
 def credits(message: str) -> list[str]:
     """A commit's trailers that say whose resolution it holds, as whole lines."""
     return re.findall(rf"^(?:{ADAPTED_FROM}|{RESOLVED_BY}): .+", message, re.MULTILINE)

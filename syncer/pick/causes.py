@@ -140,7 +140,9 @@ class Blame:
             # Lines that the fork took from an earlier upstream commit are only out of date.
             found = []
             for edit in ours:
-                sources = self._sources(edit, path)
+                sources = (
+                    self._sources(edit.commit, path) if edit.kind == "patch" else [edit.commit]
+                )
                 if not (missing and sources and all(self._is_before(s, commit) for s in sources)):
                     is_pick = edit.kind == "patch" and sources
                     found.append(edit._replace(kind="pick") if is_pick else edit)
@@ -256,15 +258,13 @@ class Blame:
             for edit in _edit("base", patches.commit(commit), patches.patch(commit), path)
         ]
 
-    def _find_sources(self, edit: _Edit, path: str) -> list[ObjectId]:
-        """The upstream commits that an edit on the fork's side brought to a file.
+    def _find_sources(self, commit: ObjectId, path: str) -> list[ObjectId]:
+        """The upstream commits that one of the fork's patches brought to a file.
 
         Asking for all of a commit's sources would compare it with years of upstream's history.
         """
-        if edit.kind != "patch":
-            return [edit.commit]
         provenance, patches = self._state.provenance, self._session.patches
-        carried = self._state.history.patch(self._state.history.commit(edit.commit))
+        carried = self._state.history.patch(self._state.history.commit(commit))
         if named := provenance.trailer_sources(carried.commit):
             return named
         own_paths = source_paths(carried.patch, self._session.fork.tests)

@@ -90,7 +90,7 @@ class Adaptations:
             for branch in self._nearest_first([branch for branch in found if found[branch]]):
                 for commit in found[branch]:
                     # Until it is merged, nobody has reviewed a machine's guess.
-                    is_guess = any(map(trailers.is_guess, trailers.resolved_by(commit.message)))
+                    is_guess = trailers.holds_a_guess(commit.message)
                     is_trusted = branch.is_target or self._options.resolve or not is_guess
                     if is_trusted and commit.id not in seen:
                         seen.add(commit.id)

@@ -101,9 +101,10 @@ class BodyWriter:
         yield self._render(whole, commit_range, evidence, "")
         described = sum(bool(pick.description) for pick in whole.picks)
         picks = [replace(pick, description="") for pick in whole.picks]
-        bare = replace(whole, picks=picks, regenerated=())
+        bare = replace(whole, picks=picks, regenerated=(), adapted=())
         omitted = [count(described, "description")] if described else []
         omitted += ["the diffs of regenerated tests"] if whole.regenerated else []
+        omitted += ["the diffs of adapted picks"] if whole.adapted else []
         sizes = {
             "pick": len(whole.picks),
             "difference": len(whole.differences),
@@ -153,6 +154,7 @@ class BodyWriter:
                 differences=description.differences,
                 missing_fixes=description.missing_fixes,
                 regenerated=description.regenerated,
+                adapted=description.adapted,
                 commit=markup.code(short(commit_range.tip)),
                 validators=", ".join(map(markup.code, config.default_validators)),
                 required=config.validation.require,

@@ -16,8 +16,8 @@ from syncer.pick.plan import grouped
 from syncer.pick.selection import missing_fixes
 from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.commit_range import BranchCommit, CommitRange
+from syncer.review.differences import Comparison, adapted_picks, regenerated_tests
 from syncer.review.evidence import LOCAL, ValidationEvidence
-from syncer.review.regenerated_notes import RegeneratedTest, regenerated_tests
 from syncer.review.rules import Violation
 from syncer.review.unchecked_notes import unchecked_notes
 from syncer.track.lists import listed_ref
@@ -56,9 +56,10 @@ class Description:
     bump: BumpNotes | None = None
     is_upstreams: bool = True
     """False for a branch that only undoes workarounds, or backports the fork's own work."""
-    regenerated: Sequence[RegeneratedTest] = ()
+    regenerated: Sequence[Comparison] = ()
     pin: str = ""
     """Where to read the patches of a new pin, since the PR's own diff does not show them."""
+    adapted: Sequence[Comparison] = ()
     missing_fixes: Sequence[str] = ()
 
 
@@ -97,6 +98,7 @@ class Describer:
         reasons += (line for one in commits for line in self._cured(one))
         reasons += (line for one in self._commit_range.patches for line in self._reverted(one))
         undone = [self._retired(one) for one in self._commit_range.commits]
+        undeclared = {finding.commit for finding in self._findings if finding.rule == "differs"}
         bump = bump_notes(self._audit) if self._audit else None
         return Description(
             bump.headline if bump else self._headline([wanted[0] for wanted, _ in groups]),
@@ -108,6 +110,7 @@ class Describer:
             or not (all(undone) or all(map(_is_own_backport, self._commit_range.commits))),
             self._regenerated,
             self._pin(),
+            list(adapted_picks(self._state.session, commits, undeclared)),
             [self._fix_line(*fix) for fix in lacking_fixes(self._state, self._landed)],
         )
 
@@ -251,7 +254,7 @@ class Describer:
         for one in self._commit_range.patches:
             commit = one.commit
             name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(one))}"
-            if declared := trailers.differences(commit.message):
+            if declared := trailers.differences(commit.message) + trailers.credits(commit.message):
                 lines.append(f"{name}: {markup.prose('; '.join(declared))}")
             if one.sources and (head := trailers.head(commit.message)):
                 lines.append(f"{name}: picked before it landed, at {self._commit_link(head)}")

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from syncer.config.validators import BUILD
 from syncer.errors import ExternalError
+from syncer.fork import trailers
 from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.git.branches import Remote
@@ -102,6 +103,12 @@ class Reconciler:
                         return self.finish(self._commit_range(tip), may_add=False)
                     unbuilt = result
             evidence = replace(evidence, recall=Recall(github.fork, commit, changes))
+        guesses = self._unproposed_guesses(commit_range)
+        if guesses and self.pull and evidence.validation.verdict is not Verdict.PASSED:
+            # A push would put them into the open PR.
+            outcome.commit, outcome.state = self.pushed, "attention"
+            outcome.blocker = outcome.blocker or self._held_back(guesses, evidence)
+            return None
         if commit_range.tip != self.pushed:
             outcome.writes += (f"pushed {name} to the LLVM fork" for name in commit_range.publish())
             self.remote.push(commit_range.tip, outcome.branch, self.pushed)
@@ -110,14 +117,19 @@ class Reconciler:
         is_sound = not outcome.blocker and all(
             r.status is Status.PASSED for r in evidence.local.values()
         )
-        if is_sound and not self.pull and self.mode in ("draft", "pr") and self.may_open:
+        is_due = is_sound and not self.pull and self.mode in ("draft", "pr") and self.may_open
+        if is_due and not guesses:
             self._open(commit_range, evidence, superseded)
         evidence, followed = self._follow(evidence, may_start=is_sound)
         evidence = self._publish(evidence)
+        if is_due and guesses and evidence.validation.verdict is Verdict.PASSED:
+            self._open(commit_range, evidence, superseded)
         if self.pull:
             self._refresh(self.pull, commit_range, evidence, superseded)
         outcome.verdict = evidence.validation.verdict
         outcome.blocker = outcome.blocker or self._failure(evidence, followed)
+        if is_due and guesses and not self.pull and outcome.verdict is not Verdict.PENDING:
+            outcome.blocker = outcome.blocker or self._held_back(guesses, evidence)
         if unbuilt and outcome.blocker:
             outcome.blocker = _with_likely_needs(outcome.blocker, unbuilt)
         outcome.state = "attention" if outcome.blocker else "open" if self.pull else "pushed"
@@ -166,6 +178,26 @@ class Reconciler:
                 superseded,
             )
         return None
+
+    def _unproposed_guesses(self, commit_range: CommitRange) -> list[ObjectId]:
+        """The upstream commits whose conflicts a machine guessed at, unless a PR shows them."""
+        if self.pull and commit_range.tip == self.pushed:
+            return []
+        picks = self.kind.new_picks(commit_range)
+        return [
+            s for one in picks if trailers.holds_a_guess(one.commit.message) for s in one.sources
+        ]
+
+    def _held_back(self, guesses: list[ObjectId], evidence: ValidationEvidence) -> Blocker:
+        """The trouble of a branch whose guessed resolutions have not passed validation."""
+        summary = (
+            f"A machine resolved the conflicts of {listing(map(short, guesses))}, and that is "
+            f"proposed only once it passes. {verdict_words(evidence)}"
+        )
+        command = self._advised("validate")
+        if self.pull:
+            command = advised(self._fork, "pick", *map(short, guesses))
+        return Blocker("conflict", summary, command, guesses, afterwards=self._advised("propose"))
 
     def _needs_local_run(self, evidence: ValidationEvidence) -> bool:
         config, validators = self.github.fork.config, evidence.recall.validators

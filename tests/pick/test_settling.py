@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.bumps import MODULE, PinnedFork
 from tests.support.repos import numbered
 from tests.support.validation import toml
 from tests.support.world import TEST, A, B, C, require
@@ -191,3 +192,19 @@ def test_wiggle_as_the_resolver(world):
     world.pick(1, "--resolve")
 
     assert world.read(C) == numbered("c", **{f"l{n}": f"C line {n} x" for n in range(5, 15)})
+
+
+def test_a_pin_is_proposed_a_resolution_and_asks_the_resolver(bare_world):
+    pinned = PinnedFork(bare_world, MODULE)
+    world = pinned.world
+    command = toml(["sh", "-c", "echo merged > $SYNCER_FILES"])
+    world.configure(f"{pinned.table}\n[pick]\nresolver = {command}\n")
+    world.land(2, {B: numbered("b", l5="two")})
+    world.land(3, {B: numbered("b", l5="two", l6="three")})
+    world.land(4, {B: numbered("b", l5="four", l6="three")})
+
+    desk = world.pick(3, 4, status=3).worktree
+    assert (desk.path / B).read_text() == numbered("b", l6="three")
+
+    assert world.json("continue", "--resolve").actions == ["pick", "pick"]
+    assert pinned.clone.read(pinned.pin(), B) == "merged\n"

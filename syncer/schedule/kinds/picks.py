@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from syncer.fork import trailers
 from syncer.fork.advice import advised, handing_back
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId, short, under
 from syncer.git.trials import Effect
-from syncer.git.writer import lines_to_compare
+from syncer.git.writer import lines_to_compare, with_trailers
 from syncer.phrases import count, listing
 from syncer.pick.merging import ConflictTools, SeriesMerger
 from syncer.pick.operations import plan_on, plan_remaining_picks, plan_series
@@ -49,6 +50,17 @@ class PickBranch(BranchKind):
         return Blocker("conflict", self._conflicts, self._command(desired, self.onto), desired.refs)
 
     @property
+    def _options(self) -> PickOptions:
+        settings = self.state.session.fork.config.schedule
+        return PickOptions(
+            settings.exclude,
+            with_deps=settings.with_deps,
+            with_fixes=settings.with_fixes,
+            resolve=settings.resolve,
+            reuse="merged",
+        )
+
+    @property
     def _conflicts(self) -> str:
         return f"It conflicts with {self.state.session.fork.target}"
 
@@ -79,12 +91,11 @@ class PickBranch(BranchKind):
         settings = config.schedule
         if not (settings.with_deps and config.build and self.is_bot_authored(commit_range)):
             return None
-        options = PickOptions(settings.exclude, with_deps=True, with_fixes=settings.with_fixes)
         series = [self._todo(one) for one in commit_range.commits]
         # Made afresh, every commit builds. Regenerated tests would conflict again, so they stay.
         for start, todos in ((commit_range.start, series), (commit_range.tip, [])):
             state, builder = ForkState(session, start), SeriesBuilder(session.fork)
-            plan = plan_series(state, todos, self.branch, options, builder)
+            plan = plan_series(state, todos, self.branch, self._options, builder)
             if plan.build and plan.build.result.status != "not-run":
                 return commit_clean_steps(session, plan)[1] if plan.build.taken else None
         return None
@@ -123,13 +134,12 @@ class PickBranch(BranchKind):
             message, [source] = one.commit.message, one.sources
             todo = self._todo(one)
             excluded = describe("excluded", config.schedule.exclude)
-            own = [
-                line
-                for line in trailers.differences(message)
-                if line in excluded
-                or (config.schedule.regenerate and line.startswith("regenerated "))
-            ]
+            verbs = ("regenerated ",) if config.schedule.regenerate else ()
+            settled = ("resolved ", "edited ") if trailers.is_settled_by_syncer(message) else ()
+            differences = trailers.differences(message)
+            own = [d for d in differences if d in excluded or d.startswith((*verbs, *settled))]
             again = pick_message(session.patches.commit(source).message, todo, config, own)
+            again = with_trailers(again, trailers.credits(message))
             if lines_to_compare(message) != lines_to_compare(again):
                 return False
         return True
@@ -141,6 +151,7 @@ class PickBranch(BranchKind):
         flags = {
             "--with-deps": settings.with_deps,
             "--with-fixes": settings.with_fixes,
+            "--resolve": settings.resolve,
             "--allow-open": bool(desired.pinned_heads),
         }
         argv = [*desired.refs, *(flag for flag, is_set in flags.items() if is_set)]
@@ -156,11 +167,7 @@ class PickBranch(BranchKind):
     ) -> Work:
         """Plan the picks on one commit. `place` has the arguments that start a person there."""
         fork = state.session.fork
-        settings = fork.config.schedule
-        allow_open = bool(desired.pinned_heads)
-        options = PickOptions(
-            settings.exclude, allow_open, False, settings.with_deps, settings.with_fixes
-        )
+        options = replace(self._options, allow_open=bool(desired.pinned_heads))
         plan = planner(
             state, parse_refs(desired.refs, fork.config.upstream.repo), desired.branch, options
         )
@@ -181,7 +188,18 @@ class PickBranch(BranchKind):
         session = state.session
         stop = plan.first(Action.REFUSE) or plan.first(Action.CONFLICT)
         if stop and (why := regenerating.obstacle(session, stop, plan.start)) is not None:
-            return self._blocker(desired, command, plan, stop, why)
+            blocker = self._blocker(desired, command, plan, stop, why)
+            can_ask = options.resolve and fork.config.pick.resolver and stop.conflicts
+            if planner is not plan_on or not can_ask:
+                return blocker
+
+            # The resolver may cost money or minutes, so a run that only reports does not start it.
+            def write_with_resolver() -> ObjectId | Blocker:
+                work = self._plan(state, desired, place, partial(plan_on, may_ask=True)) or blocker
+                return work.write() if isinstance(work, ReadyCommits) else work
+
+            summary = f"{short(stop.todo.commit)} conflicts, and pick.resolver would be tried"
+            return ReadyCommits(summary, write_with_resolver, builds=True)
         picks = sum(step.action in (Action.PICK, Action.CONFLICT) for step in plan.steps)
 
         def replan(tip: ObjectId, rest: Sequence[Step]) -> Plan:
@@ -206,8 +224,10 @@ class PickBranch(BranchKind):
         if stop.action is Action.REFUSE:
             return Blocker("refused", summary, command, (desired.refs, commit))
         needs, prefix = plan.needs, self.state.session.fork.prefix
-        if needs and needs.obstacles and (patches := needs.obstacles[0].patches):
-            summary += f". The fork's own {listing(map(short, patches))} is in the way"
+        if causes := dict.fromkeys(cause.description for cause in stop.causes):
+            summary += f". Why: {listing(causes, 3)}"
+        if needs and needs.prerequisites and not needs.taken:
+            summary += f". Its prerequisites bring {needs.size}"
         summary += f". It was not regenerated: {why}" if why else ""
         files = tuple(under(prefix, conflict.path) for conflict in stop.conflicts)
         earlier = needs.prerequisites if needs and not needs.taken else ()
