@@ -166,6 +166,8 @@ class ScheduleTable(Table):
     regenerate: bool = False
     resolve: bool = False
     exclude: tuple[str, ...] = ()
+    find_fixes: bool = False
+    max_fix_builds: int = Field(12, ge=1, le=1000)
     bump_days: float | None = Field(None, ge=0, le=3650)
 
 

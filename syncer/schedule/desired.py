@@ -12,13 +12,14 @@ from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count
 from syncer.pick.operations import name_for
+from syncer.pick.plan import PickPlan
 from syncer.track.changes import Change
 from syncer.track.scan import scan_of
 from syncer.track.status import StatusReport, changes_of, refs_to_show, status_of
 from syncer.upstream.history import DAY
 from syncer.upstream.refs import parse_refs
 
-BUMPS, UNDOS = "bump-from-", "undo-"
+BUMPS, CURES, UNDOS = "bump-from-", "cure-", "undo-"
 
 _VERBS = {"reverted": "revert", "relanded": "reland"}
 
@@ -45,6 +46,8 @@ class DesiredBranch:
     is_revert: bool = False
     is_tracked: bool = False
     """Whether it is wanted for a tracked or carried change, and not just by a watch rule."""
+    plan: PickPlan | None = None
+    """Its picks, if a search has proved them already."""
 
     @property
     def subject(self) -> str:

@@ -69,8 +69,15 @@ def _serve(
     """Bring one target's scheduled branches as far as they can go, and list what then waits."""
     fork = observed.target.state.session.fork
     scheduler = Scheduler(observed, mode, not words, fork.config.schedule.max_open)
-    outcomes = scheduler.run(list(wants), may_tidy=not wants.is_partial)
-    done = ScheduledRun(mode, outcomes, wants.skipped, target=scheduler.target_outcome)
+    wanted, skipped = list(wants), wants.skipped
+    if fork.config.schedule.find_fixes and mode != "report" and not words:
+        # Few runs need the code that searches.
+        from syncer.schedule.cures import desired_cures
+
+        cures, uncured = desired_cures(observed)
+        wanted, skipped = [*wanted, *cures], [*skipped, *uncured]
+    outcomes = scheduler.run(wanted, may_tidy=not wants.is_partial)
+    done = ScheduledRun(mode, outcomes, skipped, target=scheduler.target_outcome)
     if words:
         return replace(done, attention=attention_of(done.everything, fork.target))
     overview = Overview(observed, done.everything)

@@ -21,6 +21,9 @@ from syncer.pick.selection import in_order, up_to_date
 from syncer.sequencer.run import commit_draft
 from syncer.sequencer.steps import Pick, PickOptions
 
+# A resolution on a branch that nobody has merged may itself be the leftover of a search.
+_OPTIONS = PickOptions(reuse="merged")
+
 Change = ObjectId
 """A change is known by the last commit of its chain: its live version, or else its revert."""
 
@@ -30,7 +33,7 @@ class Candidates:
 
     def __init__(self, state: ForkState) -> None:
         self._state, self._fork = state, state.session.fork
-        self._tools = ConflictTools(state, PickOptions())
+        self._tools = ConflictTools(state, _OPTIONS)
         self._series: dict[tuple[Change, ...], list[Pick] | None] = {}
         self.suppliers: dict[Change, list[Pick]] = {}
         """The commits that a change was given because it did not compile without them."""
@@ -96,7 +99,7 @@ class Candidates:
             ]
         left_out: list[str] = []
         while True:
-            plan = self._planned(picks, PickOptions(tuple(map(escape, left_out))))
+            plan = self._planned(picks, replace(_OPTIONS, exclude=tuple(map(escape, left_out))))
             if not (stop := next((step for step in plan.steps if step.stops), None)):
                 return plan
             paths = sorted({conflict.path for conflict in stop.conflicts} - set(left_out))
@@ -167,7 +170,9 @@ class Candidates:
         return not any(step.stops for step in self._plan_sources(picks).steps)
 
     def _plan_sources(self, picks: Sequence[Pick], with_deps: bool = False) -> PickPlan:
-        return self._planned(picks, PickOptions(self._fork.config.pick.tests, with_deps=with_deps))
+        return self._planned(
+            picks, replace(_OPTIONS, exclude=self._fork.config.pick.tests, with_deps=with_deps)
+        )
 
     def _planned(self, picks: Sequence[Pick], options: PickOptions) -> PickPlan:
         state = self._state

@@ -63,8 +63,9 @@ class Ranking:
 
     def __init__(self, state: ForkState, commits: Sequence[ObjectId]) -> None:
         self._state, self._patches = state, state.session.patches
-        self._patches.load(commits)
-        self._commits = commits
+        self._paths = self._patches.paths_of(commits)
+        found = state.session.scratch.commits(commits) if commits else {}
+        self._messages = {commit: found[commit].message for commit in commits}
         self._edited_words = cache(self._read_edits)
 
     @stage("Ranking upstream's changes")
@@ -74,7 +75,7 @@ class Ranking:
         The `suspicious` ones follow up, or revert, what the fork has picked.
         """
         query = _query(failure)
-        documents = {c: self._described(c) for c in self._commits if self._may_cure(c, failure)}
+        documents = {c: self._described(c) for c in self._messages if self._may_cure(c, failure)}
         priors = {c: self._prior(c, failure) * (5 if c in suspicious else 1) for c in documents}
         ranked = _by_score(query, documents, priors)
         best, rest = ranked[:_READ_IN_FULL], ranked[_READ_IN_FULL:]
@@ -84,28 +85,28 @@ class Ranking:
         return [*_by_score(query, fuller, priors), *rest]
 
     def _sources(self, commit: ObjectId) -> list[str]:
-        paths = self._state.session.fork.tests.others(sorted(self._patches.patch(commit).paths))
+        paths = self._state.session.fork.tests.others(self._paths[commit])
         return [path for path in paths if not _NO_CODE.search(path)]
 
     def _may_cure(self, commit: ObjectId, failure: Result) -> bool:
         """Whether a commit edits source, or the failing test itself."""
         test = failure.case.removeprefix(f"{self._state.session.fork.prefix}/")
-        return bool(self._sources(commit)) or test in self._patches.patch(commit).paths
+        return bool(self._sources(commit)) or test in self._paths[commit]
 
     def _described(self, commit: ObjectId) -> Words:
         """The words of a commit's message, and of its files' names."""
-        subject, _, body = self._patches.commit(commit).message.partition("\n")
-        names = (PurePosixPath(path).stem for path in self._patches.patch(commit).paths)
+        subject, _, body = self._messages[commit].partition("\n")
+        names = (PurePosixPath(path).stem for path in self._paths[commit])
         return _words([body], 0.6) | _words([subject, *names], 1)
 
     def _prior(self, commit: ObjectId, failure: Result) -> float:
         """How much a commit looks like a cure whatever the failure says, less for a long build."""
-        message, sources = self._patches.commit(commit).message, self._sources(commit)
+        message, sources = self._messages[commit], self._sources(commit)
         subject = message.partition("\n")[0]
         prior = 3 if _SAYS_FIX.search(subject) else 1.5 if _SAYS_FIX.search(message) else 1
         prior *= 0.3 if _SAYS_HARMLESS.search(subject) else 1
         is_test = self._state.session.fork.tests
-        prior *= 2 if any(path in is_test for path in self._patches.patch(commit).paths) else 1
+        prior *= 2 if any(path in is_test for path in self._paths[commit]) else 1
         prior *= 0.7 if any(path.endswith(_WIDELY_INCLUDED) for path in sources) else 1
         prior *= max(map(_nearness_to_amdgpu, sources), default=1) if failure.arch else 1
         return prior / math.log2(2 + len(sources))
@@ -116,6 +117,7 @@ class Ranking:
 
     def _fetch(self, commits: Sequence[ObjectId]) -> None:
         scratch = self._state.session.scratch
+        self._patches.load(commits)
         parts = (part_of(scratch, self._patches.patch(c), self._readable(c)) for c in commits)
         self._state.prefetch(list(parts))
 

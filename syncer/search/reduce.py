@@ -31,7 +31,7 @@ from syncer.git.objects import ObjectId
 from syncer.process import Excerpt, Exit, Processes
 from syncer.progress import stage
 from syncer.search.crashes import HANG, Crash, Stage, TestOutcome, TestRunner, crash_in
-from syncer.search.trials import failures_in, tools_of, turning_point
+from syncer.search.trials import failures_in, read_test, tools_of, turning_point
 from syncer.validate.build import Recipe
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Verdict
@@ -241,11 +241,10 @@ class _Reducer:
         if isinstance(validator, IrValidator):
             text = (fork.config_path.parent / failure.case).read_text(errors="replace")
             return text, self._stages_of(failure)
-        if failure.operation or not (entry := fork.repo.entry(self._suite.commit, failure.case)):
+        if failure.operation:
             return None
-        test = fork.repo.blob(entry.id)
-        outcome = self._runner(self._context.executor).run(failure.case, test)
-        return test.decode(errors="replace"), outcome.stages
+        text = read_test(fork, self._suite.commit, failure.case)
+        return text, self._runner(self._context.executor).run(failure.case, text.encode()).stages
 
     def _stages_of(self, failure: Result) -> list[Stage]:
         """The `opt` and the `llc` of a failure's command, under their plain names."""

@@ -11,9 +11,10 @@ from pathlib import Path
 from syncer.config.validators import BUILD, LitTable
 from syncer.errors import CheckError, UsageError
 from syncer.fork.fork import Fork
-from syncer.git.objects import ObjectId, short
+from syncer.fork.session import open_session
+from syncer.git.objects import ObjectId, blobs_of, short
 from syncer.phrases import count
-from syncer.validate.build import BuildWorktree, Recipe, unmet_need
+from syncer.validate.build import BuildWorktree, Recipe, Wanted, unmet_need
 from syncer.validate.executor import Executor
 from syncer.validate.results import Key, Result, Status, Validation
 from syncer.validate.run import Suite
@@ -62,14 +63,16 @@ class Trial:
 class CaseTrials:
     """Runs the cases that fail at the suite's commit, and no others, on any commit."""
 
-    def __init__(self, suite: Suite, most_builds: int | None = None) -> None:
+    def __init__(
+        self, suite: Suite, most_builds: int | None, is_wanted: Callable[[Result], bool] = bool
+    ) -> None:
         self._suite, self._most_builds = suite, most_builds
         # With a build, each commit is tested with its own tools, whatever the config names.
         self._toolchain = None if suite.fork.config.build else suite.toolchain
         self.builds = 0
         """How many commits had no stored results, and so were built."""
         self.start = self._counted(suite.run(suite.revision, suite.commit, self._toolchain))
-        self.failures = failures_in(self.start)
+        self.failures = list(filter(is_wanted, failures_in(self.start)))
         fails = dict.fromkeys((failure.key for failure in self.failures), Fate.FAILS)
         self._by_tree = {self.start.tree: Trial(suite.commit, fails)}
 
@@ -117,10 +120,19 @@ class CaseTrials:
         fork = self._suite.fork
         if not isinstance(fork.config.all_validators.get(failure.validator), LitTable):
             return False
-        entries = [fork.repo.entry(c, failure.case) for c in (self.start.commit, found.commit)]
-        texts = [fork.repo.blob(e.id).decode(errors="replace") if e else "" for e in entries]
+        texts = (read_test(fork, c, failure.case) for c in (self.start.commit, found.commit))
         before, after = (len(list(run_lines(text))) for text in texts)
         return after < before
+
+
+def read_test(fork: Fork, commit: ObjectId, path: str) -> str:
+    """A lit test as a commit holds or pins it. Empty if there is none."""
+    if entry := fork.repo.entry(commit, path):
+        return fork.repo.blob(entry.id).decode(errors="replace")
+    with open_session(fork.layout.for_bump()) as session:
+        tree = session.vendored_tree(commit)
+        session.scratch.need(blobs := blobs_of([tree.file(path)]), tree.source)
+        return b"".join(map(session.scratch.read, blobs)).decode(errors="replace")
 
 
 def _fate_of_unlisted(failure: Result, found: Validation) -> Fate:
@@ -198,7 +210,7 @@ def tools_of(
         raise CheckError(f"The fork cannot be built here: {unmet.detail}.")
     worktree = BuildWorktree(fork, executor)
     with worktree.at(commit):
-        built = worktree.build(recipe, targets)
+        built = worktree.build(recipe, Wanted(frozenset(targets)))
         if built.failure:
             raise CheckError(
                 f"{short(commit)} does not build: {built.failure.detail}. The log is {built.log}."

@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 from rich.console import Console
 from rich.text import Text
 
+_FAILING = "--cases ../failing.txt --arch gfx950"
 COMMANDS = (
-    "syncer pick 103 104 --with-deps --branch fixes",
-    "syncer pick 105 --branch fixes",
+    f"syncer validate {_FAILING}",
+    f"syncer find-fix {_FAILING} --branch fixes",
     "syncer validate fixes",
 )
 

@@ -131,7 +131,7 @@ def test_the_picture(reader):
     if os.environ.get("REWRITE_MANUAL"):
         (DOCS / "demo.svg").write_text(drawn)
     assert picture.words(drawn) == picture.words((DOCS / "demo.svg").read_text())
-    assert "Validation failed" in picture.words(drawn)
+    assert "cures conv on gfx950" in picture.words(drawn)
 
 
 @pytest.mark.parametrize(

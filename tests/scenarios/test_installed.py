@@ -42,9 +42,10 @@ def test_the_demo_tells_its_story_from_a_wheel(tmp_path):
     assert ran.returncode == 0, ran.stderr
     assert (site / "syncer/presets/rocmlir.toml").is_file()
     story = ran.stderr.splitlines()
-    assert len(story) < 75
+    assert len(story) < 80
     verdicts = [row for row in story if row.startswith(("Passed", "Validation failed"))]
     assert verdicts == [
+        "Validation failed: 4 cases, on gfx950.",
         "Passed on 7 GPUs at level emulated.",
         "Validation failed: 7 cases, on all 7 GPUs.",
     ]

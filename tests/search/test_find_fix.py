@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.support.repos import numbered
+from tests.support.kernels import shorten_builtin
+from tests.support.repos import Script, numbered
 from tests.support.review import builds, configure, edit, revert
-from tests.support.validation import toml
+from tests.support.schedule import assert_writes_nothing, run
+from tests.support.validation import toml, tools
 from tests.support.world import TEST, A, B, C, require
 
 CURED = "has CURE"
@@ -113,7 +115,7 @@ def test_what_does_not_compile_is_set_aside_or_given_what_it_needs(bare_world):
 @pytest.fixture
 def no_guesses(monkeypatch):
     """As if the cure were ranked too low to be tried."""
-    monkeypatch.setattr("syncer.search.find_fix._GROUPS", ())
+    monkeypatch.setattr("syncer.search.cures._GROUPS", ())
 
 
 @pytest.mark.rest_exhaustive
@@ -227,3 +229,31 @@ def test_nothing_is_searched_when_no_case_fails_or_the_fork_does_not_build(world
     assert "does not build" in find(world, status=1)["error"]["message"]
     failing(world)
     assert "--to takes one" in find(world, "--to", "1..2", status=2)["error"]["message"]
+
+
+@pytest.mark.exhaustive
+def test_a_run_proposes_the_cure_of_an_inherited_failure_once(world, hub, monkeypatch):
+    shape = "-F 1 --layout NHWC -n 1 -c 4 -H 3 -W 3 -k 4 -y 1 -x 1 --form direct"
+    shorten_builtin(monkeypatch, f"conv {shape}", f"convint8 {shape}")
+    llc = (
+        '#!/bin/sh\nfor word; do case $word in *.ll) grep -qs "load i8" "$word" && '
+        '! grep -rqs CURE "${0%/*}/../external" && { echo "LLVM ERROR: i8"; exit 1; };; esac\n'
+        f'done; exec {tools(22)}/llc "$@"\n'
+    )
+    world.fork.commit("A compiler", {"llc": Script(llc)})
+    world.fork.git("push", "-q", "origin", "develop")
+    land_others(world, [1], "Fix an i8 error")
+    world.land(2, edit(A, l5="CURE"))
+    build = '[build]\ncommands = [["sh", "-c", "echo >> {fork}/../builds; cp llc build"]]\n'
+    schedule = "[schedule]\nfind_fixes = true\nmax_fix_builds = 2\n"
+    configure(world, schedule, ["gfx1030"], build)
+
+    first = run(world).json
+    assert first["branches"] == []
+    assert "max_fix_builds" in first["asides"][0]["reason"]
+    [branch] = world.json("run").json["branches"]
+    assert (branch["branch"], branch["state"]) == ("syncer/auto/cure-2", "open")
+
+    [pull] = hub.tracker.pulls
+    assert "cures `conv on gfx1030: convint8" in pull.body
+    assert_writes_nothing(world, hub)
