@@ -33,6 +33,9 @@ def init(
     pin_file: Annotated[
         str | None, typer.Option(metavar="PATH", help="The file or submodule that holds the pin.")
     ] = None,
+    patches: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The patch files that go on top of the pin.")
+    ] = None,
     workflow: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Write a GitHub workflow: schedule or validate."),
@@ -50,7 +53,7 @@ def init(
     from syncer.setup.workflows import check_request, write_workflows
 
     repo = common.repository()
-    hints = Hints(common.cwd, upstream, url, base_url, layout, prefix, pin_file)
+    hints = Hints(common.cwd, upstream, url, base_url, layout, prefix, pin_file, patches)
     check_request(workflow or (), action)
     # Adding a workflow later leaves the config alone.
     keeps_config = workflow and (common.config_path or repo.root / FILE_NAME).exists()

@@ -28,6 +28,7 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
         line(f"Wrote {fork.config_path}", "strong"),
         line(f"  upstream  {config.upstream.repo}, branch {config.upstream.branch}"),
         line(f"  layout    {config.fork.layout}" + (f" at {place}" if place else "")),
+        *([line(f"  patches   {config.fork.patches}")] if config.fork.patches else []),
         line(f"  branch    {config.fork.branch}"),
         line(f"  base      {base}"),
     ]
@@ -38,6 +39,7 @@ def init_page(result: Initialised | None, workflows: Sequence[Path]) -> Page:
         "config": str(fork.config_path),
         "layout": config.fork.layout,
         "prefix": fork.prefix or None,
+        "patches": config.fork.patches or None,
         "branch": config.fork.branch,
         "base": result.base,
         "warnings": list(result.warnings),

@@ -43,6 +43,7 @@ class Hints:
     layout: str | None = None
     prefix: str | None = None
     pin_file: str | None = None
+    patches: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ def initialise(
     guess = guesser.guess(layout, place, draft.config.fork.pin_file)
     if guess.layout == "pin":
         _fill_in_pin(document, repo, tip, guess.path)
+        warnings += _fill_in_patches(document, repo, tip, hints.patches, guesser)
     else:
         _fill_in_copy(document, guess.path)
         _drop_unknown_gpus(document, repo, tip)
@@ -129,6 +131,10 @@ def _stated_layout(
         if layout not in (None, implied):
             raise UsageError(f"{option} goes only with the {implied} layout. Leave one out.")
         layout, place = implied, _existing_path(repo, tip, option, typed, implied == "subtree")
+    if hints.patches is not None:
+        if layout not in (None, "pin"):
+            raise UsageError("--patches goes only with the pin layout. Leave one out.")
+        layout = "pin"
     usual = preset.get("prefix")
     if layout in (None, "subtree") and not place and usual and repo.existing(tip, [usual]):
         return "subtree", str(usual)
@@ -212,6 +218,26 @@ def _fill_in_pin(document: Any, repo: Repository, tip: ObjectId, file: str) -> N
         if table.get(key) != value:
             table.pop(key, None)
             table.update({key: value} if value else {})
+
+
+def _fill_in_patches(
+    document: Any, repo: Repository, tip: ObjectId, typed: str | None, guesser: LayoutGuesser
+) -> list[str]:
+    """Name the directory of patch files, if the fork has one. Returns why that may be wrong."""
+    table = document["fork"]
+    if typed is not None:
+        found = [_existing_path(repo, tip, "--patches", typed, is_directory=True)]
+    else:
+        found = [] if "pin_build_file" in table else guesser.patch_directories()
+    if found:
+        table["patches"] = found[0]
+        table.pop("pin_build_file", None)
+    if not found[1:]:
+        return []
+    return [
+        f"Each of {listing(found)} holds patches, and the first is taken. If that is wrong, run "
+        "the same command with --force and --patches DIR."
+    ]
 
 
 def _main_branch(repo: Repository, usual: str) -> tuple[str, ObjectId]:

@@ -1,15 +1,20 @@
 """How a fork holds its upstream, judged by upstream's files where they are known, or by LLVM's."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from syncer.errors import UsageError
+from syncer.fork.layout.patch_directory import SERIES, SUFFIXES
 from syncer.fork.trailers import subtree_splits
+from syncer.git.apply import PatchError, read_diffs
 from syncer.git.objects import ObjectId, directories_of
 from syncer.git.repository import Repository
 from syncer.phrases import listing
+from syncer.validate.branch import LLVM_PROJECTS
 
 LLVM_SIGN = "llvm/CMakeLists.txt"
 LLVM_NAME = re.compile(r"\bllvm(-project)?(\.git)?/?( |$)")
@@ -19,7 +24,10 @@ _TRITON_PINS = (
     *("cmake/amd-llvm-info.json", "cmake/amd-llvm-build-info.json"),
     *("cmake/llvm-info.json", "cmake/llvm-build-info.json", "cmake/llvm-hash.txt"),
 )
+# XLA's and TensorFlow's.
+_BAZEL_PIN = "third_party/llvm/workspace.bzl"
 _SAMPLED_FILES = 1000
+_SAMPLED_PATCHES = 5
 # Shares of upstream's files. A copy may be years old, and may leave out whole projects.
 _SURELY_A_COPY, _PERHAPS_A_COPY = 0.5, 0.2
 _AS_LIKELY = 0.8
@@ -44,6 +52,7 @@ class LayoutGuesser:
         self._repo, self._tip, self._upstream = repo, tip, upstream
         self._files = repo.files(tip, ["."])
         self._is_checked = upstream_files is not None
+        self._upstream_files = frozenset(upstream_files or ())
         self.is_llvm = (
             bool(LLVM_NAME.search(upstream.lower()))
             if upstream_files is None
@@ -68,6 +77,36 @@ class LayoutGuesser:
             return self._checked(_first_of(copies))
         doubt = f"Nothing in the fork looks like a copy or a pin of {self._upstream}."
         return LayoutGuess("plain", doubt=doubt)
+
+    def patch_directories(self) -> list[str]:
+        """The directories that hold patches of upstream's source, the likeliest first."""
+        listed = {posixpath.dirname(f) for f in self._files if posixpath.basename(f) == SERIES}
+        found = defaultdict(list)
+        for file in (file for file in self._files if file.endswith(SUFFIXES)):
+            above = (directory for directory in directories_of(file) if directory in listed)
+            found[next(above, posixpath.dirname(file))].append(file)
+        fitting = [
+            directory
+            for directory, files in found.items()
+            if directory
+            # XLA keeps its files even while they are empty.
+            and (self._names_upstream(directory) or self._edit_upstream(files[:_SAMPLED_PATCHES]))
+        ]
+        return sorted(fitting, key=lambda one: (not self._names_upstream(one), -len(found[one])))
+
+    def _edit_upstream(self, patch_files: Sequence[str]) -> bool:
+        """Whether most of the files that some patches edit are upstream's."""
+        diffs = []
+        for file in patch_files:
+            with suppress(PatchError):
+                diffs += read_diffs(self._repo.blob(ObjectId(f"{self._tip}:{file}")))[0]
+        named = [[*diff.paths(1), *diff.paths(0)] for diff in diffs if not diff.creates]
+        return 2 * sum(any(map(self._is_upstreams, paths)) for paths in named) > len(named)
+
+    def _is_upstreams(self, path: str) -> bool:
+        if self._is_checked:
+            return path in self._upstream_files
+        return self.is_llvm and path.partition("/")[0] in LLVM_PROJECTS
 
     def _checked(self, guess: LayoutGuess) -> LayoutGuess:
         """The guess, with a doubt if upstream's files say otherwise."""
@@ -118,7 +157,9 @@ class LayoutGuesser:
 
     def _pins(self) -> list[str]:
         """The files and submodules that may pin upstream, the likeliest first."""
-        files = [file for file in _TRITON_PINS if self.is_llvm and file in self._files]
+        files = [
+            file for file in (*_TRITON_PINS, _BAZEL_PIN) if self.is_llvm and file in self._files
+        ]
         modules = self._repo.submodules(self._tip).items()
         return files + [path for path, url in modules if self._names_upstream(path, url)]
 

@@ -355,6 +355,18 @@ def test_an_archive_that_is_named_apart_from_the_pin_is_left_to_a_person(world):
     assert line.startswith(f"change line 2 of recipe/meta.yaml to {new}")
 
 
+def test_init_finds_the_directory(world):
+    elsewhere = "--- a/src/z.c\n+++ b/src/z.c\n@@ -1 +1 @@\n-a\n+b\n"
+    keeping_files(world, {"series": "sub/own.diff\n", "sub/own.diff": diff(edit(A, l5="ours"))})
+    world.fork.commit("Patch zlib", {"zlib/a.patch": elsewhere, "zlib/b.patch": elsewhere})
+
+    made = world.json("init", "--force", "--offline", "--url", world.upstream.path).json
+
+    assert (made["layout"], made["patches"], made["warnings"]) == ("pin", PATCHES, [])
+    assert list(by_file(world)) == ["sub/own.diff"]
+    assert world.json("init", "--force", "--offline").json["patches"] == PATCHES
+
+
 def test_a_patch_keeps_its_id_in_every_release(world):
     """A paused bump stores these ids, and goes on with the patches that have them."""
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "1800000000 +0000")
