@@ -36,7 +36,8 @@ def _outcome(result: dict[str, Any]) -> str:
 
 
 def measure(folder: Path, toolchain: str, cases: str) -> str:
-    argv = [*SYNCER, "validate", "--toolchain", toolchain, "--cases", cases, "--fresh", "--json"]
+    argv = [*SYNCER, "validate", "--toolchain", toolchain, "--cases", cases, "--json"]
+    shutil.rmtree(folder / ".git/syncer", ignore_errors=True)  # no stored result is to be reused
     start, spent = time.perf_counter(), _cpu_seconds()
     ran = subprocess.run([*argv, "-j2"], cwd=folder, capture_output=True, check=False)
     times = f"{time.perf_counter() - start:.1f} s | {_cpu_seconds() - spent:.1f} s"

@@ -82,7 +82,7 @@ def check_kernels(
 
     if decoder or assembly:
         questions = [_question(*pair, found[0], gpu) for pair in zip(plans, described, strict=True)]
-        inspections = _unless_passed_before(questions, plans, inspect)
+        inspections = _unless_passed_before(questions, plans, inspect, context.fresh)
     else:
         reason = f"no {OBJDUMP} here knows {gpu}, so its code cannot be read"
         inspections = [Inspection(obstacle=reason, unknown=["undecoded code"]) for _ in plans]
@@ -138,14 +138,15 @@ def _unless_passed_before(
     questions: Sequence[str],
     plans: Sequence[Plan],
     inspect: Callable[[Sequence[Plan]], list[Inspection]],
+    fresh: bool,
 ) -> list[Inspection]:
     """Each plan's inspection: a pass from the cache, or a new one, which is kept if it passes."""
     directory, inspections = cache_directory() / "kernels", {}
     with suppress(OSError):  # without it, nothing is kept
         directory.mkdir(parents=True, exist_ok=True)
     with closing(Cache(directory)) as passes:
-        passes.load(questions)
-        for question in questions:
+        passes.load(asked := () if fresh else questions)
+        for question in asked:
             if answer := passes.get(question):
                 inspections[question] = Inspection(**json.loads(answer))
         new = {q: plan for q, plan in zip(questions, plans, strict=True) if q not in inspections}
