@@ -21,7 +21,7 @@ from syncer.amdgpu.targets import Target
 
 Extent = tuple[int, int, int]
 
-_MOST_SCRATCH_BYTES, _MOST_LDS_BYTES, _MOST_KERNARG_BYTES = 16 << 10, 160 << 10, 64 << 10
+_MOST_SCRATCH_BYTES, _MOST_LDS_BYTES, _MOST_KERNARG_BYTES = 512 << 20, 160 << 10, 64 << 10
 _WAVE_ID_SHIFT = 25
 # The start of an HSA dispatch packet: its header and setup, both sizes, and both segments' sizes.
 _PACKET, _PACKET_BYTES = struct.Struct("<HH3H2x3III"), 64
@@ -94,13 +94,14 @@ def start(kernel: ObjectKernel, target: Target, dispatch: Dispatch) -> Waves:
 def _require_supported(descriptor: Descriptor, dispatch: Dispatch) -> None:
     for feature in descriptor.unusual_features:
         raise UnsupportedError(f"a kernel that asks for {feature}")
+    items = math.prod((*dispatch.grid, *dispatch.workgroup))
     for what, size, most in (
-        ("scratch memory", descriptor.scratch_bytes, _MOST_SCRATCH_BYTES),
+        ("scratch memory in all", descriptor.scratch_bytes * items, _MOST_SCRATCH_BYTES),
         ("LDS", descriptor.lds_bytes + dispatch.dynamic_lds, _MOST_LDS_BYTES),
         ("arguments", descriptor.kernarg_bytes, _MOST_KERNARG_BYTES),
     ):
         if size > most:
-            raise UnsupportedError(f"a kernel with more than {most >> 10} KiB of {what}")
+            raise UnsupportedError(f"a kernel with more than {most >> 10:,} KiB of {what}")
 
 
 def _require_consistent(kernel: ObjectKernel, target: Target, workgroup_size: int) -> None:
