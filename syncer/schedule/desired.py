@@ -222,7 +222,7 @@ class DesiredState:
 
     def _note(self, name: str, part: DesiredChange, is_revert: bool = False) -> None:
         """Put a change in a branch, unless it is in one: it may be both tracked and watched."""
-        if not self._state.session.fork.layout.is_vendored:
+        if self._state.session.fork.layout.prefers_bumps:
             # A pin takes a change only by moving past it.
             if part.commits:
                 self._add_branch(bump_branch(self._state), part.commits)

@@ -34,7 +34,6 @@ _NAME_THE_FORK = "To carry patches, name your fork of LLVM under [base], as `rep
 class PinLayout(Layout):
     """The base is the pinned commit, or where that left upstream if it is in a fork of upstream."""
 
-    is_vendored = False
     commits_are_patches = False
     history_tells_base = False
     prefers_bumps = True
@@ -66,9 +65,6 @@ class PinLayout(Layout):
 
     def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
         return self._llvm.commits(session, base, self._pinned(tip))
-
-    def source_commit(self, commit: ObjectId) -> ObjectId:
-        return self._pin_in(commit).commit
 
     def source_of(self, session: Sources, commit: ObjectId) -> ObjectId:
         return self.revision(session, commit)

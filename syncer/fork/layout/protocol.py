@@ -54,8 +54,6 @@ class Layout(Protocol):
     """Where a fork keeps upstream, how its base is found, and which commits move that."""
 
     fork: ConfiguredRepository
-    is_vendored: ClassVar[bool] = True
-    """Whether the fork holds upstream's source in its own commits."""
     commits_are_patches: ClassVar[bool] = True
     """Whether each patch is one of the fork's own commits, which git can revert or copy."""
     history_tells_base: ClassVar[bool] = True
@@ -118,10 +116,6 @@ class Layout(Protocol):
         """Upstream's source as one of the fork's commits has it."""
         tree = session.scratch.tree_of(commit, self.fork.prefix)
         return TreeBuilder(session.scratch, tree, self.fork.repo)
-
-    def source_commit(self, commit: ObjectId) -> ObjectId:
-        """The commit that holds upstream's source for one of the fork's."""
-        return commit
 
     def source_of(self, session: Sources, commit: ObjectId) -> ObjectId:
         """The commit that holds upstream's source, with the patches, for one of the fork's."""
