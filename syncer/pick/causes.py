@@ -193,9 +193,12 @@ class Blame:
         if isinstance(step.todo, Revert):
             return conflict.path
         patch = self._session.patches.patch(step.todo.commit)
-        sides = {conflict.base, conflict.theirs} - {None}
-        renamed = (path for path, old, new in patch.changes if sides & {old, new})
-        return conflict.path if conflict.path in patch.paths else next(renamed, conflict.path)
+        changes = (patch.reversed() if isinstance(step.todo, LocalRevert) else patch).changes
+        if conflict.base:
+            names = [path for path, old, _ in changes if old == conflict.base]
+        else:
+            names = [path for path, _, new in changes if new and new == conflict.theirs]
+        return conflict.path if conflict.path in names or not names else names[0]
 
     def _moves(self, step: Step, conflict: Conflict) -> list[_Edit]:
         """The missing commit that made the directory which the step adds a file to."""

@@ -62,3 +62,10 @@ def test_a_revert_names_the_later_commit_of_the_base(bare_world):
     ran = bare_world.vendor().json("revert", 1, status=3)
 
     assert causes(ran) == [(5, "base", later)]
+
+
+def test_a_moved_file_is_traced_under_its_old_name(world):
+    added = world.land(1, {"llvm/lib/new.cpp": numbered("new")})
+    world.land(2, {"llvm/lib/new.cpp": None, "llvm/lib/newer.cpp": numbered("new")})
+
+    assert causes(world.plan(2, status=3)) == [(None, "missing", added)]
