@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
+from typing import TYPE_CHECKING
 
 from syncer.config.validators import RemoteTable
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit
 from syncer.github.commits import CommitStatus
-from syncer.validate.recall import GpuResults, Recall
 from syncer.validate.results import (
     Level,
     Result,
@@ -28,6 +28,9 @@ from syncer.validate.store import statuses as codec
 from syncer.validate.store.records import GpuRecord, RunRecord
 from syncer.validate.store.reuse import newest_posted, prevailing
 from syncer.validate.validators.remote.run_statuses import narrowed_records, newest_record
+
+if TYPE_CHECKING:  # it loads every validator, which `status` should not wait for
+    from syncer.validate.recall import GpuResults, Recall
 
 LOCAL = "local checks"
 
@@ -44,7 +47,7 @@ class ValidationEvidence:
     """One commit's validation, put together from stored results and commit statuses."""
 
     fork: Fork
-    recall: Recall
+    recall: "Recall"
     commit: Commit
     statuses: Sequence[CommitStatus]
     required: Level | None = None
@@ -145,7 +148,7 @@ class ValidationEvidence:
         posted = [(status.created, codec.read_gpu(status.description)) for status in own]
         return newest_posted(posted, recall.settings, recall.settings_v1)
 
-    def _record_of(self, gpu: str, found: GpuResults) -> GpuRecord:
+    def _record_of(self, gpu: str, found: "GpuResults") -> GpuRecord:
         # The record has fields of its own for what is left out here, and the GPU's level is judged
         # later, together with the remote runs.
         ran = [result for result in found.results if not result.could_not_be_built]

@@ -16,7 +16,6 @@ from syncer.process import Processes
 from syncer.review.evidence import ValidationEvidence
 from syncer.validate.branch import BranchChanges
 from syncer.validate.executor import Executor
-from syncer.validate.recall import Recall
 from syncer.validate.results import Result
 from syncer.validate.store.statuses import is_claim
 from syncer.validate.validator import JobContext
@@ -71,6 +70,8 @@ class ForkOnGitHub:
 
     def evidence(self, commit: Commit, changes: BranchChanges | None = None) -> ValidationEvidence:
         """Return a pushed commit's validation, from its statuses and this machine's results."""
+        from syncer.validate.recall import Recall  # it loads every validator
+
         statuses = self._expected.pop(commit.id, None)
         # Whose claim on a remote run came first shows only in the whole history.
         is_contested = any(map(is_claim, statuses or ()))

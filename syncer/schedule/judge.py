@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from syncer.fork.advice import advised
-from syncer.git.objects import ObjectId, short
+from syncer.git.objects import short
 from syncer.git.trials import Effect
 from syncer.github.pulls import Pull
 from syncer.phrases import listing
@@ -72,12 +72,12 @@ class BranchJudge:
             outcome.detail = "a person has pushed to it, so nothing is added"
         return None
 
-    def check_picks(self, commit_range: CommitRange) -> list[ObjectId]:
-        """Block a branch whose picks must go to no GPU. Return the commits that supersede them."""
+    def check_picks(self, commit_range: CommitRange) -> None:
+        """Block a branch whose picks have not landed upstream, or have been reverted there."""
         kind, outcome = self._kind, self._outcome
-        superseded = superseded_by(kind.state, kind.new_sources(commit_range))
         if outcome.blocker:
-            return superseded
+            return
+        superseded = superseded_by(kind.state, kind.new_sources(commit_range))
         picks = kind.new_picks(commit_range) if kind.is_scheduled else []
         if unpinned := unpinned_picks(kind.state, picks):
             summary = (
@@ -89,7 +89,6 @@ class BranchJudge:
             summary = f"Upstream has reverted or replaced what it picks, in {' '.join(names)}"
             command = advised(self.fork, "pick", *names)
             outcome.blocker = Blocker("reverted", summary, command, superseded)
-        return superseded
 
     def conclude(
         self, evidence: ValidationEvidence, pull: Pull | None, followed: Sequence[Result] = ()
@@ -99,7 +98,7 @@ class BranchJudge:
         outcome.verdict = evidence.validation.verdict
         outcome.blocker = outcome.blocker or self._failure(evidence, followed)
         outcome.state = "attention" if outcome.blocker else "open" if pull else "pushed"
-        outcome.next_step = None if outcome.blocker else self._next_step(evidence, pull, followed)
+        outcome.next_step = None if outcome.blocker else self._next_step(evidence, pull)
         outcome.detail = outcome.detail or self._detail(evidence, followed)
 
     def _failure(self, evidence: ValidationEvidence, followed: Sequence[Result]) -> Blocker | None:
@@ -120,9 +119,7 @@ class BranchJudge:
             afterwards=self._advised("propose"),
         )
 
-    def _next_step(
-        self, evidence: ValidationEvidence, pull: Pull | None, followed: Sequence[Result]
-    ) -> NextStep | None:
+    def _next_step(self, evidence: ValidationEvidence, pull: Pull | None) -> NextStep | None:
         """What a person does next with a branch that has not failed. None if it is just to wait."""
         verdict = evidence.validation.verdict
         is_proposed = pull is not None and pull.head == evidence.commit.id
@@ -137,19 +134,18 @@ class BranchJudge:
         if evidence.recall.tables and not (evidence.local or any(runs.values())):
             return NextStep("incomplete", "It has not been validated", validate)
         unstarted = [name for name, run in runs.items() if run is None]
-        if verdict is Verdict.PENDING and unstarted:
-            if not is_proposed:
-                return NextStep("ready", f"It needs a PR, and then {listing(unstarted)}", propose)
-            if set(unstarted) <= {result.validator for result in followed if result.pending}:
-                return None
-        elif verdict is Verdict.PENDING and runs and self._kind.is_scheduled:
-            # The next run collects the results. Nobody does that for a person's branch.
+        if verdict is Verdict.PENDING and unstarted and not is_proposed:
+            return NextStep("ready", f"It needs a PR, and then {listing(unstarted)}", propose)
+        # The next run starts and collects what it may. Nobody does that for a person's branch.
+        by_hand = [name for name in unstarted if not evidence.remote_tables[name].unattended]
+        needs_nobody = self._kind.is_scheduled and not (by_hand or evidence.left_for_elsewhere)
+        if verdict is Verdict.PENDING and needs_nobody:
             return None
         return NextStep("incomplete", verdict_words(evidence), validate)
 
     def _detail(self, evidence: ValidationEvidence, followed: Sequence[Result]) -> str:
         waits = (f"{r.validator} is {r.detail}." for r in followed if r.pending == "waiting")
-        absent = (f"{r.validator} was not run here." for r in evidence.here if r.could_not_be_built)
+        absent = [f"Run `{self._advised('validate')}` there."] * bool(evidence.left_for_elsewhere)
         by_hand = (
             f"`{self._advised('validate')}` starts {name}."
             for name, table in evidence.remote_tables.items()

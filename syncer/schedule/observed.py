@@ -17,6 +17,7 @@ from syncer.schedule.kinds import kind_of
 from syncer.schedule.kinds.protocol import RemoteTarget
 from syncer.schedule.notices import LABEL
 from syncer.schedule.sources import superseded_by
+from syncer.validate.branch import changes_of_patch
 
 
 class Listing:
@@ -140,7 +141,10 @@ class ObservedState:
         from syncer.validate.recall import Recall
 
         fork, commit = self._fork, commit_range.commits[-1].commit
-        changes = None
+        start = commit_range.session.scratch.commit(commit_range.start)
+        changes = changes_of_patch(
+            commit_range.session, start, commit_range.tip, commit_range.whole_patch
+        )
         if self.github and is_pushed:
             return self.github.evidence(commit, changes)
         return ValidationEvidence(fork, Recall(fork, commit, changes), commit, ())

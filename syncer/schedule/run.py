@@ -322,7 +322,6 @@ class Scheduler:
 
     def _finish(self, reconciler: Reconciler, commit_range: CommitRange) -> None:
         self._observed.note(reconciler.outcome.branch, commit_range)
-        reconciler.outcome.describe(commit_range)
         reconciler.finish(commit_range)
         self._tell(reconciler.outcome, reconciler.pull)
 
@@ -333,11 +332,8 @@ class Scheduler:
     def _reconciler(self, outcome: BranchOutcome) -> Reconciler:
         observed, name = self._observed, outcome.branch
         pulls = len(observed.open.keys() | {o.branch for o in self._outcomes if o.pr})
-        assert observed.github, "only a report does without GitHub"
-        helpers = (observed.github, Remote(self._fork.repo), kind_of(self._target, name))
-        place = (observed.tips.get(name), observed.open.get(name))
-        may_open = pulls < self._cap
-        return Reconciler(*helpers, self._writer, self._mode, outcome, *place, may_open=may_open)
+        kind, may_open = kind_of(self._target, name), pulls < self._cap
+        return Reconciler(observed, kind, self._writer, self._mode, outcome, may_open)
 
     def _has_room(self) -> bool:
         """Whether another branch may start. Failed ones cost a build, so they count apart."""

@@ -37,12 +37,12 @@ def test_status_a_dry_run_and_the_summary_give_one_list(world, hub, morning):
         ("failed", three, f"syncer validate {three} --fresh"),
         ("ready", ONE, "syncer land 1"),
     ]
-    assert waiting(dry_run) == waiting(status)
+    assert waiting(dry_run) == waiting(morning) == waiting(status)
     summaries = [[item["summary"] for item in r.json["attention"]] for r in (status, dry_run)]
     assert summaries[0] == summaries[1]
     assert dry_run.states == {"pr-1": "open", "pr-2": "attention", "pr-3": "attention"}
     summary = (world.root / "summary.md").read_text().partition("### This run")[0]
-    assert all(f"`{command}`" in summary for _, _, command in waiting(morning))
+    assert all(f"`{command}`" in summary for _, _, command in waiting(status))
 
     changes = status.json["changes"]
     assert [change["underway"] and change["underway"]["pr"] for change in changes] == [

@@ -57,6 +57,17 @@ def test_it_opens_a_pr_starts_the_remote_run_and_later_collects_it(world, hub, o
     assert_writes_nothing(world, hub)
 
 
+def test_a_pr_is_rewritten_for_a_new_fix_but_not_for_its_marker(world, hub, opened):
+    configure(world, ACTIONS + tracking(1) + tracking(2, reason="another PR's"))
+    before = opened.body
+    run(world, "1")
+    assert opened.body == before
+
+    world.land(4, edit(A, l5="theirs", l25="guard"), "Fix a crash after #1")
+    run(world, "1")
+    assert "Fix a crash after" in opened.body
+
+
 def test_a_failure_then_a_success_clears_the_label_and_the_comment(world, hub, opened, github):
     opened.comments[0] = "A person's comment"
     finish_remotely(world, hub, "failed")

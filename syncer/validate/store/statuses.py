@@ -5,7 +5,20 @@ Only the mark is read. The words are cut to make room for it within GitHub's lim
     syncer/GPU     [v2 SETTINGS STATUS+LEVEL FIELD...]    [v2 1a2b3c4d pe F9/9 lit=2/3 i1]
     syncer/NAME    [v2 SETTINGS ATTEMPT TICKET PHASE]     [v2 1a2b3c4d 1 9f8e7d passed-g7f]
 
-docs/pull-requests.md lists the fields. statuses_v1.py reads what the first release wrote.
+SETTINGS is a digest of what the results depend on. A GPU's mark has:
+
+    pe             passed, failed or error, then the level: compiled, emulated, gpu or -
+    F9/9 D W NAME= passed of all, for forward, backward data, backward weight or a validator
+    c12 e9 g3      the passes at each level, if there are several
+    i1 u1 x1       inherited failures, unchecked files, and that those are all of the branch's
+    l1 k3/40       kernels checked less than on the target, and changed of all that were compared
+    U4 N2          masks in hex: the branch's unchecked files, and the validators not built
+
+A mark that would not fit loses U first, and then its tallies. In a remote run's mark, ATTEMPT
+counts the runs, TICKET finds this one on the server, and a pass adds its level and a bit for each
+GPU.
+
+statuses_v1.py reads what the first release wrote.
 """
 
 import re
