@@ -18,7 +18,7 @@ from syncer.review.commit_range import CommitRange
 from syncer.review.description import Description, matrix, results_markdown, verdict_words
 from syncer.review.evidence import ValidationEvidence
 from syncer.review.marker import Marker, line_hash, marker_in, reads_the_same, refreshed
-from syncer.review.unchecked_notes import unchecked_notes
+from syncer.review.notes import unchecked_notes
 
 if TYPE_CHECKING:
     from jinja2 import Template

@@ -14,12 +14,19 @@ from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import grouped
 from syncer.pick.selection import missing_fixes
-from syncer.review.bump_notes import LONGEST_SUBJECT, SITE, BumpNotes, bump_notes
 from syncer.review.commit_range import BranchCommit, CommitRange
-from syncer.review.differences import Comparison, adapted_picks, regenerated_tests
 from syncer.review.evidence import LOCAL, ValidationEvidence
+from syncer.review.notes import (
+    LONGEST_SUBJECT,
+    SITE,
+    BumpNotes,
+    Comparison,
+    adapted_picks,
+    bump_notes,
+    regenerated_tests,
+    unchecked_notes,
+)
 from syncer.review.rules import Violation
-from syncer.review.unchecked_notes import unchecked_notes
 from syncer.track.lists import listed_ref
 from syncer.upstream.refs import CommitRef, PullRef, Ref
 from syncer.validate.results import Result, Status, Verdict

@@ -27,7 +27,7 @@ from syncer.validate.results import (
 from syncer.validate.store import statuses as codec
 from syncer.validate.store.records import GpuRecord, RunRecord
 from syncer.validate.store.reuse import newest_posted, prevailing
-from syncer.validate.validators.remote.run_statuses import narrowed_records, newest_record
+from syncer.validate.validators.remote.runs import narrowed_records, newest_record
 
 if TYPE_CHECKING:  # it loads every validator, which `status` should not wait for
     from syncer.validate.recall import GpuResults, Recall

@@ -15,9 +15,8 @@ from syncer.review.commit_range import CommitRange
 from syncer.review.description import verdict_words
 from syncer.review.evidence import ValidationEvidence
 from syncer.schedule.desired import DesiredBranch
-from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits
+from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, superseded_by, unpinned_picks
 from syncer.schedule.outcome import Blocker, BranchOutcome, NextStep
-from syncer.schedule.sources import superseded_by, unpinned_picks
 from syncer.validate.results import Result, Status, Verdict
 
 

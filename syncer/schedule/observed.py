@@ -14,9 +14,8 @@ from syncer.review.fork_on_github import ForkOnGitHub
 from syncer.review.marker import marker_in
 from syncer.schedule.desired import DesiredBranch, scheduled_prefix
 from syncer.schedule.kinds import kind_of
-from syncer.schedule.kinds.protocol import RemoteTarget
+from syncer.schedule.kinds.protocol import RemoteTarget, superseded_by
 from syncer.schedule.notices import LABEL
-from syncer.schedule.sources import superseded_by
 from syncer.validate.branch import changes_of_patch
 
 

@@ -20,10 +20,9 @@ from syncer.review.marker import marker_in
 from syncer.review.rules import check
 from syncer.schedule.desired import DesiredBranch
 from syncer.schedule.judge import BranchJudge
-from syncer.schedule.kinds.protocol import BranchKind
+from syncer.schedule.kinds.protocol import BranchKind, superseded_by
 from syncer.schedule.observed import ObservedState
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError
-from syncer.schedule.sources import superseded_by
 from syncer.validate.build import can_be_built
 from syncer.validate.recall import Recall
 from syncer.validate.results import Result, Status, Verdict

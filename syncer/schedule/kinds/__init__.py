@@ -2,8 +2,7 @@
 
 from syncer.schedule.desired import BUMPS, CURES, UNDOS, scheduled_prefix
 from syncer.schedule.kinds.bump import BumpBranch
-from syncer.schedule.kinds.cure import CureBranch
-from syncer.schedule.kinds.picks import PickBranch
+from syncer.schedule.kinds.picks import CureBranch, PickBranch
 from syncer.schedule.kinds.protocol import BranchKind, RemoteTarget
 from syncer.schedule.kinds.undo import UndoBranch
 

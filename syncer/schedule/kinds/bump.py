@@ -24,7 +24,7 @@ from syncer.sequencer.steps import Plan, Step
 
 
 class BumpBranch(BranchKind):
-    """Its name ends in the base that it moves from."""
+    """A branch that moves the base. Its name ends in the base that it moves from."""
 
     def start(self, desired: DesiredBranch) -> Work:
         state = self._state_at(self.state.tip)
@@ -122,7 +122,7 @@ class BumpBranch(BranchKind):
 def _as_regenerated_in(
     commit_range: CommitRange, session: Session, plan: Plan, step: Step, tip: ObjectId
 ) -> Edits | str:
-    """A step's tests as a run has regenerated them in the branch, which spares a build."""
+    """Take a step's regenerated tests from the branch that a run made, to spare a build."""
     repo, tree = session.fork.repo, session.scratch.tree_of(tip)
     for commit in (one.commit for one in commit_range.commits if len(one.commit.parents) == 1):
         is_ours = repo.committers(f"{commit.id}^!") == {repo.identity().email}

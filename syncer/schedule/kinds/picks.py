@@ -1,4 +1,4 @@
-"""A scheduled branch of picks, which may be those of upstream's reverts."""
+"""Scheduled branches of picks: of wanted changes, of upstream's reverts, and of proven cures."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,9 +19,14 @@ from syncer.review.commit_range import BranchCommit, CommitRange
 from syncer.review.rules import check
 from syncer.schedule import regenerating
 from syncer.schedule.desired import DesiredBranch, DesiredChange
-from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, with_force_advice
+from syncer.schedule.kinds.protocol import (
+    BranchKind,
+    ReadyCommits,
+    Work,
+    has_landed,
+    with_force_advice,
+)
 from syncer.schedule.outcome import Blocker
-from syncer.schedule.sources import has_landed
 from syncer.sequencer.message import describe, pick_message
 from syncer.sequencer.run import commit_clean_steps
 from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Step
@@ -30,7 +35,7 @@ from syncer.validate.series_build import SeriesBuilder
 
 
 class PickBranch(BranchKind):
-    """It grows by further picks, and is made afresh only if it must be."""
+    """A branch of picks. It grows by further picks, and is made afresh only if it must be."""
 
     catch_up = "rebase"
 
@@ -252,3 +257,16 @@ def _bare_plan(
     merger = SeriesMerger(state, options, ConflictTools(state, options))
     steps = merger.steps(select(state, refs, options)[0])
     return PickPlan(branch, state.tip, state.tip, False, options, tuple(steps))
+
+
+class CureBranch(PickBranch):
+    """A branch of cures, as a search planned it. Made afresh later, it no longer claims to cure."""
+
+    def start(self, desired: DesiredBranch) -> Work:
+        if not (plan := desired.plan):
+            return super().start(desired)
+        summary = f"{count(len(plan.steps), 'commit')} would be picked"
+        return ReadyCommits(summary, lambda: commit_clean_steps(self.state.session, plan)[1])
+
+    def _todo(self, one: BranchCommit) -> Pick:
+        return replace(super()._todo(one), cures=tuple(trailers.cures(one.commit.message)))

@@ -2,10 +2,11 @@
 
 import shlex
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
+from syncer.fork import trailers
 from syncer.fork.state import ForkState
 from syncer.git.objects import ObjectId
 from syncer.git.trials import Effect
@@ -38,13 +39,13 @@ class ReadyCommits:
 
     summary: str
     write: Callable[[], ObjectId | Blocker]
-    """It may have to regenerate tests, and find that they need a person after all."""
+    """Makes the commits and returns their tip, unless their tests cannot be regenerated."""
     builds: bool = False
     """Whether writing takes a build, to regenerate tests."""
 
 
 Work = ReadyCommits | Blocker | None
-"""None if there is nothing to do."""
+"""What planning a branch comes to. None means that there is nothing to do."""
 
 
 class BranchKind(Protocol):
@@ -88,7 +89,7 @@ class BranchKind(Protocol):
         return with_force_advice(self.start(desired)) if desired.parts else None
 
     def with_build_needs(self, commit_range: CommitRange) -> ObjectId | None:
-        """The tip of a branch that did not build, with what makes it build, if that is found."""
+        """Add what a branch needs in order to build, and return its tip. None if nothing helps."""
         return None
 
     def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
@@ -175,3 +176,29 @@ def with_force_advice(work: Work) -> Work:
 
 def _with_force(blocker: Blocker) -> Blocker:
     return replace(blocker, afterwards=blocker.afterwards and f"{blocker.afterwards} --force")
+
+
+def superseded_by(state: ForkState, sources: Sequence[ObjectId]) -> list[ObjectId]:
+    """Find upstream's last revert or reland of each of these picks that has one."""
+    landed = [source for source in sources if source in state.session.upstream.graph]
+    chains = state.follow(landed)
+    lasts = (chain.commits[-1] for source in landed for chain in chains.holding(source))
+    return [last for last in dict.fromkeys(lasts) if last not in sources]
+
+
+def unpinned_picks(state: ForkState, picks: Sequence[BranchCommit]) -> list[ObjectId]:
+    """Find the picks of code that has not landed upstream, at a head that nobody has pinned."""
+    pins = {entry.head for entry in state.session.fork.tracked} - {None}
+    return [
+        pick.commit.id
+        for pick in picks
+        if trailers.head(pick.commit.message) not in pins
+        and not all(has_landed(state, source) for source in pick.sources)
+    ]
+
+
+def has_landed(state: ForkState, source: ObjectId) -> bool:
+    if source not in state.session.upstream.graph:
+        # That fetches older history if the commit may lie there.
+        state.resolver.is_on_branch(source)
+    return source in state.session.upstream.graph

@@ -12,7 +12,7 @@ from syncer.track.workarounds import Workaround, workaround_state, write_undo
 
 
 class UndoBranch(BranchKind):
-    """Its name ends in the workaround's SHA."""
+    """A branch that reverts a workaround. Its name ends in the workaround's SHA."""
 
     def start(self, desired: DesiredBranch) -> Work:
         found = self._workaround(self.state.tip)

@@ -15,7 +15,7 @@ from syncer.git.objects import short
 from syncer.github.workflows import ActionsRun, Artifact, Workflow
 from syncer.validate import record, shards
 from syncer.validate.results import NOTHING_CHECKED, Level, Result, Status, Validation, Verdict
-from syncer.validate.validators.remote.service import LostError, RunRequest, RunState, WaitingError
+from syncer.validate.validators.remote.runs import LostError, RunRequest, RunState, WaitingError
 
 _ARTIFACT_PREFIX = "syncer-report"
 _MAX_MATRIX_JOBS, _MAX_INPUTS = 256, 25

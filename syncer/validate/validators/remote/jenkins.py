@@ -17,7 +17,7 @@ from syncer.validate.executor import BROKEN_MACHINE
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.streams import Finder, LineSplitter
 from syncer.validate.validator import Job, fill_in
-from syncer.validate.validators.remote.service import LostError, RunRequest, RunState, WaitingError
+from syncer.validate.validators.remote.runs import LostError, RunRequest, RunState, WaitingError
 from syncer.validate.validators.rocmlir.sweep_log import SweepLog
 
 log = logging.getLogger(__name__)

@@ -23,10 +23,8 @@ from syncer.validate.store.records import RunRecord
 from syncer.validate.store.reuse import run_digest
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.remote.actions import ActionsService
-from syncer.validate.validators.remote.follower import Follower
 from syncer.validate.validators.remote.jenkins import JenkinsService
-from syncer.validate.validators.remote.run_statuses import RunStatuses
-from syncer.validate.validators.remote.service import RunRequest, Service
+from syncer.validate.validators.remote.runs import Follower, RunRequest, RunStatuses, Service
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,14 @@
-"""How a PR's adapted picks and regenerated tests differ from upstream's, for the reviewer."""
+"""The notes in a PR: what a bump did, how picks differ from upstream's, and what went unchecked.
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+Every text here is Markdown that is safe to show.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from syncer import markup
-from syncer.bump.audit import BumpAudit
+from syncer.bump.audit import BumpAudit, PatchOutcome
+from syncer.bump.obsolete import drop_advice
 from syncer.fork import trailers
 from syncer.fork.session import Session
 from syncer.git.diffs import diff_text
@@ -14,7 +18,91 @@ from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.globs import Globs
 from syncer.phrases import count, listing
 from syncer.review.commit_range import BranchCommit
+from syncer.review.evidence import ValidationEvidence
+from syncer.validate.results import changed_kernels_words
+from syncer.validate.store.statuses import masked
 from syncer.validate.validators.lit.test_file import label_in
+
+# A link through this host leaves no backlink on upstream's PR.
+SITE = "https://redirect.github.com"
+LONGEST_SUBJECT = 200
+
+_HEADINGS = {
+    "left out": "Left out by hand, though the new base lacks them",
+    "refreshed": "Refreshed by hand",
+    "dropped": "Dropped",
+    "kept": "Kept",
+}
+
+
+@dataclass(frozen=True)
+class BumpNotes:
+    """The values that a bump gives the PR's template."""
+
+    headline: str
+    """Plain text, for the title."""
+    range: str
+    patches: dict[str, list[str]]
+    """By heading, without the headings that have none."""
+    later_reverts: list[str]
+    moves: bool = True
+    """False if only the patches change."""
+
+    @property
+    def longest_list(self) -> int:
+        return max(map(len, (self.later_reverts, *self.patches.values())))
+
+    def cut_to(self, most: int) -> "BumpNotes":
+        def cut(rows: list[str]) -> list[str]:
+            return rows[:most] + [f"and {len(rows) - most} more"] * (len(rows) > most)
+
+        patches = {heading: cut(rows) for heading, rows in self.patches.items()}
+        return replace(self, patches=patches, later_reverts=cut(self.later_reverts))
+
+
+def bump_notes(audit: BumpAudit) -> BumpNotes:
+    repo, old, new = audit.rebase.state.session.fork.base_repo, audit.old, audit.new
+    across = "the comparison" if audit.commits is None else count(audit.commits, "commit")
+    link = markup.link(across, f"{SITE}/{repo}/compare/{old}...{new}")
+    commit_range = f"from {markup.code(short(old))} to {markup.code(short(new))}"
+    patches = {
+        heading: rows
+        for result, heading in _HEADINGS.items()
+        if (rows := [_row(audit, one) for one in audit.outcomes if one.result == result])
+    }
+    if returning := [_named(one.id, one.subject) for one in audit.rebase.returning]:
+        patches["Back with the new base, though the fork had undone them"] = returning
+    later = [
+        f"{_named(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
+        for one in audit.later_reverts
+    ]
+    commit_range += f" of {markup.code(repo)}"
+    if audit.goes_back:
+        return BumpNotes(
+            f"Move {repo} back to {short(new)}", f"back {commit_range}", patches, later
+        )
+    if old == new:
+        headline = f"Change the patches on {repo} {short(new)}"
+        return BumpNotes(headline, commit_range, patches, later, moves=False)
+    return BumpNotes(f"Bump {repo} to {short(new)}", f"{commit_range}: {link}", patches, later)
+
+
+def _row(audit: BumpAudit, outcome: PatchOutcome) -> str:
+    action = outcome.action
+    if action.kind == "unexplained":
+        return f"The differences that no commit explained, in {count(len(action.paths), 'file')}"
+    now = outcome.now and outcome.now.id != action.commit.id and markup.code(short(outcome.now.id))
+    reason = action.reason.replace(drop_advice(action.commit.id), "")
+    file = audit.rebase.state.session.fork.layout.patch_file(action.commit.id)
+    notes = [markup.prose(reason), now and not file and f"now {now}"]
+    note = "; ".join(text for text in notes if text)
+    name = markup.code(file) if file else _named(action.commit.id, action.commit.subject)
+    return name + (f" ({note})" if note else "")
+
+
+def _named(commit: str, subject: str) -> str:
+    return f"{markup.code(short(commit))} {markup.prose(subject[:LONGEST_SUBJECT])}"
+
 
 _DIFF_LINES, _RANGE_DIFF_LINES, _LINE_LENGTH = 40, 200, 200
 
@@ -143,3 +231,46 @@ def _checks_by_function(content: bytes) -> dict[str, list[str]]:
             current = checks.setdefault(label[1], [])
         current.append(line)
     return checks
+
+
+_MOST_NAMES = 20
+
+
+def unchecked_notes(evidence: ValidationEvidence, name_cases: bool = True) -> list[str]:
+    """List the excused failures and unchecked files. Only this machine can name the cases."""
+    records, changes = evidence.local.values(), evidence.recall.changes
+    notes = []
+    if compared := [record.changed_kernels for record in records if record.changed_kernels]:
+        changed, total = map(sum, zip(*compared, strict=True))
+        notes.append(changed_kernels_words(changed, total))
+    if absent := evidence.left_for_elsewhere:
+        notes.append(f"Left to run, since it could not be built there: {_names(absent)}.")
+    if number := max((record.unchecked for record in records), default=0):
+        paths = {p for record in records for p in masked(record.unchecked_mask, changes.files)}
+        if sources := [path for path in changes.sources if path in paths]:
+            notes.append(f"Changed source that no local validator built: {_names(sources)}.")
+        if tests := [path for path in changes.tests if path in paths]:
+            notes.append(f"Tests that did not run, or are marked XFAIL: {_names(tests)}.")
+        if opaque := [v.name for v in evidence.recall.validators if v.is_opaque]:
+            notes.append(f"What {_names(opaque)} builds or runs is not known, and may cover those.")
+        if not paths:
+            notes.append(
+                f"Not built or run: {count(number, 'changed file')}, which the report names."
+            )
+    if partly := [result for result in evidence.here if result.unchecked and name_cases]:
+        gpus = list(dict.fromkeys(str(result.arch) for result in partly))
+        notes.append(
+            f"Compiled, but with waits and hazards unchecked, on {listing(gpus, 10)}: "
+            f"{_names(dict.fromkeys(result.case for result in partly))}."
+        )
+    if gpus := [gpu for gpu, record in evidence.local.items() if record.inherited]:
+        cases = dict.fromkeys(r.case for r in evidence.here if r.inherited and name_cases)
+        notes.append(
+            "Inherited failures, which are the same without these commits and count as no pass, "
+            f"on {listing(gpus, 10)}{f': {_names(cases)}' if cases else ''}."
+        )
+    return notes
+
+
+def _names(names: Iterable[str]) -> str:
+    return listing((markup.code(name[:300]) for name in names), _MOST_NAMES)

@@ -1,17 +1,148 @@
-"""Starting a remote run at most once, and following it, from any machine and after any kill."""
+"""A run on any CI service: how it is recorded, started at most once, and followed.
+
+The record of a run is the statuses of one context on the commit, so it outlives any machine and any
+kill. GitHub keeps every status in order, so when two machines claim the same attempt, both can see
+which came first.
+
+A new kind of service is a module here with a `Service`, a row in `SERVICES` in validator.py, and a
+`RemoteTable` in the config.
+"""
 
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
+from syncer.config.validators import RemoteTable
 from syncer.errors import ServerError
+from syncer.github.commits import Commits, CommitStatus
+from syncer.github.connection import Connection
+from syncer.github.workflows import RecentRuns
 from syncer.validate.results import Result, Status
+from syncer.validate.store import statuses as codec
 from syncer.validate.store.cache import CacheEntry, Journal
 from syncer.validate.store.records import RunRecord
-from syncer.validate.validator import Job
-from syncer.validate.validators.remote.run_statuses import RunStatuses
-from syncer.validate.validators.remote.service import LostError, Service, WaitingError
+from syncer.validate.store.reuse import run_digest
+from syncer.validate.validator import Job, JobContext
+
+
+class WaitingError(Exception):
+    """The run cannot start until a person has done something, such as opening a PR."""
+
+
+class LostError(Exception):
+    """The run was cancelled before it began, or the server has forgotten it."""
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What a service is asked to run, and its way to the fork on GitHub."""
+
+    job: Job
+    context: JobContext
+    gpus: Sequence[str]
+    fork_branch: str
+    connection: Connection
+    commits: Commits
+    recent: RecentRuns | None = None
+    """A shared listing of runs, for a caller that looks at many in turn."""
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Where a run is, and whether it has ended."""
+
+    url: str
+    """The run's address, which changes when a queued build starts."""
+    ending: str | None
+    """How the run ended, or None while it runs. It changes if the run is repeated in place."""
+
+
+class Service(Protocol):
+    """A CI service, made from its table and a `RunRequest`. That may raise UsageError."""
+
+    def new_ticket(self) -> str:
+        """Check that a run can start, and return what `find` needs. Raises WaitingError."""
+
+    def start(self, ticket: str) -> str | None:
+        """Trigger a run, exactly once, and return its URL if the server tells it."""
+
+    def find(self, ticket: str, since: float) -> str | None:
+        """The URL of the run that this ticket started, if it started one."""
+
+    def look(self, url: str) -> RunState:
+        """The state of a run now. Raises LostError."""
+
+    def collect(self, url: str) -> list[Result]:
+        """The results of a run that has ended."""
+
+    def clean_up(self, url: str) -> None:
+        """Undo what a run that has ended did to the service, or warn. It may be called again."""
+
+
+def newest_record(
+    statuses: Sequence[CommitStatus],
+    name: str,
+    table: RemoteTable,
+    gpus: Sequence[str],
+) -> RunRecord | None:
+    """Return the record of a validator's last run. Of two claims to it, the first counts."""
+    digested = run_digest(table, gpus)
+    current: RunRecord | None = None
+    for status in (status for status in statuses if status.context.lower() == name):
+        found = codec.read_run(status, digested, gpus)
+        if found is None:
+            continue
+        if current is None or found.attempt > current.attempt:
+            current = found
+        elif (found.attempt, found.ticket) == (current.attempt, current.ticket):
+            # Two machines follow one run, and the slower may not have its URL yet.
+            current = replace(found, url=found.url or current.url, claimed_at=current.claimed_at)
+    return current
+
+
+def narrowed_records(
+    statuses: Sequence[CommitStatus], name: str, table: RemoteTable
+) -> list[RunRecord | None]:
+    """Return the records of a validator's runs that --arch narrowed to some of its GPUs."""
+    start = f"{codec.context(name)}/"
+    names = dict.fromkeys(s.context for s in statuses if s.context.startswith(start))
+    gpus = {own: own.removeprefix(start).split(",") for own in names}
+    return [newest_record(statuses, own, table, gpus[own]) for own in names]
+
+
+class RunStatuses:
+    """Reads and writes one run's record. `known` statuses spare the first request."""
+
+    def __init__(
+        self,
+        commits: Commits,
+        commit: str,
+        name: str,
+        table: RemoteTable,
+        gpus: Sequence[str],
+        known: Sequence[CommitStatus] | None,
+    ) -> None:
+        self._commits, self._commit, self._known = commits, commit, known
+        self._context, self._table, self._gpus = name, table, gpus
+        self._shown: CommitStatus | None = None
+
+    def read(self) -> RunRecord | None:
+        statuses = self._commits.statuses(self._commit) if self._known is None else self._known
+        own = [status for status in statuses if status.context.lower() == self._context]
+        self._known, self._shown = None, replace(own[-1], created=0) if own else None
+        return newest_record(own, self._context, self._table, self._gpus)
+
+    def write(self, record: RunRecord) -> RunRecord:
+        """Post the record, unless GitHub shows it already."""
+        description = codec.write_run(record, run_digest(self._table, self._gpus), self._gpus)
+        status = CommitStatus(self._context, record.state, description, record.url)
+        if status != self._shown:
+            self._commits.post(self._commit, status)
+            self._shown = status
+        return record
+
 
 log = logging.getLogger(__name__)
 
