@@ -74,7 +74,7 @@ class Cache:
 
     def load(self, questions: Iterable[str]) -> None:
         """Read many answers at once, for `get` to find."""
-        unread = list({question for question in questions if question not in self._known})
+        unread = sorted({question for question in questions if question not in self._known})
         self._known |= dict.fromkeys(unread)
         if not (unread and self._path and self._path.exists()):
             return

@@ -6,8 +6,8 @@ The strongest claim is a trailer, then a SHA or a PR, then a title, then content
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from syncer.files import digest
@@ -29,8 +29,8 @@ _LONGEST_LOOK_BACK = 365 * DAY
 _MANY_PATHS = 1000
 
 
-Pair = tuple[Commit, ObjectId]
-"""A commit of the fork, and one of upstream's."""
+Claims = Mapping[Commit, Mapping[ObjectId, Claim]]
+"""For some of the fork's commits, what each claims about some of upstream's."""
 
 
 class HeldBy(NamedTuple):
@@ -47,7 +47,7 @@ class Provenance:
         self._state, self._session, self._history = state, state.session, state.history
         self._repo, self._tests = state.session.fork.config.upstream.repo, state.session.fork.tests
         self.matcher = Matcher(state.session.scratch, state.trials, self._tests)
-        self._matches: dict[Pair, Match | None] = {}
+        self._matches = defaultdict[Commit, dict[ObjectId, Match | None]](dict)
         self._suspects: dict[Commit, set[ObjectId]] = {}
         self._matched: dict[Commit, list[ObjectId]] = {}
         self._names_in = cache(wording.names_in)
@@ -77,6 +77,10 @@ class Provenance:
         """The fork's commits whose messages have an upstream commit's SHA, PR or title."""
         named = {c for name in self._names_of(source) for c in self._by_name.get(name, ())}
         return sorted(named, key=lambda commit: self._history.position[commit.id])
+
+    def is_named(self, commit: Commit, source: ObjectId) -> bool:
+        """Whether the message of one of the fork's commits names an upstream commit."""
+        return not self._names_in(commit).isdisjoint(self._names_of(source))
 
     def own_copy_of(self, source: ObjectId) -> Commit | None:
         """A commit that makes the same edit as an upstream one, but is the fork's own work."""
@@ -122,10 +126,10 @@ class Provenance:
             return
         if self._session.upstream.mirror.can_fetch:
             self._session.upstream.reach(min(map(self._earliest_source, commits)))
-        suspects = self.suspects(commits)
-        self._compare([(commit, source) for commit in commits for source in suspects[commit]])
+        self._compare(self.suspects(commits))
         for commit in commits:
-            self._matched[commit] = [s for s in suspects[commit] if self._matches[commit, s]]
+            matches = self._matches[commit]
+            self._matched[commit] = [source for source in self._suspects[commit] if matches[source]]
         self._session.chains.prepare({s for commit in commits for s in self._matched[commit]})
 
     def suspects(self, commits: Sequence[Commit]) -> dict[Commit, set[ObjectId]]:
@@ -139,29 +143,30 @@ class Provenance:
         return {commit: self._suspects[commit] for commit in commits}
 
     def judged(
-        self,
-        topic: str,
-        claims: Mapping[Pair, Claim],
-        judge: Callable[[Patch, Patch, Claim], object],
-    ) -> dict[Pair, Any]:
-        """What `judge` makes of each pair's two patches. The answers are cached."""
+        self, topic: str, claims: Claims, judge: Callable[[Patch, Patch, Claim], object]
+    ) -> dict[Commit, dict[ObjectId, Any]]:
+        """What `judge` makes of each pair of commits, for the pairs that it accepts.
+
+        A verdict rests on the two patches and the claim alone. The cache holds those on one of the
+        fork's commits together, since a large fork has tens of thousands.
+        """
         scratch, patches = self._session.scratch, self._session.patches
-
-        def work_out(pairs: Sequence[Pair]) -> Iterable[bytes]:
-            patches.load(sorted({source for _, source in pairs}))
-            both = {(c, s): (self._history.patch(c).patch, patches.patch(s)) for c, s in pairs}
-            for side in map(set, zip(*both.values(), strict=True)) if pairs[1:] else ():
-                changes = (change for patch in side for change in patch.changes)
-                load_lines(scratch, changes, next(iter(side)).source)
-            found = scratch.fetching_together(pairs, lambda pair: judge(*both[pair], claims[pair]))
-            return (json.dumps(found[pair]).encode() if found[pair] else b"" for pair in pairs)
-
-        questions = {
-            (commit, source): f"{topic} {self._settings} {commit.id} {source} {claim:d}"
-            for (commit, source), claim in claims.items()
-        }
-        answers = scratch.cache.recall_all(questions, work_out)
-        return {pair: answer and json.loads(answer) for pair, answer in answers.items()}
+        questions = {c: f"{topic} {self._settings} {c.id}" for c in claims if claims[c]}
+        scratch.cache.load(questions.values())
+        known = {c: json.loads(scratch.cache.get(asked) or "{}") for c, asked in questions.items()}
+        keys = {c: {s: s + str(int(claim)) for s, claim in claims[c].items()} for c in known}
+        pairs = [(c, s) for c, had in known.items() for s, key in keys[c].items() if key not in had]
+        patches.load(sorted({source for _, source in pairs}))
+        both = {(c, s): (self._history.patch(c).patch, patches.patch(s)) for c, s in pairs}
+        for side in map(set, zip(*both.values(), strict=True)) if pairs[1:] else ():
+            changes = (change for patch in side for change in patch.changes)
+            load_lines(scratch, changes, next(iter(side)).source)
+        found = scratch.fetching_together(pairs, lambda p: judge(*both[p], claims[p[0]][p[1]]))
+        for commit, source in pairs:
+            known[commit][keys[commit][source]] = found[commit, source]
+        for commit in {commit for commit, _ in pairs}:
+            scratch.cache.put(questions[commit], json.dumps(known[commit]).encode())
+        return {c: {s: had[k] for s, k in keys[c].items() if had[k]} for c, had in known.items()}
 
     def _editing_the_same_files(self, commits: Sequence[Commit]) -> dict[Commit, set[ObjectId]]:
         """For each commit, those of upstream's that edit no source file but its own."""
@@ -203,7 +208,7 @@ class Provenance:
 
     def _version_held(self, commit: Commit, source: ObjectId) -> ObjectId | None:
         """The version of a change that a commit holds, given that it matches this one."""
-        if self._claim(commit, source) is Claim.DECLARES:
+        if source in self.trailer_sources(commit):
             return source
         # A reland is much like its first version, and a commit holds the one that fits best.
         chain = self._session.chains.holding(source)[0]
@@ -254,34 +259,42 @@ class Provenance:
         return is_earlier or bool(trailers.reverted(commit.message))
 
     def _match(self, commit: Commit, source: ObjectId) -> Match | None:
-        if (commit, source) not in self._matches:
-            self._compare([(commit, source)])
-        return self._matches[commit, source]
+        if source not in self._matches[commit]:
+            self._compare({commit: [source]})
+        return self._matches[commit][source]
 
-    def _compare(self, pairs: Sequence[Pair]) -> None:
-        """Find how much of the upstream commit the fork's commit holds, for each of these pairs."""
-        claims, found = {}, dict[Pair, Match | None].fromkeys(pairs)
-        for commit, source in pairs:
-            claim = self._claim(commit, source)
-            is_lone_pick = claim is Claim.DECLARES and not self.trailer_sources(commit)[1:]
-            if is_lone_pick and trailers.differences(commit.message):
-                found[commit, source] = Match(Claim.DECLARES, 1, 0)
-            elif claim is not None:
-                claims[commit, source] = claim
-        for pair, match in self.judged("holds", claims, self.matcher.match).items():
-            found[pair] = Match(claims[pair], *match[1:]) if match else None
-        self._matches |= found
+    def _compare(self, suspects: Mapping[Commit, Collection[ObjectId]]) -> None:
+        """Find how much of each of its suspects each of these commits holds."""
+        claims = {commit: self._claims(commit, sources) for commit, sources in suspects.items()}
+        # A pick that says how it differs from its one source is taken at its word.
+        declared = {
+            commit: {
+                source: (Claim.DECLARES, 1, 0)
+                for source in named
+                if claims[commit].pop(source, None)
+            }
+            for commit in claims
+            if len(named := self.trailer_sources(commit)) == 1
+            and trailers.differences(commit.message)
+        }
+        found = self.judged("holds", claims, self.matcher.match)
+        for commit, sources in suspects.items():
+            held = found.get(commit, {}) | declared.get(commit, {})
+            self._matches[commit] |= dict.fromkeys(sources)
+            self._matches[commit] |= {s: Match(Claim(c), *rest) for s, (c, *rest) in held.items()}
 
-    def _claim(self, commit: Commit, source: ObjectId) -> Claim | None:
-        """What a commit's message says of an upstream commit. None if it cannot be its pick."""
-        if source in self.trailer_sources(commit):
-            return Claim.DECLARES
+    def _claims(self, commit: Commit, sources: Collection[ObjectId]) -> dict[ObjectId, Claim]:
+        """What a commit's message says of each of these, for those that it can be a pick of."""
+        claims = {s: Claim.DECLARES for s in self.trailer_sources(commit) if s in sources}
         if self._is_trailed(commit):
-            return None
-        if names := self._names_in(commit) & self._names_of(source):
-            return claim_of(names)
-        is_recent = self._summary(source).committed >= self._earliest_source(commit)
-        return Claim.NONE if is_recent else None
+            return claims
+        names, earliest = self._names_in(commit), self._earliest_source(commit)
+        for source in (source for source in sources if source not in claims):
+            if shared := names & self._names_of(source):
+                claims[source] = claim_of(shared)
+            elif self._summary(source).committed >= earliest:
+                claims[source] = Claim.NONE
+        return claims
 
     def _summary(self, source: ObjectId) -> Summary | Commit:
         graph = self._session.upstream.graph
@@ -394,17 +407,20 @@ class LocalReverts:
         graph, suspects = self._session.upstream.graph, provenance.suspects(own)
         is_in_base = cache(lambda s: s in graph and self._state.ancestry.descends_from(graph[s]))
         claims = {
-            (commit, source): claim
+            commit: {
+                s: claim
+                for s, claim in self._claims(commit, suspects[commit]).items()
+                if is_in_base(s)
+            }
             for commit in own
-            for source, claim in self._claims(commit, filter(is_in_base, suspects[commit])).items()
-            if is_in_base(source)
         }
-        found = provenance.judged("undoes", claims, self._undoes)
         undone: dict[ObjectId, list[ObjectId]] = {commit.id: [] for commit in commits}
-        for commit, source in filter(found.get, claims):
+        for commit, sources in provenance.judged("undoes", claims, self._undoes).items():
             # To undo upstream's revert without a word is to want that code: the fork's own work.
-            if claims[commit, source] or source in self._session.chains.holding(source)[0].versions:
-                undone[commit.id].append(source)
+            holding = self._session.chains.holding
+            undone[commit.id] = [
+                s for s in sources if claims[commit][s] or s in holding(s)[0].versions
+            ]
         self._undone |= undone
 
     def _claims(self, commit: Commit, suspects: Iterable[ObjectId]) -> dict[ObjectId, Claim]:
@@ -413,8 +429,8 @@ class LocalReverts:
             return dict.fromkeys(declared, Claim.DECLARES)
         if not says_revert(commit.message):
             return dict.fromkeys(suspects, Claim.NONE)
-        naming = self._provenance.naming
-        claims = {s: Claim.QUOTES_TITLE if commit in naming(s) else Claim.NONE for s in suspects}
+        is_named = partial(self._provenance.is_named, commit)
+        claims = {s: Claim.QUOTES_TITLE if is_named(s) else Claim.NONE for s in suspects}
         return claims | dict.fromkeys(trailers.reverted_by_git(commit.message), Claim.NAMES_IT)
 
     def _undoes(self, ours: Patch, theirs: Patch, claim: Claim) -> bool:

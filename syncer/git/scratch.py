@@ -7,6 +7,7 @@ time, or from the wrong side: `need` fetches them in a batch from the repository
 import os
 import re
 import shlex
+import threading
 import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -18,7 +19,7 @@ from typing import TypeVar
 
 from syncer.cache import Cache
 from syncer.errors import ExternalError, RefusedError
-from syncer.files import expand_home, keep_newest, write_atomically
+from syncer.files import expand_home, keep_newest
 from syncer.git.command import Git, GitError, git_version, lines, read_commits
 from syncer.git.objects import (
     EMPTY_TREE,
@@ -41,6 +42,7 @@ Listing = dict[bytes, bytes]
 _TREE_ROW = re.compile(rb"([0-7]+ ([^\0]+)\0.{20})", re.DOTALL)
 _DIFF_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
 _DIFF_OF_A_PAIR = re.compile(rb"\w{40} \w{40}\n((?::[^\0]+\0[^\0]+\0)*)")
+_EDITED_DIRECTORY = re.compile(rb":040000 040000 \w{40} \w{40} M\0[^\0]+\0")
 _UNSAFE_PATH = re.compile(r"(^|/)(\.\.?|\.git)(/|$)", re.IGNORECASE)
 _CACHED_LISTINGS = 1024
 _SMALL_TREE = 8192
@@ -83,6 +85,7 @@ class ScratchRepository:
         self._listings: OrderedDict[ObjectId, Listing] = OrderedDict()
         self._present: set[ObjectId] = set()
         self._unwritten: dict[ObjectId, tuple[str, bytes]] = {}
+        self._writing = threading.Lock()
         self.merges_directory: Path | None = None
         self.merged_files: dict[ObjectId, str] = {}
         """The blobs of the merges that are new to the cache, with their paths."""
@@ -171,24 +174,24 @@ class ScratchRepository:
 
     def git_reading(self, *roots: ObjectId) -> Git:
         """git in this repository, for a command that reads only what these objects lead to."""
-        waiting = list(roots)
-        while waiting:
-            if not (found := self._unwritten.get(name := waiting.pop())):
-                continue
-            kind, data = found
-            if kind == "tree":
-                waiting += (
-                    ObjectId(row[-20:].hex())
-                    for row, _ in _TREE_ROW.findall(data)
-                    if row.startswith(b"4")
-                )
-            elif kind == "commit":
-                waiting.append(ObjectId(data[5:45].decode()))
-            # GitPython's writer takes nearly twice as long, and a bump writes thousands of trees.
-            file = self.git_dir.joinpath("objects", name[:2], name[2:])
-            file.parent.mkdir(exist_ok=True)
-            write_atomically(file, zlib.compress(object_header(kind, data) + data, level=0))
-            self._unwritten.pop(name, None)
+        waiting, objects = list(roots), f"{self.git_dir}/objects"
+        with self._writing:
+            while waiting:
+                if not (found := self._unwritten.pop(name := waiting.pop(), None)):
+                    continue
+                kind, data = found
+                if kind == "tree":
+                    waiting += (
+                        entry_of(row).id for row, _ in _TREE_ROW.findall(data) if row[:1] == b"4"
+                    )
+                elif kind == "commit":
+                    waiting.append(ObjectId(data[5:45].decode()))
+                # GitPython's writer takes twice as long, and a bump writes thousands of trees.
+                file = Path(f"{objects}/{name[:2]}/{name[2:]}")
+                content = zlib.compress(object_header(kind, data) + data, level=0)
+                file.parent.mkdir(exist_ok=True)
+                if not file.exists():  # git may have written it, and read-only
+                    file.write_bytes(content)
         return self._git
 
     def keep_merges_in(self, directory: Path) -> None:
@@ -266,7 +269,7 @@ class ScratchRepository:
         outputs: list[bytes] = _DIFF_OF_A_PAIR.findall(compared.stdout)
         if len(outputs) != len(pairs):
             raise ExternalError("git could not read a tree. Check the fork with `git fsck`.")
-        return outputs
+        return [_EDITED_DIRECTORY.sub(b"", output) for output in outputs]
 
     def added_objects(self, before: ObjectId, after: ObjectId) -> list[Entry]:
         """The trees and blobs of `after` that `before` does not have in the same place."""
@@ -305,7 +308,7 @@ def _patch(before: ObjectId, after: ObjectId, output: bytes, source: Source) -> 
     changes, new_directories, gone_directories = [], set(), set()
     for old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
         row = FileChange(os.fsdecode(path), _entry(old_mode, old), _entry(new_mode, new))
-        if _UNSAFE_PATH.search(row.path):
+        if ("/." in row.path or row.path[0] == ".") and _UNSAFE_PATH.search(row.path):
             raise RefusedError(f"A commit touches the path {row.path}, which git cannot check out.")
         if b"040000" not in (old_mode, new_mode):
             changes.append(row)

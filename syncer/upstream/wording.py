@@ -67,6 +67,7 @@ _LEAD = re.compile(
 ANY_VERB = re.compile(rf"\b(?:{UNDO}|{REDO})\b", re.IGNORECASE)
 _ANY_UNDO = re.compile(rf"\b{UNDO}\b", re.IGNORECASE)
 _REPAIR = re.compile(r"\b(?:(?:bug|build|hot)?fix(?:e[sd]|ing|up)?|unbreak|repair|correct)\b")
+_START_OF_UNDO = re.compile("rever|back|undo|roll")
 # Apart, each begins with plain text, which makes the search many times quicker.
 _ANY_NUMBER = [re.compile(rf"{sign}(\d{{1,9}})\b") for sign in ("#", "/pull/", r"PR(?<!\wPR) ?")]
 _ANY_SHA = re.compile(r"[0-9a-f](?<!\w.)[0-9a-f]{6,39}\b")
@@ -105,7 +106,9 @@ def is_revert_or_reland(subject: str) -> bool:
 @lru_cache(64)
 def says_revert(message: str) -> bool:
     """Whether a message speaks of reverting anywhere, in any of the usual words."""
-    return _ANY_UNDO.search(message) is not None
+    # A pattern that starts with plain letters is found several times quicker.
+    text = message.lower()
+    return any(_ANY_UNDO.match(text, found.start()) for found in _START_OF_UNDO.finditer(text))
 
 
 def says_fix(subject: str) -> bool:
