@@ -125,6 +125,11 @@ def caveats(validation: Validation) -> list[str]:
     ran = {result.validator for result in validation.results}
     if idle := [name for name, own in validation.case_lists.items() if not (own or name in ran)]:
         notes.append(f"{listing(idle)} had nothing to run for this commit.")
+    if validation.only_own_kernels and any(validation.levels.values()):
+        notes.append(
+            "Only syncer's own kernels ran, so a pass says nothing about the kernel that your "
+            "compiler makes of a case. For that, add --validator mlir, iree, triton or rocmlir."
+        )
     if validation.toolchain.path and not validation.toolchain.built_from:
         notes.append(f"This speaks of the toolchain only, not of {validation.revision}.")
     if validation.left_out:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from syncer.config.validators import LitTable, RemoteTable, RocmlirTable
+from syncer.config.validators import CompilerTable, LitTable, RemoteTable
 from syncer.errors import SyncerError
 from syncer.fork.advice import at_pause
 from syncer.fork.fork import Fork
@@ -58,7 +58,7 @@ def run_checks(repo: Repository, config: Path | None) -> list[Check]:
     except SyncerError as error:
         return [*checks, Check("config", "problem", str(error))]
     tables = ((name, fork.config.all_validators[name]) for name in fork.config.default_validators)
-    own = [Recipe(t.build, name) for name, t in tables if isinstance(t, RocmlirTable) and t.build]
+    own = [Recipe(t.build, name) for name, t in tables if isinstance(t, CompilerTable) and t.build]
     return [
         *checks,
         Check("config", "ok", str(fork.config_path)),

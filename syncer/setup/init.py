@@ -185,7 +185,7 @@ def _drop_llvms_build(document: Any) -> bool:
         return False
     del document["build"]
     names = document["validate"].get("validators", [])
-    for name in {"lit", "mlir"}.intersection(names):
+    for name in {"lit", "mlir", "iree", "triton"}.intersection(names):
         names.remove(name)
         document.get("validator", {}).pop(name, None)
     return True

@@ -7,7 +7,9 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short
 from syncer.validate.results import Result, Status
-from syncer.validate.toolchain import LLVMLITE, Toolchain
+from syncer.validate.toolchain import IREE, LLVMLITE, TRITON, Toolchain
+
+_WHEELS = {"iree": IREE, "triton": TRITON}
 
 
 def with_reproducer(
@@ -37,5 +39,7 @@ def reproducer(fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchai
     argv += ["--arch", result.arch] if result.arch else []
     if toolchain and not result.url:
         place = toolchain.path if len(toolchain.tools) == 1 else toolchain.root
-        argv += ["--toolchain", LLVMLITE if toolchain.is_from_pip else str(place)]
+        # An installed wheel need not lie below the root of the toolchain that it joined.
+        wheel = toolchain.tools.get(_WHEELS.get(tables[name].kind, "")) if name in tables else None
+        argv += ["--toolchain", str(wheel or (LLVMLITE if toolchain.is_from_pip else place))]
     return advised(fork, "validate", *argv, "--fresh")

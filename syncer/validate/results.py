@@ -222,6 +222,8 @@ class Validation:
     unchecked: tuple[Unchecked, ...] = ()
     change_is_unchecked: bool = False
     """The branch changes source or tests, and all of that is among the `unchecked`."""
+    only_own_kernels: bool = False
+    """The user named the cases, and no compiler of the fork's made a kernel of them."""
     allows_less: bool = False
     """The command line accepts kernels that are checked less than on the target."""
 

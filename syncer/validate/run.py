@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from syncer.config.validators import BUILD, CasesTable
+from syncer.config.validators import BUILD, CasesTable, CompilerTable
 from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, ObjectId, short
@@ -145,6 +145,12 @@ class Suite:
         left_out = [name for name in fork.config.default_validators if name not in names]
         # A remote run builds the commit in its own way, and answers for that.
         is_whole = not (remote or request.cases)
+        tables = fork.config.all_validators
+        compiled_by_the_fork = any(
+            isinstance(tables.get(result.validator), CompilerTable)
+            for result in results
+            if result.status in (Status.PASSED, Status.FAILED)
+        )
         return Validation(
             revision,
             commit,
@@ -160,6 +166,7 @@ class Suite:
             outage,
             () if request.cases else found.unchecked,
             change_is_unchecked=found.change_is_unchecked and is_whole,
+            only_own_kernels=bool(request.cases) and not compiled_by_the_fork,
             allows_less=request.required is Level.COMPILED,
         )
 

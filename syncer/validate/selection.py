@@ -215,7 +215,9 @@ def _make(
             return ConvValidator(name, table, cases, limit, at_once, shipped)
         case MlirTable() | IreeTable() | TritonTable():
             cases, shipped = _cases(request, table, config_dir)
-            if isinstance(table, MlirTable) and not request.validators:
+            # `only_for` spares a build, which cases for a toolchain of the user's do not need.
+            is_asked_for = request.validators or (request.cases and request.toolchain)
+            if isinstance(table, MlirTable) and not is_asked_for:
                 cases = cases if _changes_any(fork, changes, table.only_for) else []
             return COMPILER_VALIDATORS[table.kind](name, table, cases, limit, at_once, shipped)
         case SweepTable():

@@ -83,6 +83,7 @@ def merge(
         },
         shard=None,
         allows_less=allows_less,
+        only_own_kernels=all(report.only_own_kernels for report in reports),
         unchecked=unchecked_by_all(reports),
         change_is_unchecked=all(report.change_is_unchecked for report in reports),
         left_out=tuple(dict.fromkeys(n for r in reports for n in r.left_out if n not in lists)),

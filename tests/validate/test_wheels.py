@@ -137,3 +137,28 @@ def test_a_named_case_runs_on_the_compiler_that_the_config_has(world):
     ran = world.json("validate", "--case", f"{CASE} --form direct", "--arch", "gfx942", status=1)
 
     assert [result["validator"] for result in ran.json["results"]] == ["conv", "triton"]
+    assert not ran.json["only_own_kernels"]
+
+
+def test_a_pass_of_syncers_kernel_does_not_speak_for_the_users(world):
+    world.configure(f'[validate]\ngpus = ["gfx942"]\n{ONE_KERNEL}')
+    warning = "says nothing about the kernel that your compiler makes"
+
+    named = world.syncer("validate", "--toolchain", tools(22), "--case", f"{CASE} --form direct")
+
+    assert warning in " ".join(named.out.split())
+    assert "your compiler" not in world.syncer("validate", "--toolchain", tools(22)).out
+
+
+def test_a_compiler_is_built_apart_where_the_machine_can(world):
+    triton_that(world, "raise RuntimeError('built')")
+    world.fork.commit("Triton", {"one.txt": CASE})
+    build = 'commands = [["cp", "-r", "python/triton", "{build}"]]\n'
+
+    def run(need):
+        table = f'[validator.triton]\ncases = ["one.txt"]\n[validator.triton.build]\n{build}'
+        world.configure(f'[validate]\ngpus = ["gfx942"]\n{table}needs = [["{need}"]]\n')
+        return world.json("validate", status=1)
+
+    assert only(run("false"))["status"] == "not-run"
+    assert only(run("true"))["detail"].endswith("RuntimeError: built")

@@ -37,6 +37,7 @@ class RocmlirValidator(Validator):
     """Has a job for each case and each sweep, on each GPU."""
 
     tool = GENERATOR
+    may_reject = True
 
     def __init__(
         self, name: str, table: RocmlirTable, cases: Sequence[ConvCase], limit: float, at_once: int
