@@ -250,13 +250,14 @@ class Judge:
         return self._edits(revert, graph.landing_of(soon.id).id, paths)
 
     def _alike(self, version: ObjectId, commits: Sequence[ObjectId]) -> list[ObjectId]:
-        """Those of these commits that have a change's author, half its title and half its files."""
+        """The given commits that have a change's author, half its title and half its files."""
         citations, patches = self._citations, self._patches
         titled = [
             commit
             for commit in commits
             if citations.subject_kind(commit) not in ("revert", "partial")
             and citations.share_of_title(version, commit) >= HALF
+            and not self._relands_another(version, commit)
         ][:_NEXT_EDITS]
         patches.load(titled)
         files = source_paths(patches.patch(version), self._tests)
@@ -266,6 +267,11 @@ class Judge:
             if self._same_author(version, commit)
             and len(files & patches.patch(commit).paths) >= HALF * len(files)
         ]
+
+    def _relands_another(self, version: ObjectId, commit: ObjectId) -> bool:
+        """Whether a commit says that it relands some change, and not this one."""
+        named = {c.target for c in self._citations.made_by(commit) if c.verb in (None, "relands")}
+        return bool(named) and named.isdisjoint(self._citations.with_same_title(version))
 
     def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit repeats a change, and is not a large one that happens to hold it."""

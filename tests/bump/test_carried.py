@@ -1,6 +1,9 @@
 """What `carried` says of each patch, and the series that it exports."""
 
+import os
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -366,3 +369,20 @@ def test_the_exported_series_replays_on_the_base(world, tmp_path):
         "not an empty directory"
         in world.json("carried", "--export", tmp_path / "out", status=2).message
     )
+
+
+def test_a_warm_forecast_follows_the_users_attributes_and_outlives_its_merged_files(world):
+    world.land(1, edit(A, l5="theirs"))
+    world.patch("[EXTERNAL] Ours", edit(A, l5="ours"))
+    world.patch("[EXTERNAL] More of ours", edit(A, l5="ours", l20="more"))
+    assert fates(carried(world)) == [("local", "refresh"), ("local", "keep")]
+    attributes = Path.home() / ".config/git/attributes"
+    attributes.parent.mkdir(parents=True)
+
+    attributes.write_text("*.cpp merge=union\n")
+    assert fates(carried(world)) == [("local", "keep"), ("local", "keep")]
+
+    attributes.unlink()
+    [merged] = Path(os.environ["XDG_CACHE_HOME"]).glob("syncer/repositories/*/objects/merged")
+    shutil.rmtree(merged)
+    assert "ours" in bump(world, status=3).worktree.path.joinpath(world.place(A)).read_text()

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.bumps import PIN, bump, differences, pick, pinning_by_text
 from tests.support.fork_hub import ForkHub
+from tests.support.repos import numbered
 from tests.support.review import configure, edit, revert, tracking
 from tests.support.schedule import as_a_person, assert_writes_nothing, on_develop, run
 from tests.support.world import A, B, C
@@ -187,3 +188,14 @@ def test_a_pin_moves_for_a_tracked_change_and_then_its_workaround_goes(
 
     [undo] = run(world).json["branches"]
     assert hub.repo.read(undo["branch"], "lib/pass.cpp") == "plain\n"
+
+
+def test_a_possibly_reverted_change_is_left_to_a_person(world, hub):
+    world.land(1, {A: numbered("a", l5="one")})
+    taker = world.land(2, {A: numbered("a"), B: numbered("other")}, "Rework the pass")
+    configure(world, tracking(1))
+
+    ran = run(world)
+
+    assert ran.states == {}
+    assert taker[:12] in ran.json["asides"][0]["reason"]

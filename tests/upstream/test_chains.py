@@ -632,3 +632,12 @@ def test_a_revert_whose_title_lost_its_closing_quote_keeps_its_own_number(world,
     revert = world.upstream.commit(f"{subject}\n\nThis reverts commit {land}.", UNDO)
 
     assert chain(world.json("status", 8, "--offline").json["changes"][0])[-1] == (revert, "revert")
+
+
+def test_the_reland_of_a_change_with_a_similar_title_is_not_this_ones(world):
+    for number, line in ((1, "l5"), (2, "l20")):
+        world.land(number, {A: numbered("a", **{line: "edit"})}, f"Fold the adds, part {number}")
+        world.upstream.git("revert", "--no-edit", "HEAD")
+    world.land(3, {A: numbered("a", l20="edit")}, 'Reapply "Fold the adds, part 2 (#2)"')
+
+    assert world.status(1)["upstream"] == "reverted"
