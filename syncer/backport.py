@@ -214,7 +214,7 @@ class ForkResolver:
         return list(takewhile(lambda c: (c.author.email, c.author.time) in listed, line)) or commits
 
     def _pull_in_history(self, number: int) -> list[Commit]:
-        """By the subject that GitHub gives to a merge or a squash. A rebase leaves no mark."""
+        """A PR's commits, found by the subject of GitHub's merge or squash. A rebase has none."""
         fork, mark = self._fork, f"(#{number})"
         merge, found = f"Merge pull request #{number} from ", dict[ObjectId, Commit]()
         names = self._repo.branch_names()

@@ -98,5 +98,5 @@ def keep_newest(paths: Iterable[Path], most: int) -> None:
 
 
 def expand_home(path: str) -> str:
-    """Unlike pathlib's, this leaves the `~` of an unknown user as it is."""
+    """Expand a leading `~`. Unlike pathlib, this leaves an unknown user's as it is."""
     return os.path.expanduser(path)  # noqa: PTH111

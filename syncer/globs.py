@@ -6,7 +6,10 @@ from fnmatch import translate
 
 
 class Globs:
-    """`*` also matches `/`, a directory stands for all below it, and `**/` may be empty."""
+    """The paths that match any of some globs.
+
+    `*` also matches `/`, a directory stands for all below it, and `**/` may be empty.
+    """
 
     def __init__(self, globs: Iterable[str], prefix: str = "") -> None:
         self._patterns = {glob: _compile(glob, prefix) for glob in globs}

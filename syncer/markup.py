@@ -19,7 +19,7 @@ def escape_controls(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """One line."""
+    """Anyone's text as one line of Markdown that shows it literally."""
     parts = _LINKED.split(escape_controls(" ".join(text.split())))
     return "".join(
         code(part) if is_linked % 2 else _SPECIAL.sub(lambda found: _escaped(found[0]), part)
@@ -28,7 +28,7 @@ def prose(text: str) -> str:
 
 
 def code(text: str) -> str:
-    """One line. Inside a table it must go through `table`, which guards its bars."""
+    """Text as one line of inline code. In a table it must go through `table`."""
     flat = escape_controls(text)
     ticks = "`" * (_longest_ticks(flat) + 1)
     return f"{ticks} {flat} {ticks}" if "`" in flat else f"`{flat or ' '}`"
@@ -40,14 +40,14 @@ def block(text: str) -> str:
 
 
 def link(label: str, url: str) -> str:
-    """`label` is Markdown already."""
+    """A link whose label is Markdown already, or just the label if the URL is not the web's."""
     if not url.startswith(("https://", "http://")):
         return label
     return f"[{label}]({quote(url, safe=':/?#@&=%+,;~', errors='replace')})"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The cells are Markdown already, and the first row is the heading."""
+    """A table of cells that are Markdown already. The first row is the heading."""
     heading, *rest = ([cell.replace("|", "\\|") for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rest))
 

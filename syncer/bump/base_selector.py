@@ -84,7 +84,7 @@ class BaseSelector:
         return branch.between(start, target) if start else None
 
     def _refuse_going_back(self, target: ObjectId) -> None:
-        """Of two branches, the newer is the one that leaves the trunk later."""
+        """Refuse an older base. Of two branches, the newer leaves the trunk later."""
         session, base, new = self._session, self._base.commit, target
         if not (branch := self.branch_of(target)):
             new = fork_point(session, target, session.mirror_with(target)).commit

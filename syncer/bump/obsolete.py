@@ -39,7 +39,7 @@ def drop_advice(patch: ObjectId) -> str:
 
 
 class ObsoleteCommits:
-    """Judges for one new base. Without `hindsight`, what upstream does after that is unknown."""
+    """Tells which commits a new base makes needless. `hindsight` counts later reverts too."""
 
     def __init__(self, state: ForkState, target: Base, hindsight: bool) -> None:
         self._state, self._session = state, state.session

@@ -115,7 +115,7 @@ def plan_rebase(
 
 
 def plan_bump(rebase: RebasePlan, branch: str, exists: bool) -> Plan:
-    """This writes the sync commits, but no ref."""
+    """The steps of a bump. Making them writes the sync commits, but no ref."""
     sync, waiting = write_sync(rebase)
     origin, overrides = rebase.state.tip, rebase.overrides
     replays = tuple(action.commit.id for action in waiting)
@@ -164,7 +164,7 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
 
 
 def _default_name(session: Session, request: BumpRequest) -> str:
-    """With no REF it is named for the old base, so that next month's bump gets another."""
+    """A name for a bump's branch. With no REF it has the old base's, which is new each time."""
     fork, bump_target = session.fork, request.bump_target
     if bump_target.include:
         return name_for(parse_refs(bump_target.include, fork.config.upstream.repo), "bump-for")

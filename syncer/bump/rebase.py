@@ -194,7 +194,7 @@ class RebasePlan:
             yield self._judge(one, verdicts[one], rests.get(one, Remainder(one.patch)))
 
     def _judge_unexplained(self, residue: Patch) -> PatchAction:
-        """Keep them, with a pause where a merge may have buried part of a reverted pick."""
+        """Keep the unexplained differences, with a pause if a reverted pick may be in them."""
         commit, history = unexplained_commit(self.state), self.state.history
         picks = (history.patch(c) for c in history.commits if self._provenance.trailer_sources(c))
         reverted = [
@@ -326,7 +326,7 @@ def _in_brief(verdicts: Iterable[Obsolescence]) -> str:
 
 
 def unexplained_commit(state: ForkState) -> Commit:
-    """Its author is left empty, for whoever commits it."""
+    """A commit to hold the unexplained differences. Whoever makes it becomes its author."""
     base, tip = state.base, state.tip
     message = (
         f"{UNEXPLAINED}\n\nAt {short(tip)}, the copy differed from its base "

@@ -200,7 +200,7 @@ class RecentSyncs:
         return brought if brought.changes else None
 
     def _reverts_upstreams(self, commit: Commit) -> bool:
-        """Whether it says that it reverts an upstream commit, which a sync may bring alone."""
+        """Whether a commit says that it reverts one of upstream's, which a sync may bring alone."""
         pointers = messages.read(commit.message, self._session.fork.config.upstream.repo).pointers
         citations = self._state.chains.citations
         by_sha = any(verb == "reverts" and citations.with_sha(target) for verb, target in pointers)

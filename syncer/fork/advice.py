@@ -33,7 +33,7 @@ def advised_git(fork: Fork, *words: str) -> str:
 
 
 def at_pause(branch: str, *words: str) -> str:
-    """`continue`, `skip` or `abort` for one branch. A pause knows its own config and target."""
+    """A `continue`, `skip` or `abort` command for one branch, whose pause knows the rest."""
     return shlex.join(["syncer", *words, "--branch", branch])
 
 

@@ -121,7 +121,7 @@ class Contains:
         return timeline.revert_of(pick, only)
 
     def stale_picks(self, pr: int, commits: Collection[ObjectId]) -> list[ForkPatch]:
-        """Those of a PR's unmerged picks that its present `commits` no longer include."""
+        """The fork's picks from an open PR that the PR's present `commits` no longer include."""
         picks, sources = self._provenance.unmerged_picks(pr), self._provenance.trailer_sources
         return [pick for pick in picks if set(sources(pick.commit)).isdisjoint(commits)]
 

@@ -47,7 +47,7 @@ class Fork(ConfiguredRepository):
 
     @cached_property
     def existing_branch(self) -> str | None:
-        """`branch`, unless it is yet to be made."""
+        """The branch of changes that the command is aimed at, unless it is yet to be made."""
         return self.branch if self.branch and self.repo.has_branch(self.branch) else None
 
     @cached_property

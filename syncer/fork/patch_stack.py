@@ -48,7 +48,7 @@ class OwnHistory:
 
     @cached_property
     def commits(self) -> list[Commit]:
-        """Those that can be patches. A sync is none, whatever its message lists."""
+        """The commits that can be patches, which merges and syncs cannot."""
         return [commit for commit in self._listing.result() if not self._is_merge_or_sync(commit)]
 
     @cached_property
@@ -223,7 +223,7 @@ class Divergence:
 
     @cached_property
     def timeline(self) -> Timeline:
-        """`patches_in_play`, ready to tell which of them take an earlier edit back."""
+        """The patches in play, ready to tell which of them take an earlier edit back."""
         patches = {one.commit.id: one.patch for one in self.patches_in_play}
         is_revert = cache(lambda commit: says_revert(self.history.commit(commit).message))
         return Timeline(self.session.scratch, patches, is_revert)

@@ -51,7 +51,7 @@ class BaseBranch:
 
 
 class ForkState(Divergence):
-    """Holds the owner of each question. Each does its work when it is first asked."""
+    """One commit of the fork, with an object for each question about it. Each works lazily."""
 
     def __init__(self, session: Session, tip: ObjectId) -> None:
         super().__init__(session, tip)

@@ -84,7 +84,7 @@ def picked_from(message: str) -> list[ObjectId]:
 
 
 def own_picked_from(message: str, message_of: Callable[[ObjectId], str]) -> list[ObjectId]:
-    """The same, without the lines that came along in the message of a commit that it names."""
+    """The commits that a message says it picks, without lines copied from their messages."""
     named = list(dict.fromkeys(picked_from(message)))
     # `git cherry-pick -x` puts its line after those that the message has.
     inherited = {commit for later in named[1:] for commit in picked_from(message_of(later))}

@@ -104,7 +104,7 @@ class Remote:
         return {ref.removeprefix("refs/heads/"): ObjectId(tip) for tip, ref in pairs}
 
     def known_tip(self, branch: str) -> ObjectId | None:
-        """As of the last fetch or push."""
+        """Where the remote had a branch at the last fetch or push."""
         return self._repo.resolve(self._tracking(branch))
 
     def fetch(self, branch: str) -> ObjectId:
@@ -116,7 +116,7 @@ class Remote:
         return tip
 
     def fetch_all(self, branches: Collection[str]) -> dict[str, ObjectId]:
-        """The same for several, in one request. A shallow clone's new branches take a second."""
+        """Fetch several branches in one request, or two if some are new to a shallow clone."""
         refs = {self._tracking(branch): branch for branch in branches}
         depth = self._depth()
         known = self._repo.resolve_all(refs) if depth else refs

@@ -12,7 +12,7 @@ from syncer.git.scratch import ScratchRepository
 def diff_text(
     scratch: ScratchRepository, patch: Patch, prefix: str = "", for_mail: bool = False
 ) -> bytes:
-    """`git am` strips carriage returns, so `for_mail` gives files that have any as binary."""
+    """A patch as text. `for_mail` gives CRLF files as binary, since `git am` strips CRs."""
     scratch.need(patch.blobs, patch.source)
     binary = [
         path
@@ -37,7 +37,7 @@ _PAIR_OR_HUNK = re.compile(
 
 
 class Hunk(NamedTuple):
-    """Half-open ranges of lines, counted from 0."""
+    """The old and the new lines of one edit, as half-open ranges that count from 0."""
 
     old_start: int
     old_end: int

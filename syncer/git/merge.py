@@ -200,7 +200,7 @@ class Merger:
                     queues.pop(key, None)
 
     def without_attributes(self, paths: Collection[str], onto: TreeBuilder) -> set[str]:
-        """Those of `paths` whose merge no attribute has a say in. These merge in batches."""
+        """The given paths whose merge no attribute has a say in. These merge in batches."""
         self._lay_out_attributes(paths, onto)
         if unknown := [path for path in paths if path not in self._is_plain]:
             places = {under(self._prefix, path): path for path in (*unknown, _alias(0))}

@@ -176,7 +176,7 @@ class Mirror:
         return list(map(ObjectId, found.decode().split()))
 
     def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
-        """Those that the cache lacks. An annotated tag's id stands for its commit."""
+        """The given commits that the mirror lacks. An annotated tag's id stands for its commit."""
         if not (commits := list(commits)):
             return []
         peeled = lines(f"{commit}^{{commit}}" for commit in commits)

@@ -117,7 +117,7 @@ class Commit:
 
 
 class Summary(NamedTuple):
-    """As much of a commit as is kept for all of a long history."""
+    """The few facts about a commit that are kept for all of a long history."""
 
     id: ObjectId
     parents: list[ObjectId]

@@ -201,7 +201,7 @@ class Repository:
         return fields(self.git.run("ls-tree", "-dz", "--name-only", f"{commit}:{path}"))
 
     def existing(self, commit: ObjectId, paths: Collection[str]) -> list[str]:
-        """Those of `paths` that a commit has."""
+        """The given paths that exist in a commit."""
         options = ("-z", "--name-only", "--full-tree")
         return fields(self.git.run("ls-tree", *options, commit, "--", *paths)) if paths else []
 
@@ -223,7 +223,7 @@ class Repository:
         return self.git.run("cat-file", "blob", name)
 
     def submodules(self, revision: str) -> dict[str, str]:
-        """Each one's path and URL."""
+        """The URL of each submodule of a revision, by its path."""
         found = self.git.attempt("config", "-z", "--list", "--blob", f"{revision}:.gitmodules")
         keys = dict(row.partition("\n")[::2] for row in fields(found.stdout))
         names = (key.removesuffix(".path") for key in keys if key.endswith(".path"))
@@ -297,7 +297,7 @@ class Repository:
                 self.take_pack(pack, len(objects))
 
     def take_pack(self, pack: IO[bytes], size: int) -> None:
-        """Like a fetch, unpack a small pack: hundreds of them would slow every git command."""
+        """Add a pack's objects. A small pack is unpacked, as hundreds would slow git down."""
         how = ("unpack-objects", "-q") if size < _UNPACK_LIMIT else ("index-pack", "--stdin")
         self.git.run(*how, stdin=pack, shielded=True)
 

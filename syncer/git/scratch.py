@@ -60,7 +60,7 @@ class _PostponedError(Exception):
 
 
 class ScratchRepository:
-    """Reads any lender's objects, and holds those that merges make."""
+    """A temporary repository that borrows others' objects, and holds those that merges make."""
 
     def __init__(
         self,

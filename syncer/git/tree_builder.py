@@ -20,7 +20,7 @@ from syncer.git.scratch import Listing, ScratchRepository, entry_of
 
 
 class TreeBuilder:
-    """Loads only the directories that it is asked about, and writes nothing until `write`."""
+    """An editable tree. It reads directories as needed, and writes nothing until `write`."""
 
     def __init__(self, scratch: ScratchRepository, tree: ObjectId, source: Source) -> None:
         self.source = source

@@ -22,7 +22,7 @@ class Effect(StrEnum):
 
 
 class Trials:
-    """Caches the verdicts of merges in which no attribute has a say, as content alone decides."""
+    """Tells whether patches apply to a tree. It caches the verdicts that content alone decides."""
 
     def __init__(self, scratch: ScratchRepository, merger: Merger) -> None:
         self.merger = merger

@@ -1,4 +1,4 @@
-"""Making commits in the user's repository, with no index and no ref, and their footers."""
+"""Making commits in the user's repository without an index: their footers and their pack."""
 
 import hashlib
 import re
@@ -149,7 +149,7 @@ class NewCommit:
 
 
 class CommitWriter:
-    """A `NewCommit`'s paths lie under `prefix`."""
+    """Writes commits into a repository, and moves no ref. Their paths lie under `prefix`."""
 
     def __init__(
         self, repo: Repository, scratch: ScratchRepository, prefix: str, signoff: bool = False

@@ -155,7 +155,7 @@ class Overlap:
 
     @cached_property
     def _moved(self) -> Patch:
-        """`earlier`, under the paths that its files have in `later`.
+        """The earlier patch, under the paths that its files have in the later one.
 
         A file has moved if its path is gone, and `later` edits just one other file of its name or
         its content. This needs no blob, and none of the commits in between.

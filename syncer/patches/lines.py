@@ -36,7 +36,7 @@ _SIMILARITY, _RENAME_LIMIT = 0.5, 1000
 
 
 class LineCount(NamedTuple):
-    """So many of so many lines."""
+    """How many lines were found, out of how many were looked for."""
 
     found: int
     size: int

@@ -31,7 +31,7 @@ class Survival(NamedTuple):
 
     @property
     def revert(self) -> ObjectId | None:
-        """`taken_by`, if nearly all of the patch is gone."""
+        """The commit that took most of the patch, if nearly all of the patch is gone."""
         return self.taken_by if self.gone >= NEARLY_ALL else None
 
 
@@ -119,7 +119,7 @@ class Timeline:
         return Survival(len(taker) / _size(lines), None if most is None else self._commits[most])
 
     def _taken_back(self, lines: PatchLines, index: int) -> dict[str, frozenset[int]]:
-        """Those of some lines that one patch reverts, and does not just rewrite or move."""
+        """The given lines that one patch reverts, and does not just rewrite or move."""
         found = {}
         for file, later in self._lines(index, lines).items():
             if (own := lines[file]).undone_in(later):

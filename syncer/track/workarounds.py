@@ -86,7 +86,7 @@ def _full_name(fork: Fork, text: str) -> str:
 
 
 def _undo(session: Session, tip: ObjectId, commit: Commit) -> tuple[Commit, Merge]:
-    """If a bump has refreshed it, that newer copy is what there is to undo."""
+    """The commit to revert, which a bump may have refreshed, and the result of reverting it."""
     scratch, repo, prefix = session.scratch, session.fork.repo, session.fork.prefix
     undo = scratch.diff(commit.tree, scratch.tree_of(commit.parents[0]), repo)
     merge = session.whole_merger(tip).merge(undo, TreeBuilder(scratch, scratch.tree_of(tip), repo))

@@ -33,7 +33,7 @@ class Citation(NamedTuple):
 
 
 class Citations:
-    """`pulls` gives the commits of the PRs whose numbers history does not show."""
+    """An index of which commits name which. `pulls` adds the PRs that history does not show."""
 
     def __init__(
         self, history: History, repo: str, pulls: Mapping[int, Sequence[ObjectId]]

@@ -47,7 +47,7 @@ class Graph:
         return chain[::-1]
 
     def ancestors(self, start: ObjectId) -> set[ObjectId]:
-        """`start` and all that it descends from."""
+        """A commit and all the commits that it descends from."""
         if self._is_linear:
             return {commit.id for commit in self.commits[: self.position[start] + 1]}
         seen, waiting = {start}, [start]
@@ -86,7 +86,7 @@ class Graph:
 
 
 class History:
-    """`source` is a branch's full ref or a commit id."""
+    """The history of a branch, given by its full ref, or of a commit. It deepens on demand."""
 
     def __init__(self, mirror: Mirror, source: str) -> None:
         self.mirror = mirror
@@ -220,7 +220,7 @@ class History:
 
 
 def _in_order_of_landing(commits: list[Summary]) -> list[Summary]:
-    """Depth first, with first parents first. git's own orders interleave a branch with main."""
+    """Sort commits depth first. git's own orders would interleave a merged branch with main."""
     unvisited = {commit.id: commit for commit in commits}
     ordered, trail = [], [unvisited.pop(commits[-1].id)]
     while trail:

@@ -25,7 +25,7 @@ class Named(NamedTuple):
 
 
 class Names:
-    """Asks the repository when it is first needed."""
+    """A repository's tags and branches, which are listed when one is first looked up."""
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
@@ -43,7 +43,7 @@ class Names:
         return None
 
     def require(self, name: str) -> Named:
-        """The same, with an error that offers the nearest name."""
+        """Find a tag or a branch, or raise an error that offers the nearest name."""
         if found := self.find(name):
             return found
         known = [ref.split("/", 2)[-1] for ref in self._refs if not ref.endswith("^{}")]
@@ -73,7 +73,7 @@ class Names:
 
 
 class Releases:
-    """Only a branch that holds a base is fetched with its trees. LLVM has some forty."""
+    """A repository's release branches. Only one that holds a base is fetched with its trees."""
 
     def __init__(self, mirror: Mirror, globs: Sequence[str]) -> None:
         self.mirror, self.globs = mirror, globs

@@ -89,7 +89,7 @@ def plain_title(subject: str) -> str:
 
 
 def plain_titles(subjects: Iterable[str]) -> list[str]:
-    """The same for a whole history, which is several times quicker as one text."""
+    """The plain title of each subject. A whole history is several times quicker as one text."""
     text = _NUMBER.sub("", _OWN_TAGS.sub("\n", "\n" + "\n".join(subjects))).casefold()
     return [" ".join(title.split()) for title in text.translate(_PUNCTUATION).split("\n")[1:]]
 
