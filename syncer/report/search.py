@@ -138,12 +138,8 @@ def fix_search_page(fork: Fork, found: FixSearch, selection: Sequence[str]) -> P
     builds = count(found.builds, "build")
     if plan:
         made = count(sum(step.fork_commit is not None for step in plan.steps), "commit")
-        against = (
-            "--against",
-            fork.target
-            if start.revision == "HEAD" and not fork.branch and not fork.onto
-            else short(start.commit),
-        )
+        is_target = not (fork.branch or fork.onto) and start.revision != plan.branch
+        against = ("--against", fork.target if is_target else short(start.commit))
         lines.append(line(f"Added {made} to {plan.branch}, after {builds}.", "strong"))
         lines.append(line(f"Next: {advised(fork, 'validate', plan.branch, *against)}"))
     else:

@@ -10,7 +10,7 @@ from syncer.fork.session import open_session
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.phrases import count
 from syncer.search.stand_ins import BisectionRange
-from syncer.search.trials import next_probe
+from syncer.search.trials import first_run, next_probe
 from syncer.validate.compare import require_a_tree_dependent_suite
 from syncer.validate.inherited import excusable_jobs
 from syncer.validate.results import Key, Result, Status, Validation
@@ -61,7 +61,7 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
     later = repo.commits(*walk)[::-1]
     if len(later) > MAX_COMMITS:
         raise UsageError(f"That is more than {MAX_COMMITS:,} commits. Give --good a later one.")
-    tip = suite.run(suite.revision, suite.commit, suite.toolchain)
+    tip = first_run(suite)
     failures = [result for result in tip.results if result.is_new_failure]
     if not failures:
         return Bisection(tip, start, (), (), 1)

@@ -13,11 +13,13 @@ fork's warm build takes seconds. So the search goes from cheap to dear:
 import logging
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
 from syncer.bump.rebase import RebasePlanner
+from syncer.errors import SyncerError
 from syncer.fork.base import Base, new_base
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import cure_name, picked_from
@@ -175,8 +177,25 @@ class CureSearch:
                 what = f"{short(changes[0])} {self._named(changes[0]).subject}"
             else:
                 what = f"{count(len(changes), 'change')} together"
-            self._tried[key] = self._trials.at(candidates.draft(plan), what) if plan else None
+            self._tried[key] = (
+                self._try(candidates.draft(plan), self._state.base, what) if plan else None
+            )
         return self._tried[key]
+
+    def _try(self, draft: ObjectId, base: Base, what: str) -> Trial:
+        """The trial of a draft, or of an earlier search's draft of the same source.
+
+        A pin names its draft by an id that is new each time, so it would find no stored result.
+        """
+        session, cache = self._session, self._session.scratch.cache
+        if self._fork.layout.publishes_patches:
+            source = session.vendored_tree(draft).write()
+            question = f"draft {self._state.tip} {base.commit} {source}"
+            earlier = self._fork.repo.resolve((cache.get(question) or draft.encode()).decode())
+            with suppress(SyncerError):  # it has been pruned
+                draft = earlier if earlier and session.vendored_tree(earlier) else draft
+            cache.put(question, draft.encode())
+        return self._trials.at(draft, what)
 
     def _cured_by(self, changes: Sequence[Change]) -> set[Key]:
         trial = self._trial(changes)
@@ -335,7 +354,7 @@ class CureSearch:
 
     def _stand_in(self, base: Base, tree: Callable[[], TreeBuilder], what: str) -> Trial:
         commit = self._fork.layout.write_stand_in(self._session, self._state.tip, base, tree)
-        return self._trials.at(commit, what)
+        return self._try(commit, base, what)
 
     def _blame_own_patches(self, finding: Finding) -> None:
         """Find the patch with which a case starts to fail, if it passes without them all."""

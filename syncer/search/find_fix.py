@@ -38,7 +38,7 @@ def find_fix(
         _refuse_if_paused(fork, branch)
         if exists and start != origin:
             suite = Suite(fork, suite.request, branch)
-    with open_session(fork.layout.for_bump()) as session:
+    with open_session(fork.for_bump()) as session:
         state = ForkState(session, suite.commit)
         tip = _last_commit(state, to)
         found = search(state, suite, CaseTrials(suite, most_builds), tip)

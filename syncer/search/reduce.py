@@ -31,7 +31,7 @@ from syncer.git.objects import ObjectId
 from syncer.process import Excerpt, Exit, Processes
 from syncer.progress import stage
 from syncer.search.crashes import HANG, Crash, Stage, TestOutcome, TestRunner, crash_in
-from syncer.search.trials import failures_in, read_test, tools_of, turning_point
+from syncer.search.trials import failures_in, first_run, read_test, tools_of, turning_point
 from syncer.validate.build import Recipe
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Verdict
@@ -85,7 +85,7 @@ def reduce(suite: Suite, directory: Path, seconds: float) -> Reduction:
     fork = suite.fork
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise UsageError(f"{directory} is not an empty directory. Give --output a new one.")
-    validation = suite.run(suite.revision, suite.commit, suite.toolchain)
+    validation = first_run(suite)
     if not (failures := failures_in(validation)):
         why = "" if validation.verdict is Verdict.PASSED else f" {'. '.join(validation.gaps[:3])}."
         raise CheckError(f"No case fails, so there is nothing to reduce.{why}")

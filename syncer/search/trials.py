@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ from syncer.validate.results import Key, Result, Status, Validation
 from syncer.validate.run import Suite
 from syncer.validate.toolchain import Toolchain, toolchain_in
 from syncer.validate.validators.lit.test_file import run_lines
+from syncer.validate.validators.lit.validator import LitValidator
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +68,12 @@ class CaseTrials:
         self, suite: Suite, most_builds: int | None, is_wanted: Callable[[Result], bool] = bool
     ) -> None:
         self._suite, self._most_builds = suite, most_builds
-        # With a build, each commit is tested with its own tools, whatever the config names.
-        self._toolchain = None if suite.fork.config.build else suite.toolchain
+        if suite.fork.config.build:
+            # Each commit is tested with its own tools, whatever others the config names.
+            suite.toolchain = None
         self.builds = 0
         """How many commits had no stored results, and so were built."""
-        self.start = self._counted(suite.run(suite.revision, suite.commit, self._toolchain))
+        self.start = self._counted(first_run(suite))
         self.failures = list(filter(is_wanted, failures_in(self.start)))
         fails = dict.fromkeys((failure.key for failure in self.failures), Fate.FAILS)
         self._by_tree = {self.start.tree: Trial(suite.commit, fails)}
@@ -85,7 +87,7 @@ class CaseTrials:
                 raise BudgetSpentError
             log.info("Trying %s", description)
             jobs = list(filter(None, map(suite.job_for, self.failures)))
-            found = self._counted(suite.run(short(commit), commit, self._toolchain, jobs))
+            found = self._counted(suite.run(short(commit), commit, suite.toolchain, jobs))
             self._by_tree[tree] = self._judged(found)
         return self._by_tree[tree]
 
@@ -129,7 +131,7 @@ def read_test(fork: Fork, commit: ObjectId, path: str) -> str:
     """A lit test as a commit holds or pins it. Empty if there is none."""
     if entry := fork.repo.entry(commit, path):
         return fork.repo.blob(entry.id).decode(errors="replace")
-    with open_session(fork.layout.for_bump()) as session:
+    with open_session(fork.for_bump()) as session:
         tree = session.vendored_tree(commit)
         session.scratch.need(blobs := blobs_of([tree.file(path)]), tree.source)
         return b"".join(map(session.scratch.read, blobs)).decode(errors="replace")
@@ -145,6 +147,15 @@ def _fate_of_unlisted(failure: Result, found: Validation) -> Fate:
         is_clean = parts <= {Status.PASSED, Status.NOT_APPLICABLE} and Status.PASSED in parts
         return Fate.CURED if is_clean else Fate.FAILS
     return Fate.HIDDEN
+
+
+def first_run(suite: Suite) -> Validation:
+    """Run a suite on its own commit, to learn what fails there. No failure is excused."""
+    if not any(isinstance(validator, LitValidator) for validator in suite.validators):
+        return suite.run(suite.revision, suite.commit, suite.toolchain)
+    # Only `validate` spares lit's directories, of thousands of tests, once something has failed.
+    found = suite.validate()
+    return replace(found, results=tuple(replace(r, inherited=False) for r in found.results))
 
 
 def failures_in(validation: Validation) -> list[Result]:
@@ -210,7 +221,7 @@ def tools_of(
         raise CheckError(f"The fork cannot be built here: {unmet.detail}.")
     worktree = BuildWorktree(fork, executor)
     with worktree.at(commit):
-        built = worktree.build(recipe, Wanted(frozenset(targets)))
+        built = worktree.build(recipe, Wanted(helpers=frozenset(targets)))
         if built.failure:
             raise CheckError(
                 f"{short(commit)} does not build: {built.failure.detail}. The log is {built.log}."

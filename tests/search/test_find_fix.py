@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import llvm
+from tests.support.bumps import keeping_files, pinning_by_text
 from tests.support.kernels import shorten_builtin
 from tests.support.repos import Script, numbered
 from tests.support.review import builds, configure, edit, revert
@@ -13,10 +15,10 @@ CURED = "has CURE"
 COUNTED = "echo >> {fork}/../builds; ! grep -rs BROKEN external llvm"
 
 
-def failing(world, unless=CURED, build=COUNTED):
+def failing(world, unless=CURED, build=COUNTED, extra=""):
     """Give the fork a case that fails with a message about widgets, `unless` a condition holds."""
     script = (
-        f'has() {{ grep -rqs "$1" external llvm; }}; if {unless}; then echo fine; '
+        f'has() {{ grep -rqs "$1" external llvm build/llvm-project/llvm; }}; if {unless}; then echo fine; '
         "else echo 'error: the widget is wrong'; exit 1; fi # {arch}"
     )
     validating = (
@@ -24,7 +26,7 @@ def failing(world, unless=CURED, build=COUNTED):
         f'[validator.check]\nkind = "command"\nrun = {toml(["sh", "-c", script])}\n'
         'pattern = "fine"\n'
     )
-    configure(world, gpus=["gfx942"], validating=validating)
+    configure(world, extra, ["gfx942"], validating)
 
 
 def land_others(world, numbers, title="Fix the widget again"):
@@ -257,3 +259,42 @@ def test_a_run_proposes_the_cure_of_an_inherited_failure_once(world, hub, monkey
     [pull] = hub.tracker.pulls
     assert "cures `conv on gfx1030: convint8" in pull.body
     assert_writes_nothing(world, hub)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("groups", [(1, 4), ()], ids=["picking", "bisecting"])
+@pytest.mark.parametrize("layout", ["fork of LLVM", "files", "bare"])
+def test_a_pin_gets_its_cure_or_else_the_bump_that_brings_it(
+    bare_world, monkeypatch, layout, groups
+):
+    monkeypatch.setattr("syncer.search.cures._GROUPS", groups)
+    world, table = bare_world, ""
+    (keeping_files if layout == "files" else pinning_by_text)(world)
+    if layout == "fork of LLVM":
+        table = f'[base]\nurl = "{world.upstream.clone(world.root / "llvm.git", "--bare").path}"\n'
+    land_others(world, [1])
+    world.land(2, edit(A, l5="CURE"))
+    land_others(world, [3], "Tidy")
+    failing(world, build="test -d {llvm}", extra=table)
+
+    if layout == "bare":
+        assert "syncer bump --to-include" in find(world, status=1)["error"]["message"]
+        return
+    assert picked(find(world)) == [2]
+    world.json("validate", "fix")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2099-01-01T00:00:00Z")
+    assert world.json("find-fix").json["builds"] == 0
+
+
+@pytest.mark.exhaustive
+def test_a_lit_test_is_cured_by_the_compiler_and_not_by_losing_its_run_line(bare_world):
+    test, passing = f"{llvm.TESTS}/old.ll", "; RUN: llc --version\n"
+    wants_waits = llvm.checking_for("s_waitcnt vmcnt(0) expcnt(0) lgkmcnt(0)", passing)
+    world = llvm.add_llvm(bare_world, {test: wants_waits}).vendor()
+    llvm.configure(world, f'[validator.lit]\npaths = ["{test}"]\n', ["lit"])
+    world.land(1, {test: wants_waits.replace(llvm.RUN, "")}, "Fix old.ll, which lacks a waitcnt")
+    world.land(2, llvm.MORE_WAITS)
+
+    found = find(world)
+
+    assert (prs(found), found["failures"][0]["hidden_by"][0]["pr"]) == ([2], 1)
