@@ -5,7 +5,8 @@ message, pass and stack, the files behind its rule, its GPU, and its input. A co
 message, its paths and its edits. A word counts for more the fewer commits have it. The score is
 then weighed by how much the commit looks like a fix, and by what it would cost to build.
 
-A wrong order costs builds, and never a wrong answer, since every cure is proved by a build.
+The weights are tuned on half of the fixes of `benchmarks/real_fixes.py`. A wrong order costs
+builds, and never a wrong answer, since every cure is proved by a build.
 """
 
 import math
@@ -38,12 +39,19 @@ _PART = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 _ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|s|e)$")
 _DIRECTORIES = re.compile(r"(?<![\w.])/(?:[^\s/]+/)+")
 _EDITED = re.compile(r"^(?:[-+](?![-+]{2} )|@@ .*? @@)(.*)", re.MULTILINE)
-_SAYS_FIX = re.compile(
-    r"\b(bugs?|fix\w*|crash\w*|wrong\w*|incorrect\w*|miscompil\w+|assert\w*|regress\w+|revert\w*"
-    r"|avoid|prevent|don't|do not|missing|overflow\w*|invalid)\b",
+_SAYS_BUG = re.compile(
+    r"\b(bugs?|crash\w*|wrong\w*|incorrect\w*|miscompil\w+|regress\w+|overflow\w*|after free)\b",
+    re.IGNORECASE,
+)
+_MAY_BE_FIX = re.compile(
+    r"\b(fix\w*|correct\w*|assert\w*|revert\w*|avoid|prevent|don't|do not|missing|invalid)\b",
     re.IGNORECASE,
 )
 _SAYS_HARMLESS = re.compile(r"\b(nfci?|typos?|comments?|clang-format|docs?|warnings?)\b", re.I)
+_FILLERS = (
+    "the and for with not that this from when can may has have are was but its into than then some "
+    "should only also all any end exited status"
+)
 _NO_CODE = re.compile(r"(^|/)(docs?|manual)/|\.(md|rst)$")
 _WIDELY_INCLUDED = (".h", ".hpp", ".td", ".def", ".inc")
 
@@ -103,7 +111,8 @@ class Ranking:
         """How much a commit looks like a cure whatever the failure says, less for a long build."""
         message, sources = self._messages[commit], self._sources(commit)
         subject = message.partition("\n")[0]
-        prior = 3 if _SAYS_FIX.search(subject) else 1.5 if _SAYS_FIX.search(message) else 1
+        prior = 8 if _SAYS_BUG.search(subject) else 3 if _MAY_BE_FIX.search(subject) else 1.0
+        prior *= 1.5 if prior == 1 and _SAYS_BUG.search(message) else 1
         prior *= 0.3 if _SAYS_HARMLESS.search(subject) else 1
         is_test = self._state.session.fork.tests
         prior *= 2 if any(path in is_test for path in self._paths[commit]) else 1
@@ -154,11 +163,13 @@ def _by_score(
             for word in sorted(shared[commit])
         )
         # A long commit meets more of any query's words by chance.
-        return found / (1 + len(words) / (usual_size + 1))
+        return found / (1 + 0.3 * len(words) / (usual_size + 1))
 
     scores = {commit: likeness(commit) for commit in documents}
     best = max(scores.values(), default=0) or 1
-    return sorted(documents, key=lambda commit: -(0.1 + scores[commit] / best) * priors[commit])
+    # Most commits share a few words with any failure. The cube leaves only the close ones apart.
+    odds = {commit: (0.05 + (scores[commit] / best) ** 3) * priors[commit] for commit in documents}
+    return sorted(documents, key=odds.__getitem__, reverse=True)
 
 
 def _query(failure: Result) -> Words:
@@ -173,7 +184,8 @@ def _query(failure: Result) -> Words:
         places += known or ([_BEHIND_HAZARDS] if failure.failed_at is Level.COMPILED else [])
     if (used := failure.resources) and (used.vgpr_spills or used.sgpr_spills):
         places.append(_BEHIND_SPILLS)
-    return _words(_inputs(failure), 0.7) | _words(said, 1) | _words(places, 3)
+    words = _words(_inputs(failure), 0.7) | _words(said, 1) | _words(places, 3)
+    return {word: words[word] for word in words.keys() - _words([_FILLERS], 0).keys()}
 
 
 def _inputs(failure: Result) -> Iterator[str]:
