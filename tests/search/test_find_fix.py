@@ -18,7 +18,8 @@ COUNTED = "echo >> {fork}/../builds; ! grep -rs BROKEN external llvm"
 def failing(world, unless=CURED, build=COUNTED, extra=""):
     """Give the fork a case that fails with a message about widgets, `unless` a condition holds."""
     script = (
-        f'has() {{ grep -rqs "$1" external llvm build/llvm-project/llvm; }}; if {unless}; then echo fine; '
+        f'has() {{ grep -rqs "$1" external llvm build/llvm-project/llvm; }}; '
+        f"if {unless}; then echo fine; "
         "else echo 'error: the widget is wrong'; exit 1; fi # {arch}"
     )
     validating = (
