@@ -79,7 +79,7 @@ class ForkState(Divergence):
         except FetchError:
             return True
 
-    def follow(self, commits: Collection[ObjectId], purpose: str = "") -> Chains:
+    def follow(self, commits: Collection[ObjectId]) -> Chains:
         """Find these commits' chains in one batch, with older history for any that begins there."""
         upstream = self.session.upstream
         while any(map(self.chains.citations.is_unresolved, commits)):
@@ -97,7 +97,7 @@ class ForkState(Divergence):
             scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
 
     @stage("Trying upstream's commits on the fork")
-    def prepare_trials(self, commits: Iterable[ObjectId], purpose: str = "") -> None:
+    def prepare_trials(self, commits: Iterable[ObjectId]) -> None:
         """Get ready to try each of these commits alone on the fork, unless the base has it."""
         graph, patches = self.session.upstream.graph, self.session.patches
         ids = sorted(set(commits))

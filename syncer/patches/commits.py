@@ -22,7 +22,7 @@ class Patches:
         self._commits: dict[ObjectId, Commit] = {}
         self._patches: dict[ObjectId, Patch] = {}
 
-    def load(self, ids: Iterable[ObjectId], purpose: str = "") -> None:
+    def load(self, ids: Iterable[ObjectId]) -> None:
         """Read commits and their diffs in one batch."""
         wanted = [commit for commit in dict.fromkeys(ids) if commit not in self._patches]
         if not wanted:

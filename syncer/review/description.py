@@ -90,12 +90,12 @@ class Describer:
         self._landed = [source for source in commit_range.sources if source in graph]
         state.session.patches.load(self._landed)
         self._last_edits: dict[str, ObjectId] = {}
-        self._chains = state.follow(self._landed, "check")
+        self._chains = state.follow(self._landed)
         self._tracked = [(listed_ref(self._fork, "track", e.ref), e) for e in self._fork.tracked]
 
     def describe(self) -> Description:
         commits = self._commit_range.picks
-        self._state.prepare_trials(self._landed, "describe")
+        self._state.prepare_trials(self._landed)
         rows = [(one, s, self._pick(one, s)) for one in commits for s in one.sources]
         groups = grouped(rows, lambda row: row[1], lambda row: _purpose(row[0]))
         picks = []
@@ -297,7 +297,7 @@ def lacking_fixes(state: ForkState, sources: Sequence[ObjectId]) -> list[tuple[O
     Each comes with words that say which pick it is for, and how sure that is.
     """
     landed = [source for source in sources if source in state.session.upstream.graph]
-    chains = state.follow(landed, "check")
+    chains = state.follow(landed)
     found = {fix.commit: fix.relation for fix in missing_fixes(state, landed, taken=sources)}
     for source in landed:
         for commit in chains.possible_fixes(chains.holding(source)):

@@ -71,7 +71,7 @@ def bump_notes(audit: BumpAudit) -> BumpNotes:
         if (rows := [_row(audit, one) for one in audit.outcomes if one.result == result])
     }
     if returning := [_named(one.id, one.subject) for one in audit.rebase.returning]:
-        patches["Back with the new base, though the fork had undone them"] = returning
+        patches["Back with the new base, though they had been taken out"] = returning
     later = [
         f"{_named(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
         for one in audit.later_reverts
