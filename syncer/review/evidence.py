@@ -25,8 +25,8 @@ from syncer.validate.results import (
     changed_kernels,
 )
 from syncer.validate.store import statuses as codec
-from syncer.validate.store.records import GpuRecord, RunRecord
 from syncer.validate.store.reuse import newest_posted, prevailing
+from syncer.validate.store.statuses import GpuRecord, RunRecord
 from syncer.validate.validators.remote.runs import narrowed_records, newest_record
 
 if TYPE_CHECKING:  # it loads every validator, which `status` should not wait for

@@ -1,4 +1,4 @@
-"""What each of the config's builds needs and this machine lacks, found in seconds."""
+"""What the config's builds and commands need and this machine lacks, found in seconds."""
 
 import os
 import posixpath
@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from syncer.fork.fork import Fork
+from syncer.fork.session import Session
 from syncer.git.command import GitError
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
@@ -131,3 +132,28 @@ def _disk_problems(fork: Fork, commands: Sequence[Sequence[str]]) -> list[str]:
     if free < _GIGABYTES and any("llc" in argv for argv in commands):
         return [f"needs {_GIGABYTES} GB in {directory}, which has {free}. Set build.directory"]
     return []
+
+
+def missing_tools(session: Session) -> Iterator[str]:
+    """The command's program, and the scripts and tools among its arguments, that do not exist."""
+    fork = session.fork
+    tree = session.vendored_tree(fork.commit(fork.target))
+    for place, word in enumerate(fork.config.pick.regenerate):
+        written = word.partition("=")[2] if word.startswith("-") else word
+        # A `sh -c` script is no path, though it may start with one.
+        if place and " " in written:
+            continue
+        name = written.replace("{fork}", str(fork.config_path.parent))
+        name = name.removeprefix(under("{worktree}", fork.prefix) + "/")
+        if name.startswith("/"):
+            exists = shutil.which(name) if place == 0 else Path(name).exists()
+        elif place == 0 and "/" not in name:
+            exists = shutil.which(name)
+        elif name.startswith(("{worktree}", "../")):
+            continue
+        else:
+            # The command runs in the vendored tree. Other words may be anything.
+            is_script = place == 0 or name.endswith(".py")
+            exists = not is_script or bool(tree.file(os.path.normpath(name)))
+        if not exists:
+            yield written

@@ -23,8 +23,7 @@ from syncer.phrases import count, listing
 from syncer.process import Processes
 from syncer.sequencer.continuing import open_fork
 from syncer.sequencer.pause import Pauses
-from syncer.setup.build_needs import missing_needs, unknown_gpus
-from syncer.setup.regeneration_needs import missing_tools
+from syncer.setup.build_needs import missing_needs, missing_tools, unknown_gpus
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
 from syncer.validate.executor import Executor

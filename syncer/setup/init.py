@@ -23,8 +23,15 @@ from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.phrases import listing
 from syncer.setup.build_needs import unknown_gpus
-from syncer.setup.layout_guess import LLVM_NAME, LLVM_SIGN, LayoutGuesser, build_file_beside
-from syncer.setup.upstream_probe import UpstreamProbe, probe_tracking_branches, probe_url
+from syncer.setup.layout_guess import (
+    LLVM_NAME,
+    LLVM_SIGN,
+    LayoutGuesser,
+    UpstreamProbe,
+    build_file_beside,
+    probe_tracking_branches,
+    probe_url,
+)
 
 log = logging.getLogger(__name__)
 

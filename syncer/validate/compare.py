@@ -11,10 +11,9 @@ from syncer.config.validators import BUILD
 from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.git.objects import short
-from syncer.validate.reproduce import reproducer
 from syncer.validate.results import Result, Status, Validation
 from syncer.validate.run import Suite
-from syncer.validate.selection import typed_toolchain
+from syncer.validate.selection import reproducer, typed_toolchain
 from syncer.validate.toolchain import LLVMLITE, Toolchain
 from syncer.validate.validator import Job
 

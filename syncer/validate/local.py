@@ -18,12 +18,11 @@ from syncer.validate.branch import BranchChanges
 from syncer.validate.build import BuildResult, BuildWorktree, Recipe, Wanted, unmet_need
 from syncer.validate.coverage import built_files
 from syncer.validate.executor import BrokenError, Executor
-from syncer.validate.provenance import provenance, with_source
 from syncer.validate.results import Result, Status, ToolchainFacts
 from syncer.validate.store.cache import BuildRecord, CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
 from syncer.validate.store.reuse import StoredResults
-from syncer.validate.toolchain import Toolchain, toolchain_in
+from syncer.validate.toolchain import Toolchain, toolchain_facts, toolchain_in, with_source
 from syncer.validate.validator import Job, JobContext, Validator
 
 log = logging.getLogger(__name__)
@@ -304,7 +303,7 @@ class LocalRun(StoredRun):
 
     def _facts_without_build(self, commit: Commit) -> ToolchainFacts:
         if self._toolchain:
-            return provenance(self._toolchain, self._fork.repo, commit.id)
+            return toolchain_facts(self._toolchain, self._fork.repo, commit.id)
         return super()._facts_without_build(commit)
 
     def _check_out(self, commit: Commit) -> None:

@@ -14,12 +14,16 @@ from syncer.validate.branch import BranchChanges, branch_changes
 from syncer.validate.checklist import Checklist
 from syncer.validate.executor import Executor
 from syncer.validate.local import StoredRun, Work
-from syncer.validate.reproduce import with_reproducer
 from syncer.validate.results import Result, Unchecked, worst_of_each
-from syncer.validate.selection import ValidateRequest, make_validators, without_jobs
+from syncer.validate.selection import (
+    ValidateRequest,
+    make_validators,
+    with_reproducer,
+    without_jobs,
+)
 from syncer.validate.store.cache import ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
-from syncer.validate.store.records import SETTINGS_LENGTH
+from syncer.validate.store.statuses import SETTINGS_LENGTH
 from syncer.validate.validator import Validator
 
 # These differ from one machine to the next, and do not change what is checked.

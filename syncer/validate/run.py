@@ -17,8 +17,6 @@ from syncer.validate.checklist import Checklist, Findings
 from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import WAKE_SECONDS, LocalRun
-from syncer.validate.provenance import provenance
-from syncer.validate.reproduce import with_reproducer
 from syncer.validate.results import (
     Level,
     Result,
@@ -35,9 +33,10 @@ from syncer.validate.selection import (
     gpu_names,
     jobs_at_once,
     make_validators,
+    with_reproducer,
     without_jobs,
 )
-from syncer.validate.toolchain import Toolchain
+from syncer.validate.toolchain import Toolchain, toolchain_facts
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.lit.validator import LitValidator
 
@@ -211,7 +210,7 @@ class Suite:
         able = [v for v in self.validators if v.can_use(toolchain)]
         if (
             able != self.validators
-            and not provenance(toolchain, self.fork.repo, self.commit).built_from
+            and not toolchain_facts(toolchain, self.fork.repo, self.commit).built_from
         ):
             self.validators = able or [built_in_validator(self.fork, self.request)]
 

@@ -16,7 +16,7 @@ from syncer.validate.executor import Executor
 from syncer.validate.results import Result, Status
 from syncer.validate.store.cache import CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity
-from syncer.validate.store.records import SETTINGS_LENGTH, GpuRecord
+from syncer.validate.store.statuses import SETTINGS_LENGTH, GpuRecord
 from syncer.validate.validator import Job, Validator
 
 

@@ -18,20 +18,81 @@ A mark that would not fit loses U first, and then its tallies. In a remote run's
 counts the runs, TICKET finds this one on the server, and a pass adds its level and a bit for each
 GPU.
 
-statuses_v1.py reads what the first release wrote.
+The functions that end in `_v1` read what the first release wrote.
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import cast, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, cast, get_args
 
+from syncer.config.validators import BUILD
 from syncer.conv.cases.case import Operation
 from syncer.errors import UsageError
 from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
 from syncer.validate.results import Level, Status
-from syncer.validate.store import statuses_v1
-from syncer.validate.store.records import GpuRecord, Phase, RunRecord
+
+SETTINGS_LENGTH = 8
+
+Phase = Literal["claimed", "started", "refused", "lost", "error", "failed", "passed"]
+
+_STATES: dict[Phase, str] = {
+    "claimed": "pending",
+    "started": "pending",
+    "failed": "failure",
+    "passed": "success",
+}
+
+
+@dataclass(frozen=True)
+class GpuRecord:
+    """All the local validators' results for one GPU."""
+
+    settings: str
+    """A digest of what was checked. The record counts only for a config that has the same."""
+    status: Status
+    level: Level | None
+    """That which a pass reached, or that at which a failure was seen."""
+    tally: Mapping[str, str] = field(default_factory=dict)
+    """For each operation or validator, `passed/all`."""
+    mix: Mapping[Level, int] = field(default_factory=dict)
+    """If its passes are at several levels, how many are at each."""
+    inherited: int = 0
+    unchecked: int = 0
+    """How many of the branch's changed files nothing checked."""
+    unchecked_mask: int = 0
+    """Which they are. 0 if there was no room to say."""
+    change_is_unchecked: bool = False
+    not_run_mask: int = 0
+    """Which of the local validators could not be built on that machine."""
+    checked_less: int = 0
+    """How many kernels were checked less than on the target."""
+    changed_kernels: tuple[int, int] | None = None
+    """How many kernels have other code than on the target, and how many could be compared."""
+
+    @property
+    def mix_words(self) -> list[str]:
+        return [f"{number} at {level}" for level, number in self.mix.items()]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """One attempt at a remote run."""
+
+    attempt: int
+    ticket: str
+    phase: Phase = "claimed"
+    """`claimed` means that nobody knows yet whether its trigger reached the server."""
+    words: str = "Starting"
+    url: str | None = None
+    claimed_at: float = 0
+    level: Level | None = None
+    passed_on: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> str:
+        return _STATES.get(self.phase, "error")
+
 
 _STATUSES = {"p": Status.PASSED, "f": Status.FAILED, "e": Status.ERROR}
 _LEVELS = {level[0]: level for level in Level}
@@ -78,7 +139,7 @@ def read_gpu(description: str) -> GpuRecord | None:
     """The record in a GPU's description, or None if it has none."""
     found = _GPU_MARK.fullmatch(description)
     if not found:
-        return statuses_v1.read_gpu(description)
+        return _read_gpu_v1(description)
     counts = {letter: int(number) for letter, number in _COUNT.findall(found[4])}
     masks = {letter: int(digits, 16) for letter, digits in _MASK.findall(found[4])}
     changed = _CHANGED.search(found[4])
@@ -109,7 +170,7 @@ def read_run(status: CommitStatus, settings: str, gpus: Sequence[str]) -> RunRec
     """The run that a status records, or None unless it was written with these settings."""
     found = _RUN_MARK.fullmatch(status.description)
     if not found or found[2] != settings:
-        return statuses_v1.read_run(status, settings)
+        return _read_run_v1(status, settings)
     return RunRecord(
         attempt=int(found[3]),
         ticket=found[4],
@@ -125,7 +186,7 @@ def read_run(status: CommitStatus, settings: str, gpus: Sequence[str]) -> RunRec
 def is_claim(status: CommitStatus) -> bool:
     """Whether a status says that someone is about to start a run."""
     found = _RUN_MARK.fullmatch(status.description)
-    return found[5] == "claimed" if found else statuses_v1.is_claim(status.description)
+    return found[5] == "claimed" if found else _is_claim_v1(status.description)
 
 
 def _gpu_mark(record: GpuRecord) -> str:
@@ -157,3 +218,52 @@ def _described(words: str, mark: str) -> str:
         shorter = text[: max(room - len(" ... "), 0)]
         text = shorter and f"{shorter.rpartition(' ')[0] or shorter} ..."
     return f"{text} {mark}".strip()
+
+
+# The first release wrote its facts partly in English.
+_GPU_V1 = re.compile(
+    r"[^:]*(?:: (.*))? \[([0-9a-f]{8})\.(passed|failed|error)\.(?:(compiled|emulated|gpu)|none)\]"
+)
+_RUN_V1 = re.compile(r"(.*) \[([0-9a-f]{8})\.([0-9]{1,6})\.([\w-]{1,40})\]", re.ASCII)
+_PASSES_V1 = re.compile(r"Passed at level (compiled|emulated|gpu) on (.*)")
+_CLAIMED, _NEVER_APPEARED = "Starting", "It was accepted, but its run cannot be found"
+
+
+def _read_gpu_v1(description: str) -> GpuRecord | None:
+    found = _GPU_V1.fullmatch(description)
+    if not found:
+        return None
+    tally = dict(re.findall(r"([\w-]+) (\d+/\d+)", found[1] or ""))
+    mix = re.findall(r"(\d+) at (compiled|emulated|gpu)", found[1] or "")
+    # That release blamed the branch for any failed build, so such a build is tried again.
+    status = Status.ERROR if BUILD in tally else Status(found[3])
+    level = Level(found[4]) if found[4] and status is not Status.ERROR else None
+    return GpuRecord(found[2], status, level, tally, {Level(at): int(number) for number, at in mix})
+
+
+def _read_run_v1(status: CommitStatus, settings: str) -> RunRecord | None:
+    found = _RUN_V1.fullmatch(status.description)
+    if not found or found[2] != settings:
+        return None
+    words, passes = found[1], _PASSES_V1.fullmatch(found[1])
+    phases: dict[str, Phase] = {
+        "pending": "claimed" if words == _CLAIMED else "started",
+        "success": "passed",
+        "failure": "failed",
+        "error": "error" if status.url else "lost" if words == _NEVER_APPEARED else "refused",
+    }
+    return RunRecord(
+        attempt=int(found[3]),
+        ticket=found[4],
+        phase=phases.get(status.state, "error"),
+        words=words,
+        url=status.url,
+        claimed_at=status.created,
+        level=Level(passes[1]) if passes else None,
+        passed_on=tuple(re.findall(r"gfx\w+", passes[2])) if passes else (),
+    )
+
+
+def _is_claim_v1(description: str) -> bool:
+    found = _RUN_V1.fullmatch(description)
+    return found is not None and found[1] == _CLAIMED

@@ -19,8 +19,8 @@ from syncer.validate.known import KnownFailures
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store import statuses as codec
 from syncer.validate.store.cache import ResultCache
-from syncer.validate.store.records import RunRecord
 from syncer.validate.store.reuse import run_digest
+from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.remote.actions import ActionsService
 from syncer.validate.validators.remote.jenkins import JenkinsService
