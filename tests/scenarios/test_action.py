@@ -23,7 +23,7 @@ from syncer.process import Processes
 from tests.support import llvm
 from tests.support.fork_hub import ForkHub
 from tests.support.repos import Repo
-from tests.support.review import configure, edit, revert, tracking
+from tests.support.review import checking, configure, edit, revert, tracking
 from tests.support.world import A, require
 
 PROJECT = Path(__file__).parents[2]
@@ -159,12 +159,33 @@ def test_a_presets_first_night_on_a_runner_without_rocm(
     status = hub.latest("syncer/gfx1030")
     assert status.state == ("success" if preset == "llvm" else "pending")
     assert "lit 1/1" in status.description
-    assert ("rocmlir was not run here" in outputs["summary"]) == (preset == "rocmlir")
-    [log] = (world.root / "checkout").glob(".git/syncer/build/logs/*")
-    assert "libraries: [/the/runners/own]" in log.read_text()
+    assert ("rocmlir is left for" in outputs["summary"]) == (preset == "rocmlir")
+    logs = (world.root / "checkout").glob(".git/syncer/build/logs/*")
+    assert any("libraries: [/the/runners/own]" in log.read_text() for log in logs)
     assert "compiled" not in outputs and any(runner.temp.glob("syncer-cache/compiler/ccache/*"))
     again = runner.job()
     assert (again["changed"], again["compiled"]) == ("false", "nothing")
+
+
+@pytest.mark.exhaustive
+def test_a_hosted_runner_stops_in_time_to_save_the_compiler_cache(
+    world, hub, git_server, monkeypatch
+):
+    world.land(7, edit(A, l5="fixed"))
+    script = "mkdir -p $CCACHE_DIR; touch $CCACHE_DIR/object; sleep 600"
+    slow = f'[build]\ncommands = [["sh", "-c", "{script}"]]\n'
+    configure(world, tracking(7), validating=slow + checking("echo fine"))
+    config = world.fork.path / "syncer.toml"
+    config.write_text(config.read_text().replace("[fork]", f'[fork]\nrepo = "{hub.REPO}"'))
+    world.fork.git("add", "syncer.toml")
+    world.fork.commit("Set up")
+    hub.push("develop")
+    monkeypatch.setenv("RUNNER_ENVIRONMENT", "github-hosted")
+
+    outputs = Runner(world, hub, git_server).job(status=124, **{"time-limit": "0.3"})
+
+    assert "The next run goes on" in outputs["summary"]
+    assert "compiled" not in outputs, "the step that saves the cache would be skipped"
 
 
 def test_only_syncers_own_python_gets_its_libraries(monkeypatch):

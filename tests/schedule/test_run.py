@@ -279,7 +279,8 @@ def test_the_rocmlir_preset_stops_at_the_branch_and_adopts_a_persons_pr(world, h
         "init", "--preset", "rocmlir", "--force", "--offline", "--url", world.upstream.path
     )
     config = world.fork.path / "syncer.toml"
-    text = config.read_text().replace('"conv", "rocmlir", ', "").replace("ROCm/llvm-", "llvm/llvm-")
+    text = config.read_text().replace('"lit", "conv", "mlir", "rocmlir", ', "")
+    text = text.replace("ROCm/llvm-", "llvm/llvm-")
     text = text.replace("unattended = false", "unattended = true")
     config.write_text(text.replace("amd-staging", "main") + tracking(1))
     assert run(world).states == {"pr-1": "pushed"}

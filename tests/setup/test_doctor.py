@@ -53,7 +53,8 @@ def test_each_need_of_a_build_is_checked_without_building(world, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(world.root))
     world.patch("A back end", {PROCESSORS: 'def : ProcessorModel<"gfx942", M, F>;\n'})
     world.configure(
-        '[validate]\ngpus = ["gfx942", "gfx950"]\n[pick]\nregenerate = ["update"]\n[build]\n'
+        '[validate]\ngpus = ["gfx942", "gfx950"]\nvalidators = ["conv"]\n'
+        '[pick]\nregenerate = ["update"]\n[build]\n'
         'commands = [["cmake", "-S", "{source}"], ["no-ninja", "check-rocmlir-build-only"]]\n'
     )
 

@@ -11,7 +11,7 @@ from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.store import statuses
 from syncer.validate.store.cache import CacheEntry, Journal
-from syncer.validate.store.records import GpuRecord, RunRecord
+from syncer.validate.store.statuses import GpuRecord, RunRecord
 from tests.support.review import ACTIONS, BUILD, checking, configure, land_three
 from tests.support.validation import toml
 
