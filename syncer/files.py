@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from syncer.errors import UsageError
 
@@ -100,3 +101,27 @@ def keep_newest(paths: Iterable[Path], most: int) -> None:
 def expand_home(path: str) -> str:
     """Expand a leading `~`. Unlike pathlib, this leaves an unknown user's as it is."""
     return os.path.expanduser(path)  # noqa: PTH111
+
+
+def check_writable(places: Iterable[Path | None]) -> None:
+    """Find a wrong path now, and not after hours of testing."""
+    paths = [path for path in places if path]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UsageError("Each form of the report needs a file of its own.")
+    for path in paths:
+        is_new = not path.exists()
+        with opened(path, "a"):
+            pass
+        if is_new:
+            path.resolve().unlink()
+
+
+@contextmanager
+def opened(path: Path, mode: str) -> Iterator[IO[str]]:
+    """Open a file that the user named for output, and say what is wrong if that fails."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8") as file:
+            yield file
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None

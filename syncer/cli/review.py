@@ -111,7 +111,7 @@ def run(
     """Pick, validate and publish whatever the fork is waiting for."""
     import json
 
-    from syncer.report.files import check_writable, opened
+    from syncer.files import check_writable, opened
     from syncer.report.schedule import run_markdown, run_outputs, run_page
     from syncer.schedule.outcome import ScheduledRun
     from syncer.schedule.run import run

@@ -12,7 +12,7 @@ import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +20,15 @@ from typing import TypeVar
 from syncer.cache import Cache
 from syncer.errors import ExternalError, RefusedError
 from syncer.files import expand_home, keep_newest
-from syncer.git.command import Git, GitError, git_version, lines, read_commits
+from syncer.git.command import (
+    Git,
+    GitError,
+    git_version,
+    lines,
+    list_commits,
+    parse_commits,
+    read_commits,
+)
 from syncer.git.objects import (
     EMPTY_TREE,
     SUBMODULE_MODE,
@@ -213,6 +221,14 @@ class ScratchRepository:
     def commits(self, ids: Iterable[ObjectId]) -> dict[ObjectId, Commit]:
         """Commits with their true parents, also where a shallow cache hides them."""
         return {c.id: c for c in read_commits(self._git, "--no-walk=unsorted", revisions=ids)}
+
+    def remembered_commit(self, commit: ObjectId) -> Commit:
+        """Read one commit through the cache, which spares a process the next time."""
+        if self.missing([commit]):
+            return self.commit(commit)
+        read = partial(list_commits, self._git, "--no-walk=unsorted", revisions=[commit])
+        [found] = parse_commits(self.cache.recall(f"commit {commit}", read))
+        return found
 
     def commit(self, commit: ObjectId) -> Commit:
         """One commit. An annotated tag's id stands for the commit that it tags."""

@@ -27,7 +27,11 @@ class Patches:
         wanted = [commit for commit in dict.fromkeys(ids) if commit not in self._patches]
         if not wanted:
             return
-        self._commits |= self.scratch.commits(wanted)
+        if wanted[1:]:
+            self._commits |= self.scratch.commits(wanted)
+        else:
+            # Following a chain asks for hundreds of commits, one at a time.
+            self._commits[wanted[0]] = self.scratch.remembered_commit(wanted[0])
         commits = [self._commits[commit] for commit in wanted]
         parents = [commit.parents[0] for commit in commits if commit.parents]
         self.mirror.fetch_commits(self.scratch.missing(parents))

@@ -2,15 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
-from syncer.errors import UsageError
+from syncer.files import check_writable, opened
 from syncer.git.objects import short
 from syncer.markup import block, code, escape_controls, link, prose, table
 from syncer.report.matrix import (
@@ -55,29 +54,6 @@ class ReportFiles:
             objection = None if passed else str(page.error or conclusion(validation))
             with opened(self.junit, "w") as file:
                 write_junit(validation, file, objection)
-
-
-def check_writable(places: Iterable[Path | None]) -> None:
-    """Find a wrong path now, and not after hours of testing."""
-    paths = [path for path in places if path]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise UsageError("Each form of the report needs a file of its own.")
-    for path in paths:
-        is_new = not path.exists()
-        with opened(path, "a"):
-            pass
-        if is_new:
-            path.resolve().unlink()
-
-
-@contextmanager
-def opened(path: Path, mode: str) -> Iterator[IO[str]]:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode, encoding="utf-8") as file:
-            yield file
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
 _IN_FULL, _BY_NAME, _LOG_CHARACTERS, _NAME_CHARACTERS = 5, 15, 1500, 600

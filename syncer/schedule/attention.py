@@ -28,6 +28,9 @@ from syncer.track.status import StatusReport
 
 log = logging.getLogger(__name__)
 
+FEW_CONFLICTS = 3
+"""With more conflicts than this on one target, a report does not look into each."""
+
 
 def by_urgency(items: Iterable[Attention]) -> list[Attention]:
     return sorted(items, key=lambda item: get_args(AttentionKind).index(item.kind))
@@ -139,13 +142,15 @@ class Overview:
         """Find the tracked changes that no run has tried yet, and that will need a person."""
         queued = {outcome.branch for outcome in outcomes if outcome.state == "queued"}
         plans_left = MOST_ISSUES - sum(bool(outcome.blocker) for outcome in outcomes)
+        are_few = sum(desired.may_conflict for desired in wants) <= FEW_CONFLICTS
         found: list[tuple[DesiredBranch, Blocker]] = []
         for desired in (d for d in wants if d.branch in queued and d.is_tracked):
             if all(part.applies for part in desired.parts):
                 continue
             kind, plans_left = kind_of(self._target, desired.branch), plans_left - 1
             with _skipping_errors(desired.branch):
-                work = kind.sketch(desired) if plans_left >= 0 else kind.likely_conflict(desired)
+                look = kind.sketch if are_few else kind.glance
+                work = look(desired) if plans_left >= 0 else kind.likely_conflict(desired)
                 if isinstance(work, Blocker):
                     found.append((desired, work))
         self.observed.listing.look_up(desired.branch for desired, _ in found)

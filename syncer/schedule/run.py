@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 from syncer.errors import InterruptError, SyncerError, UsageError
 from syncer.files import exclusive
@@ -21,7 +22,7 @@ from syncer.github.pulls import Pull
 from syncer.review.body import BodyWriter
 from syncer.review.commit_range import CommitRange
 from syncer.review.fork_on_github import ForkOnGitHub
-from syncer.schedule.attention import Overview, attention_of, by_urgency
+from syncer.schedule.attention import FEW_CONFLICTS, Overview, attention_of, by_urgency
 from syncer.schedule.desired import DesiredBranch, DesiredChange, DesiredState, scheduled_prefix
 from syncer.schedule.judge import BranchJudge
 from syncer.schedule.kinds import kind_of
@@ -29,13 +30,14 @@ from syncer.schedule.kinds.protocol import RemoteTarget
 from syncer.schedule.notices import MOST_ISSUES, Notices
 from syncer.schedule.observed import Listing, ObservedState
 from syncer.schedule.outcome import Blocker, BranchOutcome, BrokenBuildError, ScheduledRun
-from syncer.schedule.reconcile import Reconciler
 from syncer.validate.results import Verdict
+
+if TYPE_CHECKING:
+    from syncer.schedule.reconcile import Reconciler
 
 log = logging.getLogger(__name__)
 
 _LOOK_AHEAD = 50
-_FEW_CONFLICTS = 3
 
 
 def run(fork: Fork, globs: Sequence[str], words: Sequence[str], mode: str | None) -> ScheduledRun:
@@ -180,7 +182,7 @@ class Scheduler:
         busy = {outcome.branch for outcome in self._outcomes}
         new = [desired for desired in wanted if desired.branch not in busy]
         # Looking into a conflict takes seconds. If there are many, only a new notice is worth it.
-        self._explains_all = sum(desired.may_conflict for desired in new) <= _FEW_CONFLICTS
+        self._explains_all = sum(desired.may_conflict for desired in new) <= FEW_CONFLICTS
         for index, desired in enumerate(new):
             if desired.branch not in self._listing.ended and not self._why_queued(desired):
                 self._listing.look_up(other.branch for other in new[index : index + _LOOK_AHEAD])
@@ -276,6 +278,8 @@ class Scheduler:
         kind = kind_of(self._target, desired.branch)
         if self._explains_all or not desired.may_conflict:
             work = kind.start(desired)
+        elif self._mode == "report":
+            work = kind.glance(desired)
         else:
             work = kind.sketch(desired)
             if isinstance(work, Blocker) and self._notices and self._notices.is_news(outcome, work):
@@ -320,7 +324,7 @@ class Scheduler:
         ]
         return replace(desired, parts=parts)
 
-    def _finish(self, reconciler: Reconciler, commit_range: CommitRange) -> None:
+    def _finish(self, reconciler: "Reconciler", commit_range: CommitRange) -> None:
         self._observed.note(reconciler.outcome.branch, commit_range)
         reconciler.finish(commit_range)
         self._tell(reconciler.outcome, reconciler.pull)
@@ -329,7 +333,10 @@ class Scheduler:
         if self._notices:
             self._notices.settle(outcome, pull)
 
-    def _reconciler(self, outcome: BranchOutcome) -> Reconciler:
+    def _reconciler(self, outcome: BranchOutcome) -> "Reconciler":
+        # This loads every validator, which a report should not wait for.
+        from syncer.schedule.reconcile import Reconciler
+
         observed, name = self._observed, outcome.branch
         pulls = len(observed.open.keys() | {o.branch for o in self._outcomes if o.pr})
         kind, may_open = kind_of(self._target, name), pulls < self._cap

@@ -52,7 +52,9 @@ class PickBranch(BranchKind):
     def likely_conflict(self, desired: DesiredBranch) -> Blocker | None:
         if not desired.may_conflict:
             return None
-        return Blocker("conflict", self._conflicts, self._command(desired, self.onto), desired.refs)
+        command = self._command(desired, self.onto)
+        afterwards = handing_back(self.state.session.fork, desired.branch)
+        return Blocker("conflict", self._conflicts, command, desired.refs, afterwards=afterwards)
 
     @property
     def _options(self) -> PickOptions:

@@ -80,6 +80,13 @@ class BranchKind(Protocol):
         """Plan as `start` does, but do not look into a conflict's causes, which takes seconds."""
         return self.start(desired)
 
+    def glance(self, desired: DesiredBranch) -> Work:
+        """Sketch a branch, unless a trial has shown a conflict that no setting would get past."""
+        settings = self.state.session.fork.config.schedule
+        may_pass = settings.exclude or settings.with_deps or settings.regenerate or settings.resolve
+        known = None if may_pass or desired.parts[1:] else self.likely_conflict(desired)
+        return known or self.sketch(desired)
+
     def likely_conflict(self, desired: DesiredBranch) -> Blocker | None:
         """Return the conflict that a trial has shown already, without the cost of any plan."""
         return None
