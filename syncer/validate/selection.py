@@ -239,7 +239,9 @@ def _make(
                 RemoteValidator,  # requests is slow to load
             )
 
-            return RemoteValidator(name, table, fork, request.wait, request.fresh)
+            return RemoteValidator(
+                name, table, fork, request.wait, request.fresh, named=gpu_names(request.arches)
+            )
 
 
 def _cases(

@@ -47,8 +47,7 @@ def test_the_preset_waits_for_a_pr_and_then_starts_the_weekly_sweeps(world, hub,
     sweeps("--no-wait")
 
     [item] = jenkins.waiting
-    all_on = dict.fromkeys(DECLARED, False)
-    assert item.values == {**all_on, "weekly": True, "weeklyTasks": "parameterSweeps"}
+    assert item.values == {**DECLARED, "weekly": True, "weeklyTasks": "parameterSweeps"}
     assert hub.latest("syncer/sweeps").url == f"{jenkins.root}/queue/item/{item.id}/#PR-2082"
 
     jenkins.finish("SUCCESS", sweep_log("gfx942", "gfx950"), head=world.fork.sha())
@@ -148,7 +147,7 @@ def test_a_switch_that_the_job_lacks_is_a_warning_unless_it_must_be_set(jenkins,
     del job.defaults["disableGfx103x"]
 
     assert "would ignore disableGfx103x" in sweeps("--arch", "gfx950", status=5).message
-    assert "The job has no disableGfx103x" in sweeps("--no-wait").err
+    assert "The job has no disableGfx103x" in sweeps("--no-wait", "--arch", "gfx1030").err
     assert len(jenkins.waiting) == 1
 
 

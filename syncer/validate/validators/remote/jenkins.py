@@ -35,6 +35,7 @@ class JenkinsService:
     def __init__(self, table: JenkinsTable, request: RunRequest) -> None:
         self._table, self._job, self._gpus = table, request.job, request.gpus
         self._commits, self._commit = request.commits, request.context.commit
+        self._named = request.named
         self._processes = request.context.executor.processes
         try:
             self._server = Jenkins(
@@ -202,8 +203,14 @@ class JenkinsService:
 
     @cached_property
     def _parameters(self) -> dict[str, str]:
-        """All that is sent. A switch may be on by default, so those that are off are sent too."""
-        return dict.fromkeys(self._table.disable.values(), "false") | self._required
+        """All the parameters that are sent.
+
+        A job may leave a GPU off by default, because its nodes are often down. Only a GPU that is
+        asked for by name is switched on against that.
+        """
+        switches = self._table.disable
+        insisted = (switches[gpu] for gpu in (*self._named, *self._table.gpus) if gpu in switches)
+        return dict.fromkeys(insisted, "false") | self._required
 
     @cached_property
     def _required(self) -> dict[str, str]:

@@ -47,6 +47,8 @@ class RunRequest:
     commits: Commits
     recent: RecentRuns | None = None
     """A shared listing of runs, for a caller that looks at many in turn."""
+    named: Sequence[str] = ()
+    """The GPUs that --arch names."""
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,12 @@ class RemoteValidator(Validator):
         fresh: bool,
         known: Sequence[CommitStatus] | None = None,
         recent: RecentRuns | None = None,
+        named: Sequence[str] = (),
     ) -> None:
         super().__init__(name)
         self._table, self._fork = table, fork
         self._wait, self._fresh, self._known = wait, fresh, known
-        self._recent = recent
+        self._recent, self._named = recent, named
         self._gpus: list[str] = []
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
@@ -104,7 +105,9 @@ class RemoteValidator(Validator):
         connection = Connection(context.executor.processes.sleep)
         commits = Commits(connection, fork.github_repo)
         branch = fork.target
-        request = RunRequest(job, context, self._gpus, branch, connection, commits, self._recent)
+        request = RunRequest(
+            job, context, self._gpus, branch, connection, commits, self._recent, self._named
+        )
         service = SERVICES[table.kind](table, request)
         settings = run_digest(table, self._gpus)
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
