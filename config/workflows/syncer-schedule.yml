@@ -30,9 +30,8 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
+          # The checkout is whole, since the config may name case files and scripts anywhere in it.
           filter: blob:none
-          # Add the folder of any case file, IR file or template that syncer.toml names.
-          sparse-checkout: .github
       - name: Install the build's tools
         if: ${{ runner.environment == 'github-hosted' }}
         run: |

@@ -24,6 +24,7 @@ from syncer.process import Processes
 from syncer.sequencer.continuing import open_fork
 from syncer.sequencer.pause import Pauses
 from syncer.setup.build_needs import missing_needs, missing_tools, unknown_gpus
+from syncer.setup.workflows import scheduled, workflow_problems
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
 from syncer.validate.executor import Executor
@@ -82,6 +83,7 @@ def run_checks(repo: Repository, config: Path | None) -> list[Check]:
             if fork.config.pick.regenerate or fork.config.schedule.regenerate
             else []
         ),
+        *([_check("workflow", "warning", lambda: _workflow(fork))] if scheduled(fork) else []),
         _check("paused", "problem", lambda: _paused(repo)),
     ]
 
@@ -247,6 +249,12 @@ def _validators(fork: Fork) -> Diagnosis:
     if needed and not fork.repo.offline:
         return "warning", f"{found}. Remote runs need {listing(dict.fromkeys(needed))}."
     return "ok", found
+
+
+def _workflow(fork: Fork) -> Diagnosis:
+    if problems := workflow_problems(fork):
+        return "warning", " ".join(problems)
+    return "ok", f"{listing(path.name for path in scheduled(fork))} names the Action"
 
 
 def _paused(repo: Repository) -> Diagnosis:

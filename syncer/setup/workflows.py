@@ -1,8 +1,9 @@
-"""The GitHub workflows that `init` writes into a fork."""
+"""The GitHub workflows that `init` writes into a fork, and that `doctor` checks."""
 
 import json
 import logging
 import re
+import shlex
 from collections.abc import Sequence
 from importlib.metadata import distribution
 from importlib.resources import files
@@ -13,6 +14,8 @@ from syncer.config.validators import RemoteTable
 from syncer.errors import RefusedError, UsageError
 from syncer.files import write_atomically
 from syncer.fork.fork import Fork
+from syncer.github.connection import Connection, token
+from syncer.github.pulls import Pulls
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,8 @@ def write_workflows(
     planned, action = {}, action or _installed_from()
     for name in map(str.lower, names):
         path = fork.repo.root / f".github/workflows/syncer-{name}.yml"
-        text = _least(workflows()[name], fork.config).replace(ANY_ACTION, action or ANY_ACTION)
+        text = _with_config(_least(workflows()[name], fork.config), fork)
+        text = text.replace(ANY_ACTION, action or ANY_ACTION)
         if path.exists() and not force and path.read_bytes() != text.encode():
             raise RefusedError(f"{path} exists already. Edit it, or pass --force to replace it.")
         planned[path] = text
@@ -55,8 +59,57 @@ def write_workflows(
     return list(planned)
 
 
+def scheduled(fork: Fork) -> dict[Path, str]:
+    """Return the text of each of the fork's workflows that uses syncer's Action."""
+    paths = sorted((fork.repo.root / ".github/workflows").glob("*.y*ml"))
+    texts = {path: path.read_text("utf-8", errors="replace") for path in paths}
+    return {
+        path: text
+        for path, text in texts.items()
+        if path.name == "syncer-schedule.yml" or re.search(r"uses: *\S+/syncer@", text)
+    }
+
+
+def workflow_problems(fork: Fork) -> list[str]:
+    """Say what would stop the fork's scheduled workflows, and what to do about it."""
+    ours = scheduled(fork)
+    problems = [
+        f"{path.name} still has the placeholder for the Action. In its `uses:` line, name the "
+        "repository and the commit that you take syncer from."
+        for path, text in ours.items()
+        if re.search(r"uses: *OWNER/", text)
+    ]
+    uses_job_token = not all(re.search(r"(?m)^ +token:", text) for text in ours.values())
+    opens_pulls = fork.config.schedule.mode in ("draft", "pr")
+    if uses_job_token and opens_pulls and token() and not fork.repo.offline:
+        allowed = Pulls(Connection(None), fork.github_repo).may_be_opened_by_actions()
+        setting = '"Allow GitHub Actions to create and approve pull requests"'
+        if allowed is None:
+            log.info("Only an administrator's token can see whether %s is on.", setting)
+        elif not allowed:
+            problems.append(
+                f"{fork.github_repo} does not let Actions create PRs. Turn on {setting} under "
+                "Settings, Actions, General, or give the Action another `token`."
+            )
+    return problems
+
+
+def _with_config(text: str, fork: Fork) -> str:
+    """Have a workflow pass on a config that is not the usual one."""
+    if fork.has_usual_config:
+        return text
+    path = fork.config_path.parent.resolve() / fork.config_path.name
+    if not path.is_relative_to(fork.repo.root):
+        raise UsageError(f"A workflow can read only the fork's files. Move {path} into the fork.")
+    name = path.relative_to(fork.repo.root).as_posix()
+    text = re.sub(
+        r"(?m)^( +)refs: \$.*\n", lambda m: f"{m[0]}{m[1]}config: {json.dumps(name)}\n", text
+    )
+    return text.replace("options=(--local", f"options=({shlex.quote(f'--config={name}')} --local")
+
+
 def _installed_from() -> str | None:
-    """`OWNER/NAME@COMMIT`, if pip installed syncer from a repository on GitHub."""
+    """Return `OWNER/NAME@COMMIT`, if pip installed syncer from a repository on GitHub."""
     origin = json.loads(distribution("upstream-syncer").read_text("direct_url.json") or "{}")
     url, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
     repo = re.fullmatch(r"\w+://(?:[^/]+@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?", url)

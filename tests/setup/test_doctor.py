@@ -95,3 +95,16 @@ def test_regeneration_tools_that_do_not_exist(world):
 
     world.configure(ONE_GPU + "[pick]\nregenerate = ['no-python', '{fork}/syncer.toml']")
     assert "needs no-python, which" in doctor(world, "--offline")["regenerate"]
+
+
+def test_a_workflow_that_could_not_run_or_open_a_pr(world, hub):
+    world.configure('[validate]\ntoolchain = "none"\n')
+    world.json("init", "--workflow", "schedule")
+    hub.tracker.lets_actions_open_pulls = False
+
+    found = doctor(world)["workflow"]
+    assert "placeholder for the Action" in found and "does not let Actions create PRs" in found
+
+    world.json("init", "--workflow", "schedule", "--action", "ROCm/syncer@v1", "--force")
+    hub.tracker.lets_actions_open_pulls = None
+    assert "workflow" not in doctor(world)

@@ -88,6 +88,19 @@ def test_an_existing_file_is_kept(world):
     assert (world.fork.path / "syncer.toml").read_text() == before
 
 
+def test_workflows_check_out_and_pass_on_a_config_that_is_elsewhere(world):
+    config = world.fork.path / "ci/our syncer.toml"
+    config.parent.mkdir()
+    (world.fork.path / "syncer.toml").rename(config)
+
+    both = ("--workflow", "schedule", "--workflow", "validate")
+    paths = world.json("init", *both, "--action", "./x", "--config", config).json["workflows"]
+
+    schedule, validate = (Path(path).read_text() for path in paths)
+    assert 'config: "ci/our syncer.toml"\n' in schedule and "sparse" not in schedule
+    assert "options=('--config=ci/our syncer.toml' --local" in validate
+
+
 def test_the_schedules_workflow_gets_only_what_its_validators_need(world):
     def granted(config):
         world.configure(config)
