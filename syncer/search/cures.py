@@ -444,7 +444,7 @@ class CureSearch:
         kept: list[Change] = []
         while self._fork.layout.takes_patches:
             usable = candidates.compatible([*self._cure, *kept, *changes])
-            if not (new := [c for c in changes if c in usable and c not in kept]):
+            if not (new := [c for c in changes if c in usable and c not in (*self._cure, *kept)]):
                 break
             self._build_with_suppliers([*kept, *new], self._fork.config.pick.max_builds)
             if self._is_gone(failure, [*kept, *new]):
