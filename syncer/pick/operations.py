@@ -13,13 +13,12 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
-from syncer.fork.trailers import Purpose
 from syncer.git.branches import check_branch_name
 from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.merging import ConflictTools, SeriesMerger
-from syncer.pick.plan import AbsentBug, Builder, Fix, Needs, PickPlan, Prerequisite
-from syncer.pick.prerequisites import find_prerequisites, with_prerequisites
+from syncer.pick.plan import AbsentBug, Builder, Fix, Needs, PickPlan
+from syncer.pick.prerequisites import find_prerequisites, pick_of, with_prerequisites
 from syncer.pick.selection import select, select_reverts, with_fixes
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, still_paused
@@ -218,7 +217,7 @@ class _Steps:
         if take_needs:
             exact = self._merged(series, replace(self._options, resolve=False))
             if needs := self._needs(series, exact):
-                series = with_prerequisites(self._state, series, map(_pick_of, needs.prerequisites))
+                series = with_prerequisites(self._state, series, map(pick_of, needs.prerequisites))
                 needs = replace(needs, taken=True)
         steps = self._tools.explained(self._merged(series, self._options))
         while self._may_ask and self._ask_resolver(steps):
@@ -248,12 +247,6 @@ class _Steps:
         if Action.CONFLICT not in actions or Action.REFUSE in actions or self._options.is_revert:
             return None
         return find_prerequisites(self._state, series, self._options, self._tools)
-
-
-def _pick_of(needed: Prerequisite) -> Pick:
-    note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
-    purpose = Purpose("prerequisite", needed.needed_by)
-    return Pick(needed.commit, needed.pr, note=note, purpose=purpose)
 
 
 def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:

@@ -13,8 +13,9 @@ from glob import escape
 from pathlib import Path
 
 from syncer.fork.state import ForkState
+from syncer.fork.trailers import Purpose
 from syncer.git.command import lines
-from syncer.git.objects import ObjectId, Patch
+from syncer.git.objects import ObjectId, Patch, short
 from syncer.git.scratch import ScratchRepository
 from syncer.globs import Globs
 from syncer.pick.merging import ConflictTools, SeriesMerger
@@ -27,11 +28,26 @@ log = logging.getLogger(__name__)
 
 @stage("Looking for prerequisites")
 def find_prerequisites(
-    state: ForkState, series: Sequence[Todo], options: PickOptions, tools: ConflictTools
+    state: ForkState,
+    series: Sequence[Todo],
+    options: PickOptions,
+    tools: ConflictTools,
+    bound: int | None = None,
 ) -> Needs:
-    """Search for the earlier commits that make a series apply with no guess at a conflict."""
+    """Search for the earlier commits that make a series apply with no guess at a conflict.
+
+    `bound` is the most commits to try, in place of the config's.
+    """
     log.info("Looking for the commits that would make this apply")
-    return _Search(state, series, options, tools).run()
+    bound = bound or state.session.fork.config.pick.max_prerequisites
+    return _Search(state, series, options, tools, bound).run()
+
+
+def pick_of(needed: Prerequisite) -> Pick:
+    """The step that takes a prerequisite."""
+    note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
+    purpose = Purpose("prerequisite", needed.needed_by)
+    return Pick(needed.commit, needed.pr, note=note, purpose=purpose)
 
 
 def with_prerequisites(
@@ -51,14 +67,19 @@ class _Search:
     """Adds candidates until the series applies, and then takes out those that are of no use."""
 
     def __init__(
-        self, state: ForkState, series: Sequence[Todo], options: PickOptions, tools: ConflictTools
+        self,
+        state: ForkState,
+        series: Sequence[Todo],
+        options: PickOptions,
+        tools: ConflictTools,
+        bound: int,
     ) -> None:
         self._state, self._session, self._tools = state, state.session, tools
         self._series = list(series)
         self._options = replace(options, allow_open=True, resolve=False)
         self._merger = SeriesMerger(state, self._options, tools)
         self._histories = tools.blame.histories
-        self._bound = state.session.fork.config.pick.max_prerequisites
+        self._bound = bound
         self._tests = state.session.fork.tests
         self._needed_by: dict[ObjectId, ObjectId] = {}
         """For each candidate, the commit of the series on whose account it was taken."""

@@ -15,14 +15,18 @@ from syncer.fork.trailers import Purpose
 from syncer.git.objects import Entry, ObjectId, short
 from syncer.pick.build import errors_in, likely_suppliers
 from syncer.pick.merging import ConflictTools, SeriesMerger
-from syncer.pick.operations import plan_series
 from syncer.pick.plan import PickPlan
+from syncer.pick.prerequisites import find_prerequisites, pick_of
 from syncer.pick.selection import in_order, up_to_date
 from syncer.sequencer.run import commit_draft
-from syncer.sequencer.steps import Pick, PickOptions
+from syncer.sequencer.steps import Pick, PickOptions, Step
 
 # A resolution on a branch that nobody has merged may itself be the leftover of a search.
 _OPTIONS = PickOptions(reuse="merged")
+
+# The search for more takes long, and what it finds is seldom worth a build.
+_PREREQUISITES_OF_A_GUESS = 10
+_LARGE_GROUP = 16
 
 Change = ObjectId
 """A change is known by the last commit of its chain: its live version, or else its revert."""
@@ -34,6 +38,8 @@ class Candidates:
     def __init__(self, state: ForkState) -> None:
         self._state, self._fork = state, state.session.fork
         self._tools = ConflictTools(state, _OPTIONS)
+        self._sources_only = replace(_OPTIONS, exclude=self._fork.config.pick.tests)
+        self._bound: int | None = _PREREQUISITES_OF_A_GUESS
         self._series: dict[tuple[Change, ...], list[Pick] | None] = {}
         self.suppliers: dict[Change, list[Pick]] = {}
         """The commits that a change was given because it did not compile without them."""
@@ -60,10 +66,24 @@ class Candidates:
         suppliers = self.suppliers.get(change, [])
         key = (change, *(pick.commit for pick in suppliers))
         if key not in self._series:
-            plan = self._plan_sources([*suppliers, *self._own_picks(change)], with_deps=True)
-            picks = [step.todo for step in plan.steps if isinstance(step.todo, Pick)]
-            self._series[key] = None if any(step.stops for step in plan.steps) else picks
+            picks = [*suppliers, *self._own_picks(change)]
+            if not self._applies(picks):
+                with _without_notices("syncer.pick"):
+                    needs = find_prerequisites(
+                        self._state,
+                        in_order(self._state, picks),
+                        self._sources_only,
+                        self._tools,
+                        self._bound,
+                    )
+                picks = [*picks, *map(pick_of, needs.prerequisites)]
+            self._series[key] = picks if self._applies(picks) else None
         return self._series[key]
+
+    def seek_further(self) -> None:
+        """From now on, look for as many prerequisites as the config allows."""
+        self._bound = None
+        self._series = {key: picks for key, picks in self._series.items() if picks}
 
     def prerequisites(self, change: Change) -> list[ObjectId]:
         return [pick.commit for pick in self.picks(change) or () if pick.purpose]
@@ -71,10 +91,9 @@ class Candidates:
     def compatible(self, changes: Sequence[Change]) -> list[Change]:
         """The changes, less those that conflict with the fork or with the others."""
         changes = [change for change in changes if self.picks(change)]
-        while stop := next(
-            (s for s in self._plan_sources(self._all(changes)).steps if s.stops), None
-        ):
-            changes.remove(self._holders(changes, stop.todo.commit)[-1])
+        while stops := [s for s in self._steps(self._all(changes), self._sources_only) if s.stops]:
+            stuck = {self._holders(changes, step.todo.commit)[-1] for step in stops}
+            changes = [change for change in changes if change not in stuck]
         return changes
 
     def plan(
@@ -99,13 +118,17 @@ class Candidates:
             ]
         left_out: list[str] = []
         while True:
-            plan = self._planned(picks, replace(_OPTIONS, exclude=tuple(map(escape, left_out))))
-            if not (stop := next((step for step in plan.steps if step.stops), None)):
-                return plan
-            paths = sorted({conflict.path for conflict in stop.conflicts} - set(left_out))
+            options = replace(_OPTIONS, exclude=tuple(map(escape, left_out)))
+            steps = self._steps(picks, options)
+            if not (stops := [step for step in steps if step.stops]):
+                return PickPlan("", self._state.tip, self._state.tip, False, options, steps)
+            paths = {conflict.path for conflict in stops[0].conflicts} - set(left_out)
             if not paths or self._fork.tests.others(paths):
                 return None
-            left_out += paths
+            # Later conflicts may only follow from the first. A large group is never kept, though.
+            if len(changes) > _LARGE_GROUP:
+                paths |= {c.path for s in stops for c in s.conflicts if c.path in self._fork.tests}
+            left_out += sorted(paths)
 
     def draft(self, plan: PickPlan) -> ObjectId:
         """Commit a plan where no ref points at it, so that a kill leaves every branch as it was."""
@@ -167,21 +190,11 @@ class Candidates:
         return [c for c in changes if any(pick.commit == commit for pick in self.picks(c) or ())]
 
     def _applies(self, picks: Sequence[Pick]) -> bool:
-        return not any(step.stops for step in self._plan_sources(picks).steps)
+        return not any(step.stops for step in self._steps(picks, self._sources_only))
 
-    def _plan_sources(self, picks: Sequence[Pick], with_deps: bool = False) -> PickPlan:
-        return self._planned(
-            picks, replace(_OPTIONS, exclude=self._fork.config.pick.tests, with_deps=with_deps)
-        )
-
-    def _planned(self, picks: Sequence[Pick], options: PickOptions) -> PickPlan:
-        state = self._state
-        if options.with_deps:
-            with _without_notices("syncer.pick"):
-                return plan_series(state, in_order(state, picks), "", options)
-        # `plan_series` would look for prerequisites at a conflict, to offer them as advice.
-        steps = tuple(SeriesMerger(state, options, self._tools).steps(in_order(state, picks)))
-        return PickPlan("", state.tip, state.tip, False, options, steps)
+    def _steps(self, picks: Sequence[Pick], options: PickOptions) -> tuple[Step, ...]:
+        merger = SeriesMerger(self._state, options, self._tools)
+        return tuple(merger.steps(in_order(self._state, picks)))
 
 
 @contextmanager

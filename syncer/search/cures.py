@@ -40,8 +40,8 @@ log = logging.getLogger(__name__)
 
 # How many of the ranked commits have been tried after each group.
 _GROUPS = (1, 4, 16, 64, 256)
-# Seeking prerequisites is slow, and many of them bring in more than they are worth to a guess.
-_RANKS_WITH_PREREQUISITES, _MOST_PREREQUISITES = 16, 30
+# Seeking prerequisites is slow, so below these ranks a change is tried only if it applies alone.
+_RANKS_WITH_PREREQUISITES = 16
 _RANKS_WITH_TESTS_TRIED = 500
 
 
@@ -238,9 +238,7 @@ class CureSearch:
         for start, end in zip((0, *_GROUPS), _GROUPS, strict=False):
             new = [c for c in candidates.changes(ranked[start:end]) if c not in seen]
             seen.update(new)
-            if end <= _RANKS_WITH_PREREQUISITES:
-                new = [c for c in new if len(candidates.prerequisites(c)) <= _MOST_PREREQUISITES]
-            else:
+            if end > _RANKS_WITH_PREREQUISITES:
                 new = list(filter(candidates.applies_alone, new))
             new = self._buildable(tried, new)
             while new and self._is_gone(failure, [*tried, *new]):
@@ -441,6 +439,7 @@ class CureSearch:
         """Make the changes that cure upstream cure the fork, with what they need of `earlier`."""
         failure, candidates = finding.failure, self._candidates
         finding.unpicked = list(map(self._named, changes))
+        candidates.seek_further()
         kept: list[Change] = []
         while self._fork.layout.takes_patches:
             usable = candidates.compatible([*self._cure, *kept, *changes])

@@ -20,8 +20,8 @@ from pathlib import Path, PurePosixPath
 
 from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
-from syncer.git.objects import ObjectId, blobs_of
-from syncer.git.tree_builder import part_of
+from syncer.git.objects import EMPTY_TREE, ObjectId, blobs_of
+from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.progress import stage
 from syncer.search.crashes import crash_in
 from syncer.validate.results import Level, Result
@@ -38,6 +38,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]+")
 _PART = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 _ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|s|e)$")
 _DIRECTORIES = re.compile(r"(?<![\w.])/(?:[^\s/]+/)+")
+_FILE_DIFF = re.compile(r"^diff --git a/(\d+) .*\n((?:(?!diff --git ).*\n)*)", re.MULTILINE)
 _EDITED = re.compile(r"^(?:[-+](?![-+]{2} )|@@ .*? @@)(.*)", re.MULTILINE)
 _SAYS_BUG = re.compile(
     r"\b(bugs?|crash\w*|wrong\w*|incorrect\w*|miscompil\w+|regress\w+|overflow\w*|after free)\b",
@@ -74,7 +75,7 @@ class Ranking:
         self._paths = self._patches.paths_of(commits)
         found = state.session.scratch.commits(commits) if commits else {}
         self._messages = {commit: found[commit].message for commit in commits}
-        self._edited_words = cache(self._read_edits)
+        self._edited: dict[ObjectId, Words] = {}
 
     @stage("Ranking upstream's changes")
     def order(self, failure: Result, suspicious: Collection[ObjectId]) -> list[ObjectId]:
@@ -87,9 +88,9 @@ class Ranking:
         priors = {c: self._prior(c, failure) * (5 if c in suspicious else 1) for c in documents}
         ranked = _by_score(query, documents, priors)
         best, rest = ranked[:_READ_IN_FULL], ranked[_READ_IN_FULL:]
-        self._fetch(best)
+        self._read_edits(best)
         query |= _words(self._files_that_say(failure, best), 3)
-        fuller = {commit: self._edited_words(commit) | documents[commit] for commit in best}
+        fuller = {commit: self._edited[commit] | documents[commit] for commit in best}
         return [*_by_score(query, fuller, priors), *rest]
 
     def _sources(self, commit: ObjectId) -> list[str]:
@@ -124,17 +125,27 @@ class Ranking:
         sources = self._sources(commit)
         return sources if len(sources) <= _MOST_FILES_READ else []
 
-    def _fetch(self, commits: Sequence[ObjectId]) -> None:
+    def _read_edits(self, commits: Sequence[ObjectId]) -> None:
+        """Note the words of commits' changed lines of source, and of the functions around those."""
         scratch = self._state.session.scratch
-        self._patches.load(commits)
-        parts = (part_of(scratch, self._patches.patch(c), self._readable(c)) for c in commits)
-        self._state.prefetch(list(parts))
-
-    def _read_edits(self, commit: ObjectId) -> Words:
-        """The words of a commit's changed lines of source, and of the functions that hold them."""
-        scratch = self._state.session.scratch
-        part = part_of(scratch, self._patches.patch(commit), self._readable(commit))
-        return _words(_EDITED.findall(diff_text(scratch, part).decode(errors="replace")), 0.4)
+        if not (unread := [commit for commit in commits if commit not in self._edited]):
+            return
+        self._patches.load(unread)
+        parts = [part_of(scratch, self._patches.patch(c), self._readable(c)) for c in unread]
+        self._state.prefetch(parts)
+        # Each file goes into a pair of trees under a number, so that one process compares all.
+        files = [
+            (c, change) for c, part in zip(unread, parts, strict=True) for change in part.changes
+        ]
+        mirror = self._state.session.upstream.mirror
+        old = {str(n): change.old for n, (_, change) in enumerate(files) if change.old}
+        new = {str(n): change.new for n, (_, change) in enumerate(files) if change.new}
+        empty = TreeBuilder(scratch, EMPTY_TREE, mirror)
+        before, after = (empty.copy().apply(side).write() for side in (old, new))
+        diff = diff_text(scratch, scratch.diff(before, after, mirror)).decode(errors="replace")
+        self._edited |= {commit: {} for commit in unread}
+        for number, text in _FILE_DIFF.findall(diff):
+            self._edited[files[int(number)][0]] |= _words(_EDITED.findall(text), 0.4)
 
     def _files_that_say(self, failure: Result, commits: Sequence[ObjectId]) -> Iterator[str]:
         """The names of the files that these commits edit, and that hold a crash's message."""
