@@ -25,6 +25,7 @@ exhaustive = pytest.mark.exhaustive
 HEADER = (
     "Description: Keep our own line\n It was hard to find.\nAuthor: Ann <ann@example.invalid>\n\n"
 )
+NEEDS_OURS = "grep -q needed build/source && ! grep -q BROKEN build/source && echo fine"
 BAZEL = "third_party/llvm/workspace.bzl"
 
 
@@ -381,8 +382,8 @@ def test_a_patch_keeps_its_id_in_every_release(world):
     assert ids == ["6185b7ee89f0", "1eabbafe5cd7"]
 
 
-class TestOnGitHub:
-    """The build takes the source from `{pin}`, and the check needs the fork's own patch there."""
+class TestWithABuild:
+    """The build takes the source from `{llvm}`, and the check needs the fork's own patch there."""
 
     @pytest.fixture
     def world(self, bare_world):
@@ -391,10 +392,9 @@ class TestOnGitHub:
         return world
 
     @staticmethod
-    def configure(world, extra=""):
-        fetch = f"git -C {{pin_url}} show {{pin}}:{A} {{pin}}:{C} > {{build}}/source"
+    def configure(world, extra="", script=NEEDS_OURS):
+        fetch = f"cat {{llvm}}/{A} {{llvm}}/{C} > {{build}}/source"
         build = f"[build]\ncommands = {toml([['sh', '-c', fetch]])}\n"
-        script = "grep -q needed build/source && ! grep -q BROKEN build/source && echo fine"
         configure(world, extra, validating=build + checking(script))
 
     @exhaustive
@@ -423,6 +423,18 @@ class TestOnGitHub:
         [finding] = world.json("bisect", "fix", "--arch", "gfx950").json["findings"]
 
         assert finding["culprit"] == broken
+
+    @exhaustive
+    def test_find_fix_adds_the_cure_as_a_file(self, world):
+        world.land(1, edit(B, l5="one"))
+        world.land(2, edit(A, l5="CURE"), title="Cure it")
+        script = "grep -q needed build/source && grep -q CURE build/source && echo fine"
+        self.configure(world, script=script)
+
+        found = world.json("find-fix", "--branch", "fix", "--arch", "gfx950").json
+
+        assert [fix["pr"] for fix in found["fixes"]] == [2]
+        assert sorted(patch_files(world)) == ["0001-own.patch", "0002-cure-it.patch"]
 
     @exhaustive
     def test_run_bumps_and_then_rests(self, world, hub):

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.bumps import PIN, pinning_by_text
+from tests.support.bumps import (
+    PATCHES,
+    PIN,
+    keeping_files,
+    patch_files,
+    patched_checkout,
+    pinning_by_text,
+)
 from tests.support.world import A, B
 
 STEPS = 14
@@ -242,6 +249,39 @@ class PinModel(Model):
         edit.in_fork, edit.taken_out = True, False
 
 
+class PatchFilesModel(PinModel):
+    """A fork that keeps patch files, with or without a series. GNU patch gives its source."""
+
+    def __init__(self, world, seed):
+        self.has_series = random.Random(seed).random() < 0.5
+        files = {"series": "# In this order\n"} if self.has_series else {}
+        Model.__init__(self, keeping_files(world, files), seed)
+
+    def read(self, path):
+        return (patched_checkout(self.world, "develop").path / path).read_text()
+
+    def commit(self, message, files):
+        checkout, there = (
+            patched_checkout(self.world, "develop"),
+            patch_files(self.world, "develop"),
+        )
+        checkout.commit("The source so far")
+        checkout.commit(message, files)
+        headers = (f"Description: {message}\n\n", f"# {message}\n")
+        plain = [header.encode() + checkout.raw("diff", "HEAD~") for header in headers]
+        text = self.dice.choice([*plain, checkout.raw("format-patch", "--stdout", "-1")])
+        last = max((int(name[:4]) for name in there if name != "series"), default=0)
+        name = f"{last + 1:04}-by-hand.patch"
+        new = (
+            {name: text, "series": there["series"] + f"{name}\n".encode()}
+            if self.has_series
+            else {name: text}
+        )
+        self.world.fork.commit(
+            "Add a patch", {f"{PATCHES}/{name}": text for name, text in new.items()}
+        )
+
+
 MOVES = [
     *["land", "pick", "revert_upstream", "reland", "backport"] * 2,
     *["hand_pick", "squash_merge", "revert_in_fork", "bump"] * 2,
@@ -251,14 +291,11 @@ MOVES = [
 
 @pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("layout", ["vendor", "clone", "pin"])
+@pytest.mark.parametrize("layout", ["vendor", "clone", "pin", "patch files"])
 def test_no_answer_contradicts_another_and_no_edit_is_lost(bare_world, layout, seed, monkeypatch):
     dice = f"{layout} {seed}"
-    model = (
-        PinModel(bare_world, dice)
-        if layout == "pin"
-        else Model(getattr(bare_world, layout)(), dice)
-    )
+    pinning = {"pin": PinModel, "patch files": PatchFilesModel}.get(layout)
+    model = pinning(bare_world, dice) if pinning else Model(getattr(bare_world, layout)(), dice)
 
     for move in ["land"] * 3 + model.dice.choices(MOVES, k=STEPS):
         getattr(model, move)()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import review
-from tests.support.bumps import PIN, bump
+from tests.support.bumps import PIN, bump, keeping_files, patched_checkout
 from tests.support.llvm import (
     MORE_WAITS,
     NINJA,
@@ -299,6 +299,20 @@ def test_an_edit_that_is_made_while_the_tools_are_built_stays(world):
 
     assert "while the tools were built" in ran.message
     assert file.read_text().endswith("; mine\n")
+
+
+@pytest.mark.exhaustive
+def test_a_patch_file_is_regenerated_on_the_patched_source(bare_world):
+    world = add_llvm(bare_world, side(F))
+    work = world.upstream.clone(world.root / "llvm-work")
+    work.commit("Ours", side(OURS + F, VECTOR_LOADS))
+    configure(keeping_files(world, {"0001-ours.patch": work.raw("diff", "HEAD~")}))
+    world.land(1, side(F + THEIRS, MORE_WAITS))
+    world.pick(1, status=3)
+
+    world.json("continue", "--regenerate")
+
+    assert (patched_checkout(world).path / TEST).read_text() == merged()[TEST]
 
 
 @pytest.mark.exhaustive

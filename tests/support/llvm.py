@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.bumps import pinning_by_text
+from tests.support.bumps import keeping_files, pinning_by_text
 from tests.support.validation import DATA, ONE_KERNEL, toml
 from tests.support.world import require
 
@@ -54,6 +54,8 @@ def pin_llvm(world):
 
 
 def in_layout(world, layout):
+    if layout == "patch files":
+        return keeping_files(world)
     return {"subtree": world.vendor, "plain": world.clone, "pin": lambda: pin_llvm(world)}[layout]()
 
 

@@ -92,7 +92,7 @@ def test_a_broken_file_passes_only_if_it_is_outside_the_configuration_and_named(
 
 
 @pytest.mark.rest_exhaustive
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", [*LAYOUTS, "patch files"])
 def test_a_pick_that_breaks_a_test_which_it_does_not_touch_fails(bare_world, layout):
     world = forked(bare_world, layout)
     branch = picked(world, 1, MORE_WAITS)
