@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,8 +15,6 @@ from typing import IO
 from syncer.errors import UsageError
 
 log = logging.getLogger(__name__)
-
-_CHECKSUM_SIZE = 9
 
 
 @contextmanager
@@ -37,28 +34,6 @@ def write_atomically(path: Path, data: bytes) -> None:
     unfinished = path.with_name(f"{path.name}.{threading.get_native_id()}.new")
     unfinished.write_bytes(data)
     unfinished.replace(path)
-
-
-def with_checksum(data: bytes) -> bytes:
-    """Data for a cache, after a line that shows whether it is still whole."""
-    return b"%08x\n%b" % (zlib.crc32(data), data)
-
-
-def if_intact(stored: bytes) -> bytes | None:
-    """The data that `with_checksum` was given. None if it has been cut short or changed."""
-    data = stored[_CHECKSUM_SIZE:]
-    return data if stored.startswith(b"%08x\n" % zlib.crc32(data)) else None
-
-
-def write_cache_file(path: Path, data: bytes) -> None:
-    write_atomically(path, with_checksum(data))
-
-
-def read_cache_file(path: Path) -> bytes:
-    """What `write_cache_file` wrote. Empty if the file is missing or damaged."""
-    with suppress(FileNotFoundError):
-        return if_intact(path.read_bytes()) or b""
-    return b""
 
 
 def digest(facts: object) -> str:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from syncer.files import digest
 from syncer.fork.state import ForkState
-from syncer.git.diffs import hunks
 from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of
 from syncer.git.scratch import ScratchRepository
@@ -212,7 +211,8 @@ def _adds_nothing(
     their_removed, their_added = _rows(scratch, theirs, path)
     novel = added - their_added
     if (removed or added) and not (novel or removed - their_removed):
-        own, *others = map(len, hunks(scratch, [patch, *theirs], path))
+        edits = (changed_lines(scratch, one, [path]).values() for one in (patch, *theirs))
+        own, *others = (sum(len(lines.hunks) for lines in files) for files in edits)
         return own <= sum(others)
     # Each line of the fork's own must stand in for one of upstream's, inside a conflict.
     is_adapted = novel.total() <= (their_added - added).total()

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from syncer.fork import trailers
@@ -15,12 +15,13 @@ from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials
 from syncer.patches.commits import Patches
-from syncer.patches.compare import Claim, Matcher
-from syncer.patches.survival import reverts
+from syncer.patches.compare import Claim, Matcher, source_paths
+from syncer.patches.lines import HALF, lines_left
+from syncer.patches.survival import survival
 from syncer.upstream import wording
 from syncer.upstream.citations import claim_of
 from syncer.upstream.history import DAY, Graph, History
-from syncer.upstream.wording import is_revert_or_reland, says_revert
+from syncer.upstream.wording import says_revert
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +158,7 @@ class BaseAncestry:
         patch, base = session.patches.patch(commit), self._base.tree_builder(session.scratch)
         if self._trials.is_in(patch, base):
             return Presence.BASE
-        if len(later) % 2 or self._was_reverted(commit, patch, commit):
+        if len(later) % 2 or self._was_reverted(patch, commit):
             return Presence.REVERTED
         if not self._trials.is_missing_from(patch, base):
             return Presence.BASE
@@ -233,7 +234,7 @@ class BaseAncestry:
         base = self._base.tree_builder(self._session.scratch)
         if self._trials.is_in(patch, base):
             return Presence.BASE
-        if self._trials.is_missing_from(patch, base) or self._was_reverted(commit, patch, copy):
+        if self._trials.is_missing_from(patch, base) or self._was_reverted(patch, copy):
             return Presence.REVERTED
         return Presence.BASE
 
@@ -292,26 +293,12 @@ class BaseAncestry:
             self._ancestors = self._graph.ancestors(self._base.commit)
         return commit.id in self._ancestors
 
-    def _was_reverted(self, commit: ObjectId, patch: Patch, copy: ObjectId) -> bool:
-        """Whether the base's branch reverted its copy. The newest clear mention tells."""
-        mirror, pr = self._history.mirror, self._session.chains.citations.pr(commit)
-        title = self._session.patches.commit(commit).subject.removesuffix(f"(#{pr})").strip()
-        phrases = filter(None, [commit[:7], copy[:7], title, pr and f"#{pr}"])
-        for later in mirror.mentioning(self._base.commit, copy, map(str, phrases)):
-            tree = TreeBuilder(self._session.scratch, later.tree, mirror)
-            is_revert = says_revert(later.message)
-            if is_revert and (
-                self._trials.is_missing_from(patch, tree) or self._undoes(later, patch)
-            ):
-                return True
-            may_reland = is_revert_or_reland(later.subject) or later.subject.startswith(title)
-            if (is_revert or may_reland) and self._trials.is_in(patch, tree):
-                return False
-        return False
-
-    def _undoes(self, later: Commit, patch: Patch) -> bool:
-        scratch = self._session.scratch
-        if not later.parents or scratch.missing(later.parents[:1]):
+    def _was_reverted(self, patch: Patch, copy: ObjectId) -> bool:
+        """Whether a commit of the base's own branch has taken back its copy of upstream's patch."""
+        scratch, base = self._session.scratch, self._base
+        paths = source_paths(patch, self._session.fork.tests)
+        if lines_left(scratch, patch, base.tree_builder(scratch), paths).share > HALF:
             return False
-        change = scratch.diff(scratch.tree_of(later.parents[0]), later.tree, self._history.mirror)
-        return reverts(scratch, change, patch, says_revert=True)
+        edits = partial(Patches(scratch, self._history.mirror).editing, copy, base.commit)
+        revert = survival(scratch, patch, paths, edits, says_revert).revert
+        return revert is not None and revert not in self._session.upstream.graph

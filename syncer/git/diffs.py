@@ -1,9 +1,5 @@
 """What git's diffs tell: a patch as text, and where in a file it makes its edits."""
 
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from syncer.git.command import Git, lines
 from syncer.git.objects import ObjectId, Patch, Source, blobs_of, under
 from syncer.git.scratch import ScratchRepository
@@ -29,46 +25,6 @@ def diff_text(
     scratch.git_reading(patch.before, patch.after)
     git = Git(scratch.work_tree, settings=[f"core.attributesFile={attributes}"])
     return git.run("diff-tree", *options, patch.before, patch.after)
-
-
-_PAIR_OR_HUNK = re.compile(
-    rb"^(\w{40} \w{40})$|^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE
-)
-
-
-class Hunk(NamedTuple):
-    """The old and the new lines of one edit, as half-open ranges that count from 0."""
-
-    old_start: int
-    old_end: int
-    new_start: int
-    new_end: int
-
-    @classmethod
-    def from_header(cls, *numbers: bytes) -> "Hunk":
-        """The hunk with these four numbers in its `@@` line. A length of 1 may be empty."""
-        bounds = []
-        for start, length in (numbers[:2], numbers[2:]):
-            size = int(length or 1)
-            first = int(start) - 1 if size else int(start)
-            bounds += [first, first + size]
-        return cls(*bounds)
-
-
-def hunks(scratch: ScratchRepository, patches: Sequence[Patch], path: str) -> list[list[Hunk]]:
-    """Where each patch changes one file, whose versions must have been fetched."""
-    request = lines(f"{patch.before} {patch.after}" for patch in patches)
-    options = ("-r", "-p", "-U0", "--histogram", "--no-renames", "--stdin")
-    found: list[list[Hunk]] = []
-    git = scratch.git_reading(*(tree for patch in patches for tree in (patch.before, patch.after)))
-    for pair, *numbers in _PAIR_OR_HUNK.findall(
-        git.run("diff-tree", *options, "--", path, stdin=request)
-    ):
-        if pair:
-            found.append([])
-        else:
-            found[-1].append(Hunk.from_header(*numbers))
-    return found
 
 
 def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:

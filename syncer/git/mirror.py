@@ -11,7 +11,7 @@ from pathlib import Path
 from syncer.cache import Cache
 from syncer.credentials import without_credentials
 from syncer.errors import ExternalError
-from syncer.files import digest, exclusive, read_cache_file, write_atomically, write_cache_file
+from syncer.files import digest, exclusive, write_atomically
 from syncer.git.command import (
     Git,
     GitError,
@@ -81,7 +81,7 @@ class Mirror:
         with exclusive(self._mutex, "the cache"):
             if self._in_flux.exists() or not (self.path / "HEAD").exists():
                 self._start_afresh()
-            elif read_cache_file(self._inventory) != inventory(self.path) and self._clear_damage():
+            elif not self._is_as_left() and self._clear_damage():
                 log.warning("The cache of %s was damaged, so it is being rebuilt.", self.name)
 
     def check(self) -> None:
@@ -158,12 +158,6 @@ class Mirror:
         )
         return list(map(ObjectId, found.split()))[::-1]
 
-    def mentioning(self, tip: ObjectId, since: ObjectId, phrases: Iterable[str]) -> list[Commit]:
-        """The commits in `since..tip` whose message holds any phrase, newest first."""
-        greps = [f"--grep={phrase}" for phrase in phrases]
-        options = ("--topo-order", "--no-merges", "--fixed-strings", *greps)
-        return read_commits(self._git, *options, tip, f"^{since}")
-
     def edits_since(
         self, tip: ObjectId, since: ObjectId, paths: Sequence[str], wildcards: bool = False
     ) -> list[ObjectId]:
@@ -185,27 +179,26 @@ class Mirror:
 
     def remote_refs(self) -> dict[str, ObjectId]:
         """The remote's branches and tags as `git ls-remote` lists them. Offline, as last seen."""
-        file = self.path / "remote-refs"
         if self.can_fetch:
-            try:
-                listed = self._fetcher.run("ls-remote", "--heads", "--tags", "origin")
-            except GitError as error:
-                raise FetchError(f"Could not ask {self.name}:\n{error.stderr}") from error
-            write_cache_file(file, listed)
-        elif not (listed := read_cache_file(file)):
+            self.cache.put(
+                f"refs {self.name}", os.fsencode(self._ask("--heads", "--tags", "origin"))
+            )
+        if (listed := self.cache.get(f"refs {self.name}")) is None:
             raise FetchError(
                 f"The cache lacks the tags and branches of {self.name}. "
                 "Run the command once without --offline."
             )
-        rows = (row.decode(errors="surrogateescape").split("\t") for row in listed.splitlines())
-        return {ref: ObjectId(target) for target, ref in rows}
+        return {ref: ObjectId(to) for to, ref in re.findall(r"(\w+)\t(.+)", os.fsdecode(listed))}
 
     def has_branch(self, name: str) -> bool:
         """Ask the remote whether it has a branch."""
+        return bool(self._ask("origin", f"refs/heads/{name}"))
+
+    def _ask(self, *args: str) -> str:
         try:
-            return bool(self._fetcher.text("ls-remote", "origin", f"refs/heads/{name}"))
+            return self._fetcher.text("ls-remote", *args)
         except GitError as error:
-            raise FetchError(f"Could not ask {self.name}:\n{error.stderr}") from error
+            raise FetchError(f"Could not reach {self.name}:\n{error.stderr}") from error
 
     def files(self, commit: ObjectId) -> list[str]:
         return fields(self._git.run("ls-tree", "-rz", "--name-only", commit))
@@ -214,11 +207,7 @@ class Mirror:
         """The branch that the remote's HEAD is on, and which of that and `names` it has now."""
         if not self.can_fetch:
             raise FetchError(f"--offline keeps syncer from asking {self.name}.")
-        refs = (f"refs/heads/{name}" for name in names)
-        try:
-            rows = self._fetcher.text("ls-remote", "--symref", "origin", "HEAD", *refs)
-        except GitError as error:
-            raise FetchError(f"Could not reach {self.name}:\n{error.stderr}") from error
+        rows = self._ask("--symref", "origin", "HEAD", *(f"refs/heads/{name}" for name in names))
         default = re.findall(r"^ref: refs/heads/(.+)\tHEAD$", rows, re.MULTILINE)
         found = re.findall(r"^\w+\trefs/heads/(.+)", rows, re.MULTILINE)
         return "".join(default), {*default, *found}
@@ -297,7 +286,10 @@ class Mirror:
         )
 
     def _take_inventory(self) -> None:
-        write_cache_file(self._inventory, inventory(self.path))
+        write_atomically(self._inventory, inventory(self.path))
+
+    def _is_as_left(self) -> bool:
+        return self._inventory.exists() and self._inventory.read_bytes() == inventory(self.path)
 
     def _is_on_mainline(self, older: str, tip: str) -> bool:
         walk = self._git.attempt("rev-list", "--first-parent", "--parents", tip, f"^{older}")

@@ -8,9 +8,6 @@ from syncer.git.command import fields
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
-from syncer.patches.lines import (
-    load_lines,
-)
 
 
 class Patches:
@@ -39,10 +36,15 @@ class Patches:
         pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
         self._patches |= zip(wanted, self.scratch.diffs(pairs, self.mirror), strict=True)
 
-    def load_lines(self, ids: Iterable[ObjectId], paths: Collection[str]) -> None:
-        """Get ready to compare what these commits do to some files."""
-        changes = (c for commit in ids for c in self.patch(commit).changes if c.path in paths)
-        load_lines(self.scratch, changes, self.mirror)
+    def editing(
+        self, start: ObjectId, end: ObjectId, paths: Collection[str]
+    ) -> dict[Commit, Patch]:
+        """The commits in `start..end` that edit these files, oldest first, with their patches."""
+        # The oldest commit of a shallow history seems to edit every file.
+        cut = self.mirror.boundary()
+        edits = [c for c in self.mirror.edits_since(end, start, sorted(paths)) if c not in cut]
+        self.load(edits)
+        return {self.commit(commit): self.patch(commit) for commit in edits}
 
     def commit(self, commit: ObjectId) -> Commit:
         if commit not in self._commits:

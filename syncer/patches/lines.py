@@ -17,7 +17,6 @@ from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
-from syncer.git.diffs import Hunk
 from syncer.git.objects import Entry, FileChange, ObjectId, Patch, Source, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, tree_row
@@ -33,6 +32,25 @@ _FILES_AT_ONCE = 400
 _ID_BYTES = 8
 # git's own defaults: the similarity, and the number of files on each side that it compares.
 _SIMILARITY, _RENAME_LIMIT = 0.5, 1000
+
+
+class Hunk(NamedTuple):
+    """The old and the new lines of one edit, as half-open ranges that count from 0."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+    @classmethod
+    def from_header(cls, *numbers: bytes) -> "Hunk":
+        """The hunk with these four numbers in its `@@` line. A length of 1 may be empty."""
+        bounds = []
+        for start, length in (numbers[:2], numbers[2:]):
+            size = int(length or 1)
+            first = int(start) - 1 if size else int(start)
+            bounds += [first, first + size]
+        return cls(*bounds)
 
 
 class LineCount(NamedTuple):

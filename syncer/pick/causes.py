@@ -12,13 +12,12 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from syncer.fork.state import ForkState
-from syncer.git.diffs import Hunk
 from syncer.git.merge import Conflict
 from syncer.git.mirror import FetchError, Mirror
 from syncer.git.objects import Commit, Entry, FileChange, ObjectId, Patch, Source
 from syncer.patches.commits import Patches
 from syncer.patches.compare import source_paths
-from syncer.patches.lines import ChangedLines, lines_of
+from syncer.patches.lines import ChangedLines, Hunk, lines_of
 from syncer.sequencer.steps import Action, Cause, CauseKind, LocalRevert, Pick, Revert, Step
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from syncer.files import digest
-from syncer.git.objects import Commit, ObjectId, Patch
+from syncer.git.objects import ObjectId
 from syncer.git.tree_builder import TreeBuilder
 from syncer.globs import Globs
 from syncer.patches.commits import Patches
 from syncer.patches.compare import Claim, Overlap, source_paths
-from syncer.patches.lines import A_FIFTH, HALF, NEARLY_ALL, SOME, lines_left, size_of
+from syncer.patches.lines import A_FIFTH, HALF, NEARLY_ALL, SOME, lines_left, load_lines, size_of
 from syncer.patches.survival import survival
 from syncer.upstream.citations import Citation, Citations
 from syncer.upstream.history import DAY
@@ -42,7 +42,6 @@ class Judge:
     def __init__(self, citations: Citations, patches: Patches, tests: Globs) -> None:
         self._citations, self._graph = citations, citations.graph
         self._patches, self._scratch, self._tests = patches, patches.scratch, tests
-        self._tree = lru_cache(8)(self._tree_of)
         self.compare = lru_cache(1024)(self._compare)
 
     def extent(
@@ -99,14 +98,19 @@ class Judge:
     ) -> str:
         patch, ends = self._patches.patch(change), []
         for end in looks:
-            left = lines_left(self._scratch, patch, self._tree(end), paths)
+            tree = TreeBuilder(self._scratch, self._scratch.tree_of(end), patch.source)
+            left = lines_left(self._scratch, patch, tree, paths)
             if not left.size or left.share > _LITTLE:
                 break
             ends.append(end)
         for end in dict.fromkeys(reversed(ends)):
-            edits = partial(self._patches_between, change, end)
+            edits = partial(self._patches.editing, change, end)
             gone, taken_by = survival(self._scratch, patch, paths, edits, says_revert)
-            if taken_by and gone > HALF:
+            if (
+                taken_by
+                and gone > HALF
+                and self._graph.position[taken_by] > self._graph.position[change]
+            ):
                 return taken_by
         return ""
 
@@ -138,21 +142,6 @@ class Judge:
     def _compare(self, earlier: ObjectId, later: ObjectId) -> Overlap:
         patch = self._patches.patch
         return Overlap(self._scratch, patch(earlier), patch(later), self._tests)
-
-    def _tree_of(self, commit: ObjectId) -> TreeBuilder:
-        return TreeBuilder(self._scratch, self._scratch.tree_of(commit), self._patches.mirror)
-
-    def _patches_between(
-        self, start: ObjectId, end: ObjectId, paths: Collection[str]
-    ) -> dict[Commit, Patch]:
-        self._patches.load(edits := self._edits(start, end, paths))
-        return {self._patches.commit(commit): self._patches.patch(commit) for commit in edits}
-
-    def _edits(self, start: ObjectId, end: ObjectId, paths: Collection[str]) -> list[ObjectId]:
-        """The commits that landed after `start`, up to `end`, and edit these files."""
-        edits = self._patches.mirror.edits_since(end, start, sorted(paths)) if paths else []
-        position = self._graph.position
-        return self._graph.ordered(c for c in edits if position[c] > position[start])
 
     def is_reland(
         self, commit: ObjectId, cited: Sequence[Citation], chain: Sequence[ObjectId]
@@ -188,47 +177,39 @@ class Judge:
 
     def unannounced(self, version: ObjectId, revert: ObjectId) -> ObjectId | None:
         """One of the next edits to a reverted change's files, if it does nearly all of it again."""
-        later = self._edits_after(version, revert)
+        later, patch = self._edits_after(version, revert), self._patches.patch
         self._patches.load(later[:_NEXT_EDITS])
-        covering = [
-            commit for commit in later[:_NEXT_EDITS] if self.compare(version, commit).covers
-        ]
+        covering = (c for c in later[:_NEXT_EDITS] if self.compare(version, c).covers)
         naming = {c.source for c in self._citations.naming(version)}.intersection(later)
         alike = self._alike(version, later)
         rivals = self._graph.ordered({*covering, *naming, *alike})
-        paths = self._patches.patch(version).paths
-        self._patches.load_lines([version, *rivals] if rivals else [], paths)
-        is_large = (
-            bool(rivals) and size_of(self._scratch, self._patches.patch(version)) > _FEW_LINES
+        changes = (
+            c for rival in rivals for c in patch(rival).changes if c.path in patch(version).paths
         )
+        load_lines(self._scratch, changes, self._patches.mirror)
         for commit in rivals:
-            is_telling = is_large or self._is_soon(revert, commit)
-            if is_telling and (
-                self._does_it_again(version, commit) or self._undoes_revert(version, revert, commit)
-            ):
+            again = self.compare(version, commit)
+            is_telling = (
+                self._is_soon(revert, commit) or size_of(self._scratch, again.earlier) > _FEW_LINES
+            )
+            # A large commit may happen to hold a small one. A squash may undo a revert of several.
+            is_repeat = again.repeated >= NEARLY_ALL and again.inverse.repeated >= A_FIFTH
+            is_squash = again.earlier.paths <= patch(revert).paths and self.compare(
+                revert, commit
+            ).undoes(Claim.HINTS)
+            if is_telling and (is_repeat or is_squash):
                 return commit
-            says_so = self._citations.subject_kind(commit) == "reland"
-            if commit in alike and says_so:
+            if commit in alike and self._citations.subject_kind(commit) == "reland":
                 return commit
-            goes_on = self._goes_on_with(version, revert, commit)
             # Any other new value for the same lines repeats half of a change: their removal.
-            is_related = commit in alike or commit in naming or goes_on
-            if is_related and self.compare(version, commit).repeated > HALF:
+            is_related = commit in (*alike, *naming) or self._goes_on_with(version, revert, commit)
+            if is_related and again.repeated > HALF:
                 return commit
         return None
 
     def reworked(self, version: ObjectId, revert: ObjectId) -> list[ObjectId]:
         """The later commits that look like a reverted change done again, whatever their lines."""
         return self._alike(version, self._edits_after(version, revert))
-
-    def _undoes_revert(self, version: ObjectId, revert: ObjectId, commit: ObjectId) -> bool:
-        """Whether a commit brings back all that a revert of several changes took out."""
-        return (
-            self._patches.patch(version).paths <= self._patches.patch(revert).paths
-            and self.compare(revert, commit).covers
-            and self.compare(revert, commit).undone >= NEARLY_ALL
-            and self.compare(commit, revert).undone >= A_FIFTH
-        )
 
     def _goes_on_with(self, version: ObjectId, revert: ObjectId, commit: ObjectId) -> bool:
         """Whether a commit is by a change's author, soon after its revert."""
@@ -247,7 +228,12 @@ class Judge:
         graph = self._graph
         soon = graph.commits[min(graph.position[revert] + _SOON, len(graph.commits) - 1)]
         paths = source_paths(self._patches.patch(version), self._tests)
-        return self._edits(revert, graph.landing_of(soon.id).id, paths)
+        edits = self._patches.mirror.edits_since(
+            graph.landing_of(soon.id).id, revert, sorted(paths)
+        )
+        return graph.ordered(
+            c for c in edits if paths and graph.position[c] > graph.position[revert]
+        )
 
     def _alike(self, version: ObjectId, commits: Sequence[ObjectId]) -> list[ObjectId]:
         """The given commits that have a change's author, half its title and half its files."""
@@ -272,10 +258,3 @@ class Judge:
         """Whether a commit says that it relands some change, and not this one."""
         named = {c.target for c in self._citations.made_by(commit) if c.verb in (None, "relands")}
         return bool(named) and named.isdisjoint(self._citations.with_same_title(version))
-
-    def _does_it_again(self, version: ObjectId, commit: ObjectId) -> bool:
-        """Whether a commit repeats a change, and is not a large one that happens to hold it."""
-        return (
-            self.compare(version, commit).repeated >= NEARLY_ALL
-            and self.compare(commit, version).repeated >= A_FIFTH
-        )

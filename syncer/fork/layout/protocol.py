@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from syncer.fork.base import Base, ConfiguredRepository, Sources
 from syncer.git.objects import Commit, ObjectId
@@ -228,10 +228,6 @@ class Layout(Protocol):
     def patches_repo(self) -> str | None:
         """The `owner/name` of the other repository that holds the patches, if it has one."""
         return None
-
-    def for_bump(self) -> Any:
-        """The fork as `bump` and the build see it."""
-        return self.fork.for_bump()
 
     def pinned_source(self, session: Sources, commit: ObjectId) -> PinnedSource | None:
         """Upstream's source to check out beside one of the fork's commits, if that lacks it."""
