@@ -42,7 +42,7 @@ from benchmarks.made_llvm import (
     writing,
 )
 from benchmarks.shell import PREFIX, SYNCER, git, isolate, syncer, vendor
-from syncer.cli.commands import COMMANDS
+from syncer.cli.app import COMMANDS
 from syncer.fork.fork import Fork
 from syncer.fork.session import open_session
 from syncer.fork.state import ForkState

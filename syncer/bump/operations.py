@@ -1,18 +1,24 @@
-"""`carried` and `bump`."""
+"""`carried` and `bump`: what a bump would do with each patch, doing it, and exporting patches."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from syncer.bump.base_selector import BaseSelector, BumpTarget
-from syncer.bump.carried import Forecast, export_series, forecast
+from syncer.bump.base_selector import BaseSelector, BumpTarget, LaterRevert
+from syncer.bump.obsolete import Cause
 from syncer.bump.rebase import (
+    Kind,
+    Next,
     Overrides,
+    PatchAction,
     RebasePlan,
     RebasePlanner,
     is_pinned_already,
     note_carried_by_target,
+    standing_patches,
+    unexplained_commit,
 )
 from syncer.bump.sync import (
     check_sync,
@@ -23,6 +29,7 @@ from syncer.bump.sync import (
 )
 from syncer.errors import UsageError
 from syncer.files import exclusive
+from syncer.fork import trailers
 from syncer.fork.advice import advised
 from syncer.fork.base import find_base, new_base
 from syncer.fork.fork import Fork
@@ -30,8 +37,9 @@ from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
 from syncer.git.diffs import diff_text
+from syncer.git.mail import mail_header
 from syncer.git.mirror import FetchError
-from syncer.git.objects import ObjectId, short
+from syncer.git.objects import ObjectId, short, under
 from syncer.pick.operations import name_for, starting_point
 from syncer.sequencer.continuing import resume
 from syncer.sequencer.pause import Pause, Pauses
@@ -40,6 +48,113 @@ from syncer.sequencer.steps import Action, BumpOptions, Plan, Step
 from syncer.upstream.refs import parse_refs
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RevertedCommit:
+    """A commit of the base that a carried patch undoes."""
+
+    commit: ObjectId
+    pr: int | None
+    subject: str
+
+
+@dataclass(frozen=True)
+class PatchForecast:
+    """One carried patch. Its paths are the fork's, with the prefix."""
+
+    commit: ObjectId
+    subject: str
+    file: str | None
+    """Its name below `fork.patches`, if the fork keeps it there."""
+    kind: Kind
+    next: Next
+    cause: Cause | None
+    reason: str
+    picked_from: list[ObjectId]
+    pr: int | None
+    paths: list[str]
+    conflicts: list[str]
+    reverts: list[RevertedCommit]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The fork's patches, held against one new base."""
+
+    base: ObjectId
+    target: ObjectId
+    moves: bool
+    commits: int | None
+    """None if an end of the range is not on the base's branch."""
+    patches: list[PatchForecast]
+    unexplained: PatchForecast | None
+    returning: dict[ObjectId, str]
+    """The subjects of the changes that the fork undid, and that the new base brings back."""
+    later_reverts: list[LaterRevert]
+
+
+def forecast(rebase: RebasePlan) -> Forecast:
+    state, target = rebase.state, rebase.target.commit
+    moves, selector = rebase.target is not state.base, BaseSelector(state)
+    crossed = selector.commits_to(target) if moves else []
+    later = selector.later_reverts(target) if moves else []
+    undone = {c for action in rebase.actions if action.next != "drop" for c in action.reverts}
+    return Forecast(
+        base=state.base.commit,
+        target=target,
+        moves=moves,
+        commits=None if crossed is None else len(crossed),
+        patches=[_of_patch(state, action) for action in rebase.patches],
+        unexplained=_of_patch(state, rebase.unexplained) if rebase.unexplained else None,
+        returning={commit.id: commit.subject for commit in rebase.returning},
+        later_reverts=[one for one in later if one.commit not in undone],
+    )
+
+
+def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
+    fork, commit = state.session.fork, action.commit
+    numbers = trailers.pulls(commit.message, fork.config.upstream.repo)
+    numbers += filter(None, map(state.chains.citations.pr, action.sources))
+    return PatchForecast(
+        commit=commit.id,
+        subject=commit.subject,
+        file=fork.layout.patch_file(commit.id),
+        kind=action.kind,
+        next=action.next,
+        cause=action.cause,
+        reason=action.reason,
+        picked_from=list(action.sources) or state.provenance.trailer_sources(commit),
+        pr=next(iter(numbers), None),
+        paths=sorted(under(fork.prefix, path) for path in action.paths),
+        conflicts=sorted(under(fork.prefix, path) for path in action.conflicts),
+        reverts=[
+            RevertedCommit(c, state.chains.citations.pr(c), state.session.upstream.graph[c].subject)
+            for c in action.reverts
+        ],
+    )
+
+
+def export_series(state: ForkState, directory: Path) -> list[Path]:
+    unexplained = state.stack.unexplained
+    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise UsageError(f"{directory} is not an empty directory. Name a new one.")
+    patches = [(one.commit, one.patch) for one in standing_patches(state) if one.patch.changes]
+    if unexplained.changes:
+        patches.insert(0, (unexplained_commit(state), unexplained))
+    mails = {}
+    for number, (commit, patch) in enumerate(patches, start=1):
+        slug = re.sub(r"[^A-Za-z0-9]+", "-", commit.subject)[:52].strip("-")
+        author = commit.author if commit.author.email else state.session.fork.repo.identity()
+        name = f"{number:0{max(4, len(str(len(patches))))}}-{slug}.patch"
+        header = mail_header(commit.id, author, commit.message)
+        mails[name] = header + diff_text(state.session.scratch, patch, for_mail=True)
+    directory.mkdir(parents=True, exist_ok=True)
+    for name, mail in mails.items():
+        (directory / name).write_bytes(mail)
+    listed = [f"# These apply, in this order, to {state.base.commit}", *mails, ""]
+    (directory / "series").write_text("\n".join(listed))
+    return [directory / name for name in mails]
 
 
 @dataclass(frozen=True)

@@ -82,8 +82,7 @@ def validate(
     junit: JunitFile = None,
 ) -> Page:
     """Build a commit, and test convolutions for each supported GPU."""
-    from syncer.report.summary import Invocation
-    from syncer.report.validation import comparison_page, validation_page
+    from syncer.report.validation import Invocation, comparison_page, validation_page
     from syncer.validate.compare import compare
     from syncer.validate.results import Level
     from syncer.validate.shards import parse_shard
@@ -133,8 +132,7 @@ def report(
     junit: JunitFile = None,
 ) -> Page:
     """Show stored validation reports, with their shards merged."""
-    from syncer.report.summary import Invocation
-    from syncer.report.validation import validation_page
+    from syncer.report.validation import Invocation, validation_page
     from syncer.validate.record import read_reports
     from syncer.validate.results import Level
     from syncer.validate.selection import gpu_names

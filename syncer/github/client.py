@@ -11,8 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from syncer.files import write_atomically
-from syncer.github.connection import Connection, GitHubError, as_github_errors, token
-from syncer.github.graphql import RepositoryField, ask_about_each
+from syncer.github.connection import (
+    Connection,
+    GitHubError,
+    RepositoryField,
+    as_github_errors,
+    ask_about_each,
+    token,
+)
 
 if TYPE_CHECKING:
     from github.Repository import Repository

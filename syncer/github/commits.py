@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from syncer.github.connection import Connection
-from syncer.github.graphql import RepositoryField, ask_about_each
+from syncer.github.connection import Connection, RepositoryField, ask_about_each
 
 if TYPE_CHECKING:
     from github.Repository import Repository

@@ -6,8 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, get_args
 from urllib.parse import quote
 
-from syncer.github.connection import Connection, GitHubError
-from syncer.github.graphql import RepositoryField, ask_about_each, send
+from syncer.github.connection import Connection, GitHubError, RepositoryField, ask_about_each, send
 
 if TYPE_CHECKING:
     from github.Issue import Issue as RemoteIssue

@@ -4,8 +4,7 @@ import shlex
 from collections import Counter
 from dataclasses import asdict, replace
 
-from syncer.bump.carried import Forecast, PatchForecast
-from syncer.bump.operations import BumpResult, CarriedReport
+from syncer.bump.operations import BumpResult, CarriedReport, Forecast, PatchForecast
 from syncer.errors import ConflictError
 from syncer.fork.advice import advised
 from syncer.fork.fork import Fork

@@ -12,10 +12,10 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.phrases import count
 from syncer.report.page import Block, Line, Page, Span, TextTable, Tone, WrappedLine, line
-from syncer.track.alerts import Alert
 from syncer.track.changes import Change
 from syncer.track.lists import Edit
 from syncer.track.scan import Scan, ScannedChange
+from syncer.track.status import Alert
 
 if TYPE_CHECKING:  # `track` and `scan` should not wait for the schedule's modules to load
     from syncer.schedule.outcome import Attention

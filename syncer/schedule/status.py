@@ -20,9 +20,14 @@ from syncer.schedule.kinds.protocol import RemoteTarget
 from syncer.schedule.observed import Listing, ObservedState
 from syncer.schedule.outcome import Attention, BranchOutcome
 from syncer.schedule.run import Scheduler
-from syncer.track.alerts import Alert
 from syncer.track.changes import Change
-from syncer.track.status import StatusReport, refs_to_show, status_of, without_early_untracking
+from syncer.track.status import (
+    Alert,
+    StatusReport,
+    refs_to_show,
+    status_of,
+    without_early_untracking,
+)
 
 log = logging.getLogger(__name__)
 

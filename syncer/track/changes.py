@@ -13,7 +13,7 @@ from syncer.git.objects import ObjectId, short
 from syncer.phrases import count, listing
 from syncer.pick.plan import Fix
 from syncer.pick.selection import drop_command, missing_fixes
-from syncer.track.workarounds import Workaround
+from syncer.track.lists import Workaround
 from syncer.upstream.chains import Chain, Role
 from syncer.upstream.resolve import Unmerged
 

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from syncer.cli import app
-from syncer.cli.commands import COMMANDS
+from syncer.cli.app import COMMANDS
 from tests.support.world import SYNCER, A, syncer
 
 

@@ -8,7 +8,7 @@ from syncer.review.commit_range import CommitRange
 from syncer.schedule.desired import UNDOS, DesiredBranch
 from syncer.schedule.kinds.protocol import BranchKind, ReadyCommits, Work, is_made_again
 from syncer.schedule.outcome import Blocker
-from syncer.track.workarounds import Workaround, workaround_state, write_undo
+from syncer.track.lists import Workaround, workaround_state, write_undo
 
 
 class UndoBranch(BranchKind):
