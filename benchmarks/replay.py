@@ -7,7 +7,6 @@ alone on that base, and in a series that keeps a seeded two thirds of the clean 
 import argparse
 import random
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -33,9 +32,9 @@ def last_pulls(clone: Path, branch: str, wanted: int) -> list[tuple[int, str]]:
 
 
 class Replay:
-    def __init__(self, folder: Path, clone: Path, branch: str, base: str, bound: int = 1) -> None:
+    def __init__(self, folder: Path, clone: Path, branch: str, base: str) -> None:
         self.fork, self.reference, self.base = folder / "fork", folder / "reference", base
-        vendor(self.fork, clone, base, branch, f"[pick]\nmax_prerequisites = {bound}\n")
+        vendor(self.fork, clone, base, branch, "[pick]\nmax_prerequisites = 1\n")
         git(folder, "clone", "-q", "--shared", "--no-checkout", clone, self.reference)
 
     def by_git(self, commit: str, onto: str) -> Verdict:
@@ -53,13 +52,6 @@ class Replay:
             if tree == git(self.reference, "rev-parse", f"{onto}:")
             else ("pick", tree)
         )
-
-    def git_can_pick(self, commits: list[str]) -> bool:
-        git(self.reference, "checkout", "-q", "--force", "--detach", self.base)
-        argv = ["git", "cherry-pick", "--keep-redundant-commits", *commits]
-        failed = subprocess.run(argv, cwd=self.reference, capture_output=True).returncode
-        git(self.reference, "cherry-pick", "--quit")
-        return not failed
 
     def by_syncer(self, commit: str, number: int, onto: str) -> tuple[str, Verdict]:
         """The commit that syncer took for a PR, which is a later one after a reland."""
@@ -109,30 +101,11 @@ def check_verdicts(replay: Replay, pulls: list[tuple[int, str]]) -> int:
     return disagreements
 
 
-def check_prerequisites(replay: Replay, pulls: list[tuple[int, str]]) -> int:
-    """For each commit that conflicts alone, see what --with-deps adds, and let git pick that."""
-    added, unresolved, disagreements = [], 0, 0
-    for number, commit in pulls:
-        result = syncer(replay.fork, "plan", commit, "--with-deps", "--allow-reverted")
-        if "error" in result:
-            unresolved += 1
-            print(f"PR {number}: {result.get('obstacles') or result['error']}", flush=True)
-        elif result["prerequisites"]:
-            added.append(len(result["prerequisites"]))
-            disagreements += not replay.git_can_pick([step["commit"] for step in result["steps"]])
-    print(f"{len(added) + unresolved} conflict alone, and --with-deps resolves {len(added)}")
-    if added:
-        print(f"it adds a median of {statistics.median(added)} commits, and at most {max(added)}")
-    print(f"git cherry-pick fails on {disagreements} of those series")
-    return disagreements
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clone", type=Path, help="a local clone of any project")
     parser.add_argument("--branch", default="main")
     parser.add_argument("--prs", type=int, default=300, help="how many of the newest PRs")
-    parser.add_argument("--with-deps", action="store_true", help="measure prerequisites instead")
     options = parser.parse_args()
     clone = options.clone.absolute()
     with tempfile.TemporaryDirectory(prefix="syncer-replay-") as scratch:
@@ -142,9 +115,8 @@ def main() -> None:
             sys.exit(f"{options.branch} has no squash-merged PRs.")
         base = git(clone, "rev-parse", f"{pulls[0][1]}^")
         print(f"{len(pulls)} PRs, {base[:12]}..{pulls[-1][1][:12]}", flush=True)
-        replay = Replay(Path(scratch), clone, options.branch, base, 300 if options.with_deps else 1)
-        check = check_prerequisites if options.with_deps else check_verdicts
-        sys.exit(1 if check(replay, pulls) else 0)
+        replay = Replay(Path(scratch), clone, options.branch, base)
+        sys.exit(1 if check_verdicts(replay, pulls) else 0)
 
 
 if __name__ == "__main__":
