@@ -169,6 +169,8 @@ class _Reader:
         rest = b"".join(self._lines[end:])
         if not diffs and b"\0" in rest:
             raise PatchError("it is compressed, or saved as UTF-16. Save it as plain UTF-8")
+        if not diffs and b"\r@@ -" in rest:
+            raise PatchError("its lines end in carriage returns alone. Save it with line feeds")
         if not diffs and re.search(rb"^\s*@@ -\d", rest, re.MULTILINE):
             raise PatchError("no `---` and `+++` lines name the file that its hunks are for")
         return diffs, rest

@@ -287,6 +287,7 @@ def test_a_new_file_is_named_as_its_neighbours_are(world, neighbours, expected):
             f"patches/x.patch, at .*: hunk 2 of {A}, `@@ -17,7 \\+17,7 @@`, does not apply",
         ),
         ({"series": "# one\ngone.diff\n"}, "line 2 names 'gone.diff', which is not in the"),
+        ({"series": "# one\rtwo.diff\r"}, "series.* line feeds"),
         ({"x.patch": diff(edit(A, l5="x")).encode("utf-16")}, "x.patch.* UTF-16"),
     ],
 )

@@ -126,6 +126,7 @@ def test_diff_dash_n_deletes_a_file_by_its_date(scratch):
         (DIFF + "+more\n@@ -9 +9 @@\n-a\n+b\n", "at line 11, this hunk follows stray lines"),
         (DIFF.partition("@@")[1] + DIFF.partition("@@")[2], "no `---` and"),
         ("--- /dev/null\n+++ b/d/f\n@@ -0,0 +1 @@\n+x\n", "exists already"),
+        (DIFF.replace("\n", "\r"), "carriage returns alone"),
         ("*** a/d/f\n--- b/d/f\n***************\n", "context diff"),
         (DIFF + "Binary files a/x and b/x differ\n", "content is missing"),
     ],

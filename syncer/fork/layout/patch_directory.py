@@ -97,6 +97,9 @@ class PatchDirectory:
                 yield PatchFile(name, entry)
 
     def _listed(self, series: Sequence[bytes]) -> Iterator[PatchFile]:
+        if any(b"\0" in line or b"\r" in line.rstrip() for line in series):
+            problem = "it is not UTF-8 text whose lines end in line feeds"
+            raise self.error(SERIES, problem, "Save it again as that.")
         for index, words in enumerate(map(_words, series)):
             if not words:
                 continue
