@@ -156,6 +156,11 @@ class Blame:
             found = [] if conflict.base and conflict.ours else causes(line, *births)
             lacking = (e for e in reversed(sides[0]) if causes(line, [e], []))
             found = found or causes(line, filter(None, [next(lacking, None)]), forks[-1:])
+            if not found and upstreams:
+                # The fork has upstream's last edit, so its pick must have left this file out.
+                picks = self._state.provenance.picks_of(upstreams[-1].commit)[:1]
+                commits = (held.pick.commit for held in picks)
+                found = [Cause(conflict.path, line, "pick", c.id, c.subject) for c in commits]
             return found or [Cause(conflict.path, line, "unexplained", None, "")]
 
         if not (differences := self._contested(step, conflict)):

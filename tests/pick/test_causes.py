@@ -69,3 +69,12 @@ def test_a_moved_file_is_traced_under_its_old_name(world):
     world.land(2, {"llvm/lib/new.cpp": None, "llvm/lib/newer.cpp": numbered("new")})
 
     assert causes(world.plan(2, status=3)) == [(None, "missing", added)]
+
+
+def test_a_pick_that_left_the_file_out_is_named(world):
+    world.land(1, {A: numbered("a", l5="one"), "llvm/test/new.ll": "one\n"})
+    world.land(2, {"llvm/test/new.ll": "two\n"})
+    world.pick(1, "--exclude", "llvm/test")
+    world.merge_picks()
+
+    assert causes(world.plan(2, status=3)) == [(None, "pick", world.fork.sha())]
