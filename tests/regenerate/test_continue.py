@@ -10,6 +10,7 @@ from tests.support.bumps import PIN, bump, keeping_files, patched_checkout
 from tests.support.llvm import (
     MORE_WAITS,
     NINJA,
+    NO_DIRECTORIES,
     RUN,
     TESTS,
     VECTOR_LOADS,
@@ -234,7 +235,7 @@ def test_run_regenerates_by_itself_and_the_pr_says_how(world, hub):
     hub.push("develop")
     configure(world, review.tracking(1))
     assert run(world, status=3).states == {"pr-1": "attention"}
-    configure(world, "[schedule]\nregenerate = true\n" + review.tracking(1))
+    configure(world, f"{NO_DIRECTORIES}[schedule]\nregenerate = true\n" + review.tracking(1))
 
     assert run(world).json["branches"][0]["verdict"] == "passed"
 
@@ -275,7 +276,7 @@ def test_a_pick_that_cannot_be_regenerated_holds_back_no_clean_one(world, hub):
 def test_run_regenerates_in_a_bump(world, hub):
     diverge(world)
     hub.push("develop")
-    configure(world, "[schedule]\nregenerate = true\nbump_days = 0\n")
+    configure(world, f"{NO_DIRECTORIES}[schedule]\nregenerate = true\nbump_days = 0\n")
 
     [branch] = run(world).json["branches"]
 

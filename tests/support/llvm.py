@@ -22,6 +22,8 @@ MORE_WAITS = {WAITS: 'char *Waits = "-amdgpu-waitcnt-forcezero=true";\n'}
 TESTS = "llvm/test/CodeGen/AMDGPU"
 RUN = "; RUN: llc -mtriple=amdgcn -mcpu=gfx900 < %s | FileCheck %s\n"
 CMAKE = ["cmake", "-G", "Ninja", "-B", "{build}", "-DLLVM_ENABLE_PROJECTS=mlir", "-S"]
+NO_DIRECTORIES = "[validator.lit]\npaths = []\n"
+"""For a config whose picks change the code of tests that are not the point."""
 NINJA = [[*CMAKE, "{llvm}/llvm"], ["ninja", "-C", "{build}", "llc"]]
 
 

@@ -118,7 +118,7 @@ def test_rocmlirs_tools_are_built_only_where_they_can_be(world, hub, monkeypatch
     [branch] = run(world).json["branches"]
 
     assert (branch["verdict"], "rocmlir is left for" in branch["detail"]) == ("pending", True)
-    assert {status["state"] for status in hub.statuses} == {"pending"}
+    assert {status.state for status in hub.statuses} == {"pending"}
     assert "rocmlir is left for" in world.json("land", branch["pr"], status=1).message
     assert "could not be built there: `rocmlir`" in hub.tracker.pulls[0].body
     assert_writes_nothing(world, hub)

@@ -13,6 +13,7 @@ from syncer.validate.validators.lit.test_file import possible_targets, tools_und
 from tests.support.llvm import (
     CMAKE,
     MORE_WAITS,
+    NO_DIRECTORIES,
     RUN,
     TESTS,
     add_llvm,
@@ -94,22 +95,24 @@ def test_each_test_of_the_branch_has_a_result_and_only_its_tools_are_built(world
 
 
 @pytest.mark.exhaustive
-def test_llc_does_not_validate_a_pick_of_mlir_but_its_test_does(world):
-    ran = validate(world, {DIALECT: SECOND}, status=1)
+def test_a_pick_outside_the_configuration_is_no_pass_by_itself(world):
+    ran = validate(world, {X86: "int Changed;\n"}, status=1)
 
-    assert (ran.json["verdict"], unchecked(ran)) == ("incomplete", {"Dialect.c": "source"})
+    assert (ran.json["verdict"], unchecked(ran)) == ("incomplete", {"Isel.c": "source"})
     proposal = world.json("propose", "fix", "--dry-run", "--offline").json
     assert proposal["verdict"] == "incomplete"
-    assert f"no local validator built: `{world.place(DIALECT)}`" in proposal["body"]
+    assert f"no local validator built: `{world.place(X86)}`" in proposal["body"]
 
-    world.land(2, {"mlir/test/t.mlir": "// RUN: mlir-opt | FileCheck %s\n// CHECK: second\n"})
+    test = {"mlir/test/t.mlir": "// RUN: mlir-opt | FileCheck %s\n// CHECK: second\n"}
+    world.land(2, {DIALECT: SECOND, **test})
     world.pick(2)
     ran = world.json("validate", "fix")
-    assert (by_case(ran)["t.mlir"]["status"], unchecked(ran)) == ("passed", {})
+    assert (by_case(ran)["t.mlir"]["status"], unchecked(ran)) == ("passed", {"Isel.c": "source"})
 
 
 @pytest.mark.exhaustive
 def test_the_pr_names_what_nothing_checked_also_from_another_machine(world, hub):
+    configure(world, NO_DIRECTORIES)
     files = {
         **MORE_WAITS,
         "llvm/include/Options.h": "extern char *Waits, *Loads;\n",
@@ -159,7 +162,7 @@ def test_only_an_untouched_test_that_fails_alike_on_the_target_is_inherited(worl
     world.pick(2)
     results = by_case(world.json("validate", "fix", status=1))
     blamed = {name for name, r in results.items() if r["status"] == "failed" and not r["inherited"]}
-    assert blamed == {"adjacent.ll", "broken.ll"}
+    assert blamed == {"broken.ll"}, "the branch's own test fails, which spares the directory"
 
 
 @pytest.mark.exhaustive
@@ -196,6 +199,7 @@ def test_in_the_users_own_build_a_tool_of_another_commit_is_an_error(world):
 
 @pytest.mark.exhaustive
 def test_against_and_bisect_build_each_side(world):
+    configure(world, NO_DIRECTORIES)
     test = {f"{TESTS}/old/adjacent.ll": OLD[f"{TESTS}/old/adjacent.ll"] + "\n"}
     for number, files in enumerate((test, MORE_WAITS, {X86: "int Changed;\n"}), 1):
         world.land(number, files)
