@@ -64,7 +64,8 @@ bench: $(VENV)/installed-dev
 # On LLVM's real tree. The first run takes over an hour, and later ones reuse DIR's compiler cache.
 bench-llvm: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.real_llvm $(or $(DIR),$(error Set DIR to a directory with 10 GB free))
-	$(BIN)/python -m benchmarks.back_end_faults $(DIR)
+	$(BIN)/python -m benchmarks.pinned_verdict $(DIR)
+	$(BIN)/python -m benchmarks.back_end_faults $(DIR)/upstream $(DIR)/faults
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Run make with PYTHON=python3.11 or later.")'

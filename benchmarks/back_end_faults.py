@@ -1,20 +1,24 @@
-"""Story 1, and one-line faults in the AMDGPU back end, on a real build of LLVM 19.
+"""How many one-line faults in LLVM 19's AMDGPU back end the built-in convolutions stop.
 
-    python -m benchmarks.back_end_faults DIR [--relink]
+    python -m benchmarks.back_end_faults SOURCE DIR
 
-Each change lands as an upstream PR, is picked, and is validated by `conv` alone. DIR is that of
-`benchmarks.real_llvm`.
+SOURCE is LLVM 19's tree. DIR keeps a relinked `llc` for each fault, and one without any. A fault is
+stopped if a kernel fails, and would not be excused by how it fails without the fault.
 """
 
 import argparse
 import json
-import re
-from collections import Counter
+import shutil
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.real_llvm import BACK_END, Forked, edited, prepared, row
+from benchmarks.real_llvm import BACK_END, edited, prepared, row
 from benchmarks.relinked_llc import ninja_file
+from benchmarks.shell import git, syncer
+from syncer.validate.inherited import held_against
+from syncer.validate.record import from_json
+from syncer.validate.results import Result
 
 # LLVM 19 does not know gfx950.
 GPUS = ("--arch", "gfx908,gfx90a,gfx942,gfx1030,gfx1100,gfx1201")
@@ -36,149 +40,174 @@ FIX = Edit(
     r"\n      MIB.addReg(ValueReg, RegState::Implicit);\1",
 )
 
-# These were chosen before the checks and the tiled form were written. Do not tune them.
+# These were chosen without sight of the kernels. Do not tune the kernels to them.
 FAULTS = (
     Edit(
-        "waits: a count is one too high",
-        "SIInsertWaitcnts.cpp",
-        r"std::min\(UB - ScoreToWait, ",
-        "std::min(UB - ScoreToWait + 1, ",
+        "selection: a 25-bit factor goes to a 24-bit multiply",
+        "AMDGPUCodeGenPrepare.cpp",
+        r"(numBitsUnsigned\(LHS\)\) <=) 24",
+        r"\1 25",
     ),
     Edit(
-        "waits: scalar loads are taken to return in order",
-        "SIInsertWaitcnts.cpp",
-        r"if \(T == SmemAccessCounter && hasPendingEvent\(SMEM_ACCESS\)\)",
-        "if (false)",
-    ),
-    Edit(
-        "waits: a register that is being loaded may be overwritten",
-        "SIInsertWaitcnts.cpp",
-        r"if \(Op\.isUse\(\) \|\| !updateVMCntOnly\(MI\) \|\|",
-        "if (Op.isUse() ||",
-    ),
-    Edit(
-        "waits: VGPRs are freed while a spill is outstanding",
-        "SIInsertWaitcnts.cpp",
-        r"!ScoreBrackets\.hasPendingEvent\(SCRATCH_WRITE_ACCESS\)",
-        "true",
-    ),
-    Edit(
-        "hazards: a 32x32 MFMA's result is read one wait state early",
-        "GCNHazardRecognizer.cpp",
-        r"SMFMA32x32WriteVgprVALUMemExpReadWaitStates = 19",
-        "SMFMA32x32WriteVgprVALUMemExpReadWaitStates = 18",
-    ),
-    Edit(
-        "hazards: a VALU's SGPR is read one wait state early",
-        "GCNHazardRecognizer.cpp",
-        r"VALUWriteSGPRVALUReadWaitstates = 2",
-        "VALUWriteSGPRVALUReadWaitstates = 1",
-    ),
-    Edit(
-        "hazards: a wide store's data is overwritten early",
-        "GCNHazardRecognizer.cpp",
-        r"VALUWaitStates = ST\.hasGFX940Insts\(\) \? 2 : 1",
-        "VALUWaitStates = 0",
-    ),
-    Edit(
-        "spills: each part of a tuple goes to the first part's place",
-        "SIRegisterInfo.cpp",
-        r"MIB\.addImm\(Offset \+ RegOffset\)",
-        "MIB.addImm(Offset)",
-    ),
-    Edit(
-        "spills: an SGPR is saved to the wrong lane",
-        "SIRegisterInfo.cpp",
-        r"\.addImm\(Spill\.Lane\)",
-        ".addImm(Spill.Lane ^ 1)",
-    ),
-    Edit(
-        "LDS: a fence does not wait for LDS, on gfx9",
-        "SIMemoryLegalizer.cpp",
-        r"LGKMCnt \|= IsCrossAddrSpaceOrdering;",
-        "LGKMCnt |= false;",
-    ),
-    Edit(
-        "LDS: two merged stores swap their offsets, but not their data",
-        "SILoadStoreOptimizer.cpp",
-        r"std::swap\(Data0, Data1\);",
-        "",
-    ),
-    Edit(
-        "LDS: two merged loads lose their stride of 64",
-        "SILoadStoreOptimizer.cpp",
-        r"CI\.UseST64 = true;",
-        "CI.UseST64 = false;",
-    ),
-    Edit(
-        "buffers: the base address loses its top byte",
+        "combines: a byte permute takes a 16-bit element's index as a byte index",
         "SIISelLowering.cpp",
-        r"SDValue Mask = DAG\.getConstant\(0x0000ffff, Loc",
-        "SDValue Mask = DAG.getConstant(0x000000ff, Loc",
+        r"VecIdx \* 2 \+ Index",
+        r"VecIdx + Index",
     ),
     Edit(
-        "buffers: the size and the flags change places",
+        "combines: a dot4 skips its byte permutes though its operands' byte orders differ",
         "SIISelLowering.cpp",
-        r"NewHighHalf, NumRecords, Flags\);",
-        "NewHighHalf, Flags, NumRecords);",
+        r"== Src1s\.begin\(\)->PermMask",
+        r"== Src0s.begin()->PermMask",
+    ),
+    Edit(
+        "selection: a packed operand keeps the modifiers of a failed match",
+        "AMDGPUISelDAGToDAG.cpp",
+        r"\bMods = VecMods;",
+        r"Mods |= VecMods;",
+    ),
+    Edit(
+        "folding: a packed splat constant loses its high half",
+        "SIFoldOperands.cpp",
+        r"ModVal & ~\(SISrcMods::OP_SEL_0 \| SISrcMods::OP_SEL_1\)",
+        r"ModVal & ~SISrcMods::OP_SEL_0",
+    ),
+    Edit(
+        "folding: an FMA that takes a literal loses its negation or clamp",
+        "SIInstrInfo.cpp",
+        r"hasAnyModifiersSet\(UseMI\)",
+        r"hasModifiersSet(UseMI, AMDGPU::OpName::omod)",
+    ),
+    Edit(
+        "shrinking: an OR with one bit becomes an s_bitset1 counted from the wrong end",
+        "SIShrinkInstructions.cpp",
+        r"countr_zero\(Imm\)",
+        r"countl_zero(Imm)",
+    ),
+    Edit(
+        "SDWA: a signed bit-field extract is zero-extended",
+        "SIPeepholeSDWA.cpp",
+        r", Opcode != AMDGPU::V_BFE_U32_e64\)",
+        r")",
+    ),
+    Edit(
+        "addresses: a sign-extended index is used as a global access's unsigned offset",
+        "AMDGPUISelDAGToDAG.cpp",
+        r"if \(Op\.getOpcode\(\) != ISD::ZERO_EXTEND\)",
+        r"if (!ISD::isExtOpcode(Op.getOpcode()))",
+    ),
+    Edit(
+        "addresses: a split flat offset keeps one bit too many in its immediate",
+        "SIInstrInfo.cpp",
+        r"getNumFlatOffsetBits\(ST\) - 1",
+        r"getNumFlatOffsetBits(ST)",
+    ),
+    Edit(
+        "merging: a rebased pair of stride-64 LDS accesses loses its low offset bits",
+        "SILoadStoreOptimizer.cpp",
+        r"Min & maskTrailingOnes<uint32_t>\(6\)",
+        r"Min & maskTrailingOnes<uint32_t>(5)",
+    ),
+    Edit(
+        "waits: at a join, one path's pending loads are shifted by the other path's amount",
+        "SIInsertWaitcnts.cpp",
+        r"OtherScore \+ M\.OtherShift",
+        r"OtherScore + M.MyShift",
+    ),
+    Edit(
+        "hazards: a transcendental's result is read with no wait state",
+        "GCNHazardRecognizer.cpp",
+        r"(hasTransForwardingHazard\(\) && )!",
+        r"\1",
+    ),
+    Edit(
+        "hazards: an MFMA reads a VALU's result one wait state early",
+        "GCNHazardRecognizer.cpp",
+        r"LegacyVALUNotDotWritesVGPRWaitStates = 2",
+        r"LegacyVALUNotDotWritesVGPRWaitStates = 1",
+    ),
+    Edit(
+        "spills: a large spill offset is not scaled by the wave size",
+        "SIRegisterInfo.cpp",
+        r"if \(!IsFlat && !UseVGPROffset\)",
+        r"if (!IsFlat && UseVGPROffset)",
+    ),
+    Edit(
+        "control flow: a merged lane mask keeps the old bits of the wrong lanes",
+        "SILowerI1Copies.cpp",
+        r"get\(AndN2Op\), PrevMaskedReg",
+        r"get(AndOp), PrevMaskedReg",
+    ),
+    Edit(
+        "VOPD: an instruction is paired with the one whose result it reads",
+        "GCNVOPDUtils.cpp",
+        r"FirstMI\.modifiesRegister",
+        r"SecondMI.modifiesRegister",
+    ),
+    Edit(
+        "float modes: an f32 division switches the f16 and f64 denormal bits, not the f32 ones",
+        "SIISelLowering.cpp",
+        r"encode\(ID_MODE, 4, 2\)",
+        r"encode(ID_MODE, 6, 2)",
+    ),
+    Edit(
+        "descriptors: the AGPRs' offset is rounded down into the VGPRs",
+        "AMDGPUAsmPrinter.cpp",
+        r"alignTo\(std::max\(1, Info\.NumVGPR\), 4\)",
+        r"std::max(4, Info.NumVGPR)",
+    ),
+    Edit(
+        "encodings: the f16 inline constant -0.5 is encoded as 0.5",
+        "MCTargetDesc/AMDGPUMCCodeEmitter.cpp",
+        r"Val == 0x3800\)",
+        r"(Val & 0x7FFF) == 0x3800)",
     ),
 )
 
 
-def pick(world: Forked, edit: Edit) -> str:
-    """Land the edit upstream, and return the branch that holds its pick and no other."""
-    number = world.land(edited(world.upstream, f"{BACK_END}/{edit.file}", edit.pattern, edit.new))
-    world.syncer("pick", number, "--branch", f"pr-{number}")
-    return f"pr-{number}"
+def toolchain(source: Path, directory: Path, name: str, edit: Edit | None) -> Path:
+    """The directory of an `llc` with one edit, which is linked unless DIR has it."""
+    tools, work = directory / name / "bin", directory / "work"
+    if not (tools / "llc").exists():
+        for part in (BACK_END, "llvm/tools/llc", "llvm/include"):
+            shutil.copytree(source / part, work / part, dirs_exist_ok=True)
+        if edit:
+            [(path, text)] = edited(work, f"{BACK_END}/{edit.file}", edit.pattern, edit.new).items()
+            (work / path).write_text(text)
+        (work / "build.ninja").write_text(ninja_file([edit.file] if edit else []))
+        subprocess.run(["ninja", "-C", work, "--quiet"], check=True)
+        shutil.copytree(work / "build/bin", tools, symlinks=True)
+    return tools
 
 
-def story_one(world: Forked) -> None:
-    options = ("--against", "main", "--validator", "conv", *GPUS)
-    report = world.syncer("validate", pick(world, FIX), *options, status=None).json
-    changes = report["against"]["changes"]
-    moved = [f"{c['change']}: {c['arch']} `{c['case']}`" for c in changes if c["change"] == "fixed"]
-    tally = Counter(change["change"] for change in changes)
-    row(FIX.what, f"{report['verdict']}, {dict(tally)}; {'; '.join(moved)}")
-
-
-def fault(world: Forked, edit: Edit) -> bool:
-    branch = pick(world, edit)
-    ran = world.syncer("validate", branch, "--validator", "conv", *GPUS, status=None)
-    new = [r for r in ran.json["results"] if r["status"] == "failed" and not r["inherited"]]
-    if any(result["validator"] != "conv" for result in new):
-        raise RuntimeError(f"{edit.what}: {new[0]['detail']}")
-    if ran.json["verdict"] == "incomplete":
-        raise RuntimeError(f"{edit.what}: no verdict. Run `syncer validate` in {world.fork}")
-    rules = sorted({rule for result in new for rule in result["rules"] or ["a crash"]})
-    row(edit.what, f"{ran.json['verdict']} | {len(new)} | {', '.join(rules)}")
-    return bool(new)
-
-
-def measure(world: Forked) -> None:
-    story_one(world)
-    print("\n| fault | verdict | kernels that fail | rules |\n" + "| --- " * 4 + "|")
-    print(f"Stopped: {sum(fault(world, edit) for edit in FAULTS)} of {len(FAULTS)}")
-
-
-def relink(world: Forked) -> None:
-    """Replace the fork's build with one that compiles only the files that the edits touch."""
-    rules, config = world.fork.with_name("relink.ninja"), world.fork / "syncer.toml"
-    rules.write_text(ninja_file({edit.file for edit in (FIX, *FAULTS)}))
-    commands = f"commands = {json.dumps([['ninja', '-f', str(rules)]])}"
-    config.write_text(re.sub(r"(?ms)^commands = .*?^\]", commands, config.read_text()))
+def results_of(fork: Path, tools: Path) -> tuple[Result, ...]:
+    report = syncer(fork, "validate", "--validator", "conv", "--toolchain", str(tools), *GPUS)
+    return from_json(json.dumps(report), str(tools)).results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", metavar="SOURCE", type=Path)
     parser.add_argument("directory", metavar="DIR", type=Path)
-    parser.add_argument(
-        "--relink", action="store_true", help="take the unedited files from Debian's libraries"
-    )
     args = parser.parse_args()
-    world = Forked(prepared(args.directory))
-    if args.relink:
-        relink(world)
-    measure(world)
+    directory = prepared(args.directory)
+    git(directory, "init", "-q", "-b", "main", fork := directory / "fork")
+    git(fork, "commit", "-q", "--allow-empty", "-m", "Start")
+    (fork / "syncer.toml").write_text(
+        '[upstream]\nrepo = "llvm/llvm-project"\n[fork]\nbranch = "main"\nlayout = "plain"\n'
+    )
+    clean = results_of(fork, toolchain(args.source, directory, "clean", None))
+    code, stopped = {result.key: result.code for result in clean}, 0
+    print("| fault | kernels changed | newly failing | checked less |\n" + "| --- " * 4 + "|")
+    for number, edit in enumerate(FAULTS, 1):
+        tools = toolchain(args.source, directory, f"{number:02}", edit)
+        results = held_against(results_of(fork, tools), clean)
+        changed = sum(result.code != code[result.key] for result in results)
+        failing = sum(result.is_new_failure for result in results)
+        fallen = sum(bool(result.fell_from) for result in results)
+        stopped += bool(failing or fallen)
+        row(edit.what, f"{changed} | {failing} | {fallen}")
+    print(f"Stopped: {stopped} of {len(FAULTS)}")
 
 
 if __name__ == "__main__":
