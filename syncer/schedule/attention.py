@@ -23,8 +23,10 @@ from syncer.schedule.notices import MOST_ISSUES, read_notices
 from syncer.schedule.observed import ObservedState
 from syncer.schedule.outcome import Attention, AttentionKind, Blocker, BranchOutcome, NextStep
 from syncer.sequencer.pause import Pauses
-from syncer.track.changes import Change
+from syncer.track.changes import Change, pick_command
+from syncer.track.lists import listed_ref
 from syncer.track.status import StatusReport
+from syncer.upstream.refs import CommitRef, PullRef
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +85,8 @@ class Overview:
             items += self._from_notices(wants, untried, {*names, *(o.branch for o in blocked)})
         stuck = {commit for outcome in blocked for commit in wanted.get(outcome.branch, ())}
         for commits, item in self._upstreams_news(wants.status):
-            if not (self._holder(commits) or stuck.issuperset(commits)):
+            is_unwanted = item.kind == "fix" and all(map(self._is_declined, commits))
+            if not (is_unwanted or self._holder(commits) or stuck.issuperset(commits)):
                 items.append(item)
         return by_urgency(dict.fromkeys(items))
 
@@ -196,6 +199,29 @@ class Overview:
                 summary = f"{change.subject}: Upstream has {verb} in {listing(map(short, commits))}"
                 kind: AttentionKind = "reverted" if change.reverts else "fix"
                 yield commits, self._about_target(kind, summary, change.next)
+            if change.fork.is_held:
+                yield from self._possible_news(change)
+
+    def _possible_news(self, change: Change) -> Iterator[tuple[list[ObjectId], Attention]]:
+        """Yield the commits that seem to repair or undo a change, although they do not say so."""
+        state = self._target.state
+        suspects = [(fix, "fixed") for fix in change.possible_fixes]
+        suspects += [(change.possible_revert, "reverted")] if change.possible_revert else []
+        for suspect, verb in suspects:
+            if not state.contains.commit(suspect.commit).is_held:
+                summary = f"{change.subject}: Upstream has possibly {verb} it in {suspect.subject}"
+                if command := pick_command(state, [suspect.commit], applies=True):
+                    yield [suspect.commit], self._about_target("fix", summary, command)
+
+    def _is_declined(self, commit: ObjectId) -> bool:
+        fork, number = self._fork, self._target.state.chains.citations.pr(commit)
+        refs = (listed_ref(fork, "decline", entry.ref) for entry in fork.config.decline)
+        return any(
+            commit.startswith(ref.sha)
+            if isinstance(ref, CommitRef)
+            else ref == PullRef(number or 0)
+            for ref in refs
+        )
 
     def _about_target(self, kind: AttentionKind, summary: str, command: str) -> Attention:
         target = self._fork.target

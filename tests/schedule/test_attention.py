@@ -111,6 +111,20 @@ def test_upstreams_reverts_and_fixes_come_last_until_a_branch_has_them(world):
     assert kinds(world.json("status")) == ["conflict", "incomplete", "fix"]
 
 
+def test_a_fix_that_names_nothing_is_listed_until_it_is_declined(world):
+    lines = {"l10": "auto ops = collect(block);", "l11": "for (auto &op : ops) erase(op);"}
+    world.land(1, edit(A, **lines))
+    world.pick(1)
+    world.merge_picks()
+    lines["l11"] = "for (auto &op : make_early_inc_range(ops)) erase(op);"
+    fix = world.land(2, edit(A, **lines), "Fix a use after free")
+    configure(world, tracking(1))
+
+    assert waiting(world.json("status")) == [("fix", "develop", f"syncer pick {fix[:12]}")]
+    world.json("decline", 2, "--reason", "We never erase")
+    assert waiting(world.json("status")) == []
+
+
 @pytest.mark.exhaustive
 def test_a_running_validation_waits_for_nobody_and_a_notice_tells_of_a_watched_change(world, hub):
     land_three(world)
