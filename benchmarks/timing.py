@@ -317,8 +317,20 @@ def stand_in_github(folder: Path, upstream: Path, fork: Path) -> tuple[Any, Any]
         importlib.import_module(f"tests.support.{name}")
         for name in ("servers", "fork_hub", "repos")
     )
+
+    def borrowing(path: Path) -> Any:
+        """A repository whose clones share its objects, since copying a real history is slow."""
+        repo = repos.Repo(path)
+
+        def clone(copy: Path, *options: str) -> Any:
+            git(folder, "clone", "-q", "--shared", *options, path, copy)
+            return borrowing(copy)
+
+        repo.clone = clone
+        return repo
+
     github = servers.FakeGitHub(repos.Repo(upstream))
-    github.fork = hub = hubs.ForkHub(github, SimpleNamespace(root=folder, fork=repos.Repo(fork)))
+    github.fork = hub = hubs.ForkHub(github, SimpleNamespace(root=folder, fork=borrowing(fork)))
     os.environ.update(GITHUB_API_URL=github.url, GITHUB_TOKEN=hub.TOKEN)
     return github, hub
 
@@ -617,7 +629,7 @@ class RealFork:
         yield "", ["land", "1"]
 
 
-_CASE = "convfp16 -F 1 -n 1 -c 8 -H 8 -W 8 -k 8 -y 3 -x 3 -f NHWC -I NHWC -O NHWC"
+_CASE = "convfp16 -F 1 -n 1 -c 8 -H 8 -W 8 -k 8 -y 3 -x 3 -f NHWC -I NHWC -O NHWC --form direct"
 
 
 def commands(folder: Path, options: argparse.Namespace) -> None:
