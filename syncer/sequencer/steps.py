@@ -225,6 +225,8 @@ class PickOptions:
     """Whether to commit what the rules or the resolver propose for a conflict."""
     reuse: Literal["any", "merged", "none"] = "any"
     """Which adaptations to take. `merged` leaves out those still on a branch of picks."""
+    search_bound: int | None = None
+    """The most prerequisites to try, in place of the config's bound."""
     kind: Literal["pick"] = "pick"
 
 

@@ -33,6 +33,9 @@ from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Step
 from syncer.upstream.refs import Ref, parse_refs
 from syncer.validate.series_build import SeriesBuilder
 
+# A longer search can take minutes on a fork that is far behind, and nobody would take its result.
+_PREREQUISITES_IN_A_NOTICE = 15
+
 
 class PickBranch(BranchKind):
     """A branch of picks. It grows by further picks, and is made afresh only if it must be."""
@@ -65,6 +68,7 @@ class PickBranch(BranchKind):
             with_fixes=settings.with_fixes,
             resolve=settings.resolve,
             reuse="merged",
+            search_bound=None if settings.with_deps else _PREREQUISITES_IN_A_NOTICE,
         )
 
     @property
