@@ -54,9 +54,10 @@ def test_it_gives_numpys_answer(world, wheels, validator, gpu, cases):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("validator", ["iree", "triton"])
 def test_a_gpu_that_it_does_not_know_is_not_a_failure(world, wheels, validator):
-    ran = validate(world, validator, wheels, gpu="gfx999", status=1)
+    ran = validate(world, validator, wheels, gpu="gfx999,gfx942", status=1)
 
     assert "does not know gfx999" in only(ran, "error")["detail"]
+    assert only(ran, "passed")["arch"] == "gfx942"
 
 
 @pytest.mark.exhaustive
@@ -76,6 +77,16 @@ def test_a_real_bug_in_tritons_llvm_is_caught(world, wheels):
     ran = validate(world, "triton", wheels, f"{case} --shapes runtime", "gfx1100", status=1)
 
     assert only(ran)["rules"] == ["lds-race"]
+
+
+def test_iree_may_fill_its_padding_and_need_not_read_the_whole_image(world, wheels):
+    layouts = "-F 1 -f NHWC -I NHWC -O NHWC"
+    filled = f"convbfp16 {layouts} -n 3 -c 33 -H 9 -W 2 -k 12 -y 1 -x 1 -q 1 -u 2 -v 3 -g 3"
+    cut = f"convfp16 {layouts} -n 2 -c 6 -H 9 -W 4 -k 6 -y 2 -x 3 -u 2 -v 3 -l 3"
+
+    ran = validate(world, "iree", wheels, f"{filled}\n{cut}")
+
+    assert outcomes(ran) == [("passed", "emulated")] * 2
 
 
 def test_irees_own_grid_is_followed(world, wheels):

@@ -33,7 +33,7 @@ FLAGS = (
     "--mlir-elide-elementsattrs-if-larger=16",
 )
 
-_CONSTANT = re.compile(r"(%[\w-]+) = arith\.constant (-?\d+) : (?:index|i32)")
+_CONSTANT = re.compile(r"(%[\w-]+) = arith\.constant (-?\d+) : (?:index|i\d+)")
 _ARGUMENT = re.compile(r"(%\w+) = hal\.buffer_view\.buffer<%arg(\d+) ")
 _ALLOCATION = re.compile(r"(%\w+) = hal\.device\.queue\.alloca<.*!hal\.buffer\{(%\w+)\}")
 _RESULT = re.compile(r"hal\.buffer_view\.create buffer\((%\w+) : !hal\.buffer\)\[%c0,")
@@ -45,6 +45,7 @@ _DISPATCH = re.compile(
     re.DOTALL,
 )
 _BINDING = re.compile(r"\((%\w+) : !hal\.buffer\)\[(%\w+),")
+_FILL = re.compile(r"hal\.command_buffer\.fill_buffer<.*> target\((%\w+) .* pattern\((%\w+) ")
 _TRANSFER = re.compile(r"hal\.(?:command_buffer|device\.queue)\.(?:fill|copy|update)\w*")
 
 
@@ -74,9 +75,8 @@ def read_plan(case: ConvCase, host: str, workgroup_of: Callable[[str], Extent]) 
     """The launches in the host code that `FLAGS` makes IREE print. Raises UnreadHostError."""
     *inputs, result = Correlation(case).arguments
     host = host.partition("util.func public @conv")[2]
-    if transfer := _TRANSFER.search(host):
-        raise UnreadHostError(f"it uses {transfer[0]}")
     numbers = {name: int(number) for name, number in _CONSTANT.findall(host)}
+    has_fills = _check_transfers(host, numbers)
     kernels = dict(_KERNEL.findall(host))
     buffers = {name: inputs[int(place)].name for name, place in _ARGUMENT.findall(host)}
     buffers |= dict.fromkeys(_RESULT.findall(host), result.name)
@@ -99,7 +99,21 @@ def read_plan(case: ConvCase, host: str, workgroup_of: Callable[[str], Extent]) 
         raise UnreadHostError(f"the value of {unknown.args[0]} is not known") from None
     if not launches or len(launches) != host.count("hal.command_buffer.dispatch"):
         raise UnreadHostError("its dispatches are not written as syncer expects")
-    return Plan(case, tuple(launches), workspaces)
+    return Plan(case, tuple(launches), workspaces, starts_zeroed=has_fills)
+
+
+def _check_transfers(host: str, numbers: Mapping[str, int]) -> bool:
+    """Whether the host code fills memory with zeros. Raises UnreadHostError for other transfers.
+
+    A plan can only start with zeros, so no earlier dispatch may have used a buffer that is filled.
+    """
+    transfers = list(_TRANSFER.finditer(host))
+    for transfer in transfers:
+        fill = _FILL.match(host, transfer.start())
+        used = {name for name, _ in _BINDING.findall(_FILL.sub("", host[: transfer.start()]))}
+        if not fill or numbers.get(fill[2]) != 0 or fill[1] in used:
+            raise UnreadHostError(f"it uses {transfer[0]}")
+    return bool(transfers)
 
 
 class _Function:
@@ -134,6 +148,9 @@ class _Function:
             index = window.indices[2]
             low[index] = -window.start
             sizes[index] = max(conv.reach(window), sizes[index] + low[index])
+            # IREE drops a loop of one trip, and then wants the image to end where the filter does.
+            if conv.sizes[window.indices[0]] == 1 and sizes[index] > conv.reach(window):
+                return self._spread(image)
         if sizes == image.sizes:
             return image
         high = [sizes[index] - image.sizes[index] - low[index] for index in sizes]
@@ -145,7 +162,7 @@ class _Function:
         return padded
 
     def _spread(self, image: _Value) -> _Value:
-        """The image, padded and with zeros between its elements."""
+        """What the filter reaches of the image, padded and with any zeros between its elements."""
         conv, out = self._conv, self._out
         reach = {window.indices[2]: conv.reach(window) for window in conv.windows}
         spread = self._empty({**image.sizes, **reach}, image.element)

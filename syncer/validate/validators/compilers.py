@@ -42,6 +42,7 @@ _FIRST_WITH_GFX12_WMMA = 20
 _LARGEST_BUFFER = 1 << 30
 _LARGEST_TRITON_BATCH = 12
 _UNKNOWN_TARGET = re.compile(r"unknown \w+ target|unsupported target|not a recognized proc", re.I)
+_LEAVE_OUT = "Choose other GPUs with --arch, or with `gpus` in the validator's table"
 _UNKNOWN_OPTION = re.compile(r"Unknown command line argument '([^']*)'")
 _NOT_IMPORTED = re.compile(r"^(?:ModuleNotFound|Import)Error: .*", re.MULTILINE)
 
@@ -193,7 +194,9 @@ class IreeValidator(CompilerValidator):
             if option := _UNKNOWN_OPTION.search(error.log):
                 raise BrokenError(f"this {IREE} does not take {option[1]}", error.log) from None
             if _UNKNOWN_TARGET.search(error.log):
-                raise BrokenError(f"this IREE does not know {gpu}", error.log) from None
+                raise BrokenError(
+                    f"this IREE does not know {gpu}. {_LEAVE_OUT}", error.log
+                ) from None
             raise
         host = _text(scratch, "host.mlir", IREE)
         code = CodeObject(_written(scratch, "*.hsaco", IREE))
@@ -223,8 +226,13 @@ class TritonValidator(CompilerValidator):
         return shlex.join(["env", *settings, *argv])
 
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
-        count = max(ceiling(len(jobs), _LARGEST_TRITON_BATCH), min(self.at_once, len(jobs)))
-        return [jobs[first::count] for first in range(count)]
+        """Jobs of one GPU each, so that a GPU which Triton does not know holds up no other."""
+        gpus = dict.fromkeys(job.arch for job in jobs)
+        by_gpu = [[job for job in jobs if job.arch == gpu] for gpu in gpus]
+        counts = (ceiling(len(own), _LARGEST_TRITON_BATCH) for own in by_gpu)
+        return [
+            own[i::count] for own, count in zip(by_gpu, counts, strict=True) for i in range(count)
+        ]
 
     def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
         """Compile the jobs in one process, since Triton takes longer to start than to compile.
@@ -253,7 +261,9 @@ class TritonValidator(CompilerValidator):
             if missing := _NOT_IMPORTED.search(error.log):
                 raise BrokenError(f"Triton cannot be imported: {missing[0]}", error.log) from None
             if _UNKNOWN_TARGET.search(error.log):
-                raise BrokenError(f"this Triton does not know {gpu}", error.log) from None
+                raise BrokenError(
+                    f"this Triton does not know {gpu}. {_LEAVE_OUT}", error.log
+                ) from None
             raise
         return _triton_kernel(scratch, 0, request)
 
