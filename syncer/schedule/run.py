@@ -200,10 +200,13 @@ class Scheduler:
         if broken:
             fork = self._fork
             name = fork.target
-            summary = f"No branch can be validated: {broken.detail}"
+            brief = "No branch can be validated"
+            summary = f"{brief}: {broken.detail}"
             validate = advised(fork, "validate", fork.onto or name, "--local")
             command = f"{advised(fork, 'doctor')} && {validate}"
-            blocker = Blocker("failed", summary, command, "the build", failures=(broken,))
+            blocker = Blocker(
+                "failed", summary, command, "the build", failures=(broken,), brief=brief
+            )
             self.target_outcome = BranchOutcome(name, [], "attention", blocker=blocker)
             with _catching_errors(self.target_outcome):
                 self._tell(self.target_outcome, None)
