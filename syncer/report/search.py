@@ -305,7 +305,7 @@ def issue_markdown(reduction: Reduction) -> str:
     """The text of an upstream issue. It names no path of this machine."""
     failure, facts, file = reduction.failure, reduction.toolchain, reduction.file
     where = f" on {failure.arch}" if failure.arch else ""
-    title = ", ".join(failure.rules) or reduction.symptom[:100]
+    title = ", ".join(failure.rules) or reduction.symptom.partition(", in ")[0][:100]
     compiler = [f"LLVM {markup.prose(facts.version)}"] if facts.version else []
     compiler += [f"built from the fork's commit {facts.built_from}"] if facts.built_from else []
     compiler += [f"whose base is upstream's {reduction.base}"] if reduction.base else []

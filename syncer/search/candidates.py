@@ -24,8 +24,6 @@ from syncer.sequencer.steps import Pick, PickOptions, Step
 # A resolution on a branch that nobody has merged may itself be the leftover of a search.
 _OPTIONS = PickOptions(reuse="merged")
 
-# The search for more takes long, and what it finds is seldom worth a build.
-_PREREQUISITES_OF_A_GUESS = 10
 _LARGE_GROUP = 16
 
 Change = ObjectId
@@ -39,7 +37,7 @@ class Candidates:
         self._state, self._fork = state, state.session.fork
         self._tools = ConflictTools(state, _OPTIONS)
         self._sources_only = replace(_OPTIONS, exclude=self._fork.config.pick.tests)
-        self._bound: int | None = _PREREQUISITES_OF_A_GUESS
+        self._bound: int | None = None
         self._series: dict[tuple[Change, ...], list[Pick] | None] = {}
         self.suppliers: dict[Change, list[Pick]] = {}
         """The commits that a change was given because it did not compile without them."""
@@ -80,10 +78,11 @@ class Candidates:
             self._series[key] = picks if self._applies(picks) else None
         return self._series[key]
 
-    def seek_further(self) -> None:
-        """From now on, look for as many prerequisites as the config allows."""
-        self._bound = None
-        self._series = {key: picks for key, picks in self._series.items() if picks}
+    def seek_prerequisites(self, most: int | None) -> None:
+        """From now on, try up to so many for a change. None is as many as the config allows."""
+        self._bound = most
+        if most is None:
+            self._series = {key: picks for key, picks in self._series.items() if picks}
 
     def prerequisites(self, change: Change) -> list[ObjectId]:
         return [pick.commit for pick in self.picks(change) or () if pick.purpose]

@@ -40,8 +40,11 @@ log = logging.getLogger(__name__)
 
 # How many of the ranked commits have been tried after each group.
 _GROUPS = (1, 4, 16, 64, 256)
-# Seeking prerequisites is slow, so below these ranks a change is tried only if it applies alone.
-_RANKS_WITH_PREREQUISITES = 16
+# Seeking prerequisites is slow. This is how many are tried for the changes of the first groups.
+# Those of later groups must apply alone.
+_PREREQUISITES = {1: 30, 4: 30, 16: 10}
+# So many groups that do not compile show that the fork is too far behind for blind picks.
+_MOST_FAILED_BUILDS = 4
 _RANKS_WITH_TESTS_TRIED = 500
 
 
@@ -225,7 +228,14 @@ class CureSearch:
             blamed = self._candidates.breaking([*kept, *new], trial.commit, trial.failed_build)
             rest = [change for change in new if change not in blamed]
             new = rest if rest != new else new[: len(new) // 2]
+            if len(kept) + len(new) > max(_PREREQUISITES) and self._is_too_far_behind:
+                return []
         return new
+
+    @property
+    def _is_too_far_behind(self) -> bool:
+        failed = [trial for trial in self._tried.values() if trial and trial.failed_build]
+        return len(failed) >= _MOST_FAILED_BUILDS
 
     def _by_picking(self, finding: Finding) -> list[Change]:
         """Try the likeliest changes in growing groups. Each holds the last, for joint cures."""
@@ -238,7 +248,11 @@ class CureSearch:
         for start, end in zip((0, *_GROUPS), _GROUPS, strict=False):
             new = [c for c in candidates.changes(ranked[start:end]) if c not in seen]
             seen.update(new)
-            if end > _RANKS_WITH_PREREQUISITES:
+            if end in _PREREQUISITES:
+                candidates.seek_prerequisites(_PREREQUISITES[end])
+            elif self._is_too_far_behind:
+                break
+            else:
                 new = list(filter(candidates.applies_alone, new))
             new = self._buildable(tried, new)
             while new and self._is_gone(failure, [*tried, *new]):
@@ -439,7 +453,7 @@ class CureSearch:
         """Make the changes that cure upstream cure the fork, with what they need of `earlier`."""
         failure, candidates = finding.failure, self._candidates
         finding.unpicked = list(map(self._named, changes))
-        candidates.seek_further()
+        candidates.seek_prerequisites(None)
         kept: list[Change] = []
         while self._fork.layout.takes_patches:
             usable = candidates.compatible([*self._cure, *kept, *changes])

@@ -5,7 +5,7 @@ message, pass and stack, the files behind its rule, its GPU, and its input. A co
 message, its paths and its edits. A word counts for more the fewer commits have it. The score is
 then weighed by how much the commit looks like a fix, and by what it would cost to build.
 
-The weights are tuned on half of the fixes of `benchmarks/real_fixes.py`. A wrong order costs
+The weights are tuned on the two benchmarks of `find-fix`. A wrong order costs
 builds, and never a wrong answer, since every cure is proved by a build.
 """
 
@@ -30,6 +30,7 @@ from syncer.validate.results import Level, Result
 _READ_IN_FULL, _MOST_FILES_READ = 300, 20
 _MOST_INPUT_BYTES = 1 << 16
 _SHORTEST_PHRASE = 12
+_INNERMOST_FRAMES = 3
 
 Words = dict[str, float]
 """Each word's weight."""
@@ -38,6 +39,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]+")
 _PART = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 _ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|s|e)$")
 _DIRECTORIES = re.compile(r"(?<![\w.])/(?:[^\s/]+/)+")
+_FRAME = re.compile(r"\bllvm::(?!sys::)(\w+)::")
 _FILE_DIFF = re.compile(r"^diff --git a/(\d+) .*\n((?:(?!diff --git ).*\n)*)", re.MULTILINE)
 _EDITED = re.compile(r"^(?:[-+](?![-+]{2} )|@@ .*? @@)(.*)", re.MULTILINE)
 _SAYS_BUG = re.compile(
@@ -86,6 +88,10 @@ class Ranking:
         query = _query(failure)
         documents = {c: self._described(c) for c in self._messages if self._may_cure(c, failure)}
         priors = {c: self._prior(c, failure) * (5 if c in suspicious else 1) for c in documents}
+        places = set(_places(failure))
+        for commit in documents:
+            if any(PurePosixPath(path).stem in places for path in self._sources(commit)):
+                priors[commit] *= 10
         ranked = _by_score(query, documents, priors)
         best, rest = ranked[:_READ_IN_FULL], ranked[_READ_IN_FULL:]
         self._read_edits(best)
@@ -112,7 +118,9 @@ class Ranking:
         """How much a commit looks like a cure whatever the failure says, less for a long build."""
         message, sources = self._messages[commit], self._sources(commit)
         subject = message.partition("\n")[0]
-        prior = 8 if _SAYS_BUG.search(subject) else 3 if _MAY_BE_FIX.search(subject) else 1.0
+        # A kernel that breaks a rule has compiled, so the fix of a crash is a fix like any other.
+        says_bug = _SAYS_BUG.search(subject) and not (failure.rules and "crash" in subject.lower())
+        prior = 8 if says_bug else 3 if _MAY_BE_FIX.search(subject) else 1.0
         prior *= 1.5 if prior == 1 and _SAYS_BUG.search(message) else 1
         prior *= 0.3 if _SAYS_HARMLESS.search(subject) else 1
         is_test = self._state.session.fork.tests
@@ -185,18 +193,24 @@ def _by_score(
 
 def _query(failure: Result) -> Words:
     said = [failure.case, failure.detail, _DIRECTORIES.sub("", failure.log), failure.arch or ""]
+    words = _words(_inputs(failure), 0.7) | _words(said, 1) | _words(_places(failure), 3)
+    return {word: words[word] for word in words.keys() - _words([_FILLERS], 0).keys()}
+
+
+def _places(failure: Result) -> list[str]:
+    """Names for where in LLVM a failure lies: its pass, its stack, and what is behind its rule."""
     crash = crash_in(f"{failure.log}\n{failure.detail}")
-    # The pass's name is often its file's, once the spaces are gone.
-    places = (
-        [crash.pass_name, crash.pass_name.replace(" ", "")] if crash and crash.pass_name else []
-    )
+    places = _FRAME.findall(failure.log)[:_INNERMOST_FRAMES]
+    if crash and crash.pass_name:
+        # The pass's name is often its file's, once the spaces are gone.
+        places += [*crash.pass_name.split(), crash.pass_name.replace(" ", "")]
     for rule in failure.rules:
         known = [files for start, files in _BEHIND_RULES.items() if rule.startswith(start)]
-        places += known or ([_BEHIND_HAZARDS] if failure.failed_at is Level.COMPILED else [])
+        hazards = [_BEHIND_HAZARDS] if failure.failed_at is Level.COMPILED else []
+        places += " ".join(known or hazards).split()
     if (used := failure.resources) and (used.vgpr_spills or used.sgpr_spills):
-        places.append(_BEHIND_SPILLS)
-    words = _words(_inputs(failure), 0.7) | _words(said, 1) | _words(places, 3)
-    return {word: words[word] for word in words.keys() - _words([_FILLERS], 0).keys()}
+        places += _BEHIND_SPILLS.split()
+    return places
 
 
 def _inputs(failure: Result) -> Iterator[str]:

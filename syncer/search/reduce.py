@@ -47,6 +47,8 @@ log = logging.getLogger(__name__)
 CASE_FILE = "case.txt"
 _REDUCER = "llvm-reduce"
 _KEPT_FLAG = re.compile(r"-(?!o$|filetype=).+")
+# llvm-reduce writes the path of its input, which is a scratch file, into each module.
+_SCRATCH_NAME = re.compile(r"^(; ModuleID|source_filename) = .*\n", re.MULTILINE)
 _BISECT_LINE = re.compile(rb"^BISECT: (?:NOT )?running pass \(\d+\) (.*?) on .*\n", re.MULTILINE)
 # llvm-reduce starts its test anew for each try. This one only asks the syncer that is running.
 _ASKING_SCRIPT = '#!/bin/sh\necho "$1" > "${0%/*}/asked"\nread no < "${0%/*}/told"\nexit $no\n'
@@ -386,7 +388,7 @@ def _asked_by(
             running = aside.submit(executor.run, call)
             running.add_done_callback(lambda _: asked.write(b"\n"))
             while path := os.fsdecode(asked.readline().strip()):
-                text = Path(path).read_text(errors="replace")
+                text = _SCRATCH_NAME.sub("", Path(path).read_text(errors="replace"))
                 yield text, lambda fails: told.write(b"0\n" if fails else b"1\n")
         if (ended := running.result()).status:
             log.warning("%s, so the IR may not be the smallest.", headline(_REDUCER, ended))

@@ -50,15 +50,17 @@ def typed(found):
 
 
 def test_a_crash_is_cut_down_to_what_causes_it_and_written_up(world):
-    world.fork.write({"big.ll": kernel("good") + UNSELECTABLE + kernel("fine", "sub")})
+    # LLVM 19 selects this for a GPU that lacks it, and then crashes.
+    bad = UNSELECTABLE.replace("x86.bmi.pdep.32(i32 %b, i32 %a)", "amdgcn.permlane64.i32(i32 %b)")
+    world.fork.write({"big.ll": kernel("good") + bad + kernel("fine", "sub")})
     listing_ir(world, "big.ll")
 
     found = reduce(world)
 
     text, report = Path(found["file"]).read_text(), Path(found["report"]).read_text()
-    assert ("pdep" in text, "mul" in text, "@good" in text) == (True, False, False)
-    assert "Cannot select" in typed(found)
-    assert found["finished"] and "LLVM 19" in report and str(world.root) not in report
+    assert ("permlane64" in text, "mul" in text, "@good" in text) == (True, False, False)
+    assert "Stack dump" in typed(found)
+    assert found["finished"] and "LLVM 19" in report and str(world.root) not in report + text
     assert "not an empty directory" in reduce(world, status=2)["error"]["message"]
 
 
