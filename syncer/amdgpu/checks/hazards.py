@@ -3,6 +3,10 @@
 Each group of rules names the function of LLVM's GCNHazardRecognizer.cpp that it is taken from.
 gfx950's extra wait state after an MFMA is from llvm/llvm-project#117263 and #126132. CDNA's rules
 are also in section 4.5 of AMD's CDNA 4 ISA guide, and in section 7.5 of the MI300 ISA guide.
+
+A wait state is one instruction, and `s_nop N` is N + 1. Where the guides and LLVM disagree, the
+rules follow LLVM. The guides need no wait before a carry-in, and do need one between an f32 MFMA
+and another kind that takes part of its result as C.
 """
 
 import re

@@ -2,6 +2,7 @@
 
 From each operation, every path is followed until a wait covers it. The rules are those of
 `generateWaitcntInstBefore` in LLVM's SIInsertWaitcnts.cpp, and of the pull requests named below.
+Section 4.4 of AMD's CDNA 4 ISA guide describes the counters.
 """
 
 from collections.abc import Iterator
