@@ -5,6 +5,7 @@ that one. Most fixes name nothing. For those the subject must speak of a fix, an
 the fork has the bug if it has at least half of the lines that the fix edits.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -15,6 +16,11 @@ from syncer.patches.compare import source_paths
 from syncer.patches.lines import HALF, edited_lines_in
 from syncer.phrases import count
 from syncer.upstream.wording import FOLLOWING, says_fix
+
+NAMES_A_BUG = re.compile(
+    r"\b(bugs?|crash\w*|wrong\w*|incorrect\w*|miscompil\w+|regress\w+|overflow\w*|after free)\b",
+    re.IGNORECASE,
+)
 
 
 class Bug(NamedTuple):
@@ -36,7 +42,7 @@ def bugs_repaired_by(state: ForkState, commits: Collection[ObjectId]) -> dict[Ob
         if commit in graph
         and (
             commit in named
-            or says_fix(graph[commit].subject)
+            or _sounds_like_a_fix(graph[commit].subject)
             or citations.made_by(commit)
             or citations.subject_kind(commit)
         )
@@ -46,6 +52,10 @@ def bugs_repaired_by(state: ForkState, commits: Collection[ObjectId]) -> dict[Ob
         likely, lambda commit: _bug(state, commit, named.get(commit, ()))
     )
     return {commit: bug for commit, bug in found.items() if bug}
+
+
+def _sounds_like_a_fix(subject: str) -> bool:
+    return says_fix(subject) or bool(NAMES_A_BUG.search(subject))
 
 
 def _named_by_each(state: ForkState) -> dict[ObjectId, list[ObjectId]]:
@@ -86,7 +96,7 @@ def _holds_a_version(state: ForkState, commit: ObjectId) -> bool:
 
 def _by_lines(state: ForkState, commit: ObjectId) -> Bug | None:
     session = state.session
-    if not says_fix(session.upstream.graph[commit].subject):
+    if not _sounds_like_a_fix(session.upstream.graph[commit].subject):
         return None
     fix = session.patches.patch(commit)
     paths = source_paths(fix, session.fork.tests)

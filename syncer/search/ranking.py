@@ -18,6 +18,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from syncer.fork.bugs import NAMES_A_BUG
 from syncer.fork.state import ForkState
 from syncer.git.diffs import diff_text
 from syncer.git.objects import EMPTY_TREE, ObjectId, blobs_of
@@ -42,10 +43,6 @@ _DIRECTORIES = re.compile(r"(?<![\w.])/(?:[^\s/]+/)+")
 _FRAME = re.compile(r"\bllvm::(?!sys::)(\w+)::")
 _FILE_DIFF = re.compile(r"^diff --git a/(\d+) .*\n((?:(?!diff --git ).*\n)*)", re.MULTILINE)
 _EDITED = re.compile(r"^(?:[-+](?![-+]{2} )|@@ .*? @@)(.*)", re.MULTILINE)
-_SAYS_BUG = re.compile(
-    r"\b(bugs?|crash\w*|wrong\w*|incorrect\w*|miscompil\w+|regress\w+|overflow\w*|after free)\b",
-    re.IGNORECASE,
-)
 _MAY_BE_FIX = re.compile(
     r"\b(fix\w*|correct\w*|assert\w*|revert\w*|avoid|prevent|don't|do not|missing|invalid)\b",
     re.IGNORECASE,
@@ -119,9 +116,11 @@ class Ranking:
         message, sources = self._messages[commit], self._sources(commit)
         subject = message.partition("\n")[0]
         # A kernel that breaks a rule has compiled, so the fix of a crash is a fix like any other.
-        says_bug = _SAYS_BUG.search(subject) and not (failure.rules and "crash" in subject.lower())
+        says_bug = NAMES_A_BUG.search(subject) and not (
+            failure.rules and "crash" in subject.lower()
+        )
         prior = 8 if says_bug else 3 if _MAY_BE_FIX.search(subject) else 1.0
-        prior *= 1.5 if prior == 1 and _SAYS_BUG.search(message) else 1
+        prior *= 1.5 if prior == 1 and NAMES_A_BUG.search(message) else 1
         prior *= 0.3 if _SAYS_HARMLESS.search(subject) else 1
         is_test = self._state.session.fork.tests
         prior *= 2 if any(path in is_test for path in self._paths[commit]) else 1

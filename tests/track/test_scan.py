@@ -226,7 +226,7 @@ def test_fixes_are_those_of_code_that_the_fork_has(bare_world, rule):
     world.land(4, {"llvm/lib/new.cpp": numbered("n")}, "A feature")
     world.land(5, {"llvm/lib/new.cpp": numbered("n", l5="mended")}, "Fix the feature")
     world.land(6, {"mlir/x": numbered("x", l5="mended")}, "Fix the build after #4")
-    world.land(7, {A: numbered("a", l5="mended")}, "Fix a slip")
+    world.land(7, {A: numbered("a", l5="mended")}, "Avoid a crash")
     world.land(8, {"flang/lib/f.cpp": numbered("f", l5="more")}, "More", "Follow-up to #3.")
     world.upstream.git("revert", "--no-edit", old)
     world.land(9, {A: numbered("a", l5="mended", l20="tidy")}, "Tidy")
