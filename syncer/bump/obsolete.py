@@ -10,17 +10,18 @@ from syncer.fork.ancestry import BaseAncestry, Presence
 from syncer.fork.base import Base
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, short
-from syncer.patches.compare import Claim
+from syncer.patches.survival import reverts
 from syncer.phrases import listing
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY
+from syncer.upstream.wording import says_revert
 
 Cause = Literal["absorbed", "reverted", "asked"]
 
 ALSO_REVERTED = "Upstream-Also-Reverted"
-"""A bump's trailer for a commit whose local revert it drops, because the new base lacks it too.
+"""A bump's trailer for a commit that the fork took out, and that the new base lacks too.
 
-It lets a later bump say that the change has come back.
+No patch is left to keep that commit out, so this is how a later bump knows of it.
 """
 _REMEMBERED_FOR = 365 * DAY
 
@@ -36,6 +37,54 @@ class Obsolescence(NamedTuple):
 def drop_advice(patch: ObjectId) -> str:
     """The end of a reason that is for whoever runs `bump`, and not for the PR's reader."""
     return f", so try --drop {short(patch)}"
+
+
+def taken_out(state: ForkState, standing: Collection[ObjectId]) -> dict[ObjectId, Commit | None]:
+    """The upstream commits that the fork took out, each with the fork's commit that says so.
+
+    It undid their picks, or an earlier bump names them. A pick that a sync lost has no such commit.
+    `standing` are the commits that its patches still hold.
+    """
+    provenance, graph = state.provenance, state.session.upstream.graph
+    picked = {s for one in state.patches_in_play for s in provenance.sources(one.commit)}
+    picked.update(*map(provenance.trailer_sources, state.history.commits))
+    found: dict[ObjectId, Commit | None] = {**_named_by_bumps(state)}
+    for source in (source for source in picked.difference(standing) if source in graph):
+        is_new = not state.ancestry.descends_from(graph[source])
+        if is_new and state.contains.commit(source).presence is Presence.REVERTED:
+            undoing = _undoing(state, source)
+            if undoing or not state.chains.holding(source)[0].after(source):
+                found[source] = undoing or found.get(source)
+    return found
+
+
+def _undoing(state: ForkState, source: ObjectId) -> Commit | None:
+    """The commit in which the fork undid its pick of its own will, and not to follow upstream."""
+    session, history, chain = state.session, state.history, state.chains.holding(source)[0]
+    if not (picks := state.provenance.picks_of(source)):
+        return None
+    pick, theirs = picks[0].pick, [session.upstream.graph[c] for c in chain.after(source)[:1]]
+    for commit in reversed(history.commits[: history.commits.index(pick.commit)]):
+        patch, is_said = history.patch(commit).patch, says_revert(commit.message)
+        versions = pick.patch, session.patches.patch(source)
+        if any(reverts(session.scratch, patch, version, is_said) for version in versions):
+            is_late = any(revert.committed < commit.author.time for revert in theirs)
+            return None if is_late or state.provenance.sources(commit) else commit
+    return None
+
+
+def _named_by_bumps(state: ForkState) -> dict[ObjectId, Commit]:
+    """The commits that the last year's bumps name in `ALSO_REVERTED` trailers."""
+    repo, base = state.session.fork.repo, state.base
+    ends = [state.tip, *([f"^{base.commit}"] if base.source is repo else [])]
+    since = f"--max-age={max(0, base.time - _REMEMBERED_FOR)}"
+    named = {
+        source: bump
+        for bump in repo.commits(f"--grep=^{ALSO_REVERTED}: ", since, *ends)
+        for source in re.findall(rf"^{ALSO_REVERTED}: ([0-9a-f]{{40}})", bump.message, re.MULTILINE)
+    }
+    state.ancestry.reach(named)
+    return named
 
 
 class ObsoleteCommits:
@@ -100,52 +149,30 @@ class ObsoleteCommits:
     def is_reverted_in_target(self, commit: ObjectId) -> bool:
         return self._ancestry.presence(commit) is Presence.REVERTED
 
-    def returning(self, accounted_for: Collection[ObjectId]) -> list[Commit]:
-        """The changes that were taken out of the fork, and that the new base brings back.
+    def brought_back(self, source: ObjectId, handled: Collection[ObjectId]) -> ObjectId | None:
+        """The version of a change that the new base has, if the fork and its old base lack it.
 
-        The fork undid its pick, or its local revert went with upstream's, or the old base's release
-        branch reverted it. `accounted_for` are the commits that a carried patch holds or undoes.
+        `handled` are the commits that a carried patch holds or undoes.
         """
         state = self._state
-        if self._target.commit == state.base.commit:
-            return []
-        taken_out = {*state.ancestry.reverted_on_release(), *self._once_reverted_locally()}
-        picked = {s for one in state.patches_in_play for s in state.provenance.sources(one.commit)}
-        picked.update(*map(state.provenance.trailer_sources, state.history.commits))
-        graph, back = self._session.upstream.graph, set()
-        for source in (s for s in picked | taken_out if s in graph):
-            chain = self._chain(source)
-            newest = next(filter(self._is_reached, reversed(chain.commits)), source)
-            if (
-                {source, newest} <= set(chain.versions)
-                and not any(version in accounted_for for version in chain.versions)
-                and self._is_reached(newest)
-                and state.ancestry.presence(newest) is not Presence.BASE
-                and not state.contains.commit(newest).is_held
-                and (source in taken_out or self._was_turned_down(source, chain))
-                and self._ancestry.presence(newest) is Presence.BASE
-            ):
-                back.add(newest)
-        return list(map(self._session.patches.commit, graph.ordered(back)))
-
-    def _was_turned_down(self, source: ObjectId, chain: Chain) -> bool:
-        """Whether the fork undid its pick of its own will, and not after upstream's revert."""
-        state = self._state
-        picks = (
-            held for revert in chain.after(source)[:1] for held in state.provenance.picks_of(revert)
+        if source not in self._session.upstream.graph:
+            return None
+        chain = self._chain(source)
+        newest = next(filter(self._is_reached, reversed(chain.commits)), source)
+        is_back = (
+            {source, newest} <= set(chain.versions)
+            and not any(version in handled for version in chain.versions)
+            and self._is_reached(newest)
+            and state.ancestry.presence(newest) is not Presence.BASE
+            and not state.contains.commit(newest).is_held
+            and self._ancestry.presence(newest) is Presence.BASE
         )
-        followed = any(held.match.claim >= Claim.NAMES_IT for held in picks)
-        return not followed and state.contains.commit(source).presence is Presence.REVERTED
+        return newest if is_back else None
 
-    def _once_reverted_locally(self) -> list[ObjectId]:
-        """The commits that the last year's bumps name in `ALSO_REVERTED` trailers."""
-        repo, base = self._session.fork.repo, self._state.base
-        ends = [self._state.tip, *([f"^{base.commit}"] if base.source is repo else [])]
-        since = f"--max-age={max(0, base.time - _REMEMBERED_FOR)}"
-        text = "".join(c.message for c in repo.commits(f"--grep=^{ALSO_REVERTED}: ", since, *ends))
-        named = re.findall(rf"^{ALSO_REVERTED}: ([0-9a-f]{{40}})", text, re.MULTILINE)
-        self._state.ancestry.reach(named)
-        return named
+    def is_yet_to_come(self, commit: ObjectId) -> bool:
+        """Whether a later base may bring an upstream commit, which the new one lacks."""
+        is_upstreams = commit in self._session.upstream.graph
+        return is_upstreams and self._ancestry.presence(commit) is not Presence.BASE
 
     def _chain(self, source: ObjectId) -> Chain:
         return self._session.chains_with(source).holding(source)[0]

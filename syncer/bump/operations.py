@@ -327,7 +327,7 @@ def _is_same_bump(session: Session, begun: BumpOptions, request: BumpRequest) ->
 
 def _patches(planner: RebasePlanner, words: Sequence[str]) -> tuple[ObjectId, ...]:
     state = planner.state
-    ids = [one.commit.id for one in planner.series]
+    ids = [*(one.commit.id for one in planner.series), *planner.taken_out]
     files, found = {commit: state.session.fork.layout.patch_file(commit) for commit in ids}, []
     for word in (part.strip() for text in words for part in text.split(",")):
         matches = [commit for commit in ids if len(word) > 3 and commit.startswith(word.lower())]

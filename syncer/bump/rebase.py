@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits
+from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits, taken_out
 from syncer.bump.remainder import Remainder, Remainders, Subtraction
 from syncer.fork import trailers
 from syncer.fork.base import Base, fork_point, new_base
@@ -19,6 +19,8 @@ from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patc
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.patches.lines import load_lines
 from syncer.phrases import listing
+from syncer.sequencer.message import local_revert_message
+from syncer.sequencer.steps import LocalRevert
 
 Kind = Literal["pick", "local", "unexplained"]
 Next = Literal["drop", "keep", "refresh"]
@@ -36,7 +38,7 @@ class Overrides:
 
     keep: tuple[ObjectId, ...] = ()
     drop: tuple[ObjectId, ...] = ()
-    """The old base stands for the unexplained differences."""
+    """The old base stands for the unexplained differences, and upstream's commit for its revert."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class PatchAction:
     """What a bump does with one patch."""
 
     commit: Commit
-    """For the unexplained differences, a commit to be, under the old base's id."""
+    """If it `is_new`, a commit to be, under the id that stands for it in `Overrides`."""
     kind: Kind
     sources: Sequence[ObjectId]
     paths: frozenset[str]
@@ -60,6 +62,8 @@ class PatchAction:
     """The base's commits that it undoes."""
     is_in_target: bool = False
     """Whether the target is an LLVM fork's commit that carries it already."""
+    is_new: bool = False
+    """Whether the bump makes it: for the unexplained differences, or to keep a change out."""
 
     @property
     def is_to_apply(self) -> bool:
@@ -75,6 +79,12 @@ class RebasePlanner:
         # A large fork takes thousands of merges, and few of them change from one day to the next.
         state.session.scratch.keep_merges_in(state.session.upstream.mirror.objects / "merged")
         self.series = standing_patches(state, in_new_pin)
+
+    @cached_property
+    def taken_out(self) -> dict[ObjectId, Commit | None]:
+        """The upstream commits that the fork took out before its base had them."""
+        sources = self.state.provenance.sources
+        return taken_out(self.state, {s for one in self.series for s in sources(one.commit)})
 
     @classmethod
     def for_target(cls, state: ForkState, target: ObjectId | None) -> "RebasePlanner":
@@ -98,6 +108,8 @@ class RebasePlan:
     ) -> None:
         self.state, self.series, self.target = planner.state, planner.series, target
         self.overrides = overrides
+        self._moves = target.commit != self.state.base.commit
+        self._taken_out = planner.taken_out
         self._session, self._provenance = self.state.session, self.state.provenance
         self._obsolete = ObsoleteCommits(self.state, target, hindsight)
         self._merger = self._session.merger(self.state.tip, (UPSTREAM, FORK))
@@ -107,6 +119,8 @@ class RebasePlan:
         self._stuck: set[str] = set()
         self._prefetch()
         judged = list(self._actions())
+        # The fork's patches were written for a tree without these changes, so they follow.
+        judged[:0] = self._new_reverts(_handled(judged))
         kept = [action.rest.patch for action in judged if action.next != "drop"]
         self._merger.prepare([Series(kept, self.tree)], past_conflicts=True)
         self.actions = list(map(self._try, judged))
@@ -114,14 +128,32 @@ class RebasePlan:
 
     @cached_property
     def returning(self) -> list[Commit]:
-        """The changes that were taken out of the fork, and that the new base brings back."""
-        return self._obsolete.returning({c for a in self.actions for c in (*a.sources, *a.reverts)})
+        """The changes that were taken out, and that the new base brings back all the same.
+
+        Upstream has relanded other code, a sync lost their picks, or only the old base's release
+        branch had reverted them.
+        """
+        if not self._moves:
+            return []
+        sources = [*self._taken_out, *self.state.ancestry.reverted_on_release()]
+        handled, graph = _handled(self.actions), self._session.upstream.graph
+        back = {self._obsolete.brought_back(source, handled) for source in sources}
+        return list(map(self._session.patches.commit, graph.ordered(filter(None, back))))
 
     @property
     def also_reverted(self) -> list[ObjectId]:
-        """The commits whose local reverts go, and that the new base is without."""
+        """The commits that the fork took out and the new base lacks, for a later bump to know."""
+        obsolete, own = self._obsolete, self.state.history.position
         ended = (c for a in self.actions if a.cause == "absorbed" for c in a.reverts)
-        return [c for c in ended if self._obsolete.is_reverted_in_target(c)]
+        dropped = (c for a in self.actions if a.cause == "asked" for c in a.sources)
+        undone = [c for c in dropped if not obsolete.of_commit(c).cause]
+        if not self._session.fork.layout.commits_are_patches:
+            # A pick and its revert leave the history of a pin with this bump.
+            undone += sorted(c for c, by in self._taken_out.items() if by and by.id in own)
+        return [
+            *filter(obsolete.is_reverted_in_target, ended),
+            *filter(obsolete.is_yet_to_come, undone),
+        ]
 
     @property
     def patches(self) -> list[PatchAction]:
@@ -208,9 +240,32 @@ class RebasePlan:
         names = listing(dict.fromkeys(short(pick.commit.id) for pick in reverted))
         reason = f"they may hold part of {names}, which upstream reverted" if reverted else ""
         rest = Remainder(residue, tangled)
-        return PatchAction(
-            commit, "unexplained", (), residue.paths, rest, commit.message, reason=reason
-        )
+        action = PatchAction(commit, "unexplained", (), residue.paths, rest, commit.message)
+        return replace(action, reason=reason, is_new=True)
+
+    def _new_reverts(self, handled: Collection[ObjectId]) -> list[PatchAction]:
+        """Local reverts, newest first, of what the fork took out and the new base has unchanged."""
+        found = {}
+        for source, undoing in sorted(self._taken_out.items()) if self._moves else ():
+            if not (undoing and (version := self._obsolete.brought_back(source, handled))):
+                continue
+            if version == source or self.state.chains.is_same_code(source, version):
+                found[version] = self._new_revert(source, version, undoing)
+        return [found[version] for version in self._session.upstream.graph.ordered(found)[::-1]]
+
+    def _new_revert(self, source: ObjectId, version: ObjectId, undoing: Commit) -> PatchAction:
+        """The local revert that keeps `source` out, which the new base has as `version`."""
+        patches = self._session.patches
+        theirs, patch = patches.commit(version), patches.patch(version).reversed()
+        why = f"The fork took this change out before its base had it: see {short(undoing.id)}."
+        subject, revert = f'Revert "{theirs.subject}"', LocalRevert(version, None, why)
+        message = local_revert_message(subject, revert, self._session.fork.config, ())
+        subject = message.partition("\n")[0]
+        commit = replace(undoing, id=source, subject=subject, message=message)
+        reason = f"new, as the fork took it out in {short(undoing.id)}; "
+        reason += self._obsolete.of_local_revert(commit, version).reason
+        action = PatchAction(commit, "local", (), patch.paths, Remainder(patch), message)
+        return replace(action, reason=reason, reverts=[version], is_new=True)
 
     def _lacks_its_revert(self, source: ObjectId) -> bool:
         """Whether upstream has reverted a commit, and the fork has no pick of that revert."""
@@ -308,6 +363,11 @@ class RebasePlan:
         part = "its revert of" if is_revert else "upstream's"
         note = f"What remains of {short(commit.id)} without {part} {listing(map(short, gone))}."
         return "\n\n".join([subject.strip(), note, body]).strip() + "\n"
+
+
+def _handled(actions: Iterable[PatchAction]) -> set[ObjectId]:
+    """The upstream commits that these patches hold or undo."""
+    return {commit for action in actions for commit in (*action.sources, *action.reverts)}
 
 
 def _gone(verdicts: Verdicts) -> dict[ObjectId, Cause]:

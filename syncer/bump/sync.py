@@ -73,12 +73,15 @@ def check_sync(rebase: RebasePlan) -> None:
             f"The base {short(base.commit)} cannot be fetched, so edits that its sync commit "
             "folded in would be lost unseen. Name a repository that has it under [base]."
         )
-    kept = [action.commit.id for action in rebase.actions if action.is_to_apply]
-    state.session.fork.layout.refuse_unsafe_sync(state.tip, rebase.target, kept)
+    layout, kept = state.session.fork.layout, [one for one in rebase.actions if one.is_to_apply]
+    # A new revert needs nothing but a place to go.
+    old = [one for one in kept if not (one.is_new and one.reverts and layout.takes_patches)]
+    layout.refuse_unsafe_sync(state.tip, rebase.target, [action.commit.id for action in old])
     syncs = RecentSyncs(state)
     # Kept as a patch, such a revert would take that whole range out of every later base.
     for action in rebase.patches:
-        is_in_doubt = action.kind == "local" and action.commit.id not in rebase.overrides.keep
+        is_forks = action.kind == "local" and not action.is_new
+        is_in_doubt = is_forks and action.commit.id not in rebase.overrides.keep
         if is_in_doubt and action.next != "drop" and syncs.is_reverted_by(action.commit):
             name = short(action.commit.id)
             raise RefusedError(
@@ -120,7 +123,7 @@ def _merge_into(
     """Apply the patches that a merge keeps as they are. Returns those that must follow it."""
     later, held_back = [], set[str]()
     for action in actions:
-        is_whole = action.kind != "unexplained" and action.message == action.commit.message
+        is_whole = not action.is_new and action.message == action.commit.message
         if action.next == "keep" and is_whole and held_back.isdisjoint(action.paths):
             merge = rebase.merge(action, tree)
             if not merge.conflicts:

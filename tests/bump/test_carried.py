@@ -237,11 +237,40 @@ def test_a_reverted_pick_that_a_merge_buried_is_left_to_a_person(world):
     assert f"part of {buried[:12]}" in world.syncer("bump", status=3).out
 
 
-def test_a_pick_that_the_fork_undid_is_announced_when_it_comes_back(world):
+def test_a_pick_that_the_fork_undid_stays_out_until_its_revert_is_dropped(world):
     commit = world.land(1, edit(A, l5="one"))
     world.fork.git("revert", "--no-edit", pick(world, 1))
+    [dropped] = bump(world, "--dry-run", "--drop", commit[:12]).json["patches"]
+    assert (dropped["next"], dropped["cause"]) == ("drop", "asked")
 
-    assert carried(world)["returning"] == [commit]
+    bump(world)
+
+    assert "one" not in world.read(A)
+    assert world.json("check", "fix").json["problems"] == []
+    [patch] = carried(world, "--branch", "fix")["patches"]
+    assert [undone["commit"] for undone in patch["reverts"]] == [commit]
+
+
+def test_a_pick_that_a_bump_was_asked_to_drop_stays_out_of_the_next(world):
+    first = world.land(1, edit(B, l5="one"))
+    world.land(2, edit(A, l5="two"))
+    bump(world, first, "--drop", pick(world, 2))
+    world.merge_picks()
+
+    bump(world)
+
+    assert "two" not in world.read(A)
+
+
+def test_a_pick_that_the_fork_undid_after_upstream_did_comes_back_with_the_reland(world):
+    commit = world.land(1, edit(A, l5="one"), title="Fold")
+    picked = pick(world, 1)
+    revert(world, commit)
+    world.fork.git("revert", "--no-edit", picked)
+    world.land(3, edit(A, l5="one"), title='Reapply "Fold (#1)"')
+
+    assert bump(world).json["patches"] == []
+    assert "one" in world.read(A)
 
 
 @pytest.mark.exhaustive

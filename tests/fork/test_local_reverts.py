@@ -170,11 +170,14 @@ def test_a_revert_outlives_an_unchanged_reland(world):
     assert f"relanded unchanged as {reland[:12]}" in patch["reason"]
 
 
-def test_a_reland_is_named_if_the_revert_went_with_upstreams_in_an_earlier_bump(world):
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_reland_stays_out_after_the_revert_went_with_upstreams_unless_it_differs(world, differs):
     carry_revert(world)
     revert_upstream(world)
     assert fates(bump(world).json) == [("local", "drop")]
     world.merge_picks()
-    reland = world.land(4, FEATURE, 'Reapply "Add the feature (#1)"')
+    files = {**FEATURE, A: FEATURE[A] + "guard\n" * differs}
+    reland = world.land(4, files, 'Reapply "Add the feature (#1)"')
 
-    assert bump(world).json["returning"] == [reland]
+    assert bump(world).json["returning"] == [reland] * differs
+    assert world.read(A) == (files if differs else PLAIN)[A]

@@ -32,9 +32,7 @@ class Edit:
     in_fork: bool = False
     in_base: bool = False
     stays_out: bool = False
-    """The fork carries a revert of it, as its base has it."""
-    taken_out: bool = False
-    """The fork undid it while it was live, so a bump that brings it back must say so."""
+    """The fork undid it while it was live, so a bump that brings it must keep it out."""
     pick: tuple = ()
     """The fork's newest commit that made it, and the upstream version that this took."""
     in_release: bool = False
@@ -114,7 +112,7 @@ class Model:
         self.world.patch(f"[EXTERNAL] {message}", files)
 
     def took(self, edit):
-        edit.in_fork, edit.taken_out = True, False
+        edit.in_fork, edit.stays_out = True, False
         edit.pick = self.world.fork.sha(), edit.versions[-1]
 
     def local_edit(self):
@@ -154,7 +152,7 @@ class Model:
                 message = f'Revert "{edit.title}"'
             self.commit(message, self.fork_edit(edit, edit.new, edit.old))
             edit.in_fork = False
-            edit.stays_out, edit.taken_out = bool(edit.in_base), edit.is_live
+            edit.stays_out = edit.is_live or bool(edit.in_base)
 
     def backport(self):
         if edit := self.one(lambda edit: edit.pick and not edit.in_base):
@@ -175,15 +173,11 @@ class Model:
             edit.in_release = False
 
     def bump(self):
-        if (bumped := self.world.json("bump", "--branch", "fix").json)["moved"]:
+        if self.world.json("bump", "--branch", "fix").json["moved"]:
             self.world.merge_picks()
             self.fork_paths["a"] = self.upstream_paths["a"]
             for edit in self.changes:
-                edit.stays_out &= edit.is_live
                 edit.in_fork = edit.is_live and not edit.stays_out
-                if edit.in_fork and edit.taken_out:
-                    assert edit.versions[-1] in bumped["returning"]
-                    edit.taken_out = False
                 edit.in_base = edit.is_live and edit.versions[-1]
 
     def assert_content(self):
@@ -246,7 +240,7 @@ class PinModel(Model):
 
     def took(self, edit):
         """A pin's picks are not backported, since each target has a pin of its own."""
-        edit.in_fork, edit.taken_out = True, False
+        edit.in_fork, edit.stays_out = True, False
 
 
 class PatchFilesModel(PinModel):

@@ -78,7 +78,7 @@ def test_a_cherry_pick_line_in_upstreams_own_message_is_not_a_second_source(worl
     assert carried(world, "--branch", "fix")["patches"][0]["picked_from"] == [source]
 
 
-def test_a_reverted_pick_without_trailers_does_not_come_back_unseen(world):
+def test_a_reverted_pick_without_trailers_does_not_come_back(world):
     world.configure('[[track]]\nref = "1"\n')
     source = world.land(1, ONE, "One")
     world.patch("One (llvm/llvm-project#1)", ONE)
@@ -86,7 +86,8 @@ def test_a_reverted_pick_without_trailers_does_not_come_back_unseen(world):
 
     assert world.status(1)["fork"] == "reverted"
     assert world.json("run", "--mode", "report").json["branches"] == []
-    assert bump(world, "--dry-run").json["returning"] == [source]
+    [patch] = bump(world, "--dry-run").json["patches"]
+    assert [undone["commit"] for undone in patch["reverts"]] == [source]
 
 
 def test_a_sync_that_was_reverted_without_naming_a_commit_stops_the_next_bump(world):
