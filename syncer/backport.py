@@ -17,7 +17,6 @@ from syncer.fork.session import Session, cache_directory, open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
 from syncer.git.branches import Remote
-from syncer.git.diffs import has_own_edits
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.git.repository import Repository
@@ -25,7 +24,7 @@ from syncer.github.client import GitHub, PullRequest
 from syncer.github.connection import GitHubError
 from syncer.patches.compare import source_paths
 from syncer.patches.lines import HALF, lines_left
-from syncer.patches.survival import survival
+from syncer.patches.survival import merge_has_edits, survival
 from syncer.phrases import listing
 from syncer.pick.merging import describe_conflicts
 from syncer.pick.operations import name_for, starting_point
@@ -99,8 +98,7 @@ class ForkResolver:
         singles = [commit for commit in commits if len(commit.parents) == 1]
         merges = [commit for commit in commits if commit.parents[1:]]
         clean = {merge: starting_state(self._repo, merge) for merge in merges}
-        resolved = (merge.id for merge in merges if not clean[merge])
-        if edited := [m for m in resolved if has_own_edits(self._session.scratch, m, self._repo)]:
+        if edited := [merge.id for merge in merges if not clean[merge] and self._has_edits(merge)]:
             raise RefusedError(edits_in_merges(edited, [commit.id for commit in singles[::-1]]))
         if singles:
             return [
@@ -108,6 +106,10 @@ class ForkResolver:
                 *(merge for merge in merges if clean[merge] not in (None, merge.tree)),
             ]
         raise UsageError(f"{word} holds no commit to backport. A range is written OLDER..NEWER.")
+
+    def _has_edits(self, merge: Commit) -> bool:
+        base = self._repo.git.optional("merge-base", "--octopus", *merge.parents)
+        return merge_has_edits(self._session.scratch, merge, ObjectId(base or ""), self._repo)
 
     def _pull_number(self, word: str) -> int | None:
         if re.fullmatch(r"#?[1-9][0-9]{0,8}", word):

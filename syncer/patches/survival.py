@@ -8,13 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from syncer.git.objects import Commit, FileChange, ObjectId, Patch
+from syncer.git.diffs import has_own_edits
+from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, Source
 from syncer.git.scratch import ScratchRepository
 from syncer.patches.lines import (
     NEARLY_ALL,
     ChangedLines,
     PatchLines,
     changed_lines,
+    in_any_file,
     lines_of,
     load_lines,
     with_renames,
@@ -173,6 +175,42 @@ def reverts(scratch: ScratchRepository, later: Patch, patch: Patch, says_revert:
     return bool(
         Timeline(scratch, {later.after: later}, lambda _: says_revert).survival(patch).revert
     )
+
+
+def merge_has_edits(
+    scratch: ScratchRepository, merge: Commit, base: ObjectId | None, source: Source
+) -> bool:
+    """Whether a merge holds lines that no parent has, or drops some of what a parent changed.
+
+    `base` is where its parents parted, if they have a history in common.
+    """
+    if has_own_edits(scratch, merge.id, source):
+        return True
+    start = scratch.tree_of(base) if base else EMPTY_TREE
+    sides = [scratch.diff(start, scratch.tree_of(parent), source) for parent in merge.parents]
+    return any(
+        _drops(scratch, merge.tree, side, [other for other in sides if other is not side])
+        for side in sides
+    )
+
+
+def _drops(scratch: ScratchRepository, tree: ObjectId, side: Patch, others: list[Patch]) -> bool:
+    """Whether a merge's tree lacks some of what one of its sides changed."""
+    later = scratch.diff(side.after, tree, side.source)
+    now = {change.path: change for change in later.changes}
+    if any(not now[path].new for path in side.paths & later.paths):
+        now = with_renames(scratch, later)
+    for own in (change for change in side.changes if change.path in now):
+        if now[own.path].new in (own.old, None):
+            return True
+        rivals = [c for other in others for c in other.changes if c.path == own.path]
+        ours, merged = (lines_of(scratch, [c], side.source)[c.path] for c in (own, now[own.path]))
+        # The other side may well add a line elsewhere that reads like one that this side removed.
+        theirs = in_any_file(lines_of(scratch, [c], side.source)[c.path] for c in rivals)
+        lost = (ours.added & merged.removed) - theirs.removed
+        if lost or (ours.removed & merged.added) - theirs.added:
+            return True
+    return False
 
 
 def _size(lines: PatchLines) -> int:

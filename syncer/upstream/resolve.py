@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from syncer.errors import RefusedError, UsageError
-from syncer.git.diffs import has_own_edits
 from syncer.git.mirror import FetchError, is_local
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.git.scratch import ScratchRepository
 from syncer.github.client import LISTED_COMMITS, GitHub, PullRequest
 from syncer.github.connection import GitHubError
+from syncer.patches.survival import merge_has_edits
 from syncer.phrases import listing
 from syncer.upstream.history import History, PullIndex, pull_index
 from syncer.upstream.refs import CommitRef, NamedRef, PullRef, RangeRef, Ref
@@ -52,8 +52,9 @@ def edits_in_merges(merges: Sequence[ObjectId], commits: Sequence[ObjectId]) -> 
     """Why commits are not copied without the merges among them, and how to go on."""
     return (
         f"The merge {listing(map(short, merges))} holds edits of its own, which copies of the "
-        f"other commits would lack. `git show --cc {short(merges[0])}` shows them. Name the other "
-        f"commits, and then make those edits by hand: {listing(map(short, commits), 50)}"
+        f"other commits would lack. `git show --remerge-diff {short(merges[0])}` shows them. "
+        f"Name the other commits, and then make those edits by hand: "
+        f"{listing(map(short, commits), 50)}"
     )
 
 
@@ -105,9 +106,18 @@ class Resolver:
         position, mirror = self._history.graph.position, self._history.mirror
         commits = sorted(found, key=lambda commit: position.get(commit, len(position)))
         mirror.fetch_commits(p for m in self._merges for p in self._scratch.commit(m).parents)
-        if edited := [m for m in self._merges if has_own_edits(self._scratch, m, mirror)]:
+        if edited := list(filter(self._has_edits, self._merges)):
             raise RefusedError(edits_in_merges(edited, commits))
         return [found[commit] for commit in commits]
+
+    def _has_edits(self, commit: ObjectId) -> bool:
+        """Whether a merge does more than join its parents. It fetches back to where they parted."""
+        mirror, merge = self._history.mirror, self._scratch.commit(commit)
+        if not (base := mirror.merge_base(merge.parents)):
+            history = self._history_of(commit)
+            while not (base := mirror.merge_base(merge.parents)) and history.deepen():
+                pass
+        return merge_has_edits(self._scratch, merge, base, mirror)
 
     def expect(self, refs: Sequence[Ref], ration: bool) -> None:
         """Ask GitHub in a batch about the PRs that history does not show."""

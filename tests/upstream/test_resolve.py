@@ -188,7 +188,11 @@ def test_a_range_past_the_limit_is_refused(world, monkeypatch):
     assert "limit of 5 commits" in world.plan("main~6..main", status=2).message
 
 
-@pytest.mark.parametrize("edited", [False, True])
+@pytest.mark.parametrize(
+    "edited",
+    [{}, {B: "edited\n"}, {A: numbered("a", l1="side")}, {A: numbered("a", l30="main")}],
+    ids=["no edit", "adds a file", "drops main's change", "drops the side's change"],
+)
 def test_a_pr_whose_merge_holds_edits_is_refused(world, edited):
     upstream = world.upstream
     upstream.git("switch", "-qc", "side")
@@ -196,7 +200,7 @@ def test_a_pr_whose_merge_holds_edits_is_refused(world, edited):
     upstream.git("switch", "-q", "main")
     world.land(8, {A: numbered("a", l30="main")})
     upstream.git("merge", "-q", "--no-ff", "--no-commit", "side")
-    upstream.commit("Merge pull request #7 from a/side", {B: "edited\n"} if edited else {})
+    upstream.commit("Merge pull request #7 from a/side", edited)
 
     picked = world.pick(7, status=4 if edited else 0)
 
