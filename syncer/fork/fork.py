@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from syncer.config.file import FILE_NAME, load_config, parse_config
-from syncer.config.tables import TrackTable, WatchTable
+from syncer.config.tables import Config, TrackTable, WatchTable
 from syncer.config.values import repo_name
 from syncer.errors import UsageError
 from syncer.fork.base import ConfiguredRepository
@@ -29,11 +29,23 @@ class Fork(ConfiguredRepository):
     """The branch of changes that a command looks at or writes. Only advice depends on it."""
     onto: str | None = None
     """The revision that a command looks at or starts from, if that is not the target."""
+    # Advice rests on these two. They are settled early, so that a page can give it without git.
+    existing_branch: str | None = None
+    """The same as `branch`, unless that was yet to be made when the fork was aimed at it."""
+    has_usual_config: bool = True
+    """Whether its config is the one that a command finds without --config."""
 
     @classmethod
     def open(cls, repo: Repository, config_path: Path | None = None) -> "Fork":
         path = config_path or _find_config(repo)
-        return cls(repo, load_config(path), path.absolute())
+        return cls.with_config(repo, load_config(path), path.absolute())
+
+    @classmethod
+    def with_config(cls, repo: Repository, config: Config, path: Path) -> "Fork":
+        """The fork with a config that has been read from `path`."""
+        usual = _usual_config(repo)
+        is_usual = bool(usual and usual.resolve() == path.resolve())
+        return cls(repo, config, path, has_usual_config=is_usual)
 
     def for_target(self, target: str) -> "Fork":
         if target == self.target:
@@ -42,19 +54,10 @@ class Fork(ConfiguredRepository):
 
     def on(self, branch: str | None, onto: str | None = None) -> "Fork":
         """The fork, with its advice aimed at a branch of changes."""
-        is_same = (branch, onto) == (self.branch, self.onto)
-        return self if is_same else replace(self, branch=branch, onto=onto)
-
-    @cached_property
-    def existing_branch(self) -> str | None:
-        """The branch of changes that the command is aimed at, unless it is yet to be made."""
-        return self.branch if self.branch and self.repo.has_branch(self.branch) else None
-
-    @cached_property
-    def has_usual_config(self) -> bool:
-        """Whether its config is the one that a command finds without --config."""
-        usual = _usual_config(self.repo)
-        return bool(usual and usual.resolve() == self.config_path.resolve())
+        if (branch, onto) == (self.branch, self.onto):
+            return self
+        existing = branch if branch and self.repo.has_branch(branch) else None
+        return replace(self, branch=branch, onto=onto, existing_branch=existing)
 
     @cached_property
     def tracked(self) -> list[TrackTable]:

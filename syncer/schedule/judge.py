@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from syncer.fork.advice import advised
+from syncer.fork.fork import Fork
 from syncer.git.objects import short
 from syncer.git.trials import Effect
 from syncer.github.pulls import Pull
@@ -25,8 +26,11 @@ class BranchJudge:
 
     def __init__(self, kind: BranchKind, outcome: BranchOutcome) -> None:
         self._kind, self._outcome = kind, outcome
-        self.fork = kind.state.session.fork.on(outcome.branch)
-        """The fork, with its advice aimed at this branch."""
+
+    @property
+    def fork(self) -> Fork:
+        """The fork, with its advice aimed at this branch, which a run may have made by now."""
+        return self._kind.state.session.fork.on(self._outcome.branch)
 
     def look(
         self,

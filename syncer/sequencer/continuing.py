@@ -61,7 +61,7 @@ def open_fork(repo: Repository, config: Path | None, pause: Pause | None = None)
     now = Fork.open(repo, path) if path.exists() else None
     if pause.config_text is None:
         return now or Fork.open(repo, None)
-    then = Fork(repo, parse_config(pause.config_text, path), path)
+    then = Fork.with_config(repo, parse_config(pause.config_text, path), path)
     # Edits count, but another branch's config must not send the rest of the picks elsewhere.
     return now if now and _destination(now) == _destination(then) else then
 

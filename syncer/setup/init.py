@@ -116,8 +116,9 @@ def initialise(
             f"left out. Add a [build] for {upstream}, and adapt [validate]."
         )
     text = tomlkit.dumps(document)
-    fork = Fork(repo, parse_config(text, path), path)
+    config = parse_config(text, path)
     write_atomically(path, text.encode())
+    fork = Fork.with_config(repo, config, path)
     return Initialised(fork, *_base(fork, tip), tuple(warnings))
 
 

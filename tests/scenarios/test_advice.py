@@ -9,9 +9,11 @@ import os
 import shlex
 import shutil
 from itertools import count, product
+from traceback import walk_stack
 
 import pytest
 
+from syncer.git.command import Git
 from tests.support.advice import advice, commands_in, follow
 from tests.support.bumps import pinning_by_text
 from tests.support.repos import Repo
@@ -29,6 +31,22 @@ BUILD = "[build]\ncommands = " + toml([["true"]]) + "\n"
 PASSING = BUILD + checking("echo fine")
 
 _turns = count()
+
+
+@pytest.fixture(autouse=True)
+def pages_ask_git_nothing(monkeypatch):
+    """A page only words a result, its advice included."""
+
+    def guarded(method):
+        def call(*arguments, **options):
+            callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
+            assert not [name for name in callers if name.startswith("syncer.report.")]
+            return method(*arguments, **options)
+
+        return call
+
+    for name in ("attempt", "object", "object_id"):
+        monkeypatch.setattr(Git, name, guarded(getattr(Git, name)))
 
 
 def everywhere(layouts=LAYOUTS, places=PLACES, quick=None):
