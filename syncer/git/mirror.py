@@ -61,6 +61,7 @@ class Mirror:
         self._mutex = self.path.with_name(self.path.name + ".mutex")
         self._in_flux = self.path / "fetch-in-progress"
         self._inventory = self.path / "inventory"
+        self._on_mainline: set[tuple[str, str]] = set()
         # One of git's messages is recognised, so they must not be translated.
         place = {"GIT_DIR": str(self.path), "LANGUAGE": "C"}
         self._git = Git(parent, place)
@@ -162,6 +163,12 @@ class Mirror:
             env={"GIT_LITERAL_PATHSPECS": "0"} if wildcards else None,
         )
         return list(map(ObjectId, found.split()))[::-1]
+
+    def last_edits(self, tip: ObjectId, paths: Sequence[str], count: int) -> list[ObjectId]:
+        """The newest commits up to `tip` that touch any of `paths`. The answer is cached."""
+        question = f"last edits {digest([tip, paths, count, sorted(self.boundary())])}"
+        found = self.cache.recall(question, lambda: lines(self.touching([tip], paths, count)))
+        return list(map(ObjectId, found.decode().split()))
 
     def edits_since(
         self, tip: ObjectId, since: ObjectId, paths: Sequence[str], wildcards: bool = False
@@ -297,9 +304,13 @@ class Mirror:
         return self._inventory.exists() and self._inventory.read_bytes() == inventory(self.path)
 
     def _is_on_mainline(self, older: str, tip: str) -> bool:
-        walk = self._git.attempt("rev-list", "--first-parent", "--parents", tip, f"^{older}")
-        rows = walk.stdout.decode().splitlines()
-        return bool(rows) and rows[-1].split()[1:2] == [older]
+        """Whether `tip` leads to a commit by first parents. Every growing text asks this."""
+        if (older, tip) not in self._on_mainline:
+            walk = self._git.attempt("rev-list", "--first-parent", "--parents", tip, f"^{older}")
+            rows = walk.stdout.decode().splitlines()
+            if rows and rows[-1].split()[1:2] == [older]:
+                self._on_mainline.add((older, tip))
+        return (older, tip) in self._on_mainline
 
     def _start_afresh(self) -> None:
         self.path.mkdir(exist_ok=True)

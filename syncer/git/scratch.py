@@ -302,6 +302,7 @@ class ScratchRepository:
         return stem.with_name(f"export-{name}.pack")
 
 
+@lru_cache(1 << 14)
 def entry_of(row: bytes) -> Entry:
     """The entry in one row of a tree object."""
     return Entry(row[: row.index(b" ")].decode().lstrip("0"), ObjectId(row[-20:].hex()))

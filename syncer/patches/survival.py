@@ -168,10 +168,10 @@ def survival(
 
 def reverts(scratch: ScratchRepository, later: Patch, patch: Patch, says_revert: bool) -> bool:
     """Whether one later patch takes back nearly all of a patch, whatever else it does."""
-    if patch.changes and set(patch.reversed().changes) <= set(later.changes):
-        return True
     if patch.paths.isdisjoint(later.paths):
         return False
+    if set(patch.reversed().changes) <= set(later.changes):
+        return True
     return bool(
         Timeline(scratch, {later.after: later}, lambda _: says_revert).survival(patch).revert
     )

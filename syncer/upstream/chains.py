@@ -225,7 +225,9 @@ class Chains:
             if self._position[other] < self._position[commit] and self._may_be_reverted(other)
         )
         if citations.is_unresolved(commit) and (paths := self.patches.patch(commit).paths):
-            suspects += self._history.mirror.touching([commit], paths, _RECENT_EDITS + 1)[:-1]
+            suspects += self._history.mirror.last_edits(commit, sorted(paths), _RECENT_EDITS + 1)[
+                :-1
+            ]
         return suspects
 
     def _may_be_reverted(self, commit: ObjectId) -> bool:

@@ -103,7 +103,7 @@ def is_revert_or_reland(subject: str) -> bool:
     return _LEAD.match(subject) is not None
 
 
-@lru_cache(64)
+@lru_cache(1 << 12)
 def says_revert(message: str) -> bool:
     """Whether a message speaks of reverting anywhere, in any of the usual words."""
     # A pattern that starts with plain letters is found several times quicker.

@@ -284,6 +284,22 @@ MOVES = [
 
 
 @pytest.mark.rest_exhaustive
+@pytest.mark.parametrize("layout", ["pin", "clone"])
+def test_an_undone_pick_stays_out_after_a_bump_that_stops_short_of_it(bare_world, layout):
+    model = PinModel(bare_world, 0) if layout == "pin" else Model(bare_world.clone(), 0)
+    earlier = bare_world.land(100, {"llvm/other.cpp": "other\n"})
+    for move in (model.land, model.pick, model.revert_in_fork):
+        move()
+    bare_world.json("bump", earlier, "--branch", "fix")
+    bare_world.merge_picks()
+
+    model.bump()
+
+    model.assert_content()
+    model.assert_answers_agree()
+
+
+@pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("layout", ["vendor", "clone", "pin", "patch files"])
 def test_no_answer_contradicts_another_and_no_edit_is_lost(bare_world, layout, seed, monkeypatch):
