@@ -81,7 +81,7 @@ class ForkResolver:
         if len(found) > MAX_COMMITS:
             raise UsageError(f"That is more than the limit of {MAX_COMMITS:,} commits.")
         first, *others = found
-        shared = others and self._repo.git.optional("merge-base", "--octopus", first, *others)
+        shared = others and self._repo.merge_base(first, *others)
         ends = [*found, *(["--not", f"{shared}^@"] if shared else [])]
         order = self._repo.commit_ids("--topo-order", "--reverse", *ends) if others else [first]
         return [found[commit] for commit in order if commit in found]
@@ -108,8 +108,8 @@ class ForkResolver:
         raise UsageError(f"{word} holds no commit to backport. A range is written OLDER..NEWER.")
 
     def _has_edits(self, merge: Commit) -> bool:
-        base = self._repo.git.optional("merge-base", "--octopus", *merge.parents)
-        return merge_has_edits(self._session.scratch, merge, ObjectId(base or ""), self._repo)
+        base = self._repo.merge_base(*merge.parents)
+        return merge_has_edits(self._session.scratch, merge, base, self._repo)
 
     def _pull_number(self, word: str) -> int | None:
         if re.fullmatch(r"#?[1-9][0-9]{0,8}", word):

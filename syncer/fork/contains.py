@@ -211,7 +211,7 @@ class Contains:
         later = tuple(
             source
             for source in self._provenance.sources(self._state.history.commit(revert))
-            if graph.position[source] > graph.position.get(commit, len(graph.commits))
+            if graph.position[source] > graph.rank(commit)
             and not paths.isdisjoint(patches.patch(source).paths)
         )
         members = {m for chain in self._session.chains.holding(commit) for m in chain.commits}

@@ -15,7 +15,7 @@ from syncer.errors import UsageError
 from syncer.fork.base import ConfiguredRepository
 from syncer.fork.layout import layout_for
 from syncer.fork.layout.protocol import Layout
-from syncer.git.branches import Remote
+from syncer.git.branches import Remote, branch_tips
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.globs import Globs
@@ -147,7 +147,7 @@ def _find_config(repo: Repository) -> Path:
     if path := _usual_config(repo):
         return path
     missing = f"There is no {FILE_NAME} in {repo.root}"
-    local = repo.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/").split()
+    local = branch_tips(repo, "refs/heads/")
     # A release branch may be older than the config.
     if home := next((name for name in local if _is_home(repo, name)), None):
         raise UsageError(

@@ -16,9 +16,7 @@ def check_branch_name(repo: Repository, branch: str) -> None:
     ambiguous = ("-", "refs/", *(f"{remote}/" for remote in repo.remotes))
     if not valid or branch.startswith(ambiguous) or branch in ("HEAD", "@"):
         raise UsageError(f"'{branch}' is not a valid branch name. Choose another --branch.")
-    for other in repo.git.text(
-        "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"
-    ).split():
+    for other in branch_tips(repo, "refs/heads/"):
         if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):
             raise UsageError(
                 f"git cannot have a branch '{branch}' beside '{other}'. Choose another --branch."

@@ -105,7 +105,7 @@ class Mirror:
         found = self._git.optional("rev-parse", "--verify", "--quiet", ref)
         return ObjectId(found) if found else None
 
-    def merge_base(self, commits: Sequence[ObjectId]) -> ObjectId | None:
+    def merge_base(self, *commits: ObjectId) -> ObjectId | None:
         """The newest ancestor of all these commits, if the cached history reaches one."""
         found = self._git.optional("merge-base", "--octopus", *commits)
         return ObjectId(found) if found else None

@@ -170,8 +170,8 @@ class Repository:
     def is_ancestor(self, older: ObjectId, newer: ObjectId) -> bool:
         return self.git.optional("merge-base", "--is-ancestor", older, newer) is not None
 
-    def merge_base(self, one: ObjectId, other: ObjectId) -> ObjectId | None:
-        found = self.git.optional("merge-base", one, other)
+    def merge_base(self, *commits: ObjectId) -> ObjectId | None:
+        found = self.git.optional("merge-base", "--octopus", *commits)
         return ObjectId(found) if found else None
 
     def commits(self, *args: str) -> list[Commit]:

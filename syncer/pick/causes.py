@@ -30,7 +30,7 @@ _EDITS_BLAMED = 300
 """How many of upstream's edits to one file are traced."""
 
 
-class _Edit(NamedTuple):
+class Edit(NamedTuple):
     """One commit's edit to one file."""
 
     kind: CauseKind
@@ -60,9 +60,8 @@ class FileHistories:
             patches.load(commits)
             for path in unknown:
                 self._edits[path] = [c for c in commits if path in patches.patch(c).paths]
-        position = upstream.graph.position
-        end = position.get(commit, len(position)) if commit else len(position)
-        return [other for path in paths for other in self._edits[path] if position[other] < end]
+        rank = upstream.graph.rank
+        return [other for p in paths for other in self._edits[p] if rank(other) < rank(commit)]
 
     def on_the_same_lines(self, commit: ObjectId, path: str) -> list[ObjectId]:
         """The earlier commits that edit or touch the lines that `commit` edits, newest first."""
@@ -81,11 +80,11 @@ class FileHistories:
             spans = [_before(span, its_hunks) for span in spans]
         return found
 
-    def edits_before(self, commit: ObjectId, path: str, most: int) -> list[_Edit]:
-        """The last few of a file's `earlier_edits`."""
+    def edits_before(self, commit: ObjectId, path: str, most: int = 0) -> list[Edit]:
+        """A file's `earlier_edits`, or only the last few if `most` is given."""
         return self._upstream_edits(self.earlier_edits(commit, [path])[-most:], path)
 
-    def lines(self, edits: Sequence[_Edit]) -> list[ChangedLines]:
+    def lines(self, edits: Sequence[Edit]) -> list[ChangedLines]:
         """What each edit does to its file."""
         scratch, found = self._session.scratch, dict[str, ChangedLines]()
         for source in {edit.source for edit in edits}:
@@ -93,7 +92,7 @@ class FileHistories:
             found |= lines_of(scratch, [FileChange(at, e.old, e.new) for at, e in numbered], source)
         return [found[str(at)] for at in range(len(edits))]
 
-    def _upstream_edits(self, commits: Iterable[ObjectId], path: str) -> list[_Edit]:
+    def _upstream_edits(self, commits: Iterable[ObjectId], path: str) -> list[Edit]:
         patches = self._session.patches
         return [
             e for c in commits for e in _edit("missing", patches.commit(c), patches.patch(c), path)
@@ -134,7 +133,7 @@ class Blame:
         forks = self._fork_edits(step, {path, conflict.path}, earlier)
         taken = {other.todo.commit for other in earlier if other.action is Action.PICK}
 
-        def causes(line: int | None, theirs: Iterable[_Edit], ours: Iterable[_Edit]) -> list[Cause]:
+        def causes(line: int | None, theirs: Iterable[Edit], ours: Iterable[Edit]) -> list[Cause]:
             missing = [e for e in theirs if e.commit not in taken and not self._is_held(e.commit)]
             # Lines that the fork took from an earlier upstream commit are only out of date.
             found = []
@@ -180,7 +179,7 @@ class Blame:
         repo, commit = self._session.fork.repo, step.todo.commit
         ours, theirs = self.histories.lines(
             [
-                _Edit("step", commit, "", conflict.base, s, repo)
+                Edit("step", commit, "", conflict.base, s, repo)
                 for s in (conflict.ours, conflict.theirs)
             ]
         )
@@ -204,7 +203,7 @@ class Blame:
             names = [path for path, _, new in changes if new and new == conflict.theirs]
         return conflict.path if conflict.path in names or not names else names[0]
 
-    def _moves(self, step: Step, conflict: Conflict) -> list[_Edit]:
+    def _moves(self, step: Step, conflict: Conflict) -> list[Edit]:
         """The missing commit that made the directory which the step adds a file to."""
         upstream, patches = self._session.upstream, self._session.patches
         directory = self._path(step, conflict).rpartition("/")[0]
@@ -213,12 +212,12 @@ class Blame:
         since = self._state.ancestry.last_merged
         first = upstream.mirror.edits_since(upstream.tip, since, [directory])[:1]
         return [
-            _Edit("missing", c, patches.commit(c).subject, None, None, upstream.mirror)
+            Edit("missing", c, patches.commit(c).subject, None, None, upstream.mirror)
             for c in first
             if c != step.todo.commit
         ]
 
-    def _fork_edits(self, step: Step, paths: set[str], earlier: Sequence[Step]) -> list[_Edit]:
+    def _fork_edits(self, step: Step, paths: set[str], earlier: Sequence[Step]) -> list[Edit]:
         """The edits that led to the fork's version of a file, oldest first."""
         state, edits = self._state, self._base_edits(step, paths)
         for carried in state.stack.patches:
@@ -237,12 +236,12 @@ class Blame:
                 if other.action is Action.PICK and path in other.edits:
                     new, source = other.edits[path], state.vendored_tree.source
                     edits.append(
-                        _Edit("step", other.todo.commit, other.original.subject, old, new, source)
+                        Edit("step", other.todo.commit, other.original.subject, old, new, source)
                     )
                     old = new
         return edits
 
-    def _base_edits(self, step: Step, paths: set[str]) -> list[_Edit]:
+    def _base_edits(self, step: Step, paths: set[str]) -> list[Edit]:
         """The base's edits that the step's commit never saw: later ones, or a release branch's."""
         state, session, base = self._state, self._session, self._state.base
         since = state.ancestry.last_merged
@@ -287,21 +286,20 @@ class Blame:
         return self._state.contains.commit(commit).is_held
 
     def _is_before(self, source: ObjectId, commit: ObjectId) -> bool:
-        position = self._session.upstream.graph.position
-        end = position.get(commit, len(position))
-        return position.get(source, end) < end
+        rank = self._session.upstream.graph.rank
+        return rank(source) < rank(commit)
 
 
-def _edit(kind: CauseKind, commit: Commit, patch: Patch, path: str) -> list[_Edit]:
+def _edit(kind: CauseKind, commit: Commit, patch: Patch, path: str) -> list[Edit]:
     """A commit's edit to a file, if it has one."""
     return [
-        _Edit(kind, commit.id, commit.subject, old, new, patch.source)
+        Edit(kind, commit.id, commit.subject, old, new, patch.source)
         for edited, old, new in patch.changes
         if edited == path
     ]
 
 
-def _writers(edits: Sequence[_Edit], history: Sequence[ChangedLines], span: Span) -> list[_Edit]:
+def _writers(edits: Sequence[Edit], history: Sequence[ChangedLines], span: Span) -> list[Edit]:
     """The edits that last wrote a span's lines or deleted lines from it, newest first."""
     lines, gaps = set(range(*span)), set(range(span[0], span[1] + 1))
     found = []

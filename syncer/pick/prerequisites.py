@@ -54,13 +54,11 @@ def with_prerequisites(
     state: ForkState, series: Sequence[Todo], extra: Iterable[Todo]
 ) -> list[Todo]:
     """Merge commits into a series by upstream's order. An undo stays just before its PR."""
-    position = state.session.upstream.graph.position
-    ranks, rank = {}, len(position)
+    graph = state.session.upstream.graph
+    ranks, rank = {}, graph.rank(None)
     for todo in reversed(series):
-        rank = ranks[todo] = (
-            rank if isinstance(todo, Revert) else position.get(todo.commit, len(position))
-        )
-    return sorted([*series, *extra], key=lambda t: ranks[t] if t in ranks else position[t.commit])
+        rank = ranks[todo] = rank if isinstance(todo, Revert) else graph.rank(todo.commit)
+    return sorted([*series, *extra], key=lambda t: ranks.get(t, graph.rank(t.commit)))
 
 
 class _Search:

@@ -79,8 +79,7 @@ def with_fixes(
 
 def in_order(state: ForkState, todos: Sequence[Todo]) -> list[Todo]:
     """Sort steps into upstream's order. Commits that have not landed come last."""
-    position = state.session.upstream.graph.position
-    return sorted(todos, key=lambda todo: position.get(todo.commit, len(position)))
+    return sorted(todos, key=lambda todo: state.session.upstream.graph.rank(todo.commit))
 
 
 def missing_fixes(
@@ -272,5 +271,4 @@ def _in_the_way(
 
 
 def _newest_first(state: ForkState, commits: Sequence[ObjectId]) -> list[ObjectId]:
-    position = state.session.upstream.graph.position
-    return sorted(commits, key=lambda commit: position.get(commit, len(position)), reverse=True)
+    return sorted(commits, key=state.session.upstream.graph.rank, reverse=True)

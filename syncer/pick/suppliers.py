@@ -15,6 +15,7 @@ from typing import NamedTuple
 from syncer.fork.state import ForkState
 from syncer.git.objects import Entry, FileChange, ObjectId, blobs_of
 from syncer.git.tree_builder import TreeBuilder
+from syncer.pick.causes import Edit, FileHistories
 from syncer.pick.diagnostics import Diagnostic
 
 # How many of the changed files have been read after each fetch.
@@ -33,23 +34,14 @@ class Guess(NamedTuple):
     needed_by: ObjectId
 
 
-class _Edit(NamedTuple):
-    """One commit's edit to one file."""
-
-    commit: ObjectId
-    old: Entry | None
-    new: Entry | None
-
-
 class Suppliers:
     """Makes guesses for the errors of one build. `picks` are the upstream commits in its tree."""
 
     def __init__(self, state: ForkState, built: TreeBuilder, picks: Sequence[ObjectId]) -> None:
         self._state, self._session, self._built = state, state.session, built
         self._scratch, self._mirror = state.session.scratch, state.session.upstream.mirror
-        graph = state.session.upstream.graph
-        self._picks = sorted(picks, key=lambda pick: graph.position.get(pick, len(graph.position)))
-        self._changes_before, self._edits = cache(self._find_changes), cache(self._find_edits)
+        self._picks = sorted(picks, key=state.session.upstream.graph.rank)
+        self._changes_before, self._histories = cache(self._find_changes), FileHistories(state)
         self._session.patches.load(picks)
 
     def guesses(self, error: Diagnostic) -> Iterator[Guess]:
@@ -111,9 +103,9 @@ class Suppliers:
             return
         self._fetch([change.new])
         if self._text(change.new).count(line) < self._built_text(path).count(line):
-            for commit, old, new in self._edits(horizon, path):
-                if self._text(new).count(line) < self._text(old).count(line):
-                    yield commit
+            for edit in self._edits(horizon, path):
+                if self._text(edit.new).count(line) < self._text(edit.old).count(line):
+                    yield edit.commit
 
     def _writing_above(
         self, pick: ObjectId, path: str, built: str, number: int
@@ -178,13 +170,13 @@ class Suppliers:
         """The commits that give a file what `find` sees in upstream's version and not in ours."""
         if not (edits := self._edits(horizon, path)):
             return
-        found = {entry: find(self._text(entry)) for edit in edits for entry in edit[1:]}
+        found = {entry: find(self._text(entry)) for e in edits for entry in (e.old, e.new)}
         ours = find(self._built_text(path))
         if not ours:
-            yield from [commit for commit, old, new in edits if found[new] and not found[old]][-1:]
+            yield from [e.commit for e in edits if found[e.new] and not found[e.old]][-1:]
         wanted = found[edits[-1].new] - ours
         last_to_add = {
-            item: c for c, old, new in edits for item in wanted & found[new] - found[old]
+            item: e.commit for e in edits for item in wanted & found[e.new] - found[e.old]
         }
         yield from (edit.commit for edit in edits if edit.commit in last_to_add.values())
 
@@ -218,21 +210,10 @@ class Suppliers:
         patch = scratch.diff(start, scratch.tree_of(end), self._mirror)
         return {change.path: change for change in patch.changes}
 
-    def _find_edits(self, horizon: ObjectId, path: str) -> list[_Edit]:
+    def _edits(self, horizon: ObjectId, path: str) -> list[Edit]:
         """Upstream's edits to one file between the base and a pick, oldest first."""
-        upstream, patches = self._session.upstream, self._session.patches
-        position = upstream.graph.position
-        edits = self._mirror.edits_since(upstream.tip, self._state.ancestry.last_merged, [path])
-        end = position.get(horizon, len(position))
-        commits = [commit for commit in upstream.graph.ordered(edits) if position[commit] < end]
-        patches.load(commits)
-        found = [
-            _Edit(commit, change.old, change.new)
-            for commit in commits
-            for change in patches.patch(commit).changes
-            if change.path == path
-        ]
-        self._fetch([entry for edit in found for entry in edit[1:]])
+        found = self._histories.edits_before(horizon, path)
+        self._fetch([entry for edit in found for entry in (edit.old, edit.new)])
         return found
 
     def _fetch(self, entries: Sequence[Entry | None]) -> None:

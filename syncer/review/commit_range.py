@@ -196,8 +196,7 @@ def current_branch(fork: Fork, named: str | None) -> str:
     branch = named or head
     if not branch or branch in (fork.target, fork.config.fork.branch):
         raise UsageError(f"Name a branch of changes to {fork.target}.")
-    repo = fork.repo
-    if not (repo.branch_tip(branch) or repo.remote_tip(branch)):
+    if not fork.repo.has_branch(branch):
         raise UsageError(f"There is no branch '{branch}'. Check its name.")
     return branch
 

@@ -76,6 +76,10 @@ class Graph:
         # Dates can be out of order.
         return max(landing.id, self.mainline[max(0, end - 1)].id, key=self.position.__getitem__)
 
+    def rank(self, commit: ObjectId | None) -> int:
+        """A commit's position. One that has not landed comes after all that have."""
+        return self.position.get(commit, len(self.position)) if commit else len(self.position)
+
     def ordered(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         return sorted(commits, key=self.position.__getitem__)
 

@@ -103,8 +103,7 @@ class Resolver:
                     f"The REFs name more than the limit of {MAX_COMMITS} commits. "
                     "Pick a smaller range, or merge upstream instead."
                 )
-        position, mirror = self._history.graph.position, self._history.mirror
-        commits = sorted(found, key=lambda commit: position.get(commit, len(position)))
+        commits, mirror = sorted(found, key=self._history.graph.rank), self._history.mirror
         mirror.fetch_commits(p for m in self._merges for p in self._scratch.commit(m).parents)
         if edited := list(filter(self._has_edits, self._merges)):
             raise RefusedError(edits_in_merges(edited, commits))
@@ -113,9 +112,9 @@ class Resolver:
     def _has_edits(self, commit: ObjectId) -> bool:
         """Whether a merge does more than join its parents. It fetches back to where they parted."""
         mirror, merge = self._history.mirror, self._scratch.commit(commit)
-        if not (base := mirror.merge_base(merge.parents)):
+        if not (base := mirror.merge_base(*merge.parents)):
             history = self._history_of(commit)
-            while not (base := mirror.merge_base(merge.parents)) and history.deepen():
+            while not (base := mirror.merge_base(*merge.parents)) and history.deepen():
                 pass
         return merge_has_edits(self._scratch, merge, base, mirror)
 
