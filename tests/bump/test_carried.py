@@ -251,6 +251,20 @@ def test_a_pick_that_the_fork_undid_stays_out_until_its_revert_is_dropped(world)
     assert [undone["commit"] for undone in patch["reverts"]] == [commit]
 
 
+@pytest.mark.exhaustive
+def test_keeping_out_a_change_that_upstream_built_on_pauses_the_bump(world):
+    world.land(1, edit(A, l5="one"))
+    world.fork.git("revert", "--no-edit", pick(world, 1))
+    world.patch("Our own", edit(B, l5="ours"))
+    world.land(2, edit(A, l5="one and two"))
+
+    world.syncer("bump", "--branch", "fix", status=3)
+    world.syncer("skip")
+
+    assert "one and two" in world.read(A)
+    assert "ours" in world.read(B)
+
+
 def test_a_pick_that_a_bump_was_asked_to_drop_stays_out_of_the_next(world):
     first = world.land(1, edit(B, l5="one"))
     world.land(2, edit(A, l5="two"))
