@@ -302,8 +302,7 @@ def _next_steps(fork: Fork, outcome: Outcome, step: Step) -> list[Line]:
     can_ask = not isinstance(options, BumpOptions) and not options.resolve and not is_all_proposed
     if can_ask and fork.config.pick.resolver:
         commands.append(("continue --resolve", "let pick.resolver try"))
-    can_regenerate = fork.layout.commits_are_patches or fork.config.pick.regenerate
-    if can_regenerate and any(conflict.path in tests for conflict in step.conflicts):
+    if any(conflict.path in tests for conflict in step.conflicts):
         commands.append(("continue --regenerate", "merge the tests, and regenerate checks"))
     whole = f"undo the whole {_operation(outcome.plan)}"
     commands += [("skip", "leave this commit out"), ("abort", whole)]

@@ -66,7 +66,7 @@ def status_page(status: ForkStatus) -> Page:
     }
     lines: list[Block] = [*attention_lines(attention)]
     lines += (line(f"{t.report.branch}, on base {short(t.report.base)}", "quiet") for t in targets)
-    changes = targets[0].changes
+    changes = targets[0].distinct_changes
     if not any(target.changes for target in targets):
         lines += [line(), line(_NOTHING_TRACKED)]
     elif targets[1:]:
@@ -103,7 +103,7 @@ def _by_target(targets: Sequence[TargetStatus], attention: Sequence[Attention]) 
     """Draw a table of changes by target, and list the commands that are not given above it."""
     rows: dict[tuple[str, int | None], dict[str, ShownChange]] = {}
     for target in targets:
-        for shown in target.changes:
+        for shown in target.distinct_changes:
             rows.setdefault((shown.change.ref, shown.change.pr), {})[target.report.branch] = shown
     names = [target.report.branch for target in targets]
     table = [[Span(name, "strong") for name in ("change", "upstream", *names, "subject")]]

@@ -41,6 +41,8 @@ class ShownChange:
     """All the REFs that name its chain."""
     underway: BranchOutcome | None
     """The branch that brings it to the target."""
+    is_repeat: bool = False
+    """An earlier REF names the same chain, so a reader has seen this already."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class TargetStatus:
     changes: list[ShownChange]
     attention: list[Attention] | None = None
     """None if REFs or a branch were named."""
+
+    @property
+    def distinct_changes(self) -> list[ShownChange]:
+        """One change for each chain, however many of its PRs were named."""
+        return [shown for shown in self.changes if not shown.is_repeat]
 
     @property
     def unlisted_alerts(self) -> list[Alert]:
@@ -140,20 +147,20 @@ def _remote_target(state: ForkState) -> RemoteTarget:
 def _shown(
     report: StatusReport, overview: Overview | None, commands: dict[str, str]
 ) -> list[ShownChange]:
-    """List each chain once. A change that is on a branch, or conflicts, gets that command."""
-    shown: dict[object, ShownChange] = {}
+    """Mark repeated chains. A change that is on a branch, or conflicts, gets that command."""
+    shown: list[ShownChange] = []
+    refs_of: dict[object, list[str]] = {}
     for change in report.changes:
         chain: frozenset[ObjectId] = frozenset(event.commit for event in change.chain)
         # An entry with a workaround has news of its own.
         key = (chain, change.workaround and change.workaround.commit) if chain else change.ref
-        if key in shown:
-            shown[key].refs.append(change.ref)
-            continue
+        refs = refs_of.setdefault(key, [])
+        refs.append(change.ref)
         underway = overview.branch_with(change) if overview and change.next else None
         if underway:
             step = underway.waits_for
             change = replace(change, next=step and step.command)
         elif command := next(filter(None, map(commands.get, change.names)), None):
             change = replace(change, next=command)
-        shown[key] = ShownChange(change, [change.ref], underway)
-    return list(shown.values())
+        shown.append(ShownChange(change, refs, underway, is_repeat=len(refs) > 1))
+    return shown

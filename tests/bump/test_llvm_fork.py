@@ -63,7 +63,7 @@ def test_one_bump_moves_the_patches_and_then_the_pin(pinned, world, hub):
         assert "Revert" not in listed(said, "Dropped")
     assert pinned.llvm.git("branch", "--contains", pinned.pin("fix", hub.repo))
     pinned.llvm.git("fsck", "--full")
-    assert "may be squashed" in text
+    assert "Do not squash" not in text
     hub.tracker.allowed = {"squash"}
     assert world.json("land", 1).json["method"] == "squash"
     assert hub.repo.git("log", "-1", "--format=%B", "develop") == pinned.message()
@@ -206,12 +206,11 @@ def test_a_pick_pauses_and_goes_on(pinned, world):
 
 
 @exhaustive
-def test_a_conflicted_test_is_regenerated_by_the_configs_command(pinned, world):
+def test_a_pause_at_a_test_offers_to_regenerate_it(pinned, world):
     world.land(2, edit(TEST.replace(".ll", "x.cpp"), l5="x") | {TEST: "; CHECK: two\n"})
     world.land(3, {TEST: "; CHECK: three\n"})
-    paused = world.syncer("pick", 3, "--branch", "fix", status=3)
-    assert "--regenerate" not in paused.out
-    assert "pick.regenerate" in world.json("continue", "--regenerate", status=2).message
+    assert "--regenerate" in world.syncer("pick", 3, "--branch", "fix", status=3).out
+    assert "written by hand" in world.json("continue", "--regenerate", status=3).message
 
 
 @exhaustive

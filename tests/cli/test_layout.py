@@ -63,5 +63,6 @@ def test_a_prerequisite_fits_as_a_pick_does(world, monkeypatch, options, status)
 
     shown = world.syncer("plan", 2, *options, status=status).out
 
-    assert shown.count("again") == 15
+    # Without --with-deps, it is named as the conflict's cause too.
+    assert shown.count("again") == 15 * (1 if options else 2)
     assert max(len(row) for row in shown.splitlines() if "again" in row) <= 60

@@ -169,9 +169,9 @@ def test_a_file_added_to_a_renamed_directory_conflicts_over_its_place(world):
 
     [step] = world.plan(2, status=3).json["steps"]
 
-    assert step["conflicts"] == [
-        {"path": f"{PREFIX}/flang/lib/g.cpp", "kind": "file location", "test": False}
-    ]
+    [conflict] = step["conflicts"]
+    assert (conflict["path"], conflict["kind"]) == (f"{PREFIX}/flang/lib/g.cpp", "file location")
+    assert [cause["subject"] for cause in conflict["causes"]] == ["Change things (#1)"]
 
 
 @pytest.mark.rest_exhaustive

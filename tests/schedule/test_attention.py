@@ -144,7 +144,11 @@ def test_a_chain_is_shown_once(world):
     undone = revert(world, world.land(1, edit(A, l5="one")))
     world.land(2, edit(A, l5="one"), 'Reapply "Change things"', f"This reverts commit {undone}.")
 
-    assert world.status(1, 2)["refs"] == ["1", "2"]
+    assert world.syncer("status", 1, 2).out.count(undone[:12]) == 1
+    changes = world.json("status", 1, 2).json["changes"]
+    assert [(change["ref"], change["refs"]) for change in changes] == [
+        (n, ["1", "2"]) for n in "12"
+    ]
 
 
 def test_a_run_plans_only_what_it_can_act_on(world, monkeypatch):
