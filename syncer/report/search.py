@@ -163,9 +163,15 @@ def _cure_lines(found: FixSearch) -> list[Line]:
     steps = found.plan.steps if found.plan else ()
     for cure in found.cures:
         lines += [_commit_line("fix", cure), *_more_lines("cures", cure.cases, most=2)]
+        if cure.rests_on:
+            run = count(cure.rests_on, "earlier commit")
+            words = f"It could not be picked alone, and rests on {run}. It may not need them all."
+            lines.append(line(words, "warning"))
     cures = {cure.commit for cure in found.cures}
+    on_runs = {cure.commit for cure in found.cures if cure.rests_on > _LISTED}
     for step in steps:
-        if step.todo.commit not in cures and step.fork_commit:
+        is_in_long_run = step.purpose and step.purpose.commit in on_runs
+        if step.todo.commit not in cures and step.fork_commit and not is_in_long_run:
             named = UpstreamCommit(step.todo.commit, step.todo.pr, step.original.subject)
             lines += [_commit_line("with", named), *_more_lines("because", [step.reason])]
     left_out = dict.fromkeys(test for step in steps for test in step.excluded)

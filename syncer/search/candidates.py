@@ -4,7 +4,7 @@ A trial is built from the very picks that the branch would get, so what is prove
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from glob import escape
@@ -24,7 +24,7 @@ from syncer.sequencer.steps import Pick, PickOptions, Step
 # A resolution on a branch that nobody has merged may itself be the leftover of a search.
 _OPTIONS = PickOptions(reuse="merged")
 
-_LARGE_GROUP = 16
+_LONG_SERIES = 16
 
 Change = ObjectId
 """A change is known by the last commit of its chain: its live version, or else its revert."""
@@ -41,6 +41,8 @@ class Candidates:
         self._series: dict[tuple[Change, ...], list[Pick] | None] = {}
         self.suppliers: dict[Change, list[Pick]] = {}
         """The commits that a change was given because it did not compile without them."""
+        self.runs: dict[Change, list[Pick]] = {}
+        """The earlier commits that a change takes wholesale, in place of any prerequisites."""
 
     def changes(self, commits: Sequence[ObjectId]) -> list[Change]:
         """The changes that some commits belong to, in their order, if the fork could use them.
@@ -61,6 +63,8 @@ class Candidates:
 
     def picks(self, change: Change) -> list[Pick] | None:
         """A change's picks with their prerequisites. None if it conflicts even with those."""
+        if change in self.runs:
+            return [*self.runs[change], *self._own_picks(change)]
         suppliers = self.suppliers.get(change, [])
         key = (change, *(pick.commit for pick in suppliers))
         if key not in self._series:
@@ -77,6 +81,52 @@ class Candidates:
                 picks = [*picks, *map(pick_of, needs.prerequisites)]
             self._series[key] = picks if self._applies(picks) else None
         return self._series[key]
+
+    def rest_on(self, change: Change, commits: Sequence[ObjectId]) -> bool:
+        """Give a change those of some earlier commits that apply. False if it then conflicts.
+
+        A commit is left out with its revert, so that nothing is kept that upstream had taken back.
+        """
+        chains, own = self._state.follow(commits), self._own_picks(change)
+        note, purpose = f"{short(change)} may need it", Purpose("prerequisite", change)
+        run = [
+            Pick(commit, chains.citations.pr(commit), note=note, purpose=purpose)
+            for commit in commits
+            if all(commit != pick.commit for pick in own)
+        ]
+        position = self._state.session.upstream.graph.position
+        while True:
+            steps = self._steps([*run, *own], self._sources_only)
+            kept = {step.todo.commit for step in steps if not step.stops}
+            if any(pick.commit not in kept for pick in own):
+                return False
+            undone = {
+                pick.commit
+                for pick in run
+                for chain in chains.holding(pick.commit)
+                for later in chain.after(pick.commit)
+                if pick.commit in kept and later not in kept and position[later] < position[change]
+            }
+            run = [pick for pick in run if pick.commit in kept and pick.commit not in undone]
+            if not undone:
+                self.runs[change] = run
+                return True
+
+    def sharing_files(
+        self, changes: Collection[Change], commits: Sequence[ObjectId], spreads: bool
+    ) -> list[ObjectId]:
+        """Those of some earlier commits that edit the source files of these changes.
+
+        If it `spreads`, the files of each such commit count too, for the commits before that.
+        """
+        paths = self._state.session.patches.paths_of([*commits, *changes])
+        files = {path for change in changes for path in self._fork.tests.others(paths[change])}
+        found = []
+        for commit in reversed(commits):
+            if not files.isdisjoint(paths[commit]):
+                found.append(commit)
+                files.update(self._fork.tests.others(paths[commit]) if spreads else ())
+        return found[::-1]
 
     def seek_prerequisites(self, most: int | None) -> None:
         """From now on, try up to so many for a change. None is as many as the config allows."""
@@ -124,8 +174,8 @@ class Candidates:
             paths = {conflict.path for conflict in stops[0].conflicts} - set(left_out)
             if not paths or self._fork.tests.others(paths):
                 return None
-            # Later conflicts may only follow from the first. A large group is never kept, though.
-            if len(changes) > _LARGE_GROUP:
+            # Later conflicts may only follow from the first, but a long series is slow to merge.
+            if len(picks) > _LONG_SERIES:
                 paths |= {c.path for s in stops for c in s.conflicts if c.path in self._fork.tests}
             left_out += sorted(paths)
 

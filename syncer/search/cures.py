@@ -6,8 +6,10 @@ fork's warm build takes seconds. So the search goes from cheap to dear:
 1. Upstream's changes are ranked without a build, and picked in growing groups. A group that cures
    the case is halved until only what is needed is left.
 2. The fork is built without its own patches, in case one of them is the cause.
-3. Upstream is bisected, with the fork's patches. If the commit that this finds does not cure the
-   fork by itself, the history before it is bisected again for what else it takes.
+3. Upstream is bisected, with the fork's patches, and first around the changes that rank high. If
+   the commit that this finds does not cure the fork by itself, the history before it is bisected
+   again for what else it takes.
+4. If that commit conflicts or does not compile, it is picked on a run of the commits before it.
 """
 
 import logging
@@ -31,7 +33,7 @@ from syncer.pick.selection import missing_fixes
 from syncer.progress import stage
 from syncer.search.candidates import Candidates, Change
 from syncer.search.crashes import crash_in, try_new_tests
-from syncer.search.ranking import Ranking
+from syncer.search.ranking import Ranking, odds_by_rank
 from syncer.search.stand_ins import patched_tree
 from syncer.search.trials import BudgetSpentError, CaseTrials, Fate, Trial, turning_point
 from syncer.validate.results import Key, Result, Validation
@@ -44,7 +46,13 @@ _GROUPS = (1, 4, 16, 64, 256)
 # Those of later groups must apply alone.
 _PREREQUISITES = {1: 30, 4: 30, 16: 10}
 # So many groups that do not compile show that the fork is too far behind for blind picks.
-_MOST_FAILED_BUILDS = 4
+_MOST_FAILED_BUILDS = 3
+# How often a bisected commit is given what its errors call for, before it takes a run instead.
+_ROUNDS_OF_SUPPLIERS = 3
+# A run is cut down to the nearest sixteenth, which takes four builds.
+_PARTS_OF_A_RUN = 16
+# More picks than this are a job for `bump`.
+_LONGEST_RUN = 1000
 _RANKS_WITH_TESTS_TRIED = 500
 
 
@@ -62,6 +70,8 @@ class Cure(UpstreamCommit):
     """A change, and the cases that fail without it."""
 
     cases: tuple[str, ...]
+    rests_on: int = 0
+    """How many earlier commits come with it as a run, of which it may not need all."""
 
 
 @dataclass
@@ -124,6 +134,11 @@ class CureSearch:
         """The changes that cure the failures which have been dealt with so far."""
         self._tried: dict[object, Trial | None] = {}
         self._picked_in_vain: set[object] = set()
+        self._rankings: dict[Key, list[ObjectId]] = {}
+        self._tried_in_vain: dict[Key, list[Change]] = {}
+        """For each failure, the changes that were built and left it as it was."""
+        self._bisected: set[Change] = set()
+        """The changes before which a failure is known to be there, on upstream."""
 
     def run(self) -> FixSearch:
         """Cure as many failures as the builds allow, first those for which picking is enough."""
@@ -162,7 +177,8 @@ class CureSearch:
             if change == changes[-1] or not (without and without.failed_build):
                 lost = sorted(proof.cured - (without.cured if without else set()), key=str)
                 cases = tuple(cure_name(*key) for key in lost)
-                cures.append(Cure(**vars(self._named(change)), cases=cases))
+                run = self._candidates.runs.get(change, ())
+                cures.append(Cure(**vars(self._named(change)), cases=cases, rests_on=len(run)))
         return cures
 
     # Trials of picks
@@ -228,7 +244,7 @@ class CureSearch:
             blamed = self._candidates.breaking([*kept, *new], trial.commit, trial.failed_build)
             rest = [change for change in new if change not in blamed]
             new = rest if rest != new else new[: len(new) // 2]
-            if len(kept) + len(new) > max(_PREREQUISITES) and self._is_too_far_behind:
+            if self._is_too_far_behind:
                 return []
         return new
 
@@ -248,10 +264,10 @@ class CureSearch:
         for start, end in zip((0, *_GROUPS), _GROUPS, strict=False):
             new = [c for c in candidates.changes(ranked[start:end]) if c not in seen]
             seen.update(new)
+            if self._is_too_far_behind and start and not has_gone:
+                break
             if end in _PREREQUISITES:
                 candidates.seek_prerequisites(_PREREQUISITES[end])
-            elif self._is_too_far_behind:
-                break
             else:
                 new = list(filter(candidates.applies_alone, new))
             new = self._buildable(tried, new)
@@ -261,6 +277,7 @@ class CureSearch:
                     return needed
                 tried, new = ([c for c in group if c not in needed] for group in (tried, new))
             tried += new
+        self._tried_in_vain[failure.key] = tried
         self._picked_in_vain.add(_kind(failure))
         return []
 
@@ -311,8 +328,10 @@ class CureSearch:
             others = _without(self._cure, change)
             if self._cured_by(others) >= whole:
                 return others
-            # What seemed a mere prerequisite may be the real cure.
-            needs = candidates.prerequisites(change)
+            if change in candidates.runs:
+                continue
+            # What seemed a mere prerequisite may be the real cure, unless a bisection cleared it.
+            needs = [] if change in self._bisected else candidates.prerequisites(change)
             earlier = [c for c in candidates.changes(needs) if c in needs and c not in others]
             if earlier and self._cured_by([*others, *earlier]) >= whole:
                 lost = self._findings[min(whole - self._cured_by(others), key=str)].failure
@@ -351,12 +370,15 @@ class CureSearch:
 
     def _ranked(self, failure: Result) -> list[ObjectId]:
         """Upstream's commits, likeliest first. A test that crashes in the same way beats words."""
-        ranked = self._ranking.order(failure, self._about_own_picks)
-        crash = crash_in(f"{failure.log}\n{failure.detail}")
-        if not (crash and self._fork.config.build):
-            return ranked
-        tests = try_new_tests(self._state, ranked[:_RANKS_WITH_TESTS_TRIED], None, self._at_once)
-        return sorted(ranked, key=lambda c: not (c in tests and crash.is_like(tests[c].crash)))
+        if failure.key not in self._rankings:
+            ranked = self._ranking.order(failure, self._about_own_picks)
+            crash = crash_in(f"{failure.log}\n{failure.detail}")
+            if crash and self._fork.config.build:
+                best = ranked[:_RANKS_WITH_TESTS_TRIED]
+                tests = try_new_tests(self._state, best, None, self._at_once)
+                ranked.sort(key=lambda c: not (c in tests and crash.is_like(tests[c].crash)))
+            self._rankings[failure.key] = ranked
+        return self._rankings[failure.key]
 
     # Bisecting
 
@@ -411,7 +433,7 @@ class CureSearch:
             finding.fails_at_tip = True
             return []
         log.info(
-            "No pick cures it. Bisecting upstream's %s takes up to %s, and each may be long",
+            "No pick cures it. Bisecting upstream's %s takes about %s, and each may be long",
             count(len(line), "commit"),
             count(1 + (len(line) - 1).bit_length(), "build"),
         )
@@ -419,13 +441,16 @@ class CureSearch:
         finding.fails_at_tip = None if is_gone_at_tip is None else not is_gone_at_tip
         if finding.fails_at_tip:
             return []
-        low = -1
+        cleared = set(self._tried_in_vain.get(failure.key, ()))
+        suspects = [c for c in self._rankings.get(failure.key, ()) if c not in cleared]
+        low, odds = -1, odds_by_rank([graph.landing_of(c).id for c in suspects], line)
         while True:
             turn = turning_point(
                 low,
                 len(line) - 1,
                 lambda i: self._on_upstream(line[i]).is_gone(failure),
                 announce=True,
+                odds=odds,
             )
             fate = self._on_upstream(line[turn[-1]]).fates[failure.key]
             commits = self._brought_by(line, turn)
@@ -451,24 +476,35 @@ class CureSearch:
         self, finding: Finding, changes: list[Change], earlier: Sequence[ObjectId]
     ) -> list[Change]:
         """Make the changes that cure upstream cure the fork, with what they need of `earlier`."""
-        failure, candidates = finding.failure, self._candidates
+        failure = finding.failure
         finding.unpicked = list(map(self._named, changes))
+        if not self._fork.layout.takes_patches:
+            return []
+        needed = self._with_needs(failure, changes, earlier) or self._with_run(failure, changes)
+        if not needed:
+            return []
+        finding.unpicked = []
+        self._bisected.update(changes)
+        return needed if self._is_cure(finding, needed) else []
+
+    def _with_needs(
+        self, failure: Result, changes: list[Change], earlier: Sequence[ObjectId]
+    ) -> list[Change]:
+        """The changes, with those that they only work with. Empty if they cannot be built."""
+        candidates, kept = self._candidates, list[Change]()
         candidates.seek_prerequisites(None)
-        kept: list[Change] = []
-        while self._fork.layout.takes_patches:
+        while True:
             usable = candidates.compatible([*self._cure, *kept, *changes])
             if not (new := [c for c in changes if c in usable and c not in (*self._cure, *kept)]):
                 break
-            self._build_with_suppliers([*kept, *new], self._fork.config.pick.max_builds)
+            self._build_with_suppliers([*kept, *new], _ROUNDS_OF_SUPPLIERS)
             if self._is_gone(failure, [*kept, *new]):
-                needed = [*kept, *self._fewest(failure, kept, new, new)]
-                finding.unpicked = []
-                return needed if self._is_cure(finding, needed) else []
+                return [*kept, *self._fewest(failure, kept, new, new)]
             kept += new
-            if not earlier:
+            trial = self._trial([*self._cure, *kept])
+            if not (earlier and trial) or trial.failed_build:
                 break
 
-            # Where the changes do not compile, something that they need is still to come.
             def is_enough(index: int) -> bool:
                 return bool(self._on_upstream(earlier[index], kept).is_gone(failure))  # noqa: B023
 
@@ -478,6 +514,41 @@ class CureSearch:
                 earlier[: turn[0]],
             )
         return []
+
+    def _with_run(self, failure: Result, changes: Sequence[Change]) -> list[Change]:
+        """Rest the last of the changes that cure upstream on a run of the commits before it.
+
+        The run is of those that edit its files, or else of those that these rest on too, or else
+        of all. That is the tree which the bisection proved, unless the fork's patches conflict.
+        """
+        candidates, graph = self._candidates, self._session.upstream.graph
+        change = graph.ordered(changes)[-1]
+        before = graph.between(self._state.ancestry.last_merged, change)
+        whole = [c.id for c in before if len(c.parents) == 1 and c.id != change]
+        near, wider = (candidates.sharing_files(changes, whole, s) for s in (False, True))
+        held = dict(candidates.runs)
+
+        def is_enough(run: Sequence[ObjectId]) -> bool:
+            nonlocal held
+            if len(run) <= _LONGEST_RUN and candidates.rest_on(change, run):
+                log.info("Resting %s on %s", short(change), count(len(run), "earlier commit"))
+                if self._is_gone(failure, [change]):
+                    held = dict(candidates.runs)
+                    return True
+            candidates.runs = dict(held)
+            return False
+
+        if (run := next(filter(is_enough, (near, wider, whole)), None)) is None:
+            return []
+        # A start of upstream's history mostly compiles, so the cut is from the end.
+        spared = set() if run is near else set(near)
+
+        def is_enough_with(parts: int) -> bool:
+            size = len(run) * parts // _PARTS_OF_A_RUN
+            return is_enough([*run[:size], *(c for c in run[size:] if c in spared)])
+
+        turning_point(0, _PARTS_OF_A_RUN, is_enough_with)
+        return [change]
 
     def _named(self, commit: ObjectId) -> UpstreamCommit:
         subject = self._session.upstream.graph[commit].subject

@@ -167,6 +167,15 @@ class Ranking:
                 yield PurePosixPath(path).stem
 
 
+def odds_by_rank(ranked: Sequence[ObjectId], commits: Sequence[ObjectId]) -> list[float]:
+    """How likely each of `commits` is to be the cure, given the best of them in order.
+
+    About a quarter of the odds are spread evenly, so a wrong order costs a bisection two builds.
+    """
+    shares = {commit: rank**-1.5 for rank, commit in enumerate(dict.fromkeys(ranked), start=1)}
+    return [shares.get(commit, 0) + 0.8 / len(commits) for commit in commits]
+
+
 def _by_score(
     query: Words, documents: Mapping[ObjectId, Words], priors: Mapping[ObjectId, float]
 ) -> list[ObjectId]:

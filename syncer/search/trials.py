@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from syncer.config.validators import BUILD, LitTable
@@ -177,16 +177,29 @@ def next_probe(low: int, high: int, unjudged: Collection[int]) -> int | None:
     return None if end - start < 2 or len(edges) - 2 >= _MOST_UNJUDGED else (start + end + 1) // 2
 
 
+def _even_odds(low: int, high: int, odds: Sequence[float]) -> int:
+    """The place between two others that best halves the odds of those after `low`, up to `high`."""
+    sums = list(accumulate(odds[low + 1 : high + 1]))
+    return min(range(low + 1, high), key=lambda place: abs(2 * sums[place - low - 1] - sums[-1]))
+
+
 def turning_point(
-    low: int, high: int, holds: Callable[[int], bool | None], announce: bool = False
+    low: int,
+    high: int,
+    holds: Callable[[int], bool | None],
+    announce: bool = False,
+    odds: Sequence[float] = (),
 ) -> range:
     """The places at which `holds` may first be true, if it is false at `low` and true at `high`.
 
     There is one, unless those before it could not be judged. With `announce`, the places are
-    commits, and each step first says how many builds are left.
+    commits, and each step first says how many builds are left. With the `odds` of each place, a
+    likely one is found in fewer steps, and an unlikely one in a few more.
     """
     unjudged: set[int] = set()
     while (middle := next_probe(low, high, unjudged)) is not None:
+        if odds and not any(low < place < high for place in unjudged):
+            middle = _even_odds(low, high, odds)
         if announce:
             builds = count((high - low - 1).bit_length(), "build")
             log.info("Bisecting %s: about %s left", count(high - low, "commit"), builds)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from syncer.search.ranking import odds_by_rank
+from syncer.search.trials import turning_point
 from tests.support import llvm
 from tests.support.bumps import keeping_files, pinning_by_text
 from tests.support.kernels import shorten_builtin
@@ -139,7 +141,7 @@ def test_bisection_steps_over_what_does_not_build_and_finds_each_part_of_a_cure(
     ran = world.json("find-fix", "--branch", "fix")
 
     assert picked(ran.json) == [1, 5]
-    assert "Bisecting upstream's 6 commits takes up to 4 builds" in ran.err
+    assert "Bisecting upstream's 6 commits takes about 4 builds" in ran.err
 
 
 def test_bisection_goes_on_past_a_cure_that_upstream_took_back(world, no_guesses):
@@ -151,6 +153,55 @@ def test_bisection_goes_on_past_a_cure_that_upstream_took_back(world, no_guesses
     failing(world)
 
     assert picked(find(world)) == [5]
+
+
+def test_a_cure_with_too_many_prerequisites_rests_on_the_commits_that_edit_its_files(
+    world, no_guesses
+):
+    for number in (1, 2, 3):
+        world.land(number, edit(A, l5=f"version {number}"))
+    land_others(world, [4])
+    world.land(5, edit(A, l5="version 3", l20="not needed"))
+    world.land(6, edit(A, l5="CURE", l20="not needed"))
+    failing(world, extra="[pick]\nmax_prerequisites = 1\n")
+
+    found = find(world)
+
+    assert (prs(found), picked(found), found["fixes"][0]["rests_on"]) == ([6], [1, 2, 3, 6], 3)
+    world.json("validate", "fix")
+
+
+def test_a_cure_that_does_not_build_alone_rests_on_the_shortest_start_of_history(world, no_guesses):
+    land_others(world, [1])
+    mistake = world.land(2, edit(C, l5="mistake"))
+    world.land(3, edit(B, l5="SUPPORT"))
+    revert(world, mistake)
+    land_others(world, [4])
+    world.land(5, edit(A, l5="CURE"))
+    failing(world, build="! grep -rqs CURE external || grep -rqs SUPPORT external")
+
+    ran = world.syncer("find-fix", "--branch", "fix")
+
+    assert "rests on 2 earlier commits" in ran.out
+    assert len(world.picks()) == 3  # 1, 3 and 5
+    world.json("validate", "fix")
+
+
+def test_a_bisection_finds_a_likely_commit_sooner_and_any_other_soon_enough():
+    commits = range(300)
+    odds, steps = odds_by_rank([200, 17, 90], commits), {}
+    for cure in commits:
+        asked = []
+
+        def holds(place, cure=cure, asked=asked):
+            asked.append(place)
+            return place >= cure
+
+        assert turning_point(-1, 299, holds, odds=odds) == range(cure, cure + 1)
+        steps[cure] = len(asked)
+
+    assert steps[200] <= 3
+    assert max(steps.values()) <= 12
 
 
 def test_without_a_fix_upstream_there_is_no_branch_and_reduce_is_offered(world):
