@@ -427,8 +427,7 @@ class CureSearch:
     def _by_bisection(self, finding: Finding) -> list[Change]:
         self._blame_own_patches(finding)
         failure, graph = finding.failure, self._session.upstream.graph
-        since = {c.id for c in graph.between(self._state.ancestry.last_merged, self._tip)}
-        line = [commit.id for commit in graph.mainline if commit.id in since]
+        line = self._mainline_to(self._tip)
         if not line:
             finding.fails_at_tip = True
             return []
@@ -465,6 +464,12 @@ class CureSearch:
                 finding.unpicked = list(map(self._named, commits))
                 return []
             low = line.index(last)
+
+    def _mainline_to(self, last: ObjectId) -> list[ObjectId]:
+        """Upstream's first-parent commits since the base, oldest first."""
+        graph = self._session.upstream.graph
+        since = {c.id for c in graph.between(self._state.ancestry.last_merged, last)}
+        return [commit.id for commit in graph.mainline if commit.id in since]
 
     def _brought_by(self, line: Sequence[ObjectId], turn: range) -> list[ObjectId]:
         """The commits at some places of upstream's mainline, with a merge's in place of it."""
@@ -520,11 +525,11 @@ class CureSearch:
 
         The run is of those that edit its files, or else of those that these rest on too, or else
         of all. That is the tree which the bisection proved, unless the fork's patches conflict.
+        A merge is taken whole, because its commits lack the resolution of their conflicts.
         """
         candidates, graph = self._candidates, self._session.upstream.graph
-        change = graph.ordered(changes)[-1]
-        before = graph.between(self._state.ancestry.last_merged, change)
-        whole = [c.id for c in before if len(c.parents) == 1 and c.id != change]
+        change = graph.landing_of(graph.ordered(changes)[-1]).id
+        whole = self._mainline_to(change)[:-1]
         near, wider = (candidates.sharing_files(changes, whole, s) for s in (False, True))
         held = dict(candidates.runs)
 

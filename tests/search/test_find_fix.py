@@ -187,6 +187,23 @@ def test_a_cure_that_does_not_build_alone_rests_on_the_shortest_start_of_history
     world.json("validate", "fix")
 
 
+def test_a_cure_can_rest_on_how_upstream_resolved_a_merge(world, no_guesses):
+    upstream = world.upstream
+    upstream.git("checkout", "-qb", "release")
+    upstream.commit("On the release", edit(A, l5="release"))
+    upstream.git("checkout", "-q", "main")
+    world.land(1, edit(A, l5="main"))
+    upstream.git("merge", "--no-commit", "-s", "ours", "release")
+    merge = upstream.commit("Merge the release", edit(A, l5="both"))
+    world.land(2, edit(A, l5="both, and CURE"))
+    failing(world)
+
+    found = find(world)
+
+    assert (picked(found), found["steps"][1]["commit"]) == ([1, None, 2], merge)
+    world.json("check", "fix")
+
+
 def test_a_bisection_finds_a_likely_commit_sooner_and_any_other_soon_enough():
     commits = range(300)
     odds, steps = odds_by_rank([200, 17, 90], commits), {}
