@@ -17,6 +17,7 @@ from syncer.fork.session import Session
 from syncer.fork.state import ForkState
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.git.tree_builder import TreeBuilder, part_of
+from syncer.patches.compare import Overlap
 from syncer.patches.lines import NEARLY_ALL
 from syncer.patches.survival import reverts
 from syncer.phrases import listing
@@ -180,10 +181,12 @@ class RecentSyncs:
             if not (restored or is_revert) or not (brought := self._brought(sync)):
                 continue
             nearly_all = NEARLY_ALL * len(brought.paths)
-            if len(brought.paths & patch.paths) >= nearly_all and (
-                len(brought.paths.intersection(restored)) >= nearly_all
-                or reverts(scratch, patch, brought, is_revert)
-            ):
+            if len(brought.paths & patch.paths) < nearly_all:
+                continue
+            # The last patch that is replayed can restore a file too, and takes back no line.
+            restores = len(brought.paths.intersection(restored)) >= nearly_all
+            overlap = Overlap(scratch, brought, patch, self._session.fork.tests)
+            if (restores and overlap.undone) or reverts(scratch, patch, brought, is_revert):
                 return not self._reverts_upstreams(commit)
         return False
 
