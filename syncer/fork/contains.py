@@ -63,7 +63,18 @@ class Contains:
     def _judge_chain(self, chain: Chain) -> ChangeStatus:
         live = self.commit(chain.live) if chain.live else _ABSENT
         old = {v: self._old_version(chain, v) for v in chain.versions if v != chain.live}
-        if held := [version for version, status in old.items() if status.is_held]:
+        held = [version for version, status in old.items() if status.is_held]
+        if live.presence is Presence.REVERTED:
+            # A revert of the reland takes out the same lines of an earlier version in the base,
+            # even where a file has moved between the two.
+            patch, trials = self._session.patches.patch, self._state.trials
+            held = [
+                version
+                for version in held
+                if old[version].presence is not Presence.BASE
+                or trials.is_in(patch(version), self._tip)
+            ]
+        if held:
             # One version can contain another, and then a pick tells best which the fork took.
             version = next(filter(self._provenance.picks_of, reversed(held)), held[-1])
             updates = map(self._session.patches.patch, chain.after(version))
