@@ -57,19 +57,27 @@ def resume(
             )
         outcome = continuing.retry(session, pause, _replan) if resolve and not regenerate else None
         outcome = outcome or continuing.resume(session, pause, _replan, regenerate)
-    return [Continued(session.fork, outcome), *_pass_on(repo, config, outcome)]
+    targets = _targets_of(pause)
+    return [Continued(session.fork, outcome), *_pass_on(repo, config, outcome, targets)]
 
 
-def _pass_on(repo: Repository, config: Path | None, resolved: Outcome) -> list[Continued]:
-    """Go on with the other targets' picks that wait at a commit which has just been adapted."""
+def _targets_of(pause: Pause) -> tuple[str, ...]:
+    """The targets of a pause that one `pick` for several has made."""
+    return pause.operation.targets if isinstance(pause.operation, PickOptions) else ()
+
+
+def _pass_on(
+    repo: Repository, config: Path | None, resolved: Outcome, targets: tuple[str, ...]
+) -> list[Continued]:
+    """Go on with the same pick's other targets, where they wait at a commit that is now adapted."""
     done: list[Continued] = []
-    news = [resolved]
+    news = [resolved] if targets else []
     while news:
         adapted = {s.todo.commit for outcome in news for s in outcome.plan.steps if s.fork_commit}
         news = []
         for other in Pauses(repo).all():
             is_waiting = other.conflict and other.conflict.original.todo.commit in adapted
-            if not is_waiting or other.operation.kind != "pick":
+            if not is_waiting or _targets_of(other) != targets:
                 continue
             try:
                 with continuing.open_pause(repo, config, other.branch) as (session, pause):

@@ -93,6 +93,7 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
         from syncer.report.picks import outcome_page, plan_page
         from syncer.sequencer.steps import PickOptions
 
+        forks = forks_to_write(common, branch, onto)
         options = PickOptions(
             tuple(exclude or ()),
             allow_open,
@@ -101,6 +102,7 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
             with_fixes,
             resolve=resolve,
             reuse="none" if no_reuse else "any",
+            targets=tuple(fork.target for fork in forks) if forks[1:] else (),
         )
 
         def page(fork: "Fork") -> Page:
@@ -114,7 +116,7 @@ def _taking_refs(summary: str, writes: bool) -> Callable[..., Page]:
                 return outcome_page(fork, operations.pick(fork, request))
             return plan_page(fork, operations.plan(fork, request))
 
-        return page_for_each(forks_to_write(common, branch, onto), page)
+        return page_for_each(forks, page)
 
     command.__doc__ = summary
     return command

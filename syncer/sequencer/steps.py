@@ -227,6 +227,8 @@ class PickOptions:
     """Which adaptations to take. `merged` leaves out those still on a branch of picks."""
     search_bound: int | None = None
     """The most prerequisites to try, in place of the config's bound."""
+    targets: tuple[str, ...] = ()
+    """All the targets of one `pick` for several. A resolution on one goes on to the others."""
     kind: Literal["pick"] = "pick"
 
 
