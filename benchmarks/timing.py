@@ -580,7 +580,7 @@ class RealFork:
         return {
             "tracked": random.Random(1).sample(after, TRACKED * scale),
             "clean": [c["ref"] for c in absent if c["applies"]][: PICKS * scale],
-            "conflicting": [c["ref"] for c in absent if not c["applies"]][:1],
+            "conflicting": [c["ref"] for c in absent if not c["applies"]],
             "in the base": before[: PICKS * scale],
         }
 
@@ -602,13 +602,18 @@ class RealFork:
         yield "--dry-run", ["run", "--dry-run"]
         yield "", ["plan", *clean]
         yield "", ["pick", *clean, "--branch", "picks"]
-        yield "to a conflict", ["pick", *prs["conflicting"], "--branch", "skipped"]
+        # Another target's version, or a rule, settles some of those that git cannot merge.
+        plans = ((ref, syncer(fork, "plan", ref)) for ref in prs["conflicting"])
+        conflicting = next(
+            r for r, plan in plans if plan.get("error", {}).get("code") == "conflict"
+        )
+        yield "to a conflict", ["pick", conflicting, "--branch", "skipped"]
         yield "", ["skip", "--branch", "skipped"]
-        paused = syncer(fork, "pick", *prs["conflicting"], "--branch", "resolved")
+        paused = syncer(fork, "pick", conflicting, "--branch", "resolved")
         git(paused["worktree"], "checkout", "--theirs", ".")
         git(paused["worktree"], "add", "--update")
         yield "", ["continue", "--branch", "resolved"]
-        syncer(fork, "pick", *prs["conflicting"], "--branch", "aborted")
+        syncer(fork, "pick", conflicting, "--branch", "aborted")
         yield "", ["abort", "--branch", "aborted"]
         yield "", ["revert", *prs["in the base"], "--reason", "Slow", "--branch", "reverts"]
         own = git(fork, "rev-list", "--no-merges", f"-{len(clean)}", target).split()

@@ -119,7 +119,7 @@ def test_a_pin_preset_can_be_given_another_layout(tmp_path):
     config = config_of(init(fork, "--preset", "triton", "--layout", "plain"))
 
     assert (config.fork.layout, config.fork.pin_file, config.base.repo) == ("plain", "", None)
-    assert "{pin}" not in str(config.build.commands)
+    assert (config.build, "lit" in config.default_validators) == (None, False)
 
 
 @pytest.mark.parametrize(
