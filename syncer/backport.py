@@ -273,7 +273,8 @@ def todos_for(
         if allow_reverted:
             return Replay(commit.id)
         reverts = {"the fork": _revert_of(session, commit, homes[commit])}
-        for source in picked:
+        # A trailer may name a commit of the fork's own, or one that nobody has any more.
+        for source in (one for one in picked if state(start).resolver.is_on_branch(one)):
             chain = state(start).follow([source]).holding(source)[0]
             if source in chain.versions and source != chain.live:
                 reverts["upstream"] = chain.after(source)[0]

@@ -251,3 +251,22 @@ def test_a_conflict_is_proposed_a_resolution_as_in_a_pick(world):
     backport(world, mend, "--branch", "copy", "--resolve")
     assert fork.read("copy", OWN) == numbered("own", l5="old", l6="new")
     assert "Conflict-Resolved-By: rule (adjacent edits)" in fork.message("copy")
+
+
+@pytest.mark.parametrize("named", ["a lost commit", "one of the fork's"])
+def test_a_trailer_may_name_a_commit_that_upstream_lacks(bare_world, named):
+    world = with_release(bare_world.vendor())
+    fork = world.fork
+    fork.commit("An experiment", {OWN: numbered("own", l1="tried")})
+    source = "5a" * 20 if named == "a lost commit" else fork.git("rev-parse", "HEAD").strip()
+    world.patch(
+        f"[EXTERNAL] A local edit\n\n(cherry picked from commit {source})",
+        {B: numbered("b", l5="ours")},
+    )
+
+    ran = backport(world, "develop")
+
+    assert ran.actions == ["pick"]
+    assert fork.git("diff", "--name-only", ran.json["branch"], "develop").split() == [OWN]
+    [problem] = world.json("check", ran.json["branch"], status=1).json["problems"]
+    assert problem["message"] == f"upstream has no commit {source[:12]}"
