@@ -16,7 +16,7 @@ from syncer.report.page import Line, Page, Span, WrappedLine, line
 from syncer.report.picks import outcome_page
 from syncer.report.validation import failure_lines
 from syncer.search.bisect import Bisection, BisectResult
-from syncer.search.cures import Finding, FixSearch, SideEffects, UpstreamCommit
+from syncer.search.findings import Finding, FixSearch, SideEffects, UpstreamCommit
 from syncer.search.reduce import Reduction
 from syncer.sequencer.run import Outcome
 from syncer.upstream.history import claimed_number

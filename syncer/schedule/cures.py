@@ -12,8 +12,8 @@ from syncer.schedule.desired import (
     scheduled_prefix,
 )
 from syncer.schedule.observed import ObservedState
-from syncer.search.cures import Finding, FixSearch
 from syncer.search.find_fix import search
+from syncer.search.findings import Finding, FixSearch
 from syncer.search.trials import CaseTrials
 from syncer.validate.results import Result
 from syncer.validate.run import Suite

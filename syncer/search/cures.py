@@ -16,7 +16,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
@@ -25,18 +25,18 @@ from syncer.errors import SyncerError
 from syncer.fork.base import Base, new_base
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import cure_name, picked_from
-from syncer.git.objects import Commit, ObjectId, short
+from syncer.git.objects import ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count
-from syncer.pick.plan import PickPlan
 from syncer.pick.selection import missing_fixes
 from syncer.progress import stage
 from syncer.search.candidates import Candidates, Change
 from syncer.search.crashes import crash_in, try_new_tests
+from syncer.search.findings import Cure, Finding, FixSearch, UpstreamCommit
 from syncer.search.ranking import Ranking, odds_by_rank
 from syncer.search.stand_ins import patched_tree
 from syncer.search.trials import BudgetSpentError, CaseTrials, Fate, Trial, turning_point
-from syncer.validate.results import Key, Result, Validation
+from syncer.validate.results import Key, Result
 
 log = logging.getLogger(__name__)
 
@@ -54,72 +54,6 @@ _PARTS_OF_A_RUN = 16
 # More picks than this are a job for `bump`.
 _LONGEST_RUN = 1000
 _RANKS_WITH_TESTS_TRIED = 500
-
-
-@dataclass(frozen=True)
-class UpstreamCommit:
-    """One of upstream's commits, as a report names it."""
-
-    commit: ObjectId
-    pr: int | None
-    subject: str
-
-
-@dataclass(frozen=True)
-class Cure(UpstreamCommit):
-    """A change, and the cases that fail without it."""
-
-    cases: tuple[str, ...]
-    rests_on: int = 0
-    """How many earlier commits come with it as a run, of which it may not need all."""
-
-
-@dataclass
-class Finding:
-    """What the search learned about one failure, besides its cure."""
-
-    failure: Result
-    is_cured: bool = False
-    hidden_by: list[UpstreamCommit] = field(default_factory=list)
-    """The changes with which the case is not applicable or not checked."""
-    caused_by: list[Commit] = field(default_factory=list)
-    """The fork's patch with which the case starts to fail, or those among which it does."""
-    fails_at_tip: bool | None = None
-    """Whether it fails on upstream's tip too. None if that was not tried, or could not be told."""
-    unpicked: list[UpstreamCommit] = field(default_factory=list)
-    """The commits with which it passes upstream, if they could not be made to cure the fork."""
-
-
-@dataclass(frozen=True)
-class SideEffects:
-    """What a cure does to the built-in kernels that did not fail."""
-
-    compared: int
-    changed: int
-    broken: tuple[Result, ...]
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether so much code changes that the bug may only have moved."""
-        return self.changed > max(1, self.compared // 4)
-
-
-@dataclass(frozen=True)
-class FixSearch:
-    """The result of `find-fix`."""
-
-    start: Validation
-    builds: int
-    findings: Sequence[Finding] = ()
-    cures: Sequence[Cure] = ()
-    plan: PickPlan | None = None
-    proved_on: ObjectId | None = None
-    """The draft of the plan that was built."""
-    tip: ObjectId | None = None
-    """The last upstream commit that was searched."""
-    side_effects: SideEffects | None = None
-    is_cut_short: bool = False
-    """Whether the search ran out of builds."""
 
 
 class CureSearch:

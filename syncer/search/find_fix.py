@@ -14,7 +14,8 @@ from syncer.fork.trailers import cures, picked_from, pulls
 from syncer.git.objects import ObjectId, short
 from syncer.pick.operations import name_for, starting_point
 from syncer.pick.plan import PickPlan
-from syncer.search.cures import Cure, CureSearch, FixSearch, SideEffects
+from syncer.search.cures import CureSearch
+from syncer.search.findings import Cure, FixSearch, SideEffects
 from syncer.search.trials import CaseTrials
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.run import carry_out, in_the_way
