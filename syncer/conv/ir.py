@@ -28,11 +28,16 @@ def function(head: str, lines: Iterable[str]) -> str:
 
 
 def join_modules(modules: Mapping[str, str]) -> str:
-    """One module, in which each one's own names end in its suffix."""
+    """Join modules into one, in which each module's own names end in its suffix.
+
+    Each kernel gets a section of its own, and so has the addresses that it would have alone.
+    """
     shared: dict[str, None] = {}
     own = []
     for number, (suffix, module) in enumerate(modules.items()):
-        renamed = _OWN_NAME.sub(rf"@\1{suffix}", module).replace(" #0 ", f" #{number} ")
+        renamed = _OWN_NAME.sub(rf"@\1{suffix}", module)
+        renamed = renamed.replace(") #0 {", f') #0 section ".text.{number}" {{')
+        renamed = renamed.replace(" #0 ", f" #{number} ")
         for line in renamed.split("\n"):
             if line.startswith(("target ", "declare ")):
                 shared[line] = None

@@ -103,6 +103,19 @@ def test_a_finding_has_the_address_in_the_kernels_own_disassembly(validate, worl
     )
 
 
+def test_a_module_that_fails_throughout_has_only_one_kernel_tried_alone(validate, world):
+    editing = editing_llc(world, "/s_waitcnt vmcnt/d")
+    counting = f'#!/bin/sh\ncase "$*" in *-verify-machineinstrs*) echo >> {world.root}/runs;; esac'
+    real = world.fork.path / editing / "llc"
+    world.fork.write({"counted/llc": Script(f'{counting}\nexec {real} "$@"\n')})
+
+    together = validate("counted", FOUR, status=1).json["results"]
+
+    assert (world.root / "runs").read_text() == "\n" * 2
+    alone = [only(validate(editing, [case], status=1)) for case in FOUR[2:]]
+    assert [r["detail"] for r in together[2:]] == [r["detail"] for r in alone]
+
+
 def test_a_finding_hides_no_wrong_answer(validate, world):
     toolchain = editing_llc(world, "/s_waitcnt vmcnt/d; s/v_fmac_f32/v_mul_f32/")
 

@@ -1,8 +1,8 @@
 """The validator `conv`: syncer's own kernels, compiled by the fork's `llc`.
 
-A GPU's kernels are compiled together, as one module, which spares most starts of `llc`. A kernel
-that fails is then tried alone, so that its report names the right kernel, and the addresses in the
-disassembly that its own command prints.
+A GPU's kernels are compiled together, as one module, which spares most starts of `llc`. A report
+gives a command that compiles its kernel alone, so failures are tried alone too, until one of the
+module's has failed in the very same way.
 """
 
 import re
@@ -124,12 +124,15 @@ def run_kernels(
         apart = list(map(alone, kernels))
         is_explained = isinstance(error, TooSlowError) or any(o.error and not o.code for o in apart)
         return apart if is_explained else _blame_the_module(error, apart, cases)
-    return [
-        _confirmed(outcome, alone(kernel), cases)
-        if isinstance(outcome.error, KernelError) and not is_alone
-        else outcome
-        for kernel, outcome in zip(kernels, together, strict=True)
-    ]
+    outcomes, is_as_alone = [], is_alone
+    for kernel, outcome in zip(kernels, together, strict=True):
+        if isinstance(outcome.error, KernelError) and not is_as_alone:
+            again = alone(kernel)
+            is_as_alone = (again.code, str(again.error)) == (outcome.code, str(outcome.error))
+            outcomes.append(_confirmed(outcome, again, cases))
+        else:
+            outcomes.append(outcome)
+    return outcomes
 
 
 def dialect_for(kernels: Sequence[Kernel], compiler: Compiler) -> Dialect:
