@@ -8,20 +8,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from syncer.files import write_atomically
 from syncer.github.connection import (
     Connection,
     GitHubError,
+    RepositoryClient,
     RepositoryField,
     as_github_errors,
-    ask_about_each,
     token,
 )
-
-if TYPE_CHECKING:
-    from github.Repository import Repository
 
 LISTED_COMMITS = 250
 SEARCH_RESULTS = 1000
@@ -60,12 +57,11 @@ class PullRequest:
     commits: tuple[ListedCommit, ...] | None = None
 
 
-class GitHub:
+class GitHub(RepositoryClient):
     """Upstream's repository on GitHub. A merged PR cannot change, so it is kept in `cache`."""
 
     def __init__(self, repo: str, cache: Path) -> None:
-        self.repo = repo
-        self._connection = Connection()
+        super().__init__(Connection(sleep=None), repo)
         site = hashlib.sha256(os.fsencode(self._connection.address)).hexdigest()[:12]
         self._cache = cache / "github" / site / repo.lower()
         self._pulls: dict[int, PullRequest | None] = {}
@@ -81,9 +77,7 @@ class GitHub:
             # A failure is remembered, and raised for each PR that it leaves unknown. One that a
             # partial reply leaves unknown is asked about alone, by `pull_request`.
             with suppress(GitHubError), self._asking():
-                for number, facts in ask_about_each(
-                    self._connection, self.repo, _PULL, unknown, wait=False
-                ):
+                for number, facts in self._ask_about_each(_PULL, unknown):
                     if facts is None:
                         self._pulls[number] = None
                     elif facts["state"] != "MERGED" or facts["mergeCommit"]:
@@ -174,10 +168,6 @@ class GitHub:
             write_atomically(
                 self._cache / f"{pull.number}.json", json.dumps(astuple(pull)).encode()
             )
-
-    @property
-    def _remote(self) -> "Repository":
-        return self._connection.repository(self.repo)
 
     @contextmanager
     def _asking(self, absent: tuple[int, ...] = ()) -> Iterator[None]:

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from syncer.github.connection import Connection, RepositoryField, ask_about_each
-
-if TYPE_CHECKING:
-    from github.Repository import Repository
+from syncer.github.connection import RepositoryClient, RepositoryField
 
 DESCRIPTION_LENGTH = 140
 
@@ -31,12 +27,8 @@ class CommitStatus:
     created: float = 0
 
 
-class Commits:
+class Commits(RepositoryClient):
     """Reads a repository's commits, and reads and posts their statuses."""
-
-    def __init__(self, connection: Connection, repo: str) -> None:
-        self.repo = repo
-        self._connection = connection
 
     def has(self, commit: str) -> bool:
         return bool(self._connection.find(lambda: self._remote.get_git_commit(commit).tree))
@@ -75,7 +67,7 @@ class Commits:
                 )
                 for status in (answer["status"] or {}).get("contexts", ())
             ]
-            for commit, answer in ask_about_each(self._connection, self.repo, _LATEST, commits)
+            for commit, answer in self._ask_about_each(_LATEST, commits)
             if answer
         }
 
@@ -87,7 +79,3 @@ class Commits:
                 status.state, status.url or NotSet, status.description, status.context
             )
         )
-
-    @property
-    def _remote(self) -> "Repository":
-        return self._connection.repository(self.repo)

@@ -130,6 +130,19 @@ _RATE_LIMIT_TRIES = 4
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Reply:
+    """What a GraphQL query gave. Where it has errors, a null in `data` may stand for anything."""
+
+    data: Mapping[str, Any]
+    errors: Sequence[Mapping[str, Any]]
+
+    @property
+    def complaint(self) -> str:
+        messages = dict.fromkeys(str(error.get("message")) for error in self.errors)
+        return " ".join(messages)[:500]
+
+
 class Connection:
     """A client of GitHub's API. It waits out rate limits, unless `sleep` is None."""
 
@@ -204,6 +217,23 @@ class Connection:
             if error.answer == 403 and error.retry_in is None:
                 return None
             raise
+
+    def graphql(self, query: str, variables: Mapping[str, object]) -> Reply:
+        """Send one GraphQL query. A rate limit is treated as it is in the REST API."""
+        requester, request = self.requester, {"query": query, "variables": variables}
+
+        def send() -> Reply:
+            # PyGithub's own GraphQL call raises at any error, and loses the rest of the reply.
+            headers, body = requester.requestJsonAndCheck(
+                "POST", requester.graphql_url, input=request
+            )
+            errors = body.get("errors") or ()
+            said = [(error.get("type"), error.get("message")) for error in errors]
+            if is_rate_limit(200, said):
+                raise from_reply(200, said, headers)
+            return Reply(body.get("data") or {}, errors)
+
+        return self.call(send)
 
 
 def retry_rate_limit(attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
@@ -303,32 +333,6 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Reply:
-    """What a query gave. Where it has errors, a null in `data` may stand for anything."""
-
-    data: Mapping[str, Any]
-    errors: Sequence[Mapping[str, Any]]
-
-    @property
-    def complaint(self) -> str:
-        messages = dict.fromkeys(str(error.get("message")) for error in self.errors)
-        return " ".join(messages)[:500]
-
-
-def send(connection: Connection, query: str, variables: Mapping[str, object]) -> Reply:
-    """Make one request. A rate limit raises, as it does in the REST API."""
-    # PyGithub's own GraphQL call raises at any error, and loses the rest of the reply.
-    requester, request = connection.requester, {"query": query, "variables": variables}
-    with as_github_errors():
-        headers, body = requester.requestJsonAndCheck("POST", requester.graphql_url, input=request)
-    errors = body.get("errors") or ()
-    said = [(error.get("type"), error.get("message")) for error in errors]
-    if is_rate_limit(200, said):
-        raise from_reply(200, said, headers)
-    return Reply(body.get("data") or {}, errors)
-
-
-@dataclass(frozen=True)
 class RepositoryField:
     """A field of a repository, whose `$value` is of this GraphQL type."""
 
@@ -336,38 +340,40 @@ class RepositoryField:
     value_type: str
 
 
-def ask_about_each(
-    connection: Connection,
-    repo: str,
-    field: RepositoryField,
-    values: Sequence[Key],
-    wait: bool = True,
-) -> Iterator[tuple[Key, Any]]:
-    """Yield each value that GitHub answers in full, with its answer, in few requests.
+class RepositoryClient:
+    """The base of the classes that make requests about one repository."""
 
-    The answer is None only for NOT_FOUND. A value that is not yielded is unknown.
-    """
-    waiting = dict.fromkeys(values)
-    call: Callable[[Callable[[], Reply]], Reply] = connection.call if wait else lambda ask: ask()
-    for size in _BATCH_SIZES:
-        asked, fruitless = list(waiting), 0
-        for batch in (asked[start : start + size] for start in range(0, len(asked), size)):
-            answers = _ask(connection, repo, field, batch, call)
-            for value, answer in answers.items():
-                del waiting[value]
-                yield value, answer
-            fruitless = 0 if answers else fruitless + 1
-            if fruitless == _FRUITLESS_REPLIES:
-                break
+    def __init__(self, connection: Connection, repo: str) -> None:
+        self._connection, self.repo = connection, repo
+
+    @property
+    def _remote(self) -> "Repository":
+        return self._connection.repository(self.repo)
+
+    def _ask_about_each(
+        self, field: RepositoryField, values: Sequence[Key]
+    ) -> Iterator[tuple[Key, Any]]:
+        """Yield each value that GitHub answers in full, with its answer, in few requests.
+
+        The answer is None only for NOT_FOUND. A value that is not yielded is unknown.
+        """
+        waiting = dict.fromkeys(values)
+        for size in _BATCH_SIZES:
+            asked, fruitless = list(waiting), 0
+            for batch in (asked[start : start + size] for start in range(0, len(asked), size)):
+                answers = _ask(self._connection, self.repo, field, batch)
+                for value, answer in answers.items():
+                    del waiting[value]
+                    yield value, answer
+                fruitless = 0 if answers else fruitless + 1
+                if fruitless == _FRUITLESS_REPLIES:
+                    break
 
 
 def _ask(
-    connection: Connection,
-    repo: str,
-    field: RepositoryField,
-    batch: Sequence[Key],
-    call: Callable[[Callable[[], Reply]], Reply],
+    connection: Connection, repo: str, field: RepositoryField, batch: Sequence[Key]
 ) -> dict[Key, Any]:
+    """Ask for a field with each of these values in one query, and return the whole answers."""
     aliases = {f"v{index}": value for index, value in enumerate(batch)}
     declared = ", ".join(f"${alias}: {field.value_type}!" for alias in aliases)
     fields = " ".join(f"{alias}: {field.text.replace('$value', f'${alias}')}" for alias in aliases)
@@ -377,7 +383,7 @@ def _ask(
     )
     owner, name = repo.split("/")
     try:
-        reply = call(lambda: send(connection, query, {"owner": owner, "name": name, **aliases}))
+        reply = connection.graphql(query, {"owner": owner, "name": name, **aliases})
     except GitHubError as error:
         if error.answer not in _TIMEOUTS:
             raise

@@ -6,12 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, get_args
 from urllib.parse import quote
 
-from syncer.github.connection import Connection, GitHubError, RepositoryField, ask_about_each, send
+from syncer.github.connection import Connection, GitHubError, RepositoryClient, RepositoryField
 
 if TYPE_CHECKING:
     from github.Issue import Issue as RemoteIssue
     from github.PullRequest import PullRequest
-    from github.Repository import Repository
     from github.Rule import Rule
 
 
@@ -56,16 +55,16 @@ class EndedPull:
     head: str
 
 
-class Pulls:
+class Pulls(RepositoryClient):
     """Reads, opens and edits the fork's PRs."""
 
     def __init__(self, connection: Connection, repo: str) -> None:
-        self._connection, self._repo = connection, repo
+        super().__init__(connection, repo)
         self._may_push: dict[str, bool] = {}
 
     def source(self, branch: str, repo: str | None = None) -> str:
         """Return `owner:branch`, which is how a PR names a branch of the fork, or of `repo`."""
-        return f"{(repo or self._repo).partition('/')[0].lower()}:{branch}"
+        return f"{(repo or self.repo).partition('/')[0].lower()}:{branch}"
 
     def get(self, number: int) -> Pull | None:
         return self._connection.find(lambda: _pull(self._remote.get_pull(number)))
@@ -91,7 +90,7 @@ class Pulls:
 
     def may_be_opened_by_actions(self) -> bool | None:
         """Whether the fork lets GITHUB_TOKEN open PRs. None if this token may not read that."""
-        path = f"/repos/{self._repo}/actions/permissions/workflow"
+        path = f"/repos/{self.repo}/actions/permissions/workflow"
         ask = partial(self._connection.requester.requestJsonAndCheck, "GET", path)
         reply = self._connection.find_if_allowed(ask)
         # One setting allows both creating and approving.
@@ -99,7 +98,7 @@ class Pulls:
 
     def ended(self, branches: Sequence[str]) -> dict[str, list[EndedPull]]:
         """The last closed and merged PRs from each of the fork's own branches."""
-        answers = dict(ask_about_each(self._connection, self._repo, _ENDED, branches))
+        answers = dict(self._ask_about_each(_ENDED, branches))
         if unknown := [branch for branch in branches if not answers.get(branch)]:
             raise GitHubError(
                 f"GitHub did not say whether a PR from {unknown[0]} was closed. Try again later."
@@ -116,13 +115,9 @@ class Pulls:
         }
 
     def create(self, source: str, target: str, title: str, body: str, draft: bool) -> Pull:
-        def send() -> Pull:
-            return _pull(
-                self._remote.create_pull(target, source, title=title, body=body, draft=draft)
-            )
-
+        ask = partial(self._remote.create_pull, target, source, title=title, body=body, draft=draft)
         try:
-            return self._connection.call(send)
+            return self._connection.call(lambda: _pull(ask()))
         except GitHubError as error:
             # After a 5xx it may exist all the same, and a 422 may mean that it did already.
             if (not error.is_refusal or error.answer == 422) and (made := self.open_from(source)):
@@ -137,10 +132,6 @@ class Pulls:
 
     def edit(self, number: int, title: str, body: str) -> None:
         self._connection.call(lambda: self._remote.get_pull(number).edit(title=title, body=body))
-
-    @property
-    def _remote(self) -> "Repository":
-        return self._connection.repository(self._repo)
 
 
 def _pull(pull: "PullRequest") -> Pull:
@@ -185,18 +176,15 @@ class MergeQueue:
     has_pull: bool
 
 
-class Merges:
+class Merges(RepositoryClient):
     """Merges the fork's PRs, or adds them to its merge queue."""
-
-    def __init__(self, connection: Connection, repo: str) -> None:
-        self._connection, self._repo = connection, repo
 
     def forbidden(self, branch: str) -> dict[MergeMethod, str]:
         """Return the merge methods that are forbidden on a branch, each with what forbids it.
 
         Classic branch protection shows only to administrators, so a merge may still be refused.
         """
-        remote = self._connection.repository(self._repo)
+        remote = self._remote
         settings: dict[MergeMethod, bool | None] = self._connection.call(
             lambda: {
                 "merge": remote.allow_merge_commit,
@@ -215,7 +203,7 @@ class Merges:
 
     def queue_of(self, number: int) -> MergeQueue | None:
         """Return a PR's merge queue, or None if it has none or the server is too old to tell."""
-        answer = dict(ask_about_each(self._connection, self._repo, _QUEUE, [number])).get(number)
+        answer = dict(self._ask_about_each(_QUEUE, [number])).get(number)
         if not (answer and answer["mergeQueue"]):
             return None
         method = (answer["mergeQueue"]["configuration"] or {}).get("mergeMethod")
@@ -223,8 +211,7 @@ class Merges:
 
     def enqueue(self, queue: MergeQueue, head: str) -> None:
         """Add a PR to its queue. GitHub refuses if its head is no longer `head`."""
-        variables = {"id": queue.pull_id, "head": head}
-        reply = self._connection.call(lambda: send(self._connection, _ENQUEUE, variables))
+        reply = self._connection.graphql(_ENQUEUE, {"id": queue.pull_id, "head": head})
         if not (reply.data.get("enqueuePullRequest") or {}).get("mergeQueueEntry"):
             is_refusal = any(e.get("type") in ("UNPROCESSABLE", "FORBIDDEN") for e in reply.errors)
             said = reply.complaint or "It does not say that the PR is in the queue."
@@ -232,7 +219,7 @@ class Merges:
 
     def merge(self, number: int, head: str, method: MergeMethod, message: str) -> None:
         """Merge a PR. GitHub refuses if its head is no longer `head`. A squash gets `message`."""
-        pull = self._connection.repository(self._repo).get_pull(number)
+        pull = self._remote.get_pull(number)
         title, _, body = message.strip().partition("\n")
         reply = self._connection.call(
             lambda: (
@@ -249,7 +236,7 @@ class Merges:
         from github.Rule import Rule
 
         # PyGithub's own `Branch.get_rules` sends its request to a placeholder.
-        path = f"/repos/{self._repo}/rules/branches/{quote(branch, safe='')}"
+        path = f"/repos/{self.repo}/rules/branches/{quote(branch, safe='')}"
         # Older servers have no rulesets, and nor have private repositories on the free plan.
         rules = PaginatedList(Rule, self._connection.requester, path, None)
         return self._connection.find_if_allowed(lambda: list(rules)) or []
@@ -266,21 +253,17 @@ class Issue:
     body: str
 
 
-class Issues:
+class Issues(RepositoryClient):
     """Reads and writes the fork's issues, labels and comments."""
-
-    def __init__(self, connection: Connection, repo: str) -> None:
-        self._connection, self._repo = connection, repo
 
     def labelled(self, label: str) -> list[Issue]:
         """The issues with a label, open or closed, without pull requests."""
-        remote = self._connection.repository(self._repo)
+        remote = self._remote
         found = self._connection.find(lambda: list(remote.get_issues(state="all", labels=[label])))
         return [_issue(item) for item in found or () if "/pull/" not in item.html_url]
 
     def create(self, title: str, body: str, label: str) -> Issue:
-        remote = self._connection.repository(self._repo)
-        made = self._connection.call(lambda: remote.create_issue(title, body, labels=[label]))
+        made = self._connection.call(lambda: self._remote.create_issue(title, body, labels=[label]))
         # GitHub drops labels in silence without push access, and the label is how it is found.
         if label.lower() not in (given.name.lower() for given in made.labels):
             raise GitHubError(
@@ -313,7 +296,7 @@ class Issues:
         self._connection.find(lambda: self._issue(number).get_comment(comment).delete())
 
     def _issue(self, number: int) -> "RemoteIssue":
-        return self._connection.repository(self._repo).get_issue(number)
+        return self._remote.get_issue(number)
 
 
 def _issue(issue: "RemoteIssue") -> Issue:

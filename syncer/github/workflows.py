@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO, TYPE_CHECKING
 
-from syncer.github.connection import Connection
+from syncer.github.connection import Connection, RepositoryClient
 
 if TYPE_CHECKING:
-    from github.Repository import Repository
     from github.WorkflowRun import WorkflowRun
 
 _SEARCHED_RUNS = 1000
@@ -36,16 +35,17 @@ class Artifact:
     expired: bool
 
 
-class Workflow:
+class Workflow(RepositoryClient):
     """Starts a workflow, and reads its runs."""
 
     def __init__(self, connection: Connection, repo: str, file: str) -> None:
-        self._connection, self._repo, self.file = connection, repo, file
+        super().__init__(connection, repo)
+        self.file = file
 
     def dispatch(self, ref: str, inputs: Mapping[str, str]) -> str | None:
         """Start a run, and return its URL. Older servers do not tell it."""
         # PyGithub's own call reads the reply only with a parameter that the API has dropped.
-        path = f"/repos/{self._repo}/actions/workflows/{self.file}/dispatches"
+        path = f"/repos/{self.repo}/actions/workflows/{self.file}/dispatches"
         request = {"ref": ref, "inputs": dict(inputs)}
         _, started = self._connection.call(
             lambda: self._connection.requester.requestJsonAndCheck("POST", path, input=request)
@@ -94,7 +94,7 @@ class Workflow:
 
         def fetch() -> None:
             # PyGithub's own download asks for a media type that this endpoint does not offer.
-            path = f"/repos/{self._repo}/actions/artifacts/{artifact.id}/zip"
+            path = f"/repos/{self.repo}/actions/artifacts/{artifact.id}/zip"
             headers, _ = self._connection.requester.requestJsonAndCheck("GET", path)
             # The link is signed and on another host, so the token stays behind.
             with requests.get(headers.get("location", ""), stream=True, timeout=60) as reply:
@@ -102,10 +102,6 @@ class Workflow:
                 archive.writelines(reply.iter_content(1 << 16))
 
         self._connection.call(fetch)
-
-    @property
-    def _remote(self) -> "Repository":
-        return self._connection.repository(self._repo)
 
 
 class RecentRuns:
