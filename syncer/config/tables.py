@@ -10,6 +10,7 @@ from syncer.config.validators import (
     Argv,
     BuildTable,
     KnownFailureTable,
+    RemoteTable,
     Seconds,
     ValidateTable,
     Validators,
@@ -201,6 +202,17 @@ class Config(Table):
     def default_validators(self) -> tuple[str, ...]:
         usual = ("lit", "conv") if self.build else ("conv",)
         return self.validation.validators or tuple(self.validator) or usual
+
+    @property
+    def default_tables(self) -> dict[str, ValidatorTable]:
+        """The table of each default validator, by its name."""
+        tables = self.all_validators
+        return {name: tables[name] for name in self.default_validators}
+
+    @property
+    def remote_tables(self) -> dict[str, RemoteTable]:
+        """The tables of the default validators that run on a CI service."""
+        return {n: t for n, t in self.default_tables.items() if isinstance(t, RemoteTable)}
 
     @model_validator(mode="after")
     def _validators_exist(self) -> Self:

@@ -59,13 +59,8 @@ class ValidationEvidence:
 
     @cached_property
     def remote_tables(self) -> dict[str, RemoteTable]:
-        config = self.fork.config
-        tables = ((name, config.all_validators[name]) for name in config.default_validators)
-        return {
-            name: table
-            for name, table in tables
-            if isinstance(table, RemoteTable) and table.covered(self.gpus)
-        }
+        tables = self.fork.config.remote_tables
+        return {name: table for name, table in tables.items() if table.covered(self.gpus)}
 
     @cached_property
     def here(self) -> list[Result]:

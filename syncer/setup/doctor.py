@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from syncer.config.validators import CompilerTable, LitTable, RemoteTable
+from syncer.config.validators import CompilerTable, LitTable
 from syncer.errors import SyncerError
 from syncer.fork.advice import at_pause
 from syncer.fork.fork import Fork
@@ -50,49 +50,43 @@ class Check:
 def run_checks(repo: Repository, config: Path | None) -> list[Check]:
     """Run every check. A problem stops picking, and a warning only the part that it names."""
     checks = [
-        _check("git", "problem", lambda: _git(repo)),
-        _check("committer", "problem", lambda: ("ok", str(repo.identity()).rsplit(" ", 2)[0])),
+        *_check("git", "problem", lambda: _git(repo)),
+        *_check("committer", "problem", lambda: ("ok", str(repo.identity()).rsplit(" ", 2)[0])),
     ]
     try:
         fork = open_fork(repo, config)
     except SyncerError as error:
         return [*checks, Check("config", "problem", str(error))]
-    tables = ((name, fork.config.all_validators[name]) for name in fork.config.default_validators)
-    own = [Recipe(t.build, name) for name, t in tables if isinstance(t, CompilerTable) and t.build]
-    return [
-        *checks,
-        Check("config", "ok", str(fork.config_path)),
-        _check("base", "problem", lambda: _base(fork)),
+    checks.append(Check("config", "ok", str(fork.config_path)))
+    looks: list[tuple[str, Health, Callable[[Fork], Diagnosis | None]]] = [
+        ("base", "problem", _base),
+        ("base branch", "warning", _base_branch),
+        ("patches", "problem", _patches),
+        ("github", "warning", _github),
+        ("toolchain", "warning", _toolchain),
         *(
-            [_check("base branch", "warning", lambda: _base_branch(fork))]
-            if fork.config.base.branch or fork.base_url != fork.upstream_url
-            else []
+            (f"{name} build", "warning", partial(_own_build, Recipe(table.build, name)))
+            for name, table in fork.config.default_tables.items()
+            if isinstance(table, CompilerTable) and table.build
         ),
-        *(
-            [_check("patches", "problem", lambda: _patches(fork))]
-            if fork.config.fork.patches
-            else []
-        ),
-        _check("github", "warning", lambda: _github(fork)),
-        _check("toolchain", "warning", lambda: _toolchain(fork)),
-        *(_check(f"{r.validator} build", "warning", partial(_own_build, fork, r)) for r in own),
-        _check("validators", "warning", lambda: _validators(fork)),
-        _check("tests", "warning", lambda: _tests(fork)),
-        *(
-            [_check("regenerate", "warning", lambda: _regenerate(fork))]
-            if fork.config.pick.regenerate or fork.config.schedule.regenerate
-            else []
-        ),
-        *([_check("workflow", "warning", lambda: _workflow(fork))] if scheduled(fork) else []),
-        _check("paused", "problem", lambda: _paused(repo)),
+        ("validators", "warning", _validators),
+        ("tests", "warning", _tests),
+        ("regenerate", "warning", _regenerate),
+        ("workflow", "warning", _workflow),
+        ("paused", "problem", _paused),
     ]
+    for name, if_it_fails, look in looks:
+        checks += _check(name, if_it_fails, partial(look, fork))
+    return checks
 
 
-def _check(name: str, if_it_fails: Health, look: Callable[[], Diagnosis]) -> Check:
+def _check(name: str, if_it_fails: Health, look: Callable[[], Diagnosis | None]) -> list[Check]:
+    """Run one check. The list is empty if `look` finds that the fork does not need it."""
     try:
-        return Check(name, *look())
+        diagnosis = look()
     except (SyncerError, OSError) as error:
-        return Check(name, if_it_fails, str(error))
+        diagnosis = if_it_fails, str(error)
+    return [Check(name, *diagnosis)] if diagnosis else []
 
 
 def _git(repo: Repository) -> Diagnosis:
@@ -126,8 +120,10 @@ def _base(fork: Fork) -> Diagnosis:
     return "ok", f"{found}. {upstream} is cached in {cache_directory()}"
 
 
-def _patches(fork: Fork) -> Diagnosis:
-    tip, layout, directory = fork.commit(fork.target), fork.layout, fork.config.fork.patches
+def _patches(fork: Fork) -> Diagnosis | None:
+    if not (directory := fork.config.fork.patches):
+        return None
+    tip, layout = fork.commit(fork.target), fork.layout
     with open_session(fork) as session:
         commits = layout.own_commits(session, layout.find_base(session, tip), tip)
         if edits := layout.left_to_edit(session, tip, tip):
@@ -137,8 +133,10 @@ def _patches(fork: Fork) -> Diagnosis:
     return "ok", f"{count(len(files), 'file')} in {directory}, and each applies"
 
 
-def _base_branch(fork: Fork) -> Diagnosis:
+def _base_branch(fork: Fork) -> Diagnosis | None:
     written = fork.config.base.branch
+    if not written and fork.base_url == fork.upstream_url:
+        return None
     if not (written or fork.layout.history_tells_base):
         return "ok", "none is set, and a pin moves along upstream's branch"
     branch = written or fork.config.upstream.branch
@@ -147,15 +145,14 @@ def _base_branch(fork: Fork) -> Diagnosis:
         if not mirror.can_fetch:
             return "ok", "not asked, because of --offline"
         if not mirror.has_branch(branch):
-            return (
-                "problem",
-                f"{mirror.name} has no branch {branch}. Correct base.branch.",
-            )
+            return "problem", f"{mirror.name} has no branch {branch}. Correct base.branch."
     return "ok", f"{branch} of {mirror.name}"
 
 
-def _regenerate(fork: Fork) -> Diagnosis:
+def _regenerate(fork: Fork) -> Diagnosis | None:
     if not fork.config.pick.regenerate:
+        if not fork.config.schedule.regenerate:
+            return None
         if fork.config.build:
             return "ok", "tests are regenerated with tools from [build]"
         return "warning", "schedule.regenerate needs tools to regenerate with. Add a [build]."
@@ -204,7 +201,7 @@ def _main_build(fork: Fork, recipe: Recipe) -> Diagnosis:
     return "ok", f"each commit is built in {build_directory(fork)}, {caching}"
 
 
-def _own_build(fork: Fork, recipe: Recipe) -> Diagnosis:
+def _own_build(recipe: Recipe, fork: Fork) -> Diagnosis:
     if not (needs := missing_needs(fork, recipe)):
         return "ok", f"the tools of {recipe.validator} can be built here"
     return "warning", f"{recipe.validator} cannot run here: its build {'; '.join(needs)}."
@@ -212,16 +209,15 @@ def _own_build(fork: Fork, recipe: Recipe) -> Diagnosis:
 
 def _tests(fork: Fork) -> Diagnosis:
     config = fork.config
-    if any(isinstance(config.all_validators[n], LitTable) for n in config.default_validators):
-        notes = []
-    else:
+    notes = []
+    if not any(isinstance(table, LitTable) for table in config.default_tables.values()):
         name = "lit" if "lit" not in config.validator else "tests"
         names = json.dumps([*config.default_validators, name])
         table = "" if name == "lit" else ', with a table [validator.tests] of kind = "lit"'
-        notes = [
+        notes.append(
             "No `lit` validator runs a pick's own tests. "
             f"Under [validate], set validators = {names}{table}."
-        ]
+        )
     if config.pick.regenerate and config.build:
         notes.append("Remove pick.regenerate, and tests are regenerated with the pick's own tools.")
     if not notes:
@@ -239,8 +235,7 @@ def _validators(fork: Fork) -> Diagnosis:
     for validator in made:
         validator.jobs(config.validation.gpus, Executor(Processes(), config.launcher, 0))
     KnownFailures(config.known_failure)
-    tables = [config.all_validators[name] for name in config.default_validators]
-    remote = [table for table in tables if isinstance(table, RemoteTable)]
+    remote = config.remote_tables.values()
     needed = ["GITHUB_TOKEN"] if remote and not token() else []
     needed += (name for table in remote for name in table.variables if not os.environ.get(name))
     runnable = [gpu for gpu in config.validation.gpus if gpu in {*local_gpus(), *config.launcher}]
@@ -251,14 +246,16 @@ def _validators(fork: Fork) -> Diagnosis:
     return "ok", found
 
 
-def _workflow(fork: Fork) -> Diagnosis:
+def _workflow(fork: Fork) -> Diagnosis | None:
+    if not (paths := scheduled(fork)):
+        return None
     if problems := workflow_problems(fork):
         return "warning", " ".join(problems)
-    return "ok", f"{listing(path.name for path in scheduled(fork))} names the Action"
+    return "ok", f"{listing(path.name for path in paths)} names the Action"
 
 
-def _paused(repo: Repository) -> Diagnosis:
-    if branches := [pause.branch for pause in Pauses(repo).all()]:
+def _paused(fork: Fork) -> Diagnosis:
+    if branches := [pause.branch for pause in Pauses(fork.repo).all()]:
         command = at_pause(branches[0], "continue")
         return "warning", f"{listing(branches)}. Run `{command}`, or likewise `skip` or `abort`."
     return "ok", "no pick or bump is paused"

@@ -10,7 +10,6 @@ from importlib.resources import files
 from pathlib import Path
 
 from syncer.config.tables import Config
-from syncer.config.validators import RemoteTable
 from syncer.errors import RefusedError, UsageError
 from syncer.files import write_atomically
 from syncer.fork.fork import Fork
@@ -46,7 +45,7 @@ def write_workflows(
     planned, action = {}, action or _installed_from()
     for name in map(str.lower, names):
         path = fork.repo.root / f".github/workflows/syncer-{name}.yml"
-        text = _with_config(_least(workflows()[name], fork.config), fork)
+        text = _with_config(_with_least_access(workflows()[name], fork.config), fork)
         text = text.replace(ANY_ACTION, action or ANY_ACTION)
         if path.exists() and not force and path.read_bytes() != text.encode():
             raise RefusedError(f"{path} exists already. Edit it, or pass --force to replace it.")
@@ -116,10 +115,9 @@ def _installed_from() -> str | None:
     return f"{repo[1]}@{commit}" if repo and commit else None
 
 
-def _least(text: str, config: Config) -> str:
+def _with_least_access(text: str, config: Config) -> str:
     """Leave a workflow with just the permissions and the variables that this config needs."""
-    tables = (config.all_validators[name] for name in config.default_validators)
-    remote = [table for table in tables if isinstance(table, RemoteTable)]
+    remote = config.remote_tables.values()
     needed = {permission for table in remote for permission in table.permissions}
     if config.schedule.mode in ("draft", "pr"):
         needed.add("issues: write")
