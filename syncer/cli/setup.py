@@ -67,7 +67,7 @@ def doctor(common: Targeted) -> Page:
     from syncer.report.setup import doctor_page
     from syncer.setup.doctor import run_checks
 
-    return doctor_page(run_checks(common.repository(), common.config_path))
+    return doctor_page(run_checks(common.repository(), common.fork))
 
 
 def schema(common: Common) -> Page:
@@ -94,11 +94,11 @@ def demo(
     """Show the main job on a small made-up upstream and fork."""
     from syncer.report.setup import demo_opening, demo_page, scene_lines
     from syncer.setup.demo.repositories import prepare_demo
-    from syncer.setup.demo.story import SCENES, configure, play
+    from syncer.setup.demo.story import SCENES, SETUP, play
 
     made = prepare_demo(destination and common.cwd / destination)
     if not setup_only:
-        configure(made)
+        play(made, SETUP)
         write(demo_opening(made), common.as_json)
         for scene in SCENES:
             write(scene_lines(scene), common.as_json)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from syncer.config.validators import CompilerTable, LitTable
@@ -21,7 +20,6 @@ from syncer.github.client import GitHub
 from syncer.github.connection import token
 from syncer.phrases import count, listing
 from syncer.process import Processes
-from syncer.sequencer.continuing import open_fork
 from syncer.sequencer.pause import Pauses
 from syncer.setup.build_needs import missing_needs, missing_tools, unknown_gpus
 from syncer.setup.workflows import scheduled, workflow_problems
@@ -47,14 +45,14 @@ class Check:
     message: str
 
 
-def run_checks(repo: Repository, config: Path | None) -> list[Check]:
+def run_checks(repo: Repository, open_fork: Callable[[], Fork]) -> list[Check]:
     """Run every check. A problem stops picking, and a warning only the part that it names."""
     checks = [
         *_check("git", "problem", lambda: _git(repo)),
         *_check("committer", "problem", lambda: ("ok", str(repo.identity()).rsplit(" ", 2)[0])),
     ]
     try:
-        fork = open_fork(repo, config)
+        fork = open_fork()
     except SyncerError as error:
         return [*checks, Check("config", "problem", str(error))]
     checks.append(Check("config", "ok", str(fork.config_path)))

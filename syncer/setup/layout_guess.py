@@ -176,7 +176,7 @@ class LayoutGuesser:
         raise UsageError(f"Cannot tell which directory holds {self._upstream}. Pass --prefix.")
 
     def _subtrees(self) -> list[str]:
-        """The directories that git subtree made, with any that is named like upstream alone."""
+        """The directories that git subtree made. If some are named like upstream, only those."""
 
         def search() -> list[str] | None:
             syncs = self._repo.commits("--fixed-strings", "--grep=git-subtree-dir:", self._tip)

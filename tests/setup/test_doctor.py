@@ -19,6 +19,14 @@ def test_a_sound_set_up(world, github):
     assert len(github.requests) == 1
 
 
+def test_the_target_that_is_named_is_the_one_that_is_checked(world):
+    world.configure(ONE_GPU)
+
+    findings = doctor(world, "--offline", "--target", "release/1.0", status=1)
+
+    assert "no branch release/1.0" in findings["base"]
+
+
 def test_what_only_limits_the_tool_is_a_warning(world):
     world.configure(f'[validate]\ntoolchain = "{require("llc-19")}"\n')
 

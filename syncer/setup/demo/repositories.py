@@ -13,8 +13,6 @@ from pathlib import Path
 from syncer.config.values import SUPPORTED_GPUS
 from syncer.errors import UsageError
 from syncer.git.sample import SampleRepository
-from syncer.setup.demo import sources
-from syncer.setup.demo.sources import barriers, divisions, products, remainders, test
 from syncer.upstream.history import DAY
 from syncer.validate.toolchain import LLVMLITE, Toolchain, default_toolchain
 
@@ -22,6 +20,41 @@ _START = 1_767_268_800  # noon on 1 January 2026
 _PREFIX = "external/llvm-project"
 _IS_POWER_OF_TWO = "int(m[2]).bit_count() == 1"
 _BARRIER = r" *call void @barrier[\w.]*\(\)\n"
+_BACK_END = "llvm/lib/Target/AMDGPU"
+_TEST = "llvm/test/CodeGen/AMDGPU/index.ll"
+
+_CASES = """\
+# The convolutions that every branch must pass, on every GPU.
+convfp16 -F 1 --layout NHWC -n 2 -c 8 -H 5 -W 5 -k 16 -y 2 -x 2 --form matrix
+convfp16 -F 1 --layout NHWC -n 2 -c 16 -H 5 -W 5 -k 32 -y 2 -x 2 --form tiled
+"""
+
+_NIGHTLY = "syncer validate develop --fresh\n"
+
+_FAILING_LINE = (
+    "--operation conv -t f16 --arch gfx950 --fil_layout kyxc --in_layout nhwc --out_layout nhwk "
+    "--batchsize 2 --in_channels 8 --in_h 7 --in_w 7 --out_channels 16 --fil_h 2 --fil_w 2\n"
+)
+
+_UPDATE_SCRIPT = '''\
+"""Writes each function's CHECK lines from what llc makes of it."""
+import re
+import subprocess
+import sys
+
+for path in sys.argv[1:]:
+    text = re.sub(r"(?m)^; CHECK.*\\n", "", open(path).read())
+    command = re.search(r"RUN: (.*) < %s", text)[1].split()
+    assembly = subprocess.check_output(command, input=text, text=True)
+
+    def with_checks(header):
+        body = assembly.split(f"\\n{header[1]}:")[1].split("s_setpc")[0]
+        checks = "".join(f"; CHECK: {row}\\n" for row in re.findall(r"\\t(v_.*)", body))
+        return f"{header[0]}; CHECK-LABEL: {header[1]}:\\n{checks}"
+
+    text = re.sub(r"define .*@(\\w+).*\\n", with_checks, text)
+    open(path, "w").write(text)
+'''
 
 
 @dataclass(frozen=True)
@@ -40,12 +73,12 @@ def prepare_demo(directory: Path | None) -> Demo:
     root = (directory or Path(tempfile.mkdtemp(prefix="syncer-demo-"))).absolute()
     root.mkdir(parents=True, exist_ok=True)
     _write_build_script(root, toolchain)
-    (root / "failing.txt").write_text(sources.FAILING_LINE)
+    (root / "failing.txt").write_text(_FAILING_LINE)
     return Demo(root, _make_repositories(root), toolchain)
 
 
 def _write_build_script(root: Path, toolchain: Toolchain) -> None:
-    """It lies outside the repositories, since it names this machine's Python and LLVM."""
+    """Write build.sh outside the repositories, since it names this machine's Python and LLVM."""
     python = shlex.join([sys.executable, "-P", "-m", "syncer.setup.demo.llc"])
     real = shlex.quote(LLVMLITE if toolchain.is_from_pip else str(toolchain.path))
     script = f"""\
@@ -53,7 +86,7 @@ def _write_build_script(root: Path, toolchain: Toolchain) -> None:
 set -e
 rm -rf "$2/passes"
 mkdir -p "$2/bin"
-cp -R "$1/{sources.BACK_END}" "$2/passes"
+cp -R "$1/{_BACK_END}" "$2/passes"
 cat > "$2/bin/llc" <<'END'
 #!/bin/sh
 exec {python} "${{0%/*}}/.." {real} "$@"
@@ -72,7 +105,7 @@ def _make_repositories(root: Path) -> Path:
         "Start the project",
         {
             "llvm/CMakeLists.txt": "project(LLVM)\n",
-            "llvm/utils/update_llc_test_checks.py": sources.UPDATE_SCRIPT,
+            "llvm/utils/update_llc_test_checks.py": _UPDATE_SCRIPT,
             "mlir/CMakeLists.txt": "add_subdirectory(lib)\n",
             # The bug behind the failing sweep: 6 is even, and no power of two.
             **divisions('gpu == "gfx950" and int(m[2]) % 2 == 0'),
@@ -84,7 +117,7 @@ def _make_repositories(root: Path) -> Path:
     staging.take(upstream)
     staging.commit("Add the device libraries", {"amd/README.md": "Only in amd-staging.\n"})
 
-    fork.commit("Start the fork", {"ci/convolutions.txt": sources.CASES, ".gitignore": "build/\n"})
+    fork.commit("Start the fork", {"ci/convolutions.txt": _CASES, ".gitignore": "build/\n"})
     fork.add_subtree(staging, _PREFIX)
     fork.branch("release/1.0")
     subject = "[mlir] Build the tests (#101)"
@@ -115,7 +148,7 @@ def _make_repositories(root: Path) -> Path:
         "[AMDGPU] Fix a slowdown on gfx908 after #100 (#107)",
         products('m[2] == "2" and gpu != "gfx908"'),
     )
-    fork.commit("Add a script for the nightly sweep (#7)", {"ci/nightly.sh": sources.NIGHTLY})
+    fork.commit("Add a script for the nightly sweep (#7)", {"ci/nightly.sh": _NIGHTLY})
     return fork.path
 
 
@@ -134,3 +167,60 @@ def _land_twice_reverted(upstream: SampleRepository) -> None:
 
 def _vendored(files: dict[str, str]) -> dict[str, str]:
     return {f"{_PREFIX}/{path}": text for path, text in files.items()}
+
+
+# The files in upstream's tree. Each pass is a Python function from IR to IR.
+
+
+def rewrite(name: str, pattern: str, replacement: str, when: str = "True") -> dict[str, str]:
+    """The file of a pass that replaces each match `m` for which `when` holds."""
+    text = f"""\
+import re
+
+
+def run(ir, gpu):
+    def rewrite(m):
+        if {when}:
+            return {replacement}
+        return m[0]
+
+    return re.sub(r"{pattern}", rewrite, ir)
+"""
+    return {f"{_BACK_END}/{name}.py": text}
+
+
+def divisions(when: str) -> dict[str, str]:
+    shift = 'f"lshr i32 {m[1]}, {int(m[2]).bit_length() - 1}"'
+    return rewrite("Divisions", r"udiv i32 (\S+), (\d+)", shift, when)
+
+
+def remainders(when: str) -> dict[str, str]:
+    return rewrite(
+        "Remainders", r"urem i32 (\S+), (\d+)", 'f"and i32 {m[1]}, {int(m[2]) - 1}"', when
+    )
+
+
+def products(when: str) -> dict[str, str]:
+    return rewrite("Products", r"mul i32 (\S+), (\d+)", 'f"add i32 {m[1]}, {m[1]}"', when)
+
+
+def barriers(pattern: str, replacement: str) -> dict[str, str]:
+    return rewrite("Barriers", pattern, replacement)
+
+
+def test(body: str, *checks: str, width: int = 8) -> dict[str, str]:
+    """The generated test, whose one function returns `body`."""
+    lines = "".join(f"; CHECK: {check}\n" for check in checks)
+    text = f"""\
+; NOTE: Assertions have been autogenerated by utils/update_llc_test_checks.py
+; RUN: llc -mtriple=amdgcn-amd-amdhsa -mcpu=gfx942 < %s | FileCheck %s
+
+define i32 @index(i32 %row, i32 %column) {{
+; CHECK-LABEL: index:
+{lines}  %start = mul i32 %row, {width}
+  %index = add i32 %start, %column
+  %result = {body}
+  ret i32 %result
+}}
+"""
+    return {_TEST: text}

@@ -27,6 +27,7 @@ class Scene:
 
 _FAILING = "--cases ../failing.txt --arch gfx950"
 
+SETUP = Scene("", "init --preset demo")
 SCENES = (
     Scene(
         "Last night's sweep found a convolution that fails on gfx950.",
@@ -56,10 +57,6 @@ SCENES = (
     ),
     Scene("Which pick was it?", "bisect fixes --arch gfx950", is_cut=True),
 )
-
-
-def configure(demo: Demo) -> None:
-    play(demo, Scene("", "init --preset demo"))
 
 
 def play(demo: Demo, scene: Scene) -> list[str]:
