@@ -67,11 +67,8 @@ def propose(
     from syncer.report.review import proposal_page
     from syncer.review.propose import ProposeRequest, propose
 
-    return proposal_page(
-        propose(
-            common.fork(branch or "HEAD"), ProposeRequest(branch, remote, draft, force, dry_run)
-        )
-    )
+    request = ProposeRequest(branch, remote, draft, force, dry_run)
+    return proposal_page(propose(common.fork(branch or "HEAD"), request))
 
 
 def land(

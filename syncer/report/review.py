@@ -36,10 +36,10 @@ def check_page(commit_range: CommitRange, findings: Sequence[Violation]) -> Page
 def split_page(split: Split) -> Page:
     data: dict[str, object] = {"branch": split.original, "upstream": None, "fork": None}
     lines = []
-    for key, side in zip(("upstream", "fork"), split.sides, strict=False):
-        data[key] = {"branch": side.branch, "commits": [commit.id for commit in side.commits]}
-        lines.append(line(side.branch, "strong"))
-        lines += ([Span(f"  {short(c.id)}  ", "quiet"), Span(c.subject)] for c in side.commits)
+    for key, (branch, commits) in zip(("upstream", "fork"), split.sides.items(), strict=False):
+        data[key] = {"branch": branch, "commits": [commit.id for commit in commits]}
+        lines.append(line(branch, "strong"))
+        lines += ([Span(f"  {short(c.id)}  ", "quiet"), Span(c.subject)] for c in commits)
     if not split.sides:
         return Page(
             data, [line(f"{split.original} is all of one kind: there is nothing to split.")]

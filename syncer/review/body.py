@@ -27,11 +27,6 @@ _PICK_LENGTH, _MOST_PICKS = 10, 500
 _COLUMNS = ("PR", "commit", "subject", "chain", "needs")
 
 
-def picks_of(commit_range: CommitRange) -> tuple[str, ...]:
-    """Return a branch's upstream commits, as a marker names them."""
-    return tuple(source[:_PICK_LENGTH] for source in commit_range.sources[:_MOST_PICKS])
-
-
 def safe_title(start: str, headline: str) -> str:
     """Return the title of a PR or an issue, in which upstream's headline notifies nobody."""
     # GitHub reads a title's mentions and numbers too, except in code.
@@ -73,7 +68,8 @@ class BodyWriter:
         """Return the title and the body. What a person has written in those of `pull` stays."""
         prefix = self._table.title_prefix if description.is_upstreams else ""
         title = safe_title(prefix, description.headline)
-        marker = Marker(picks_of(commit_range), state, line_hash(title))
+        picks = tuple(source[:_PICK_LENGTH] for source in commit_range.sources[:_MOST_PICKS])
+        marker = Marker(picks, state, line_hash(title))
         earlier = pull.body if pull else ""
         if pull and line_hash(pull.title) != (marker_in(pull.body) or Marker()).title:
             title = pull.title

@@ -67,11 +67,9 @@ class BranchCommit:
         paths = () if self.is_pinned else self.patch.paths
         return bool(paths) and all(map(self.fork.layout.stands_for_source, paths))
 
-    def is_tagged(self, tag: str) -> bool:
-        return trailers.has_tag(self.commit.subject, tag)
-
     @property
     def own(self) -> list[FileChange]:
+        """The commit's changes to the fork's own files."""
         vendored = set(self.vendored)
         return [change for change in self.patch.changes if change not in vendored]
 
@@ -114,8 +112,9 @@ class CommitRange:
     @property
     def has_own_pin(self) -> bool:
         """Whether the branch pins commits that syncer made in this clone."""
-        session = self.session.for_bump
-        return session.fork.layout.has_unpublished(session, self.start, self.tip)
+        session, layout = self.session.for_bump, self.session.for_bump.fork.layout
+        is_moved = layout.publishes_patches and layout.may_move_base(session, self.start, self.tip)
+        return is_moved and bool(layout.patches_between(session, self.start, self.tip))
 
     def publish(self) -> list[str]:
         """Push the commits that the branch pins to the fork of LLVM, before its own push."""
@@ -151,6 +150,7 @@ class CommitRange:
 
 
 def range_between(session: Session, old: ObjectId, tip: ObjectId) -> CommitRange:
+    """Return the commits that `tip` has and `old` lacks, deepening a shallow clone to find them."""
     repo, scratch = session.fork.repo, session.scratch
 
     def whole() -> tuple[ObjectId, list[Commit]] | None:

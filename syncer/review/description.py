@@ -23,6 +23,7 @@ from syncer.review.notes import (
     Comparison,
     adapted_picks,
     bump_notes,
+    commit_name,
     regenerated_tests,
     unchecked_notes,
 )
@@ -124,8 +125,9 @@ class Describer:
     def _fix_line(self, commit: ObjectId, relation: str) -> str:
         citations = self._chains.citations
         number, subject = citations.pr(commit), _OWN_NUMBER.sub("", citations.graph[commit].subject)
-        name = f"PR {self._pr_link(number)}" if number else self._commit_link(commit)
-        return f"{name}: {markup.prose(subject[:LONGEST_SUBJECT])} ({relation})"
+        return (
+            f"{self._link(number, commit)}: {markup.prose(subject[:LONGEST_SUBJECT])} ({relation})"
+        )
 
     def _pin(self) -> str:
         session, start, tip = self._state.session.for_bump, self._state.tip, self._commit_range.tip
@@ -146,8 +148,7 @@ class Describer:
     def _cured(self, one: BranchCommit) -> Iterator[str]:
         """The cases that `find-fix` has shown a pick to cure."""
         if cases := trailers.cures(one.commit.message):
-            number = self._pr(one)
-            name = f"PR {self._pr_link(number)}" if number else self._commit_link(one.sources[-1])
+            name = self._link(self._pr(one), one.sources[-1])
             yield f"{name} cures {listing(map(markup.code, cases))}."
 
     def _reverted(self, one: BranchCommit) -> Iterator[str]:
@@ -193,6 +194,10 @@ class Describer:
     def _pr(self, one: BranchCommit) -> int | None:
         return next(iter(trailers.pulls(one.commit.message, self._repo)), None)
 
+    def _link(self, pr: int | None, commit: ObjectId) -> str:
+        """A link to an upstream change: to its PR, or else to its commit."""
+        return f"PR {self._pr_link(pr)}" if pr else self._commit_link(commit)
+
     def _pr_link(self, number: int) -> str:
         return markup.link(str(number), f"{SITE}/{self._repo}/pull/{number}")
 
@@ -236,23 +241,18 @@ class Describer:
         lines = []
         for source in one.sources:
             for chain in self._chains.holding(source):
-                first = (
-                    self._chains.citations.pr(chain.commits[0]) if source in self._landed else None
+                landing, is_landed = chain.commits[0], source in self._landed
+                number = (self._chains.citations.pr(landing) if is_landed else None) or self._pr(
+                    one
                 )
-                number = first or self._pr(one)
-                name = (
-                    f"PR {self._pr_link(number)}" if number else self._commit_link(chain.commits[0])
-                )
+                name = self._link(number, landing)
                 if source not in chain.versions:
                     # A prerequisite may come into the branch together with its revert.
                     if not chain.live and chain.versions[-1] not in self._landed:
                         lines.append(f"Upstream has reverted {name}, which we hold.")
                     continue
-                named = (
-                    e
-                    for ref, e in self._tracked
-                    if _names(ref, number, self._pr(one), chain.commits)
-                )
+                pulls = number, self._pr(one)
+                named = (e for ref, e in self._tracked if _names(ref, pulls, chain.commits))
                 lines += (f"{name}: {why}" for why in map(_why, named) if why)
         return lines
 
@@ -260,7 +260,7 @@ class Describer:
         lines = []
         for one in self._commit_range.patches:
             commit = one.commit
-            name = f"{markup.code(short(commit.id))} {markup.prose(self._subject(one))}"
+            name = commit_name(commit.id, self._subject(one))
             if declared := trailers.differences(commit.message) + trailers.credits(commit.message):
                 lines.append(f"{name}: {markup.prose('; '.join(declared))}")
             if one.sources and (head := trailers.head(commit.message)):
@@ -279,8 +279,7 @@ class Describer:
             tag = self._fork.config.fork.subject_prefix
             told = {identity(one.commit, tag) for one in self._commit_range.patches}
             lines += (
-                f"{markup.code(short(c.id))} {markup.prose(c.subject[:LONGEST_SUBJECT])}: "
-                "a new patch of LLVM"
+                f"{commit_name(c.id, c.subject)}: a new patch of LLVM"
                 for c in self._audit.new_patches
                 if identity(c, tag) not in told
             )
@@ -314,10 +313,11 @@ def _purpose(one: BranchCommit) -> trailers.Purpose | None:
     return trailers.purpose(one.commit.message) if len(one.sources) == 1 else None
 
 
-def _names(ref: Ref, first: int | None, own: int | None, commits: Sequence[ObjectId]) -> bool:
+def _names(ref: Ref, pulls: Sequence[int | None], commits: Sequence[ObjectId]) -> bool:
+    """Whether a tracked REF names one of these PRs or commits."""
     if isinstance(ref, CommitRef):
         return any(commit.startswith(ref.sha) for commit in commits)
-    return isinstance(ref, PullRef) and ref.number in (first, own)
+    return isinstance(ref, PullRef) and ref.number in pulls
 
 
 def _why(entry: TrackTable) -> str:
@@ -332,6 +332,7 @@ def _why(entry: TrackTable) -> str:
 
 
 def verdict_words(evidence: ValidationEvidence) -> str:
+    """A commit's verdict, as sentences of plain text."""
     validation = evidence.validation
     match validation.verdict:
         case Verdict.PASSED:
@@ -353,8 +354,9 @@ def matrix(evidence: ValidationEvidence) -> str:
     rows = [["GPU", *map(markup.prose, (*columns, *names)), "level"]]
     for gpu in evidence.gpus:
         tally = local[gpu].tally if gpu in local else {}
-        own = [result for result in validation.results if result.arch in (gpu, None)]
-        cells = (_cell([r for r in own if r.validator == name]) for name in names)
+        cells = (
+            _cell([r for r in evidence.results_on(gpu) if r.validator == name]) for name in names
+        )
         rows.append(
             [gpu, *(tally.get(c, "") for c in columns), *cells, validation.levels[gpu] or ""]
         )

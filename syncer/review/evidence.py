@@ -104,11 +104,15 @@ class ValidationEvidence:
         is_unchecked = any(record.change_is_unchecked for record in self.local.values())
         return replace(whole, change_is_unchecked=is_unchecked and not self.remote_tables)
 
+    def results_on(self, gpu: str) -> tuple[Result, ...]:
+        """The results for one GPU, and those that hold for all."""
+        return tuple(result for result in self.validation.results if result.arch in (gpu, None))
+
     def new_statuses(self) -> Iterator[CommitStatus]:
         """Each GPU's status, where GitHub does not show it yet."""
         has_run = any(map(self.run_of, self.remote_tables))
         for gpu in (gpu for gpu in self.gpus if gpu in self.local or has_run):
-            own = tuple(r for r in self.validation.results if r.arch in (gpu, None))
+            own = self.results_on(gpu)
             whole = replace(self.validation, gpus=(gpu,), results=own)
             words = whole.verdict.title()
             if whole.verdict is Verdict.PASSED:
@@ -120,24 +124,19 @@ class ValidationEvidence:
                 words = codec.write_gpu(words, record)
             url = next((result.url for result in own if result.url), None)
             status = CommitStatus(codec.context(gpu), _STATES[whole.verdict], words, url)
-            if status != self._shown(gpu):
+            posted = self._statuses_of(gpu)
+            if not posted or status != replace(posted[-1], created=0):
                 yield status
-
-    @property
-    def _allows_less(self) -> bool:
-        return self.required is Level.COMPILED
 
     def _judged(self, gpus: tuple[str, ...], results: Sequence[Result], floor: Level) -> Validation:
         commit, facts = self.commit, ToolchainFacts()
         return Validation("", commit.id, commit.tree, floor, gpus, gpus, facts, tuple(results))
 
-    def _shown(self, gpu: str) -> CommitStatus | None:
-        own = [status for status in self.statuses if status.context == codec.context(gpu)]
-        return replace(own[-1], created=0) if own else None
+    def _statuses_of(self, gpu: str) -> list[CommitStatus]:
+        return [status for status in self.statuses if status.context == codec.context(gpu)]
 
     def _posted_record(self, gpu: str) -> tuple[float, GpuRecord] | None:
-        recall = self.recall
-        own = [status for status in self.statuses if status.context == codec.context(gpu)]
+        recall, own = self.recall, self._statuses_of(gpu)
         if not own or not recall.outdated.isdisjoint((gpu, None)):
             return None
         posted = [(status.created, codec.read_gpu(status.description)) for status in own]
@@ -183,6 +182,7 @@ class ValidationEvidence:
         return replace(record, status=Status.PASSED, level=level, mix=mix)
 
     def _local_results(self) -> Iterator[Result]:
+        allows_less = self.required is Level.COMPILED
         for name in self.left_for_elsewhere:
             detail = "left for a machine that can build it"
             yield Result(name, None, name, Status.NOT_RUN, detail=detail, pending="waiting")
@@ -190,7 +190,7 @@ class ValidationEvidence:
             if (record := self.local.get(gpu)) is None:
                 detail = "nothing built from this tree has been validated as the config asks now"
                 yield Result(LOCAL, gpu, LOCAL, Status.NOT_RUN, detail=detail)
-            elif record.status is Status.PASSED and record.checked_less and not self._allows_less:
+            elif record.status is Status.PASSED and record.checked_less and not allows_less:
                 detail = "a kernel was checked less than on the target"
                 yield Result(LOCAL, gpu, LOCAL, Status.ERROR, detail=detail)
             elif record.status is Status.PASSED:

@@ -29,7 +29,7 @@ class ForkOnGitHub:
     """The fork's commits, PRs and issues on GitHub. It needs a token."""
 
     def __init__(self, fork: Fork, otherwise: str = "", waits: bool = True) -> None:
-        """`otherwise` ends the advice for doing without GitHub. `waits` is about rate limits."""
+        """Connect, and with `waits` sit out rate limits. `otherwise` is advice for an error."""
         if fork.repo.offline:
             raise UsageError(f"This needs GitHub. Drop --offline{otherwise}.")
         if not token():

@@ -46,11 +46,11 @@ class Landing:
 
     pull: Pull
     method: MergeMethod | None
-    """None if it was merged already."""
+    """How this command merged or queued it. None if it was merged already."""
     is_queued: bool = False
 
 
-def land(fork: Fork, word: str, is_target_named: bool, required: Level | None = None) -> Landing:
+def land(fork: Fork, word: str, is_target_named: bool, required: Level | None) -> Landing:
     """Merge the PR that `word` names, if it has passed validation and the history rules."""
     github = ForkOnGitHub(fork)
     pull = _find(github, word)
@@ -155,6 +155,7 @@ def _find(github: ForkOnGitHub, word: str) -> Pull:
 
 
 def _methods_that_keep(commit_range: CommitRange) -> list[MergeMethod]:
+    """The merge methods that lose none of a branch's commits."""
     # A rebase drops merges and empty commits, and would replay a sync outside its prefix.
     has_sync = commit_range.has_sync and commit_range.session.fork.layout.history_tells_base
     keeps: dict[MergeMethod, bool] = {

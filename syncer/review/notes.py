@@ -70,10 +70,10 @@ def bump_notes(audit: BumpAudit) -> BumpNotes:
         for result, heading in _HEADINGS.items()
         if (rows := [_row(audit, one) for one in audit.outcomes if one.result == result])
     }
-    if returning := [_named(one.id, one.subject) for one in audit.rebase.returning]:
+    if returning := [commit_name(one.id, one.subject) for one in audit.rebase.returning]:
         patches["Back with the new base, though they had been taken out"] = returning
     later = [
-        f"{_named(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
+        f"{commit_name(one.commit, one.subject)}, in {markup.code(short(one.revert))}"
         for one in audit.later_reverts
     ]
     commit_range += f" of {markup.code(repo)}"
@@ -96,11 +96,12 @@ def _row(audit: BumpAudit, outcome: PatchOutcome) -> str:
     file = audit.rebase.state.session.fork.layout.patch_file(action.commit.id)
     notes = [markup.prose(reason), now and not file and f"now {now}"]
     note = "; ".join(text for text in notes if text)
-    name = markup.code(file) if file else _named(action.commit.id, action.commit.subject)
+    name = markup.code(file) if file else commit_name(action.commit.id, action.commit.subject)
     return name + (f" ({note})" if note else "")
 
 
-def _named(commit: str, subject: str) -> str:
+def commit_name(commit: str, subject: str) -> str:
+    """A commit's short id and its subject."""
     return f"{markup.code(short(commit))} {markup.prose(subject[:LONGEST_SUBJECT])}"
 
 

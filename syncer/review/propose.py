@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from syncer.config.values import repo_name
@@ -36,10 +36,10 @@ class ProposeRequest:
     """The options of `propose`."""
 
     branch: str | None
-    remote: str | None = None
-    draft: bool = False
-    force: bool = False
-    dry_run: bool = False
+    remote: str | None
+    draft: bool
+    force: bool
+    dry_run: bool
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,12 @@ class Proposal:
     statuses: list[CommitStatus]
     """The commit statuses that were posted, or would be."""
     findings: list[Violation]
-    has_own_pin: bool = False
+    has_own_pin: bool
     """Whether it pins commits that were made here, which go to the fork of LLVM first."""
 
 
 def propose(fork: Fork, request: ProposeRequest) -> Proposal:
+    """Push a branch, and open or refresh its PR. A dry run only works out what would be sent."""
     branch = current_branch(fork, request.branch)
     if pause := Pauses(fork.repo).of(branch):
         raise ConflictError(f"A pick or bump is paused on {branch}. Run {ways_to_end(pause)}.")
@@ -80,41 +81,39 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
         description = Describer(state, commit_range, findings).describe()
         has_own_pin = commit_range.has_own_pin
         commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
-        evidence, pull, source = (
-            ValidationEvidence(fork, Recall(fork, commit), commit, ()),
-            None,
-            "",
-        )
-        if github and remote and not request.dry_run:
+        evidence = ValidationEvidence(fork, Recall(fork, commit), commit, ())
+        if remote and not request.dry_run:
             # A mistake in the template is found before anything is sent.
             writer.write(description, commit_range, evidence, "", None)
             _push(fork, remote, branch, commit_range, request.force)
-    if github and remote:
-        evidence = (
-            github.evidence(commit) if request.dry_run else github.collect(github.evidence(commit))
-        )
+    pull, source = None, ""
+    if github:
+        evidence = github.evidence(commit)
+        evidence = evidence if request.dry_run else github.collect(evidence)
         pull = github.pulls.open_from(source := github.pulls.source(branch, pushed_to))
     title, body = writer.write(description, commit_range, evidence, "", pull)
     statuses = list(evidence.new_statuses())
-    if request.dry_run or not github:
-        return Proposal(
-            branch, title, body, "dry-run", pull, evidence, statuses, findings, has_own_pin
-        )
+    plan = Proposal(branch, title, body, "dry-run", pull, evidence, statuses, findings, has_own_pin)
+    return _send(github, plan, source, request.draft) if github and not request.dry_run else plan
+
+
+def _send(github: ForkOnGitHub, proposal: Proposal, source: str, draft: bool) -> Proposal:
+    """Open or refresh the PR from `source`, and post its commit's statuses."""
+    pull, title, body = proposal.pull, proposal.title, proposal.body
     change: Change = "unchanged"
     if pull is None:
-        target = fork.target
-        pull, change = github.pulls.create(source, target, title, body, request.draft), "opened"
+        pull, change = github.pulls.create(source, github.fork.target, title, body, draft), "opened"
     elif (title, body) != (pull.title, pull.body):
         github.pulls.edit(pull.number, title, body)
         change = "refreshed"
     try:
-        github.publish(evidence)
+        statuses = github.publish(proposal.evidence)
     except GitHubError as error:
         if error.answer not in (403, 404):
             raise
         log.warning("No status was posted, since that needs push access to %s.", github.repo)
         statuses = []
-    return Proposal(branch, title, body, change, pull, evidence, statuses, findings, has_own_pin)
+    return replace(proposal, change=change, pull=pull, statuses=statuses)
 
 
 def _commit_range(session: Session, branch: str, remote: Remote | None) -> CommitRange:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from syncer.bump.audit import BumpAudit
 from syncer.errors import UsageError
@@ -56,6 +56,7 @@ class Violation:
 
 
 def check(session: Session, commit_range: CommitRange) -> list[Violation]:
+    """Find every breach of the history rules in a branch's commits."""
     layout, start, tip = session.fork.layout, commit_range.start, commit_range.tip
     last = [one.commit for one in commit_range.commits[-1:]]
     if last and (problem := layout.source_problem(session, tip)):
@@ -74,15 +75,10 @@ def check(session: Session, commit_range: CommitRange) -> list[Violation]:
     )
     violations += _of_bump(audit, commit_range) if audit else []
     if commit_range.picks:
-        violations += _Picks(
-            ForkState(session.for_bump, commit_range.tip), commit_range, audit
-        ).violations()
+        violations += _Picks(ForkState(session.for_bump, tip), commit_range, audit).violations()
     if not audit:
         violations += _of_hand_picks(session, commit_range)
-    for one, path in _left_markers(session, commit_range):
-        violations.append(
-            _violation("markers", one.commit, f"it leaves conflict markers in {path}")
-        )
+    violations += _left_markers(session, commit_range)
     own = [one for one in commit_range.commits if one.own and not one.vendored]
     if own and any(one.vendored for one in commit_range.commits) and not commit_range.has_sync:
         message = (
@@ -132,8 +128,8 @@ def _of_commit(
     if sync := fork.layout.check_sync(session, commit, syncs):
         if sync.problem:
             yield _violation("sync", commit, sync.problem)
-        elif sync.merged_tree and (edits := _edits_in_merge(session, commit, sync.merged_tree)):
-            yield _violation("merge" if edits.is_resolution else "sync", commit, edits.message)
+        elif sync.merged_tree:
+            yield from _edits_in_merge(session, commit, sync.merged_tree)
     elif len(commit.parents) > 1:
         if has_own_edits(session.scratch, commit.id, fork.repo):
             yield _violation("merge", commit, "this merge has edits of its own, which no rule sees")
@@ -142,13 +138,15 @@ def _of_commit(
             paths = listing((change.path for change in one.own), 3)
             message = f"it edits {fork.prefix} and also {paths}. `{_split(fork)}` divides it"
             yield _violation("mixed", commit, message)
-        if not one.is_tagged(tag := fork.config.fork.subject_prefix):
+        if not trailers.has_tag(commit.subject, tag := fork.config.fork.subject_prefix):
             yield _violation(
                 "prefix", commit, f"it edits {fork.prefix}, so its subject needs {tag}"
             )
 
 
 class _Picks:
+    """Holds a branch's picks to the upstream commits that their trailers name."""
+
     def __init__(
         self, state: ForkState, commit_range: CommitRange, audit: BumpAudit | None
     ) -> None:
@@ -167,26 +165,28 @@ class _Picks:
             commit = one.commit
             # What the fork carried before a bump is not on trial again.
             carried = self._audit and self._audit.original_of(commit)
-            if carried and not self._undeclared(one, [carried.rest.patch]):
-                for source in filter(self._patches.get, one.sources):
-                    yield from self._upstreams_verdict(commit, source)
-                continue
-            if lost := [source for source in one.sources if self._patches[source] is None]:
-                yield _violation("differs", commit, f"upstream has no commit {short(lost[0])}")
-                continue
-            if paths := self._undeclared(one, self._patches_of(one)):
-                sources = listing(map(short, one.sources), 2)
-                message = (
-                    f"it differs from upstream's {sources} in "
-                    f"{listing(paths, 3)}. Pick it again, or say so with the trailer "
-                    f"`{trailers.DIFFERS}: edited PATH`"
-                )
-                yield _violation("differs", commit, message)
-            for source in one.sources:
-                yield from self._upstreams_verdict(commit, source)
+            is_as_carried = carried and not self._undeclared(one, [carried.rest.patch])
+            origins = {s: origin for s in one.sources if (origin := self._patches[s])}
+            if not is_as_carried:
+                if lost := [source for source in one.sources if source not in origins]:
+                    yield _violation("differs", commit, f"upstream has no commit {short(lost[0])}")
+                    continue
+                if paths := self._undeclared(one, [origins[s].patch(s) for s in origins]):
+                    message = (
+                        f"it differs from upstream's {listing(map(short, one.sources), 2)} in "
+                        f"{listing(paths, 3)}. Pick it again, or say so with the trailer "
+                        f"`{trailers.DIFFERS}: edited PATH`"
+                    )
+                    yield _violation("differs", commit, message)
+            for source, origin in origins.items():
+                if origin is self._session.patches and source not in self._session.upstream.graph:
+                    message = f"{short(source)} is not on upstream's branch"
+                    yield _violation("unmerged", commit, message)
+                else:
+                    yield from _if_reverted(self._state, commit, source)
 
     def _origin(self, source: ObjectId) -> Patches | None:
-        """A fix may also be picked from the repository that the base comes from."""
+        """The patches of the repository that has a commit: upstream, or else the base's."""
         session = self._session
         if source in session.upstream.graph:
             return session.patches
@@ -225,21 +225,9 @@ class _Picks:
         left = sorted(p for p in differing if not ({p, ascii(p)} & named or p in excluded))
         return left if len(left) > unlisted else []
 
-    def _patches_of(self, one: BranchCommit) -> list[Patch]:
-        return [origin.patch(s) for s in one.sources if (origin := self._patches[s])]
-
-    def _upstreams_verdict(self, commit: Commit, source: ObjectId) -> Iterator[Violation]:
-        if (
-            self._patches[source] is self._session.patches
-            and source not in self._session.upstream.graph
-        ):
-            yield _violation("unmerged", commit, f"{short(source)} is not on upstream's branch")
-            return
-        yield from _if_reverted(self._state, commit, source)
-
 
 def _of_hand_picks(session: Session, commit_range: CommitRange) -> Iterator[Violation]:
-    """Picks without a trailer promise no exact content, but upstream may have reverted them."""
+    """Find the picks without a trailer that upstream has reverted. They need not be exact."""
     edits = [
         one.commit
         for one in commit_range.commits
@@ -274,45 +262,29 @@ def _if_reverted(state: ForkState, commit: Commit, source: ObjectId) -> Iterator
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
-def _left_markers(session: Session, commit_range: CommitRange) -> list[tuple[BranchCommit, str]]:
+def _left_markers(session: Session, commit_range: CommitRange) -> Iterator[Violation]:
     """Find the files that a commit adds conflict markers to, unless upstream's commit does too."""
-    scratch, found = session.scratch, []
-    changes = [
-        (branch_commit, change)
-        for branch_commit in commit_range.commits
-        for change in branch_commit.patch.changes
-    ]
-    scratch.need(
-        blobs_of([side for _, (_, *sides) in changes for side in sides]), session.fork.repo
-    )
+    scratch = session.scratch
+    blobs = {blob for one in commit_range.commits for blob in one.patch.blobs}
+    scratch.need(blobs, session.fork.repo)
 
     def markers(entry: Entry | None) -> int:
         return (
             len(_MARKER.findall(scratch.read(entry.id))) if entry and entry.is_regular_file else 0
         )
 
-    for branch_commit, (path, old, new) in changes:
-        if (present := markers(new)) and present > markers(old):
-            name = path.removeprefix(f"{branch_commit.prefix}/")
-            patches = (
-                session.patches.patch(s) for s in branch_commit.sources if not scratch.missing([s])
-            )
-            theirs = [patch.edits.get(name) for patch in patches]
-            scratch.need(blobs_of(theirs), session.upstream.mirror)
-            if present > max(map(markers, theirs), default=0):
-                found.append((branch_commit, path))
-    return found
+    for one in commit_range.commits:
+        for path, old, new in one.patch.changes:
+            if (present := markers(new)) and present > markers(old):
+                name = path.removeprefix(f"{one.prefix}/")
+                sources = (source for source in one.sources if not scratch.missing([source]))
+                theirs = [session.patches.patch(source).edits.get(name) for source in sources]
+                scratch.need(blobs_of(theirs), session.upstream.mirror)
+                if present > max(map(markers, theirs), default=0):
+                    yield _violation("markers", one.commit, f"it leaves conflict markers in {path}")
 
 
-class _MergeEdits(NamedTuple):
-    """What is wrong with the merge of a new base."""
-
-    message: str
-    is_resolution: bool = False
-    """Whether it is only that a person resolved a conflict there."""
-
-
-def _edits_in_merge(session: Session, commit: Commit, base: ObjectId) -> _MergeEdits | None:
+def _edits_in_merge(session: Session, commit: Commit, base: ObjectId) -> Iterator[Violation]:
     """Find the edits that hide in the merge of a new base.
 
     A file is explained if it is the base's, or git's own merge, or that merge less some patches.
@@ -329,8 +301,8 @@ def _edits_in_merge(session: Session, commit: Commit, base: ObjectId) -> _MergeE
         strange = {p for p in strange if p in conflicted or merged.file(p) != vendored.file(p)}
         strange = strange and strange & after.stack.unexplained.paths
     if own := sorted(strange - conflicted):
-        return _MergeEdits(f"it merges a new base, with edits of its own to {listing(own, 3)}")
-    if strange:
+        message = f"it merges a new base, with edits of its own to {listing(own, 3)}"
+        yield _violation("sync", commit, message)
+    elif strange:
         message = f"its conflicts in {listing(sorted(strange), 3)} were resolved outside any patch"
-        return _MergeEdits(message, is_resolution=True)
-    return None
+        yield _violation("merge", commit, message)

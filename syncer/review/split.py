@@ -19,20 +19,12 @@ from syncer.sequencer.pause import Pauses
 
 
 @dataclass(frozen=True)
-class SplitBranch:
-    """One of the two new branches."""
-
-    branch: str
-    commits: tuple[Commit, ...]
-
-
-@dataclass(frozen=True)
 class Split:
     """The branches that `split` made of one."""
 
     original: str
-    sides: tuple[SplitBranch, ...]
-    """The branch of upstream's changes, then the fork's. Empty if there was nothing to split."""
+    sides: dict[str, list[Commit]]
+    """The commits by branch: upstream's, then the fork's. Empty if there was nothing to split."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +47,7 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
         commit_range = range_of(session, branch)
         parts = _parts(commit_range, fork.config.fork.subject_prefix)
         if not all(parts):
-            return Split(branch, ())
+            return Split(branch, {})
         start = commit_range.start
         middle = _tip_for(session, wanted[0], start, _write(session, start, parts[0]))
         tips = middle, _tip_for(session, wanted[1], start, _write(session, middle, parts[1]))
@@ -64,9 +56,7 @@ def split(fork: Fork, named: str | None, names: tuple[str | None, str | None]) -
         for name, tip in zip(wanted, tips, strict=True):
             move_branch(repo, name, repo.branch_tip(name), tip, "syncer split")
     ranges = zip(wanted, (start, middle), tips, strict=True)
-    return Split(
-        branch, tuple(SplitBranch(n, tuple(repo.commits(f"{a}..{b}")[::-1])) for n, a, b in ranges)
-    )
+    return Split(branch, {name: repo.commits(f"{old}..{new}")[::-1] for name, old, new in ranges})
 
 
 def _parts(commit_range: CommitRange, tag: str) -> tuple[list[_Part], list[_Part]]:
@@ -83,7 +73,7 @@ def _parts(commit_range: CommitRange, tag: str) -> tuple[list[_Part], list[_Part
                 "Rebase the branch first."
             )
         if source.vendored:
-            tagged = message if source.is_tagged(tag) else f"{tag} {message}"
+            tagged = message if trailers.has_tag(commit.subject, tag) else f"{tag} {message}"
             upstream.append(_Part(source, source.vendored, tagged))
         if source.own and source.vendored:
             untagged = re.sub(rf"\A{re.escape(tag)}\s*", "", message, flags=re.IGNORECASE)

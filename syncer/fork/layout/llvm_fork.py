@@ -1,7 +1,5 @@
 """The fork of LLVM that a pin points into: reading its commits, adding to them, pushing them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -25,7 +23,7 @@ def branch_of(pinned: ObjectId) -> str:
 
 
 class LlvmFork:
-    """Every commit here is one of LLVM's. Those that syncer made are in the clone."""
+    """The fork of LLVM, with the local clone that holds the commits which syncer made for it."""
 
     def __init__(self, fork: ConfiguredRepository) -> None:
         self._fork = fork
@@ -48,7 +46,7 @@ class LlvmFork:
 
     def peeled(self, session: Sources, pinned: ObjectId) -> ObjectId:
         """The commit that a pin stands for. Its file may hold an annotated tag's id."""
-        if not (self._is_cloned and self.clone(session).has(pinned)):
+        if not self._is_here(session, pinned):
             _mirror_with(session, pinned)
         return session.scratch.commit(pinned).id
 
@@ -59,12 +57,12 @@ class LlvmFork:
     def tree(self, session: Sources, pinned: ObjectId) -> TreeBuilder:
         root = self._root(session, pinned)
         # A resolved conflict is committed with no help from upstream or the cache.
-        is_here = self._is_cloned and self.clone(session).has(pinned)
+        is_here = self._is_here(session, pinned)
         source = _WhenNeeded(session, root) if is_here else _mirror_with(session, root)
         return TreeBuilder(session.scratch, session.scratch.tree_of(pinned), source)
 
     def commits(self, session: Sources, base: Base, pinned: ObjectId) -> list[Commit]:
-        """Those that a pin has and its base lacks, children before their parents."""
+        """The commits that a pin has and its base lacks, children before their parents."""
         made = self.made_up_to(session, pinned)
         root = self._root(session, pinned)
         if root == base.commit:
@@ -74,7 +72,7 @@ class LlvmFork:
 
     def url_with(self, session: Sources, pinned: ObjectId) -> str:
         """A repository from which a build can fetch a pin, even before it is pushed."""
-        if self._is_cloned and self.clone(session).has(pinned):
+        if self._is_here(session, pinned):
             return str(self.clone(session).root)
         is_upstreams = not session.upstream.mirror.missing([pinned])
         return self._fork.upstream_url if is_upstreams else self._fork.base_url
@@ -134,6 +132,9 @@ class LlvmFork:
     @property
     def _is_cloned(self) -> bool:
         return PinnedClone.exists_in(self._fork.repo)
+
+    def _is_here(self, session: Sources, commit: ObjectId) -> bool:
+        return self._is_cloned and self.clone(session).has(commit)
 
     def _root(self, session: Sources, pinned: ObjectId) -> ObjectId:
         """The newest commit of a pin that came from a server."""

@@ -4,8 +4,6 @@ A `series` file gives the order, as it does for quilt, and syncer edits it. A bu
 the patches is in a language of its own, so syncer only tells which of its lines to change.
 """
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -5,8 +5,6 @@ patch then comes back under its old name, with its old bytes if those still do. 
 steps are folded into one commit, in which such a file is untouched.
 """
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,6 +44,7 @@ class PatchFilesLayout(PinLayout):
     """Each patch is a file in the fork, and a commit on top of the pin only while syncer runs."""
 
     publishes_patches = False
+    takes_patches = True
 
     def __init__(self, fork: ConfiguredRepository) -> None:
         super().__init__(fork)
@@ -54,10 +53,6 @@ class PatchFilesLayout(PinLayout):
         self._made_from: dict[ObjectId, tuple[ObjectId, FilePatch]] = {}
         """The pin and the patch behind each commit that stands for a patch."""
         self._warn_once = cache(log.warning)
-
-    @property
-    def takes_patches(self) -> bool:
-        return True
 
     def directory(self, session: Sources, commit: ObjectId) -> PatchDirectory:
         if (key := (session.scratch, commit)) not in self._directories:
@@ -174,9 +169,6 @@ class PatchFilesLayout(PinLayout):
 
     def content_of(self, session: Sources, commit: Commit) -> object:
         return commit.tree
-
-    def has_unpublished(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
-        return False
 
     def left_to_edit(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[str]:
         try:

@@ -5,8 +5,6 @@ each command, from the pin and the files alone, so they have the same ids in eve
 bump stores those ids. A change to what goes into the commits therefore needs a migration.
 """
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Iterator, Sequence

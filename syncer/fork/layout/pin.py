@@ -176,14 +176,8 @@ class PinLayout(Layout):
         return self._move(session, outer, [(pinned, message)], is_draft=True)[0]
 
     def publish(self, session: Sources, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
-        pushed = []
-        for view in dict.fromkeys((self._built, self)):
-            pushed += view._publish(session, start, commits)
-        return pushed
-
-    def has_unpublished(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
-        is_moved = self.may_move_base(session, start, tip)
-        return is_moved and bool(self.patches_between(session, start, tip))
+        layouts = dict.fromkeys((self._built, self))
+        return [branch for layout in layouts for branch in layout._publish(session, start, commits)]
 
     def check_sync(
         self, session: Sources, commit: Commit, syncs: Mapping[ObjectId, Commit]
@@ -231,6 +225,7 @@ class PinLayout(Layout):
 
     @cached_property
     def _built(self) -> PinLayout:
+        """The layout of the pin that is built, which may be in `fork.pin_build_file`."""
         fork = self.fork.for_bump()
         return self if fork is self.fork else PinLayout(fork)
 

@@ -28,7 +28,7 @@ class Pin:
     around: tuple[str, str] | None = None
     """A file's text before and after the id. None for a submodule."""
     checksums: frozenset[str] = frozenset()
-    """Those of what was built from the commit, and links to that, which the file also holds."""
+    """The file's checksums of what was built from the commit, and its links to that."""
 
     @property
     def is_submodule(self) -> bool:

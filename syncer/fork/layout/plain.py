@@ -1,7 +1,5 @@
 """The plain layout: the fork is a clone of upstream, and merges it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial

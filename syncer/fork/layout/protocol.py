@@ -1,7 +1,5 @@
 """What each layout must answer. The defaults suit a fork that holds upstream's source itself."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -189,10 +187,6 @@ class Layout(Protocol):
     def publish(self, session: Sources, start: ObjectId, commits: Sequence[Commit]) -> list[str]:
         """Push what these commits name in another repository. Returns the branches made there."""
         return []
-
-    def has_unpublished(self, session: Sources, start: ObjectId, tip: ObjectId) -> bool:
-        """Whether a branch names commits that syncer made here for another repository."""
-        return False
 
     def revision(self, session: Sources, commit: ObjectId) -> ObjectId:
         """The commit that a bump moves the fork on from."""

@@ -1,7 +1,5 @@
 """The subtree layout: upstream lies under a prefix, as `git subtree` puts it there."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping
 
