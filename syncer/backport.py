@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import takewhile
@@ -15,7 +16,6 @@ from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session, cache_directory, open_session
 from syncer.fork.state import ForkState
-from syncer.fork.targets import branch_name
 from syncer.git.branches import Remote
 from syncer.git.mirror import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, short
@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 
 
 def words_of(arguments: Sequence[str]) -> list[str]:
-    """Each REF once. Spaces or commas separate them."""
+    """Split the arguments at spaces and commas, and return each REF once."""
     words = list(dict.fromkeys(w for text in arguments for w in re.split(r"[\s,]+", text) if w))
     if not 0 < len(words) <= MAX_REFS:
         raise UsageError(f"Name 1 to {MAX_REFS:,} of the fork's PRs, commits or ranges.")
@@ -87,6 +87,7 @@ class ForkResolver:
         return [found[commit] for commit in order if commit in found]
 
     def _commits(self, word: str) -> list[Commit]:
+        """The commits to copy for one REF."""
         start, dots, end = word.partition("..")
         if number := self._pull_number(word):
             commits = self._pull(number)
@@ -101,10 +102,7 @@ class ForkResolver:
         if edited := [merge.id for merge in merges if not clean[merge] and self._has_edits(merge)]:
             raise RefusedError(edits_in_merges(edited, [commit.id for commit in singles[::-1]]))
         if singles:
-            return [
-                *singles,
-                *(merge for merge in merges if clean[merge] not in (None, merge.tree)),
-            ]
+            return singles + [merge for merge in merges if clean[merge] not in (None, merge.tree)]
         raise UsageError(f"{word} holds no commit to backport. A range is written OLDER..NEWER.")
 
     def _has_edits(self, merge: Commit) -> bool:
@@ -144,7 +142,7 @@ class ForkResolver:
         return self._range(found.parents[0], commit) if found.parents[1:] else [found]
 
     def _refuse_pinned_patches(self, word: str, commits: Sequence[Commit]) -> None:
-        """A copy of a pin would bring its whole base along, and not only the patches on top."""
+        """Refuse commits that patch a pin, since a copy would bring its whole base along."""
         session = self._session.for_bump
         messages = [
             patch.message
@@ -163,7 +161,7 @@ class ForkResolver:
             )
 
     def _refuse_upstreams(self, word: str, commits: Sequence[Commit]) -> None:
-        """A sync is no patch, and neither is a commit that a plain fork shares with upstream."""
+        """Refuse a sync, and a commit that a plain fork shares with upstream."""
         fork = self._fork
         if base := next(filter(None, map(fork.layout.synced_to, commits)), None):
             command = advised(fork, "bump", base)
@@ -179,13 +177,10 @@ class ForkResolver:
 
     @cached_property
     def _github(self) -> GitHub | None:
-        is_known = self._fork.config.fork.repo or self._repo.home_remote
-        if self._repo.offline or not is_known:
-            return None
-        try:
-            return GitHub(self._fork.github_repo, cache_directory())
-        except UsageError:
-            return None
+        """The fork on GitHub, unless the command is offline or nothing says where that is."""
+        with suppress(UsageError):
+            return None if self._repo.offline else GitHub(self._fork.github_repo, cache_directory())
+        return None
 
     def _pull(self, number: int) -> list[Commit]:
         if not (github := self._github):
@@ -219,11 +214,8 @@ class ForkResolver:
         """A PR's commits, found by the subject of GitHub's merge or squash. A rebase has none."""
         fork, mark = self._fork, f"(#{number})"
         merge, found = f"Merge pull request #{number} from ", dict[ObjectId, Commit]()
-        names = self._repo.branch_names()
-        for one in targets.expand(fork, targets.configured_globs(fork)):
-            if one.target not in names:
-                continue
-            ends = [tip := fork.commit(one.target)]
+        for tip in _target_tips(fork).values():
+            ends = [tip]
             if fork.layout.merges_patches:
                 ends.append(ObjectId(f"^{find_base(self._session, tip).commit}"))
             greps = ("--fixed-strings", f"--grep={mark}", f"--grep={merge}")
@@ -245,12 +237,13 @@ class ForkResolver:
         return not trailers.backported_from(commit.message) and all(mark not in m for m in copied)
 
 
-def options_for(session: Session, commits: Sequence[Commit]) -> BackportOptions:
+def _needs_whole_tree(session: Session, commits: Sequence[Commit]) -> bool:
+    """Whether some commits edit files of the fork's that lie outside upstream's source."""
     fork = session.fork
     if not fork.prefix:
-        return BackportOptions(is_whole=not fork.layout.commits_are_patches)
+        return not fork.layout.commits_are_patches
     paths = (path for patch in _patches(session.whole, commits) for path in patch.paths)
-    return BackportOptions(is_whole=not all(path.startswith(f"{fork.prefix}/") for path in paths))
+    return not all(path.startswith(f"{fork.prefix}/") for path in paths)
 
 
 def todos_for(
@@ -258,7 +251,12 @@ def todos_for(
 ) -> list[Todo]:
     """Leave out the picks that the target has in another way, and refuse reverted work."""
     fork, state = session.fork, cache(lambda tip: ForkState(session, tip))
-    homes = {commit: _home_of(fork, commit) for commit in commits}
+    others = [tip for name, tip in _target_tips(fork).items() if name != fork.target]
+    # A commit's home is the tip of the first other target that has it, or else the commit itself.
+    homes = {
+        commit: next((tip for tip in others if fork.repo.is_ancestor(commit.id, tip)), commit.id)
+        for commit in commits
+    }
     sources = {
         commit: _upstream_sources(session, commit, homes[commit], state) for commit in commits
     }
@@ -289,12 +287,11 @@ def todos_for(
     return list(map(todo, commits))
 
 
-def _home_of(fork: Fork, commit: Commit) -> ObjectId:
-    """The tip of the first other target that has a commit, or else the commit itself."""
-    names = fork.repo.branch_names() - {fork.target}
-    others = (one.target for one in targets.expand(fork, targets.configured_globs(fork)))
-    tips = (fork.commit(name) for name in others if name in names)
-    return next((tip for tip in tips if fork.repo.is_ancestor(commit.id, tip)), commit.id)
+def _target_tips(fork: Fork) -> dict[str, ObjectId]:
+    """The tip of each configured target that this clone has, by its name."""
+    names = fork.repo.branch_names()
+    configured = targets.expand(fork, targets.configured_globs(fork), names)
+    return {one.target: fork.commit(one.target) for one in configured if one.target in names}
 
 
 def _upstream_sources(
@@ -404,10 +401,8 @@ def _copy_in(repo: Repository, commit: Commit, start: ObjectId) -> ObjectId | No
     names = _names(commit)
     greps = ("--fixed-strings", *(f"--grep={name}" for name in names))
     for one in repo.commits("--topo-order", *greps, start, f"^{commit.id}"):
-        if set(names) & {
-            *trailers.backported_from(one.message),
-            *trailers.picked_from(one.message),
-        }:
+        originals = {*trailers.backported_from(one.message), *trailers.picked_from(one.message)}
+        if not originals.isdisjoint(names):
             return one.id
     return next((n for n in names if repo.resolve(n) and repo.is_ancestor(n, start)), None)
 
@@ -421,7 +416,7 @@ class BackportRequest:
     onto: str | None
     dry_run: bool
     allow_reverted: bool
-    resolve: bool = False
+    resolve: bool
 
 
 def backport(fork: Fork, request: BackportRequest) -> tuple[Fork, Outcome]:
@@ -432,11 +427,10 @@ def backport(fork: Fork, request: BackportRequest) -> tuple[Fork, Outcome]:
         # A branch or a range names other commits next week, and those get a branch of their own.
         numbers = [word.lstrip("#") for word in words if re.fullmatch(r"#?\d{1,9}", word)]
         names = numbers if len(numbers) == len(words) else [short(one.id) for one in commits]
-        branch = request.branch
-        if branch is None:
-            branch = branch_name(fork, name_for(names, "backport"))
+        name = name_for(names, "backport")
+        branch = targets.branch_name(fork, name) if request.branch is None else request.branch
         start, exists = starting_point(fork, branch, request.onto)
-        options = replace(options_for(session, commits), resolve=request.resolve)
+        options = BackportOptions(_needs_whole_tree(session, commits), request.resolve)
         todos = todos_for(session, commits, start, request.allow_reverted)
         view = session.whole if options.is_whole else session
         plan = plan_backports(view, branch, start, todos, options, may_ask=not request.dry_run)
@@ -444,9 +438,7 @@ def backport(fork: Fork, request: BackportRequest) -> tuple[Fork, Outcome]:
         if request.dry_run or plan.first(Action.REFUSE):
             return view.fork, Outcome(plan)
         if pause := pauses.of(branch):
-            left = [todo.commit for todo in pause.remaining]
-            is_alike = pause.operation in (options, replace(options, resolve=not options.resolve))
-            if not is_alike or set(left) - {todo.commit for todo in todos}:
+            if pause.operation.kind != "backport" or pause.operation.is_whole != options.is_whole:
                 raise in_the_way(view, pause)
             if outcome := still_paused(view, pause, plan):
                 return view.fork, outcome

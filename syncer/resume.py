@@ -4,11 +4,10 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from syncer.backport import plan_backports
 from syncer.bump.sync import plan_remaining_replays
-from syncer.errors import InterruptError, SyncerError, UsageError
+from syncer.errors import SyncerError, UsageError
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.git.objects import ObjectId
@@ -22,34 +21,27 @@ from syncer.sequencer.steps import BackportOptions, PickOptions, Plan
 log = logging.getLogger(__name__)
 
 
-class Continued(NamedTuple):
-    """What came of going on with one paused branch."""
-
-    fork: Fork
-    outcome: Outcome
-
-
 def resume(
     repo: Repository,
     config: Path | None,
     branch: str | None,
     exclude: Sequence[str],
-    regenerate: continuing.Regenerate | None = None,
-    resolve: bool = False,
-) -> list[Continued]:
+    regenerate: continuing.Regenerate | None,
+    resolve: bool,
+) -> list[tuple[Fork, Outcome]]:
     """Go on with a pause, and then with the other targets' pauses that its resolution frees."""
     with continuing.open_pause(repo, config, branch) as (session, pause):
         options = pause.operation
-        if isinstance(options, PickOptions):
-            globs, resolves = (*options.exclude, *exclude), options.resolve or resolve
-            pause = replace(pause, operation=replace(options, exclude=globs, resolve=resolves))
-        elif exclude or (resolve and not isinstance(options, BackportOptions)):
+        if (exclude and options.kind != "pick") or (resolve and options.kind == "bump"):
             raise UsageError(
                 f"A {options.kind} takes no {'--exclude' if exclude else '--resolve'}. "
                 "Resolve the file, or skip the patch."
             )
-        elif resolve and isinstance(options, BackportOptions):
-            pause = replace(pause, operation=replace(options, resolve=True))
+        if options.kind == "pick":
+            options = replace(options, exclude=(*options.exclude, *exclude))
+        if resolve and options.kind != "bump":
+            options = replace(options, resolve=True)
+        pause = replace(pause, operation=options)
         if regenerate and isinstance(options, BackportOptions) and options.is_whole:
             raise UsageError(
                 "--regenerate is for upstream's tests, and this backport edits the fork's own "
@@ -58,7 +50,7 @@ def resume(
         outcome = continuing.retry(session, pause, _replan) if resolve and not regenerate else None
         outcome = outcome or continuing.resume(session, pause, _replan, regenerate)
     targets = _targets_of(pause)
-    return [Continued(session.fork, outcome), *_pass_on(repo, config, outcome, targets)]
+    return [(session.fork, outcome), *_pass_on(repo, config, outcome, targets)]
 
 
 def _targets_of(pause: Pause) -> tuple[str, ...]:
@@ -68,9 +60,9 @@ def _targets_of(pause: Pause) -> tuple[str, ...]:
 
 def _pass_on(
     repo: Repository, config: Path | None, resolved: Outcome, targets: tuple[str, ...]
-) -> list[Continued]:
+) -> list[tuple[Fork, Outcome]]:
     """Go on with the same pick's other targets, where they wait at a commit that is now adapted."""
-    done: list[Continued] = []
+    done: list[tuple[Fork, Outcome]] = []
     news = [resolved] if targets else []
     while news:
         adapted = {s.todo.commit for outcome in news for s in outcome.plan.steps if s.fork_commit}
@@ -82,10 +74,8 @@ def _pass_on(
             try:
                 with continuing.open_pause(repo, config, other.branch) as (session, pause):
                     if outcome := continuing.retry(session, pause, _replan):
-                        done.append(Continued(session.fork, outcome))
+                        done.append((session.fork, outcome))
                         news.append(outcome)
-            except InterruptError:
-                raise
             except SyncerError as error:
                 log.warning("%s stays paused. %s", other.branch, error)
     return done

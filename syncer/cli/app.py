@@ -12,7 +12,7 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
@@ -26,58 +26,52 @@ from syncer.report.page import Page
 log = logging.getLogger(__name__)
 
 
-class CommandEntry(NamedTuple):
-    """A command's function, and the arguments of its example."""
-
-    function: Callable[..., Page]
-    example: str
-
-
 _CASE = "'convfp16 -F 1 -n 1 -c 8 -H 8 -W 8 -k 8 -y 3 -x 3 -f NHWC -I NHWC -O NHWC'"
 
-GROUPS: dict[str, dict[str, CommandEntry]] = {
+# For each command, its function and the arguments of its example.
+GROUPS: dict[str, dict[str, tuple[Callable[..., Page], str]]] = {
     "Set up": {
-        "init": CommandEntry(setup.init, "--preset rocmlir"),
-        "doctor": CommandEntry(setup.doctor, "--offline"),
-        "demo": CommandEntry(setup.demo, "/tmp/syncer-demo"),
-        "schema": CommandEntry(setup.schema, "> syncer.schema.json"),
+        "init": (setup.init, "--preset rocmlir"),
+        "doctor": (setup.doctor, "--offline"),
+        "demo": (setup.demo, "/tmp/syncer-demo"),
+        "schema": (setup.schema, "> syncer.schema.json"),
     },
     "Follow upstream": {
-        "track": CommandEntry(track.track, "164911 --reason 'wrong numbers on gfx950'"),
-        "untrack": CommandEntry(track.untrack, "164911"),
-        "decline": CommandEntry(track.decline, "71785 --reason 'too risky for this release'"),
-        "status": CommandEntry(track.status, "71785"),
-        "scan": CommandEntry(track.scan, "--since 1d --path llvm/lib/Target/AMDGPU"),
+        "track": (track.track, "164911 --reason 'wrong numbers on gfx950'"),
+        "untrack": (track.untrack, "164911"),
+        "decline": (track.decline, "71785 --reason 'too risky for this release'"),
+        "status": (track.status, "71785"),
+        "scan": (track.scan, "--since 1d --path llvm/lib/Target/AMDGPU"),
     },
     "Pick": {
-        "plan": CommandEntry(pick.plan, "164911 --with-deps"),
-        "pick": CommandEntry(pick.pick, "161996 164911 --branch gfx950-fix"),
-        "backport": CommandEntry(pick.backport, "1695 --target release/7.0"),
-        "revert": CommandEntry(pick.revert, "145022 --reason 'breaks gfx942'"),
-        "continue": CommandEntry(pick.resume, "--regenerate"),
-        "skip": CommandEntry(pick.skip, "--branch gfx950-fix"),
-        "abort": CommandEntry(pick.abort, "--keep"),
+        "plan": (pick.plan, "164911 --with-deps"),
+        "pick": (pick.pick, "161996 164911 --branch gfx950-fix"),
+        "backport": (pick.backport, "1695 --target release/7.0"),
+        "revert": (pick.revert, "145022 --reason 'breaks gfx942'"),
+        "continue": (pick.resume, "--regenerate"),
+        "skip": (pick.skip, "--branch gfx950-fix"),
+        "abort": (pick.abort, "--keep"),
     },
     "Validate": {
-        "validate": CommandEntry(validate.validate, "gfx950-fix --arch gfx950 --against develop"),
-        "bisect": CommandEntry(search.bisect, "gfx950-fix --arch gfx950"),
-        "find-fix": CommandEntry(search.find_fix, f"--arch gfx950 --case {_CASE}"),
-        "reduce": CommandEntry(search.reduce, "--validator ir --output report --seconds 60"),
-        "report": CommandEntry(validate.report, "shards/ --markdown summary.md"),
-        "kernel": CommandEntry(validate.kernel, f"--arch gfx950 --case {_CASE}"),
+        "validate": (validate.validate, "gfx950-fix --arch gfx950 --against develop"),
+        "bisect": (search.bisect, "gfx950-fix --arch gfx950"),
+        "find-fix": (search.find_fix, f"--arch gfx950 --case {_CASE}"),
+        "reduce": (search.reduce, "--validator ir --output report --seconds 60"),
+        "report": (validate.report, "shards/ --markdown summary.md"),
+        "kernel": (validate.kernel, f"--arch gfx950 --case {_CASE}"),
     },
     "Review and merge": {
-        "check": CommandEntry(review.check, "gfx950-fix"),
-        "split": CommandEntry(review.split, "gfx950-fix"),
-        "propose": CommandEntry(review.propose, "gfx950-fix --dry-run"),
-        "land": CommandEntry(review.land, "2082"),
+        "check": (review.check, "gfx950-fix"),
+        "split": (review.split, "gfx950-fix"),
+        "propose": (review.propose, "gfx950-fix --dry-run"),
+        "land": (review.land, "2082"),
     },
     "Move the base": {
-        "carried": CommandEntry(track.carried, "--diff"),
-        "bump": CommandEntry(track.bump, "--avoid-reverted --branch new-base"),
+        "carried": (track.carried, "--diff"),
+        "bump": (track.bump, "--avoid-reverted --branch new-base"),
     },
     "Run unattended": {
-        "run": CommandEntry(review.run, "--mode report"),
+        "run": (review.run, "--mode report"),
     },
 }
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from syncer.cli.common import Committing, CommittingToTarget, Common, Targeted
-from syncer.errors import InterruptError, SyncerError, UsageError
+from syncer.errors import SyncerError, UsageError
 from syncer.report.page import Page, page_of_targets
 
 if TYPE_CHECKING:
@@ -232,8 +232,6 @@ def page_for_each(forks: "Sequence[Fork]", make: "Callable[[Fork], Page]") -> Pa
     for fork in forks:
         try:
             pages[fork.target] = make(fork)
-        except InterruptError:
-            raise
         except SyncerError as error:
             pages[fork.target] = Page({}, error=error)
     return page_of_targets(pages)

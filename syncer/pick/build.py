@@ -28,7 +28,7 @@ Replan = Callable[[Sequence[Pick]], PickPlan]
 
 def build_series(state: ForkState, plan: PickPlan, builder: Builder, replan: Replan) -> PickPlan:
     """Build a plan's steps, and with --with-deps add the commits that make them build."""
-    if any(step.stops for step in plan.steps):
+    if plan.stop:
         return replace(plan, build=BuildSearch(Build("not-run", "the series does not apply")))
     earlier = picks_between(state, builder.fork_point(plan.start), plan.start)
     if not (earlier or plan.first(Action.PICK)):
@@ -131,7 +131,7 @@ class _Search:
         """The plan with these guesses, unless it would stop at a conflict."""
         picks = {pick.commit: pick for guess in guesses for pick in _picks_for(self._state, guess)}
         plan = self._replan(list(picks.values()))
-        return None if any(step.stops for step in plan.steps) else plan
+        return None if plan.stop else plan
 
     def _picks(self, plan: PickPlan) -> list[ObjectId]:
         made = (step.todo for step in plan.steps if step.action is Action.PICK)

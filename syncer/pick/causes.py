@@ -68,7 +68,7 @@ class FileHistories:
         earlier = self.edits_before(commit, path, self._bound)
         if not earlier or commit not in self._edits[path]:
             return []
-        edits = [*earlier, *self._upstream_edits([commit], path)]
+        edits = [*earlier, *_edits_of("missing", self._session.patches, [commit], {path})]
         *history, own = (lines.hunks for lines in self.lines(edits))
         spans = [(hunk.old_start, hunk.old_end) for hunk in own]
         if not spans:  # a change of mode
@@ -82,7 +82,8 @@ class FileHistories:
 
     def edits_before(self, commit: ObjectId, path: str, most: int = 0) -> list[Edit]:
         """A file's `earlier_edits`, or only the last few if `most` is given."""
-        return self._upstream_edits(self.earlier_edits(commit, [path])[-most:], path)
+        commits = self.earlier_edits(commit, [path])[-most:]
+        return _edits_of("missing", self._session.patches, commits, {path})
 
     def lines(self, edits: Sequence[Edit]) -> list[ChangedLines]:
         """What each edit does to its file."""
@@ -91,12 +92,6 @@ class FileHistories:
             numbered = ((str(at), edit) for at, edit in enumerate(edits) if edit.source is source)
             found |= lines_of(scratch, [FileChange(at, e.old, e.new) for at, e in numbered], source)
         return [found[str(at)] for at in range(len(edits))]
-
-    def _upstream_edits(self, commits: Iterable[ObjectId], path: str) -> list[Edit]:
-        patches = self._session.patches
-        return [
-            e for c in commits for e in _edit("missing", patches.commit(c), patches.patch(c), path)
-        ]
 
 
 class Blame:
@@ -162,7 +157,7 @@ class Blame:
                 found = [Cause(conflict.path, line, "pick", c.id, c.subject) for c in commits]
             return found or [Cause(conflict.path, line, "unexplained", None, "")]
 
-        if not (differences := self._contested(step, conflict)):
+        if not (differences := self._contested(conflict)):
             yield from whole_file(None)
             return
         upstream_lines, fork_lines = map(self.histories.lines, (upstreams, forks))
@@ -172,17 +167,14 @@ class Blame:
             line = hunk.new_start + 1
             yield from causes(line, theirs, ours) or whole_file(line)
 
-    def _contested(self, step: Step, conflict: Conflict) -> list[Hunk]:
+    def _contested(self, conflict: Conflict) -> list[Hunk]:
         """Where the fork's file differs from the one that the step expects, at the step's edits."""
         if not (conflict.base and conflict.ours and conflict.theirs):
             return []
-        repo, commit = self._session.fork.repo, step.todo.commit
-        ours, theirs = self.histories.lines(
-            [
-                Edit("step", commit, "", conflict.base, s, repo)
-                for s in (conflict.ours, conflict.theirs)
-            ]
-        )
+        sides = {"ours": conflict.ours, "theirs": conflict.theirs}
+        changes = [FileChange(name, conflict.base, side) for name, side in sides.items()]
+        lines = lines_of(self._session.scratch, changes, self._session.fork.repo)
+        ours, theirs = lines["ours"], lines["theirs"]
         return [
             hunk
             for hunk in ours.hunks
@@ -221,12 +213,7 @@ class Blame:
         """The edits that led to the fork's version of a file, oldest first."""
         state, edits = self._state, self._base_edits(step, paths)
         for carried in state.stack.patches:
-            if not paths.isdisjoint(carried.patch.paths):
-                edits += (
-                    e
-                    for p in sorted(paths)
-                    for e in _edit("patch", carried.commit, carried.patch, p)
-                )
+            edits += _edits("patch", carried.commit, carried.patch, paths)
         if isinstance(step.todo, Revert):
             undone = step.todo.undoes
             edits = list(takewhile(lambda edit: edit.commit != undone, edits[::-1]))[::-1]
@@ -255,14 +242,7 @@ class Blame:
         if mirror.missing([base.commit, since]):
             return []
         commits = mirror.touching([base.commit, f"^{since}"], sorted(paths), newest=_EDITS_BLAMED)
-        patches = Patches(session.scratch, mirror)
-        patches.load(commits)
-        return [
-            edit
-            for commit in commits
-            for path in sorted(paths)
-            for edit in _edit("base", patches.commit(commit), patches.patch(commit), path)
-        ]
+        return _edits_of("base", Patches(session.scratch, mirror), commits, paths)
 
     def _find_sources(self, commit: ObjectId, path: str) -> list[ObjectId]:
         """The upstream commits that one of the fork's patches brought to a file.
@@ -290,13 +270,22 @@ class Blame:
         return rank(source) < rank(commit)
 
 
-def _edit(kind: CauseKind, commit: Commit, patch: Patch, path: str) -> list[Edit]:
-    """A commit's edit to a file, if it has one."""
+def _edits(kind: CauseKind, commit: Commit, patch: Patch, paths: set[str]) -> list[Edit]:
+    """A commit's edits to these files."""
+    changes = () if paths.isdisjoint(patch.paths) else patch.changes
     return [
         Edit(kind, commit.id, commit.subject, old, new, patch.source)
-        for edited, old, new in patch.changes
-        if edited == path
+        for path, old, new in changes
+        if path in paths
     ]
+
+
+def _edits_of(
+    kind: CauseKind, patches: Patches, commits: Sequence[ObjectId], paths: set[str]
+) -> list[Edit]:
+    """The edits that some of a mirror's commits make to these files."""
+    patches.load(commits)
+    return [e for c in commits for e in _edits(kind, patches.commit(c), patches.patch(c), paths)]
 
 
 def _writers(edits: Sequence[Edit], history: Sequence[ChangedLines], span: Span) -> list[Edit]:

@@ -25,6 +25,10 @@ from syncer.sequencer.run import Outcome, carry_out, in_the_way, still_paused
 from syncer.sequencer.steps import Action, Pick, PickOptions, Plan, Revert, Step, Todo
 from syncer.upstream.refs import Ref, parse_refs
 
+log = logging.getLogger(__name__)
+
+_LONGEST_NAME = 40
+
 
 @dataclass(frozen=True)
 class PickRequest:
@@ -39,41 +43,28 @@ class PickRequest:
 
 
 def plan(fork: Fork, request: PickRequest) -> Plan:
-    refs = parse_refs(request.refs, fork.config.upstream.repo)
-    branch = branch_name(fork, name_for(refs)) if request.branch is None else request.branch
+    """Predict a pick. No branch moves, and the user's resolver is not run."""
     with open_session(fork.for_bump(), is_quick=True) as session:
-        return plan_refs(session, refs, branch, request.onto, request.options, request.builder)
+        return _plan_request(session, request, may_ask=False)
 
 
 def pick(fork: Fork, request: PickRequest) -> Outcome:
     """Plan and carry out a pick. The same call again finds its pause, or completes a killed one."""
-    refs = parse_refs(request.refs, fork.config.upstream.repo)
-    name = name_for(refs, "revert" if request.options.is_revert else "pick")
-    branch = branch_name(fork, name) if request.branch is None else request.branch
     pauses = Pauses(fork.repo)
     with (
         exclusive(pauses.mutex, "this fork"),
         open_session(fork.for_bump(), is_quick=True) as session,
     ):
-        planned = plan_refs(
-            session, refs, branch, request.onto, request.options, request.builder, may_ask=True
-        )
-        if pause := pauses.of(branch):
-            asked = {step.todo.commit for step in planned.steps}
+        planned = _plan_request(session, request, may_ask=True)
+        if pause := pauses.of(planned.branch):
             paused = pause.operation
-            is_alike = paused.kind == "pick" and paused.is_revert == request.options.is_revert
-            if not is_alike or {t.commit for t in pause.remaining} - asked:
+            if paused.kind != "pick" or paused.is_revert != request.options.is_revert:
                 raise in_the_way(session, pause)
             if outcome := still_paused(session, pause, planned):
                 return outcome
         if planned.first(Action.REFUSE):
             return Outcome(planned)
         return carry_out(session, planned, pause)
-
-
-log = logging.getLogger(__name__)
-
-_LONGEST_NAME = 40
 
 
 def name_for(refs: Sequence[object], verb: str = "pick") -> str:
@@ -86,23 +77,18 @@ def name_for(refs: Sequence[object], verb: str = "pick") -> str:
     return f"{verb}-{name}"
 
 
-def plan_refs(
-    session: Session,
-    refs: Sequence[Ref],
-    branch: str,
-    onto: str | None,
-    options: PickOptions,
-    builder: Builder | None = None,
-    may_ask: bool = False,
-) -> PickPlan:
-    """Plan REFs for a branch, from its tip or from where it would start."""
-    fork = session.fork
-    start, exists = starting_point(fork, branch, onto)
+def _plan_request(session: Session, request: PickRequest, may_ask: bool) -> PickPlan:
+    """Plan a request for its branch, from the branch's tip or from where it would start."""
+    fork, options = session.fork, request.options
+    refs = parse_refs(request.refs, fork.config.upstream.repo)
+    name = name_for(refs, "revert" if options.is_revert else "pick")
+    branch = branch_name(fork, name) if request.branch is None else request.branch
+    start, exists = starting_point(fork, branch, request.onto)
     if fork.layout.prefers_bumps:
         bump = advised(fork, "bump", "--to-include", *map(str, refs[:20]))
         otherwise = "" if options.is_revert else f"`{bump}` moves the pin far enough. "
         fork.layout.refuse_unsafe_patch(start, otherwise)
-    plan = plan_on(ForkState(session, start), refs, branch, options, builder, may_ask)
+    plan = plan_on(ForkState(session, start), refs, branch, options, request.builder, may_ask)
     return replace(plan, branch_exists=exists)
 
 
@@ -220,7 +206,8 @@ class _Steps:
                 series = with_prerequisites(self._state, series, map(pick_of, needs.prerequisites))
                 needs = replace(needs, taken=True)
         steps = self._tools.explained(self._merged(series, self._options))
-        while self._may_ask and self._ask_resolver(steps):
+        settler = self._tools.settler
+        while self._may_ask and settler.ask_resolver(self._branch, self._state.tip, steps):
             steps = self._tools.explained(self._merged(series, self._options))
         if not take_needs:
             try:
@@ -236,11 +223,6 @@ class _Steps:
 
     def _merged(self, series: Sequence[Todo], options: PickOptions) -> tuple[Step, ...]:
         return tuple(SeriesMerger(self._state, options, self._tools).steps(series))
-
-    def _ask_resolver(self, steps: Sequence[Step]) -> bool:
-        is_refused = any(step.action is Action.REFUSE for step in steps)
-        settler = self._tools.settler
-        return not is_refused and settler.ask_resolver(self._branch, self._state.tip, steps)
 
     def _needs(self, series: Sequence[Todo], steps: Sequence[Step]) -> Needs | None:
         actions = {step.action for step in steps}
@@ -258,10 +240,7 @@ def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:
     chains = state.follow(added)
     for commit in added:
         for chain in chains.holding(commit):
-            if (
-                commit in chain.versions
-                and commit != chain.live
-                and chain.after(commit)[0] not in taken
-            ):
-                revert = short(chain.after(commit)[0])
+            reverts = chain.after(commit) if commit in chain.versions else []
+            if reverts and reverts[0] not in taken:
+                revert = short(reverts[0])
                 log.warning("Upstream reverted the prerequisite %s in %s.", short(commit), revert)

@@ -118,7 +118,7 @@ class BuildSearch:
     tried: tuple[Prerequisite, ...] = ()
     """The guesses of a search that failed. None of them is among the steps."""
     last_error: str = ""
-    """What was still wrong with them."""
+    """What was still wrong in the last build of a search that failed."""
     bound_hit: bool = False
 
 
@@ -129,9 +129,9 @@ class PickPlan(Plan):
     fixes: tuple[Fix, ...] = ()
     """The follow-ups that the steps leave out."""
     needs: Needs | None = None
-    """Only if the named commits conflict."""
+    """The search for prerequisites, which is made only if the named commits conflict."""
     build: BuildSearch | None = None
-    """Only with --build."""
+    """What came of building the steps, with --build."""
     absent_bugs: tuple[AbsentBug, ...] = ()
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from syncer.fork.state import ForkState
 from syncer.fork.trailers import Purpose
 from syncer.git.command import lines
-from syncer.git.objects import ObjectId, Patch, short
-from syncer.git.scratch import ScratchRepository
+from syncer.git.objects import ObjectId, short
 from syncer.globs import Globs
+from syncer.patches.commits import Patches
 from syncer.pick.merging import ConflictTools, SeriesMerger
 from syncer.pick.plan import Needs, Obstacle, Prerequisite
 from syncer.progress import stage
@@ -86,27 +86,28 @@ class _Search:
 
     def run(self) -> Needs:
         obstacles = self._gather_candidates()
-        needed = self._pruned(list(self._needed_by))
+        needed = self._pruned(self._needed_by, self._merger)
         tests_only, test_files = self._needed_for_tests_alone(needed)
-        found, patches = [], self._session.patches
+        patches, citations = self._session.patches, self._state.chains.citations
         wanted = {self._needed_by[commit] for commit in needed}
-        measured = [*needed, *wanted]
-        counts = _line_counts(self._session.scratch, list(map(patches.patch, measured)))
-        sizes = dict(zip(measured, counts, strict=True))
-        for commit in self._session.upstream.graph.ordered(needed):
-            pr = self._state.chains.citations.pr(commit)
-            subject = self._session.patches.commit(commit).subject
-            is_for_tests, size = commit in tests_only, sizes[commit]
-            found.append(
-                Prerequisite(commit, pr, subject, self._needed_by[commit], is_for_tests, lines=size)
+        sizes = _line_counts(patches, [*needed, *wanted])
+        found = (
+            Prerequisite(
+                commit,
+                citations.pr(commit),
+                patches.commit(commit).subject,
+                self._needed_by[commit],
+                commit in tests_only,
+                lines=sizes[commit],
             )
-        own_tests = self._wanted_among(test_files)
+            for commit in needed
+        )
         return Needs(
             tuple(found),
             tuple(obstacles),
             test_files,
             self._bound,
-            own_tests=own_tests,
+            own_tests=self._wanted_among(test_files),
             files=len({path for commit in needed for path in patches.patch(commit).paths}),
             wanted_lines=sum(sizes[commit] for commit in wanted),
         )
@@ -185,16 +186,14 @@ class _Search:
         series = with_prerequisites(self._state, self._series, map(Pick, extra))
         return merger.steps(series, unadapted=set(extra))
 
-    def _conflict(
-        self, extra: Collection[ObjectId], merger: SeriesMerger | None = None
-    ) -> Step | None:
+    def _conflict(self, extra: Collection[ObjectId], merger: SeriesMerger) -> Step | None:
         """The first step that conflicts when these candidates are added to the series."""
-        steps = self._trial(extra, merger or self._merger)
+        steps = self._trial(extra, merger)
         return next((step for step in steps if step.action is Action.CONFLICT), None)
 
-    def _pruned(self, needed: list[ObjectId], merger: SeriesMerger | None = None) -> list[ObjectId]:
-        """Drop commits until the series conflicts without any one of those that are left."""
-        needed, size = self._session.upstream.graph.ordered(needed), None
+    def _pruned(self, candidates: Collection[ObjectId], merger: SeriesMerger) -> list[ObjectId]:
+        """The candidates without any one of which the series conflicts, in upstream's order."""
+        needed, size = self._session.upstream.graph.ordered(candidates), None
         if not self._conflict([], merger):
             return []
         while size != len(needed):
@@ -237,12 +236,9 @@ class _Search:
     def _paths(self, step: Step) -> list[str]:
         """The conflicted files, under upstream's names too if a rename is involved."""
         paths = {conflict.path for conflict in step.conflicts}
-        todo = step.todo
-        own = (
-            frozenset()
-            if isinstance(todo, Revert)
-            else self._session.patches.patch(todo.commit).paths
-        )
+        if isinstance(step.todo, Revert):
+            return sorted(paths)
+        own = self._session.patches.patch(step.todo.commit).paths
         in_place = paths <= own and not any("rename" in c.kind for c in step.conflicts)
         return sorted(paths if in_place else paths | own)
 
@@ -270,13 +266,15 @@ class _Search:
         return [found for path in self._paths(step) for found in trace(step.todo.commit, path)]
 
 
-def _line_counts(scratch: ScratchRepository, patches: Sequence[Patch]) -> list[int]:
-    """How many lines each patch adds and removes, as `git show --stat` counts them."""
-    if not patches:
-        return []
+def _line_counts(upstream: Patches, commits: Sequence[ObjectId]) -> dict[ObjectId, int]:
+    """How many lines each commit adds and removes, as `git show --stat` counts them."""
+    if not commits:
+        return {}
+    scratch, patches = upstream.scratch, list(map(upstream.patch, commits))
     scratch.need({blob for patch in patches for blob in patch.blobs}, patches[0].source)
     request = lines(f"{patch.before} {patch.after}" for patch in patches)
     output = scratch.git.run("diff-tree", "-r", "-M", "--numstat", "--stdin", stdin=request)
     _, *stats = re.split(rb"(?m)^\w{40} \w{40}$", output)
     rows = (re.findall(rb"(?m)^(\d+)\t(\d+)\t", stat) for stat in stats)
-    return [sum(int(added) + int(removed) for added, removed in row) for row in rows]
+    counts = (sum(int(added) + int(removed) for added, removed in row) for row in rows)
+    return dict(zip(commits, counts, strict=True))

@@ -105,22 +105,21 @@ def _is_version(state: ForkState, commit: ObjectId) -> bool:
 def _members(
     state: ForkState, chain: Chain, todo: Pick, named: set[ObjectId], exact: bool
 ) -> list[Todo]:
+    """What to do for a named commit, given the reverts and relands in its chain."""
     asked = [link for link in chain.links if link.commit in named]
     last = asked[-1]
     if exact or len(chain.links) == 1 or last.role == "revert":
         return [todo]
     if chain.live is None:
+        if todo.commit != last.commit:
+            return [todo]
         revert = short(chain.commits[-1])
         hint = _possible_reland(state, chain)
         refusal = f"upstream reverted it in {revert}{hint}. Pass --allow-reverted to pick it anyway"
         if state.contains.chain(chain).outdated:
             undo = f"The fork holds it: `{advised(state.session.fork, 'pick', revert)}` undoes that"
             refusal = f"upstream reverted it{hint}. {undo}"
-        return [
-            Omit(todo.commit, todo.pr, refusal, is_refused=True)
-            if todo.commit == last.commit
-            else todo
-        ]
+        return [Omit(todo.commit, todo.pr, refusal, is_refused=True)]
     if any(link.role == "revert" for link in asked):
         # A range that holds a change and its revert is followed commit by commit.
         return [todo, *(_link(state, chain, commit) for commit in chain.after(last.commit))]
@@ -251,7 +250,7 @@ def _todo(state: ForkState, named: ResolvedCommit, reason: str, branch: str) -> 
 def _in_the_way(
     state: ForkState, series: Sequence[ObjectId], follow_ups: Sequence[ObjectId]
 ) -> list[ObjectId]:
-    """The fewest follow-ups with which a series reverts cleanly. None, if no set does."""
+    """The fewest follow-ups with which a series reverts cleanly. Empty if no set does."""
 
     def is_clean(taken: Sequence[ObjectId]) -> bool:
         commits = _newest_first(state, [*series, *taken])

@@ -11,9 +11,7 @@ from syncer.fork.patch_stack import UNEXPLAINED
 from syncer.git.objects import short, under
 from syncer.phrases import count, listing
 from syncer.pick.plan import (
-    AbsentBug,
     BuildSearch,
-    Fix,
     Needs,
     Obstacle,
     PickPlan,
@@ -21,7 +19,6 @@ from syncer.pick.plan import (
     grouped,
 )
 from syncer.report.page import Line, Page, Span, Tone, WrappedLine, line
-from syncer.resume import Continued
 from syncer.sequencer.continuing import Aborted
 from syncer.sequencer.run import Outcome
 from syncer.sequencer.steps import (
@@ -45,14 +42,16 @@ _TONES: dict[Action, Tone] = {
     Action.REFUSE: "bad",
 }
 _PAST = {"replay": "applied", "local-revert": "reverted"}
-_LISTED_FILES = 30
+_LISTED_FILES = _LISTED_COMMITS = 30
 _LISTED_CAUSES = 8
 _LISTED_STEPS = 5
+_NO_NEEDS = Needs((), (), (), 0)
 
 
 def plan_page(fork: Fork, plan: Plan) -> Page:
+    plan = _with_advice(plan)
     lines = _series_lines(plan, lambda step: step.action)
-    lines += advice_lines(plan, is_paused=False)
+    lines += _advice_lines(plan, is_paused=False)
     error: SyncerError | None = None
     command = f"`syncer {plan.operation.kind}`"
     if refused := plan.first(Action.REFUSE):
@@ -68,23 +67,22 @@ def plan_page(fork: Fork, plan: Plan) -> Page:
         picks = sum(step.action is Action.PICK for step in plan.steps)
         summary = f"{command} would add {count(picks, 'commit')} to {plan.branch}."
         lines += [line(), line(summary if picks else "There is nothing to pick.")]
-        error = build_error(plan, "The series applies")
+        error = _build_error(plan.build, "The series applies")
     return Page(_data(fork, plan), lines, error)
 
 
 def outcome_page(fork: Fork, outcome: Outcome) -> Page:
-    plan = outcome.plan
+    plan = _with_advice(outcome.plan)
     lines = _series_lines(plan, _past_tense)
-    lines += advice_lines(plan, outcome.is_paused)
+    lines += _advice_lines(plan, outcome.is_paused)
     data = _data(fork, plan)
     made = sum(step.fork_commit is not None for step in plan.steps)
-    stop = next((step for step in plan.steps if step.stops), None)
     # A shell that went into the conflict's worktree is nowhere once that is removed.
     back = "" if fork.repo.started_in.is_dir() else f"cd {shlex.quote(str(fork.repo.root))} && "
     validate = line(f"Next: {back}{advised(fork, 'validate', plan.branch)}")
     verb = "revert" if _operation(plan) == "revert" else "pick"
-    if stop is None:
-        if error := build_error(plan, f"The series is on {plan.branch}"):
+    if (stop := plan.stop) is None:
+        if error := _build_error(plan.build, f"The series is on {plan.branch}"):
             return Page(data, lines, error)
         if isinstance(plan.operation, BumpOptions):
             done = f"The bump is complete: {plan.branch} is on {short(plan.operation.base)}."
@@ -103,10 +101,9 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
         message = f"Nothing was {verb}ed. {_name(refused)} is refused: {refused.reason}."
         return Page(data, lines, RefusedError(message))
     if outcome.worktree is None:
-        branch = shlex.quote(plan.branch)
         message = (
             f"Paused, because {_name(stop)} is refused: {stop.reason} to "
-            f"`{at_pause(branch, 'continue')}`, or run `{at_pause(branch, 'skip')}`."
+            f"`{at_pause(plan.branch, 'continue')}`, or run `{at_pause(plan.branch, 'skip')}`."
         )
         return Page(data, lines, RefusedError(message))
     for later in _conflicting(plan)[1:]:
@@ -116,7 +113,7 @@ def outcome_page(fork: Fork, outcome: Outcome) -> Page:
     return Page({**data, "worktree": str(outcome.worktree)}, lines, ConflictError(message))
 
 
-def continued_page(continued: Sequence[Continued]) -> Page:
+def continued_page(continued: Sequence[tuple[Fork, Outcome]]) -> Page:
     """The page of `continue`, with the other targets that took its resolution and went on."""
     page, *others = (outcome_page(fork, outcome) for fork, outcome in continued)
     lines, reused = list(page.lines), []
@@ -138,7 +135,7 @@ def unfinished_lines(fork: Fork, outcome: Outcome) -> list[Line]:
     is_written = any(step.fork_commit for step in outcome.plan.steps)
     if not (is_written and fork.layout.publishes_patches):
         return []
-    propose = shlex.join(["syncer", "propose", outcome.plan.branch])
+    propose = advised(fork, "propose", outcome.plan.branch)
     return [line(f"Only this clone has the pinned commit, until `{propose}` pushes it.", "quiet")]
 
 
@@ -156,7 +153,7 @@ def aborted_page(aborted: Aborted) -> Page:
     return Page({"branch": aborted.branch, "tip": aborted.tip, "dropped": aborted.dropped}, lines)
 
 
-def _data(fork: Fork, plan: Plan) -> dict[str, object]:
+def _data(fork: Fork, plan: PickPlan) -> dict[str, object]:
     tests = fork.tests
     steps = [
         {
@@ -175,7 +172,9 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
                     "kind": c.kind,
                     "test": c.path in tests,
                     "proposal": step.proposals[c.path].rules if c.path in step.proposals else None,
-                    "causes": [_cause_data(cause) for cause in step.causes if cause.path == c.path],
+                    "causes": [
+                        _fields_but("path", one) for one in step.causes if one.path == c.path
+                    ],
                 }
                 for c in step.conflicts
             ],
@@ -183,11 +182,11 @@ def _data(fork: Fork, plan: Plan) -> dict[str, object]:
         }
         for step in plan.steps
     ]
-    return {"branch": plan.branch, "steps": steps, **advice_data(plan)}
+    return {"branch": plan.branch, "steps": steps, **_advice_data(plan)}
 
 
-def _cause_data(cause: Cause) -> dict[str, object]:
-    return {name: value for name, value in asdict(cause).items() if name != "path"}
+def _fields_but(left_out: str, value: Cause | Obstacle | BuildSearch) -> dict[str, object]:
+    return {name: field for name, field in asdict(value).items() if name != left_out}
 
 
 def _settlement_data(fork: Fork, settlement: Settlement) -> dict[str, object]:
@@ -295,7 +294,7 @@ def _operation(plan: Plan) -> str:
 
 def _next_steps(fork: Fork, outcome: Outcome, step: Step) -> list[Line]:
     tests, options = fork.tests, outcome.plan.operation
-    branch, worktree = shlex.quote(outcome.plan.branch), str(outcome.worktree)
+    branch, worktree = outcome.plan.branch, str(outcome.worktree)
     is_all_proposed = len(outcome.proposed) == len(step.conflicts)
     when = "if the proposal is right" if is_all_proposed else "once the files are resolved"
     commands = [("continue", when)]
@@ -328,64 +327,49 @@ def _name(step: Step) -> str:
     return short(todo.commit) + (f" (#{todo.pr})" if todo.pr else "")
 
 
-_LISTED = 30
+def _with_advice(plan: Plan) -> PickPlan:
+    """Any plan as a pick's. That of a bump or a backport has no advice."""
+    return plan if isinstance(plan, PickPlan) else PickPlan(**vars(plan))
 
 
-def advice_data(plan: Plan) -> dict[str, object]:
-    (fixes, needs), build = _advice(plan), _build(plan)
+def _advice_data(plan: PickPlan) -> dict[str, object]:
+    needs, build = plan.needs or _NO_NEEDS, plan.build
     suppliers = (*build.taken, *build.likely) if build else ()
     return {
-        "follow_ups": list(map(asdict, fixes)),
+        "follow_ups": list(map(asdict, plan.fixes)),
         "prerequisites": list(map(asdict, (*needs.prerequisites, *suppliers))),
-        "absent_bugs": list(map(asdict, _absent_bugs(plan))),
-        "obstacles": [
-            {name: value for name, value in asdict(obstacle).items() if name != "causes"}
-            for obstacle in needs.obstacles
-        ],
+        "absent_bugs": list(map(asdict, plan.absent_bugs)),
+        "obstacles": [_fields_but("causes", obstacle) for obstacle in needs.obstacles],
         "exclude_for_tests": needs.test_globs,
         "own_tests_excluded": needs.own_tests,
-        "build": build and _build_data(build),
+        "build": build and {**asdict(build.result), **_fields_but("result", build)},
     }
 
 
-def advice_lines(plan: Plan, is_paused: bool) -> list[Line]:
-    (fixes, needs), lines = _advice(plan), []
-    if fixes:
+def _advice_lines(plan: PickPlan, is_paused: bool) -> list[Line]:
+    needs, lines = plan.needs or _NO_NEEDS, []
+    if plan.fixes:
         lines += [line(), line("Upstream has followed these up. --with-fixes takes:", "strong")]
-        lines += [_commit_line(fix.commit, fix.subject, fix.relation) for fix in fixes]
-    for bug in _absent_bugs(plan):
+        lines += [_commit_line(fix.commit, fix.subject, fix.relation) for fix in plan.fixes]
+    for bug in plan.absent_bugs:
         words = f"{short(bug.commit)} is a fix, but the fork does not have this bug"
         lines += [line(), line(f"{words}: {bug.evidence}.", "warning")]
     lines += _needs_lines(needs, plan.branch if is_paused else None)
-    if build := _build(plan):
-        return lines + _build_lines(build)
+    if plan.build:
+        return lines + _build_lines(plan.build)
     if needs.prerequisites:
         note = "Prerequisites come from the text alone. --build also finds those needed to compile."
         lines.append(line(note, "quiet"))
     return lines
 
 
-def build_error(plan: Plan, outcome: str) -> CheckError | None:
+def _build_error(build: BuildSearch | None, outcome: str) -> CheckError | None:
     """The error for a series that --build could not build. `outcome` says what became of it."""
-    build = _build(plan)
     if build is None or build.result.status in ("built", "not-run"):
         return None
     verdict = "does not build" if build.result.status == "failed" else "could not be built"
     advice = " Run the command again with --with-deps." if build.likely else ""
     return CheckError(f"{outcome}, but it {verdict}: {build.result.detail.rstrip('.')}.{advice}")
-
-
-def _absent_bugs(plan: Plan) -> tuple[AbsentBug, ...]:
-    return plan.absent_bugs if isinstance(plan, PickPlan) else ()
-
-
-def _build(plan: Plan) -> BuildSearch | None:
-    return plan.build if isinstance(plan, PickPlan) else None
-
-
-def _build_data(build: BuildSearch) -> dict[str, object]:
-    data = asdict(build)
-    return {**data.pop("result"), **data}
 
 
 def _build_lines(build: BuildSearch) -> list[Line]:
@@ -415,24 +399,18 @@ def _supplier_line(supplier: Prerequisite) -> Line:
     return _commit_line(supplier.commit, supplier.subject, note)
 
 
-def _advice(plan: Plan) -> tuple[tuple[Fix, ...], Needs]:
-    """A plan's follow-ups and prerequisites. A bump has none."""
-    no_needs = Needs((), (), (), 0)
-    return (plan.fixes, plan.needs or no_needs) if isinstance(plan, PickPlan) else ((), no_needs)
-
-
 def _needs_lines(needs: Needs, paused: str | None) -> list[Line]:
     lines, found = [], needs.prerequisites
     if found and not needs.taken:
-        abort = paused and shlex.join(["syncer", "abort", "--branch", paused])
+        abort = paused and at_pause(paused, "abort")
         how = f"`{abort}`, then --with-deps, takes" if abort else "--with-deps takes"
         heading = f"It needs {count(len(found), 'earlier commit')}: {needs.size}. {how}:"
         lines += [line(), line(heading, "strong")]
-        for needed in found[:_LISTED]:
+        for needed in found[:_LISTED_COMMITS]:
             note = count(needed.lines or 0, "line") + ", for tests only" * needed.tests_only
             lines.append(_commit_line(needed.commit, needed.subject, note))
-        if len(found) > _LISTED:
-            lines.append(line(f"  and {len(found) - _LISTED} more, which --json lists"))
+        if len(found) > _LISTED_COMMITS:
+            lines.append(line(f"  and {len(found) - _LISTED_COMMITS} more, which --json lists"))
     elif found:
         lines += [line(), line(f"The prerequisites bring {needs.size}.")]
     if spared := sum(prerequisite.tests_only for prerequisite in found):
@@ -466,5 +444,4 @@ def _explain(obstacle: Obstacle, bound: int) -> str:
 
 
 def _commit_line(commit: str, subject: str, note: str) -> Line:
-    text = f"{subject}  ({note})" if note else subject
-    return WrappedLine([Span(f"  {short(commit)}  ", "quiet"), Span(text)])
+    return WrappedLine([Span(f"  {short(commit)}  ", "quiet"), Span(f"{subject}  ({note})")])

@@ -49,7 +49,7 @@ class Aborted:
     tip: ObjectId | None
     """Where the branch is now. None if it is gone."""
     dropped: ObjectId | None
-    """Where it was, if it was put back."""
+    """The tip that the branch had, if it was put back."""
 
 
 def open_fork(repo: Repository, config: Path | None, pause: Pause | None = None) -> Fork:

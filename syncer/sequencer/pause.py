@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from pydantic import TypeAdapter
 
 from syncer.errors import UsageError
 from syncer.files import write_atomically
+from syncer.fork.advice import at_pause
 from syncer.git.merge import Conflict
 from syncer.git.objects import ObjectId
 from syncer.git.repository import CONFLICT_WORKTREES, Repository
@@ -110,7 +110,7 @@ class Pause:
 
     def command(self, verb: str) -> str:
         """`continue`, `skip` or `abort` for this pause, which may be one of several."""
-        return shlex.join(["syncer", verb, "--branch", self.branch])
+        return at_pause(self.branch, verb)
 
     def past_the_stop(self) -> "Pause":
         """The pause without the step that it stopped at."""

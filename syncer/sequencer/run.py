@@ -146,7 +146,7 @@ def new_commit(
     original: Original,
     edits: Edits,
     excluded: Sequence[str],
-    differences: Sequence[str] = (),
+    differences: Sequence[str],
     credits: Sequence[str] = (),
 ) -> NewCommit:
     """Make the message and author of one step's commit.
@@ -194,6 +194,8 @@ def still_paused(session: Session, pause: Pause, plan: Plan) -> Outcome | None:
     None if the plan can be carried out, as when the conflict has since been settled and nobody
     has worked on it. Raises ConflictError if the pause is in the plan's way.
     """
+    if {todo.commit for todo in pause.remaining} - {step.todo.commit for step in plan.steps}:
+        raise in_the_way(session, pause)
     worktree, conflict = waiting_worktree(session, pause, plan.operation.kind), pause.conflict
     if not (worktree and conflict):
         return None
@@ -233,7 +235,10 @@ def finish(session: Session, pause: Pause) -> None:
 def fold_pin_moves(
     session: Session, operation: Operation, origin: ObjectId, tip: ObjectId
 ) -> ObjectId:
-    """The tip with its last moves as one commit. A person's commits stay, and all before them."""
+    """Fold the branch's last moves of a pin into one commit, and return the new tip.
+
+    A person's commits stay as they are, and so does everything before them.
+    """
     fork, bump = session.fork, operation if isinstance(operation, BumpOptions) else None
     moves = fork.layout.commits_to_fold(session, origin, tip, bump.sync if bump else None)
     if bump and bump.replays and moves and moves[0].id == bump.sync:
@@ -269,7 +274,7 @@ def _bump_message(session: Session, bump: BumpOptions, message: str, tip: Object
 
 def _patches_message(session: Session, parent: ObjectId, tip: ObjectId) -> str:
     fork = session.fork
-    added: Sequence[Commit] = fork.layout.patches_between(session, parent, tip)
+    added = fork.layout.patches_between(session, parent, tip)
     subject = f"Patch {fork.config.upstream.repo} with {count(len(added), 'commit')}"
     subject = f"{fork.config.fork.subject_prefix} {subject}".strip()
     return "\n\n".join([subject, *listed(fork, "Added:", added)]) + "\n"

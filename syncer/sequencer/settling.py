@@ -23,7 +23,7 @@ from syncer.process import Processes
 from syncer.sequencer.pause import Pauses
 from syncer.sequencer.rules import Sides, settle_file, split_lines
 from syncer.sequencer.run import commit_draft
-from syncer.sequencer.steps import Proposal, Settlement, Step
+from syncer.sequencer.steps import Action, Proposal, Settlement, Step
 from syncer.sequencer.worktree import ConflictWorktree
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,8 @@ class Settler:
 
     def ask_resolver(self, branch: str, start: ObjectId, steps: Sequence[Step]) -> bool:
         """Give `pick.resolver` the first conflict of a series. True if `settle` has more to try."""
+        if any(step.action is Action.REFUSE for step in steps):
+            return False
         stop = next((step for step in steps if step.stops), None)
         command = self._session.fork.config.pick.resolver
         if not (command and stop and stop.conflicts) or stop.conflicts in self._answers:

@@ -274,5 +274,10 @@ class Plan:
     operation: Operation
     steps: tuple[Step, ...]
 
+    @property
+    def stop(self) -> Step | None:
+        """The first step that conflicts or is refused."""
+        return next((step for step in self.steps if step.stops), None)
+
     def first(self, action: Action) -> Step | None:
         return next((step for step in self.steps if step.action is action), None)

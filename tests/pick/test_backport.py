@@ -215,6 +215,21 @@ def test_reverted_work_is_refused(world, kind):
     assert backport(world, work, "--allow-reverted").actions == ["pick"]
 
 
+def test_a_refused_series_does_not_start_the_resolver(world):
+    with_release(world).fork.commit("Not wanted", {OWN: numbered("own", l5="unwanted")})
+    clash = world.fork.commit("Clash", {OWN: numbered("own", l5="wanted")})
+    work = world.fork.commit("Mend it", {OWN: numbered("own", l5="wanted", l20="ours")})
+    world.fork.commit("Unbreak the bots", {OWN: numbered("own", l5="wanted")})
+    started = world.root / "started"
+    world.configure(f'branches = ["release/*"]\n[pick]\nresolver = ["touch", "{started}"]')
+
+    assert backport(world, clash, work, "--resolve", status=4).actions == ["conflict", "refuse"]
+    assert not started.exists()
+
+    backport(world, clash, "--resolve", status=3)
+    assert started.exists()
+
+
 @pytest.mark.rest_exhaustive
 @pytest.mark.parametrize("conflicts", [False, True])
 def test_the_edits_in_a_prs_merge_are_copied_or_else_refused(world, conflicts):

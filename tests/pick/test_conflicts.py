@@ -83,6 +83,13 @@ def test_the_message_names_the_files_their_kind_and_the_next_command(clash):
     assert "conflicts in source" in ran.err
 
 
+@subtree_only
+def test_the_next_command_quotes_an_odd_branch_name_once(clash):
+    ran = clash.syncer("pick", 2, "--branch", "fix(gfx950)", status=3)
+
+    assert "syncer continue --branch 'fix(gfx950)'  " in ran.out
+
+
 @pytest.mark.rest_exhaustive
 @subtree_only
 @pytest.mark.parametrize("staged", [False, True])

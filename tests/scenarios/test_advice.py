@@ -552,3 +552,12 @@ def test_the_note_of_a_run_about_a_local_revert(user, hub, kind):
     user.run("land", hub.tracker.pulls[-1].number)
 
     assert user.run("run", "--json").json["asides"] == []
+
+
+@everywhere(["pinned-fork"], ["config"], quick=("pinned-fork", "config"))
+def test_the_command_that_pushes_a_new_pin_keeps_the_config(user):
+    user.world.land(3, edit(B, l5="three"))
+
+    words = shlex.split(advice(user.run("pick", 3), "syncer propose"))
+
+    assert words[words.index("--config") + 1].endswith(OTHER_CONFIG)
