@@ -166,11 +166,10 @@ class RebasePlan:
     def merge(self, action: PatchAction, onto: TreeBuilder) -> Merge:
         """Merge a patch as git does, and count as conflicts the files that need a person's eye."""
         patch = action.rest.patch
-        merge = self._merger.merge(patch, onto)
+        merge = self._merger.merge_in_series(patch, onto)
         if settled := {c.path for c in merge.conflicts if c.path in self._settled}:
-            merge = self._merger.merge(
-                part_of(self._session.scratch, patch, patch.paths - settled), onto
-            )
+            rest = part_of(self._session.scratch, patch, patch.paths - settled)
+            merge = self._merger.merge_in_series(rest, onto)
         doubts = {
             path: Conflict(path, _TANGLED, old, onto.file(path), new)
             for path, old, new in patch.changes

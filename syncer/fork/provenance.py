@@ -26,7 +26,7 @@ from syncer.upstream.wording import says_revert
 _LEAD = 30 * DAY
 _LONGEST_LOOK_BACK = 365 * DAY
 # git takes longer to match so many paths than to list what every commit edits.
-_MANY_PATHS = 1000
+_MANY_PATHS = 100
 
 
 Claims = Mapping[Commit, Mapping[ObjectId, Claim]]

@@ -1,10 +1,10 @@
 """git's three-way merge of one patch onto a tree, without a checkout.
 
-A merge takes the cheapest of three routes, which all give the tree that `git cherry-pick` gives:
+Each file takes the cheapest of three routes. Together they give what `git cherry-pick` gives:
 
 1. Where the tree holds just what the patch starts from, the new entry is spliced in.
-2. Files that both sides edited in place go to `git merge-tree` in trees of their own.
-3. If a rename on either side could matter, `git merge-tree` gets the whole trees.
+2. Files that both sides edited or added in place go to `git merge-tree` in trees of their own.
+3. For the files that a rename on either side could reach, `git merge-tree` gets the whole trees.
 """
 
 import json
@@ -33,13 +33,14 @@ from syncer.git.objects import (
     under,
 )
 from syncer.git.scratch import ScratchRepository, merge_tree_options, user_attributes
-from syncer.git.tree_builder import TreeBuilder, tree_row
+from syncer.git.tree_builder import TreeBuilder, part_of, tree_row
 
 T = TypeVar("T")
 
 FORK, UPSTREAM = "fork", "upstream"
 """The labels on conflict markers."""
 
+_DELETED = "modify/delete"
 _ATTRIBUTES = ("merge", "conflict-marker-size", "text", "eol", "filter")
 
 
@@ -74,19 +75,20 @@ class Merge:
 
 
 class FileMerge(NamedTuple):
-    """A file that both sides edited in place."""
+    """A file that both sides edited in place, or that both added."""
 
     path: str
-    base: Entry
+    base: Entry | None
     ours: Entry
     theirs: Entry
 
 
 class MergeRoutes(NamedTuple):
-    """A patch's files, sorted into those to splice in and those to merge."""
+    """A patch's files, sorted by how they are merged."""
 
     spliced: dict[str, Entry | None]
     file_merges: list[FileMerge]
+    in_whole_trees: list[str]
 
 
 class Series(NamedTuple):
@@ -118,6 +120,7 @@ class Merger:
         self._attributes: dict[str, Entry | None] = {}
         self._merged_files: dict[FileMerge, tuple[Entry | None, Conflict | None]] = {}
         self._is_plain: dict[str, bool] = {}
+        self._moves: dict[str, str | None] = {}
         if local_attributes.is_file():
             shutil.copy(local_attributes, scratch.git_dir / "info/attributes")
 
@@ -132,16 +135,51 @@ class Merger:
         return digest([git_version(), scratch.settings, self._prefix, outer, texts])[:16]
 
     def merge(self, patch: Patch, onto: TreeBuilder) -> Merge:
-        split = self.split(patch, onto)
-        if split is None:
-            question = f"trees {patch.before} {onto.write()} {patch.after}"
-            if not (merge := self._recall({patch: question}).get(patch)):
-                self._remember(question, merge := self._merge_whole_trees(patch, onto))
-            return merge
-        results = self.merge_files(split.file_merges, patch.source, onto)
+        """Merge a patch onto a tree, which itself stays as it is."""
+        routes, rest = routes_of(patch, onto), Merge()
+        results = self.merge_files(routes.file_merges, patch.source, onto)
+        if paths := routes.in_whole_trees:
+            question = f"trees {patch.before} {onto.write()} {patch.after} {paths}"
+            if not (known := self._recall({patch: question}).get(patch)):
+                known = self._merge_whole_trees(part_of(self._scratch, patch, set(paths)), onto)
+                self._remember(question, known)
+            rest = known
         merged = {c.path: entry for c, (entry, _) in results.items() if entry != c.ours}
-        conflicts = tuple(conflict for _, conflict in results.values() if conflict)
-        return Merge({**split.spliced, **merged}, conflicts)
+        conflicts = [*filter(None, (conflict for _, conflict in results.values())), *rest.conflicts]
+        return Merge({**routes.spliced, **merged, **rest.edits}, _in_order(conflicts))
+
+    def merge_in_series(self, patch: Patch, onto: TreeBuilder) -> Merge:
+        """Merge one of many patches onto a tree that may have moved or deleted their files.
+
+        git looks for a missing file among all the new ones, which is slow. So what it finds for the
+        first patch that edits the file holds for the later patches too.
+        """
+        missing = [c for c in patch.changes if c.old and c.new and not onto.file(c.path)]
+        if not missing:
+            return self.merge(patch, onto)
+        start, edits = TreeBuilder(self._scratch, patch.before, patch.source), dict(patch.edits)
+        deleted = []
+        for path, old, _ in missing:
+            if path not in self._moves:
+                self._find_move(path, patch, onto)
+            place = self._moves.get(path, path)
+            if place is None and not onto.has_directory(path):
+                deleted.append(Conflict(path, _DELETED, old, None, edits.pop(path)))
+            elif place and onto.file(place) and place not in edits and not start.file(place):
+                start.apply({place: old, path: None})
+                edits[place] = edits.pop(path)
+        merge = self.merge(start.patch_to(edits), onto)
+        kept = {conflict.path: conflict.theirs for conflict in deleted}
+        return Merge({**merge.edits, **kept}, _in_order([*merge.conflicts, *deleted]))
+
+    def _find_move(self, path: str, patch: Patch, onto: TreeBuilder) -> None:
+        """Note where a tree has moved a file, or that it has deleted it, if a merge shows that."""
+        merge = self.merge(part_of(self._scratch, patch, [path]), onto)
+        places = {*merge.edits, *(conflict.path for conflict in merge.conflicts)}
+        if [(conflict.path, conflict.kind) for conflict in merge.conflicts] == [(path, _DELETED)]:
+            self._moves[path] = None
+        elif len(places) == 1:
+            self._moves[path] = places.pop()
 
     def apply(self, patches: Iterable[Patch], onto: TreeBuilder) -> set[str]:
         """Edit `onto`, but for the paths that conflict. Returns those."""
@@ -151,20 +189,6 @@ class Merger:
             stuck.update(conflict.path for conflict in merge.conflicts)
             onto.apply({path: new for path, new in merge.edits.items() if path not in stuck})
         return stuck
-
-    def split(self, patch: Patch, onto: TreeBuilder) -> MergeRoutes | None:
-        """Sort a patch's files into the first two routes. None if it must take the third."""
-        split = MergeRoutes({}, [])
-        for change in patch.changes:
-            path, old, new = change
-            ours = onto.file(path)
-            if ours == old and _no_rename_can_reach(change, patch, onto):
-                split.spliced[path] = new
-            elif file_merge := file_merge_of(change, ours):
-                split.file_merges.append(file_merge)
-            elif not (old and new and ours == new):
-                return None
-        return split
 
     def prepare(self, all_series: Sequence[Series], past_conflicts: bool = False) -> None:
         """Merge ahead, with one process for the next edit to every file of every series."""
@@ -228,7 +252,7 @@ class Merger:
                 self._merged_files[one] = merge.edits[one.path], next(iter(merge.conflicts), None)
                 todo.remove(one)
         if todo:
-            self._scratch.need({side.id for c in todo for side in (c.base, c.theirs)}, source)
+            self._scratch.need(blobs_of([s for c in todo for s in (c.base, c.theirs)]), source)
             self._scratch.need({c.ours.id for c in todo}, onto.source)
             self._merge_in_one_process(todo, plain)
             for one in todo & questions.keys():
@@ -275,7 +299,7 @@ class Merger:
         # and no directories need be written.
         named = {
             _alias(number) if one.path in plain else one.path: one
-            for number, one in enumerate(sorted(file_merges))
+            for number, one in enumerate(sorted(file_merges, key=str))
         }
         empty = TreeBuilder(self._scratch, EMPTY_TREE, self._outer.source)
         sides = (
@@ -396,11 +420,48 @@ class Merger:
         )
 
 
+def _in_order(conflicts: Sequence[Conflict]) -> tuple[Conflict, ...]:
+    """Conflicts as git lists them. One about a whole directory shows only if no file has any."""
+    listed = [conflict for conflict in conflicts if conflict.stages] or conflicts
+    return tuple(sorted(listed, key=lambda conflict: os.fsencode(conflict.path)))
+
+
 def _alias(number: int) -> str:
     return f"file-{number:06}"
 
 
+def routes_of(patch: Patch, onto: TreeBuilder) -> MergeRoutes:
+    """Sort a patch's files by the route that each takes onto a tree."""
+    routes = MergeRoutes({}, [], [])
+    added_or_deleted = [change for change in patch.changes if not (change.old and change.new)]
+    may_rename = len({change.old is None for change in added_or_deleted}) == 2
+    for change in patch.changes:
+        path, old, new = change
+        ours = onto.file(path)
+        is_in_place = new is not None and (old is not None or not may_rename)
+        if ours == old and _no_rename_can_reach(change, patch, onto):
+            routes.spliced[path] = new
+        elif not (is_in_place and ours and new):
+            routes.in_whole_trees.append(path)
+        elif ours == new:
+            continue
+        elif all(side.is_regular_file for side in filter(None, (old, ours, new))):
+            routes.file_merges.append(FileMerge(path, old, ours, new))
+        else:
+            routes.in_whole_trees.append(path)
+    if not routes.in_whole_trees:
+        return routes
+    # Any added or deleted file may be the other end of a rename, or be in its way.
+    together = {*routes.in_whole_trees, *(change.path for change in added_or_deleted)}
+    return MergeRoutes(
+        {path: new for path, new in routes.spliced.items() if path not in together},
+        [one for one in routes.file_merges if one.path not in together],
+        sorted(together),
+    )
+
+
 def file_merge_of(change: FileChange, ours: Entry | None) -> FileMerge | None:
+    """The merge that a change needs, if it edits a regular file that our side has edited too."""
     path, old, new = change
     if not (old and ours and new) or ours in (old, new):
         return None

@@ -7,8 +7,8 @@ from enum import StrEnum
 from functools import lru_cache
 
 from syncer.files import digest
-from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of
-from syncer.git.objects import Patch, Source, directories_of
+from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of, routes_of
+from syncer.git.objects import Patch, Source, blobs_of, directories_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
@@ -33,11 +33,11 @@ class Trials:
 
     def effect(self, patch: Patch, tree: TreeBuilder) -> Effect:
         """What applying a patch would do."""
-        routes = self.merger.split(patch, tree) or self._with_known_directories(patch, tree)
-        if routes and all(one.path in self._without_attributes for one in routes.file_merges):
-            self._merge_unknown(routes.file_merges, patch.source, tree)
-            effects = (self._known(self._question(one)) for one in routes.file_merges)
-            return max([Effect.CHANGE if routes.spliced else Effect.NONE, *filter(None, effects)])
+        routes = self._routes(patch, tree)
+        is_plain = all(one.path in self._without_attributes for one in routes.file_merges)
+        least = self._least_effect(routes, patch.source, tree)
+        if least is Effect.CONFLICT or (is_plain and not routes.in_whole_trees):
+            return least
         return self._merged([patch], tree)
 
     def effect_of_series(self, patches: Sequence[Patch], tree: TreeBuilder) -> Effect:
@@ -46,10 +46,9 @@ class Trials:
 
     def is_in(self, patch: Patch, tree: TreeBuilder) -> bool:
         """Whether applying the patch would change nothing."""
-        ours = {path: tree.file(path) for path in patch.paths}
-        if any(ours[path] == old for path, old, _ in patch.changes):
+        if any(tree.file(path) == old for path, old, _ in patch.changes):
             return False
-        file_merges = filter(None, (file_merge_of(c, ours[c.path]) for c in patch.changes))
+        file_merges = routes_of(patch, tree).file_merges
         if any(self._surely_changes(one, patch.source, tree.source) for one in file_merges):
             return False
         return self.effect(patch, tree) is Effect.NONE
@@ -98,6 +97,8 @@ class Trials:
             return known
         tree, edited, effect = before.copy(), set[str](), Effect.CONFLICT
         for patch in patches:
+            if self._least_effect(routes_of(patch, tree), patch.source, tree) is Effect.CONFLICT:
+                break
             merge = self.merger.merge(patch, tree)
             if merge.conflicts:
                 break
@@ -115,13 +116,20 @@ class Trials:
             self._cache.put(question, effect.encode())
         return effect
 
-    def _with_known_directories(self, patch: Patch, tree: TreeBuilder) -> MergeRoutes | None:
-        """Spare the merge of whole trees for a new file whose directory git found not renamed."""
+    def _routes(self, patch: Patch, tree: TreeBuilder) -> MergeRoutes:
+        """A patch's routes. A new file is spliced in if git has found its directory not renamed."""
         lacking = _lacking_directories(patch, tree)
-        if not all(self._known(self._directory_question(one, tree)) for one in lacking):
-            return None
-        new = {above for directory in lacking for above in (directory, *directories_of(directory))}
-        return self.merger.split(replace(patch, new_directories=patch.new_directories | new), tree)
+        if lacking and all(self._known(self._directory_question(one, tree)) for one in lacking):
+            new = {above for one in lacking for above in (one, *directories_of(one))}
+            patch = replace(patch, new_directories=patch.new_directories | new)
+        return routes_of(patch, tree)
+
+    def _least_effect(self, routes: MergeRoutes, source: Source, tree: TreeBuilder) -> Effect:
+        """The effect on the files that need no whole trees, and that no attribute has a say in."""
+        plain = [one for one in routes.file_merges if one.path in self._without_attributes]
+        self._merge_unknown(plain, source, tree)
+        effects = filter(None, (self._known(self._question(one)) for one in plain))
+        return max([Effect.CHANGE if routes.spliced else Effect.NONE, *effects])
 
     def _merge_unknown(
         self, file_merges: Sequence[FileMerge], source: Source, tree: TreeBuilder
@@ -137,9 +145,9 @@ class Trials:
         """Whether a file lacks a line that the merge adds, which is far cheaper than the merge."""
         if one.path in self._without_attributes and (known := self._known(self._question(one))):
             return known is not Effect.NONE
-        self._scratch.need([one.base.id, one.theirs.id], theirs_from)
+        self._scratch.need(blobs_of([one.base, one.theirs]), theirs_from)
         self._scratch.need([one.ours.id], ours_from)
-        base, ours, theirs = (self._lines(side.id) for side in one[1:])
+        base, ours, theirs = (self._lines(side.id) if side else frozenset() for side in one[1:])
         return not theirs - base <= ours
 
     def _known(self, question: str) -> Effect | None:
@@ -147,7 +155,8 @@ class Trials:
         return Effect(answer.decode()) if answer else None
 
     def _question(self, one: FileMerge) -> str:
-        return f"merge {self._settings} {''.join(side.mode[3] + side.id for side in one[1:])}"
+        sides = "".join(side.mode[3] + side.id for side in one[1:] if side)
+        return f"merge {self._settings} {sides}"
 
     def _directory_question(self, directory: str, tree: TreeBuilder) -> str:
         return f"directory {self._settings} {tree.write()} {digest(directory)}"

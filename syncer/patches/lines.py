@@ -198,13 +198,12 @@ def lines_left(
         scratch.need(current, tree.source)
         for change in unknown:
             old, new, there = (_rows(scratch, side) for side in (*change[1:], now[change]))
-            added, removed = new - old, old - new
-            left = sum(min(copies, max(0, there[row] - old[row])) for row, copies in added.items())
-            left += sum(
-                min(copies, max(0, old[row] - there[row])) for row, copies in removed.items()
-            )
-            is_deleted = change.new and not now[change]
-            yield b"%d %d" % (0 if is_deleted else left, added.total() + removed.total())
+            left = size = 0
+            for row in filter(_WORD.search, {row for row, _ in old.items() ^ new.items()}):
+                gained, gained_there = new[row] - old[row], there[row] - old[row]
+                size += abs(gained)
+                left += min(abs(gained), max(0, gained_there if gained > 0 else -gained_there))
+            yield b"%d %d" % (0 if change.new and not now[change] else left, size)
 
     questions = {c: f"left {entry and entry.id} {_question(c)}" for c, entry in now.items()}
     counts = [answer.split() for answer in scratch.cache.recall_all(questions, work_out).values()]
@@ -258,9 +257,9 @@ def _edited_lines(
 
 @lru_cache(32)
 def _rows(scratch: ScratchRepository, entry: Entry | None) -> Counter[bytes]:
-    """How often a file has each line that holds a word, whatever its indentation."""
+    """How often a file has each line, whatever its indentation."""
     text = b"".join(map(scratch.read, blobs_of([entry])))
-    return Counter(filter(_WORD.search, map(bytes.strip, text.splitlines())))
+    return Counter(map(bytes.strip, text.splitlines()))
 
 
 def _question(change: FileChange) -> str:
