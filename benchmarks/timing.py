@@ -454,8 +454,8 @@ done"""
 # The benchmark has no GPU, so syncer is shown a made account of one.
 _WITH_A_GPU = """import pathlib, sys
 from syncer.cli.app import main
-from syncer.validate import gpus
-gpus.TOPOLOGY = pathlib.Path(sys.argv.pop(1))
+from syncer.validate import executor
+executor.TOPOLOGY = pathlib.Path(sys.argv.pop(1))
 main()"""
 
 

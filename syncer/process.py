@@ -1,8 +1,9 @@
-"""Running a program other than git: a build, a compiler, or a script from the config."""
+"""Running a program other than git, and reading output of any length in bounded memory."""
 
 import logging
 import math
 import os
+import re
 import selectors
 import shlex
 import signal
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _PYTHON_LIBRARIES = "SYNCER_PYTHON_LIB"
 
 _HEAD_BYTES, _TAIL_BYTES = 1000, 3000
+_LONGEST_LINE, _OVERLAP, _MOST_MATCHES = 1 << 16, 4000, 1000
 # Time for ninja, srun or docker to end what they started, before they are killed.
 _GRACE_SECONDS = 2.0
 _TICK_SECONDS = 0.05
@@ -72,8 +74,51 @@ class Excerpt:
         return (self._head + gap + self._tail).decode(errors="replace").strip()
 
 
+class LineSplitter:
+    """Passes a stream to `take` as whole lines, several at a time. An overlong line is cut."""
+
+    def __init__(self, take: Callable[[str], object]) -> None:
+        self._take = take
+        self._rest = b""
+
+    def feed(self, chunk: bytes) -> None:
+        whole, newline, self._rest = (self._rest + chunk).rpartition(b"\n")
+        if newline:
+            self._take((whole + newline).decode(errors="replace").replace("\r\n", "\n"))
+        if len(self._rest) > _LONGEST_LINE:
+            self.close()
+
+    def close(self) -> None:
+        rest, self._rest = self._rest, b""
+        if rest:
+            self.feed(rest + b"\n")
+
+
+class Finder(LineSplitter):
+    """Collects a pattern's matches, or its first group's. A match may span a few lines."""
+
+    def __init__(self, pattern: str) -> None:
+        super().__init__(self._search)
+        self._pattern = re.compile(pattern, re.MULTILINE)
+        self._before = ""
+        self._found: set[str] = set()
+
+    def matches(self) -> set[str]:
+        self.close()
+        return self._found
+
+    def _search(self, lines: str) -> None:
+        text = self._before + lines
+        for match in self._pattern.finditer(text):
+            if len(self._found) < _MOST_MATCHES:
+                self._found.add((match[1] if self._pattern.groups else match[0]) or "")
+        self._before = text if len(text) <= _OVERLAP else text[-_OVERLAP:].partition("\n")[2]
+
+
 @dataclass
 class _Group:
+    """When a running program and its children are asked to end, and when they are killed."""
+
     deadline: float
     kill_at: float = math.inf
 

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from syncer.validate import gpus
+from syncer.validate import executor
 from tests.support.world import World
 
 settings.register_profile(
@@ -56,7 +56,7 @@ def isolated(tmp_path, monkeypatch):
             ("GIT", "GH_", "XDG_", "JENKINS_", "CCACHE_", "COLUMNS", "FORCE_COLOR", "NO_COLOR")
         ) or name.upper().endswith(("_PROXY", "_VISIBLE_DEVICES")):
             monkeypatch.delenv(name)
-    monkeypatch.setattr(gpus, "TOPOLOGY", tmp_path / "topology")
+    monkeypatch.setattr(executor, "TOPOLOGY", tmp_path / "topology")
     home = tmp_path / "home"
     (home / "tmp").mkdir(parents=True)
     monkeypatch.setattr(tempfile, "tempdir", str(home / "tmp"))

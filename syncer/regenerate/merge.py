@@ -8,11 +8,14 @@ lines that people wrote, or a script that skipped the test.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import dropwhile
 
+from syncer.fork.session import Session
+from syncer.git.merge import Conflict, FileMerge
+from syncer.git.objects import Entry, ObjectId
 from syncer.sequencer.worktree import PROBE
 from syncer.validate.validators.lit.test_file import label_in, run_lines
 
@@ -78,6 +81,28 @@ class MergedTest:
         return "".join(line for line in _lines(output) if PROBE not in line)
 
 
+@dataclass
+class Regeneration:
+    """How far each conflicted test has got. Paths are upstream's, without the prefix."""
+
+    merged: dict[str, MergedTest] = field(default_factory=dict)
+    """The tests that wait for their script."""
+    done: dict[str, bytes] = field(default_factory=dict)
+    left: dict[str, str] = field(default_factory=dict)
+    """The tests that stay in conflict, and why."""
+
+    def accept(self, path: str, output: bytes) -> None:
+        try:
+            self.done[path] = encode(self.merged.pop(path).accept(_decode(output)))
+        except NotRegeneratedError as error:
+            self.left[path] = str(error)
+
+    def leave(self, path: str, reason: str) -> None:
+        self.merged.pop(path, None)
+        self.done.pop(path, None)
+        self.left[path] = reason
+
+
 @dataclass(frozen=True)
 class _Side:
     """One version of a test, divided into what people wrote and its check lines."""
@@ -88,13 +113,58 @@ class _Side:
     """Each run of check lines, by the number of written lines before it."""
 
 
+def merge_tests(
+    session: Session,
+    parent: ObjectId,
+    conflicts: Iterable[Conflict],
+    is_replay: bool,
+    edited: Mapping[str, bytes] | None = None,
+) -> Regeneration:
+    """Merge each conflicted test, as far as that needs no script.
+
+    `edited` are the files that a person has worked on, with whatever markers are left.
+    """
+    scratch, merger, onto = session.scratch, session.merger(parent), session.vendored_tree(parent)
+
+    def text(entry: Entry | None) -> str:
+        scratch.need([entry.id] if entry else [], session.fork.repo)
+        return _decode(scratch.read(entry.id)) if entry else ""
+
+    def merge(conflict: Conflict) -> MergedTest:
+        def merge_text(*texts: str) -> str | None:
+            blobs = (Entry("100644", scratch.write("blob", encode(side))) for side in texts)
+            contest = FileMerge(conflict.path, *blobs)
+            entry, clash = merger.merge_files([contest], session.fork.repo, onto)[contest]
+            return None if clash else text(entry)
+
+        if not (conflict.ours and conflict.theirs):
+            raise NotRegeneratedError(f"its conflict is not in its lines ({conflict.kind})")
+        if not all(entry.is_regular_file for entry in conflict.stages.values()):
+            raise NotRegeneratedError("it is a link or a submodule")
+        if edited and conflict.path in edited:
+            ours, theirs = sides_of(_decode(edited[conflict.path]))
+        else:
+            ours, theirs = text(conflict.ours), text(conflict.theirs)
+        # In a bump, upstream's side is the one that the patch is applied to.
+        fork, upstream = (theirs, ours) if is_replay else (ours, theirs)
+        return merge_test(text(conflict.base), fork, upstream, merge_text)
+
+    regeneration = Regeneration()
+    for conflict in conflicts:
+        try:
+            regeneration.merged[conflict.path] = merge(conflict)
+        except NotRegeneratedError as error:
+            regeneration.left[conflict.path] = str(error)
+    return regeneration
+
+
 def merge_test(base: str, fork: str, upstream: str, merge_text: MergeText) -> MergedTest:
     """Merge the fork's and upstream's versions of a test. Raises NotRegeneratedError."""
     if not (_NOTE.match(fork) and _NOTE.match(upstream)):
         raise NotRegeneratedError("it is written by hand: its first line names no script")
-    prefixes = {"CHECK"}.union(*map(_prefixes, (base, fork, upstream)))
-    ours, theirs = _split(fork, prefixes), _split(upstream, prefixes)
-    old = _split(base, prefixes)
+    runs = (run for text in (base, fork, upstream) for run in _prefixes_by_run(text))
+    prefixes = {"CHECK"}.union(*runs)
+    old, ours, theirs = (_split(text, prefixes) for text in (base, fork, upstream))
     # The NOTE is merged apart, since git takes edits of neighbouring lines for a conflict.
     note = _one_sided(old.note, ours.note, theirs.note)
     texts = ["".join(side.written) for side in (ours, theirs)]
@@ -129,6 +199,14 @@ def sides_of(marked: str) -> tuple[str, str]:
     return _CONFLICT.sub(r"\1", marked), _CONFLICT.sub(r"\2", marked)
 
 
+def _decode(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
 def _one_sided(base: str, fork: str, upstream: str) -> str | None:
     """The merge, if at most one side has changed."""
     return upstream if fork in (base, upstream) else fork if upstream == base else None
@@ -138,11 +216,8 @@ def _lines(text: str) -> list[str]:
     return [f"{line}\n" for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-def _prefixes(text: str) -> set[str]:
-    return {prefix for prefixes in _prefixes_by_run(text) for prefix in prefixes}
-
-
 def _prefixes_by_run(text: str) -> Iterator[list[str]]:
+    """The check prefixes of each RUN line that calls FileCheck."""
     for line in run_lines(text):
         if "FileCheck" in line:
             yield (",".join(_PREFIX_OPTION.findall(line)) or "CHECK").split(",")
@@ -224,14 +299,14 @@ def _merge_checks(base: list[str], fork: list[str], upstream: list[str]) -> list
             rest = [line for line in merged[at:] if _prefix_of(line) != prefix]
             merged = [*merged[:at], *ours, *rest]
         else:
-            merged += map(_probe, list(_differing(ours, theirs)) or ours[:1])
+            merged += map(_probe, _differing(ours, theirs) or ours[:1])
     # A script would keep a separator that is left at the start, as a comment.
     return list(dropwhile(lambda line: line not in upstream[:1] and not _prefix_of(line), merged))
 
 
-def _differing(one: Sequence[str], other: Sequence[str]) -> Iterator[str]:
+def _differing(one: Sequence[str], other: Sequence[str]) -> list[str]:
     first, second = Counter(one), Counter(other)
-    yield from (first - second) + (second - first)
+    return list((first - second) + (second - first))
 
 
 def _probe(line: str) -> str:

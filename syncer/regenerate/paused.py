@@ -12,15 +12,14 @@ from syncer.git.objects import ObjectId, under
 from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count, listing
 from syncer.process import Processes
-from syncer.regenerate.conflicts import Regeneration, encode, merge_tests
-from syncer.regenerate.merge import WRITTEN_CONFLICT
+from syncer.regenerate.merge import WRITTEN_CONFLICT, Regeneration, encode, merge_tests
 from syncer.regenerate.scripts import run_scripts
 from syncer.sequencer.pause import Conflicted, Pause, Pauses
 from syncer.sequencer.steps import Replay
 from syncer.sequencer.worktree import PROBE, ConflictWorktree
+from syncer.validate.validator import fill_in
 
 log = logging.getLogger(__name__)
-
 
 _LISTED = 20
 
@@ -53,8 +52,8 @@ def regenerate_paused(worktree: ConflictWorktree, pause: Pause) -> Pause:
         worktree.preserve("continue --regenerate")
         resolved = worktree.snapshot("The resolved source, for syncer continue --regenerate")
         if command:
-            warn_of_other_compiler(worktree, pause.tips[0], resolved)
-            run_configured(worktree, conflict.parent, regeneration)
+            _warn_of_old_compiler(worktree, pause.tips[0], resolved)
+            _run_configured(worktree, conflict.parent, regeneration)
         else:
             _run_scripts_on(worktree, conflict.parent, resolved, regeneration)
     for path, content in regeneration.done.items():
@@ -126,10 +125,10 @@ def _still_in_conflict(
     )
 
 
-def run_configured(
+def _run_configured(
     worktree: ConflictWorktree, parent: ObjectId, regeneration: Regeneration
 ) -> None:
-    """Run it once on all the merged tests, and leave the worktree as it was."""
+    """Run `pick.regenerate` once on all the merged tests, and leave the worktree as it was."""
     fork, paths = worktree.session.fork, list(regeneration.merged)
     command = fork.config.pick.regenerate
     # A script from the tree needs its directory, which holds the modules that it imports.
@@ -137,12 +136,8 @@ def run_configured(
     words = (word.removeprefix(under("{worktree}", fork.prefix) + "/") for word in command)
     scripts = [word for word in map(os.path.normpath, words) if tree.file(word)]
     worktree.widen(worktree.place(script.rpartition("/")[0] or script) for script in scripts)
-    argv = list(command)
-    for name, place in {
-        "{fork}": fork.config_path.parent,
-        "{worktree}": worktree.path,
-    }.items():
-        argv = [word.replace(name, str(place)) for word in argv]
+    places = {"fork": fork.config_path.parent, "worktree": worktree.path}
+    argv = [fill_in(word, places) for word in command]
     argv += [f"./{path}" if path.startswith(("-", "@")) else path for path in paths]
     log.info("Regenerating %s with %s", count(len(paths), "test"), argv[0])
     saved = {path: worktree.file(path).read_bytes() for path in paths}
@@ -167,16 +162,15 @@ def run_configured(
             file.unlink()
 
 
-def warn_of_other_compiler(worktree: ConflictWorktree, start: ObjectId, resolved: ObjectId) -> None:
+def _warn_of_old_compiler(worktree: ConflictWorktree, start: ObjectId, resolved: ObjectId) -> None:
     """Warn if the compiler is from outside the worktree, and lacks the changes since `start`."""
     fork = worktree.session.fork
     places = " ".join(word for word in fork.config.pick.regenerate if not word.endswith(".py"))
     if "{worktree}" in places and "{fork}" not in places:
         return
-    is_test = fork.tests
     repo = fork.layout.source_repository(worktree.session, start)
     changed = repo.changed_files(fork.layout.source_of(worktree.session, start), resolved, "ADMT")
-    if sources := [p for p in changed if p.removeprefix(f"{fork.prefix}/") not in is_test]:
+    if sources := [p for p in changed if p.removeprefix(f"{fork.prefix}/") not in fork.tests]:
         log.warning(
             "pick.regenerate uses a compiler that syncer did not build, so it cannot hold the "
             "source changes to %s, and the check lines may be wrong. Without that key, syncer "

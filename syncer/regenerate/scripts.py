@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import tempfile
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,13 +16,14 @@ from syncer.fork.layout.protocol import PinnedSource
 from syncer.git.objects import ObjectId, directories_of, under
 from syncer.phrases import count
 from syncer.process import Processes
-from syncer.regenerate.conflicts import Regeneration, encode
+from syncer.regenerate.merge import Regeneration, encode
 from syncer.validate.build import BuildWorktree, Recipe, Wanted, unmet_need
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.results import Result, Status
 from syncer.validate.selection import ValidateRequest, jobs_at_once
 from syncer.validate.toolchain import Toolchain, toolchain_in
-from syncer.validate.validators.lit.runner import Lit, missing_tools, suite_of
+from syncer.validate.validator import Job
+from syncer.validate.validators.lit.runner import Lit, missing_tools
 from syncer.validate.validators.lit.test_file import UTILITIES, possible_targets
 
 log = logging.getLogger(__name__)
@@ -58,10 +58,7 @@ def run_scripts(
     If the build fails, `start` is built to tell whether the commit is at fault.
     """
     assert fork.config.build
-    recipe, places = (
-        Recipe(fork.config.build),
-        {p: under(fork.prefix, p) for p in regeneration.merged},
-    )
+    recipe = Recipe(fork.config.build)
     at_once = jobs_at_once(fork, ValidateRequest())
     with ThreadPoolExecutor(at_once) as threads, Processes() as processes:
         executor = Executor(processes, {}, 0)
@@ -75,11 +72,9 @@ def run_scripts(
             targets = set(UTILITIES)
             for test in regeneration.merged.values():
                 targets |= possible_targets(test.text) | _EXTRA_TOOLS.get(test.script, set())
-            wanted = Wanted(helpers=frozenset(targets))
-            built = worktree.build(recipe, wanted)
-            if failure := built.failure:
-                failure = worktree.blame(built, recipe, wanted, start) if start else failure
-                raise BuildError(failure, built.log)
+            built = worktree.build(recipe, Wanted(helpers=frozenset(targets)), start)
+            if built.failure:
+                raise BuildError(built.failure, built.log)
             toolchain = toolchain_in(built.output)
             run = _ScriptRun(fork, worktree.upstream_root, toolchain, executor, regeneration)
             log.info("Regenerating %s", count(len(scripts), "test"))
@@ -87,7 +82,7 @@ def run_scripts(
                 list(threads.map(run.regenerate, scripts, scripts.values()))
                 run.test(at_once)
             finally:
-                worktree.restore([places[path] for path in scripts])
+                worktree.restore([under(fork.prefix, path) for path in scripts])
 
 
 def _find_scripts(fork: Fork, source: Path, regeneration: Regeneration) -> dict[str, Path]:
@@ -150,21 +145,19 @@ class _ScriptRun:
 
     def test(self, at_once: int) -> None:
         """Run the regenerated tests. One that fails stays in conflict."""
-        suites: dict[str | None, dict[str, str]] = defaultdict(dict)
-        for path in sorted(self._regeneration.done):
-            place = under(self._prefix, path)
-            suites[suite_of(self._source, place)][place] = path
-        for paths in suites.values():
-            log.info("Running %s", count(len(paths), "regenerated test"))
-            try:
-                lit = Lit(self._toolchain, self._source, self._executor)
-                outcomes = lit.run(list(paths), at_once, self._limit)
-            except BrokenError as error:
-                log.warning("The regenerated tests were not run: %s.", error)
-                return
-            for place, outcome in outcomes.items():
-                if outcome.status is Status.FAILED:
-                    reason = f"it fails once regenerated: {outcome.detail}"
-                    self._regeneration.leave(paths[place], reason)
-                elif outcome.status is not Status.PASSED:
-                    log.warning("%s was regenerated, but not tested: %s.", place, outcome.detail)
+        paths = {under(self._prefix, path): path for path in sorted(self._regeneration.done)}
+        if not paths:
+            return
+        log.info("Running %s", count(len(paths), "regenerated test"))
+        try:
+            lit = Lit(self._toolchain, self._source, self._executor, at_once, self._limit)
+            results = lit.run(Job("lit", None, place) for place in paths)
+        except BrokenError as error:
+            log.warning("The regenerated tests were not run: %s.", error)
+            return
+        for result in results:
+            if result.status is Status.FAILED:
+                reason = f"it fails once regenerated: {result.detail}"
+                self._regeneration.leave(paths[result.case], reason)
+            elif result.status is not Status.PASSED:
+                log.warning("%s was regenerated, but not tested: %s.", result.case, result.detail)

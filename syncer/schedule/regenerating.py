@@ -6,7 +6,7 @@ from dataclasses import replace
 from syncer.fork.session import Session
 from syncer.git.objects import Edits, Entry, ObjectId
 from syncer.git.writer import NewCommit
-from syncer.regenerate.conflicts import Regeneration, merge_tests
+from syncer.regenerate.merge import Regeneration, merge_tests
 from syncer.regenerate.scripts import BuildError, run_scripts
 from syncer.schedule.outcome import BrokenBuildError
 from syncer.sequencer.message import describe

@@ -170,11 +170,12 @@ class TestRunner:
         return [str(d / name) for d in toolchain.directories if (d / name).is_file()][:1]
 
     def run_pipeline(self, stages: Sequence[Stage], file: Path) -> TestOutcome:
-        piped = Path("/dev/null")
+        """Run the tools of one RUN line on a file, each on the output of the one before it."""
+        piped, output = b"", file.with_name("stage.out")
         for index, step in enumerate(stages):
-            output = file.with_name(f"stage-{index}.out")
+            stdin = file.read_bytes() if step.reads_test else piped
             try:
-                ended = self._start(step, file, file if step.reads_test else piped, output)
+                ended = self._start(step, file, stdin, output)
             except BrokenError:
                 return TestOutcome()
             # For a GPU that it does not know, LLVM warns and goes on with code that may crash.
@@ -185,17 +186,17 @@ class TestRunner:
                 return TestOutcome(True, crash, stages=stages[: index + 1])
             if ended.status:
                 return TestOutcome()  # it cannot read the test, or does not know an option
-            piped = output
-        return TestOutcome(False, output=piped.read_text(errors="replace"))
+            piped = output.read_bytes()
+        return TestOutcome(False, output=piped.decode(errors="replace"))
 
-    def _start(self, step: Stage, file: Path, stdin: Path, output: Path) -> Exit:
+    def _start(self, step: Stage, file: Path, stdin: bytes, output: Path) -> Exit:
         if not (program := self.program(step.argv[0])):
             raise BrokenError(f"there is no {step.argv[0]}")
         places = {"%s": str(file), "%t": str(file.with_name("temporary"))}
         words = (re.sub("%[st]", lambda found: places[found[0]], w) for w in step.argv[1:])
-        with stdin.open("rb") as source, output.open("wb") as sink:
+        with output.open("wb") as sink:
             argv = [*program, *words]
-            call = Call(argv, file.parent, self.limit, None, source, sink.write, env=QUICK_CRASH)
+            call = Call(argv, file.parent, self.limit, None, stdin, sink.write, env=QUICK_CRASH)
             return self.executor.run(call)
 
 

@@ -25,8 +25,7 @@ from syncer.setup.build_needs import missing_needs, missing_tools, unknown_gpus
 from syncer.setup.workflows import scheduled, workflow_problems
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
-from syncer.validate.executor import Executor
-from syncer.validate.gpus import local_gpus
+from syncer.validate.executor import Executor, local_gpus
 from syncer.validate.known import KnownFailures
 from syncer.validate.run import Suite
 from syncer.validate.selection import ValidateRequest, make_validators

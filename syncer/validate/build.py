@@ -11,19 +11,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
 from syncer.config.validators import BUILD, RecipeTable
 from syncer.credentials import without_credentials
-from syncer.files import (
-    digest,
-    exclusive,
-    expand_home,
-    keep_newest,
-    write_atomically,
-)
+from syncer.files import digest, exclusive, expand_home, keep_newest, write_atomically
 from syncer.fork.fork import Fork
 from syncer.fork.layout.protocol import PinnedSource
 from syncer.fork.session import open_session
@@ -37,7 +31,7 @@ from syncer.validate.coverage import MANIFEST, BuildGraph, Ninja, RunStep, build
 from syncer.validate.executor import BrokenError, Call, Executor, check_machine, headline
 from syncer.validate.results import Result, Status
 from syncer.validate.toolchain import LIT, remove_tools
-from syncer.validate.validator import Validator, fill_in
+from syncer.validate.validator import Job, Validator, fill_in
 from syncer.validate.validators.lit.test_file import is_tool_under_test
 
 log = logging.getLogger(__name__)
@@ -166,9 +160,34 @@ class BuildWorktree:
         self._pinned, self._has_upstream = pinned, True
 
     def build(
-        self, recipe: Recipe, wanted: Wanted, fresh: bool = False, only_files: bool = False
+        self, recipe: Recipe, wanted: Wanted, start: ObjectId | None = None, fresh: bool = False
     ) -> BuildResult:
         """Run a recipe on the commit that is checked out, and make what else is wanted.
+
+        A failure becomes an error if the commit `start` does not get that far either. That one is
+        built again even if it once built, since the machine may have changed.
+        """
+        built = self._build(recipe, wanted, fresh)
+        if not (start and built.failure and built.failure.status is Status.FAILED):
+            return built
+        log.info("The build failed. Trying it without the branch's commits")
+        self.commit = None  # a pin that stood in for the commit's own goes too
+        self.check_out(start)
+        without = self._build(recipe, wanted, only_files=built.failed_early).failure
+        if without is None:
+            return built
+        target = self._fork.target
+        detail = f"{target} does not build here either, at {short(start)}: {without.detail}"
+        return replace(built, failure=replace(without, status=Status.ERROR, detail=detail))
+
+    def restore(self, paths: Collection[str]) -> None:
+        """Undo syncer's own edits to upstream's files, so that none is taken for the user's."""
+        restore_files(self._fork.repo, self.upstream_root, paths)
+
+    def _build(
+        self, recipe: Recipe, wanted: Wanted, fresh: bool = False, only_files: bool = False
+    ) -> BuildResult:
+        """Make one attempt at a build.
 
         Changed sources are compiled as soon as the build is configured, so that their errors do
         not wait for the rest. With `only_files`, it ends there if the build has any of them.
@@ -206,29 +225,6 @@ class BuildWorktree:
                 return BuildResult(output, path, error.result, failed_early=is_early)
         self._built[output.name] = path
         return BuildResult(output, path, None, graph, frozenset(compiled))
-
-    def blame(self, built: BuildResult, recipe: Recipe, wanted: Wanted, start: ObjectId) -> Result:
-        """A build's failure, turned into an error if `start` does not get that far either.
-
-        It is built again even if it once built, since the machine may have changed.
-        """
-        assert built.failure
-        if built.failure.status is not Status.FAILED:
-            return built.failure
-        log.info("The build failed. Trying it without the branch's commits")
-        self.commit = None  # a pin that stood in for the commit's own goes too
-        self.check_out(start)
-        without = self.build(recipe, wanted, only_files=built.failed_early).failure
-        if without is None:
-            return built.failure
-        detail = (
-            f"{self._fork.target} does not build here either, at {short(start)}: {without.detail}"
-        )
-        return replace(without, status=Status.ERROR, detail=detail)
-
-    def restore(self, paths: Collection[str]) -> None:
-        """Undo syncer's own edits to upstream's files, so that none is taken for the user's."""
-        restore_files(self._fork.repo, self.upstream_root, paths)
 
     @property
     def _commit(self) -> ObjectId:
@@ -274,9 +270,7 @@ class BuildWorktree:
         if is_same and not stale:
             return True
         removed = remove_tools(output, stale, usual_too=not is_same)
-        write_atomically(
-            note, json.dumps([this, sorted({*made, *tools} if is_same else tools)]).encode()
-        )
+        _write_note(note, this, sorted({*made, *tools} if is_same else tools))
         graph = self._graph(output, commands) if removed else None
         return len(graph.targets(removed) if graph else ()) == len(removed)
 
@@ -299,7 +293,7 @@ class BuildWorktree:
             note.unlink(missing_ok=True)
             for argv in commands[:first]:
                 run(argv, self.source)
-            write_atomically(note, json.dumps([self._state, [digest(commands)]]).encode())
+            _write_note(note, self._state, [digest(commands)])
         return commands[first:]
 
     def _is_configured(self, note: Path, commands: Sequence[Sequence[str]]) -> bool:
@@ -374,8 +368,8 @@ def unmet_need(fork: Fork, recipe: Recipe, executor: Executor) -> Result | None:
                 continue
         detail = f"its build needs `{shlex.join(argv)}`, which fails here"
         if name := recipe.validator:
-            facts: dict[str, Any] = {"optional": True, "pending": "waiting"}
-            return Result(name, None, name, Status.NOT_RUN, detail=detail, **facts)
+            job = Job(name, None, name)
+            return job.result(Status.NOT_RUN, detail=detail, optional=True, pending="waiting")
         return Result(BUILD, None, BUILD, Status.ERROR, detail=detail)
     return None
 
@@ -401,6 +395,10 @@ def compiler_cache_settings(commands: Sequence[Sequence[str]], source: Path) -> 
     if not is_chosen and (program := compiler_cache()):
         settings |= {f"CMAKE_{language}_COMPILER_LAUNCHER": program for language in ("C", "CXX")}
     return {name: value for name, value in settings.items() if name not in os.environ}
+
+
+def _write_note(note: Path, state: list[str], done: list[str]) -> None:
+    write_atomically(note, json.dumps([state, done]).encode())
 
 
 def _read_note(note: Path) -> tuple[list[str], list[str]]:

@@ -1,19 +1,21 @@
 """Running a program where a GPU is: here, or through a launcher on another machine."""
 
+import os
 import re
 import shlex
 import signal
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
 from syncer.phrases import listing
 from syncer.process import Environment, Exit, Processes, Reader
-from syncer.validate import gpus
 
+TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
+"""Where the kernel's driver describes the machine's AMD GPUs."""
 BROKEN_MACHINE = (
     r"hipError(?:NoDevice|InvalidDevice|InsufficientDriver|NotInitialized|NoBinaryForGpu)\b"
     r"|no ROCm-capable device|error while loading shared libraries|No space left on device"
@@ -31,6 +33,7 @@ pulse=$!; wait $job; status=$?; kill -9 $pulse; echo "syncer-status $status" >&2
 _STATUS = re.compile(r"syncer-status (\d{1,3})\s*")
 _PROBE = 'cat; cat "$1"/*/properties 2>/dev/null; true'
 _GREETING = b"syncer-probe\n"
+_SELECTORS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _TIMED_OUT, _CANNOT_START, _SIGNALLED = 124, (126, 127), 128
 
 
@@ -51,7 +54,7 @@ class Call:
     limit: float
     gpu: str | None = None
     """Run it where this GPU is."""
-    stdin: IO[bytes] | None = None
+    stdin: bytes = b""
     stdout: Reader | None = None
     watch: Reader | None = None
     env: Environment | None = None
@@ -66,11 +69,12 @@ class Executor:
     ) -> None:
         self.processes = processes
         self._launchers, self._queue_limit = launchers, queue_limit
-        self._here = gpus.local_gpus()
+        self._here = local_gpus()
         self._probed: dict[str, BrokenError | None] = {}
         self._probing = {gpu: threading.Lock() for gpu in launchers}
 
     def has(self, gpu: str | None) -> bool:
+        """Whether a GPU is on this machine, or has a launcher."""
         return gpu in self._launchers or gpu in self._here
 
     def place(self, gpu: str | None) -> str:
@@ -90,7 +94,8 @@ class Executor:
         if call.gpu in self._launchers:
             ended = self._launch(call, str(call.gpu))
         else:
-            ended = self._start(call, call.argv, call.limit, self._here.get(call.gpu or ""))
+            env = {**(call.env or {}), **self._here.get(call.gpu or "", {})}
+            ended = self._start(replace(call, env=env))
         if ended.status in _CANNOT_START:
             raise BrokenError(f"{program} cannot be started", ended.log)
         if ended.status == -signal.SIGKILL:
@@ -104,7 +109,8 @@ class Executor:
         if broken := self._probed[gpu]:
             raise BrokenError(str(broken), broken.log)
         argv = ["sh", "-c", _SUPERVISOR, "syncer", str(call.cwd), str(call.limit), *call.argv]
-        ended = self._start(call, self._launched(gpu, argv), call.limit + self._queue_limit)
+        limit = call.limit + self._queue_limit
+        ended = self._start(replace(call, argv=self._launched(gpu, argv), limit=limit))
         log, statuses = _STATUS.sub("", ended.log.replace("\0", "")), _STATUS.findall(ended.log)
         if not statuses or ended.status != 0:
             raise BrokenError(f"the launcher for {gpu} {ended} before the case ended", log)
@@ -122,16 +128,12 @@ class Executor:
         def take(chunk: bytes) -> None:
             answer.extend(chunk[: (1 << 20) - len(answer)])
 
-        argv = self._launched(gpu, ["sh", "-c", _PROBE, "syncer", str(gpus.TOPOLOGY)])
-        with tempfile.TemporaryFile() as greeting:
-            greeting.write(_GREETING)
-            greeting.seek(0)
-            try:
-                call = Call(argv, cwd, self._queue_limit, stdin=greeting, stdout=take)
-                ended = self._start(call, argv, call.limit)
-            except BrokenError as error:
-                return error
-        found = gpus.gpus_in(answer.decode(errors="replace"))
+        argv = self._launched(gpu, ["sh", "-c", _PROBE, "syncer", str(TOPOLOGY)])
+        try:
+            ended = self._start(Call(argv, cwd, self._queue_limit, stdin=_GREETING, stdout=take))
+        except BrokenError as error:
+            return error
+        found = _gpus_in(answer.decode(errors="replace"))
         if ended.status != 0:
             return BrokenError(f"the launcher for {gpu} {ended}", ended.log)
         if _GREETING not in answer:
@@ -146,28 +148,36 @@ class Executor:
         is_ssh = any(Path(word).name == "ssh" for word in launcher)
         return [*launcher, *([shlex.join(argv)] if is_ssh else argv)]
 
-    def _start(
-        self, call: Call, argv: Sequence[str], limit: float, env: Mapping[str, str] | None = None
-    ) -> Exit:
+    def _start(self, call: Call) -> Exit:
         try:
-            return self.processes.run(
-                argv,
-                call.cwd,
-                limit,
-                env={**(call.env or {}), **(env or {})},
-                stdin=call.stdin,
-                stdout=call.stdout,
-                watch=call.watch,
-            )
+            with tempfile.TemporaryFile() if call.stdin else nullcontext() as stdin:
+                if stdin:
+                    stdin.write(call.stdin)
+                    stdin.seek(0)
+                return self.processes.run(
+                    call.argv,
+                    call.cwd,
+                    call.limit,
+                    env=call.env,
+                    stdin=stdin,
+                    stdout=call.stdout,
+                    watch=call.watch,
+                )
         except OSError as error:
-            name = Path(argv[0]).name
+            name = Path(call.argv[0]).name
             raise BrokenError(f"{name} cannot be started: {error.strerror}") from None
+
+
+def machine_fault(log: str) -> str | None:
+    """What a log shows to be wrong with the machine, if anything."""
+    sign = re.search(BROKEN_MACHINE, log)
+    return f"the machine is broken: {sign[0]}" if sign else None
 
 
 def check_machine(log: str) -> None:
     """Raise BrokenError if a log shows that the machine is at fault."""
-    if sign := re.search(BROKEN_MACHINE, log):
-        raise BrokenError(f"the machine is broken: {sign[0]}", log)
+    if fault := machine_fault(log):
+        raise BrokenError(fault, log)
 
 
 def headline(program: str, ended: Exit) -> str:
@@ -176,3 +186,26 @@ def headline(program: str, ended: Exit) -> str:
         r"^(?:LLVM ERROR|\w+Error: |.{0,200}?(?:Assertion|error:|FAILED:)).*", ended.log, re.M
     )
     return f"{program} {ended}: {cause[0].strip()[:200]}" if cause else f"{program} {ended}"
+
+
+def _gpus_in(properties: str) -> list[str]:
+    """The GPUs in the nodes' `properties` files. A CPU's version is 0."""
+    versions = map(int, re.findall(r"^gfx_target_version (\d{1,9})$", properties, re.MULTILINE))
+    return [f"gfx{v // 10000}{v // 100 % 100:x}{v % 100:x}" for v in versions if v]
+
+
+def local_gpus() -> dict[str, dict[str, str]]:
+    """Each kind of GPU here, with the variables that make it the runtime's first device."""
+    found: list[str] = []
+    for file in sorted(TOPOLOGY.glob("[0-9]*/properties"), key=lambda f: int(f.parent.name)):
+        # A container lists the host's GPUs, and may read only those that it was given.
+        with suppress(OSError):
+            found += _gpus_in(file.read_text())
+    if chosen := next((name for name in _SELECTORS if name in os.environ), None):
+        first = os.environ[chosen].split(",")[0].strip()
+        if len(set(found)) == 1:
+            return {found[0]: {}} if first not in ("", "-1") else {}
+        return {found[int(first)]: {}} if first.isdigit() and int(first) < len(found) else {}
+    if len(set(found)) == 1:
+        return {found[0]: {}}
+    return {gpu: {_SELECTORS[0]: str(found.index(gpu))} for gpu in found}

@@ -163,10 +163,8 @@ class StoredRun:
     def _tasks(self, commit: Commit, work: Work, changes: BranchChanges, part: str) -> list[_Task]:
         tasks = []
         for recipe, own in self._by_recipe(work, changes).items():
-            cache, identity = (
-                ResultCache(self._fork.state_directory, commit.tree),
-                self._identity(recipe),
-            )
+            cache = ResultCache(self._fork.state_directory, commit.tree)
+            identity = self._identity(recipe)
             stores = {v: StoredResults(cache, identity, v, self._executor) for v in own}
             scope = f"{self._scope} {part}"
             tasks.append(_Task(commit, recipe, identity, own, changes, scope, cache, stores))
@@ -332,14 +330,13 @@ class LocalRun(StoredRun):
                 frozenset(name for v, jobs in work.items() for name in v.extra_targets(jobs, root)),
                 task.changes.compilable,
             )
-            built = self._worktree.build(recipe, wanted, self._fresh)
+            start = task.changes.start.id if task.changes.start else None
+            built = self._worktree.build(recipe, wanted, start, self._fresh)
             if (failure := built.failure) is None:
                 self._last_builds[task.commit.id, recipe] = wanted
                 tools, evidence = toolchain_in(built.output), "syncer built it from this tree"
                 facts = ToolchainFacts(str(tools.path), tools.version, None, evidence)
             else:
-                if task.changes.start:
-                    failure = self._worktree.blame(built, recipe, wanted, task.changes.start.id)
                 facts = ToolchainFacts(evidence="the build failed")
             facts = replace(facts, build_log=str(built.log))
         record = BuildRecord(task.identity, facts, time.time(), failure)

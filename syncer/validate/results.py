@@ -1,11 +1,11 @@
 """What a validation found, and the verdict that follows from it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 from syncer.credentials import without_credentials
 from syncer.git.objects import ObjectId
@@ -45,11 +45,15 @@ class Verdict(StrEnum):
 
 
 _RANKS: dict[str, int] = {name: rank for kind in (Level, Status) for rank, name in enumerate(kind)}
+_BY_RANK = _RANKS.__getitem__
 
 NOTHING_CHECKED = "Nothing that the branch changes was built or tested"
 NO_DECODER = "none"
 
 Key = tuple[str, str | None, str]
+"""What names a result: its validator, its GPU and its case."""
+T = TypeVar("T")
+K = TypeVar("K")
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,14 +237,9 @@ class Validation:
         floors: dict[str | None, dict[str, Level]] = defaultdict(dict)
         for result in self.results:
             if result.status is Status.PASSED and result.level:
-                known = floors[result.arch].get(result.validator, result.level)
-                floors[result.arch][result.validator] = min(
-                    known, result.level, key=_RANKS.__getitem__
-                )
-        return {
-            gpu: max(floors[gpu].values(), key=_RANKS.__getitem__, default=None)
-            for gpu in self.gpus
-        }
+                lowest = floors[result.arch].get(result.validator, result.level)
+                floors[result.arch][result.validator] = min(lowest, result.level, key=_BY_RANK)
+        return {gpu: max(floors[gpu].values(), key=_BY_RANK, default=None) for gpu in self.gpus}
 
     @cached_property
     def _unjudged(self) -> list[Result]:
@@ -249,7 +248,7 @@ class Validation:
     @property
     def causes_of_unjudged(self) -> list[str]:
         """Why cases that count neither passed nor failed, in a phrase for each cause."""
-        return [_describe(results, self) for results in _grouped(self._unjudged)]
+        return _causes(self._unjudged, self)
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -281,7 +280,7 @@ class Validation:
             for r in self.results
             if r.fell_from
         ]
-        return [_describe(results, self) for results in _grouped(fallen)]
+        return _causes(fallen, self)
 
     @property
     def _is_part(self) -> bool:
@@ -354,15 +353,20 @@ def _why(fallen: Result) -> str:
     )
 
 
-def _grouped(results: Iterable[Result]) -> list[list[Result]]:
-    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        groups[result.validator, result.detail].append(result)
-    return list(groups.values())
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """The items by their keys, both in the order in which they came."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
-def _describe(results: list[Result], whole: Validation) -> str:
-    first, gpus = results[0], dict.fromkeys(result.arch for result in results if result.arch)
-    where = f" on {whole.gpu_words(gpus)}" if gpus else ""
-    many = f" ({count(len(results), 'case')})" if len(results) > max(len(gpus), 1) else ""
-    return f"{first.validator}{where}{many}: {first.detail.rstrip('.')}"
+def _causes(results: Iterable[Result], whole: Validation) -> list[str]:
+    """A phrase for each validator and detail among some results, which says where it was seen."""
+    phrases = []
+    for (name, detail), alike in grouped(results, lambda r: (r.validator, r.detail)).items():
+        gpus = dict.fromkeys(result.arch for result in alike if result.arch)
+        where = f" on {whole.gpu_words(gpus)}" if gpus else ""
+        many = f" ({count(len(alike), 'case')})" if len(alike) > max(len(gpus), 1) else ""
+        phrases.append(f"{name}{where}{many}: {detail.rstrip('.')}")
+    return phrases

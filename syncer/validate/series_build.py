@@ -42,15 +42,14 @@ class SeriesBuilder:
             if unmet := unmet_need(fork, recipe, executor):
                 return Build("broken", unmet.detail)
             changes = self._changes(commit)
-            worktree, wanted = BuildWorktree(fork, executor), Wanted(files=changes.compilable)
+            start = changes.start.id if blame and changes.start else None
+            worktree = BuildWorktree(fork, executor)
             with worktree.at(commit):
-                built = worktree.build(recipe, wanted)
-                if (failure := built.failure) is None:
+                built = worktree.build(recipe, Wanted(files=changes.compilable), start)
+                if built.failure is None:
                     return self._accounted(built, changes)
-                if blame and changes.start:
-                    failure = worktree.blame(built, recipe, wanted, changes.start.id)
-        is_series_fault = failure.status is Status.FAILED
-        return Build("failed" if is_series_fault else "broken", failure.detail, str(built.log))
+        is_series_fault, detail = built.failure.status is Status.FAILED, built.failure.detail
+        return Build("failed" if is_series_fault else "broken", detail, str(built.log))
 
     def fork_point(self, commit: ObjectId) -> ObjectId:
         start = self._changes(commit).start

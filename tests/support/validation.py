@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from syncer.validate import gpus
+from syncer.validate import executor
 from tests.support.world import require
 
 DATA = Path(__file__).parents[1] / "data"
@@ -33,7 +33,7 @@ def fault(stage, action, when="*"):
 def plug_in(*versions):
     """Make the kernel's account of a CPU and these GPUs."""
     for node, version in enumerate((0, *versions)):
-        file = gpus.TOPOLOGY / str(node) / "properties"
+        file = executor.TOPOLOGY / str(node) / "properties"
         file.parent.mkdir(parents=True)
         file.write_text(f"simd_count 4\ngfx_target_version {version}\nvendor_id 4098\n")
 

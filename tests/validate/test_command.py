@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from syncer.validate import gpus
+from syncer.validate import executor
 from tests.support.validation import ONE_KERNEL, by_gpu, only, plug_in, toml
 
 GPUS = '[validate]\ngpus = ["gfx942", "gfx950"]\n'
@@ -119,7 +119,7 @@ def test_the_gpus_that_a_validator_names(world):
     both = check(world, "echo ok", "pattern = 'ok'\nlevel = 'gpu'\ngpus = ['gfx942', 'gfx950']", 1)
     assert by_gpu(both) == {"gfx942": ("not-run", None), "gfx950": ("passed", "gpu")}
 
-    shutil.rmtree(gpus.TOPOLOGY)
+    shutil.rmtree(executor.TOPOLOGY)
     check(world, "echo ok", f"pattern = 'ok'\ngpus = ['gfx942']\n{ONE_KERNEL}")
     assert only(world.json("validate", "--arch", "gfx950"))["validator"] == "conv"
 

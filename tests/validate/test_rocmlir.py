@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from syncer.config.values import SUPPORTED_GPUS
-from syncer.validate.gpus import local_gpus
+from syncer.validate.executor import local_gpus
 from tests.support.validation import (
     CASE,
     ONE_KERNEL,

@@ -8,18 +8,17 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from syncer.config.validators import CommandTable
-from syncer.process import Excerpt, Exit
+from syncer.process import Excerpt, Exit, Finder
 from syncer.validate.executor import (
-    BROKEN_MACHINE,
     BrokenError,
     Call,
     Executor,
     check_machine,
     headline,
+    machine_fault,
 )
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.store.identity import Identity, named_files
-from syncer.validate.streams import Finder
 from syncer.validate.toolchain import LIT, LLC
 from syncer.validate.validator import Job, JobContext, Validator, fill_in
 
@@ -75,7 +74,7 @@ class CommandValidator(Validator):
             Call(argv, source, table.timeout or 0, gpu, watch=finder.feed if finder else None)
         )
         command = f"cd {shlex.quote(str(source))} && {context.executor.show(argv, gpu)}"
-        tests, unread = read_junit(junit, job, self._level) if junit else ([], None)
+        tests, unread = _read_junit(junit, job, self._level) if junit else ([], None)
         tests = [replace(t, command=command) if t.status is Status.FAILED else t for t in tests]
         problem = _problem(Path(argv[0]).name, ended, tests) or unread
         if not problem and finder and not finder.matches():
@@ -83,10 +82,8 @@ class CommandValidator(Validator):
         if problem:
             check_machine(ended.log)
             _check_inputs(table.run, source, ended.log)
-            return [
-                *tests,
-                job.result(Status.FAILED, detail=problem, log=ended.log, command=command),
-            ]
+            failure = job.result(Status.FAILED, detail=problem, log=ended.log, command=command)
+            return [*tests, failure]
         return tests or [job.result(Status.PASSED, level=self._level)]
 
     def _placeholders(self, job: Job, context: JobContext, source: Path) -> dict[str, str]:
@@ -95,8 +92,8 @@ class CommandValidator(Validator):
             "fork": self._config_dir,
             "arch": job.arch,
             "commit": context.commit,
+            "build": context.toolchain.root if context.toolchain else source / "build",
         }
-        values["build"] = context.toolchain.root if context.toolchain else source / "build"
         if self.tool:
             values["tools"] = context.tools(self.tool).path.parent
         name = self._table.junit or f"build/syncer-{self.name}-{job.arch or 'all'}.xml"
@@ -116,10 +113,8 @@ def _check_inputs(words: Sequence[str], source: Path, log: str) -> None:
     """Raise BrokenError if the command missed a file that this commit lacks: it did not fail."""
     complaints = [row for row in log.splitlines() if _NO_SUCH_FILE.search(row)]
     for path in (word.removeprefix("{source}/") for word in words):
-        is_named = any(path in row for row in complaints) and re.fullmatch(
-            r"[\w.][\w./+-]{0,200}", path
-        )
-        if is_named and re.search("[./]", path) and not (source / path).exists():
+        is_path = re.fullmatch(r"[\w.][\w./+-]{0,200}", path) and re.search("[./]", path)
+        if is_path and any(path in row for row in complaints) and not (source / path).exists():
             raise BrokenError(f"this commit has no {path}", log)
 
 
@@ -129,7 +124,7 @@ def _problem(program: str, ended: Exit, tests: Sequence[Result]) -> str | None:
     return None if ended.status == 0 or explained else headline(program, ended)
 
 
-def read_junit(path: Path, job: Job, level: Level) -> tuple[list[Result], str | None]:
+def _read_junit(path: Path, job: Job, level: Level) -> tuple[list[Result], str | None]:
     """A result for each test, and what is wrong with the file, if anything."""
     tests, declared = [], 0
     try:
@@ -159,8 +154,8 @@ def _result(test: Element, job: Job, level: Level) -> Result:
         for part in (*output, *faults):
             log.feed(f"{part.text or part.get('message', '')}\n".encode())
         status, detail = Status.FAILED, faults[0].get("message") or "the test failed"
-        if sign := re.search(BROKEN_MACHINE, f"{detail}\n{log}"):
-            status, detail = Status.ERROR, f"the machine is broken: {sign[0]}"
+        if fault := machine_fault(f"{detail}\n{log}"):
+            status, detail = Status.ERROR, fault
     # GoogleTest and CTest mark a test that did not run with an attribute.
     elif test.find("skipped") is not None or test.get("status") in ("notrun", "disabled"):
         status, detail = Status.NOT_APPLICABLE, "skipped"

@@ -11,7 +11,6 @@ import hashlib
 import json
 import re
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -255,10 +254,8 @@ def _launch_on_gpu(
 
     script = Path(hip_launch.__file__).read_text("utf-8")
     argv = [sys.executable if is_here else "python3", "-I", "-S", "-c", script]
-    with tempfile.TemporaryFile() as stdin:
-        stdin.writelines([json.dumps(job).encode(), b"\n", code, *buffers])
-        stdin.seek(0)
-        ended = executor.run(Call(argv, Path("/"), limit, gpu, stdin, take))
+    stdin = b"".join([json.dumps(job).encode(), b"\n", code, *buffers])
+    ended = executor.run(Call(argv, Path("/"), limit, gpu, stdin, take))
     if ended.status == hip_launch.NO_RUNTIME and is_here:
         raise _NoRuntimeError(_reason(ended))
     if hip_launch.LAUNCHING not in printed or ended.status == hip_launch.BROKEN:

@@ -6,7 +6,6 @@ is at it, and otherwise in a worker process, which is handed the `Task` and retu
 
 import pickle
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -107,11 +106,8 @@ def run_inspection(task: Task, executor: Executor) -> list[Inspection]:
 def _in_a_worker(task: Task, executor: Executor) -> list[Inspection]:
     argv = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     limit, printed = task.limit * (len(task.subjects) + 1) + 60, bytearray()
-    with tempfile.TemporaryFile() as stdin:
-        pickle.dump(task, stdin)
-        stdin.seek(0)
-        call = Call(argv, Path.cwd(), limit, stdin=stdin, stdout=printed.extend, env=_ONE_THREAD)
-        ended = executor.run(call)
+    stdin, stdout = pickle.dumps(task), printed.extend
+    ended = executor.run(Call(argv, Path.cwd(), limit, stdin=stdin, stdout=stdout, env=_ONE_THREAD))
     if ended.status != 0:
         raise BrokenError(headline("the emulator's process", ended), ended.log)
     inspections: list[Inspection] = pickle.loads(printed)

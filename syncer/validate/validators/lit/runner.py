@@ -5,18 +5,19 @@ import re
 import shlex
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from syncer.git.objects import directories_of
 from syncer.process import Excerpt, Exit
-from syncer.validate.executor import BROKEN_MACHINE, BrokenError, Call, Executor
+from syncer.validate.executor import BrokenError, Call, Executor, machine_fault
 from syncer.validate.inherited import error_lines
-from syncer.validate.results import Status
+from syncer.validate.results import Level, Result, Status, grouped
 from syncer.validate.toolchain import LIT, LLC, Toolchain
+from syncer.validate.validator import Job
 from syncer.validate.validators.lit.test_file import (
     FAILED_LINE,
     command_lines,
@@ -45,48 +46,41 @@ _INPUT_DUMP = re.compile(r"^(# \| )?Input file: .*?^(# \| )?>{6}$", re.MULTILINE
 _ECHO = re.compile(r"(# )?(RUN: at line|executed command)|\+ |\s*(\d+|\w+:\d+('\d+)?)[: ] ")
 
 
-@dataclass(frozen=True)
-class LitOutcome:
-    """What lit says of one test."""
-
-    status: Status
-    detail: str = ""
-    log: str = ""
-    command: str | None = None
-    timed_out: bool = False
-
-
 class Lit:
-    """The lit beside `llc`. Tests are named by their paths below `source`."""
+    """The lit beside `llc`. A job's case is the path of its test below `source`."""
 
-    def __init__(self, toolchain: Toolchain, source: Path, executor: Executor) -> None:
+    def __init__(
+        self, toolchain: Toolchain, source: Path, executor: Executor, at_once: int, limit: float
+    ) -> None:
+        """`limit` is in seconds, for each test."""
         self._toolchain, self._source, self._executor = toolchain, source, executor
+        self._at_once, self._limit = at_once, limit
         self._program = lit_of(toolchain)
         if self._program is None:
             raise BrokenError(
                 f"there is no {LIT} beside {LLC} in {toolchain.root}. Have [build] make both"
             )
 
-    def run(self, tests: Sequence[str], at_once: int, limit: float) -> dict[str, LitOutcome]:
-        """Run tests of one suite. `limit` is in seconds, for each of them."""
-        if reason := self._left_out_of_build(tests[0]):
-            return dict.fromkeys(tests, LitOutcome(Status.NOT_APPLICABLE, reason))
-        ended, reports = self._invoke(tests, at_once, limit)
-        if ended.status is None and len(tests) > 1:
-            # lit's own time limit needs psutil in the build's Python.
-            return {test: self.run([test], 1, limit)[test] for test in tests}
-        outcomes = {}
-        for test in tests:
-            outcome = self._judge(test, reports.get(test), ended)
-            if outcome.status in (Status.FAILED, Status.ERROR):
-                again = shlex.join([str(self._program), "-v", str(self._source / test)])
-                outcome = replace(outcome, command=again)
-            outcomes[test] = outcome
-        return outcomes
+    def run(self, jobs: Iterable[Job], counts_errors: bool = False) -> list[Result]:
+        """Run tests, a suite at a time. With `counts_errors`, each failure gets its `counts`."""
+        results: list[Result] = []
+        for suite, own in grouped(jobs, lambda job: _suite_of(self._source, job.case)).items():
+            found = self._run_suite(suite, own)
+            failing = [r.case for r in found if r.status is Status.FAILED and not r.timed_out]
+            errors = self._all_errors(failing) if failing and counts_errors else {}
+            results += (replace(r, counts=dict(errors.get(r.case, {}))) for r in found)
+        return results
 
-    def all_errors(
-        self, tests: Sequence[str], at_once: int, limit: float
-    ) -> dict[str, Counter[str]]:
+    def _run_suite(self, suite: str | None, jobs: Sequence[Job]) -> list[Result]:
+        if suite is not None and self._is_left_out_of_build(suite):
+            return [_not_applicable(job, f"the build does not include {suite}") for job in jobs]
+        ended, reports = self._invoke([job.case for job in jobs])
+        if ended.status is None and len(jobs) > 1:
+            # lit's own time limit needs psutil in the build's Python.
+            return [result for job in jobs for result in self._run_suite(suite, [job])]
+        return [self._judge(job, reports.get(job.case), ended) for job in jobs]
+
+    def _all_errors(self, tests: Sequence[str]) -> dict[str, Counter[str]]:
         """Run every RUN line of these failing tests, and count the failing lines and errors.
 
         lit stops at a test's first failing line, which would hide a new failure behind an old one.
@@ -98,7 +92,7 @@ class Lit:
         try:
             for file, text in edited.items():
                 file.write_bytes(text)
-            reports = self._invoke(tests, at_once, limit)[1]
+            reports = self._invoke(tests)[1]
         finally:
             for file, text in originals.items():
                 # The next checkout keeps a file that a person has edited meanwhile.
@@ -116,16 +110,14 @@ class Lit:
                 errors[test] = Counter([*lines, *own])
         return errors
 
-    def _invoke(
-        self, tests: Sequence[str], at_once: int, limit: float
-    ) -> tuple[Exit, dict[str, tuple[str, str]]]:
+    def _invoke(self, tests: Sequence[str]) -> tuple[Exit, dict[str, tuple[str, str]]]:
         """How lit ended, and each test's result code and output."""
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
             report = Path(scratch, "report.json")
-            argv = [str(self._program), "-v", f"-j{at_once}", "-o", str(report)]
+            argv = [str(self._program), "-v", f"-j{self._at_once}", "-o", str(report)]
             argv += (str(self._source / test) for test in tests)
             env: dict[str, str | None] = dict.fromkeys(_USERS_SETTINGS)
-            ended = self._executor.run(Call(argv, self._source, limit, env=env))
+            ended = self._executor.run(Call(argv, self._source, self._limit, env=env))
             reports = {}
             with suppress(OSError, ValueError, LookupError):
                 for entry in json.loads(report.read_bytes())["tests"]:
@@ -134,45 +126,42 @@ class Lit:
                         reports[min(matches, key=len)] = entry["code"], entry["output"] or ""
         return ended, reports
 
-    def _judge(self, test: str, report: tuple[str, str] | None, ended: Exit) -> LitOutcome:
-        if ended.status is None:
-            return LitOutcome(Status.FAILED, _OVERDUE, ended.log, timed_out=True)
+    def _judge(self, job: Job, report: tuple[str, str] | None, ended: Exit) -> Result:
+        """A test's result, from its code and output in lit's report if it has those."""
         code, output = report or (None, ended.log)
+        file = self._source / job.case
+        again = shlex.join([str(self._program), "-v", str(file)])
+        unpassed = partial(job.result, log=_excerpt(output), command=again)
+        if ended.status is None:
+            return unpassed(Status.FAILED, detail=_OVERDUE, log=ended.log, timed_out=True)
         if code == "TIMEOUT":
-            return LitOutcome(Status.FAILED, _OVERDUE, _excerpt(output), timed_out=True)
-        excerpt = _excerpt(output)
+            return unpassed(Status.FAILED, detail=_OVERDUE, timed_out=True)
         if code == "UNSUPPORTED":
-            return LitOutcome(Status.NOT_APPLICABLE, _unsupported(output))
+            return _not_applicable(job, _unsupported(output))
         # Without this, a tool on PATH would stand in for it, or `not` take its absence for success.
-        if absent := missing_tools(self._toolchain, command_lines(self._source / test)):
+        if absent := missing_tools(self._toolchain, command_lines(file)):
             current = "up-to-date " if self._toolchain.source else ""
-            return LitOutcome(Status.ERROR, f"the build has no {current}{absent[0]}", excerpt)
+            return unpassed(Status.ERROR, detail=f"the build has no {current}{absent[0]}")
         if code is None:
             cause = re.search(r"(?:fatal|error): .*", output)
             why = f": {cause[0][:200]}" if cause else ""
-            return LitOutcome(Status.ERROR, f"{LIT} {ended} before it ran{why}", excerpt)
+            return unpassed(Status.ERROR, detail=f"{LIT} {ended} before it ran{why}")
         if code in ("PASS", "FLAKYPASS"):
-            return LitOutcome(Status.PASSED)
+            return job.result(Status.PASSED, level=Level.COMPILED)
         if found := _NOT_FOUND.search(output):
-            return LitOutcome(Status.ERROR, f"there is no {found[found.lastindex or 0]}", excerpt)
-        if sign := re.search(BROKEN_MACHINE, output):
-            return LitOutcome(Status.ERROR, f"the machine is broken: {sign[0]}", excerpt)
+            return unpassed(Status.ERROR, detail=f"there is no {found[found.lastindex or 0]}")
+        if fault := machine_fault(output):
+            return unpassed(Status.ERROR, detail=fault)
         if code == "XFAIL":
-            return LitOutcome(Status.NOT_APPLICABLE, "it is marked XFAIL, and failed as expected")
+            return _not_applicable(job, "it is marked XFAIL, and failed as expected")
         detail = "it is marked XFAIL, but passed" if code == "XPASS" else _cause(output, code)
-        return LitOutcome(Status.FAILED, detail.replace(f"{self._source}/", "")[-600:], excerpt)
+        return unpassed(Status.FAILED, detail=detail.replace(f"{self._source}/", "")[-600:])
 
-    def _left_out_of_build(self, test: str) -> str | None:
-        """Why lit cannot load a test's suite: CMake configures one only for a project it builds."""
-        suite = suite_of(self._source, test)
-        if (
-            suite is None
-            or not self._suites
-            or not (self._source / suite / _SITE_TEMPLATE).exists()
-        ):
-            return None
-        is_configured = (self._source / suite).resolve() in self._suites
-        return None if is_configured else f"the build does not include {suite}"
+    def _is_left_out_of_build(self, suite: str) -> bool:
+        """Whether lit cannot load a suite: CMake configures one only for a project it builds."""
+        home = self._source / suite
+        needs_cmake = bool(self._suites) and (home / _SITE_TEMPLATE).exists()
+        return needs_cmake and home.resolve() not in self._suites
 
     @cached_property
     def _suites(self) -> set[Path]:
@@ -193,7 +182,7 @@ def configured_suites(toolchain: Toolchain) -> set[Path]:
     return {(program.parent / config).resolve().parent for config in configs}
 
 
-def suite_of(source: Path, test: str) -> str | None:
+def _suite_of(source: Path, test: str) -> str | None:
     """The nearest directory above a test that has a lit configuration."""
     for directory in directories_of(test):
         if any((source / directory / name).exists() for name in _CONFIGS):
@@ -204,6 +193,10 @@ def suite_of(source: Path, test: str) -> str | None:
 def missing_tools(toolchain: Toolchain, text: str) -> list[str]:
     """The LLVM tools that a test starts and the toolchain lacks."""
     return [name for name in sorted(tools_under_test(text)) if not toolchain.has(name)]
+
+
+def _not_applicable(job: Job, reason: str) -> Result:
+    return job.result(Status.NOT_APPLICABLE, detail=reason, optional=True)
 
 
 def _unsupported(output: str) -> str:

@@ -1,6 +1,5 @@
 """The validator that runs a branch's own lit tests, and LLVM's tests of what the fork ships."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -18,11 +17,11 @@ from syncer.validate.branch import (
     upstream_path,
 )
 from syncer.validate.executor import Executor
-from syncer.validate.results import Level, Result, Status
+from syncer.validate.results import Result
 from syncer.validate.store.identity import Identity
 from syncer.validate.toolchain import LLC, Toolchain
 from syncer.validate.validator import Job, JobContext, Validator
-from syncer.validate.validators.lit.runner import Lit, configured_suites, lit_of, suite_of
+from syncer.validate.validators.lit.runner import Lit, configured_suites, lit_of
 from syncer.validate.validators.lit.test_file import (
     LITS_OWN_SUITE,
     UTILITIES,
@@ -91,33 +90,12 @@ class LitValidator(Validator):
         source = users_checkout or context.upstream_root
         assert source
         results: dict[Job, list[Result]] = {job: [] for job in jobs}
-        suites: dict[str | None, list[Job]] = defaultdict(list)
-        for job, _ in _tests(jobs, source):
-            suites[suite_of(source, job.case)].append(job)
-        for tests in suites.values():
-            lit = Lit(context.tools(LLC), source, context.executor)
-            limits = self._at_once, self._table.timeout
-            outcomes = lit.run([job.case for job in tests], *limits)
+        if tests := [job for job, _ in _tests(jobs, source)]:
+            limit = self._table.timeout
+            lit = Lit(context.tools(LLC), source, context.executor, self._at_once, limit)
             # Nothing is excused in the user's own checkout, and none of its files may be edited.
-            failing = [
-                test
-                for test, outcome in outcomes.items()
-                if outcome.status is Status.FAILED and not (outcome.timed_out or users_checkout)
-            ]
-            errors = lit.all_errors(failing, *limits) if failing else {}
-            for job in tests:
-                outcome = outcomes[job.case]
-                result = job.result(
-                    outcome.status,
-                    level=Level.COMPILED if outcome.status is Status.PASSED else None,
-                    optional=outcome.status is Status.NOT_APPLICABLE,
-                    detail=outcome.detail,
-                    log=outcome.log,
-                    command=outcome.command,
-                    timed_out=outcome.timed_out,
-                    counts=dict(errors.get(job.case, {})),
-                )
-                results[job] = [result]
+            for result in lit.run(tests, counts_errors=not users_checkout):
+                results[self.job_for(result)].append(result)
         return results
 
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:

@@ -12,10 +12,9 @@ from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
 from syncer.jenkins import URL_VARIABLE, Jenkins, JenkinsBuild, branch_job_name, job_path
 from syncer.phrases import assignments, listing
-from syncer.process import Excerpt
+from syncer.process import Excerpt, Finder, LineSplitter
 from syncer.validate.executor import BROKEN_MACHINE
 from syncer.validate.results import Level, Result, Status
-from syncer.validate.streams import Finder, LineSplitter
 from syncer.validate.validator import Job, fill_in
 from syncer.validate.validators.remote.runs import LostError, RunRequest, RunState, WaitingError
 from syncer.validate.validators.rocmlir.sweep_log import SweepLog

@@ -6,18 +6,15 @@ Elsewhere the code object is taken from `gpu.binary`, and is checked and emulate
 
 import re
 import shlex
-import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import IO
 
 from syncer.conv.cases.case import GENERATOR_OPERATIONS, ConvCase, Operation
-from syncer.process import Excerpt, Exit
+from syncer.process import Excerpt, Exit, Finder
 from syncer.validate.executor import BrokenError, Call, check_machine, headline
 from syncer.validate.results import Level, Result, Status
-from syncer.validate.streams import Finder
 from syncer.validate.toolchain import DRIVER, GENERATOR, RUNNERS
 from syncer.validate.validator import Job, JobContext
 from syncer.validate.validators.conv.outcome import KernelError, Outcome
@@ -44,15 +41,6 @@ class _OutcomeError(Exception):
         self.status, self.log = status, log
 
 
-@dataclass(frozen=True)
-class _Stage:
-    """How a program ended, and the file and the size of what it wrote."""
-
-    ended: Exit
-    output: IO[bytes]
-    size: int
-
-
 class Pipeline:
     """Runs cases through one toolchain's rocMLIR programs."""
 
@@ -62,14 +50,13 @@ class Pipeline:
         self._generator, self._driver = (str(self._toolchain.tools[n]) for n in (GENERATOR, DRIVER))
         self._operations = self._probe_operations()
         self._checks_applicability = True
-        self._runner: list[str] | None = None
 
     def run(self, job: Job, case: ConvCase) -> Result:
         """Take a case through every stage, on the GPU or in the emulator."""
         gpu = str(job.arch)
         if reason := self._why_not(case, gpu):
             return job.result(Status.NOT_APPLICABLE, detail=reason)
-        runner = self._runner_command() if self._executor.has(gpu) else None
+        runner = self._runner_command if self._executor.has(gpu) else None
         arguments = case.generator_arguments(case.target or gpu, self._operations[case.operation])
         own = {flag.lstrip("-").partition("=")[0] for flag in case.tuning}
         flags = [flag for flag in self._flags if flag.lstrip("-").partition("=")[0] not in own]
@@ -78,13 +65,11 @@ class Pipeline:
         stages = [shlex.join(generate), shlex.join(lower)]
         command = " | ".join(stages + ([self._executor.show(runner, gpu)] if runner else []))
         try:
-            with ExitStack() as files:
-                generated = self._generate(generate, files)
-                compiled = self._lower(generated, lower, files)
-                if not runner:
-                    outcome = self._emulate(case, gpu, _content(generated), _content(compiled))
-                    return outcome.result(job, command)
-                self._execute(runner, compiled, gpu)
+            generated = self._generate(generate)
+            compiled = self._lower(generated, lower)
+            if not runner:
+                return self._emulate(case, gpu, generated, compiled).result(job, command)
+            self._execute(runner, compiled, gpu)
         except _OutcomeError as ended:
             shown = command if ended.status is Status.FAILED else None
             return job.result(ended.status, detail=str(ended), log=ended.log, command=shown)
@@ -109,21 +94,21 @@ class Pipeline:
             return f"{gpu} has no fp8"
         return None
 
-    def _generate(self, argv: list[str], files: ExitStack) -> IO[bytes]:
-        stage = self._stage(argv, None, files)
-        if stage.ended.status == 1 and INVALID_SHAPE in stage.ended.log:
-            raise _OutcomeError(
-                Status.NOT_APPLICABLE, "rocmlir-gen rejects its sizes", stage.ended.log
-            )
-        return _output_of(GENERATOR, stage)
+    def _generate(self, argv: list[str]) -> bytes:
+        ended, module = self._stage(argv, b"")
+        if ended.status == 1 and INVALID_SHAPE in ended.log:
+            raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-gen rejects its sizes", ended.log)
+        _require_success(GENERATOR, ended, module)
+        return module
 
-    def _lower(self, module: IO[bytes], argv: list[str], files: ExitStack) -> IO[bytes]:
+    def _lower(self, generated: bytes, argv: list[str]) -> bytes:
         if self._checks_applicability:
-            self._check_applicability(module)
-        stage = self._stage(argv, module, files)
-        if stage.ended.status == _REJECTED:
-            raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it", stage.ended.log)
-        return _output_of(DRIVER, stage)
+            self._check_applicability(generated)
+        ended, module = self._stage(argv, generated)
+        if ended.status == _REJECTED:
+            raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it", ended.log)
+        _require_success(DRIVER, ended, module)
+        return module
 
     def _emulate(self, case: ConvCase, gpu: str, generated: bytes, compiled: bytes) -> Outcome:
         """Take the code in the driver's module as far as it goes without the GPU."""
@@ -145,8 +130,7 @@ class Pipeline:
             return replace(worst, held_back=str(error))
         return checking.check_kernels(objects, [plan], gpu, self._context, self._limit)[0]
 
-    def _check_applicability(self, module: IO[bytes]) -> None:
-        module.seek(0)
+    def _check_applicability(self, module: bytes) -> None:
         argv = [self._driver, "--kernel-pipeline=applicability"]
         ended = self._executor.run(
             Call(argv, self._toolchain.root, self._limit, stdin=module, stdout=len)
@@ -159,7 +143,7 @@ class Pipeline:
                 raise _OutcomeError(Status.NOT_APPLICABLE, "rocmlir-driver rejects it", ended.log)
             raise _OutcomeError(Status.FAILED, headline(DRIVER, ended), ended.log)
 
-    def _execute(self, argv: list[str], module: IO[bytes], gpu: str) -> None:
+    def _execute(self, argv: list[str], module: bytes, gpu: str) -> None:
         """Run a module, and judge what it prints: a wrong answer or a HIP error exits with 0."""
         verdicts, printed = Finder(r"^\s*\[\s*(\d+ \d+ \d+)\s*\]\s*$"), Excerpt()
 
@@ -167,7 +151,6 @@ class Pipeline:
             verdicts.feed(chunk)
             printed.feed(chunk)
 
-        module.seek(0)
         ended = self._executor.run(Call(argv, self._toolchain.root, self._limit, gpu, module, take))
         log, name = f"{printed}\n{ended.log}".strip(), Path(argv[0]).name
         check_machine(log)
@@ -185,38 +168,30 @@ class Pipeline:
             return
         raise _OutcomeError(Status.FAILED, problem, log)
 
-    def _stage(self, argv: list[str], source: IO[bytes] | None, files: ExitStack) -> _Stage:
-        output = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        size = 0
+    def _stage(self, argv: list[str], stdin: bytes) -> tuple[Exit, bytes]:
+        """Run one program of the pipeline, and return how it ended and what it wrote."""
+        output = bytearray()
 
         def take(chunk: bytes) -> None:
-            nonlocal size
-            size += len(chunk) if size or chunk.strip() else 0
-            if size > _MAX_MODULE_BYTES:
+            output.extend(chunk)
+            if len(output) > _MAX_MODULE_BYTES:
                 raise _OutcomeError(Status.FAILED, f"{Path(argv[0]).name} wrote over 256 MiB")
-            output.write(chunk)
 
-        if source:
-            source.seek(0)
-        call = Call(argv, self._toolchain.root, self._limit, stdin=source, stdout=take)
-        return _Stage(self._executor.run(call), output, size)
+        call = Call(argv, self._toolchain.root, self._limit, stdin=stdin, stdout=take)
+        return self._executor.run(call), bytes(output)
 
+    @cached_property
     def _runner_command(self) -> list[str]:
-        if self._runner is None:
-            runner = self.runner_path()
-            directories = [
-                runner.parent.parent / "lib",
-                Path(self._generator).parent.parent / "lib",
-            ]
-            libraries: list[str] = []
-            for name in (*_LIBRARIES, *_NEWER_LIBRARIES):
-                found = [file for f in directories if (file := f / f"lib{name}.so").is_file()]
-                if not found and name in _LIBRARIES:
-                    raise BrokenError(f"there is no lib{name}.so in {directories[0]}. Build it too")
-                libraries += map(str, found[:1])
-            shared = f"--shared-libs={','.join(libraries)}"
-            self._runner = [str(runner), "-O2", "--entry-point-result=void", shared]
-        return self._runner
+        runner = self.runner_path()
+        directories = [program.parent.parent / "lib" for program in (runner, Path(self._generator))]
+        libraries: list[str] = []
+        for name in (*_LIBRARIES, *_NEWER_LIBRARIES):
+            found = [file for f in directories if (file := f / f"lib{name}.so").is_file()]
+            if not found and name in _LIBRARIES:
+                raise BrokenError(f"there is no lib{name}.so in {directories[0]}. Build it too")
+            libraries += map(str, found[:1])
+        shared = f"--shared-libs={','.join(libraries)}"
+        return [str(runner), "-O2", "--entry-point-result=void", shared]
 
     def _probe_operations(self) -> dict[Operation, str]:
         """Each operation's name in rocmlir-gen. Old ones say conv2d, and new ones have fewer."""
@@ -229,16 +204,9 @@ class Pipeline:
         return {op: offered[word] for op, word in GENERATOR_OPERATIONS.items() if word in offered}
 
 
-def _content(module: IO[bytes]) -> bytes:
-    module.seek(0)
-    return module.read()
-
-
-def _output_of(program: str, stage: _Stage) -> IO[bytes]:
-    ended = stage.ended
+def _require_success(program: str, ended: Exit, module: bytes) -> None:
     if ended.status != 0:
         check_machine(ended.log)
         raise _OutcomeError(Status.FAILED, headline(program, ended), ended.log)
-    if not stage.size:
+    if not module.strip():
         raise _OutcomeError(Status.FAILED, f"{program} wrote nothing", ended.log)
-    return stage.output

@@ -5,7 +5,7 @@ import re
 from syncer.conv.cases.case import ConvCase
 from syncer.conv.cases.files import TIMESTAMP
 from syncer.conv.cases.line import parse_name
-from syncer.validate.streams import LineSplitter
+from syncer.process import LineSplitter
 from syncer.validate.validators.rocmlir.pipeline import INVALID_SHAPE
 
 MOST_FAILURES = 10_000

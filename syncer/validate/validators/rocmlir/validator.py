@@ -10,10 +10,10 @@ from syncer.config.validators import RocmlirTable
 from syncer.conv.cases.case import ConvCase
 from syncer.conv.cases.line import parse_line
 from syncer.phrases import listing
+from syncer.process import Finder
 from syncer.validate.executor import BROKEN_MACHINE, BrokenError, Call, Executor, headline
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.store.identity import Identity
-from syncer.validate.streams import Finder
 from syncer.validate.toolchain import DRIVER, GENERATOR, SWEEPS
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.conv.base import VERSION
@@ -106,7 +106,8 @@ def _run_sweep(
     with tempfile.TemporaryDirectory(prefix=".syncer-", dir=build) as scratch:
         _copy_with_strict_runner(build, Path(scratch), pipeline.runner_path())
         strict = [*argv, "--mlir-build-dir", scratch]
-        ended = context.executor.run(Call(strict, build, limit, job.arch, None, take, broken.feed))
+        call = Call(strict, build, limit, job.arch, stdout=take, watch=broken.feed)
+        ended = context.executor.run(call)
     output.close()
     if signs := broken.matches():
         raise BrokenError(f"the machine is broken: {min(signs)}", ended.log)
