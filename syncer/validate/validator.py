@@ -47,6 +47,8 @@ class JobContext:
     """The directory that upstream's files are named from: `source`, or a pin's own checkout."""
     fresh: bool = False
     """Whether nothing that was found earlier may be reused."""
+    probed: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
+    """For each GPU, what trying the toolchain has shown, so that the jobs try it only once."""
 
     def tools(self, *needed: str) -> Toolchain:
         """The toolchain, which must have these programs."""
@@ -113,7 +115,7 @@ class Validator(ABC):
         return set()
 
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        """The programs and libraries to build for these jobs, where the build can make them."""
+        """What these jobs need besides their `tools`, which is built where the build can."""
         return set()
 
     def needed(self, jobs: Sequence[Job], built: Collection[str]) -> list[Job]:

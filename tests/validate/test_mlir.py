@@ -121,3 +121,27 @@ def test_it_can_be_kept_for_the_picks_that_change_mlir(world):
     world.fork.git("checkout", "-qb", "fix")
     assert validators_after("llvm/lib/Target/AMDGPU/Waits.cpp") == {"conv"}
     assert validators_after("mlir/lib/Conversion/AMDGPUToROCDL.cpp") == {"conv", "mlir"}
+
+
+def test_its_tools_are_built_only_for_those_picks(world):
+    require("mlir-opt-22")
+    require("ninja")
+    names = ("llc", "opt", "mlir-opt", "mlir-translate")
+    rules = "rule copy\n  command = cp $in $out\n"
+    rules += "".join(f"build bin/{name}: copy ../mlir/{name}\n" for name in names)
+    files = {**wrapping(""), "rules.ninja": rules, "one.txt": f"{CASE} --form direct"}
+    world.fork.commit("A compiler", files)
+    build = [["cp", "rules.ninja", "{build}/build.ninja"], ["ninja", "-C", "{build}", "bin/llc"]]
+    world.configure(
+        f'[validate]\ngpus = ["gfx942"]\n[build]\ncommands = {toml(build)}\n{ONE_KERNEL}'
+        '[validator.mlir]\nonly_for = ["mlir"]\ncases = ["one.txt"]\n'
+    )
+
+    def built_after(path):
+        world.fork.commit("A pick", {world.place(path): "int changed;\n"})
+        world.json("validate", status=None)
+        return {file.name for file in world.fork.path.glob(".git/syncer/build/source/build/bin/*")}
+
+    world.fork.git("checkout", "-qb", "fix")
+    assert built_after("llvm/lib/Target/AMDGPU/Waits.cpp") == {"llc"}
+    assert built_after("mlir/lib/Conversion/AMDGPUToROCDL.cpp") == set(names)

@@ -7,7 +7,7 @@ import pytest
 
 from syncer.conv.ir import Dialect
 from syncer.validate.validators.rocmlir.binary import code_objects
-from tests.support.kernels import kernel_of, replacing
+from tests.support.kernels import kernel_of, replacing, without_disassemblers
 from tests.support.validation import fault, only, outcomes, tools
 from tests.support.world import require
 
@@ -148,6 +148,16 @@ def test_a_module_that_syncer_cannot_follow_is_only_checked(validate):
 
         assert (result["level"], words in result["held_back"]) == ("compiled", True)
         assert result["resources"]["vgprs"] > 0
+
+
+def test_code_that_nothing_here_can_read_is_unchecked_and_has_not_failed(validate, monkeypatch):
+    without_disassemblers(monkeypatch)
+    binaries = convolution("rock", "conv", 1, ROCMLIR_ORDER).replace("grid_size", "blocks")
+
+    result = only(validate("conv -F 1", function("rock", "f32", ROCMLIR_ORDER), binaries))
+
+    assert (result["status"], result["level"]) == ("passed", "compiled")
+    assert "undecoded code" in result["unchecked"]
 
 
 def test_a_fused_case_is_not_applicable(rocmlir):

@@ -1,6 +1,6 @@
 """The validators `mlir`, `iree` and `triton`: each has that project's compiler make a case's code.
 
-They supply only the compile step. `KernelValidator` checks and runs the code object.
+Each supplies only the compile step. `conv/checking.py` checks and runs the code object.
 """
 
 import json
@@ -11,8 +11,7 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from syncer.amdgpu.code_object import BadObjectError, CodeObject, ObjectKernel
@@ -23,18 +22,22 @@ from syncer.conv.cases.line import parse_line
 from syncer.conv.forms import objection, only_variant
 from syncer.conv.frontends import iree, mlir
 from syncer.conv.frontends import triton_request as triton
-from syncer.conv.kernel import ceiling
-from syncer.conv.launch import Extent
+from syncer.conv.launch import Extent, Plan
 from syncer.conv.matrix_cores import matrix_core
 from syncer.process import Environment
 from syncer.validate.executor import BrokenError, Call, check_machine, headline
 from syncer.validate.results import Result
 from syncer.validate.toolchain import IREE, LLC, MLIR_OPT, MLIR_TRANSLATE, OPT, TRITON, Toolchain
 from syncer.validate.validator import Job, JobContext
-from syncer.validate.validators.conv.base import Compiled, KernelValidator
-from syncer.validate.validators.conv.compiler import VERIFY, Compilers
+from syncer.validate.validators.conv.base import KernelValidator, even_batches
+from syncer.validate.validators.conv.compiler import VERIFY, compiler_for
 from syncer.validate.validators.conv.decoding import find_decoder
-from syncer.validate.validators.conv.outcome import KernelError, NotApplicableError, TooSlowError
+from syncer.validate.validators.conv.outcome import (
+    KernelError,
+    NotApplicableError,
+    Outcome,
+    TooSlowError,
+)
 
 _MLIR_TOOLS = (MLIR_OPT, MLIR_TRANSLATE, OPT)
 _OPT_LEVEL = "O3"
@@ -42,9 +45,19 @@ _FIRST_WITH_GFX12_WMMA = 20
 _LARGEST_BUFFER = 1 << 30
 _LARGEST_TRITON_BATCH = 12
 _UNKNOWN_TARGET = re.compile(r"unknown \w+ target|unsupported target|not a recognized proc", re.I)
-_LEAVE_OUT = "Choose other GPUs with --arch, or with `gpus` in the validator's table"
 _UNKNOWN_OPTION = re.compile(r"Unknown command line argument '([^']*)'")
 _NOT_IMPORTED = re.compile(r"^(?:ModuleNotFound|Import)Error: .*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What a compiler makes of one case."""
+
+    code: bytes
+    """A code object, relocatable or linked."""
+    plan: Plan
+    assembly: str | None = None
+    """The compiler's own listing, which is read only if no disassembler knows the GPU."""
 
 
 class CompilerValidator(KernelValidator):
@@ -71,18 +84,32 @@ class CompilerValidator(KernelValidator):
         """Why a case's source cannot be written. The limits are those of the built-in kernels."""
         return objection(case.without_options, gpu)
 
-    def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
-        if why := self.objection(case, gpu):
-            raise NotApplicableError(why)
-        with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-            try:
-                return self._compile_in(Path(scratch), case, gpu, context)
-            except BadObjectError as error:
-                raise KernelError(f"{self.name} exited with status 0, but {error}") from None
+    def run(self, job: Job, context: JobContext, made: Compiled | None = None) -> list[Result]:
+        """Compile a job's case, unless a batch has `made` its code already, and check the code."""
+        from syncer.validate.validators.conv.checking import check_kernels  # NumPy is slow to load
+
+        [case], gpu = parse_line(job.case), str(job.arch)
+        try:
+            if why := self.objection(case, gpu):
+                raise NotApplicableError(why)
+            with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
+                made = made or self._compile_in(Path(scratch), case, gpu, context)
+            [outcome] = check_kernels(
+                made.code, [made.plan], gpu, context, self.limit, made.assembly
+            )
+        except BadObjectError as error:
+            outcome = Outcome(error=KernelError(f"{self.name} exited with status 0, but {error}"))
+        except (KernelError, NotApplicableError) as error:
+            outcome = Outcome(error=error)
+        return [self.result_of(job, outcome, context)]
 
     @abstractmethod
     def _compile_in(self, scratch: Path, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
-        """Compile a case, with an empty directory for its files."""
+        """Compile a case, with an empty directory for its files.
+
+        Raises KernelError if the compiler fails, NotApplicableError if it has no kernel for the
+        case, and BrokenError if the machine is at fault.
+        """
 
     def _run(
         self,
@@ -105,15 +132,8 @@ class MlirValidator(CompilerValidator):
 
     tool = LLC
 
-    @cached_property
-    def _compilers(self) -> Compilers:
-        return Compilers(self.limit)
-
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        return {LLC, *_MLIR_TOOLS}
-
-    def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        return set(_MLIR_TOOLS)
+        return {LLC, *_MLIR_TOOLS} if jobs else set()
 
     def can_use(self, toolchain: Toolchain) -> bool:
         return all(map(toolchain.beside_llc, _MLIR_TOOLS))
@@ -128,17 +148,15 @@ class MlirValidator(CompilerValidator):
         return super().objection(case, gpu)
 
     def command(self, case: ConvCase, gpu: str, context: JobContext) -> str:
-        compiler = self._compilers.of(context, gpu)
+        compiler = compiler_for(context, gpu, self.limit)
         lower, translate = self._lowering(gpu, context)
         stages = [_printing("mlir", case, gpu), lower, ["grep", "-Ev", mlir.OUTER_LINES], translate]
         stages += [compiler.opt(_OPT_LEVEL), compiler.llc([VERIFY])]
         return " | ".join(map(shlex.join, stages))
 
     def _compile_in(self, scratch: Path, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
-        compiler, (lower, translate) = (
-            self._compilers.of(context, gpu),
-            self._lowering(gpu, context),
-        )
+        compiler = compiler_for(context, gpu, self.limit)
+        lower, translate = self._lowering(gpu, context)
         is_wmma = gpu.startswith("gfx12") and case.forms == (Form.TILED,)
         if is_wmma and compiler.is_older_than(_FIRST_WITH_GFX12_WMMA):
             raise NotApplicableError("this MLIR is too old to have amdgpu.wmma for gfx12")
@@ -193,10 +211,7 @@ class IreeValidator(CompilerValidator):
         except KernelError as error:
             if option := _UNKNOWN_OPTION.search(error.log):
                 raise BrokenError(f"this {IREE} does not take {option[1]}", error.log) from None
-            if _UNKNOWN_TARGET.search(error.log):
-                raise BrokenError(
-                    f"this IREE does not know {gpu}. {_LEAVE_OUT}", error.log
-                ) from None
+            _require_gpu("IREE", gpu, error.log)
             raise
         host = _text(scratch, "host.mlir", IREE)
         code = CodeObject(_written(scratch, "*.hsaco", IREE))
@@ -227,12 +242,7 @@ class TritonValidator(CompilerValidator):
 
     def batches(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         """Jobs of one GPU each, so that a GPU which Triton does not know holds up no other."""
-        gpus = dict.fromkeys(job.arch for job in jobs)
-        by_gpu = [[job for job in jobs if job.arch == gpu] for gpu in gpus]
-        counts = (ceiling(len(own), _LARGEST_TRITON_BATCH) for own in by_gpu)
-        return [
-            own[i::count] for own, count in zip(by_gpu, counts, strict=True) for i in range(count)
-        ]
+        return even_batches(jobs, lambda job: job.arch, _LARGEST_TRITON_BATCH)
 
     def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
         """Compile the jobs in one process, since Triton takes longer to start than to compile.
@@ -260,10 +270,7 @@ class TritonValidator(CompilerValidator):
         except KernelError as error:
             if missing := _NOT_IMPORTED.search(error.log):
                 raise BrokenError(f"Triton cannot be imported: {missing[0]}", error.log) from None
-            if _UNKNOWN_TARGET.search(error.log):
-                raise BrokenError(
-                    f"this Triton does not know {gpu}. {_LEAVE_OUT}", error.log
-                ) from None
+            _require_gpu("Triton", gpu, error.log)
             raise
         return _triton_kernel(scratch, 0, request)
 
@@ -315,6 +322,13 @@ def _triton_kernel(scratch: Path, number: int, request: triton.Request) -> Compi
     arguments = code.kernel(launch["symbol"]).arguments
     declared = sum(not argument.kind.startswith("hidden_") for argument in arguments)
     return Compiled(code.data, request.plan(launch, declared), launch["assembly"])
+
+
+def _require_gpu(compiler: str, gpu: str, log: str) -> None:
+    """Raise BrokenError if a compiler's log says that it does not know the GPU."""
+    if _UNKNOWN_TARGET.search(log):
+        advice = "Choose other GPUs with --arch, or with `gpus` in the validator's table"
+        raise BrokenError(f"this {compiler} does not know {gpu}. {advice}", log) from None
 
 
 def _printing(validator: str, case: ConvCase, gpu: str) -> list[str]:

@@ -17,7 +17,7 @@ from syncer.validate.store.identity import Identity, content_digest
 from syncer.validate.toolchain import LLC
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.conv.base import VERSION
-from syncer.validate.validators.conv.compiler import VERIFY, Compiler, Compilers
+from syncer.validate.validators.conv.compiler import VERIFY, Compiler, compiler_for
 from syncer.validate.validators.conv.decoding import find_decoder, installed_decoders
 from syncer.validate.validators.conv.outcome import KernelError, Outcome
 
@@ -64,7 +64,7 @@ class IrValidator(Validator):
         """`gpus` are the fork's."""
         super().__init__(name)
         self._table, self._config_dir, self._limit = table, config_dir, table.timeout or limit
-        self.most_at_once, self._compilers = table.jobs, Compilers(self._limit)
+        self.most_at_once = table.jobs
         if others := [gpu for gpu in table.gpus if gpu not in gpus]:
             raise UsageError(
                 f"[validator.{name}] is for {listing(others)}, so its files would never be "
@@ -88,8 +88,8 @@ class IrValidator(Validator):
         ]
 
     def run(self, job: Job, context: JobContext) -> list[Result]:
-        compiler, source = self._compilers.of(context, str(job.arch)), self._config_dir / job.case
-        facts = self._files[job.case]
+        compiler = compiler_for(context, str(job.arch), self._limit)
+        source, facts = self._config_dir / job.case, self._files[job.case]
         compiler = compiler.with_triple(facts.triple) if facts.triple else compiler
         if self._table.flags:
             compiler.require_usable(self._table.flags)
@@ -130,7 +130,7 @@ class IrValidator(Validator):
         return check_functions(output.code, compiler.gpu, context, self._limit, output.assembly)
 
     def _find(self, pattern: str) -> list[str]:
-        typed = str(expand_home(pattern))
+        typed = expand_home(pattern)
         names = [typed, *sorted(glob.glob(typed, root_dir=self._config_dir, recursive=True))]  # noqa: PTH207
         if not (files := [name for name in names if (self._config_dir / name).is_file()]):
             raise UsageError(

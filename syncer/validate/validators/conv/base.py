@@ -1,36 +1,24 @@
-"""What every validator of convolutions shares. A subclass supplies only its compile step."""
+"""What the validators share that have syncer check and run the kernel of each case."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 
 from syncer.config.validators import LocalTable
 from syncer.conv.cases.case import ConvCase
 from syncer.conv.cases.line import parse_line
-from syncer.conv.launch import Plan
+from syncer.conv.kernel import ceiling
 from syncer.validate.executor import Executor
-from syncer.validate.results import Result
+from syncer.validate.results import Result, grouped
 from syncer.validate.store.identity import Identity
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.conv.decoding import installed_decoders
-from syncer.validate.validators.conv.outcome import KernelError, NotApplicableError, Outcome
+from syncer.validate.validators.conv.outcome import KernelError, Outcome
 
 VERSION = 4
 """Raise it when a kernel, the emulator or a check changes what a pass means.
 
 No result or commit status of another version counts.
 """
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """What a compiler makes of one case."""
-
-    code: bytes
-    """A code object, relocatable or linked."""
-    plan: Plan
-    assembly: str | None = None
-    """The compiler's own listing, which is read only if no disassembler knows the GPU."""
 
 
 class KernelValidator(Validator):
@@ -53,20 +41,12 @@ class KernelValidator(Validator):
         self._inheritable: dict[str, set[str]] = {}
 
     @abstractmethod
-    def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
-        """Compile one case.
-
-        Raises KernelError if the compiler fails, NotApplicableError if it has no kernel for the
-        case, and BrokenError if the machine is at fault.
-        """
-
     def variants(self, case: ConvCase, gpu: str) -> list[ConvCase]:
         """The cases that this compiler makes of one line, each of which is a job."""
-        return [case.without_options]
 
-    def command(self, case: ConvCase, gpu: str, context: JobContext) -> str | None:
+    @abstractmethod
+    def command(self, case: ConvCase, gpu: str, context: JobContext) -> str:
         """What a person can type to get the code of a case that failed."""
-        return None
 
     def settings(self) -> Identity:
         return Identity.of(VERSION, machine=(self.limit, installed_decoders()))
@@ -94,21 +74,16 @@ class KernelValidator(Validator):
         """Those of the GPUs that the validator's table does not leave out."""
         return [gpu for gpu in gpus if gpu in (self._gpus or gpus)]
 
-    def run(self, job: Job, context: JobContext, made: Compiled | None = None) -> list[Result]:
-        """Compile a job's case, unless a batch has `made` its code already, and check the code."""
-        from syncer.validate.validators.conv.checking import check_kernels  # NumPy is slow to load
-
-        [case], gpu = parse_line(job.case), str(job.arch)
-        try:
-            made = made or self.compile(case, gpu, context)
-            [outcome] = check_kernels(
-                made.code, [made.plan], gpu, context, self.limit, made.assembly
-            )
-        except (KernelError, NotApplicableError) as error:
-            outcome = Outcome(error=error)
-        return [self.result_of(job, outcome, context)]
-
     def result_of(self, job: Job, outcome: Outcome, context: JobContext) -> Result:
+        """A job's result, which for a failure has the command that shows the code."""
         if not isinstance(outcome.error, KernelError):
             return outcome.result(job)
         return outcome.result(job, self.command(parse_line(job.case)[0], str(job.arch), context))
+
+
+def even_batches(
+    jobs: Sequence[Job], key: Callable[[Job], object], most: int
+) -> list[Sequence[Job]]:
+    """Deal the jobs that have one key into as few batches of up to `most` as can be."""
+    counts = ((group, ceiling(len(group), most)) for group in grouped(jobs, key).values())
+    return [group[i::count] for group, count in counts for i in range(count)]

@@ -83,8 +83,7 @@ def check_kernels(
         questions = [_question(*pair, found[0], gpu) for pair in zip(plans, described, strict=True)]
         inspections = _unless_passed_before(questions, plans, inspect, context.fresh)
     else:
-        reason = f"no {OBJDUMP} here knows {gpu}, so its code cannot be read"
-        inspections = [Inspection(obstacle=reason, unknown=["undecoded code"]) for _ in plans]
+        inspections = [_undecoded(gpu)] * len(plans)
     outcomes = []
     for plan, inspection, outcome in zip(plans, inspections, described, strict=True):
         try:
@@ -116,8 +115,10 @@ def check_functions(
     outcome = replace(
         outcome, code=digest([outcome.code, [f.data.hex() for f in found.functions.values()]])
     )
-    listing = assembly or (_decode(found, decoder, context, limit) if decoder else "")
-    inspections = run_inspection(Task(gpu, {code: listing}, names, limit), context.executor)
+    if listing := assembly or (decoder and _decode(found, decoder, context, limit)):
+        inspections = run_inspection(Task(gpu, {code: listing}, names, limit), context.executor)
+    else:
+        inspections = [_undecoded(gpu)] * len(names)
     if assembly:
         outcome = replace(outcome, decoder=NO_DECODER)
     for name, inspection in zip(names, inspections, strict=True):
@@ -131,6 +132,12 @@ def check_functions(
         unchecked=next(filter(None, (each.unchecked for each in inspections)), None),
         held_back=_LDS_NOT_CHECKED if any(each.shares_lds for each in inspections) else None,
     )
+
+
+def _undecoded(gpu: str) -> Inspection:
+    """The inspection of code that has neither a disassembly nor the compiler's assembly."""
+    reason = f"no {OBJDUMP} here knows {gpu}, so its code cannot be read"
+    return Inspection(obstacle=reason, unknown=["undecoded code"])
 
 
 def _unless_passed_before(

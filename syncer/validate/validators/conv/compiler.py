@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -173,20 +172,10 @@ class Compiler:
         return ended.log
 
 
-class Compilers:
-    """A compiler for each GPU of the current context, so that a toolchain is probed only once."""
-
-    def __init__(self, limit: float) -> None:
-        self._limit, self._lock = limit, threading.Lock()
-        self._context: JobContext | None = None
-        self._by_gpu: dict[str, Compiler] = {}
-
-    def of(self, context: JobContext, gpu: str) -> Compiler:
-        with self._lock:
-            if context is not self._context:
-                self._context, self._by_gpu = context, {}
-            compiler = Compiler(context.tools(LLC), context.executor, self._limit, gpu)
-            return self._by_gpu.setdefault(gpu, compiler)
+def compiler_for(context: JobContext, gpu: str, limit: float) -> Compiler:
+    """The compiler that a job runs with. Raises BrokenError if the toolchain has no `llc`."""
+    probed = context.probed.setdefault(gpu, {})
+    return Compiler(context.tools(LLC), context.executor, limit, gpu, probed)
 
 
 def gpus_not_served(toolchain: Toolchain, gpus: Sequence[str], limit: float) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from syncer.validate.executor import BrokenError
 from syncer.validate.results import Level, Resources, Result, Status
@@ -54,31 +54,22 @@ class Outcome:
     def result(self, job: Job, command: str | None = None) -> Result:
         """The job's result. `command` is how a person gets the code, which a failure shows."""
         error = self.error
-        facts: dict[str, Any] = {
-            "resources": self.resources,
-            "code": self.code,
-            "decoder": self.decoder,
-        }
         if isinstance(error, NotApplicableError):
             return job.result(Status.NOT_APPLICABLE, detail=str(error))
         if isinstance(error, BrokenError):
             return job.result(Status.ERROR, detail=str(error), log=error.log)
-        if error:
-            return job.result(
-                Status.FAILED,
-                detail=str(error),
-                log=error.log,
-                command=command,
-                failed_at=error.level,
-                rules=tuple(error.counts),
-                counts=error.counts,
-                timed_out=isinstance(error, TooSlowError),
-                **facts,
+        judged = partial(job.result, resources=self.resources, code=self.code, decoder=self.decoder)
+        if error is None:
+            return judged(
+                Status.PASSED, level=self.level, held_back=self.held_back, unchecked=self.unchecked
             )
-        return job.result(
-            Status.PASSED,
-            level=self.level,
-            held_back=self.held_back,
-            unchecked=self.unchecked,
-            **facts,
+        return judged(
+            Status.FAILED,
+            detail=str(error),
+            log=error.log,
+            command=command,
+            failed_at=error.level,
+            rules=tuple(error.counts),
+            counts=error.counts,
+            timed_out=isinstance(error, TooSlowError),
         )

@@ -14,7 +14,7 @@ from syncer.conv.random_cases import random_cases
 from syncer.phrases import count
 from syncer.validate.executor import Executor
 from syncer.validate.results import Level, Result, Status
-from syncer.validate.toolchain import OPT
+from syncer.validate.toolchain import LLC, OPT
 from syncer.validate.validator import Job, JobContext
 from syncer.validate.validators.conv.validator import ConvValidator
 
@@ -42,8 +42,8 @@ class SweepValidator(ConvValidator):
     def may_inherit(self, result: Result) -> bool:
         return result.operation is not None
 
-    def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        return {OPT}
+    def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
+        return {LLC, OPT}
 
     def jobs(self, gpus: Sequence[str], executor: Executor) -> list[Job]:
         name = f"random kernels for {self._seconds:g} s, seed {self._seed}"

@@ -7,10 +7,8 @@ module's has failed in the very same way.
 
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from syncer.amdgpu.code_object import BadObjectError, CodeObject
@@ -22,8 +20,8 @@ from syncer.conv.kernel import KERNEL, Kernel, ceiling
 from syncer.validate.results import Result
 from syncer.validate.toolchain import LLC, LLVMLITE, OPT
 from syncer.validate.validator import Job, JobContext
-from syncer.validate.validators.conv.base import Compiled, KernelValidator
-from syncer.validate.validators.conv.compiler import VERIFY, Compiler, Compilers, Output
+from syncer.validate.validators.conv.base import KernelValidator, even_batches
+from syncer.validate.validators.conv.compiler import VERIFY, Compiler, Output, compiler_for
 from syncer.validate.validators.conv.decoding import find_decoder
 from syncer.validate.validators.conv.outcome import (
     KernelError,
@@ -42,29 +40,17 @@ class ConvValidator(KernelValidator):
 
     tool = LLC
 
-    @cached_property
-    def _compilers(self) -> Compilers:
-        return Compilers(self.limit)
-
     def tools(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        return {LLC, *self.extra_targets(jobs, source)}
-
-    def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        return {OPT} if any(map(_opt_level, jobs)) else set()
+        return {LLC, OPT} if any(map(_opt_level, jobs)) else {LLC}
 
     def variants(self, case: ConvCase, gpu: str) -> list[ConvCase]:
         return variants(case, gpu)
 
-    def compile(self, case: ConvCase, gpu: str, context: JobContext) -> Compiled:
-        kernel = _kernel(case, gpu, context)
-        output = _compile({KERNEL: kernel}, self._compilers.of(context, gpu))
-        return Compiled(output.code, kernel.plan(), output.assembly)
-
     def command(self, case: ConvCase, gpu: str, context: JobContext) -> str:
-        compiler, kernel = self._compilers.of(context, gpu), kernel_of(case, gpu)
-        toolchain, write = compiler.toolchain, ["syncer", "kernel", "--arch", gpu]
-        write += ["--case", str(case)]
-        if dialect_for([kernel], compiler) != Dialect():
+        compiler, kernel = compiler_for(context, gpu, self.limit), kernel_of(case, gpu)
+        toolchain = compiler.toolchain
+        write = ["syncer", "kernel", "--arch", gpu, "--case", str(case)]
+        if _dialect_for([kernel], compiler) != Dialect():
             write += ["--toolchain", LLVMLITE if toolchain.is_from_pip else toolchain.llc[0]]
         stages = [write, *([compiler.opt(case.options.opt)] if case.options.opt else [])]
         if decoder := find_decoder(toolchain, gpu):
@@ -77,6 +63,9 @@ class ConvValidator(KernelValidator):
         size = min(ceiling(len(jobs), _BATCHES_A_CORE * self.at_once), _LARGEST_BATCH)
         return sorted(self._modules(jobs, size), key=len, reverse=True)
 
+    def run(self, job: Job, context: JobContext) -> list[Result]:
+        return self.run_batch([job], context)[job]
+
     def run_batch(self, jobs: Sequence[Job], context: JobContext) -> dict[Job, list[Result]]:
         outcomes, kernels, gpu = {}, {}, str(jobs[0].arch)
         for job in jobs:
@@ -85,20 +74,17 @@ class ConvValidator(KernelValidator):
             except NotApplicableError as error:
                 outcomes[job] = Outcome(error=error)
         if kernels:
-            found = run_kernels(list(kernels.values()), self._compilers.of(context, gpu), context)
+            compiler = compiler_for(context, gpu, self.limit)
+            found = _run_kernels(list(kernels.values()), compiler, context)
             outcomes.update(zip(kernels, found, strict=True))
         return {job: [self.result_of(job, outcomes[job], context)] for job in jobs}
 
     def _modules(self, jobs: Sequence[Job], most: int) -> list[Sequence[Job]]:
         """Jobs that can share a module, since they have one GPU and one level of `opt`."""
-        groups: dict[object, list[Job]] = defaultdict(list)
-        for job in jobs:
-            groups[job.arch, _opt_level(job)].append(job)
-        counts = ((group, ceiling(len(group), most)) for group in groups.values())
-        return [group[i::count] for group, count in counts for i in range(count)]
+        return even_batches(jobs, lambda job: (job.arch, _opt_level(job)), most)
 
 
-def run_kernels(
+def _run_kernels(
     kernels: Sequence[Kernel], compiler: Compiler, context: JobContext
 ) -> list[Outcome]:
     """Compile and check kernels of one GPU and one level of `opt`.
@@ -108,7 +94,7 @@ def run_kernels(
     from syncer.validate.validators.conv.checking import check_kernels  # NumPy is slow to load
 
     def alone(kernel: Kernel) -> Outcome:
-        return run_kernels([kernel], compiler, context)[0]
+        return _run_kernels([kernel], compiler, context)[0]
 
     cases, is_alone = "\n".join(str(kernel.case) for kernel in kernels), len(kernels) == 1
     named = {KERNEL if is_alone else f"{KERNEL}_{n}": kernel for n, kernel in enumerate(kernels)}
@@ -135,7 +121,7 @@ def run_kernels(
     return outcomes
 
 
-def dialect_for(kernels: Sequence[Kernel], compiler: Compiler) -> Dialect:
+def _dialect_for(kernels: Sequence[Kernel], compiler: Compiler) -> Dialect:
     """The IR in which to write these kernels for a compiler."""
     return compiler.dialect(with_buffers=any(kernel.form is Form.TILED for kernel in kernels))
 
@@ -155,7 +141,7 @@ def _kernel(case: ConvCase, gpu: str, context: JobContext) -> Kernel:
 def _compile(kernels: dict[str, Kernel], compiler: Compiler) -> Output:
     """Compile kernels as one module, with its assembly if no disassembler knows the GPU."""
     first, *others = listed = list(kernels.values())
-    dialect = dialect_for(listed, compiler)
+    dialect = _dialect_for(listed, compiler)
     sources = {name.removeprefix(KERNEL): k.source(dialect) for name, k in kernels.items()}
     needs_assembly = find_decoder(compiler.toolchain, compiler.gpu) is None
     module = join_modules(sources) if others else sources[""]
