@@ -175,7 +175,7 @@ def _encode(numbers: Numbers, tensor: Tensor) -> Bytes:
 
 def _decode(data: Bytes, element: Element) -> Numbers:
     stored = data.view(_STORED[element])
+    if element == BF16:
+        stored = (stored.astype("<u4") << 16).view("<f4")
     with np.errstate(invalid="ignore"):
-        return ((stored.astype("<u4") << 16).view("<f4") if element == BF16 else stored).astype(
-            float
-        )
+        return stored.astype(float)

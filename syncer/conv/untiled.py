@@ -143,11 +143,8 @@ class UntiledKernel(Kernel):
     def _gatherer(self, tensor: Tensor, index: str) -> str:
         """`@gather.NAME` loads a lane's part of an operand: some steps of one row or column."""
         gemm, kind, operand, so_far = self.gemm, tensor.element.ir, self._operand, "poison"
-        vector, place, lines = (
-            f"<{self._inputs} x {kind}>",
-            f"{POINTER} %base, i32 %g, i32 %{index}",
-            [],
-        )
+        vector, place = f"<{self._inputs} x {kind}>", f"{POINTER} %base, i32 %g, i32 %{index}"
+        lines = []
         for i in range(self._inputs):
             lines += [
                 f"%step.{i} = add i32 %step, {i}",

@@ -1,7 +1,7 @@
 """A validation as the files that `validate` and `report` write: JSON, Markdown and JUnit XML."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ from syncer.report.matrix import (
 from syncer.report.page import Page
 from syncer.report.validation import sides
 from syncer.validate.compare import Comparison, ResultChange
-from syncer.validate.results import Result, Status, Validation, Verdict
+from syncer.validate.results import Result, Status, Validation, Verdict, grouped
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,8 @@ def validation_markdown(validation: Validation, comparison: Comparison | None = 
 def _failure(result: Result) -> str:
     parts = [f"**Failed:** {_name(result)}: {prose(result.detail[:_NAME_CHARACTERS])}"]
     if result.remedy:
-        parts += [
-            *(f"It likely needs {prose(c)}." for c in result.likely_needs),
-            block(result.remedy),
-        ]
+        parts += (f"It likely needs {prose(commit)}." for commit in result.likely_needs)
+        parts.append(block(result.remedy))
     if result.reproduce:
         parts.append(block(result.reproduce))
     if result.log:
@@ -119,12 +117,11 @@ def _name(result: Result) -> str:
 
 
 def write_junit(validation: Validation, file: IO[str], objection: str | None) -> None:
-    """An `objection` becomes a test too, so that a run that was not a pass never looks green."""
-    suites: dict[str, list[Result]] = defaultdict(list)
-    for result in validation.results:
-        suites[".".join(filter(None, (result.validator, result.arch)))].append(result)
+    """Write JUnit XML. An `objection` is a test too, so that only a pass ever looks green."""
+    suites = grouped(validation.results, lambda r: ".".join(filter(None, (r.validator, r.arch))))
     if objection and not any(result.is_new_failure for result in validation.results):
-        suites["syncer"].append(Result("syncer", None, "verdict", Status.ERROR, detail=objection))
+        verdict = Result("syncer", None, "verdict", Status.ERROR, detail=objection)
+        suites.setdefault("syncer", []).append(verdict)
     everything = [result for results in suites.values() for result in results]
     file.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {_counts(everything)}>\n')
     for name, results in suites.items():
@@ -170,8 +167,5 @@ def _test(suite: str, result: Result) -> Element:
 
 def _text(text: str) -> str:
     """XML cannot hold most control characters, even escaped."""
-    return (
-        "\n".join(map(escape_controls, text.splitlines()))
-        .replace("\ufffe", "")
-        .replace("\uffff", "")
-    )
+    escaped = "\n".join(map(escape_controls, text.splitlines()))
+    return escaped.replace("\ufffe", "").replace("\uffff", "")

@@ -17,6 +17,7 @@ from syncer.validate.results import (
     Verdict,
     changed_kernels,
     changed_kernels_words,
+    grouped,
 )
 
 _NO_GPU = "any"
@@ -77,7 +78,7 @@ def title(result: Result) -> str:
 
 
 def toolchain_words(validation: Validation) -> tuple[str, str]:
-    """What it is, and whether it is the commit's."""
+    """The toolchain's name, and a sentence on whether it was built from the commit."""
     facts = validation.toolchain
     name = f"LLVM {facts.version}, {facts.path}" if facts.version else facts.path or "none"
     built = "Built from this commit" if facts.built_from else "Not built from this commit"
@@ -154,10 +155,8 @@ def _unchecked(validation: Validation) -> list[str]:
 
 
 def _held_back(validation: Validation) -> list[str]:
-    groups: dict[tuple[str, Level | None, str], list[Result]] = defaultdict(list)
-    for result in validation.results:
-        if result.held_back and result.status is Status.PASSED:
-            groups[result.validator, result.level, result.held_back].append(result)
+    held = (r for r in validation.results if r.held_back and r.status is Status.PASSED)
+    groups = grouped(held, lambda result: (result.validator, result.level, result.held_back))
     notes = [
         f"{count(len(results), 'case')} of {name} stayed at level {level} on "
         f"{validation.gpu_words(str(result.arch) for result in results)}: {reason}."
@@ -170,20 +169,17 @@ def _held_back(validation: Validation) -> list[str]:
 
 def _decoders(validation: Validation) -> list[str]:
     """Which disassembler read the kernels' machine code, and where none did."""
-    gpus: dict[str, list[str]] = defaultdict(list)
-    for result in validation.results:
-        if result.decoder:
-            gpus[result.decoder].append(str(result.arch))
-    undecoded = gpus.pop(NO_DECODER, None)
-    notes = [f"The machine code was decoded by {listing(gpus)}."] if gpus else []
+    by_decoder = grouped((r for r in validation.results if r.decoder), lambda r: str(r.decoder))
+    undecoded = by_decoder.pop(NO_DECODER, None)
+    notes = [f"The machine code was decoded by {listing(by_decoder)}."] if by_decoder else []
     if undecoded:
-        where = validation.gpu_words(undecoded)
+        where = validation.gpu_words(str(result.arch) for result in undecoded)
         notes.append(f"Encodings were not checked on {where}: only the assembly was read.")
     return notes
 
 
 def _partly_checked(validation: Validation) -> list[str]:
-    """Of the passes whose unchecked waits and hazards are not what held them back."""
+    """A note on the passes with unchecked waits or hazards that `_held_back` does not name."""
     results = [r for r in validation.results if r.unchecked and r.unchecked != r.held_back]
     if not results:
         return []
@@ -192,7 +188,7 @@ def _partly_checked(validation: Validation) -> list[str]:
 
 
 def _word(result: Result, by_level: bool) -> str:
-    """Where a GPU's passes are at several levels, they are counted apart."""
+    """The word under which a cell counts a result. With `by_level`, a pass goes by its level."""
     if result.counts_as_unchecked:
         return "unchecked"
     if by_level and result.level and result.status is Status.PASSED:
@@ -256,7 +252,7 @@ def resource_table(comparison: Comparison) -> list[list[str]]:
 
 
 def changes_by_kernel(comparison: Comparison) -> list[tuple[Result, str]]:
-    """Each with its changes in words. Those whose spills grew most come first."""
+    """Each kernel whose figures changed, and how. Those whose spills grew most come first."""
 
     def growth(difference: Difference) -> list[int]:
         changes = changed_figures(difference)

@@ -216,15 +216,13 @@ def _finding_lines(finding: Finding, found: FixSearch) -> list[Line]:
             line(f"  It passes on the bare base, and fails from {which} of the fork's on:")
         )
         lines += (line(f"    {short(c.id)} {c.subject}") for c in finding.caused_by[:_LISTED])
-    for words, commits in (
-        ("It is no longer checked after this, which only hides the failure:", finding.hidden_by),
-        (
-            "It passes upstream from this commit on, which could not be made to cure the fork:",
-            finding.unpicked,
-        ),
-    ):
-        lines += [line(f"  {words}")] if commits else []
-        lines += (line(f"    {short(c.commit)} {c.subject}") for c in commits[:_LISTED])
+    if finding.hidden_by:
+        lines.append(line("  It is no longer checked after this, which only hides the failure:"))
+        lines += (line(f"    {short(c.commit)} {c.subject}") for c in finding.hidden_by[:_LISTED])
+    if finding.unpicked:
+        words = "It passes upstream from this commit on, which could not be made to cure the fork"
+        lines.append(line(f"  {words}:"))
+        lines += (line(f"    {short(c.commit)} {c.subject}") for c in finding.unpicked[:_LISTED])
     if finding.fails_at_tip and found.tip:
         lines.append(
             line(f"  It fails on upstream's {short(found.tip)} too, with the fork's patches.")

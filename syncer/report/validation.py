@@ -1,7 +1,7 @@
 """A validation or a comparison, for a terminal and for JSON."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -28,12 +28,18 @@ from syncer.report.matrix import (
 from syncer.report.page import Block, Line, Page, Span, TextTable, Tone, WrappedLine, line
 from syncer.validate.compare import Comparison, Difference, ResultChange
 from syncer.validate.record import to_data
-from syncer.validate.results import Result, Status, Validation, Verdict
+from syncer.validate.results import Result, Status, Validation, Verdict, grouped
 
-LABEL_WIDTH = 11
+_LABEL_WIDTH = 11
 
 _MOST_CAUSES, _CAUSE_CHARACTERS = 3, 300
 _TONES: dict[Verdict, Tone] = {Verdict.PASSED: "good", Verdict.FAILED: "bad"}
+_IN_FULL, _BY_NAME, _LOG_LINES, _KERNELS = 3, 20, 12, 5
+_CHANGE_TONES: dict[ResultChange, Tone] = {
+    ResultChange.FIXED: "good",
+    ResultChange.REGRESSED: "bad",
+    ResultChange.UNKNOWN: "warning",
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Invocation:
         return shlex.join(["syncer", name, *words])
 
 
-def summary(validation: Validation, call: Invocation) -> list[Line]:
+def _summary(validation: Validation, call: Invocation) -> list[Line]:
     has_failed = validation.verdict is Verdict.FAILED
     checked = list(_checked(validation)) or ["nothing"]
     gaps = validation.causes_of_unjudged[:_MOST_CAUSES] if has_failed else []
@@ -67,32 +73,28 @@ def summary(validation: Validation, call: Invocation) -> list[Line]:
     ]
 
 
-def cause_of(failure: Result) -> str:
+def _cause_of(failure: Result) -> str:
     """What like failures share. One broken rule has other registers and lines in each kernel."""
     return " ".join(failure.rules) or failure.detail
 
 
 def _labelled(label: str, texts: Iterable[str], tone: Tone = "plain") -> Iterator[Line]:
     for text in texts:
-        yield WrappedLine([Span(label.ljust(LABEL_WIDTH), tone), Span(text)])
+        yield WrappedLine([Span(label.ljust(_LABEL_WIDTH), tone), Span(text)])
         label = ""
 
 
 def _checked(validation: Validation) -> Iterator[str]:
     """For each validator, the cases that reached a verdict."""
-    judged: dict[str, list[Result]] = defaultdict(list)
-    for result in validation.results:
-        if result.status in (Status.PASSED, Status.FAILED) and result.validator != BUILD:
-            judged[result.validator].append(result)
-    for name, results in judged.items():
+    statuses = Status.PASSED, Status.FAILED
+    judged = (r for r in validation.results if r.status in statuses and r.validator != BUILD)
+    for name, results in grouped(judged, lambda result: result.validator).items():
         yield f"{name}: {_cases(validation, results)}"
 
 
 def _failed(validation: Validation) -> Iterator[str]:
-    causes: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in validation.results:
-        if result.is_new_failure:
-            causes[result.validator, cause_of(result)].append(result)
+    failures = (result for result in validation.results if result.is_new_failure)
+    causes = grouped(failures, lambda failure: (failure.validator, _cause_of(failure)))
     for (name, _), results in list(causes.items())[:_MOST_CAUSES]:
         which = "" if name == BUILD else f", {_cases(validation, results)}"
         detail = results[0].detail
@@ -147,14 +149,6 @@ def _next_steps(validation: Validation, call: Invocation) -> Iterator[str]:
             yield call.command("propose", "BRANCH")
 
 
-_IN_FULL, _BY_NAME, _LOG_LINES, _KERNELS = 3, 20, 12, 5
-_CHANGE_TONES: dict[ResultChange, Tone] = {
-    ResultChange.FIXED: "good",
-    ResultChange.REGRESSED: "bad",
-    ResultChange.UNKNOWN: "warning",
-}
-
-
 def validation_page(validation: Validation, call: Invocation, waited: bool = True) -> Page:
     error = _error(validation, waited)
     return Page(to_data(validation), [*_body(validation, call), *_ending(validation)], error)
@@ -186,6 +180,8 @@ def comparison_page(comparison: Comparison, call: Invocation) -> Page:
 
 
 def sides(difference: Difference) -> str:
+    """A case's result on both sides, such as `was passed (gpu), is failed (...)`."""
+
     def side(result: Result | None) -> str:
         if result is None:
             return "not listed"
@@ -196,11 +192,8 @@ def sides(difference: Difference) -> str:
 
 
 def failure_lines(failures: Sequence[Result]) -> list[Line]:
-    """In full for the first of each cause, and by name for the next few."""
-    firsts: dict[str, Result] = {}
-    for result in failures:
-        firsts.setdefault(cause_of(result), result)
-    whole = list(firsts.values())[:_IN_FULL]
+    """Show the first failure of each cause in full, and the next few by name."""
+    whole = [alike[0] for alike in grouped(failures, _cause_of).values()][:_IN_FULL]
     lines: list[Line] = []
     for result in whole:
         lines += [line(), [Span(f"{result.status}: ", "bad"), *_name(result)]]
@@ -217,14 +210,14 @@ def failure_lines(failures: Sequence[Result]) -> list[Line]:
 
 def _body(validation: Validation, call: Invocation) -> list[Block]:
     facts, results = validation.toolchain, validation.results
-    lines: list[Block] = [*summary(validation, call), line()]
+    lines: list[Block] = [*_summary(validation, call), line()]
     if facts.path:
         name, origin = toolchain_words(validation)
         tone: Tone = "plain" if facts.built_from else "warning"
-        lines.append(line(f"{'Toolchain':{LABEL_WIDTH}}{name}"))
-        lines.append(WrappedLine([Span(" " * LABEL_WIDTH), Span(origin, tone)]))
+        lines.append(line(f"{'Toolchain':{_LABEL_WIDTH}}{name}"))
+        lines.append(WrappedLine([Span(" " * _LABEL_WIDTH), Span(origin, tone)]))
     places = [("Build log", facts.build_log), *dict.fromkeys(("Run", r.url) for r in results)]
-    lines += (line(f"{label:{LABEL_WIDTH}}{place}") for label, place in places if place)
+    lines += (line(f"{label:{_LABEL_WIDTH}}{place}") for label, place in places if place)
     lines += [line()] if lines[-1] != line() else []
     lines.append(TextTable(matrix(validation)))
     lines += failure_lines([result for result in results if result.is_new_failure])
@@ -243,18 +236,13 @@ def _was_run(result: Result | None) -> bool:
 
 def _change_lines(differences: Sequence[Difference], label: Span) -> list[Line]:
     """Many cases that changed in one way on one GPU take one entry."""
-    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for difference in differences:
-        groups[title(difference.result), sides(difference)].append(difference.result)
-    entries = [
-        (name, words)
-        for (where, words), results in groups.items()
-        for name in (
-            map(_name, results)
-            if len(results) <= _IN_FULL
-            else [line(f"{where}: {len(results)} cases")]
-        )
-    ]
+    entries: list[tuple[Line, str]] = []
+    groups = grouped(differences, lambda difference: (title(difference.result), sides(difference)))
+    for (where, words), alike in groups.items():
+        if len(alike) <= _IN_FULL:
+            entries += ((_name(difference.result), words) for difference in alike)
+        else:
+            entries.append((line(f"{where}: {len(alike)} cases"), words))
     lines: list[Line] = []
     for name, words in entries[:_BY_NAME]:
         lines += [[label, *name], line(f"{'':12}{words}", "quiet")]
@@ -324,18 +312,12 @@ def _difference_data(difference: Difference) -> dict[str, object]:
 
 
 def kernel_page(kernel: Kernel, dialect: Dialect) -> Page:
-    source = kernel.source(dialect)
-    data: dict[str, object] = {
-        "arch": kernel.gpu,
-        "case": str(kernel.case),
-        "workgroups": kernel.workgroups,
-        "workgroup_size": kernel.workgroup_size,
-        "ir": source,
-    }
-    return Page(data, [line(row) for row in source.splitlines()])
+    """The LLVM IR of a built-in kernel, with the sizes of its launch."""
+    sizes = {"workgroups": kernel.workgroups, "workgroup_size": kernel.workgroup_size}
+    return source_page(kernel.gpu, str(kernel.case), kernel.source(dialect), **sizes)
 
 
-def source_page(gpu: str, case: str, source: str) -> Page:
-    """The MLIR that the validator `mlir` or `iree` compiles."""
-    data: dict[str, object] = {"arch": gpu, "case": case, "ir": source}
+def source_page(gpu: str, case: str, source: str, **sizes: int) -> Page:
+    """The source that a validator compiles for one case."""
+    data: dict[str, object] = {"arch": gpu, "case": case, **sizes, "ir": source}
     return Page(data, [line(row) for row in source.splitlines()])

@@ -48,6 +48,7 @@ class Bisection:
 
 
 def bisect(suite: Suite, good: str | None) -> Bisection:
+    """Search the commits after `good`, or after the target, for those that broke a case."""
     fork, repo = suite.fork, suite.fork.repo
     if suite.toolchain:
         require_a_tree_dependent_suite(suite, "and name no toolchain")
@@ -67,27 +68,20 @@ def bisect(suite: Suite, good: str | None) -> Bisection:
         return Bisection(tip, start, (), (), 1)
     with open_session(fork) as session:
         searched = BisectionRange(session, [*repo.commits("--no-walk", start), *later])
-        found = _search(suite, searched, tip, failures)
-    if good:
-        return found
-    return replace(found, findings=tuple(_with_excuse(suite, f) for f in found.findings))
+        bisector = _Bisector(suite, searched)
+        # The good commit is built only if the search ends there: builds are what a bisection costs.
+        findings = bisector.between(-1, len(searched.commits) - 1, failures, frozenset())
+    if not good:
+        findings = [_with_excuse(suite, finding) for finding in findings]
+    skipped = tuple(searched.commits[index] for index in sorted(bisector.skipped))
+    tested, upstream = len(bisector.tested) + 1, frozenset(searched.upstream)
+    return Bisection(tip, start, tuple(findings), skipped, tested, upstream)
 
 
 def _with_excuse(suite: Suite, finding: BisectResult) -> BisectResult:
     excusable = excusable_jobs(suite.validators, finding.failures)
     is_excusable = not finding.suspects and len(excusable) == len(finding.failures)
     return replace(finding, is_excusable=is_excusable)
-
-
-def _search(
-    suite: Suite, searched: BisectionRange, tip: Validation, failures: Sequence[Result]
-) -> Bisection:
-    commits, bisector = searched.commits, _Bisector(suite, searched)
-    # The good commit is built only if the search ends there: builds are what a bisection costs.
-    findings = bisector.between(-1, len(commits) - 1, failures, frozenset())
-    skipped = tuple(commits[index] for index in sorted(bisector.skipped))
-    tested, upstream = len(bisector.tested) + 1, frozenset(searched.upstream)
-    return Bisection(tip, commits[0].id, tuple(findings), skipped, tested, upstream)
 
 
 class _Bisector:

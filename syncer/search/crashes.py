@@ -23,6 +23,7 @@ from syncer.progress import stage
 from syncer.search.trials import tools_of
 from syncer.track.scan import Reproduction, TestTrier
 from syncer.validate.executor import BrokenError, Call, Executor
+from syncer.validate.results import Result
 from syncer.validate.selection import ValidateRequest, jobs_at_once, typed_toolchain
 from syncer.validate.toolchain import Toolchain, named_toolchain
 from syncer.validate.validators.lit.test_file import is_tool_under_test, run_lines
@@ -65,19 +66,23 @@ class Crash:
         return _INCIDENTAL.sub("", self.message) == _INCIDENTAL.sub("", other.message)
 
 
-def crash_in(log: str) -> Crash | None:
-    """The crash or the verifier's error that a log tells of."""
+def crash_behind(failure: Result) -> Crash | None:
+    """The crash or the verifier's error that a failure tells of."""
+    return _crash_in(f"{failure.log}\n{failure.detail}")
+
+
+def _crash_of(ended: Exit) -> Crash | None:
+    """The crash or hang that ended a program."""
+    if ended.status is None:
+        return Crash(HANG)
+    return _crash_in(f"{ended.log}\n{ended}") if ended.status else None
+
+
+def _crash_in(log: str) -> Crash | None:
     log = re.sub(r"(?m)^# \| ", "", log)  # lit's quotation marks
     found = next(filter(None, (re.search(form, log) for form in (*_MESSAGES, _SIGNAL))), None)
     passes = _PASS.findall(log)
     return found and Crash(" ".join(found[0].split()), passes[-1] if passes else None)
-
-
-def crash_of(ended: Exit) -> Crash | None:
-    """The crash or hang that ended a program."""
-    if ended.status is None:
-        return Crash(HANG)
-    return crash_in(f"{ended.log}\n{ended}") if ended.status else None
 
 
 @dataclass(frozen=True)
@@ -182,7 +187,7 @@ class TestRunner:
             if _UNKNOWN_TARGET.search(ended.log):
                 return TestOutcome()
             is_diagnosed = step.should_fail and (ended.status or 0) > 0
-            if not is_diagnosed and (crash := crash_of(ended)):
+            if not is_diagnosed and (crash := _crash_of(ended)):
                 return TestOutcome(True, crash, stages=stages[: index + 1])
             if ended.status:
                 return TestOutcome()  # it cannot read the test, or does not know an option

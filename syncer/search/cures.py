@@ -31,7 +31,7 @@ from syncer.phrases import count
 from syncer.pick.selection import missing_fixes
 from syncer.progress import stage
 from syncer.search.candidates import Candidates, Change
-from syncer.search.crashes import crash_in, try_new_tests
+from syncer.search.crashes import crash_behind, try_new_tests
 from syncer.search.findings import Cure, Finding, FixSearch, UpstreamCommit
 from syncer.search.ranking import Ranking, odds_by_rank
 from syncer.search.stand_ins import patched_tree
@@ -120,10 +120,8 @@ class CureSearch:
     def _trial(self, changes: Sequence[Change]) -> Trial | None:
         """The trial of the fork with these changes picked. None if they conflict."""
         candidates = self._candidates
-        key = (
-            frozenset(pick.commit for c in changes for pick in candidates.picks(c) or ()),
-            frozenset(changes),
-        )
+        picked = frozenset(pick.commit for c in changes for pick in candidates.picks(c) or ())
+        key = picked, frozenset(changes)
         if key not in self._tried:
             plan = candidates.plan(changes)
             if len(changes) == 1:
@@ -306,7 +304,7 @@ class CureSearch:
         """Upstream's commits, likeliest first. A test that crashes in the same way beats words."""
         if failure.key not in self._rankings:
             ranked = self._ranking.order(failure, self._about_own_picks)
-            crash = crash_in(f"{failure.log}\n{failure.detail}")
+            crash = crash_behind(failure)
             if crash and self._fork.config.build:
                 best = ranked[:_RANKS_WITH_TESTS_TRIED]
                 tests = try_new_tests(self._state, best, None, self._at_once)
@@ -448,10 +446,8 @@ class CureSearch:
                 return bool(self._on_upstream(earlier[index], kept).is_gone(failure))  # noqa: B023
 
             turn = turning_point(-1, len(earlier) - 1, is_enough, announce=True)
-            changes, earlier = (
-                candidates.changes(self._brought_by(earlier, turn)),
-                earlier[: turn[0]],
-            )
+            changes = candidates.changes(self._brought_by(earlier, turn))
+            earlier = earlier[: turn[0]]
         return []
 
     def _with_run(self, failure: Result, changes: Sequence[Change]) -> list[Change]:

@@ -24,7 +24,7 @@ from syncer.git.diffs import diff_text
 from syncer.git.objects import EMPTY_TREE, ObjectId, blobs_of
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.progress import stage
-from syncer.search.crashes import crash_in
+from syncer.search.crashes import crash_behind
 from syncer.validate.results import Level, Result
 
 # The cache has no file contents, so edits are fetched only for the best commits by their words.
@@ -156,7 +156,7 @@ class Ranking:
 
     def _files_that_say(self, failure: Result, commits: Sequence[ObjectId]) -> Iterator[str]:
         """The names of the files that these commits edit, and that hold a crash's message."""
-        crash = crash_in(f"{failure.log}\n{failure.detail}")
+        crash = crash_behind(failure)
         phrases = re.split(r"[:`'\"]|\d+", crash.message.partition(" ")[2]) if crash else []
         phrase = max(map(str.strip, phrases), key=len, default="").encode()
         if len(phrase) < _SHORTEST_PHRASE:
@@ -207,7 +207,7 @@ def _query(failure: Result) -> Words:
 
 def _places(failure: Result) -> list[str]:
     """Names for where in LLVM a failure lies: its pass, its stack, and what is behind its rule."""
-    crash = crash_in(f"{failure.log}\n{failure.detail}")
+    crash = crash_behind(failure)
     places = _FRAME.findall(failure.log)[:_INNERMOST_FRAMES]
     if crash and crash.pass_name:
         # The pass's name is often its file's, once the spaces are gone.

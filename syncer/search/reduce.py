@@ -30,7 +30,7 @@ from syncer.files import write_atomically
 from syncer.git.objects import ObjectId
 from syncer.process import Excerpt, Exit, Processes
 from syncer.progress import stage
-from syncer.search.crashes import HANG, Crash, Stage, TestOutcome, TestRunner, crash_in
+from syncer.search.crashes import HANG, Crash, Stage, TestOutcome, TestRunner, crash_behind
 from syncer.search.trials import failures_in, first_run, read_test, tools_of, turning_point
 from syncer.validate.build import Recipe
 from syncer.validate.executor import BrokenError, Call, Executor, headline
@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 
 CASE_FILE = "case.txt"
 _REDUCER = "llvm-reduce"
+_ALL_PASSES = 2**31 - 2
 _KEPT_FLAG = re.compile(r"-(?!o$|filetype=).+")
 # llvm-reduce writes the path of its input, which is a scratch file, into each module.
 _SCRATCH_NAME = re.compile(r"^(; ModuleID|source_filename) = .*\n", re.MULTILINE)
@@ -57,29 +58,34 @@ Check = Callable[[str, Executor], str | None]
 """Takes an input, and says how it fails. None unless that is the way in which the first did."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reduction:
-    """The result of `reduce`."""
+    """The result of `reduce`. While that runs, it describes the smallest input so far."""
 
     failure: Result
-    """As the unreduced input fails."""
+    """The failure of the unreduced input."""
     others: int
     """How many more cases fail."""
+    toolchain: ToolchainFacts
     file: Path
     symptom: str
     """How the reduced input fails."""
-    command: str | None
-    """What compiles the file, for someone who has it and their own tools."""
-    case: str | None
+    stages: Sequence[Stage] = ()
+    """The tools that compile the file."""
+    case: str | None = None
     """The smallest convolution, if the failure is of one."""
-    lines: tuple[int, int] | None
-    """Of the IR, before and after."""
-    first_pass: str | None
-    toolchain: ToolchainFacts
-    base: ObjectId | None
+    lines: tuple[int, int] | None = None
+    """The lines of the IR, before and after."""
+    first_pass: str | None = None
+    base: ObjectId | None = None
     """The upstream commit that the compiler is based on, if it was built from the fork."""
-    is_finished: bool
+    is_finished: bool = True
     """False if the time ran out first."""
+
+    @property
+    def command(self) -> str | None:
+        """What compiles the file, for someone who has it and their own tools."""
+        return " | ".join(step.typed(self.file.name) for step in self.stages) or None
 
 
 def reduce(suite: Suite, directory: Path, seconds: float) -> Reduction:
@@ -100,27 +106,17 @@ def reduce(suite: Suite, directory: Path, seconds: float) -> Reduction:
         )
     failure, validator = reducible[0], by_name[reducible[0].validator]
     own_build = Recipe(validator.own_build, validator.name) if validator.own_build else None
+    file = directory / CASE_FILE
+    found = Reduction(failure, len(failures) - 1, validation.toolchain, file, failure.detail)
     with Processes() as processes:
         executor = Executor(processes, fork.config.launcher, fork.config.validation.launch_timeout)
         with tools_of(fork, suite.commit, executor, suite.toolchain, (), own_build) as toolchain:
             context = JobContext(suite.commit, validation.tree, executor, toolchain)
             directory.mkdir(parents=True, exist_ok=True)
-            reducer = _Reducer(suite, validator, failure, context, directory, seconds)
-            reducer.run()
-    base = validation.toolchain.built_from and fork.layout.base_without_fetching(suite.commit)
-    return Reduction(
-        failure,
-        len(failures) - 1,
-        reducer.file,
-        reducer.symptom,
-        " | ".join(step.typed(reducer.file.name) for step in reducer.stages) or None,
-        reducer.case,
-        reducer.lines,
-        reducer.first_pass,
-        validation.toolchain,
-        base[0] if base else None,
-        reducer.is_finished,
-    )
+            _Reducer(suite, validator, context, found, seconds).run()
+    if found.toolchain.built_from and (base := fork.layout.base_without_fetching(suite.commit)):
+        found.base = base[0]
+    return found
 
 
 def _can_reduce(suite: Suite, validator: Validator | None, failure: Result) -> bool:
@@ -133,7 +129,7 @@ def _can_reduce(suite: Suite, validator: Validator | None, failure: Result) -> b
 def _crash(failure: Result) -> Crash | None:
     if failure.timed_out:
         return Crash(HANG)
-    return None if failure.rules else crash_in(f"{failure.log}\n{failure.detail}")
+    return None if failure.rules else crash_behind(failure)
 
 
 def _fails_alike(result: Result, first: Result) -> bool:
@@ -147,55 +143,46 @@ def _fails_alike(result: Result, first: Result) -> bool:
 
 
 class _Reducer:
-    """Reduces one failure. Its attributes always describe the smallest input so far."""
+    """Reduces one failure, and keeps a `Reduction` up to date."""
 
     def __init__(
         self,
         suite: Suite,
         validator: Validator,
-        failure: Result,
         context: JobContext,
-        directory: Path,
+        best: Reduction,
         seconds: float,
     ) -> None:
-        assert context.toolchain
-        self._suite, self._validator, self._failure = suite, validator, failure
-        self._context, self._toolchain, self._directory = context, context.toolchain, directory
+        self._suite, self._validator, self._best = suite, validator, best
+        self._failure, self._context, self._toolchain = best.failure, context, context.tools()
         self._deadline = time.monotonic() + seconds
         self._limit = suite.fork.config.validation.timeout
-        self.file, self.symptom = directory / CASE_FILE, failure.detail
-        self.stages: Sequence[Stage] = ()
-        self.case: str | None = None
-        self.lines: tuple[int, int] | None = None
-        self.first_pass: str | None = None
-        self.is_finished = True
 
     def run(self) -> None:
-        failure = self._failure
+        failure, best = self._failure, self._best
         original = self._input_of(failure)
         if failure.operation:
             failure = self._shrink_case(failure)
         check: Check = self._check_case
         smallest = failure.case
         if found := self._input_of(failure):
-            text, self.stages = found
-            self.file = (
-                self._directory / f"reduced{Path(failure.case).suffix if not self.case else '.ll'}"
-            )
-            self.file.write_text(text)
+            text, best.stages = found
+            suffix = ".ll" if best.case else Path(failure.case).suffix
+            best.file = best.file.with_name(f"reduced{suffix}")
+            best.file.write_text(text)
             if ir_check := self._isolated(text):
                 check = ir_check
                 self._cut_ir(check)
-                smallest = self.file.read_text()
-            elif not self.case:
+                smallest = best.file.read_text()
+            elif not best.case:
                 raise CheckError(f"{failure.case} does not fail in the same way when run alone.")
             assert original
-            self.lines = original[0].count("\n"), self.file.read_text().count("\n")
-        self.first_pass = self._first_pass(lambda executor: bool(check(smallest, executor)))
+            best.lines = original[0].count("\n"), best.file.read_text().count("\n")
+        best.first_pass = self._first_pass(lambda executor: bool(check(smallest, executor)))
 
     def _has_time(self) -> bool:
-        self.is_finished &= time.monotonic() < self._deadline
-        return self.is_finished
+        self._best.is_finished &= time.monotonic() < self._deadline
+        return self._best.is_finished
 
     # The case
 
@@ -219,8 +206,8 @@ class _Reducer:
         """Take each step to a smaller convolution that keeps the failure, until none does."""
         tried = {failure.case}
         while True:
-            self.case, self.symptom = failure.case, failure.detail
-            (self._directory / CASE_FILE).write_text(f"{failure.case}\n")
+            self._best.case, self._best.symptom = failure.case, failure.detail
+            self._best.file.write_text(f"{failure.case}\n")
             for case in filter(lambda c: c not in tried, _smaller_cases(failure.case)):
                 if not self._has_time():
                     return failure
@@ -268,62 +255,62 @@ class _Reducer:
     def _isolated(self, text: str) -> Check | None:
         """The check for IR that fails without being run, or None if this failure needs a run."""
         crash = _crash(self._failure)
-        if not (self.stages and (crash or self._failure.failed_at is Level.COMPILED)):
+        if not (self._best.stages and (crash or self._failure.failed_at is Level.COMPILED)):
             return None
         check = self._check_crash if crash else self._check_rule
-        executor, whole = self._context.executor, self.stages
+        executor, whole = self._context.executor, self._best.stages
         # The tool that fails, on what those before it give it, makes the better report.
         for step in whole:
             has_input = step.reads_test or "%s" in step.argv
-            self.stages = [step if has_input else replace(step, argv=[*step.argv, "%s"])]
+            self._best.stages = [step if has_input else replace(step, argv=[*step.argv, "%s"])]
             if (crash or step is whole[-1]) and check(text, executor):
-                self.file.write_text(text)
+                self._best.file.write_text(text)
                 return check
             text = self._run_alone(text, executor).output
-        self.stages = whole
+        self._best.stages = whole
         return None
 
     def _run_alone(self, text: str, executor: Executor) -> TestOutcome:
         with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-            (file := Path(scratch, self.file.name)).write_text(text)
-            return self._runner(executor).run_pipeline(self.stages, file)
+            (file := Path(scratch, self._best.file.name)).write_text(text)
+            return self._runner(executor).run_pipeline(self._best.stages, file)
 
     def _check_crash(self, text: str, executor: Executor) -> str | None:
         wanted, crash = _crash(self._failure), self._run_alone(text, executor).crash
         return str(crash) if wanted and wanted.is_like(crash) else None
 
     def _check_rule(self, text: str, executor: Executor) -> str | None:
-        failure, gpu = self._failure, str(self._failure.arch)
+        failure, gpu, name = self._failure, str(self._failure.arch), self._best.file.name
         table = self._suite.fork.config.all_validators[failure.validator]
         flags = table.flags if isinstance(table, IrTable) else ()
         with (
             tempfile.TemporaryDirectory(prefix="syncer-") as scratch,
             suppress(BrokenError, UsageError),
         ):
-            Path(scratch, self.file.name).write_text(text)
-            one_file = IrTable(files=(self.file.name,), flags=flags)
+            Path(scratch, name).write_text(text)
+            one_file = IrTable(files=(name,), flags=flags)
             validator = IrValidator(failure.validator, one_file, Path(scratch), [gpu], self._limit)
-            job = Job(failure.validator, gpu, self.file.name)
+            job = Job(failure.validator, gpu, name)
             [result] = validator.run(job, replace(self._context, executor=executor))
             return result.detail if _fails_alike(result, failure) else None
         return None
 
     def _cut_ir(self, check: Check) -> None:
         """Run `llvm-reduce`, and keep each smaller input that passes the check."""
-        executor, best = self._context.executor, self.file.read_text()
-        self.symptom = check(best, executor) or self.symptom
-        if self.file.suffix not in (".ll", ".mir"):
+        executor, best = self._context.executor, self._best.file.read_text()
+        self._best.symptom = check(best, executor) or self._best.symptom
+        if self._best.file.suffix not in (".ll", ".mir"):
             return
         if not (program := _find_reducer(self._toolchain)):
             log.warning("There is no %s, so the IR stays whole. Install or build it.", _REDUCER)
             return
         symptom_of = cache(lambda text: check(text, executor))
         with stage("Reducing the IR") as reducing:
-            for text, tell in _asked_by(program, self.file, executor, self._deadline):
+            for text, tell in _asked_by(program, self._best.file, executor, self._deadline):
                 symptom = symptom_of(text) if self._has_time() else None
                 if symptom and len(text) < len(best):
-                    best, self.symptom = text, symptom
-                    write_atomically(self.file, text.encode())
+                    best, self._best.symptom = text, symptom
+                    write_atomically(self._best.file, text.encode())
                     reducing.note = f"{text.count(chr(10))} lines"
                 tell(bool(symptom))
         self._has_time()
@@ -334,12 +321,12 @@ class _Reducer:
     def _first_pass(self, fails: Callable[[Executor], bool]) -> str | None:
         """The optional pass up to which the compiler must run for the input to fail."""
         runner = self._runner(self._context.executor)
-        for name in dict.fromkeys(step.argv[0] for step in self.stages):
+        for name in dict.fromkeys(step.argv[0] for step in self._best.stages):
 
             def limited(passes: int, program: Sequence[str] = runner.program(name)) -> _Limited:
                 return _Limited(self._context.executor, program, passes)
 
-            whole = limited(-1)
+            whole = limited(_ALL_PASSES)
             if fails(whole) and whole.passes and not fails(limited(0)):
                 [last] = turning_point(0, len(whole.passes), lambda n: fails(limited(n)))
                 return whole.passes[last - 1]
@@ -351,10 +338,7 @@ class _Limited(Executor):
 
     def __init__(self, like: Executor, program: Sequence[str], limit: int) -> None:
         vars(self).update(vars(like))
-        self._program, self._flag = (
-            list(program),
-            f"-opt-bisect-limit={limit if limit >= 0 else 2**31 - 2}",
-        )
+        self._program, self._flag = list(program), f"-opt-bisect-limit={limit}"
         self.passes: list[str] = []
 
     def run(self, call: Call) -> Exit:

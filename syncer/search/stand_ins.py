@@ -49,6 +49,8 @@ class BisectionRange:
 
 
 class _Range:
+    """The upstream commits that one bump crosses, and the fork as it would be on each."""
+
     def __init__(self, session: Session, move: BaseMove, later: Sequence[Commit]) -> None:
         self._session, self._state = session, ForkState(session, move.commit.parents[0])
         self._tag = session.fork.config.fork.subject_prefix
@@ -68,7 +70,7 @@ class _Range:
         self._fixes = [commit.id for commit in later[len(self.replays) :][:_LATER_FIXES]]
 
     def stand_ins(self, base: ObjectId) -> Iterator[ObjectId]:
-        """First with the fork's own files as they were, then as its later commits made them."""
+        """The fork on a base: with its own files as they were, then as later commits left them."""
         session, seen = self._session, set()
         for outer in (self._state.tip, self.end, *self._fixes):
             commit = self._stand_in(base, outer)

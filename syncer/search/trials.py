@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -47,7 +47,6 @@ class Trial:
 
     commit: ObjectId
     fates: dict[Key, Fate]
-    results: dict[Key, Result] = field(default_factory=dict)
     failed_build: Path | None = None
     """The log, if the commit does not build."""
 
@@ -105,7 +104,7 @@ class CaseTrials:
             return Trial(found.commit, unknown, failed_build=Path(build_log) if build_log else None)
         results = {result.key: result for result in found.results}
         fates = {f.key: self._fate(f, results.get(f.key), found) for f in self.failures}
-        return Trial(found.commit, fates, results)
+        return Trial(found.commit, fates)
 
     def _fate(self, failure: Result, result: Result | None, found: Validation) -> Fate:
         if result is None:

@@ -96,23 +96,23 @@ def compare(suite: Suite, against: str, typed_in: Path) -> Comparison:
     """Validate both sides. The other runs first, to leave the build at the commit under test."""
     fork = suite.fork
     try:
-        revision, commit = against, fork.commit(against)
+        commit = fork.commit(against)
     except UsageError:
         places = (directory / expand_home(against) for directory in (typed_in, fork.repo.root))
         if against != LLVMLITE and not any(place.exists() for place in places):
             raise
-        revision, commit = against, suite.commit
+        commit = suite.commit
         toolchain: Toolchain | None = typed_toolchain(fork, against, typed_in)
     else:
         if suite.toolchain and not fork.config.build:
             require_a_tree_dependent_suite(suite, "or give --against the other side's toolchain")
         toolchain = None if fork.config.build else suite.toolchain
-    before = suite.run(revision, commit, toolchain)
+    before = suite.run(against, commit, toolchain)
     # A sweep's failures are run one by one, since a sweep does not name what passes.
     failed = (result for result in before.results if result.status is Status.FAILED)
     after = suite.validate(filter(None, map(suite.job_for, failed)), is_thorough=True)
     if untried := _untried(suite, before, after):
-        more = suite.run(revision, commit, toolchain, only=untried).results
+        more = suite.run(against, commit, toolchain, only=untried).results
         before = replace(before, results=(*before.results, *more))
     other = against if before.commit == after.commit else short(before.commit)
 
@@ -137,6 +137,7 @@ def _untried(suite: Suite, before: Validation, after: Validation) -> list[Job]:
 
 
 def require_a_tree_dependent_suite(suite: Suite, alternative: str) -> None:
+    """Raise UsageError unless some validator reads the commit's own files."""
     if not any(validator.needs_source for validator in suite.validators):
         raise UsageError(
             "Every commit would be tested with the same compiler, which shows nothing. "

@@ -66,6 +66,7 @@ class BuildGraph(ABC):
     def __init__(self, directory: Path, roots: Sequence[Path]) -> None:
         """`roots` are the checkouts that the build reads, the innermost first."""
         self.directory, self._roots = directory, roots
+        self._prefixes = [f"{root}/" for root in roots]
 
     @property
     @abstractmethod
@@ -144,10 +145,6 @@ class BuildGraph(ABC):
             if path.startswith(root):
                 return path.removeprefix(root)
         return path
-
-    @cached_property
-    def _prefixes(self) -> list[str]:
-        return [f"{root}/" for root in self._roots]
 
 
 class Ninja(BuildGraph):
@@ -239,9 +236,8 @@ class Ninja(BuildGraph):
 class CompileCommands(BuildGraph):
     """A build that ninja does not manage, and that lists the command for each of its sources."""
 
-    def __init__(self, directory: Path, roots: Sequence[Path]) -> None:
-        super().__init__(directory, roots)
-        self._changed_at = 0.0
+    _changed_at = 0.0
+    """When the newest changed file was written. An object that is newer need not be compiled."""
 
     @cached_property
     def sources(self) -> dict[str, tuple[list[str], Path]]:

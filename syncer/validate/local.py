@@ -262,7 +262,7 @@ class LocalRun(StoredRun):
             context = replace(context, toolchain=with_source(context.toolchain))
         for validator, jobs in todo.items():
             at_once = min(self._at_once, validator.most_at_once or self._at_once)
-            run_jobs(self._threads, validator, jobs, context, at_once, task.stores[validator].keep)
+            _run_jobs(self._threads, validator, jobs, context, at_once, task.stores[validator].keep)
         for validator in to_trace:
             coverage = self._trace(task, validator, context, built)
             task.stores[validator].keep_coverage(task.changes.files, task.scope, coverage)
@@ -373,7 +373,7 @@ class LocalRun(StoredRun):
         return []
 
 
-def run_jobs(
+def _run_jobs(
     threads: ThreadPoolExecutor,
     validator: Validator,
     jobs: Sequence[Job],

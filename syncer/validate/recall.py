@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from syncer.config.validators import CasesTable, LitTable, RemoteTable, ValidatorTable
+from syncer.config.validators import CasesTable, LitTable, RemoteTable
 from syncer.conv.cases.files import read_cases
 from syncer.files import digest
 from syncer.fork.fork import Fork
@@ -41,11 +41,6 @@ class GpuResults:
     time: float
 
 
-def local_tables(fork: Fork) -> dict[str, ValidatorTable]:
-    tables = {name: fork.config.all_validators[name] for name in fork.config.default_validators}
-    return {name: table for name, table in tables.items() if not isinstance(table, RemoteTable)}
-
-
 class Recall:
     """What the config asks to be checked locally for a commit, and what this machine has of it."""
 
@@ -53,7 +48,9 @@ class Recall:
         self._fork, self._commit, self._config_dir = fork, commit, fork.config_path.parent
         self._gpus = tuple(dict.fromkeys(fork.config.validation.gpus))
         self._executor = Executor(Processes(), fork.config.launcher, 0)
-        self.tables = local_tables(fork)
+        tables = {name: fork.config.all_validators[name] for name in fork.config.default_validators}
+        self.tables = {name: t for name, t in tables.items() if not isinstance(t, RemoteTable)}
+        """The table of each local validator that runs by default."""
         self._changes = changes
 
     @cached_property
@@ -80,7 +77,7 @@ class Recall:
 
     @cached_property
     def settings_v1(self) -> str:
-        """The same as the first release wrote it, when it covered no build and no named file.
+        """The `settings` as the first release wrote them, without the build or any named file.
 
         Its last item was a digest of that release's built-in suite, whose passes no longer count.
         """

@@ -192,6 +192,7 @@ class Suite:
         return self.fork.repo.commits("--no-walk", commit)[0]
 
     def job_for(self, result: Result) -> Job | None:
+        """The least that must run here to get a result again. None if no local validator can."""
         owners = (v for v in self.validators if v.name == result.validator and not v.is_remote)
         return next((validator.job_for(result) for validator in owners), None)
 
@@ -206,7 +207,7 @@ class Suite:
         return work
 
     def _leave_out_what_it_cannot_serve(self, toolchain: Toolchain) -> None:
-        """Drop the validators whose tools it lacks, unless it is a build of the commit."""
+        """Drop the validators whose tools a toolchain lacks, unless it is a build of the commit."""
         able = [v for v in self.validators if v.can_use(toolchain)]
         if (
             able != self.validators
@@ -221,7 +222,7 @@ def _run_remotely(
     context: JobContext,
     local: Sequence[Result],
 ) -> tuple[list[Result], bool]:
-    """Their results, and whether a server failed."""
+    """Run the remote jobs unless a local one failed. Also returns whether a server failed."""
     if any(result.is_new_failure for result in local):
         detail = "not started, because a local check failed"
         return [job.result(Status.NOT_RUN, detail=detail) for _, job in work], False

@@ -51,6 +51,7 @@ from syncer.validate.validators.rocmlir.validator import RocmlirValidator
 
 _COMPILERS = {GENERATOR: "rocmlir", IREE: "iree", TRITON: "triton"}
 """A toolchain that is named and has one of these tools is meant to run that kind of validator."""
+_WHEELS = {"iree": IREE, "triton": TRITON}
 
 
 @dataclass(frozen=True)
@@ -130,13 +131,8 @@ def make_validators(
     commit: ObjectId,
     changes: BranchChanges,
 ) -> list[Validator]:
-    tables = fork.config.all_validators
-    return [
-        LitValidator(name, table, fork, commit, changes, jobs_at_once(fork, request))
-        if isinstance(table := tables[name], LitTable)
-        else _make(fork, request, name, table, changes)
-        for name in names
-    ]
+    """The validators of these names, for a commit that makes these changes."""
+    return [_make(fork, request, name, commit, changes) for name in names]
 
 
 def without_jobs(
@@ -149,9 +145,8 @@ def without_jobs(
         own = getattr(fork.config.all_validators[validator.name], "gpus", ())
         is_for_other_gpus = own and set(own).isdisjoint(gpus) and not named
         if not (jobs or is_for_other_gpus or validator.may_have_no_jobs):
-            results.append(
-                Job(validator.name, None, validator.name).result(Status.NOT_RUN, detail=detail)
-            )
+            name = validator.name
+            results.append(Result(name, None, name, Status.NOT_RUN, detail=detail))
     return results
 
 
@@ -173,13 +168,10 @@ def typed_toolchain(fork: Fork, name: str, typed_in: Path) -> Toolchain:
 
 
 def built_in_validator(fork: Fork, request: ValidateRequest) -> Validator:
+    """The validator `conv`, even if the config has given that name to another kind."""
     table = fork.config.all_validators["conv"]
-    return _make(
-        fork,
-        request,
-        "conv",
-        table if isinstance(table, ConvTable) else ConvTable(),
-        BranchChanges(),
+    return _conv_validator(
+        fork, request, "conv", table if isinstance(table, ConvTable) else ConvTable()
     )
 
 
@@ -196,26 +188,15 @@ def _local(fork: Fork, names: Sequence[str]) -> list[str]:
 
 
 def _make(
-    fork: Fork,
-    request: ValidateRequest,
-    name: str,
-    table: ConvTable
-    | SweepTable
-    | IrTable
-    | MlirTable
-    | IreeTable
-    | TritonTable
-    | RocmlirTable
-    | CommandTable
-    | RemoteTable,
-    changes: BranchChanges,
+    fork: Fork, request: ValidateRequest, name: str, commit: ObjectId, changes: BranchChanges
 ) -> Validator:
     limit, config_dir = fork.config.validation.timeout, fork.config_path.parent
     at_once = jobs_at_once(fork, request)
-    match table:
+    match table := fork.config.all_validators[name]:
         case ConvTable():
-            cases, shipped = _cases(request, table, config_dir)
-            return ConvValidator(name, table, cases, limit, at_once, shipped)
+            return _conv_validator(fork, request, name, table)
+        case LitTable():
+            return LitValidator(name, table, fork, commit, changes, at_once)
         case MlirTable() | IreeTable() | TritonTable():
             cases, shipped = _cases(request, table, config_dir)
             # `only_for` spares a build, which cases for a toolchain of the user's do not need.
@@ -235,13 +216,18 @@ def _make(
         case CommandTable():
             return CommandValidator(name, table, config_dir)
         case RemoteTable():
-            from syncer.validate.validators.remote.validator import (
-                RemoteValidator,  # requests is slow to load
-            )
+            # This loads `requests`, which is slow.
+            from syncer.validate.validators.remote.validator import RemoteValidator
 
             return RemoteValidator(
                 name, table, fork, request.wait, request.fresh, named=gpu_names(request.arches)
             )
+
+
+def _conv_validator(fork: Fork, request: ValidateRequest, name: str, table: ConvTable) -> Validator:
+    cases, shipped = _cases(request, table, fork.config_path.parent)
+    limit, at_once = fork.config.validation.timeout, jobs_at_once(fork, request)
+    return ConvValidator(name, table, cases, limit, at_once, shipped)
 
 
 def _cases(
@@ -267,18 +253,17 @@ def _words(options: Sequence[str]) -> list[str]:
     return [word.strip() for option in options for word in option.split(",")]
 
 
-_WHEELS = {"iree": IREE, "triton": TRITON}
-
-
 def with_reproducer(
     fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchain | None = None
 ) -> Result:
+    """The result, with the command that gets it again if it is a failure."""
     if result.status is not Status.FAILED:
         return result
     return replace(result, reproduce=reproducer(fork, result, commit, toolchain))
 
 
 def reproducer(fork: Fork, result: Result, commit: ObjectId, toolchain: Toolchain | None) -> str:
+    """The `syncer validate` command that runs the least that gives a result again."""
     argv = [short(commit)]
     # A case that failed on a remote machine is reproduced here.
     name, tables = result.validator.rpartition("/")[2], fork.config.all_validators

@@ -11,7 +11,7 @@ from syncer.files import digest
 from syncer.git.objects import short
 from syncer.phrases import listing
 from syncer.validate.checklist import unchecked_by_all
-from syncer.validate.results import Level, Result, Shard, Status, Validation, worst_of_each
+from syncer.validate.results import Level, Result, Shard, Status, Validation, grouped, worst_of_each
 from syncer.validate.validator import Job
 
 MAX_SHARDS = 1000
@@ -104,7 +104,4 @@ def _missing(validator: str, gpu: str | None, what: str) -> Result:
 
 
 def _by_gpu(jobs: Iterable[Job]) -> dict[str, list[Job]]:
-    groups = defaultdict(list)
-    for job in jobs:
-        groups[job.arch or _NO_GPU].append(job)
-    return groups
+    return grouped(jobs, lambda job: job.arch or _NO_GPU)

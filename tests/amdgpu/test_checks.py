@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from syncer.amdgpu.assembly import read_assembly
-from syncer.amdgpu.checks.hazards import hazards_of, mfma_hazards_of
+from syncer.amdgpu.checks.hazards import hazards_of
 from syncer.amdgpu.checks.run import check
 from syncer.amdgpu.code_object import CodeObject
 from syncer.amdgpu.targets import target_of
@@ -287,7 +287,7 @@ def test_what_is_not_known_is_neither_a_finding_nor_clean(gpu, between, words):
 def test_the_manual_lists_every_hazard():
     manual = (Path(__file__).parents[2] / "docs/waits-and-hazards.md").read_text()
     targets = list(map(target_of, SUPPORTED_GPUS))
-    hazards = [h for t in targets for h in (*hazards_of(t, may_replay=True), *mfma_hazards_of(t))]
+    hazards = [h for t in targets for h in hazards_of(t, may_replay=True)]
 
     assert [hazard.rule for hazard in hazards if f"`{hazard.rule}`" not in manual] == []
 

@@ -114,6 +114,8 @@ _WIDE_STORE = re.compile(r"\w+_store_(dwordx[34]|format_xyzw?)$")
 # As a number, va_vdst is the top four of 16 bits.
 _WAIT_FOR_VGPRS = re.compile(r"s_wait(cnt_depctr|_alu) (.*va_vdst\(0\).*|0|0x0?[0-9a-f]{1,3})")
 _LANE_ACCESS = ("v_readlane", "v_readfirstlane", "v_writelane")
+_READ, _WRITE = "v_accvgpr_read", "v_accvgpr_write"
+_MOST_STATES = 20
 
 
 def written_by(unit: Unit, among: RegisterSet) -> Registers:
@@ -134,6 +136,7 @@ def always(registers: RegisterSet, *mnemonics: str) -> Registers:
 
 
 def hazards_of(target: Target, may_replay: bool) -> Iterator[Hazard]:
+    """All the rules for a GPU. `may_replay` is whether XNACK may be on."""
     if target.cdna:
         yield from _cdna(target)
     if target.cdna and may_replay:
@@ -148,6 +151,8 @@ def hazards_of(target: Target, may_replay: bool) -> Iterator[Hazard]:
         )
     if target.generation >= 11:
         yield from _rdna_3_and_later(target)
+    if target.cdna:
+        yield from _cdna_1() if target.cdna == 1 else _cdna_2_and_later(target.cdna)
 
 
 def _cdna(target: Target) -> Iterator[Hazard]:
@@ -215,7 +220,7 @@ def _rdna_3_and_later(target: Target) -> Iterator[Hazard]:
     # fixWMMAHazards: any VALU instruction will do between the two.
     yield Hazard(
         "wmma-to-wmma",
-        lambda i: i.writes if i.mnemonic.startswith("v_wmma") else 0,
+        _results_of("v_wmma"),
         lambda i: sum(set(i.operands[1:3])) if i.mnemonic.startswith("v_wmma") else 0,
         1,
         counts=lambda i: int(i.unit is Unit.VALU),
@@ -277,17 +282,6 @@ def _towards_trans_result(instruction: Instruction) -> int:
         return 3 if _trans_result(instruction) else 1
     is_wait = _WAIT_FOR_VGPRS.fullmatch(instruction.text)
     return NEVER if is_wait or instruction.unit in (Unit.VMEM, Unit.LDS) else 0
-
-
-_READ, _WRITE = "v_accvgpr_read", "v_accvgpr_write"
-_MOST_STATES = 20
-
-
-def mfma_hazards_of(target: Target) -> Iterator[Hazard]:
-    if target.cdna == 1:
-        yield from _cdna_1()
-    elif target.cdna:
-        yield from _cdna_2_and_later(target.cdna)
 
 
 def _cdna_1() -> Iterator[Hazard]:

@@ -4,12 +4,7 @@ from dataclasses import dataclass
 
 from syncer.amdgpu.assembly import Function
 from syncer.amdgpu.checks.flow import Finding, Flow
-from syncer.amdgpu.checks.hazards import (
-    hazards_of,
-    mfma_hazards_of,
-    overwritten_sources,
-    unmet_hazards,
-)
+from syncer.amdgpu.checks.hazards import hazards_of, overwritten_sources, unmet_hazards
 from syncer.amdgpu.checks.instruction import M0_SET, Instruction, Unit
 from syncer.amdgpu.checks.waits import missing_waits
 from syncer.amdgpu.errors import UnsupportedError
@@ -35,7 +30,7 @@ def check(function: Function, gpu: str) -> Checked:
     except UnsupportedError as unknown:
         return Checked([], [str(unknown)])
     flow = Flow(function, target)
-    hazards = (*hazards_of(target, function.may_replay), *mfma_hazards_of(target))
+    hazards = hazards_of(target, function.may_replay)
     findings = [*missing_waits(flow), *unmet_hazards(flow, hazards), *overwritten_sources(flow)]
     findings.sort(key=lambda finding: (finding.second, finding.first))
     return Checked(findings, list(flow.unknown), any(map(_shares_lds, flow.instructions.values())))

@@ -1,1 +1,1 @@
-"""An interpreter for the assembly of matrix kernels. `run.py` is the way in."""
+"""An interpreter for the assembly of matrix kernels. `program.py` is the way in."""

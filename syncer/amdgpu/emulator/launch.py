@@ -6,13 +6,13 @@ not ask for is left as noise, so that code which relies on it goes wrong.
 
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from syncer.amdgpu.assembly import EXEC, SGPRS, TTMP, VCC, Register
+from syncer.amdgpu.assembly import EXEC, TTMP
 from syncer.amdgpu.code_object import USER_SGPRS, Descriptor, ObjectKernel
 from syncer.amdgpu.emulator.memory import Array, Buffer, Memory
 from syncer.amdgpu.emulator.waves import Allotment, Waves, buffer_descriptor, wave_offsets
@@ -50,24 +50,6 @@ class Dispatch:
     """The bytes of LDS that follow those which the kernel declares."""
     seed: int = 0
     """The seed of the noise in registers, scratch memory and LDS."""
-
-
-def require_allotted(registers: Iterable[Register], allotted: dict[str, int]) -> None:
-    """Raise DescriptorError if one of the registers is not among those that a wave is given."""
-    for register in registers:
-        file, last = register.file, register.first + register.count - 1
-        if last >= allotted[file] and (file != "s" or last < SGPRS):
-            raise DescriptorError(f"uses {file}{last}, which the kernel descriptor does not allot")
-
-
-def allotted_registers(
-    descriptor: Descriptor, target: Target, used: Iterable[Register]
-) -> dict[str, int]:
-    """The registers of each file that a kernel may name. On CDNA, VCC takes the last two SGPRs."""
-    allotted = descriptor.registers(target)
-    if target.cdna and any(r.file == "s" and r.first in (VCC, VCC + 1) for r in used):
-        allotted["s"] -= 2
-    return allotted
 
 
 def start(kernel: ObjectKernel, target: Target, dispatch: Dispatch) -> Waves:
@@ -195,10 +177,8 @@ def _set_ids(waves: Waves, descriptor: Descriptor, target: Target, dispatch: Dis
         system.append(wave_offsets(waves))
     for row, value in enumerate(system, descriptor.user_sgpr_count):
         scalars[row] = value
-    item, size = (
-        place[:, None] * waves.width + np.arange(waves.width),
-        math.prod(dispatch.workgroup),
-    )
+    item = place[:, None] * waves.width + np.arange(waves.width)
+    size = math.prod(dispatch.workgroup)
     scalars[EXEC : EXEC + 2] = 0
     enabled = np.packbits(item < size, axis=1, bitorder="little").view("<u4").T
     scalars[EXEC : EXEC + len(enabled)] = enabled

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from syncer.amdgpu.assembly import Function, Line, Register
+from syncer.amdgpu.assembly import SGPRS, VCC, Function, Line, Register
 from syncer.amdgpu.emulator.instructions.scalar import BlockExit, decode_exit
 from syncer.amdgpu.emulator.instructions.table import decode, without_index_mode
-from syncer.amdgpu.emulator.launch import Dispatch, allotted_registers, require_allotted, start
+from syncer.amdgpu.emulator.launch import Dispatch, start
 from syncer.amdgpu.emulator.waves import Step, Waves
 from syncer.amdgpu.errors import DescriptorError, EndlessLoopError, FaultError, UnsupportedError
 from syncer.amdgpu.targets import target_of
@@ -42,7 +42,7 @@ class Program:
         self.length = len(kernel.lines)
         self.blocks = [Block()]
         block_at = dict.fromkeys(kernel.labels.values(), 0)
-        used: list[tuple[Line, list[Register]]] = []
+        used: list[tuple[Line, Register]] = []
         lines = kernel.lines[kernel.entry :]
         texts = without_index_mode(line.text for line in lines)
         for index, (line, text) in enumerate(zip(lines, texts, strict=True), kernel.entry):
@@ -58,16 +58,10 @@ class Program:
             else:
                 step, registers = _decode(text, target)
                 block.steps.append(step)
-                used.append((line, registers))
+                used += ((line, register) for register in registers)
         block_at[self.length] = self._start_block()
         self.labels = {label: block_at[index] for label, index in kernel.labels.items()}
-        named = (register for _, registers in used for register in registers)
-        allotted = allotted_registers(self.kernel.descriptor, target, named)
-        for line, registers in used:
-            try:
-                require_allotted(registers, allotted)
-            except DescriptorError as error:
-                raise DescriptorError(f"{line} {error}") from None
+        self._require_allotted(used)
 
     def order(self) -> list[int]:
         """The blocks in reverse postorder, where the sides of a branch come before their join."""
@@ -80,6 +74,18 @@ class Program:
                 seen.add(following)
                 path.append(following)
         return finished[::-1]
+
+    def _require_allotted(self, used: list[tuple[Line, Register]]) -> None:
+        """Raise DescriptorError if a line names a register that a wave is not given."""
+        allotted = self.kernel.descriptor.registers(self.target)
+        if self.target.cdna and any(r.file == "s" and r.first in (VCC, VCC + 1) for _, r in used):
+            allotted["s"] -= 2  # VCC takes the last two SGPRs
+        for line, register in used:
+            file, last = register.file, register.first + register.count - 1
+            if last >= allotted[file] and (file != "s" or last < SGPRS):
+                raise DescriptorError(
+                    f"{line} uses {file}{last}, which the kernel descriptor does not allot"
+                )
 
     def _start_block(self) -> int:
         if self.blocks[-1].lines:

@@ -81,7 +81,7 @@ class OtherKindError(ValueError):
 
 def parse_line(line: str) -> list[ConvCase]:
     """The cases that a line stands for. Raises ValueError, or its subclass OtherKindError."""
-    arguments = _read_arguments(line)
+    arguments = _read_record(line) if RECORD in line else _read_command(line)
     fields = arguments.fields
     tuning = tuple(f"--{name}={value}" for name, value in sorted(arguments.tuning.items()))
     operations = _operations(fields.get("direction", "0"))
@@ -151,12 +151,8 @@ class _Arguments:
             raise ValueError(f"{key} is given twice, as {first[:40]} and {value[:40]}")
 
 
-def _read_arguments(line: str) -> _Arguments:
-    """Split a command line, or a sweep's record, into its flags."""
-    return _read_record(line) if RECORD in line else _read_command(line)
-
-
 def _read_record(line: str) -> _Arguments:
+    """Split a sweep's record into its flags."""
     if not line.endswith(")") or line.count(RECORD) > 1:
         raise ValueError("the record that starts here is cut short")
     arguments = _Arguments()
@@ -167,6 +163,7 @@ def _read_record(line: str) -> _Arguments:
 
 
 def _read_command(line: str) -> _Arguments:
+    """Split a command line into its flags."""
     if quoted := _QUOTED.fullmatch(line) or _ARGUMENT.search(line):
         line = quoted[2]
     program = _PROGRAM.match(line)

@@ -275,10 +275,8 @@ class _TiledModule(_Module):
         }
         lds = f"workgroup(%rows : {self._block}, %columns : {self._block}) "
         workgroups = math.prod(blocks.values())
-        with self.kernel("conv", conv.arguments, workgroups, self._work_items, lds) as (
-            group,
-            item,
-        ):
+        with self.kernel("conv", conv.arguments, workgroups, self._work_items, lds) as ids:
+            group, item = ids
             block = out.digits(group, blocks)
             waves = dict.fromkeys(("row", "column"), _WAVES_A_SIDE)
             lane = out.digits(item, waves | {"band": core.wave // core.side, "lane": core.side})

@@ -99,9 +99,8 @@ def flushed(value: Array) -> Array:
 
 def output_modifiers(statement: Statement) -> Callable[[Array], Array]:
     """What the modifiers mul, div and clamp do to a float result."""
-    factor = (statement.take_number("mul", range(5)) or 1) / (
-        statement.take_number("div", range(3)) or 1
-    )
+    factor: float = statement.take_number("mul", range(5)) or 1
+    factor /= statement.take_number("div", range(3)) or 1
     if statement.take_switch("clamp"):
         return lambda value: np.nan_to_num(value * factor).clip(0, 1)
     return same if factor == 1 else lambda value: value * factor

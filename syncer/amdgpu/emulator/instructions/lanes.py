@@ -167,17 +167,14 @@ def _swap_registers(kind: str, statement: Statement) -> Step:
 def _lanes_below(first: int, statement: Statement) -> Step:
     """v_mbcnt counts the bits of a mask that belong to lower lanes. The mask starts at `first`."""
     below = (1 << (np.arange(statement.target.wave) - first).clip(0, 32)) - 1
-    return Formula("u32 = u32 u32", lambda a, b: count_of_ones(a & below.astype("<u4")) + b)(
-        statement
-    )
+    counting = Formula("u32 = u32 u32", lambda a, b: count_of_ones(a & below.astype("<u4")) + b)
+    return counting(statement)
 
 
 def _gathering(statement: Statement, source: str, chosen: Read) -> Step:
     """Each lane takes the source of the lane that is chosen for it, or 0 if that is disabled."""
-    write, value = (
-        writer(statement, statement.operands[0], "u32", "v"),
-        reader(statement, source, "u32"),
-    )
+    write = writer(statement, statement.operands[0], "u32", "v")
+    value = reader(statement, source, "u32")
 
     def step(waves: Waves) -> None:
         lanes = np.broadcast_to(chosen(waves) % waves.width, waves.lanes.shape).astype(int)

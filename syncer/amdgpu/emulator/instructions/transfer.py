@@ -4,7 +4,7 @@ Every kind of memory names its sizes in much the same way, so a `Shape` describe
 kind adds only how it finds an address.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import or_
@@ -74,10 +74,9 @@ _STORES = {
 }
 
 
-def transfers(loading: str, storing: str) -> Iterator[tuple[str, Shape, bool]]:
+def _transfers(loading: str, storing: str) -> Iterator[tuple[str, Shape, bool]]:
     """Each mnemonic that starts with these words, its shape, and whether it loads."""
-    groups: Mapping[str, Mapping[str, Shape]] = {loading: _LOADS, storing: _STORES}
-    for verb, shapes in groups.items():
+    for verb, shapes in ((loading, _LOADS), (storing, _STORES)):
         for names, shape in shapes.items():
             yield from ((f"{verb}_{name}", shape, verb == loading) for name in names.split())
 
@@ -99,7 +98,7 @@ _SCALAR_LOADS = {
 _ATOMIC_SUMS = {"add": "<u4", "add_u32": "<u4", "add_f32": "<f4"}
 
 
-def move_word(
+def _move_word(
     waves: Waves, shape: Shape, is_load: bool, register: Array, lanes: Array, addresses: Array
 ) -> None:
     """Load or store one register of some lanes, in global memory."""
@@ -109,7 +108,7 @@ def move_word(
         waves.memory.store(addresses, shape.size, shape.narrow(register[lanes]))
 
 
-def scratch_transfer(shape: Shape, is_load: bool, data: Register, offsets: Read) -> Step:
+def _scratch_transfer(shape: Shape, is_load: bool, data: Register, offsets: Read) -> Step:
     def step(waves: Waves) -> None:
         if not (lanes := waves.lanes).any():
             return
@@ -158,7 +157,7 @@ def _global(shape: Shape, is_load: bool, statement: Statement) -> Step:
     def step(waves: Waves) -> None:
         addresses = address(waves)
         for i, register in enumerate(waves.files[data.file][data.rows]):
-            move_word(waves, shape, is_load, register, waves.lanes, addresses + 4 * i)
+            _move_word(waves, shape, is_load, register, waves.lanes, addresses + 4 * i)
 
     return step
 
@@ -170,7 +169,7 @@ def _scratch(shape: Shape, is_load: bool, statement: Statement) -> Step:
     offset = np.full((1, 1), take_offset(statement))
     parts = [reader(statement, vector, "u32")] if vector != "off" else []
     parts += [scalar_reader(statement, scalar)] if scalar != "off" else []
-    return scratch_transfer(
+    return _scratch_transfer(
         shape, is_load, data, lambda waves: sum((p(waves).view("<i4") for p in parts), offset)
     )
 
@@ -239,25 +238,6 @@ def _into_lds(
     return step
 
 
-_KINDS: dict[str, Callable[[Shape, bool, Statement], Step]] = {
-    "global": _global,
-    "flat": _flat,
-    "scratch": _scratch,
-}
-_BY_ADDRESS: dict[str, Decoder] = {
-    **{
-        name: partial(decoder, shape, is_load)
-        for kind, decoder in _KINDS.items()
-        for name, shape, is_load in transfers(f"{kind}_load", f"{kind}_store")
-    },
-    **{
-        f"s_load_{name}": partial(_scalar_load, shape)
-        for names, shape in _SCALAR_LOADS.items()
-        for name in names.split()
-    },
-}
-
-
 _SWIZZLE, _ADD_LANE = 1 << 31, 1 << 23
 # The data format in the last word, by generation. 0 makes the buffer invalid.
 _FORMAT = {9: 0xF << 15, 10: 0x7F << 12, 11: 0x3F << 12, 12: 0x3F << 12}
@@ -311,7 +291,7 @@ def _buffer(shape: Shape, is_load: bool, statement: Statement) -> Step:
         return _direct_load(shape, statement)
     text, *operands = statement.expect(4)
     data, address = shape.data(statement, text, is_load), _BufferAddress(statement, *operands)
-    in_scratch = scratch_transfer(shape, is_load, data, address.in_scratch)
+    in_scratch = _scratch_transfer(shape, is_load, data, address.in_scratch)
 
     def step(waves: Waves) -> None:
         if address.is_scratch(waves):
@@ -323,7 +303,7 @@ def _buffer(shape: Shape, is_load: bool, statement: Statement) -> Step:
         ):
             if is_load:
                 waves.set_lanes(register, shape.widen(np.zeros(1, f"<u{shape.size}"), register))
-            move_word(waves, shape, is_load, register, lanes, addresses)
+            _move_word(waves, shape, is_load, register, lanes, addresses)
 
     return step
 
@@ -344,12 +324,6 @@ def _buffer_atomic(dtype: str, statement: Statement) -> Step:
         waves.memory.add_to(addresses, data(waves)[lanes].view(dtype))
 
     return step
-
-
-_BUFFERS: dict[str, Decoder] = {
-    name: partial(_buffer, shape, is_load)
-    for name, shape, is_load in transfers("buffer_load", "buffer_store")
-}
 
 
 def _lds_transfer(
@@ -423,7 +397,7 @@ def _lds_rows() -> Iterator[tuple[str, Decoder]]:
         ("ds_read", "ds_write", "2", "2st64"),
         ("ds_load", "ds_store", "_2addr", "_2addr_stride64"),
     ):
-        for name, shape, is_load in transfers(loading, storing):
+        for name, shape, is_load in _transfers(loading, storing):
             yield name, partial(_one_address, shape, is_load)
         for verb in (loading, storing):
             for infix, stride in ((two, 1), (wide, 64)):
@@ -432,9 +406,18 @@ def _lds_rows() -> Iterator[tuple[str, Decoder]]:
                     yield f"{verb}{infix}_b{32 * count}", decoder
 
 
+_KINDS = {"global": _global, "flat": _flat, "scratch": _scratch, "buffer": _buffer}
 TABLE: dict[str, Decoder] = {
-    **_BY_ADDRESS,
-    **_BUFFERS,
+    **{
+        name: partial(decoder, shape, is_load)
+        for kind, decoder in _KINDS.items()
+        for name, shape, is_load in _transfers(f"{kind}_load", f"{kind}_store")
+    },
+    **{
+        f"s_load_{name}": partial(_scalar_load, shape)
+        for names, shape in _SCALAR_LOADS.items()
+        for name in names.split()
+    },
     **dict(_lds_rows()),
     **{f"global_atomic_{name}": partial(_global_atomic, t) for name, t in _ATOMIC_SUMS.items()},
     **{f"buffer_atomic_{name}": partial(_buffer_atomic, t) for name, t in _ATOMIC_SUMS.items()},
