@@ -169,6 +169,7 @@ class Processes:
             os.write(self._session_log.fileno(), b"%d\n" % os.getpid())
 
     def sleep(self, seconds: float) -> None:
+        """Wait, and raise StoppedError as soon as the run is being ended."""
         if self._closed.wait(seconds):
             raise StoppedError
 
@@ -240,7 +241,7 @@ class Processes:
             time.sleep(_TICK_SECONDS / 10)
 
     def _end_groups(self, due: float) -> bool:
-        """True while some group has still to be killed."""
+        """End the groups whose deadline is `due`. True while some group has still to be killed."""
         now = time.monotonic()
         with self._lock:
             for leader, group in self._running.items():
@@ -316,8 +317,9 @@ def _drain(
 
 
 def _signal_session(leader: int, number: int) -> None:
-    """ninja and `timeout` put their children in groups of their own. Only Linux lists those."""
+    """Signal a whole session: ninja and `timeout` put their children in groups of their own."""
     _signal(leader, number)
+    # Only Linux lists those groups.
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             pid = int(process.name)

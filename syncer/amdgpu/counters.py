@@ -13,7 +13,7 @@ from syncer.amdgpu.targets import Target
 
 
 class Counter(StrEnum):
-    """The operations of one counter finish in the order of their issue, except scalar loads."""
+    """A counter of memory operations, which finish in order unless they are scalar loads."""
 
     LOAD = "load"
     STORE = "store"

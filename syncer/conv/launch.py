@@ -43,9 +43,9 @@ class Launch:
 
     symbol: str
     grid: Extent
-    """In workgroups."""
+    """The number of workgroups along each axis."""
     workgroup: Extent
-    """In work-items."""
+    """The number of a workgroup's work-items along each axis."""
     arguments: tuple[Pointer | Scalar, ...]
     """Without the hidden arguments, which the runtime adds."""
     dynamic_lds: int = 0

@@ -26,7 +26,7 @@ class BisectResult:
     """Some failing cases, and the commits that may have broken them."""
 
     suspects: tuple[Commit, ...]
-    """One, unless those before it could not be judged. None, if the cases failed from the start."""
+    """One commit, or several if some could not be judged. Empty if the cases always failed."""
     failures: tuple[Result, ...]
     may_be_older: bool = False
     """The good commit could not be judged either."""

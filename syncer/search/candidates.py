@@ -115,7 +115,7 @@ class Candidates:
     def sharing_files(
         self, changes: Collection[Change], commits: Sequence[ObjectId], spreads: bool
     ) -> list[ObjectId]:
-        """Those of some earlier commits that edit the source files of these changes.
+        """Whichever of some earlier commits edit the source files of these changes.
 
         If it `spreads`, the files of each such commit count too, for the commits before that.
         """
@@ -129,7 +129,7 @@ class Candidates:
         return found[::-1]
 
     def seek_prerequisites(self, most: int | None) -> None:
-        """From now on, try up to so many for a change. None is as many as the config allows."""
+        """Limit the prerequisites that are tried for a change. None is the config's limit."""
         self._bound = most
         if most is None:
             self._series = {key: picks for key, picks in self._series.items() if picks}

@@ -115,7 +115,7 @@ def pipelines(test: str) -> Iterator[list[Stage]]:
 
 
 def _stage(words: list[str]) -> Stage | None:
-    """None for a command that is no LLVM tool, that is meant to crash, or that needs a shell."""
+    """A command as a stage. None if it is no LLVM tool, is meant to crash, or needs a shell."""
     should_fail = words[:1] == ["not"]
     text = " ".join(map(shlex.quote, words[should_fail:]))
     text, reads_test = re.subn(r" '<' %s\b", "", text)

@@ -24,7 +24,7 @@ from syncer.validate.inherited import (
 )
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import ON_TARGET, LocalResults, StoredRun, Work
-from syncer.validate.results import Result, Status, ToolchainFacts, Unchecked, Validation
+from syncer.validate.results import Result, Status, Unchecked, Validation
 from syncer.validate.validator import Job, Validator
 from syncer.validate.validators.lit.validator import LitValidator
 
@@ -34,19 +34,13 @@ _SPARED = "not run, because an earlier check failed"
 
 
 @dataclass
-class Findings:
+class Findings(LocalResults):
     """A checklist, as far as it could be filled in."""
 
-    facts: ToolchainFacts
-    results: list[Result] = field(default_factory=list)
     unchecked: tuple[Unchecked, ...] = ()
     change_is_unchecked: bool = False
     left_out: list[str] = field(default_factory=list)
     """The directories of tests that `--quick` left out."""
-    missing: set[str | None] = field(default_factory=set)
-    """The GPUs for which something is not stored. None stands for all."""
-    times: dict[str | None, float] = field(default_factory=dict)
-    """When each GPU's newest result was made."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,7 @@ class Checklist:
         later = {
             validator: needed
             for validator, jobs in self.work.items()
-            if (needed := validator.needed([job for job in jobs if job.directory], answers.built))
+            if (needed := validator.needed([job for job in jobs if job.directory], found.built))
         }
         directories = dict.fromkeys((j.validator, j.directory) for js in later.values() for j in js)
         has_failed = any(result.is_new_failure for result in found.results)
@@ -81,24 +75,18 @@ class Checklist:
             jobs = (Job(name, None, directory) for name, directory in directories)
             found.results += (job.result(Status.NOT_RUN, detail=_SPARED) for job in jobs)
         elif later:
-            more = run.results(self.commit, later, self.changes, part="directories")
-            self._add(found, run, more)
-            answers = replace(answers, built=answers.built | more.built)
+            self._add(found, run, run.results(self.commit, later, self.changes, part="directories"))
         if found.facts.built_from:
-            self._account_for_changes(found, answers)
+            self._account_for_changes(found)
         return found
 
     def _add(self, found: Findings, run: StoredRun, answers: LocalResults) -> None:
         """Take some results in, judged against the config's known failures and the target."""
         results = list(KnownFailures(self.fork.config.known_failure).mark(answers.results))
-        found.missing |= answers.missing
-        found.times |= {gpu: max(t, found.times.get(gpu, 0)) for gpu, t in answers.times.items()}
-        if answers.did_not_build:
-            found.facts = answers.facts
         # A toolchain of the user's own would be the same on both sides.
         if self.changes.start and not run.has_users_tools:
             results = self._against_target(found, run, self.changes.start, results)
-        found.results += results
+        found.add(replace(answers, results=results))
 
     def _against_target(
         self, found: Findings, run: StoredRun, start: Commit, results: list[Result]
@@ -118,7 +106,7 @@ class Checklist:
         work = {v: [job for job in wanted if job.validator == v.name] for v in self.work}
         return {validator: jobs for validator, jobs in work.items() if jobs}
 
-    def _account_for_changes(self, found: Findings, answers: LocalResults) -> None:
+    def _account_for_changes(self, found: Findings) -> None:
         """Name the changed files that nothing built or ran."""
         changes, validators = self.changes, list(self.work)
         has_lit = any(isinstance(validator, LitValidator) for validator in validators)
@@ -127,7 +115,7 @@ class Checklist:
             found.results.append(Result(_CHANGES, None, _CHANGES, Status.ERROR, detail=detail))
         if any(result.validator == BUILD for result in found.results):
             return
-        found.unchecked = _unchecked(changes, validators, found.results, answers)
+        found.unchecked = _unchecked(changes, validators, found)
         # A command that names none of the build's tools may check anything.
         is_certain = bool(changes.files) and not any(v.is_opaque for v in validators)
         paths = {item.path for item in found.unchecked}
@@ -150,23 +138,21 @@ def _is_broken_machine(result: Result) -> bool:
 
 
 def _unchecked(
-    changes: BranchChanges,
-    validators: Collection[Validator],
-    results: Iterable[Result],
-    answers: LocalResults,
+    changes: BranchChanges, validators: Collection[Validator], found: LocalResults
 ) -> tuple[Unchecked, ...]:
+    """The changed sources that nothing built, and the changed tests that nothing ran."""
     lit = {validator.name for validator in validators if isinstance(validator, LitValidator)}
     own = set(changes.tests)
-    tests = [result for result in results if result.validator in lit and result.case in own]
+    tests = [result for result in found.results if result.validator in lit and result.case in own]
     ran = {test.case for test in tests if test.status in (Status.PASSED, Status.FAILED)}
     skipped = {test.case: test.detail for test in tests if test.case not in ran}
     opaque = [validator.name for validator in validators if validator.is_opaque]
     sources: list[Unchecked] = []
-    if answers.is_exact or len(opaque) < len(validators):
+    if found.is_exact or len(opaque) < len(validators):
         doubt = f"unless {listing(opaque)} does" if opaque else ""
         # A unit test that was only compiled has not run.
-        read = {path for path in answers.built if "unittests/" not in path}
+        read = {path for path in found.built if "unittests/" not in path}
         for path in own - ran - read:
             skipped.setdefault(path, ", ".join(filter(None, (_NO_VALIDATOR, doubt))))
-        sources = [Unchecked(p, "source", doubt) for p in changes.sources if p not in answers.built]
+        sources = [Unchecked(p, "source", doubt) for p in changes.sources if p not in found.built]
     return (*sources, *(Unchecked(path, "test", why) for path, why in sorted(skipped.items())))

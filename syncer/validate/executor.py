@@ -58,7 +58,7 @@ class Call:
     stdout: Reader | None = None
     watch: Reader | None = None
     env: Environment | None = None
-    """Only for a program that runs here."""
+    """Changes to the environment. They do not reach a program behind a launcher."""
 
 
 class Executor:
@@ -78,7 +78,7 @@ class Executor:
         return gpu in self._launchers or gpu in self._here
 
     def place(self, gpu: str | None) -> str:
-        """Where a GPU's cases run. Their results hold only for that."""
+        """Where a GPU's cases run: `here`, its launcher's command, or empty for nowhere."""
         return shlex.join(self._launchers.get(gpu or "", ["here"])) if self.has(gpu) else ""
 
     def show(self, argv: Sequence[str], gpu: str | None) -> str:

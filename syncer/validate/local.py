@@ -34,12 +34,12 @@ WAKE_SECONDS = 0.2
 Work = Mapping[Validator, Sequence[Job]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class LocalResults:
     """The local validators' results, and the toolchain that gave them."""
 
     facts: ToolchainFacts
-    results: list[Result]
+    results: list[Result] = field(default_factory=list)
     built: set[str] = field(default_factory=set)
     """The changed files that were compiled, or that the validators' tools and tests read."""
     is_exact: bool = False
@@ -47,10 +47,21 @@ class LocalResults:
     missing: set[str | None] = field(default_factory=set)
     """The GPUs for which something is not stored. None stands for all."""
     times: dict[str | None, float] = field(default_factory=dict)
+    """When each GPU's newest result was made."""
 
     @property
     def did_not_build(self) -> bool:
         return any(result.validator == BUILD for result in self.results)
+
+    def add(self, other: "LocalResults") -> None:
+        """Take in the results of another build, or of a later round of jobs."""
+        if other.did_not_build:
+            self.facts = other.facts
+        self.results += other.results
+        self.built |= other.built
+        self.is_exact |= other.is_exact
+        self.missing |= other.missing
+        self.times |= {gpu: max(t, self.times.get(gpu, 0)) for gpu, t in other.times.items()}
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class _Task:
 
     def results(self, facts: ToolchainFacts) -> LocalResults:
         """What is stored of the work. A job that has no result is `not-run`."""
-        found = LocalResults(facts, [])
+        found = LocalResults(facts)
         for validator, jobs in self.work.items():
             for job in jobs:
                 if entry := self.stores[validator].of(job):
@@ -117,23 +128,15 @@ class StoredRun:
         self, commit: Commit, work: Work, changes: BranchChanges, part: str = ""
     ) -> LocalResults:
         """The work's results, from one build after another. `part` names a later round of jobs."""
-        parts: list[LocalResults] = []
-        for task in self._tasks(commit, work, changes, part):
-            if parts and parts[-1].did_not_build:
-                parts.append(LocalResults(parts[-1].facts, _not_run(task.work)))
+        if not (tasks := self._tasks(commit, work, changes, part)):
+            return LocalResults(self._facts_without_build(commit))
+        found = self._answer(tasks[0])
+        for task in tasks[1:]:
+            if found.did_not_build:
+                found.results += _not_run(task.work)
             else:
-                parts.append(self._answer(task))
-        if not parts:
-            return LocalResults(self._facts_without_build(commit), [])
-        times = sorted((item for one in parts for item in one.times.items()), key=lambda t: t[1])
-        return LocalResults(
-            next((one for one in parts if one.did_not_build), parts[0]).facts,
-            [result for one in parts for result in one.results],
-            {path for one in parts for path in one.built},
-            any(one.is_exact for one in parts),
-            {gpu for one in parts for gpu in one.missing},
-            dict(times),
-        )
+                found.add(self._answer(task))
+        return found
 
     def stored(self, commit: Commit, work: Work) -> list[Result]:
         """Whichever results of the work are stored. Nothing is ever run for these."""

@@ -58,7 +58,7 @@ K = TypeVar("K")
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    """What a kernel takes, by its object's own account."""
+    """The registers and memory that a kernel uses, as its code object's metadata gives them."""
 
     vgprs: int
     """From gfx90a on, this includes the AGPRs."""
@@ -81,7 +81,7 @@ class Result:
     case: str
     status: Status
     level: Level | None = None
-    """Only for a pass."""
+    """The level that a pass reached. Any other result has none."""
     detail: str = ""
     operation: str | None = None
     part_of: str | None = None
@@ -102,18 +102,18 @@ class Result:
     """The level at which a built-in kernel failed."""
     resources: Resources | None = None
     inherited: bool = False
-    """It fails in the same way without the branch's commits."""
+    """The case fails in the same way without the branch's commits."""
     optional: bool = False
     """It cannot run here, which is no error: a lit test that the build does not support, or a
     validator whose own build's needs are not met. Such a validator stays pending."""
     rules: tuple[str, ...] = ()
-    """Those of the static checks and the emulator that a failed kernel breaks."""
+    """The rules, of the static checks and of the emulator, that a failed kernel breaks."""
     unchecked: str | None = None
     """Why some of a kernel's waits and hazards were not checked."""
     likely_needs: tuple[str, ...] = ()
     """For a failed build, the upstream commits that may supply what its errors name."""
     remedy: str | None = None
-    """The command that takes them."""
+    """The command that picks the `likely_needs`."""
     counts: Mapping[str, int] = field(default_factory=dict, hash=False)
     """How bad a failure is: for each rule, the number of findings or of wrong outputs."""
     timed_out: bool = False
@@ -212,7 +212,7 @@ class Validation:
     tree: ObjectId
     required: Level
     gpus: tuple[str, ...]
-    """Those that the verdict is about."""
+    """The GPUs that the verdict is about, out of those that the config lists as `supported`."""
     supported: tuple[str, ...]
     toolchain: ToolchainFacts
     results: tuple[Result, ...]

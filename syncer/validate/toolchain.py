@@ -33,6 +33,7 @@ _SEARCH_DEPTH = 5
 _LIBRARIES = ("*.so*", "*.dylib")
 _PROBE_SECONDS = 30
 _IN_WHEELS = {IREE: f"iree/compiler/_mlir_libs/{IREE}", TRITON: f"triton/_C/{TRITON}"}
+_HEADER = "include/llvm/Support/VCSRevision.h"
 _TRITON_FILES = ("**/*.py", "backends/amd/lib/*")
 _INSTALL_FOLDERS = ("usr/lib/llvm-*/bin", "opt/rocm*/llvm/bin", "opt/homebrew/opt/llvm*/bin")
 
@@ -44,9 +45,9 @@ class Toolchain:
     root: Path
     """The directory that was named or built."""
     tools: Mapping[str, Path]
-    """Those of `TOOLS` that it has. pip's `llc` is llvmlite's package."""
+    """The path of each of the `TOOLS` that it has. pip's `llc` is llvmlite's package."""
     version: str | None
-    """None if it cannot even say."""
+    """The LLVM version that `--version` prints. None if it prints none."""
     is_from_pip: bool = False
     source: Path | None = None
     """The user's checkout that it was built in, if that is known to hold the commit."""
@@ -147,7 +148,7 @@ def toolchain_in(root: Path) -> Toolchain:
 def remove_tools(root: Path, names: Collection[str], usual_too: bool) -> set[str]:
     """Delete a build's tools, so that the next build is not credited with an old one.
 
-    `usual_too` adds those of `TOOLS`. Returns the names of those that were there.
+    `usual_too` adds the names in `TOOLS`. Returns the names of the tools that it deleted.
     """
     directories, removed = [root], set()
     wanted = {*names, *(TOOLS if usual_too else ())}
@@ -281,9 +282,6 @@ def ask(command: tuple[str, ...], *args: str) -> str:
             return processes.run([*command, *args], limit=_PROBE_SECONDS).log
     except OSError:
         return ""
-
-
-_HEADER = "include/llvm/Support/VCSRevision.h"
 
 
 def toolchain_facts(toolchain: Toolchain, repo: Repository, commit: ObjectId) -> ToolchainFacts:

@@ -68,6 +68,17 @@ def test_results_belong_to_a_tree(world):
     assert not only(validate(world, "--fresh", status=1))["reused"]
 
 
+def test_a_build_that_fails_spares_every_later_build(world):
+    started = world.root / "started"
+    build = f"commands = {toml([['touch', str(started)]])}\n"
+    own = "".join(f"[validator.{name}.build]\n{build}" for name in ("iree", "rocmlir"))
+    configure(world, ["false"], extra=own)
+
+    ran = world.json("validate", "--validator", "conv,iree,rocmlir", "--case", CASE, status=1)
+
+    assert (ran.json["verdict"], started.exists()) == ("failed", False)
+
+
 def test_results_belong_to_a_toolchain_a_case_and_a_machine(rocmlir):
     def reused(*args):
         return [result["reused"] for result in rocmlir.validate(*args).json["results"]]

@@ -115,7 +115,7 @@ class Instruction:
     unit: Unit
     operands: tuple[RegisterSet, ...]
     reads: RegisterSet
-    """Without EXEC, unless it is an operand."""
+    """The registers that it reads, without EXEC unless that is an operand."""
     writes: RegisterSet
     modifiers: dict[str, str] = field(default_factory=dict)
     raises: tuple[Counter, ...] = ()

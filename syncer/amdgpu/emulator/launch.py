@@ -41,11 +41,11 @@ class Dispatch:
     arguments: Sequence[Address | bytes]
     """The explicit arguments. The hidden ones are added as the metadata asks."""
     grid: Extent
-    """In workgroups."""
+    """The number of workgroups along each axis."""
     workgroup: Extent
-    """In work-items."""
+    """The number of a workgroup's work-items along each axis."""
     trips: int
-    """The most that the kernel's loops need, which tells an endless one."""
+    """The most trips that the kernel's loops need, which tells an endless one."""
     dynamic_lds: int = 0
     """The bytes of LDS that follow those which the kernel declares."""
     seed: int = 0

@@ -1,10 +1,10 @@
 """A case: one convolution with its epilogue, and the options that shape its kernel."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from syncer.config.values import gpu_name
 
@@ -74,18 +74,22 @@ class Grid(NamedTuple):
         return f"{self.down}x{self.across}"
 
 
-# Each flag's values, and how a message describes them.
-_VALUES = {
-    "tiles": ("[1-8]x[1-8]", "from 1x1 to 8x8"),
-    "vgprs": (r"2[4-9]|[3-9]\d|1\d\d|2[0-4]\d|25[0-6]", "from 24 to 256"),
-    "waves": ("[124]x[124]", "such as 2x2, with 1, 2 or 4 on each side"),
-    "tile-size": ("16|32", "16 or 32"),
-    "stages": ("[1-8]", "from 1 to 8"),
-    "lds": ("direct|transposed", "direct or transposed"),
-    "unroll": ("[248]", "2, 4 or 8"),
-    "offsets": ("far", "far"),
-    "shapes": ("runtime", "runtime"),
-    "opt": ("O[123]", "O1, O2 or O3"),
+def _grid(text: str) -> Grid:
+    return Grid(*map(int, text.split("x")))
+
+
+# Each flag's values, how a message describes them, and what reads one.
+_VALUES: dict[str, tuple[str, str, Callable[[str], Any]]] = {
+    "tiles": ("[1-8]x[1-8]", "from 1x1 to 8x8", _grid),
+    "vgprs": (r"2[4-9]|[3-9]\d|1\d\d|2[0-4]\d|25[0-6]", "from 24 to 256", int),
+    "waves": ("[124]x[124]", "such as 2x2, with 1, 2 or 4 on each side", _grid),
+    "tile-size": ("16|32", "16 or 32", int),
+    "stages": ("[1-8]", "from 1 to 8", int),
+    "lds": ("direct|transposed", "direct or transposed", str),
+    "unroll": ("[248]", "2, 4 or 8", int),
+    "offsets": ("far", "far", str),
+    "shapes": ("runtime", "runtime", str),
+    "opt": ("O[123]", "O1, O2 or O3", str.upper),
 }
 _ONLY_WITH = {
     "unroll": Form.DIRECT,
@@ -131,31 +135,15 @@ def parse_options(flags: Mapping[str, str]) -> tuple[tuple[Form, ...], KernelOpt
         raise ValueError(f"'{unknown[0][:40]}' is not one of the forms {', '.join(Form)}")
     forms = tuple(form for form in Form if form in words)
     given = {name: flags[name].lower() for name in _VALUES if name in flags}
+    options = {}
     for name, value in given.items():
-        pattern, description = _VALUES[name]
+        pattern, description, read = _VALUES[name]
         if not re.fullmatch(pattern, value, re.ASCII | re.IGNORECASE):
             raise ValueError(f"--{name} must be {description}, not {value[:40]}")
         if name in _ONLY_WITH and forms != (_ONLY_WITH[name],):
             raise ValueError(f"--{name} goes only with --form {_ONLY_WITH[name]}")
-
-    def number(name: str) -> int | None:
-        return int(given[name]) if name in given else None
-
-    def grid(name: str) -> Grid | None:
-        return Grid(*map(int, given[name].split("x"))) if name in given else None
-
-    return forms, KernelOptions(
-        tiles=grid("tiles"),
-        vgprs=number("vgprs"),
-        waves=grid("waves"),
-        tile_size=number("tile-size"),
-        stages=number("stages"),
-        lds=given.get("lds"),
-        unroll=number("unroll"),
-        offsets=given.get("offsets"),
-        shapes=given.get("shapes"),
-        opt=given.get("opt", "").upper() or None,
-    )
+        options[name.replace("-", "_")] = read(value)
+    return forms, KernelOptions(**options)
 
 
 class Axis(NamedTuple):

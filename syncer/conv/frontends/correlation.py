@@ -29,7 +29,7 @@ class Operand:
 
     tensor: Tensor
     indices: str
-    """In the order of `DIMENSIONS`."""
+    """The index that each dimension takes, in the order of `DIMENSIONS`."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -37,7 +37,7 @@ class Operand:
 
     @property
     def strides(self) -> dict[str, int]:
-        """In elements."""
+        """The elements in memory from one value of each index to the next."""
         return dict(zip(self.indices, self.tensor.strides, strict=True))
 
     @property
@@ -50,7 +50,7 @@ class Window(NamedTuple):
     """How the filter slides along the image's height or width."""
 
     indices: str
-    """Of the result, the filter and the image: `hyH` or `wxW`."""
+    """The indices of the result, the filter and the image: `hyH` or `wxW`."""
     stride: int
     dilation: int
     """It is negative in backward data."""

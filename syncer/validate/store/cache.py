@@ -37,14 +37,14 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class BuildRecord:
-    """That a tree was built, or that its build failed."""
+    """The record that a tree was built, or that its build failed."""
 
     identity: Identity
     facts: ToolchainFacts
     time: float
     failure: Result | None = None
     is_users: bool = False
-    """It is a toolchain that the user built, and not the outcome of a recipe."""
+    """The toolchain is one that the user built, and not the outcome of a recipe."""
 
 
 _ENTRY = TypeAdapter(tuple[str, CacheEntry])

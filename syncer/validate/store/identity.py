@@ -29,11 +29,11 @@ class Identity:
     """Digests of what a result depends on."""
 
     portable: str
-    """Of what is the same on every machine, so that a commit status can hold it."""
+    """A digest of what is the same on every machine, so that a commit status can hold it."""
     machine: str
-    """Of what only this machine can check, such as a time limit or a script outside the fork."""
+    """A digest of what only this machine sees: a time limit, or a script outside the fork."""
     programs: str = ""
-    """Of the programs on PATH that it names, and for a build of the host compiler."""
+    """A digest of the programs on PATH that a command names, with a build's host compiler."""
     installed: float = field(default=0, compare=False)
     """When the newest of those programs last changed."""
 

@@ -80,7 +80,7 @@ def run_digest(table: RemoteTable, gpus: Sequence[str]) -> str:
 def newest_posted(
     posted: Sequence[tuple[float, GpuRecord | None]], settings: str, settings_v1: str
 ) -> tuple[float, GpuRecord] | None:
-    """The newest that counts of one GPU's statuses, which come oldest first with their times."""
+    """One GPU's newest status that has these settings. `posted` is oldest first, with times."""
     # The very newest may be from a config that asks for other checks.
     for age, (created, record) in enumerate(reversed(posted)):
         # The first release's settings cover less, so any later status overrules them.

@@ -52,7 +52,7 @@ class GpuRecord:
     """A digest of what was checked. The record counts only for a config that has the same."""
     status: Status
     level: Level | None
-    """That which a pass reached, or that at which a failure was seen."""
+    """The level that a pass reached, or at which a failure was seen."""
     tally: Mapping[str, str] = field(default_factory=dict)
     """For each operation or validator, `passed/all`."""
     mix: Mapping[Level, int] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class GpuRecord:
     unchecked: int = 0
     """How many of the branch's changed files nothing checked."""
     unchecked_mask: int = 0
-    """Which they are. 0 if there was no room to say."""
+    """A bit for each of those unchecked files. 0 if the status had no room to say."""
     change_is_unchecked: bool = False
     not_run_mask: int = 0
     """Which of the local validators could not be built on that machine."""

@@ -164,23 +164,11 @@ def count_of_ones(value: Array) -> Array:
     return np.asarray(sum(value >> bit & 1 for bit in range(8 * value.itemsize)))
 
 
-def leading_zeros(value: Array) -> Array:
-    """The zeros above a word's highest 1, or -1 if it has none."""
-    return np.where(value == 0, -1, 32 - np.frexp(value)[1])
-
-
 def into_exec(kind: str, relation: Function, statement: Statement) -> Step:
     """Decode a `v_cmpx` comparison. On gfx9 it writes a mask as well as EXEC."""
     if statement.target.generation > 9:
         return Formula(f"exec:mask = {kind} {kind}", relation)(statement)
     return Formula(f"mask exec:mask = {kind} {kind}", lambda a, b: (relation(a, b),) * 2)(statement)
-
-
-def reversed_bits(value: Array) -> Array:
-    result = value & 0
-    for bit in range(32):
-        result = result << 1 | value >> bit & 1
-    return result
 
 
 def _shift_count(value: Array, count: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The vector ALU's moves, integer arithmetic and bit operations, and integer comparisons."""
+"""The vector ALU's moves, integer and bit operations, and any that the scalar ALU does alike."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,9 +14,7 @@ from syncer.amdgpu.emulator.instructions.formula import (
     count_of_ones,
     formulas,
     into_exec,
-    leading_zeros,
     median,
-    reversed_bits,
     same,
     saturated,
     shift_left,
@@ -33,6 +31,18 @@ _ONES = np.uint64(0xFF)
 
 def _low_24(value: Array) -> Array:
     return value << 8 >> 8
+
+
+def _leading_zeros(value: Array) -> Array:
+    """The zeros above a word's highest 1, or -1 if it has none."""
+    return np.where(value == 0, -1, 32 - np.frexp(value)[1])
+
+
+def _reversed_bits(value: Array) -> Array:
+    result = value & 0
+    for bit in range(32):
+        result = result << 1 | value >> bit & 1
+    return result
 
 
 def _wide_multiply_add(a: Array, b: Array, addend: Array) -> tuple[Array, Array]:
@@ -171,12 +181,12 @@ FORMULAS = formulas(
         ("v_mad_i64_i32 v_mad_co_i64_i32", "i64 mask = i32 i32 i64", _signed_multiply_add),
         ("v_xor3_b32", _TERNARY, lambda a, b, c: a ^ b ^ c),
         ("v_sad_u32", _TERNARY, lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c),
-        ("v_bfm_b32", "u32 = u32 u32", lambda n, at: shift_left((1 << (n & 31)) - 1, at)),
+        ("v_bfm_b32 s_bfm_b32", "u32 = u32 u32", lambda n, at: shift_left((1 << (n & 31)) - 1, at)),
         ("v_bcnt_u32_b32", "u32 = u32 u32", lambda a, b: count_of_ones(a) + b),
-        ("v_ffbh_u32 v_clz_i32_u32", "u32 = u32", leading_zeros),
+        ("v_ffbh_u32 v_clz_i32_u32 s_flbit_i32_b32 s_clz_i32_u32", "u32 = u32", _leading_zeros),
         ("v_alignbyte_b32", _TERNARY, lambda a, b, n: (wide(a) << 32 | b) >> (n & 3) * 8),
-        ("v_mul_hi_i32", "i32 = i32 i32", lambda a, b: wide(a) * b >> 32),
-        ("v_mul_hi_u32", "u32 = u32 u32", lambda a, b: wide(a) * b >> 32),
+        ("v_mul_hi_i32 s_mul_hi_i32", "i32 = i32 i32", lambda a, b: wide(a) * b >> 32),
+        ("v_mul_hi_u32 s_mul_hi_u32", "u32 = u32 u32", lambda a, b: wide(a) * b >> 32),
         ("v_mul_u32_u24", "u32 = u32 u32", lambda a, b: _low_24(a) * _low_24(b)),
         ("v_mul_i32_i24", "i32 = i32 i32", lambda a, b: _low_24(a) * _low_24(b)),
         ("v_mul_hi_u32_u24", "u32 = u32 u32", lambda a, b: wide(_low_24(a)) * _low_24(b) >> 32),
@@ -200,7 +210,7 @@ FORMULAS = formulas(
         ("v_alignbit_b32", _TERNARY, lambda high, low, n: (wide(high) << 32 | low) >> (n & 31)),
         ("v_bfe_u32", _TERNARY, lambda a, offset, width: bit_field(a, offset, width & 31)),
         ("v_bfe_i32", "i32 = i32 u32 u32", lambda a, at, width: bit_field(a, at, width & 31)),
-        ("v_bfrev_b32", "u32 = u32", reversed_bits),
+        ("v_bfrev_b32 s_brev_b32", "u32 = u32", _reversed_bits),
         ("v_perm_b32", _TERNARY, _permute),
     ]
 )

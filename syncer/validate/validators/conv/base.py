@@ -71,7 +71,7 @@ class KernelValidator(Validator):
         return list(dict.fromkeys(jobs))
 
     def wanted(self, gpus: Sequence[str]) -> list[str]:
-        """Those of the GPUs that the validator's table does not leave out."""
+        """The GPUs, less any that the validator's table leaves out."""
         return [gpu for gpu in gpus if gpu in (self._gpus or gpus)]
 
     def result_of(self, job: Job, outcome: Outcome, context: JobContext) -> Result:

@@ -175,7 +175,7 @@ def _question(plan: Plan, described: Outcome, code: CodeObject, gpu: str) -> str
 
 @cache
 def _checks_digest() -> str:
-    """A name for the code that checks a kernel, and for the NumPy that draws its inputs."""
+    """A digest of the code that checks a kernel, with the version of NumPy."""
     root = Path(syncer.__file__).parent
     folders = root / "amdgpu", root / "conv", Path(__file__).parent
     files = sorted(file for folder in folders for file in folder.rglob("*.py"))

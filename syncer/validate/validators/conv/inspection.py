@@ -59,7 +59,7 @@ class Inspection:
     counts: Counter[str] = field(default_factory=Counter)
     """The number of findings or of wrong outputs, for each rule that is broken."""
     findings: list[str] = field(default_factory=list)
-    """The first few that were made without running the code."""
+    """The first few findings that were made without running the code."""
     unknown: list[str] = field(default_factory=list)
     """What the static checks do not know."""
     shares_lds: bool = False

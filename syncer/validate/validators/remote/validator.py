@@ -32,7 +32,7 @@ SERVICES: dict[str, Callable[[Any, RunRequest], Service]] = {
     "actions": ActionsService,
     "jenkins": JenkinsService,
 }
-"""By the `kind` of the table that each takes."""
+"""Each service, by the `kind` of the table that it takes."""
 
 _QUICK_SECONDS, _QUICK_TRIES = 2, 5
 # While waiting for days, a server that restarts must not end the wait.
