@@ -85,7 +85,7 @@ def validate(
     from syncer.report.validation import Invocation, comparison_page, validation_page
     from syncer.validate.compare import compare
     from syncer.validate.results import Level
-    from syncer.validate.shards import parse_shard
+    from syncer.validate.selection import parse_shard
 
     suite = suite_for(
         common,
@@ -133,10 +133,9 @@ def report(
 ) -> Page:
     """Show stored validation reports, with their shards merged."""
     from syncer.report.validation import Invocation, validation_page
-    from syncer.validate.record import read_reports
+    from syncer.validate.record import merge, read_reports
     from syncer.validate.results import Level
     from syncer.validate.selection import gpu_names
-    from syncer.validate.shards import merge
 
     found = read_reports([common.cwd / path for path in reports])
     gpus = gpu_names(arches or ()) or tuple(dict.fromkeys(g for r in found for g in r.supported))

@@ -8,7 +8,7 @@ result answers becomes a result that is `not-run`, so that it blocks by itself.
 list from stored results.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from syncer.config.validators import BUILD
@@ -24,12 +24,11 @@ from syncer.validate.inherited import (
 )
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import ON_TARGET, LocalResults, StoredRun, Work
-from syncer.validate.results import Result, Status, Unchecked, Validation
+from syncer.validate.results import NO_VALIDATOR, Result, Status, Unchecked
 from syncer.validate.validator import Job, Validator
 from syncer.validate.validators.lit.validator import LitValidator
 
 _CHANGES = "changes"
-_NO_VALIDATOR = "no validator runs it"
 _SPARED = "not run, because an earlier check failed"
 
 
@@ -122,17 +121,6 @@ class Checklist:
         found.change_is_unchecked = is_certain and paths >= set(changes.files)
 
 
-def unchecked_by_all(reports: Sequence[Validation]) -> tuple[Unchecked, ...]:
-    """What is unchecked once these parts of a validation are merged."""
-    everywhere = set.intersection(*({item.path for item in r.unchecked} for r in reports))
-    items = [item for report in reports for item in report.unchecked]
-    # Only the part that was dealt a test knows why it did not run.
-    kept = {item.path: item for item in items if item.path in everywhere}
-    tests = (item for item in items if item.kind == "test")
-    kept |= {test.path: test for test in tests if not test.reason.startswith(_NO_VALIDATOR)}
-    return tuple(kept.values())
-
-
 def _is_broken_machine(result: Result) -> bool:
     return result.validator == BUILD and result.status is Status.ERROR
 
@@ -153,6 +141,6 @@ def _unchecked(
         # A unit test that was only compiled has not run.
         read = {path for path in found.built if "unittests/" not in path}
         for path in own - ran - read:
-            skipped.setdefault(path, ", ".join(filter(None, (_NO_VALIDATOR, doubt))))
+            skipped.setdefault(path, ", ".join(filter(None, (NO_VALIDATOR, doubt))))
         sources = [Unchecked(p, "source", doubt) for p in changes.sources if p not in found.built]
     return (*sources, *(Unchecked(path, "test", why) for path, why in sorted(skipped.items())))

@@ -48,7 +48,9 @@ _RANKS: dict[str, int] = {name: rank for kind in (Level, Status) for rank, name 
 _BY_RANK = _RANKS.__getitem__
 
 NOTHING_CHECKED = "Nothing that the branch changes was built or tested"
+NO_VALIDATOR = "no validator runs it"
 NO_DECODER = "none"
+MAX_SHARDS = 1000
 
 Key = tuple[str, str | None, str]
 """What names a result: its validator, its GPU and its case."""

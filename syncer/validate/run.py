@@ -11,12 +11,12 @@ from syncer.errors import ExternalError
 from syncer.fork.fork import Fork
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.process import Processes
-from syncer.validate import shards
 from syncer.validate.branch import BranchChanges, branch_changes
 from syncer.validate.checklist import Checklist, Findings
 from syncer.validate.executor import Executor
 from syncer.validate.known import KnownFailures
 from syncer.validate.local import WAKE_SECONDS, LocalRun
+from syncer.validate.record import case_lists
 from syncer.validate.results import (
     Level,
     Result,
@@ -32,6 +32,7 @@ from syncer.validate.selection import (
     choose_validators,
     gpu_names,
     jobs_at_once,
+    jobs_of_shard,
     make_validators,
     with_reproducer,
     without_jobs,
@@ -159,7 +160,7 @@ class Suite:
             tuple(dict.fromkeys(settings.gpus)),
             found.facts,
             tuple(with_reproducer(fork, result, commit, toolchain) for result in results),
-            {validator.name: shards.case_lists(jobs) for validator, jobs in planned.items()},
+            {validator.name: case_lists(jobs) for validator, jobs in planned.items()},
             request.shard,
             (*left_out, *found.left_out),
             outage,
@@ -201,7 +202,7 @@ class Suite:
     ) -> dict[Validator, list[Job]]:
         shard, work = self.request.shard, {}
         for validator, jobs in planned.items():
-            chosen = only if only is not None else shards.jobs_of(jobs, shard) if shard else jobs
+            chosen = only if only is not None else jobs_of_shard(jobs, shard) if shard else jobs
             wanted = dict.fromkeys((*chosen, *extra))
             work[validator] = [job for job in wanted if job.validator == validator.name]
         return work

@@ -1,6 +1,8 @@
 """From the command line and the config to validators, GPUs and a toolchain, and back again."""
 
 import os
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,7 +31,7 @@ from syncer.fork.fork import Fork
 from syncer.git.objects import ObjectId, short
 from syncer.globs import Globs
 from syncer.validate.branch import BranchChanges, upstream_path
-from syncer.validate.results import Level, Result, Shard, Status
+from syncer.validate.results import MAX_SHARDS, Level, Result, Shard, Status, grouped
 from syncer.validate.toolchain import (
     GENERATOR,
     IREE,
@@ -77,6 +79,24 @@ def gpu_names(arches: Sequence[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(gpu_name(word) for word in _words(arches)))
     except ValueError as error:
         raise UsageError(f"--arch: {error}.") from None
+
+
+def parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
+        raise UsageError(f"Write --shard as I/N, such as 2/4, where 1 <= I <= N <= {MAX_SHARDS}.")
+    return Shard(int(found[1]), int(found[2]))
+
+
+def jobs_of_shard(jobs: Sequence[Job], shard: Shard) -> list[Job]:
+    """A shard's jobs. A GPU's cases are divided alike, whichever other GPUs are asked for."""
+    mine = {
+        job
+        for gpu, own in grouped(jobs, lambda job: job.arch or "").items()
+        for place, job in enumerate(own, zlib.crc32(gpu.encode()))
+        if place % shard.count == shard.index - 1
+    }
+    return [job for job in jobs if job in mine]
 
 
 def jobs_at_once(fork: Fork, request: ValidateRequest) -> int:

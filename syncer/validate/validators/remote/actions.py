@@ -13,7 +13,7 @@ from syncer.config.validators import ActionsTable
 from syncer.errors import ServerError, UsageError
 from syncer.git.objects import short
 from syncer.github.workflows import ActionsRun, Artifact, Workflow
-from syncer.validate import record, shards
+from syncer.validate import record
 from syncer.validate.results import NOTHING_CHECKED, Level, Result, Status, Validation, Verdict
 from syncer.validate.validators.remote.runs import LostError, RunRequest, RunState, WaitingError
 
@@ -83,7 +83,7 @@ class ActionsService:
         results = []
         try:
             if reports:
-                merged = shards.merge(reports, self._gpus, Level.COMPILED)
+                merged = record.merge(reports, self._gpus, Level.COMPILED)
                 name = self._job.validator
                 # A validator that the runner could not build is not going to run there later.
                 results = [
