@@ -440,7 +440,7 @@ def _without(
         if one.commit.id in left_out:
             differing = {path: old for path, old, _ in patch.changes} | differing
         elif not patch.paths.isdisjoint(differing):
-            tree = TreeBuilder(scratch, patch.before, patch.source).apply(differing)
+            tree = TreeBuilder.before(scratch, patch).apply(differing)
             if (merge := state.merger.merge(patch, tree)).conflicts:
                 return None
             replayed[one.commit.id] = replace(one, patch=tree.patch_to(merge.edits))

@@ -75,7 +75,7 @@ class Remainders:
         if set(changes) == set(patch.changes):
             return Remainder(patch, tangled)
         # With the rest of the patch in place, git can follow a file that the patch renamed.
-        first = TreeBuilder(scratch, patch.after, patch.source)
+        first = TreeBuilder.after(scratch, patch)
         first.apply({path: old for path, old, _ in changes})
         return Remainder(first.patch_to({path: new for path, _, new in changes}), tangled)
 
@@ -133,7 +133,7 @@ def _subtract(
             left.append(FileChange(path, middle, new))
     if not to_undo:
         return left, frozenset()
-    after = TreeBuilder(scratch, patch.after, patch.source)
+    after = TreeBuilder.after(scratch, patch)
     tangled = merger.apply([one.reversed() for one in reversed(theirs)], after) & to_undo
     undone = (FileChange(path, before.file(path), after.file(path)) for path in to_undo)
     return [*left, *undone], frozenset(tangled)
@@ -142,7 +142,7 @@ def _subtract(
 def _pick_again(scratch: ScratchRepository, subtraction: Subtraction) -> Series:
     """Upstream's edits on the tree that a patch started from, in the files where they differ."""
     patch, theirs = subtraction.patch, subtraction.theirs
-    before = TreeBuilder(scratch, patch.before, patch.source)
+    before = TreeBuilder.before(scratch, patch)
     paths = {change.path for change in _unlike(scratch, patch, theirs)}
     relevant = [tuple(change for change in one.changes if change.path in paths) for one in theirs]
     changes = [change for some in relevant for change in some]

@@ -290,7 +290,7 @@ class Contains:
             changes = [FileChange(path, old, tree.file(path)) for path, old, _ in patch.changes]
             if any(old == new for _, old, new in changes):
                 continue
-            before = TreeBuilder(scratch, patch.before, upstream.mirror)
+            before = TreeBuilder.before(scratch, patch)
             together = before.patch_to({path: new for path, _, new in changes})
             if self._state.trials.is_in(together, self._tip):
                 return version.id

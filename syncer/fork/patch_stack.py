@@ -176,7 +176,7 @@ class PatchStack:
         """Whether a sync could have carried a patch along to a file's new name."""
         if all(self._tree.file(path) for path, _, new in patch.changes if new):
             return False
-        then = TreeBuilder(self._scratch, patch.after, patch.source)
+        then = TreeBuilder.after(self._scratch, patch)
         return any(self._tree.file(path) and not then.file(path) for path in self._differing)
 
     def _not_absorbed(self, patch: Patch, undo: Edits, stuck: set[str]) -> Edits:

@@ -157,7 +157,7 @@ class Merger:
         missing = [c for c in patch.changes if c.old and c.new and not onto.file(c.path)]
         if not missing:
             return self.merge(patch, onto)
-        start, edits = TreeBuilder(self._scratch, patch.before, patch.source), dict(patch.edits)
+        start, edits = TreeBuilder.before(self._scratch, patch), dict(patch.edits)
         deleted = []
         for path, old, _ in missing:
             if path not in self._moves:

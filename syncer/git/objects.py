@@ -1,7 +1,7 @@
 """The values that the rest of syncer knows git by."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, NewType, Protocol
@@ -46,19 +46,24 @@ class FileChange(NamedTuple):
     new: Entry | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Patch:
     """The difference between two trees, with a rename seen as a delete and an add."""
 
-    before: ObjectId
-    after: ObjectId
+    trees: Callable[[], tuple[ObjectId, ObjectId]]
+    """Returns `before` and `after`. Most patches that syncer derives never need them written."""
     changes: tuple[FileChange, ...]
     new_directories: frozenset[str]
     gone_directories: frozenset[str]
     source: Source
 
-    def __hash__(self) -> int:
-        return hash((self.before, self.after))
+    @property
+    def before(self) -> ObjectId:
+        return self.trees()[0]
+
+    @property
+    def after(self) -> ObjectId:
+        return self.trees()[1]
 
     @cached_property
     def paths(self) -> frozenset[str]:
@@ -74,8 +79,7 @@ class Patch:
 
     def reversed(self) -> "Patch":
         return Patch(
-            self.after,
-            self.before,
+            lambda: (self.after, self.before),
             tuple(FileChange(path, new, old) for path, old, new in self.changes),
             self.gone_directories,
             self.new_directories,

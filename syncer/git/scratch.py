@@ -334,8 +334,7 @@ def _patch(before: ObjectId, after: ObjectId, output: bytes, source: Source) -> 
         elif row.new is None:
             gone_directories.add(row.path)
     return Patch(
-        before,
-        after,
+        lambda: (before, after),
         tuple(changes),
         frozenset(new_directories),
         frozenset(gone_directories),

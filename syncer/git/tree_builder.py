@@ -3,7 +3,7 @@
 import os
 from bisect import insort
 from collections.abc import Callable, Container
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from syncer.git.objects import (
     EMPTY_TREE,
@@ -30,18 +30,37 @@ class TreeBuilder:
         self._unwritten: set[str] = set()
         self._read: dict[str, Listing] = {}
         self._added: dict[str, set[bytes]] = {}
+        self._files: dict[str, Entry | None] = {}
+        self._edited_in_place: dict[str, Entry] = {}
+
+    @classmethod
+    def before(cls, scratch: ScratchRepository, patch: Patch) -> "TreeBuilder":
+        """The tree that a patch starts from. It knows the patch's files without reading."""
+        tree = cls(scratch, patch.before, patch.source)
+        tree._files = {path: old for path, old, _ in patch.changes}
+        return tree
+
+    @classmethod
+    def after(cls, scratch: ScratchRepository, patch: Patch) -> "TreeBuilder":
+        """The tree that a patch gives. It knows the patch's files without reading."""
+        tree = cls(scratch, patch.after, patch.source)
+        tree._files = {path: new for path, _, new in patch.changes}
+        return tree
 
     def copy(self) -> "TreeBuilder":
         twin = TreeBuilder(self._scratch, self._tree, self.source)
         twin._edited = {directory: dict(listing) for directory, listing in self._edited.items()}
         twin._unwritten = set(self._unwritten)
         twin._added = {directory: set(names) for directory, names in self._added.items()}
+        twin._files, twin._edited_in_place = dict(self._files), dict(self._edited_in_place)
         return twin
 
     def file(self, path: str) -> Entry | None:
         """The file, link or submodule at `path`."""
-        entry = self._entry(path)
-        return None if entry and entry.is_tree else entry
+        if path not in self._files:
+            entry = self._entry(path)
+            self._files[path] = None if entry and entry.is_tree else entry
+        return self._files[path]
 
     def has_directory(self, path: str) -> bool:
         entry = self._entry(path)
@@ -53,13 +72,20 @@ class TreeBuilder:
             if entry is None and self.file(path):
                 self._delete(path)
         for path, entry in edits.items():
-            if entry is not None and entry != self._entry(path):
-                self._open(path.rpartition("/")[0])
-                self._put(path, entry)
+            if entry and not entry.is_tree and self.file(path):
+                # No directory gains or loses a name, so none is read until the tree is written.
+                self._files[path] = self._edited_in_place[path] = entry
+            elif entry:
+                if entry.is_tree or self.has_directory(path):
+                    self._put_edited_files()
+                    self._files.clear()
+                self._files.pop(path, None)
+                self._set(path, entry)
         return self
 
     def write(self, save: Callable[[str, bytes], ObjectId] | None = None) -> ObjectId:
         """Write each edited directory to the store, or hand it to `save` with its path."""
+        self._put_edited_files()
         for directory in sorted(self._unwritten, key=len, reverse=True):
             if directory in self._added:
                 self._sort(directory)
@@ -74,12 +100,26 @@ class TreeBuilder:
 
     def patch_to(self, edits: Edits) -> Patch:
         """The patch that makes these edits to this tree, which itself stays as it is."""
-        before, after = self.write(), self.copy().apply(edits)
+        before, after = self.copy(), self.copy().apply(edits)
         paths = sorted((path for path in edits if self.file(path) != edits[path]), key=os.fsencode)
         changes = tuple(FileChange(path, self.file(path), edits[path]) for path in paths)
         above = {d for path, old, new in changes if not (old and new) for d in directories_of(path)}
         had, has = (frozenset(filter(tree.has_directory, above)) for tree in (self, after))
-        return Patch(before, after.write(), changes, has - had, had - has, self.source)
+        trees = cache(lambda: (before.write(), after.write()))
+        return Patch(trees, changes, has - had, had - has, self.source)
+
+    def _put_edited_files(self) -> None:
+        while self._edited_in_place:
+            self._set(*self._edited_in_place.popitem())
+
+    def _set(self, path: str, entry: Entry) -> None:
+        if entry != self._entry(path):
+            self._open(path.rpartition("/")[0])
+            self._put(path, entry)
+
+    def _forget(self, file: str) -> None:
+        self._files[file] = None
+        self._edited_in_place.pop(file, None)
 
     def _entry(self, path: str) -> Entry | None:
         directory, name = _split(path)
@@ -104,6 +144,7 @@ class TreeBuilder:
             self._edited[directory] = dict(self._listing(directory))
         self._unwritten.add(directory)
         if directory:
+            self._forget(directory)  # it may take a file's place
             self._open(directory.rpartition("/")[0])
             self._put(directory, Entry(TREE_MODE, EMPTY_TREE))
 
@@ -125,6 +166,7 @@ class TreeBuilder:
         self._edited[directory] = dict(rows)
 
     def _delete(self, path: str) -> None:
+        self._forget(path)
         self._open(path.rpartition("/")[0])
         for doomed in (path, *directories_of(path)):
             parent, name = _split(doomed)
@@ -141,7 +183,7 @@ def part_of(scratch: ScratchRepository, patch: Patch, paths: Container[str]) -> 
     edits = {path: new for path, _, new in patch.changes if path in paths}
     if len(edits) == len(patch.changes):
         return patch
-    return TreeBuilder(scratch, patch.before, patch.source).patch_to(edits)
+    return TreeBuilder.before(scratch, patch).patch_to(edits)
 
 
 def tree_row(name: bytes, entry: Entry) -> bytes:

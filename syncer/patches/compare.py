@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from syncer.git.objects import FileChange, Patch
@@ -151,7 +151,8 @@ class Overlap:
         return any(self._left([path]).share > HALF for path in untouched)
 
     def _left(self, paths: Collection[str]) -> LineCount:
-        return lines_left(self.scratch, self._moved, _after(self.scratch, self.later), paths)
+        tree = TreeBuilder.after(self.scratch, self.later)
+        return lines_left(self.scratch, self._moved, tree, paths)
 
     @cached_property
     def _moved(self) -> Patch:
@@ -167,7 +168,7 @@ class Overlap:
         for change in (change for change in later.changes if change.path not in patch.paths):
             for trait in _traits(change):
                 by_trait[trait].add(change.path)
-        tree, changes, taken = _after(self.scratch, later), [], set[str]()
+        tree, changes, taken = TreeBuilder.after(self.scratch, later), [], set[str]()
         for change in patch.changes:
             places = set[str]().union(*(by_trait[trait] for trait in _traits(change))) - taken
             if len(places) == 1 and change.path not in later.paths and not tree.file(change.path):
@@ -206,7 +207,9 @@ class Matcher:
         share = max(whole.share, overlap.in_source.count(ChangedLines.repeated_in).share)
         match = Match(claim, share if size else 1, 2 * found - size)
         if claim is Claim.DECLARES:
-            is_false = not found and self._trials.is_missing_from(original, _after(scratch, copy))
+            is_false = not found and self._trials.is_missing_from(
+                original, TreeBuilder.after(scratch, copy)
+            )
             return None if is_false else match
         if not size:
             return match if original.changes and original.paths == copy.paths else None
@@ -238,10 +241,10 @@ class Matcher:
         return words
 
     def _by_content(self, copy: Patch, original: Patch) -> Match | None:
-        shared = copy.paths & original.paths
+        scratch, shared = self._scratch, copy.paths & original.paths
         if not shared or not source_paths(original, self._tests) <= shared:
             return None
-        our_lines, their_lines = (changed_lines(self._scratch, p, shared) for p in (copy, original))
+        our_lines, their_lines = (changed_lines(scratch, p, shared) for p in (copy, original))
         found = sum(their_lines[path].repeated_in(our_lines[path]) for path in shared)
         size = sum(lines.size for lines in their_lines.values())
         is_same_edit = all(their_lines[p].patch_id == our_lines[p].patch_id for p in shared)
@@ -249,24 +252,17 @@ class Matcher:
             return None
         # An edit to a neighbouring line hides a pick from a merge.
         if found < size or size < _MANY_LINES:
-            part, before = (
-                part_of(self._scratch, original, shared),
-                _after(self._scratch, copy.reversed()),
-            )
-            if not self._trials.is_in(part, _after(self._scratch, copy)) or self._trials.is_in(
-                part, before
+            is_in = partial(self._trials.is_in, part_of(scratch, original, shared))
+            if not is_in(TreeBuilder.after(scratch, copy)) or is_in(
+                TreeBuilder.before(scratch, copy)
             ):
                 return None
-        return Match(Claim.NONE, 1, 2 * found - size_of(self._scratch, original))
+        return Match(Claim.NONE, 1, 2 * found - size_of(scratch, original))
 
 
 @lru_cache(256)
 def _net_lines(scratch: ScratchRepository, patch: Patch) -> ChangedLines:
     return in_any_file(changed_lines(scratch, patch).values())
-
-
-def _after(scratch: ScratchRepository, patch: Patch) -> TreeBuilder:
-    return TreeBuilder(scratch, patch.after, patch.source)
 
 
 def _traits(change: FileChange) -> list[object]:

@@ -166,7 +166,7 @@ class SeriesMerger:
         if not theirs.changes:
             return None
         # Where that branch lacks a file or excluded it, its version says nothing about ours.
-        there = TreeBuilder(scratch, theirs.before, theirs.source)
+        there = TreeBuilder.before(scratch, theirs)
         excluded = trailers.declared(adaptation.commit.message, "excluded")
         is_excluded = Globs(excluded, self._session.fork.prefix)
         unseen = {
