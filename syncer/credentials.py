@@ -18,7 +18,7 @@ _SECRET_VARIABLES = (
 # A shorter value is no real token, and would match ordinary words and variables such as PATH.
 _SHORTEST_TOKEN = 7
 # git prints both: a URL after `insteadOf`, and the header that actions/checkout configures.
-_USER_IN_URL = re.compile(r'(?<=://)[^/\s"]+@')
+_USER_IN_URL = re.compile(r'://[^/\s"]+@')
 _AUTHORIZATION = re.compile(r"(?i)(authorization: (?:basic|bearer|token) )[\w+/=.-]+")
 _HIDDEN = "***"
 _LONGEST_HELD_LINE = 1 << 16
@@ -28,7 +28,7 @@ def without_credentials(text: str) -> str:
     """The text without the user and password of any URL, and with every known token hidden."""
     if not text:
         return text
-    text = _AUTHORIZATION.sub(rf"\1{_HIDDEN}", _USER_IN_URL.sub("", text))
+    text = _AUTHORIZATION.sub(rf"\1{_HIDDEN}", _USER_IN_URL.sub("://", text))
     for token in _tokens(os.environ):
         text = text.replace(token, _HIDDEN)
     return text

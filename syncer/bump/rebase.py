@@ -17,7 +17,6 @@ from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series, file_merge
 from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
-from syncer.patches.lines import load_lines
 from syncer.phrases import listing
 from syncer.sequencer.message import local_revert_message
 from syncer.sequencer.steps import LocalRevert
@@ -401,14 +400,16 @@ def standing_patches(state: ForkState, in_new_pin: Collection[ObjectId] = ()) ->
     """
     wanted = state.stack.ids.union(in_new_pin)
     series = {one.commit.id: one for one in state.patches_in_play if one.commit.id in wanted}
-    changes = (change for one in series.values() for change in one.patch.changes)
-    load_lines(state.session.scratch, changes, state.vendored_tree.source)
+    first_reverts = state.timeline.first_reverts()
     state.provenance.search([one.commit for one in state.patches_in_play])
     state.local_reverts.search([one.commit for one in series.values()])
     reverted_by = defaultdict(list)
-    for commit in (commit for commit in series if commit not in in_new_pin):
-        if (revert := state.timeline.first_revert_of(commit)) and _cancel(state, commit, revert):
+    for commit, revert in first_reverts.items():
+        if commit in series and commit not in in_new_pin and _cancel(state, commit, revert):
             reverted_by[revert].append(commit)
+    # One look at the attributes serves all the merges that follow.
+    undone = (series[commit].patch for commits in reverted_by.values() for commit in commits)
+    state.merger.without_attributes({p for one in undone for p in one.paths}, state.vendored_tree)
     for last in [commit for commit in series if commit in reverted_by]:
         if left_out := [commit for commit in reverted_by[last] if commit in series]:
             order = list(series)

@@ -231,7 +231,7 @@ def fork_point(session: Sources, pinned: ObjectId, mirror: Mirror) -> Base:
 
 
 def along_releases(
-    session: Sources, shared: ObjectId, later: Sequence[Summary], may_ask: bool
+    session: Sources, shared: ObjectId, later: Sequence[Commit | Summary], may_ask: bool
 ) -> ObjectId:
     """Follow a fork's `later` commits on from `shared`, for as long as they are a release's."""
     ours = {commit.id for commit in later}

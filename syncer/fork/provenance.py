@@ -18,6 +18,7 @@ from syncer.git.objects import Commit, ObjectId, Patch, Summary
 from syncer.patches.compare import Claim, Match, Matcher, Overlap, source_paths
 from syncer.patches.lines import load_lines
 from syncer.upstream import wording
+from syncer.upstream.chains import Chains
 from syncer.upstream.citations import claim_of
 from syncer.upstream.history import DAY
 from syncer.upstream.wording import says_revert
@@ -56,12 +57,12 @@ class Provenance:
             lambda c: trailers.own_picked_from(c.message, state.session.upstream_message)
         )
         self._is_trailed = cache(self._has_telling_trailers)
+        self._held_by = cache(self._find_sources)
 
     def sources(self, commit: Commit) -> list[ObjectId]:
         """The upstream commits that one of the fork's holds, in upstream's order."""
         self.search([commit])
-        held = filter(None, (self._version_held(commit, s) for s in self._matched[commit]))
-        return self._session.upstream.graph.ordered({*held, *self._landed_since(commit)})
+        return self._held_by(commit, self._session.chains)
 
     def picks_of(self, source: ObjectId) -> list[HeldBy]:
         """The fork's commits that hold an upstream commit, undone or not. The newest is first."""
@@ -205,6 +206,10 @@ class Provenance:
         is_patched = state.vendored_tree.file(min(required)) != state.base_tree.file(min(required))
         index = self._carried_by_path if is_patched else self._since_base_by_path
         return [one.commit for one in index.get(min(required), ()) if required <= one.patch.paths]
+
+    def _find_sources(self, commit: Commit, chains: Chains) -> list[ObjectId]:
+        held = filter(None, (self._version_held(commit, s) for s in self._matched[commit]))
+        return chains.citations.graph.ordered({*held, *self._landed_since(commit)})
 
     def _version_held(self, commit: Commit, source: ObjectId) -> ObjectId | None:
         """The version of a change that a commit holds, given that it matches this one."""

@@ -99,7 +99,7 @@ def backported_from(message: str) -> list[ObjectId]:
 
 def reverted(message: str) -> list[ObjectId]:
     """The upstream commits that a commit of `syncer revert`, or a squash of some, undoes."""
-    return list(map(ObjectId, _REVERT.findall(message)))
+    return list(map(ObjectId, _REVERT.findall(message))) if REVERT in message else []
 
 
 def reverted_by_git(message: str) -> list[ObjectId]:

@@ -7,6 +7,7 @@ Each file takes the cheapest of three routes. Together they give what `git cherr
 3. For the files that a rename on either side could reach, `git merge-tree` gets the whole trees.
 """
 
+import hashlib
 import json
 import os
 import shutil
@@ -81,6 +82,11 @@ class FileMerge(NamedTuple):
     base: Entry | None
     ours: Entry
     theirs: Entry
+
+    @property
+    def sides(self) -> str:
+        """A name for the three versions."""
+        return "".join(side.mode[3] + side.id for side in self[1:] if side)
 
 
 class MergeRoutes(NamedTuple):
@@ -184,7 +190,9 @@ class Merger:
     def apply(self, patches: Iterable[Patch], onto: TreeBuilder) -> set[str]:
         """Edit `onto`, but for the paths that conflict. Returns those."""
         stuck: set[str] = set()
-        for patch in patches:
+        series = Series(list(patches), onto)
+        self.prepare([series], past_conflicts=True)
+        for patch in series.patches:
             merge = self.merge(patch, onto)
             stuck.update(conflict.path for conflict in merge.conflicts)
             onto.apply({path: new for path, new in merge.edits.items() if path not in stuck})
@@ -247,7 +255,7 @@ class Merger:
             self._lay_out_attributes({one.path for one in file_merges}, onto)
         if todo := {one for one in file_merges if one not in self._merged_files}:
             plain = self.without_attributes({one.path for one in todo}, onto)
-            questions = {one: f"file {one}" for one in todo if one.path in plain}
+            questions = {one: f"{one.sides} {one.path}" for one in todo if one.path in plain}
             for one, merge in self._recall(questions).items():
                 self._merged_files[one] = merge.edits[one.path], next(iter(merge.conflicts), None)
                 todo.remove(one)
@@ -292,14 +300,15 @@ class Merger:
             self._scratch.cache.put(self._key(question), json.dumps(answer).encode())
 
     def _key(self, question: str) -> str:
-        return f"merged {digest([self.settings, self._labels, question])}"
+        asked = os.fsencode(f"{self.settings} {self._labels} {question}")
+        return f"merged {hashlib.sha256(asked).hexdigest()[:32]}"
 
     def _merge_in_one_process(self, file_merges: set[FileMerge], plain: set[str]) -> None:
         # Without attributes its name does not matter, so a file's versions can coexist,
         # and no directories need be written.
         named = {
             _alias(number) if one.path in plain else one.path: one
-            for number, one in enumerate(sorted(file_merges, key=str))
+            for number, one in enumerate(sorted(file_merges, key=lambda one: (one.path, one.sides)))
         }
         empty = TreeBuilder(self._scratch, EMPTY_TREE, self._outer.source)
         sides = (

@@ -177,12 +177,8 @@ class Repository:
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self.git, *args)
 
-    def commits_editing(self, directory: str, tip: ObjectId, cache: Cache) -> list[Commit]:
-        """The history of a directory, children first.
-
-        It is cached, because git reads the whole directory at the commit that adds it.
-        """
-        args = ("--topo-order", "--remove-empty", tip, "--", directory)
+    def cached_commits(self, cache: Cache, *args: str) -> list[Commit]:
+        """The same as `commits`, for a slow walk whose arguments name commits by SHA alone."""
         question = f"commits {digest([args, self.boundary()])}"
         return parse_commits(cache.recall(question, lambda: list_commits(self.git, *args)))
 

@@ -155,8 +155,7 @@ class Trials:
         return Effect(answer.decode()) if answer else None
 
     def _question(self, one: FileMerge) -> str:
-        sides = "".join(side.mode[3] + side.id for side in one[1:] if side)
-        return f"merge {self._settings} {sides}"
+        return f"merge {self._settings} {one.sides}"
 
     def _directory_question(self, directory: str, tree: TreeBuilder) -> str:
         return f"directory {self._settings} {tree.write()} {digest(directory)}"

@@ -197,12 +197,10 @@ def lines_left(
         scratch.need(sides | current if tree.source is patch.source else sides, patch.source)
         scratch.need(current, tree.source)
         for change in unknown:
-            old, new, there = (_rows(scratch, side) for side in (*change[1:], now[change]))
-            left = size = 0
-            for row in filter(_WORD.search, {row for row, _ in old.items() ^ new.items()}):
-                gained, gained_there = new[row] - old[row], there[row] - old[row]
-                size += abs(gained)
-                left += min(abs(gained), max(0, gained_there if gained > 0 else -gained_there))
+            there, left, size = _hashed_rows(scratch, now[change]), 0, 0
+            for row, old, new in _changed_rows(scratch, change):
+                size += abs(new - old)
+                left += min(abs(new - old), max(0, (there[row] - old) * (1 if new > old else -1)))
             yield b"%d %d" % (0 if change.new and not now[change] else left, size)
 
     questions = {c: f"left {entry and entry.id} {_question(c)}" for c, entry in now.items()}
@@ -253,6 +251,27 @@ def _edited_lines(
         ]
         for path, lines in lines_of(scratch, in_place, patch.source).items()
     }
+
+
+def _changed_rows(scratch: ScratchRepository, change: FileChange) -> Iterable[tuple[int, ...]]:
+    """Each line with a word that a change adds or removes: its hash, its old and its new count.
+
+    This is cached, because every later version of the file is held against it.
+    """
+
+    def work_out() -> bytes:
+        old, new = _rows(scratch, change.old), _rows(scratch, change.new)
+        rows = filter(_WORD.search, {row for row, _ in old.items() ^ new.items()})
+        return array("I", [n for row in rows for n in (crc32(row), old[row], new[row])]).tobytes()
+
+    numbers = array("I", scratch.cache.recall(f"rows {_question(change)}", work_out))
+    return zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
+
+
+@lru_cache(128)
+def _hashed_rows(scratch: ScratchRepository, entry: Entry | None) -> Counter[int]:
+    rows = _rows(scratch, entry)
+    return Counter(dict(zip(map(crc32, rows), rows.values(), strict=True)))
 
 
 @lru_cache(32)

@@ -4,10 +4,12 @@ A patch's lines are followed through the later patches, each of which may undo o
 that is rewritten, or moved to another file, has not been taken back.
 """
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from syncer.files import digest
 from syncer.git.diffs import has_own_edits
 from syncer.git.objects import EMPTY_TREE, Commit, FileChange, ObjectId, Patch, Source
 from syncer.git.scratch import ScratchRepository
@@ -82,6 +84,18 @@ class Timeline:
             }
             lines = part if _size(part) else lines
         return self._follow(lines, index).revert if _size(lines) else self.first_revert_of(commit)
+
+    def first_reverts(self) -> dict[ObjectId, ObjectId]:
+        """The `first_revert_of` each of these patches that has one."""
+
+        def work_out() -> bytes:
+            changes = (change for patch in self._patches for change in patch.changes)
+            load_lines(self._scratch, changes, self._patches[0].source)
+            found = {commit: self.first_revert_of(commit) for commit in self._commits}
+            return json.dumps({commit: by for commit, by in found.items() if by}).encode()
+
+        question = f"reverts {digest([self._commits, [patch.trees() for patch in self._patches]])}"
+        return json.loads(self._scratch.cache.recall(question, work_out)) if self._patches else {}
 
     def first_revert_of(self, commit: ObjectId) -> ObjectId | None:
         """The first commit that reverts one of these by itself, even if that was undone since."""

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from syncer.bump.operations import BumpResult, CarriedReport, Forecast, PatchForecast
 from syncer.errors import ConflictError
@@ -95,7 +95,9 @@ def _data(forecast: Forecast) -> dict[str, object]:
         "base": forecast.base,
         "target": forecast.target,
         "commits": forecast.commits,
-        "patches": list(map(asdict, forecast.patches)),
+        "patches": [
+            vars(patch) | {"reverts": list(map(vars, patch.reverts))} for patch in forecast.patches
+        ],
         "unexplained": residue.paths if residue else [],
         "unexplained_next": residue and residue.next,
         "returning": list(forecast.returning),

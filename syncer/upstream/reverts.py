@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Literal
 
-from syncer.files import digest
 from syncer.git.objects import ObjectId
 from syncer.git.tree_builder import TreeBuilder
 from syncer.globs import Globs
@@ -87,7 +86,7 @@ class Judge:
         """
         paths = source_paths(self._patches.patch(change), self._tests)
         looks = [self._graph.last_within(change, age) for age in (ESTABLISHED_AGE, _AT_ONCE)]
-        question = f"taker {digest([change, looks, sorted(paths)])}"
+        question = " ".join(["taker", change, *looks, *sorted(paths)])
         found = self._scratch.cache.recall(
             question, lambda: self._find_taker(change, paths, looks).encode()
         )

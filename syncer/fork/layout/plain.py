@@ -44,7 +44,7 @@ class PlainLayout(Layout):
         repo = self.fork.repo
         is_shared = base.found_by == "merge base" or repo.resolve(base.commit)
         ends = [tip, f"^{base.commit}"] if is_shared else [tip]
-        return without_earlier_bases(partial(repo.commits, "--topo-order", *ends))
+        return without_earlier_bases(partial(self._walk, session, *ends))
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         base = trailers.bumped_to(commit.message)
@@ -88,15 +88,14 @@ class PlainLayout(Layout):
     def _merge_base(self, session: Sources, tip: ObjectId) -> Base:
         repo, scratch = self.fork.repo, session.scratch
         shared = self._last_shared(session.base_history, tip)
-        later = repo.summaries(tip, f"^{shared}") if shared != tip else []
+        later = self._walk(session, tip, f"^{shared}")
         ours = {commit.id for commit in later}
-        has_merges = any(commit.parents[1:] for commit in later)
         # A bump to another branch says so, but only upstream can show that the commit is its own.
-        claimed = self.merged_bases(shared, tip)[:1] if has_merges else []
+        claimed = list(filter(None, map(self.synced_to, later)))
         if claimed and claimed[0] in ours:
             if branch := branch_holding(session, scratch.commit(claimed[0])):
                 shared = self._last_shared(branch, tip)
-                later = repo.summaries(tip, f"^{shared}")
+                later = self._walk(session, tip, f"^{shared}")
             elif not session.releases.mirror.can_fetch:
                 raise FetchError(
                     f"The cache does not show which branch the base {short(claimed[0])} is on. "
@@ -105,6 +104,9 @@ class PlainLayout(Layout):
         shared = along_releases(session, shared, later, session.seeks_releases)
         found = scratch.commit(shared)
         return Base(shared, "merge base", shared, found.tree, repo, found.committed)
+
+    def _walk(self, session: Sources, *ends: str) -> list[Commit]:
+        return self.fork.repo.cached_commits(session.scratch.cache, "--topo-order", *ends)
 
     def _last_shared(self, history: History, tip: ObjectId) -> ObjectId:
         """The newest commit of a branch that the fork descends from."""

@@ -53,7 +53,8 @@ class SubtreeLayout(Layout):
         return self.fork.repo.resolve(base) or base, "subtree trailers"
 
     def own_commits(self, session: Sources, base: Base, tip: ObjectId) -> list[Commit]:
-        return self.fork.repo.commits_editing(self.fork.prefix, tip, session.scratch.cache)
+        walk = ("--topo-order", "--remove-empty", tip, "--", self.fork.prefix)
+        return self.fork.repo.cached_commits(session.scratch.cache, *walk)
 
     def synced_to(self, commit: Commit) -> ObjectId | None:
         return trailers.subtree_splits(commit.message).get(self.fork.prefix)
