@@ -258,6 +258,9 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
             # From here on, advice is about the bump's branch.
             session = session.for_target(fork.on(branch))
             state = ForkState(session, start)
+        if target and not request.dry_run:
+            # Planning then finds upstream's files in the fork, and fetches none of them twice.
+            session.fork.layout.fetch_for_sync(target)
         rebase = plan_rebase(state, target, request.keep, request.drop)
         if target and is_pinned_already(rebase):
             target, rebase = None, plan_rebase(state, None)

@@ -15,6 +15,7 @@ from syncer.git.objects import ObjectId, short
 from syncer.patches.compare import source_paths
 from syncer.patches.lines import HALF, edited_lines_in
 from syncer.phrases import count
+from syncer.upstream.chains import Chain
 from syncer.upstream.wording import FOLLOWING, says_fix
 
 NAMES_A_BUG = re.compile(
@@ -49,8 +50,10 @@ def bugs_repaired_by(state: ForkState, commits: Collection[ObjectId]) -> dict[Ob
     ]
     state.follow([*likely, *(culprit for c in likely for culprit in named.get(c, ()))])
     found = state.session.scratch.fetching_together(
-        likely, lambda commit: _bug(state, commit, named.get(commit, ()))
+        likely, lambda commit: _named_bug(state, commit, named.get(commit, ()))
     )
+    unnamed = [commit for commit in likely if not found[commit] and _live_chain(state, commit)]
+    found |= _by_lines(state, [c for c in unnamed if _sounds_like_a_fix(graph[c].subject)])
     return {commit: bug for commit, bug in found.items() if bug}
 
 
@@ -68,25 +71,31 @@ def _named_by_each(state: ForkState) -> dict[ObjectId, list[ObjectId]]:
     return named
 
 
-def _bug(state: ForkState, commit: ObjectId, named: Sequence[ObjectId]) -> Bug | None:
+def _live_chain(state: ForkState, commit: ObjectId) -> Chain | None:
+    """The chain of which a commit is a version, unless upstream has reverted that for good."""
+    chains = state.chains.holding(commit)
+    return next((chain for chain in chains if chain.live and commit in chain.versions), None)
+
+
+def _named_bug(state: ForkState, commit: ObjectId, named: Sequence[ObjectId]) -> Bug | None:
+    """The bug of a commit that takes back what the fork has, or that follows up one of `named`."""
     chains, contains = state.chains, state.contains
-    own = chains.holding(commit)
-    for chain in own:
+    for chain in chains.holding(commit):
         if (held := contains.chain(chain).outdated) and commit in chain.after(held):
             return Bug(True, f"it takes back {short(held)}, which the fork has", (held,))
     # Neither the revert of what the fork lacks nor a fix that was reverted is any use to it.
-    if not (live := [chain for chain in own if chain.live and commit in chain.versions]):
+    if not (own := _live_chain(state, commit)):
         return None
     culprits = tuple(
         earlier
         for earlier in named
-        if any(later.commit == live[0].live for later in chains.follow_ups([earlier]))
+        if any(later.commit == own.live for later in chains.follow_ups([earlier]))
     )
-    if culprits:
-        held = next((c for c in culprits if _holds_a_version(state, c)), None)
-        name, verb = short(held or culprits[0]), "has" if held else "lacks"
-        return Bug(bool(held), f"it follows up {name}, which the fork {verb}", culprits)
-    return _by_lines(state, commit)
+    if not culprits:
+        return None
+    held = next((c for c in culprits if _holds_a_version(state, c)), None)
+    name, verb = short(held or culprits[0]), "has" if held else "lacks"
+    return Bug(bool(held), f"it follows up {name}, which the fork {verb}", culprits)
 
 
 def _holds_a_version(state: ForkState, commit: ObjectId) -> bool:
@@ -94,14 +103,14 @@ def _holds_a_version(state: ForkState, commit: ObjectId) -> bool:
     return any(status.is_held or status.outdated for status in statuses)
 
 
-def _by_lines(state: ForkState, commit: ObjectId) -> Bug | None:
-    session = state.session
-    if not _sounds_like_a_fix(session.upstream.graph[commit].subject):
-        return None
-    fix = session.patches.patch(commit)
-    paths = source_paths(fix, session.fork.tests)
-    lines = edited_lines_in(session.scratch, fix, state.vendored_tree, paths)
-    if not lines.size:
-        return None
-    evidence = f"the fork has {lines.found} of the {count(lines.size, 'line')} that it repairs"
-    return Bug(lines.share >= HALF, evidence)
+def _by_lines(state: ForkState, commits: Sequence[ObjectId]) -> dict[ObjectId, Bug]:
+    """The bug of each of these fixes that edits lines, judged by whether the fork has those."""
+    session, bugs = state.session, {}
+    fixes = {commit: session.patches.patch(commit) for commit in commits}
+    paths = {fix: source_paths(fix, session.fork.tests) for fix in fixes.values()}
+    counts = edited_lines_in(session.scratch, paths, state.vendored_tree)
+    for commit, fix in fixes.items():
+        if (lines := counts[fix]).size:
+            has = f"the fork has {lines.found} of the {count(lines.size, 'line')} that it repairs"
+            bugs[commit] = Bug(lines.share >= HALF, has)
+    return bugs

@@ -26,8 +26,9 @@ from syncer.upstream.wording import says_revert
 # How long before a patch was written its upstream commit may have landed, if the base is newer.
 _LEAD = 30 * DAY
 _LONGEST_LOOK_BACK = 365 * DAY
-# git takes longer to match so many paths than to list what every commit edits.
-_MANY_PATHS = 100
+# What every commit edits is listed once, but the commits that edit some paths are sought again
+# whenever the fork gains a path. So that search pays only for few paths in a long history.
+_MANY_PATHS, _LONG_HISTORY = 1000, 5000
 
 
 Claims = Mapping[Commit, Mapping[ObjectId, Claim]]
@@ -179,7 +180,8 @@ class Provenance:
         start = next(
             (c for c in reversed(graph.mainline) if c.committed < since), graph.mainline[0]
         )
-        limit = wanted if len(wanted) < _MANY_PATHS else ()
+        is_long = len(graph.commits) - graph.position[start.id] > _LONG_HISTORY
+        limit = wanted if is_long and len(wanted) < _MANY_PATHS else ()
         # The oldest commit of a shallow history seems to add every file.
         edits = [
             c

@@ -6,11 +6,11 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 from syncer.credentials import GITHUB_TOKENS, without_credentials
 from syncer.errors import ExternalError
@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 
 OLDEST_GIT = (2, 39)
 
+T = TypeVar("T")
+
+_WORTH_A_PROCESS = 3
 _SETTINGS = (
     "color.ui=never",
     "core.fsmonitor=false",
@@ -171,6 +174,12 @@ def git_version() -> tuple[int, ...]:
 def _version_on(path: str | None) -> tuple[int, ...]:
     words = Git(Path("/")).text("version")
     return tuple(int(part) for part in re.findall(r"\d+", words)[:3])
+
+
+def for_each_core(items: Sequence[T]) -> list[Sequence[T]]:
+    """Cut some work into a run for each core, if it is enough to pay for more processes."""
+    runs = max(1, min(os.cpu_count() or 1, len(items) // _WORTH_A_PROCESS))
+    return [items[len(items) * n // runs : len(items) * (n + 1) // runs] for n in range(runs)]
 
 
 def lines(items: Iterable[str]) -> bytes:

@@ -13,13 +13,14 @@ import os
 import shutil
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from syncer.files import digest
-from syncer.git.command import GitError, fields, git_version
+from syncer.git.command import GitError, fields, for_each_core, git_version
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -250,7 +251,7 @@ class Merger:
     def merge_files(
         self, file_merges: Sequence[FileMerge], source: Source, onto: TreeBuilder
     ) -> dict[FileMerge, tuple[Entry | None, Conflict | None]]:
-        """Merge files in one process, or recall that. A path with attributes may occur once."""
+        """Merge files in a batch, or recall that. A path with attributes may occur once."""
         if file_merges:
             self._lay_out_attributes({one.path for one in file_merges}, onto)
         if todo := {one for one in file_merges if one not in self._merged_files}:
@@ -262,7 +263,7 @@ class Merger:
         if todo:
             self._scratch.need(blobs_of([s for c in todo for s in (c.base, c.theirs)]), source)
             self._scratch.need({c.ours.id for c in todo}, onto.source)
-            self._merge_in_one_process(todo, plain)
+            self._merge_in_small_trees(todo, plain)
             for one in todo & questions.keys():
                 entry, conflict = self._merged_files[one]
                 self._remember(
@@ -303,24 +304,29 @@ class Merger:
         asked = os.fsencode(f"{self.settings} {self._labels} {question}")
         return f"merged {hashlib.sha256(asked).hexdigest()[:32]}"
 
-    def _merge_in_one_process(self, file_merges: set[FileMerge], plain: set[str]) -> None:
+    def _merge_in_small_trees(self, file_merges: set[FileMerge], plain: set[str]) -> None:
+        """Merge files in trees of their own, with a process for each core if there are many."""
         # Without attributes its name does not matter, so a file's versions can coexist,
         # and no directories need be written.
-        named = {
-            _alias(number) if one.path in plain else one.path: one
-            for number, one in enumerate(sorted(file_merges, key=lambda one: (one.path, one.sides)))
-        }
+        ordered = sorted(file_merges, key=lambda one: (one.path, one.sides))
+        groups = [
+            {_alias(n) if one.path in plain else one.path: one for n, one in enumerate(batch)}
+            for batch in for_each_core(ordered)
+        ]
         empty = TreeBuilder(self._scratch, EMPTY_TREE, self._outer.source)
-        sides = (
-            {name: getattr(one, side) for name, one in named.items()}
-            for side in ("base", "ours", "theirs")
-        )
-        tree, conflicts = self._merge_tree(*(empty.copy().apply(side).write() for side in sides))
-        result = TreeBuilder(self._scratch, tree, empty.source)
-        by_name = {conflict.path: conflict for conflict in conflicts}
-        for name, one in named.items():
-            conflict = replace(by_name[name], path=one.path) if name in by_name else None
-            self._merged_files[one] = result.file(name), conflict
+        trees = [
+            [
+                empty.copy().apply({n: getattr(one, side) for n, one in named.items()}).write()
+                for side in ("base", "ours", "theirs")
+            ]
+            for named in groups
+        ]
+        for named, (tree, conflicts) in zip(groups, self._merge_trees(trees), strict=True):
+            result = TreeBuilder(self._scratch, tree, empty.source)
+            by_name = {conflict.path: conflict for conflict in conflicts}
+            for name, one in named.items():
+                conflict = replace(by_name[name], path=one.path) if name in by_name else None
+                self._merged_files[one] = result.file(name), conflict
 
     def _merge_whole_trees(self, patch: Patch, onto: TreeBuilder) -> Merge:
         scratch, ours = self._scratch, onto.write()
@@ -329,7 +335,7 @@ class Merger:
         self._lay_out_attributes(patch.paths, onto)
         while True:
             try:
-                tree, conflicts = self._merge_tree(patch.before, ours, patch.after)
+                [(tree, conflicts)] = self._merge_trees([(patch.before, ours, patch.after)])
             except GitError:
                 if not self._fetch_rename_targets(patch, onto):
                     raise
@@ -353,9 +359,8 @@ class Merger:
         """Fetch the files that only a blobless `onto` has. False if none was missing."""
         drift = self._scratch.diff(patch.before, onto.write(), onto.source)
         added = blobs_of([new for _, old, new in drift.changes if old is None])
-        missing = self._scratch.missing(added)
-        self._scratch.need(missing, onto.source)
-        return self._scratch.missing(missing) != missing
+        fetched = self._scratch.need(added, onto.source)
+        return self._scratch.missing(fetched) != fetched
 
     def _lay_out_attributes(self, paths: Iterable[str], onto: TreeBuilder) -> bool:
         """Put the `.gitattributes` above `paths` where git reads them. True if any changed."""
@@ -379,21 +384,26 @@ class Merger:
             self._is_plain.clear()
         return changed
 
-    def _merge_tree(
-        self, base: ObjectId, ours: ObjectId, theirs: ObjectId
-    ) -> tuple[ObjectId, tuple[Conflict, ...]]:
-        # git 2.39 has no --merge-base, so three throwaway commits say what the base is.
-        parent = self._throwaway_commit(base, "")
-        for label, tree in zip(self._labels, (ours, theirs), strict=True):
-            commit = self._throwaway_commit(tree, f"parent {parent}\n")
-            (self._scratch.git_dir / "refs/heads" / label).write_text(commit + "\n")
-        options = ("--write-tree", "-z", *merge_tree_options(self._scratch.settings))
-        finished = self._scratch.git_reading().attempt("merge-tree", *options, *self._labels)
-        if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
-            raise GitError("merge-tree", finished.stderr)
-        output = iter(fields(finished.stdout))
-        tree = self._scratch.tree_of(ObjectId(next(output)), self._prefix)
-        return tree, self._conflicts(output) if finished.status else ()
+    def _merge_trees(
+        self, merges: Sequence[Sequence[ObjectId]]
+    ) -> Iterator[tuple[ObjectId, tuple[Conflict, ...]]]:
+        """Run some merges at once. Each is given as its base, our tree and their tree."""
+        scratch, places = self._scratch, []
+        for number, (base, *sides) in enumerate(merges):
+            # git 2.39 has no --merge-base, so three throwaway commits say what the base is.
+            parent = f"parent {self._throwaway_commit(base, '')}\n"
+            commits = (self._throwaway_commit(side, parent) for side in sides)
+            places.append(scratch.with_branches(number, zip(self._labels, commits, strict=True)))
+        git, options = scratch.git_reading(), merge_tree_options(scratch.settings)
+        argv = ("merge-tree", "--write-tree", "-z", *options, *self._labels)
+        with ThreadPoolExecutor() as pool:
+            results = list(pool.map(lambda place: git.attempt(*argv, env=place), places))
+        for finished in results:
+            if finished.status not in (0, 1) or not finished.stdout or "error: " in finished.stderr:
+                raise GitError("merge-tree", finished.stderr)
+            output = iter(fields(finished.stdout))
+            tree = scratch.tree_of(ObjectId(next(output)), self._prefix)
+            yield tree, self._conflicts(output) if finished.status else ()
 
     def _throwaway_commit(self, tree: ObjectId, parent: str) -> ObjectId:
         for name in reversed(self._prefix.split("/") if self._prefix else []):

@@ -7,6 +7,7 @@ time, or from the wrong side: `need` fetches them in a batch from the repository
 import os
 import re
 import shlex
+import shutil
 import threading
 import zlib
 from collections import OrderedDict, defaultdict
@@ -127,14 +128,14 @@ class ScratchRepository:
             self._present.update(name for name in unknown if self._git.object_id(name))
         return [name for name in unknown if name not in self._present]
 
-    def need(self, blobs: Iterable[ObjectId], source: Source) -> None:
-        """Fetch those of these blobs that no lender has."""
-        if not (missing := self.missing(blobs)):
-            return None
-        if self._batch is None:
-            return source.fetch_blobs(missing)
-        self._batch[source].update(missing)
-        raise _PostponedError
+    def need(self, blobs: Iterable[ObjectId], source: Source) -> list[ObjectId]:
+        """Fetch those of these blobs that no lender has, and return them."""
+        if missing := self.missing(blobs):
+            if self._batch is not None:
+                self._batch[source].update(missing)
+                raise _PostponedError
+            source.fetch_blobs(missing)
+        return missing
 
     def fetching_together(self, items: Iterable[T], work: Callable[[T], R]) -> dict[T, R]:
         """Do some work for each item, with one fetch for all the items that lack blobs.
@@ -201,6 +202,20 @@ class ScratchRepository:
                 if not file.exists():  # git may have written it, and read-only
                     file.write_bytes(content)
         return self._git
+
+    def with_branches(self, view: int, tips: Iterable[tuple[str, ObjectId]]) -> dict[str, str]:
+        """The environment in which git sees these branches. Each `view` has branches of its own."""
+        directory = self.git_dir / f"view-{view}"
+        if not directory.exists():
+            (directory / "refs/heads").mkdir(parents=True)
+            shutil.copy(self.git_dir / "HEAD", directory)
+            for name in ("objects", "info"):
+                (directory / name).symlink_to(self.git_dir / name)
+        for name, commit in tips:
+            ref = directory / "refs/heads" / name
+            ref.unlink(missing_ok=True)  # some file systems flush a file that is overwritten
+            ref.write_text(f"{commit}\n")
+        return {"GIT_DIR": str(directory)}
 
     def keep_merges_in(self, directory: Path) -> None:
         """Cache merges from now on. The files that they make go to this object directory."""

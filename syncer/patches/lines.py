@@ -17,6 +17,7 @@ from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
+from syncer.git.command import for_each_core
 from syncer.git.objects import Entry, FileChange, ObjectId, Patch, Source, blobs_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, tree_row
@@ -131,7 +132,11 @@ def load_lines(
         scratch.need(blobs_of([side for _, *sides in unknown for side in sides]), source)
         # Versions of a file are stored as deltas of each other, so git reads them faster together.
         todo = sorted(unknown, key=lambda change: change.path)
-        batches = [todo[at : at + _FILES_AT_ONCE] for at in range(0, len(todo), _FILES_AT_ONCE)]
+        batches = [
+            run[at : at + _FILES_AT_ONCE]
+            for run in for_each_core(todo)
+            for at in range(0, len(run), _FILES_AT_ONCE)
+        ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             records = chain.from_iterable(pool.map(partial(_records, scratch), batches))
             return map(dict(zip(todo, records, strict=True)).__getitem__, unknown)
@@ -227,15 +232,23 @@ def blame(
 
 
 def edited_lines_in(
-    scratch: ScratchRepository, fix: Patch, tree: TreeBuilder, paths: Collection[str]
-) -> LineCount:
-    """How many of the lines that a fix edits in these files another tree has too."""
-    edited = _edited_lines(scratch, fix, paths)
-    drift = [FileChange(p, tree.file(p), old) for p, old, _ in fix.changes if p in edited]
-    scratch.need(blobs_of([change.old for change in drift]), tree.source)
-    lines = lines_of(scratch, drift, fix.source)
-    found = sum(len(lines[path].traced_back(numbers)) for path, numbers in edited.items())
-    return LineCount(found, sum(map(len, edited.values())))
+    scratch: ScratchRepository, fixes: Mapping[Patch, Collection[str]], tree: TreeBuilder
+) -> dict[Patch, LineCount]:
+    """For each fix, how many of the lines that it edits in the given files a tree has too."""
+    changes = {fix: [c for c in fix.changes if c.old and c.path in fixes[fix]] for fix in fixes}
+    drift = {fix: [FileChange(p, tree.file(p), old) for p, old, _ in changes[fix]] for fix in fixes}
+    scratch.need(blobs_of([change.old for change in chain(*drift.values())]), tree.source)
+    for source in {fix.source for fix in fixes}:
+        load_lines(scratch, chain(*changes.values(), *drift.values()), source)
+    counts = {}
+    for fix, paths in fixes.items():
+        edited, lines = (
+            _edited_lines(scratch, fix, paths),
+            lines_of(scratch, drift[fix], fix.source),
+        )
+        found = sum(len(lines[path].traced_back(numbers)) for path, numbers in edited.items())
+        counts[fix] = LineCount(found, sum(map(len, edited.values())))
+    return counts
 
 
 def _edited_lines(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import get_args
 
-from syncer.errors import InterruptError, SyncerError
+from syncer.errors import SyncerError
 from syncer.fork.targets import is_configured, recorded_target
 from syncer.git.objects import ObjectId, short
 from syncer.github.pulls import Pull
@@ -233,7 +233,5 @@ def _skipping_errors(name: str) -> Iterator[None]:
     """Warn of an error in one item, so that it does not hide the rest of the list."""
     try:
         yield
-    except InterruptError:
-        raise
     except SyncerError as error:
         log.warning("Could not look at %s. %s", name, error)

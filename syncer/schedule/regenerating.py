@@ -7,7 +7,6 @@ from syncer.fork.session import Session
 from syncer.git.objects import Edits, Entry, ObjectId
 from syncer.git.writer import NewCommit
 from syncer.regenerate.merge import Regeneration, merge_tests
-from syncer.regenerate.scripts import BuildError, run_scripts
 from syncer.schedule.outcome import BrokenBuildError
 from syncer.sequencer.message import describe
 from syncer.sequencer.run import commit_clean_steps, fold_pin_moves, new_commit
@@ -37,6 +36,9 @@ def obstacle(session: Session, step: Step, parent: ObjectId) -> str | None:
 
 def regenerated(session: Session, plan: Plan, step: Step, tip: ObjectId) -> Edits | str:
     """Build the step's source, and run its conflicted tests' scripts."""
+    # This loads every validator, which `status` and a report should not wait for.
+    from syncer.regenerate.scripts import BuildError, run_scripts
+
     if (reason := obstacle(session, step, tip)) is not None:
         return reason
     regeneration = _merged(session, step, tip)

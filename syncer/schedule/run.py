@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from syncer.errors import InterruptError, SyncerError, UsageError
+from syncer.errors import SyncerError, UsageError
 from syncer.files import exclusive
 from syncer.fork import targets
 from syncer.fork.advice import advised
@@ -108,7 +108,7 @@ def _for_each(
         try:
             done = serve(fork)
         except SyncerError as error:
-            if len(forks) == 1 or isinstance(error, InterruptError):
+            if len(forks) == 1:
                 raise
             done = ScheduledRun(mode, [BranchOutcome(fork.target, [], "error", error=error)], [])
         for outcome in done.everything:

@@ -86,7 +86,7 @@ class Judge:
         """
         paths = source_paths(self._patches.patch(change), self._tests)
         looks = [self._graph.last_within(change, age) for age in (ESTABLISHED_AGE, _AT_ONCE)]
-        question = " ".join(["taker", change, *looks, *sorted(paths)])
+        question = f"taker {change} {looks} {sorted(paths)!a}"
         found = self._scratch.cache.recall(
             question, lambda: self._find_taker(change, paths, looks).encode()
         )

@@ -9,6 +9,7 @@ from syncer.fork import trailers
 from syncer.fork.base import (
     ASSUMED_LAG,
     Base,
+    ConfiguredRepository,
     Sources,
     along_releases,
     branch_holding,
@@ -30,6 +31,10 @@ class PlainLayout(Layout):
     """The base is the newest commit of the base's branch, or a release's, that the fork has."""
 
     merges_patches = True
+
+    def __init__(self, fork: ConfiguredRepository) -> None:
+        super().__init__(fork)
+        self._fetched: set[ObjectId] = set()
 
     def find_base(self, session: Sources, tip: ObjectId) -> Base:
         return configured_base(session, tip) or self._merge_base(session, tip)
@@ -57,6 +62,13 @@ class PlainLayout(Layout):
         merges = self.fork.repo.commits("--merges", f"--grep=^{trailers.BASE}: ", tip, f"^{old}")
         return list(filter(None, map(self.synced_to, merges)))
 
+    def fetch_for_sync(self, commit: ObjectId) -> None:
+        # A merge needs upstream's commits whole, which the blobless cache cannot give.
+        if commit not in self._fetched:
+            log.info("Fetching the history of %s into the fork", short(commit))
+            self.fork.repo.fetch_history(self.fork.base_url, commit)
+            self._fetched.add(commit)
+
     def write_sync(self, session: Sources, sync: Sync) -> ObjectId:
         content = self._commit_on(session, sync.new, sync.tree, "\n")
         parents = [sync.parent, sync.new.commit]
@@ -78,9 +90,7 @@ class PlainLayout(Layout):
         return SyncCheck(merged_tree=session.scratch.tree_of(base))
 
     def _commit_on(self, session: Sources, base: Base, tree: TreeBuilder, message: str) -> ObjectId:
-        # A merge needs upstream's commits whole, which the blobless cache cannot give.
-        log.info("Fetching the history of %s into the fork", short(base.commit))
-        self.fork.repo.fetch_history(self.fork.base_url, base.commit)
+        self.fetch_for_sync(base.commit)
         edits = session.scratch.diff(base.tree, tree.write(), tree.source).edits
         commit = NewCommit(self.fork.repo.identity(), message, edits)
         return session.writer.write_unsigned(base.commit, [commit])[0]

@@ -196,6 +196,10 @@ class Layout(Protocol):
         """The bases that `old..tip` merges with their history, which is not the branch's own."""
         return []
 
+    def fetch_for_sync(self, commit: ObjectId) -> None:
+        """Fetch into the fork what a sync to a new base needs there, if it needs anything."""
+        return
+
     def refuse_unsafe_sync(self, tip: ObjectId, new: Base, kept: Sequence[ObjectId]) -> None:
         """Raise RefusedError if the layout cannot move to a base and keep these patches."""
         return
