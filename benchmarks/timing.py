@@ -616,7 +616,8 @@ class RealFork:
         syncer(fork, "pick", conflicting, "--branch", "aborted")
         yield "", ["abort", "--branch", "aborted"]
         yield "", ["revert", *prs["in the base"], "--reason", "Slow", "--branch", "reverts"]
-        own = git(fork, "rev-list", "--no-merges", f"-{len(clean)}", target).split()
+        since_base = f"{syncer(fork, 'carried')['base']}..{target}"
+        own = git(fork, "rev-list", "--no-merges", f"-{len(clean)}", since_base).split()
         yield "", ["backport", *own, "--target", self.others[0], "--branch", "backports"]
         yield "", ["bump", "--branch", "bump"]
         yield "", ["check", "picks"]

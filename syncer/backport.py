@@ -17,7 +17,7 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import Session, cache_directory, open_session
 from syncer.fork.state import ForkState
 from syncer.git.branches import Remote
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch, short
 from syncer.git.repository import Repository
 from syncer.github.client import GitHub, PullRequest

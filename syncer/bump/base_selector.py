@@ -13,7 +13,7 @@ from syncer.fork.advice import advised
 from syncer.fork.ancestry import BaseAncestry, Presence
 from syncer.fork.base import branch_holding, fork_point, new_base
 from syncer.fork.state import ForkState
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY, History

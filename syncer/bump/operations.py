@@ -36,9 +36,9 @@ from syncer.fork.fork import Fork
 from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
+from syncer.git.command import FetchError
 from syncer.git.diffs import diff_text
 from syncer.git.mail import mail_header
-from syncer.git.mirror import FetchError
 from syncer.git.objects import ObjectId, short, under
 from syncer.pick.operations import name_for, starting_point
 from syncer.sequencer.continuing import resume

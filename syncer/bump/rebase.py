@@ -13,8 +13,8 @@ from syncer.fork import trailers
 from syncer.fork.base import Base, fork_point, new_base
 from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
 from syncer.fork.state import ForkState
+from syncer.git.command import FetchError
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series, file_merge_of
-from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.phrases import listing

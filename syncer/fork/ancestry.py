@@ -10,7 +10,8 @@ from typing import NamedTuple
 from syncer.fork import trailers
 from syncer.fork.base import Base
 from syncer.fork.session import Session
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.command import FetchError
+from syncer.git.mirror import Mirror
 from syncer.git.objects import Commit, ObjectId, Patch, Summary, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Trials

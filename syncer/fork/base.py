@@ -18,7 +18,8 @@ from syncer.config.tables import Config
 from syncer.errors import UsageError
 from syncer.files import expand_home
 from syncer.fork.trailers import PREVIOUS_BASE, bumped_from, bumped_to
-from syncer.git.mirror import FetchError, Mirror, is_local
+from syncer.git.command import FetchError
+from syncer.git.mirror import Mirror, is_local
 from syncer.git.objects import Commit, ObjectId, Source, Summary, short
 from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository

@@ -13,13 +13,13 @@ from syncer.cache import Cache
 from syncer.errors import ExternalError, ServerError, SyncerError
 from syncer.fork.base import Base, Sources
 from syncer.fork.fork import Fork
+from syncer.git.command import FetchError
 from syncer.git.merge import FORK, UPSTREAM, Merger
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.mirror import Mirror
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
-from syncer.git.writer import CommitWriter
 from syncer.github.client import GitHub
 from syncer.patches.commits import Patches
 from syncer.upstream.chains import Chains
@@ -109,21 +109,10 @@ class Session(Sources):
 
     def merger(self, commit: ObjectId, labels: tuple[str, str] = (FORK, UPSTREAM)) -> Merger:
         """A merger of vendored trees, which follows the attributes of one of the fork's commits."""
-        return self._merger(commit, self.fork.prefix, labels)
-
-    def whole_merger(self, commit: ObjectId) -> Merger:
-        """A merger of the fork's whole trees."""
-        return self._merger(commit, "", (FORK, UPSTREAM))
-
-    def _merger(self, commit: ObjectId, prefix: str, labels: tuple[str, str]) -> Merger:
         repo = self.fork.repo
         outer = TreeBuilder(self.scratch, self.scratch.tree_of(commit), repo)
-        return Merger(self.scratch, prefix, outer, repo.common_dir / "info/attributes", labels)
-
-    @property
-    def whole_writer(self) -> CommitWriter:
-        """A writer of paths that start at the fork's root."""
-        return CommitWriter(self.fork.repo, self.scratch, "", self.fork.signs_off)
+        attributes = repo.common_dir / "info/attributes"
+        return Merger(self.scratch, self.fork.prefix, outer, attributes, labels)
 
 
 def cache_directory() -> Path:

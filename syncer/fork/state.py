@@ -10,7 +10,7 @@ from syncer.fork.contains import Contains
 from syncer.fork.patch_stack import Divergence
 from syncer.fork.provenance import LocalReverts, Provenance
 from syncer.fork.session import Session
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import ObjectId, Patch, blobs_of
 from syncer.git.trials import Effect
 from syncer.patches.commits import Patches

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from syncer.credentials import without_credentials
 from syncer.errors import ExternalError, RefusedError, UsageError
 from syncer.git.command import Git, GitError
-from syncer.git.mirror import FetchError, is_local
+from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId
 from syncer.git.repository import Repository
 
@@ -156,7 +156,5 @@ class Remote:
         return (f"--depth={_BRANCH_DEPTH}",) if self._repo.boundary() else ()
 
     def _fetch(self, wanted: Collection[str], depth: tuple[str, ...]) -> None:
-        try:
-            self._repo.git.fetch(self.name, wanted, "--no-auto-gc", *depth)
-        except GitError as error:
-            raise FetchError(f"Could not fetch from {self.name}:\n{error.stderr}") from None
+        problem = f"Could not fetch from {self.name}."
+        self._repo.git.fetch(self.name, wanted, "--no-auto-gc", *depth, problem=problem)

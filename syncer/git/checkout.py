@@ -11,10 +11,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from syncer.credentials import without_credentials
 from syncer.errors import RefusedError
-from syncer.git.command import Git, GitError, fields
-from syncer.git.mirror import FetchError, is_local
+from syncer.git.command import Git, fields
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository, relink
 from syncer.git.worktree import DISCARDED, Worktree
@@ -53,16 +51,9 @@ def check_out_pinned(
     repo, ref = Repository(path, pinning.offline), _FETCHED + commit
     if not repo.resolve(ref):
         _remove_stale_locks(repo.common_dir)
-        try:
-            Git(path, pinning.env, ["protocol.version=2"]).fetch(
-                url, [f"+{commit}:{ref}"], "--depth=1", "--no-auto-gc"
-            )
-        except GitError as error:
-            advice = " Drop --offline." if pinning.offline and not is_local(url) else ""
-            raise FetchError(
-                f"Could not fetch the pinned commit {short(commit)} from "
-                f"{without_credentials(url)}.{advice}\n{error.stderr}"
-            ) from None
+        git = Git(path, pinning.env, ["protocol.version=2"])
+        problem = f"Could not fetch the pinned commit {short(commit)} from {url}."
+        git.fetch(url, [f"+{commit}:{ref}"], "--depth=1", "--no-auto-gc", problem=problem)
     # It is a repository of its own, which lacks a user that only the fork's config names.
     for key in ("user.name", "user.email"):
         if key not in repo.settings and key in pinning.settings:

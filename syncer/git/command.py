@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 OLDEST_GIT = (2, 39)
 
 T = TypeVar("T")
+Settings = Sequence[tuple[str, str]]
 
 _WORTH_A_PROCESS = 3
 _SETTINGS = (
@@ -56,6 +57,10 @@ class GitError(ExternalError):
     def __init__(self, command: str, stderr: str) -> None:
         self.stderr = without_credentials(stderr.strip())
         super().__init__(f"git {command} failed:\n{self.stderr}")
+
+
+class FetchError(ExternalError):
+    """A remote could not be reached, or does not have what was asked for."""
 
 
 class Finished(NamedTuple):
@@ -119,8 +124,11 @@ class Git:
             raise GitError(args[0], finished.stderr)
         return None if finished.status else os.fsdecode(finished.stdout).removesuffix("\n")
 
-    def fetch(self, remote: str, wanted: Iterable[str], *options: str) -> None:
-        """Fetch refspecs or object ids in one request, and report git's progress."""
+    def fetch(self, remote: str, wanted: Iterable[str], *options: str, problem: str) -> None:
+        """Fetch refspecs or object ids in one request, and report git's progress.
+
+        Raises FetchError, whose message opens with the sentence `problem`.
+        """
         args = (
             *("fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--no-prune"),
             *("--recurse-submodules=no", "--stdin", *options, "--", remote),
@@ -141,7 +149,16 @@ class Git:
                     elif line:
                         complaints.append(line)
             if running.proc.wait():
-                raise GitError("fetch", "\n".join(complaints))
+                said = "\n".join(complaints)
+                is_offline = "GIT_ALLOW_PROTOCOL" in self._git.environment()
+                advice = " Drop --offline." if is_offline and "not allowed" in said else ""
+                raise FetchError(f"{problem}{advice}\n{said}")
+
+    def settings(self, *options: str) -> list[tuple[str, str]]:
+        """The keys and values that `git config --list` gives. A key with no value is true."""
+        listed = self.attempt("config", "--list", "-z", *options).stdout
+        rows = (row.partition("\n") for row in fields(listed))
+        return [(key, value if has_value else "true") for key, has_value, value in rows]
 
     def object(self, name: str) -> tuple[str, bytes] | None:
         """An object's id and content, through one long-lived `cat-file --batch`."""
@@ -210,9 +227,21 @@ def token_environment(settings: Iterable[str]) -> dict[str, str]:
         added = [(f"http.{server}/.extraheader", ""), (f"credential.{server}.helper", ""), *added]
     elif any(key.startswith("credential.") and key.endswith(".helper") for key in settings):
         return {}
-    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    env = {"GIT_CONFIG_COUNT": str(first + len(added))}
-    for index, (key, value) in enumerate(added, first):
+    return with_settings({}, last=added)
+
+
+def with_settings(
+    env: Mapping[str, str], first: Settings = (), last: Settings = ()
+) -> dict[str, str]:
+    """An environment with git's settings before and after its own. A token must reach no file."""
+    whole = {**os.environ, **env}
+    own = (
+        (whole[f"GIT_CONFIG_KEY_{index}"], whole[f"GIT_CONFIG_VALUE_{index}"])
+        for index in range(int(whole.get("GIT_CONFIG_COUNT") or 0))
+    )
+    settings = [*first, *own, *last]
+    env = {**env, "GIT_CONFIG_COUNT": str(len(settings))}
+    for index, (key, value) in enumerate(settings):
         env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     return env
 

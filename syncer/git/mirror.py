@@ -13,6 +13,7 @@ from syncer.credentials import without_credentials
 from syncer.errors import ExternalError
 from syncer.files import digest, exclusive, write_atomically
 from syncer.git.command import (
+    FetchError,
     Git,
     GitError,
     fields,
@@ -33,10 +34,6 @@ _SIGN_OF_DAMAGE = re.compile(
     r"not a git repository|could not (read|parse) [0-9a-f]|unable to read|necessary objects",
     re.IGNORECASE,
 )
-
-
-class FetchError(ExternalError):
-    """The remote could not be reached, or does not have what was asked for."""
 
 
 class Mirror:
@@ -252,13 +249,14 @@ class Mirror:
                 # Killed between its pack and its `shallow` file, git leaves a broken history.
                 self._in_flux.touch()
             try:
-                git.fetch("origin", wanted, f"--filter={self._omits}", *depth)
-            except GitError as error:
+                problem = f"Could not fetch from {self.name}:"
+                git.fetch("origin", wanted, f"--filter={self._omits}", *depth, problem=problem)
+            except FetchError as error:
                 self._in_flux.unlink(missing_ok=True)
                 # Some callers go on without what cannot be fetched, which would hide the damage.
-                if _SIGN_OF_DAMAGE.search(error.stderr) and self._clear_damage():
+                if _SIGN_OF_DAMAGE.search(str(error).partition("\n")[2]) and self._clear_damage():
                     raise self._damaged() from error
-                raise FetchError(f"Could not fetch from {self.name}:\n{error.stderr}") from error
+                raise
             if depth and not was_empty:
                 self._undo_needless_cuts(self.boundary() - old_boundary)
             self._in_flux.unlink(missing_ok=True)

@@ -5,19 +5,16 @@ holds the only copy of them. It is shallow, but has every file, so a build can f
 """
 
 import logging
-import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from syncer.credentials import without_credentials
 from syncer.errors import ExternalError
 from syncer.files import exclusive
 from syncer.git.branches import Remote
-from syncer.git.command import Git, GitError, fields, lines
-from syncer.git.mirror import FetchError, is_local
+from syncer.git.command import FetchError, Git, lines, with_settings
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository
 
@@ -58,7 +55,9 @@ class PinnedClone(Repository):
             "gc.autoDetach": "false",
             "maintenance.autoDetach": "false",
         }
-        self.env = _with_settings(pinning.env, [*_local_settings(pinning), *own.items()])
+        local = pinning.git.settings("--local", "--includes")
+        inherited = [(key, value) for key, value in local if key.startswith(_INHERITED)]
+        self.env = with_settings(pinning.env, first=[*inherited, *own.items()])
         self.git = Git(self.root, self.env)
         vars(self).pop("settings", None)
         self._refs: set[str] = set()
@@ -158,40 +157,10 @@ class PinnedClone(Repository):
         return not self._refs.isdisjoint(names)
 
     def _fetch_into_ref(self, commit: ObjectId, url: str, depth: str) -> None:
-        try:
-            with self._alone():
-                self.git.fetch(url, [f"+{commit}:{_FETCHED}{commit}"], depth)
-        except GitError as error:
-            advice = " Drop --offline." if self.offline and not is_local(url) else ""
-            raise FetchError(
-                f"Could not fetch {short(commit)} from {without_credentials(url)}.{advice}\n"
-                + error.stderr
-            ) from None
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
         with exclusive(self._mutex, "the LLVM fork's clone"):
             # Only a fetch takes these locks, so any that is here now is a killed run's.
             for pattern in ("shallow.lock", f"{_FETCHED}*.lock"):
                 for stale in self.common_dir.glob(pattern):
                     stale.unlink(missing_ok=True)
-            yield
-
-
-def _local_settings(repo: Repository) -> list[tuple[str, str]]:
-    listed = repo.git.run("config", "--local", "--includes", "--list", "-z")
-    rows = (row.partition("\n") for row in fields(listed))
-    return [(k, value if given else "true") for k, given, value in rows if k.startswith(_INHERITED)]
-
-
-def _with_settings(env: dict[str, str], settings: list[tuple[str, str]]) -> dict[str, str]:
-    """Put settings before those that the environment has. A token must reach no file."""
-    whole = {**os.environ, **env}
-    settings = settings + [
-        (whole[f"GIT_CONFIG_KEY_{index}"], whole[f"GIT_CONFIG_VALUE_{index}"])
-        for index in range(int(whole.get("GIT_CONFIG_COUNT") or 0))
-    ]
-    env = {**env, "GIT_CONFIG_COUNT": str(len(settings))}
-    for index, (key, value) in enumerate(settings):
-        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    return env
+            problem = f"Could not fetch {short(commit)} from {url}."
+            self.git.fetch(url, [f"+{commit}:{_FETCHED}{commit}"], depth, problem=problem)

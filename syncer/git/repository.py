@@ -13,21 +13,18 @@ from syncer.errors import ExternalError, UsageError
 from syncer.files import digest, write_atomically
 from syncer.git.command import (
     OLDEST_GIT,
+    FetchError,
     Git,
-    GitError,
     fields,
     git_version,
     has_token,
     lines,
     list_commits,
-    list_summaries,
     parse_commits,
-    parse_summaries,
     read_commits,
     token_environment,
 )
-from syncer.git.mirror import FetchError, is_local
-from syncer.git.objects import Author, Commit, Entry, ObjectId, Summary
+from syncer.git.objects import Author, Commit, Entry, ObjectId
 from syncer.git.scratch import ScratchRepository, merge_settings
 from syncer.phrases import count
 
@@ -81,8 +78,7 @@ class Repository:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        rows = (row.partition("\n") for row in fields(self.git.run("config", "--list", "-z")))
-        return {key: value if separator else "true" for key, separator, value in rows}
+        return dict(self.git.settings())
 
     def is_set(self, key: str) -> bool:
         return self.settings.get(key, "").lower() not in ("", "false", "no", "off", "0")
@@ -182,9 +178,6 @@ class Repository:
         question = f"commits {digest([args, self.boundary()])}"
         return parse_commits(cache.recall(question, lambda: list_commits(self.git, *args)))
 
-    def summaries(self, *args: str) -> list[Summary]:
-        return parse_summaries(list_summaries(self.git, *args))
-
     def commit_ids(self, *args: str) -> list[ObjectId]:
         return list(map(ObjectId, self.git.text("rev-list", *args).split()))
 
@@ -220,8 +213,7 @@ class Repository:
 
     def submodules(self, revision: str) -> dict[str, str]:
         """The URL of each submodule of a revision, by its path."""
-        found = self.git.attempt("config", "-z", "--list", "--blob", f"{revision}:.gitmodules")
-        keys = dict(row.partition("\n")[::2] for row in fields(found.stdout))
+        keys = dict(self.git.settings("--blob", f"{revision}:.gitmodules"))
         names = (key.removesuffix(".path") for key in keys if key.endswith(".path"))
         return {keys[f"{name}.path"]: keys.get(f"{name}.url", "") for name in names}
 
@@ -320,13 +312,8 @@ class Repository:
 
     def fetch_history(self, url: str, commit: ObjectId) -> None:
         """Take a commit with all that it descends from. No ref is made."""
-        try:
-            Git(self.root, self.env, ["protocol.version=2"]).fetch(url, [commit], "--no-auto-gc")
-        except GitError as error:
-            advice = " Drop --offline." * (self.offline and not is_local(url))
-            raise FetchError(
-                f"Could not fetch the new base into the fork.{advice}\n{error.stderr}"
-            ) from None
+        git = Git(self.root, self.env, ["protocol.version=2"])
+        git.fetch(url, [commit], "--no-auto-gc", problem="Could not fetch the new base.")
 
     def fetch_blobs(self, blobs: Collection[ObjectId]) -> None:
         if not self.partial_filter:
@@ -342,12 +329,7 @@ class Repository:
         remote = self.home_remote
         if remote is None:
             raise FetchError(f"{problem} It has no remote to fetch from.")
-        if self.offline and not is_local(self.expand_url(remote)):
-            raise FetchError(f"{problem} Without --offline, syncer fetches what it needs.")
-        try:
-            git.fetch(remote, wanted, "--no-auto-gc", *options)
-        except GitError as error:
-            raise FetchError(f"{problem} Fetching from {remote} failed:\n{error.stderr}") from error
+        git.fetch(remote, wanted, "--no-auto-gc", *options, problem=f"{problem} The fetch failed.")
 
 
 def only_looks_edited(git: Git, root: Path, path: str, entry: Entry, mode_now: str) -> bool:

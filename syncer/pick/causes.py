@@ -12,8 +12,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from syncer.fork.state import ForkState
+from syncer.git.command import FetchError
 from syncer.git.merge import Conflict
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.mirror import Mirror
 from syncer.git.objects import Commit, Entry, FileChange, ObjectId, Patch, Source
 from syncer.patches.commits import Patches
 from syncer.patches.compare import source_paths

@@ -14,7 +14,7 @@ from syncer.fork.session import Session, open_session
 from syncer.fork.state import ForkState
 from syncer.fork.targets import branch_name
 from syncer.git.branches import check_branch_name
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.pick.merging import ConflictTools, SeriesMerger
 from syncer.pick.plan import AbsentBug, Builder, Fix, Needs, PickPlan

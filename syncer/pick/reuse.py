@@ -14,7 +14,7 @@ from syncer.errors import UsageError
 from syncer.fork import targets, trailers
 from syncer.fork.ancestry import Backports
 from syncer.fork.state import ForkState
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import Commit, ObjectId, Patch
 from syncer.git.tree_builder import TreeBuilder
 from syncer.patches.compare import Overlap

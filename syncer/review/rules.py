@@ -13,8 +13,8 @@ from syncer.fork.advice import advised
 from syncer.fork.fork import Fork
 from syncer.fork.session import Session
 from syncer.fork.state import ForkState
+from syncer.git.command import FetchError
 from syncer.git.diffs import has_own_edits
-from syncer.git.mirror import FetchError
 from syncer.git.objects import EMPTY_TREE, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.globs import Globs
 from syncer.patches.commits import Patches

@@ -102,7 +102,7 @@ def _write(session: Session, parent: ObjectId, parts: Sequence[_Part]) -> Object
             edits = dict(merge.edits)
         tree.apply(edits)
         commits.append(NewCommit(part.source.commit.author, part.message, edits))
-    return [parent, *session.whole_writer.write(parent, commits)][-1]
+    return [parent, *session.whole.writer.write(parent, commits)][-1]
 
 
 def _is_unchanged(part: _Part, parent: ObjectId) -> bool:

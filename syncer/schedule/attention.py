@@ -24,9 +24,8 @@ from syncer.schedule.observed import ObservedState
 from syncer.schedule.outcome import Attention, AttentionKind, Blocker, BranchOutcome, NextStep
 from syncer.sequencer.pause import Pauses
 from syncer.track.changes import Change, pick_command
-from syncer.track.lists import listed_ref
+from syncer.track.lists import Declined
 from syncer.track.status import StatusReport
-from syncer.upstream.refs import CommitRef, PullRef
 
 log = logging.getLogger(__name__)
 
@@ -214,14 +213,7 @@ class Overview:
                     yield [suspect.commit], self._about_target("fix", summary, command)
 
     def _is_declined(self, commit: ObjectId) -> bool:
-        fork, number = self._fork, self._target.state.chains.citations.pr(commit)
-        refs = (listed_ref(fork, "decline", entry.ref) for entry in fork.config.decline)
-        return any(
-            commit.startswith(ref.sha)
-            if isinstance(ref, CommitRef)
-            else ref == PullRef(number or 0)
-            for ref in refs
-        )
+        return Declined(self._fork).has(commit, self._target.state.chains.citations.pr(commit))
 
     def _about_target(self, kind: AttentionKind, summary: str, command: str) -> Attention:
         target = self._fork.target

@@ -8,7 +8,7 @@ from syncer.fork.ancestry import Presence
 from syncer.fork.fork import Fork
 from syncer.fork.state import ForkState
 from syncer.fork.targets import namespace
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count
 from syncer.pick.operations import name_for

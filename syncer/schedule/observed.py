@@ -120,9 +120,7 @@ class ObservedState:
             return False
         repo = self._fork.repo
         self.commit_range(pushed)
-        times = {
-            commit.id: commit.committed for commit in repo.summaries("--no-walk", local, pushed)
-        }
+        times = {commit.id: commit.committed for commit in repo.commits("--no-walk", local, pushed)}
         return times[local] >= times[pushed] and not repo.is_ancestor(local, pushed)
 
     def commit_range(self, tip: ObjectId) -> CommitRange:

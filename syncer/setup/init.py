@@ -18,7 +18,8 @@ from syncer.fork.base import find_base
 from syncer.fork.fork import Fork
 from syncer.fork.layout import LAYOUTS
 from syncer.fork.session import open_session
-from syncer.git.mirror import FetchError, is_local
+from syncer.git.command import FetchError
+from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId, under
 from syncer.git.repository import Repository
 from syncer.phrases import listing

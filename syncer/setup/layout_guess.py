@@ -12,7 +12,7 @@ from syncer.fork.layout.patch_directory import SERIES, SUFFIXES
 from syncer.fork.session import open_mirror
 from syncer.fork.trailers import subtree_splits
 from syncer.git.apply import PatchError, read_diffs
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import ObjectId, directories_of
 from syncer.git.repository import Repository
 from syncer.phrases import listing

@@ -45,6 +45,18 @@ def listed_ref(fork: Fork, name: ListName, text: str) -> Ref:
     return _checked(name, ref)
 
 
+class Declined:
+    """The changes that the config declines."""
+
+    def __init__(self, fork: Fork) -> None:
+        refs = [listed_ref(fork, "decline", entry.ref) for entry in fork.config.decline]
+        self._pulls = {ref.number for ref in refs if isinstance(ref, PullRef)}
+        self._shas = tuple(ref.sha for ref in refs if isinstance(ref, CommitRef))
+
+    def has(self, commit: ObjectId, pr: int | None) -> bool:
+        return pr in self._pulls or commit.startswith(self._shas)
+
+
 def add(
     fork: Fork, name: ListName, words: Sequence[str], fields: Mapping[str, object]
 ) -> dict[str, Edit]:
@@ -248,7 +260,7 @@ def write_undo(session: Session, tip: ObjectId, sha: str) -> ObjectId:
     tagged = subject if trailers.has_tag(subject, tag) else f"{tag} {subject}"
     parts = ((tagged, vendored), (subject, own))
     commits = [NewCommit(fork.repo.identity(), head + body, part) for head, part in parts if part]
-    return [tip, *session.whole_writer.write(tip, commits)][-1]
+    return [tip, *session.whole.writer.write(tip, commits)][-1]
 
 
 def _full_name(fork: Fork, text: str) -> str:
@@ -260,7 +272,7 @@ def _undo(session: Session, tip: ObjectId, commit: Commit) -> tuple[Commit, Merg
     """The commit to revert, which a bump may have refreshed, and the result of reverting it."""
     scratch, repo, prefix = session.scratch, session.fork.repo, session.fork.prefix
     undo = scratch.diff(commit.tree, scratch.tree_of(commit.parents[0]), repo)
-    merge = session.whole_merger(tip).merge(undo, TreeBuilder(scratch, scratch.tree_of(tip), repo))
+    merge = session.whole.merger(tip).merge(undo, TreeBuilder(scratch, scratch.tree_of(tip), repo))
     if merge.conflicts and all(path.startswith(prefix) for path in undo.paths):
         tag = session.fork.config.fork.subject_prefix
         search = ("--fixed-strings", f"--author={commit.author.email}", f"{commit.id}..{tip}")
@@ -275,10 +287,7 @@ def _find(fork: Fork, revision: str) -> Commit | None:
 
     def with_its_parent() -> Commit | None:
         found = repo.resolve(revision)
-        return (
-            next((c for c in repo.commits("--no-walk", found) if c.parents), None)
-            if found
-            else None
-        )
+        commits = repo.commits("--no-walk", found) if found else []
+        return next((commit for commit in commits if commit.parents), None)
 
     return repo.searching_deeper(with_its_parent)

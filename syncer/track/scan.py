@@ -20,10 +20,10 @@ from syncer.github.client import SEARCH_RESULTS
 from syncer.github.connection import GitHubError
 from syncer.globs import pathspecs
 from syncer.track.changes import Change, landed_change
-from syncer.track.lists import listed_ref
+from syncer.track.lists import Declined
 from syncer.upstream.chains import Chain
 from syncer.upstream.history import DAY, pull_index
-from syncer.upstream.refs import CommitRef, PullRef
+from syncer.upstream.refs import PullRef
 
 log = logging.getLogger(__name__)
 
@@ -160,10 +160,7 @@ class _Scanner:
         self._new = None if request.since is None else read_since(state, request.since)
         self._fork = state.session.fork
         self._upstream = state.session.upstream
-        self._since = state.ancestry.last_merged
-        self._declined = [
-            listed_ref(self._fork, "decline", e.ref) for e in self._fork.config.decline
-        ]
+        self._since, self._declined = state.ancestry.last_merged, Declined(self._fork)
 
     def run(self) -> Scan:
         state = self._state
@@ -211,14 +208,8 @@ class _Scanner:
     def _rules(self) -> list[tuple[str, WatchTable]]:
         """The target's rules by name. If it has none, the options are the rule."""
         if not self._fork.watched:
-            name = (
-                "--path"
-                if self._paths
-                else "--fixes"
-                if self._request.only_fixes
-                else "--try-tests"
-            )
-            return [(name, WatchTable.model_construct())]
+            name = "--fixes" if self._request.only_fixes else "--try-tests"
+            return [("--path" if self._paths else name, WatchTable.model_construct())]
         return [
             (rule.name or f"rule {number}", rule)
             for number, rule in enumerate(self._fork.config.watch, start=1)
@@ -306,14 +297,9 @@ class _Scanner:
 
     def _is_declined(self, key: int | ObjectId, chains: Iterable[Chain]) -> bool:
         """By any version's PR or SHA, so that a reland of a declined change stays declined."""
-        citations = self._state.chains.citations
-        commits = [commit for chain in chains for commit in chain.versions]
-        for ref in self._declined:
-            if isinstance(ref, PullRef) and ref.number in (key, *map(citations.pr, commits)):
-                return True
-            if isinstance(ref, CommitRef) and any(c.startswith(ref.sha) for c in commits):
-                return True
-        return False
+        pr_of, own = self._state.chains.citations.pr, key if isinstance(key, int) else None
+        commits = (commit for chain in chains for commit in chain.versions)
+        return any(self._declined.has(c, pr) for c in commits for pr in (own, pr_of(c)))
 
     def _judge(self, key: int | ObjectId, group: _Group) -> ScannedChange | None:
         pr = key if isinstance(key, int) else None

@@ -12,7 +12,7 @@ from syncer.fork.ancestry import Presence
 from syncer.fork.fork import Fork
 from syncer.fork.state import ForkState
 from syncer.fork.targets import configured_globs, expand
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.github.connection import GitHubError
 from syncer.phrases import listing

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from syncer.errors import UsageError
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.command import FetchError
+from syncer.git.mirror import Mirror
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.upstream.wording import is_revert_or_reland
 

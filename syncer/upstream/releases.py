@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from syncer.errors import UsageError
 from syncer.files import digest
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.command import FetchError
+from syncer.git.mirror import Mirror
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.upstream.history import DAY, History
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from syncer.errors import RefusedError, UsageError
-from syncer.git.mirror import FetchError, is_local
+from syncer.git.command import FetchError
+from syncer.git.mirror import is_local
 from syncer.git.objects import ObjectId, Summary, short
 from syncer.git.scratch import ScratchRepository
 from syncer.github.client import LISTED_COMMITS, GitHub, PullRequest

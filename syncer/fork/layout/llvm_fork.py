@@ -8,7 +8,8 @@ from functools import partial
 from syncer.credentials import without_credentials
 from syncer.errors import ExternalError, RefusedError
 from syncer.fork.base import Base, ConfiguredRepository, Sources, fork_point, without_earlier_bases
-from syncer.git.mirror import FetchError, Mirror
+from syncer.git.command import FetchError
+from syncer.git.mirror import Mirror
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.pinned_clone import PinnedClone
 from syncer.git.tree_builder import TreeBuilder

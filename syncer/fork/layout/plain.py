@@ -17,7 +17,7 @@ from syncer.fork.base import (
     without_earlier_bases,
 )
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import FIRST_DEEPENING
 from syncer.git.tree_builder import TreeBuilder

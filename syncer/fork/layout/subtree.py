@@ -14,7 +14,7 @@ from syncer.fork.base import (
     fetched_base,
 )
 from syncer.fork.layout.protocol import Layout, Sync, SyncCheck, stand_in_message
-from syncer.git.mirror import FetchError
+from syncer.git.command import FetchError
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.writer import NewCommit
