@@ -1,8 +1,12 @@
-"""What git's diffs tell: a patch as text, and where in a file it makes its edits."""
+"""What git's diffs tell: a patch as text, which files are alike, and what a merge adds."""
+
+import re
+from collections.abc import Collection, Iterable
 
 from syncer.git.command import Git, lines
-from syncer.git.objects import ObjectId, Patch, Source, blobs_of, under
+from syncer.git.objects import Entry, ObjectId, Patch, Source, blobs_of, under
 from syncer.git.scratch import ScratchRepository
+from syncer.git.tree_builder import tree_row
 
 
 def diff_text(
@@ -25,6 +29,32 @@ def diff_text(
     scratch.git_reading(patch.before, patch.after)
     git = Git(scratch.work_tree, settings=[f"core.attributesFile={attributes}"])
     return git.run("diff-tree", *options, patch.before, patch.after)
+
+
+def blobs_added(
+    scratch: ScratchRepository, starts: Iterable[ObjectId], tree: ObjectId
+) -> set[ObjectId]:
+    """The blobs of a tree's files at paths that one or more of the other trees lack."""
+    starts = set(starts)
+    options = ("--stdin", "-r", "--raw", "--no-renames", "--diff-filter=A")
+    request = lines(f"{start} {tree}" for start in starts)
+    rows = scratch.git_reading(tree, *starts).text("diff-tree", *options, stdin=request)
+    return set(map(ObjectId, re.findall(r"(?m)^:0+ 1[02]\d+ 0+ (\w+) A", rows)))
+
+
+def unlike_any(
+    scratch: ScratchRepository, blobs: Collection[ObjectId], others: Collection[ObjectId]
+) -> set[ObjectId]:
+    """Those of some blobs that git would take for a rename of none of the others."""
+
+    def tree(prefix: str, files: Collection[ObjectId]) -> ObjectId:
+        rows = (tree_row(f"{prefix}{blob}".encode(), Entry("100644", blob)) for blob in files)
+        return scratch.write("tree", b"".join(sorted(rows)))
+
+    # As copies, several of the blobs may be like the same one of the others.
+    trees, options = (tree("_", others), tree("", blobs)), ("-C", "-l0", "--diff-filter=A")
+    names = scratch.git_reading(*trees).text("diff-tree", "--name-only", *options, *trees)
+    return set(map(ObjectId, names.split()))
 
 
 def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:

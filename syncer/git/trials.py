@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from syncer.files import digest
+from syncer.git.diffs import blobs_added, unlike_any
 from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of, routes_of
 from syncer.git.objects import Patch, Source, blobs_of, directories_of
 from syncer.git.scratch import ScratchRepository
@@ -71,6 +72,30 @@ class Trials:
         file_merges = filter(None, (file_merge_of(c, tree.file(c.path)) for c in changes))
         self._merge_unknown(list(file_merges), patches[0].source, tree)
         self._learn_directories(patches, tree)
+        self._learn_lost_files(patches, tree)
+
+    def _learn_lost_files(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
+        """Note as conflicts the patches that edit a file which the tree has under no name.
+
+        A fork that is far behind lacks many files, and git would look for each in a merge of whole
+        trees. One search for all of them shows which have nothing like them in the tree.
+        """
+        missing = {
+            patch: blobs
+            for patch in patches
+            if (blobs := blobs_of([o for p, o, new in patch.changes if new and not tree.file(p)]))
+        }
+        questions = {patch: self._series_question([patch], tree) for patch in missing}
+        self._cache.load(questions.values())
+        if len(unknown := [patch for patch in missing if not self._known(questions[patch])]) < 2:
+            return
+        scratch, blobs = self._scratch, {blob for patch in unknown for blob in missing[patch]}
+        new_files = blobs_added(scratch, [patch.before for patch in unknown], tree.write())
+        scratch.need(blobs, unknown[0].source)
+        scratch.need(new_files, tree.source)
+        lost = unlike_any(scratch, blobs, new_files)
+        for patch in (patch for patch in unknown if missing[patch] & lost):
+            self._cache.put(questions[patch], Effect.CONFLICT.encode())
 
     def _learn_directories(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
         """Merge one small patch for each directory that several add to, and that the tree lacks."""
@@ -87,11 +112,7 @@ class Trials:
 
     def _merged(self, patches: Sequence[Patch], before: TreeBuilder) -> Effect:
         """Merge whole patches, or recall that."""
-        trees = [
-            before.write(),
-            *(tree for patch in patches for tree in (patch.before, patch.after)),
-        ]
-        question = f"series {self._settings} {digest(trees)}"
+        question = self._series_question(patches, before)
         is_cacheable = all(patch.paths <= self._without_attributes for patch in patches)
         if is_cacheable and (known := self._known(question)):
             return known
@@ -156,6 +177,9 @@ class Trials:
 
     def _question(self, one: FileMerge) -> str:
         return f"merge {self._settings} {one.sides}"
+
+    def _series_question(self, patches: Sequence[Patch], tree: TreeBuilder) -> str:
+        return f"series {self._settings} {digest([tree.write(), [p.trees() for p in patches]])}"
 
     def _directory_question(self, directory: str, tree: TreeBuilder) -> str:
         return f"directory {self._settings} {tree.write()} {digest(directory)}"

@@ -157,8 +157,8 @@ class ObservedState:
 
     def closed_for(self, desired: DesiredBranch) -> EndedPull | None:
         """Return the PR in which a person turned down the content of a wanted branch."""
-        ours = (item for item in self.listing.ended.items() if item[0].startswith(self._prefix))
-        for name, pulls in ours:
+        ended = ((name, pulls) for name, pulls in self.listing.ended.items() if pulls)
+        for name, pulls in (item for item in ended if item[0].startswith(self._prefix)):
             for pull in (pull for pull in pulls if not pull.is_merged):
                 marker = marker_in(pull.body)
                 if marker and desired.commits:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from syncer.git.merge import Merger
 from tests.support.bumps import bump, carried, differences, fates, pick
 from tests.support.repos import Link, Script, numbered
 from tests.support.review import edit, revert
@@ -223,6 +224,28 @@ def test_a_pick_is_followed_through_a_rename_to_its_revert(bare_world):
     bump(world)
 
     assert differences(world, new) == set()
+
+
+def test_git_is_asked_once_where_a_file_of_many_patches_has_gone(world, monkeypatch):
+    moved, sought, real = "llvm/src/a.cpp", [], Merger._merge_whole_trees
+    world.patch("One", edit(A, l5="one"))
+    world.patch("Two", edit(A, l5="one", l15="two") | edit(C, l5="two"))
+    world.patch("Three", edit(B, l5="three"))
+    world.patch("Four", edit(B, l5="four") | edit(A, l5="one", l15="two", l25="four"))
+    world.land(1, {A: None, moved: numbered("a", l10="theirs"), B: None})
+    monkeypatch.setattr(
+        Merger,
+        "_merge_whole_trees",
+        lambda merger, patch, onto: sought.extend(patch.paths) or real(merger, patch, onto),
+    )
+
+    conflicts = [patch["conflicts"] for patch in carried(world)["patches"]]
+    paused = bump(world, status=3)
+
+    assert conflicts == [[], [], [world.place(B)], [world.place(B)]]
+    assert sought == [A, B]
+    assert world.read(moved) == numbered("a", l5="one", l10="theirs", l15="two")
+    assert (paused.worktree.path / world.place(B)).read_text() == numbered("b", l5="three")
 
 
 def test_a_reverted_pick_that_a_merge_buried_is_left_to_a_person(world):

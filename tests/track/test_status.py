@@ -222,3 +222,16 @@ def test_new_files_in_a_directory_that_the_fork_lacks_take_one_merge_in_all(worl
     assert [change["applies"] for change in ran.json["changes"]] == [True] * len(numbers)
     assert ran.err.count(" merge-tree ") == 1
     assert ran.err.count(" ls-tree ") <= 3
+
+
+def test_files_that_the_fork_lacks_are_sought_in_one_search(world):
+    moved = "llvm/src/a.cpp"
+    world.land(1, {A: None, moved: FILES[A], **{f"llvm/{n}": numbered(n) for n in "xyz"}})
+    world.land(2, {moved: FIX})
+    for number, name in enumerate("xyz", 3):
+        world.land(number, {f"llvm/{name}": numbered(name, l5="edited")})
+
+    ran = world.json("status", 2, 3, 4, 5, "-v")
+
+    assert [change["applies"] for change in ran.json["changes"]] == [True, False, False, False]
+    assert ran.err.count("git merge-tree") == 1
