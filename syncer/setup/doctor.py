@@ -26,7 +26,7 @@ from syncer.setup.workflows import scheduled, workflow_problems
 from syncer.validate.branch import BranchChanges
 from syncer.validate.build import Recipe, build_directory, compiler_cache
 from syncer.validate.executor import Executor, local_gpus
-from syncer.validate.known import KnownFailures
+from syncer.validate.inherited import KnownFailures
 from syncer.validate.run import Suite
 from syncer.validate.selection import ValidateRequest, make_validators
 from syncer.validate.validators.conv.compiler import gpus_not_served

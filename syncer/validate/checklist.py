@@ -17,12 +17,12 @@ from syncer.git.objects import Commit
 from syncer.phrases import listing
 from syncer.validate.branch import BranchChanges
 from syncer.validate.inherited import (
+    KnownFailures,
     doubtful_jobs,
     excusable_jobs,
     held_against,
     with_changed_code,
 )
-from syncer.validate.known import KnownFailures
 from syncer.validate.local import ON_TARGET, LocalResults, StoredRun, Work
 from syncer.validate.results import NO_VALIDATOR, Result, Status, Unchecked
 from syncer.validate.validator import Job, Validator

@@ -19,9 +19,8 @@ from syncer.validate.build import BuildResult, BuildWorktree, Recipe, Wanted, un
 from syncer.validate.coverage import built_files
 from syncer.validate.executor import BrokenError, Executor
 from syncer.validate.results import Result, Status, ToolchainFacts
-from syncer.validate.store.cache import BuildRecord, CacheEntry, ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
-from syncer.validate.store.reuse import StoredResults
+from syncer.validate.store.reuse import BuildRecord, CacheEntry, ResultCache, StoredResults
 from syncer.validate.toolchain import Toolchain, toolchain_facts, toolchain_in, with_source
 from syncer.validate.validator import Job, JobContext, Validator
 

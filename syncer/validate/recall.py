@@ -21,8 +21,8 @@ from syncer.validate.selection import (
     with_reproducer,
     without_jobs,
 )
-from syncer.validate.store.cache import ResultCache
 from syncer.validate.store.identity import Identity, recipe_identity
+from syncer.validate.store.reuse import ResultCache
 from syncer.validate.store.statuses import SETTINGS_LENGTH
 from syncer.validate.validator import Validator
 

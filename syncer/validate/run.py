@@ -14,7 +14,7 @@ from syncer.process import Processes
 from syncer.validate.branch import BranchChanges, branch_changes
 from syncer.validate.checklist import Checklist, Findings
 from syncer.validate.executor import Executor
-from syncer.validate.known import KnownFailures
+from syncer.validate.inherited import KnownFailures
 from syncer.validate.local import WAKE_SECONDS, LocalRun
 from syncer.validate.record import case_lists
 from syncer.validate.results import (

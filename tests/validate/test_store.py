@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from syncer.github.commits import DESCRIPTION_LENGTH, CommitStatus
 from syncer.validate.results import Level, Result, Status
 from syncer.validate.store import statuses
-from syncer.validate.store.cache import CacheEntry, Journal
+from syncer.validate.store.reuse import CacheEntry, Journal
 from syncer.validate.store.statuses import GpuRecord, RunRecord
 from tests.support.review import ACTIONS, BUILD, checking, configure, land_three
 from tests.support.validation import toml

@@ -21,8 +21,7 @@ from syncer.github.connection import Connection
 from syncer.github.workflows import RecentRuns
 from syncer.validate.results import Result, Status
 from syncer.validate.store import statuses as codec
-from syncer.validate.store.cache import CacheEntry, Journal
-from syncer.validate.store.reuse import run_digest
+from syncer.validate.store.reuse import CacheEntry, Journal, run_digest
 from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Job, JobContext
 

@@ -15,11 +15,10 @@ from syncer.github.connection import Connection, token
 from syncer.github.workflows import RecentRuns
 from syncer.progress import stage
 from syncer.validate.executor import Executor
-from syncer.validate.known import KnownFailures
+from syncer.validate.inherited import KnownFailures
 from syncer.validate.results import Level, Result, Status, ToolchainFacts, Validation, Verdict
 from syncer.validate.store import statuses as codec
-from syncer.validate.store.cache import ResultCache
-from syncer.validate.store.reuse import run_digest
+from syncer.validate.store.reuse import ResultCache, run_digest
 from syncer.validate.store.statuses import RunRecord
 from syncer.validate.validator import Job, JobContext, Validator
 from syncer.validate.validators.remote.actions import ActionsService
