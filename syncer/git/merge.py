@@ -162,7 +162,9 @@ class Merger:
         first patch that edits the file holds for the later patches too.
         """
         missing = [c for c in patch.changes if c.old and c.new and not onto.file(c.path)]
-        if not missing:
+        added_or_deleted = (c for c in patch.changes if not (c.old and c.new))
+        # git tells a directory's move from the moves of its files, so it may have to see those.
+        if not missing or not all(_no_rename_can_reach(c, patch, onto) for c in added_or_deleted):
             return self.merge(patch, onto)
         start, edits = TreeBuilder.before(self._scratch, patch), dict(patch.edits)
         deleted = []
@@ -172,7 +174,7 @@ class Merger:
             place = self._moves.get(path, path)
             if place is None and not onto.has_directory(path):
                 deleted.append(Conflict(path, _DELETED, old, None, edits.pop(path)))
-            elif place and onto.file(place) and place not in edits and not start.file(place):
+            elif place and onto.file(place) and place not in edits and start.has_room_for(place):
                 start.apply({place: old, path: None})
                 edits[place] = edits.pop(path)
         merge = self.merge(start.patch_to(edits), onto)

@@ -55,6 +55,10 @@ class TreeBuilder:
         twin._files, twin._edited_in_place = dict(self._files), dict(self._edited_in_place)
         return twin
 
+    def has_room_for(self, path: str) -> bool:
+        """Whether a new file can go at `path` without replacing a file or a directory."""
+        return not self._entry(path) and not any(map(self.file, directories_of(path)))
+
     def file(self, path: str) -> Entry | None:
         """The file, link or submodule at `path`."""
         if path not in self._files:
@@ -77,15 +81,15 @@ class TreeBuilder:
                 self._files[path] = self._edited_in_place[path] = entry
             elif entry:
                 if entry.is_tree or self.has_directory(path):
-                    self._put_edited_files()
-                    self._files.clear()
+                    self._forget_directory(path)
                 self._files.pop(path, None)
                 self._set(path, entry)
         return self
 
     def write(self, save: Callable[[str, bytes], ObjectId] | None = None) -> ObjectId:
         """Write each edited directory to the store, or hand it to `save` with its path."""
-        self._put_edited_files()
+        while self._edited_in_place:
+            self._set(*self._edited_in_place.popitem())
         for directory in sorted(self._unwritten, key=len, reverse=True):
             if directory in self._added:
                 self._sort(directory)
@@ -108,10 +112,6 @@ class TreeBuilder:
         trees = cache(lambda: (before.write(), after.write()))
         return Patch(trees, changes, has - had, had - has, self.source)
 
-    def _put_edited_files(self) -> None:
-        while self._edited_in_place:
-            self._set(*self._edited_in_place.popitem())
-
     def _set(self, path: str, entry: Entry) -> None:
         if entry != self._entry(path):
             self._open(path.rpartition("/")[0])
@@ -120,6 +120,13 @@ class TreeBuilder:
     def _forget(self, file: str) -> None:
         self._files[file] = None
         self._edited_in_place.pop(file, None)
+
+    def _forget_directory(self, directory: str) -> None:
+        """Drop what has been read or edited in a directory that another entry is to replace."""
+        for known in (self._edited, self._read, self._added, self._files, self._edited_in_place):
+            for path in [path for path in known if f"{path}/".startswith(f"{directory}/")]:
+                del known[path]
+        self._unwritten &= self._edited.keys()
 
     def _entry(self, path: str) -> Entry | None:
         directory, name = _split(path)

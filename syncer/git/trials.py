@@ -9,7 +9,7 @@ from functools import lru_cache
 from syncer.files import digest
 from syncer.git.diffs import blobs_added, unlike_any
 from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of, routes_of
-from syncer.git.objects import Patch, Source, blobs_of, directories_of
+from syncer.git.objects import Edits, Patch, Source, blobs_of, directories_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
@@ -123,11 +123,8 @@ class Trials:
             merge = self.merger.merge(patch, tree)
             if merge.conflicts:
                 break
-            for directory in _lacking_directories(patch, tree):
-                if any(path.rpartition("/")[0] == directory for path in merge.edits):
-                    self._cache.put(
-                        self._directory_question(directory, before), Effect.CHANGE.encode()
-                    )
+            if patch is patches[0]:
+                self._note_unmoved_directories(patch, merge.edits, before)
             tree.apply(merge.edits)
             edited.update(merge.edits)
         else:
@@ -136,6 +133,14 @@ class Trials:
         if is_cacheable:
             self._cache.put(question, effect.encode())
         return effect
+
+    def _note_unmoved_directories(self, patch: Patch, edits: Edits, tree: TreeBuilder) -> None:
+        """Remember the directories that a tree lacks, and that a clean merge put files in."""
+        # git does not follow a directory to a place that the patch itself moves away.
+        if not patch.gone_directories:
+            filled = {path.rpartition("/")[0] for path in edits}
+            for directory in _lacking_directories(patch, tree) & filled:
+                self._cache.put(self._directory_question(directory, tree), Effect.CHANGE.encode())
 
     def _routes(self, patch: Patch, tree: TreeBuilder) -> MergeRoutes:
         """A patch's routes. A new file is spliced in if git has found its directory not renamed."""

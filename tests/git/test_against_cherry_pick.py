@@ -1,6 +1,7 @@
 """For any edits on either side, a pick gives the verdict and the tree of `git cherry-pick`."""
 
 import tempfile
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from syncer.git.merge import Merger
+from syncer.git.objects import EMPTY_TREE, Entry
 from syncer.git.repository import Repository
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
+from syncer.git.trials import Effect, Trials
 from tests.support.repos import Repo, numbered
 
 START = {path: ("100644", numbered(path, 12)) for path in ("top", "d/a", "d/b", "d/s/c", "e/x")}
@@ -74,31 +77,34 @@ def make_commits(repo, states):
     repo.git("fast-import", "--quiet", stdin=stream.encode())
 
 
-def compare(prefix, ours, earlier, picked):
+@contextmanager
+def merging(ours, picks, prefix=""):
+    """A repository, its scratch, a merger, the fork's tree, and a patch for each pair of states."""
     with tempfile.TemporaryDirectory() as directory:
         repo = Repo.create(Path(directory, "repo"), "unused")
-        parent = edited(START, earlier)
-        make_commits(
-            repo,
-            {
-                "fork": (None, edited(START, ours)),
-                "parent": (None, parent),
-                "pick": ("parent", edited(parent, picked)),
-            },
-        )
+        states = {"fork": (None, edited(START, ours))}
+        for number, (earlier, picked) in enumerate(picks):
+            parent = edited(START, earlier)
+            states[f"parent{number}"] = (None, parent)
+            states[f"pick{number}"] = (f"parent{number}", edited(parent, picked))
+        make_commits(repo, states)
         source = Repository(repo.path)
         scratch = ScratchRepository(Path(directory, "scratch"), [source.common_dir / "objects"], [])
-        trees = repo.git("rev-parse", "fork:", "parent:", "pick:").split()
-        tree = TreeBuilder(scratch, trees[0], source)
-        merger = Merger(
-            scratch, prefix, TreeBuilder(scratch, trees[0], source), Path(directory, "none")
-        )
-        merge = merger.merge(scratch.diff(trees[1], trees[2], source), tree)
+        with closing(scratch):
+            fork, *trees = repo.git("rev-parse", *(f"{name}:" for name in states)).split()
+            tree = TreeBuilder(scratch, fork, source)
+            merger = Merger(scratch, prefix, tree.copy(), Path(directory, "none"))
+            patches = scratch.diffs(list(zip(trees[::2], trees[1::2], strict=True)), source)
+            yield repo, scratch, merger, tree, patches
+
+
+def compare(prefix, ours, earlier, picked, how=Merger.merge):
+    with merging(ours, [(earlier, picked)], prefix) as (repo, _, merger, tree, [patch]):
+        merge = how(merger, patch, tree)
         result = tree.apply(merge.edits).write()
-        scratch.close()
 
         repo.git("switch", "-q", "fork")
-        by_git = repo.run("cherry-pick", "--no-commit", "pick")
+        by_git = repo.run("cherry-pick", "--no-commit", "pick0")
 
         assert by_git.returncode == (1 if merge.conflicts else 0), by_git
         if merge.conflicts:
@@ -132,3 +138,86 @@ def test_many_more_edits(prefix, ours, earlier, picked):
 @example("", [("add", "n/one", "x")], [], [("add", "n", "x")])
 def test_the_verdict_and_the_tree_are_gits(prefix, ours, earlier, picked):
     compare(prefix, ours, earlier, picked)
+
+
+@settings(max_examples=20)
+@given(operations(1), operations(0), operations(1))
+# The patch edits the one file of a directory that has moved, and adds another beside it.
+@example([("move directory", "e", "n")], [], [("edit", 3, 0, "x"), ("add", "e/new", "x")])
+# It edits a file that has taken its own directory's place, and deletes one that moved out of there.
+@example([("rename", 1, "n/one"), ("rename", 0, "d")], [], [("edit", 0, 0, "x"), ("delete", 1)])
+def test_a_bump_that_remembers_moves_merges_as_git_does(ours, earlier, picked):
+    compare("", ours, earlier, picked, Merger.merge_in_series)
+
+
+@settings(max_examples=15)
+@given(operations(1), st.lists(st.tuples(operations(0), operations(1)), min_size=2, max_size=4))
+# Both patches edit a file that the fork lacks. It has one of the two under another name.
+@example(
+    [("delete", 0), ("rename", 0, "n/one")],
+    [([], [("edit", 0, 0, "x")]), ([], [("edit", 1, 0, "x")])],
+)
+# The fork has moved a directory. That the first patch may add to it says nothing of the second.
+@example(
+    [("move directory", "d/s", "e")],
+    [([], [("move directory", "e", "d/s")]), ([], [("add", "d/s/new", "x")])],
+)
+def test_prepared_trials_give_the_verdicts_of_merges(ours, picks):
+    with merging(ours, picks) as (_, scratch, merger, tree, patches):
+        trials = Trials(scratch, merger)
+        trials.prepare(patches, tree)
+
+        for patch in patches:
+            effect, merge = trials.effect(patch, tree), merger.merge(patch, tree)
+            clean = Effect.CHANGE if merge.edits else Effect.NONE
+            assert effect is (Effect.CONFLICT if merge.conflicts else clean)
+
+
+tree_step = st.tuples(
+    st.sampled_from(["apply", "apply", "apply", "read", "copy", "patch", "write"]),
+    path,
+    st.sampled_from([None, b"x", b"y"]),
+)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.lists(tree_step, min_size=4, max_size=12), min_size=8, max_size=8))
+# A file takes the place of a directory in which another has just been edited.
+@example([[("apply", "d/a", b"x"), ("apply", "d", b"y")]])
+def test_a_tree_in_memory_holds_what_a_plain_dictionary_does(stories):
+    with merging([], []) as (_, scratch, _, start, _):
+
+        def files_in(tree):
+            return scratch.diff(EMPTY_TREE, tree, start.source).edits
+
+        def with_file(files, name, entry):
+            def is_in_the_way(other):
+                return entry and (other.startswith(f"{name}/") or name.startswith(f"{other}/"))
+
+            kept = {other: old for other, old in files.items() if not is_in_the_way(other)}
+            return {other: new for other, new in (kept | {name: entry}).items() if new}
+
+        for steps in stories:
+            tree, files, copies, patches = start.copy(), files_in(start.write()), [], []
+            for action, name, text in steps:
+                entry = text and Entry("100644", scratch.write("blob", text))
+                if action == "apply":
+                    tree.apply({name: entry})
+                    files = with_file(files, name, entry)
+                elif action == "read":
+                    assert tree.file(name) == files.get(name)
+                    assert tree.has_directory(name) == any(f.startswith(f"{name}/") for f in files)
+                elif action == "copy":
+                    copies.append((tree, files))
+                    tree = tree.copy()
+                elif action == "patch":
+                    after = with_file(files, name, entry)
+                    patches.append((tree.patch_to({name: entry}), files, after))
+                else:
+                    tree.write()
+
+            for one, expected in [*copies, (tree, files)]:
+                assert [one.file(name) for name in PATHS] == [expected.get(name) for name in PATHS]
+                assert files_in(one.write()) == expected
+            for patch, before, after in patches:
+                assert (files_in(patch.before), files_in(patch.after)) == (before, after)
