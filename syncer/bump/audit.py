@@ -35,12 +35,9 @@ class BumpAudit:
         self._before, self._after = ForkState(session, before), ForkState(session, tip)
         self._selector = BaseSelector(self._before)
         self.old, self.new = self._before.base.commit, self._after.base.commit
-        is_pin, after = not session.fork.layout.history_tells_base, self._after
-        in_pin = (
-            patches_in_pin(self._before, after.history.commits, after.vendored_tree)
-            if is_pin
-            else ()
-        )
+        after, in_pin = self._after, set[ObjectId]()
+        if not session.fork.layout.history_tells_base:
+            in_pin = patches_in_pin(self._before, after.history.commits, after.vendored_tree)
         self.rebase = RebasePlanner(self._before, in_pin).rebase(new_base(session, self.new))
         self._tag = session.fork.config.fork.subject_prefix
 
@@ -104,9 +101,7 @@ class BumpAudit:
 
     @cached_property
     def _actions(self) -> dict[object, PatchAction]:
-        return {
-            identity(action.commit, self._tag): action for action in reversed(self.rebase.actions)
-        }
+        return {identity(one.commit, self._tag): one for one in reversed(self.rebase.actions)}
 
 
 def audit_bump(session: Session, start: ObjectId, tip: ObjectId) -> BumpAudit | None:

@@ -54,19 +54,18 @@ class BaseSelector:
         """The new base, or None if the fork has no need to move."""
         if bump_target.include:
             return self._including(bump_target)
-        target = (
-            self._named(bump_target.ref) if bump_target.ref else self._newest(bump_target.wait_days)
-        )
+        ref = bump_target.ref
+        target = self._named(ref) if ref else self._newest(bump_target.wait_days)
         is_outside = target not in self.history.graph
         if is_outside and target == self._now:
             return None
-        if bump_target.ref:
+        if ref:
             self._refuse_going_back(target)
         if is_outside:
             return target
         if not self._is_ahead(target):
             # A pin may be moved from an LLVM fork back to upstream's own commit.
-            return target if bump_target.ref and self._now != target else None
+            return target if ref and self._now != target else None
         return self._newest_clean(target) if bump_target.avoid_reverted else target
 
     def branch_of(self, commit: ObjectId) -> History | None:
@@ -175,9 +174,10 @@ class BaseSelector:
         if isinstance(ref, NamedRef):
             name = split_steps(ref.name)[0]
             is_here = name == history.branch or history.graph.starting_with(name)
-            if is_here or (history.mirror is not session.upstream.mirror and self._has(name)):
-                return self._on_a_branch(resolver.revision(ref.name), name)
-            return self._on_a_branch(self._state.resolver.revision(ref.name), name)
+            is_apart = history.mirror is not session.upstream.mirror
+            if not (is_here or (is_apart and session.releases.names.find(name))):
+                resolver = self._state.resolver
+            return self._on_a_branch(resolver.revision(ref.name), name)
         if isinstance(ref, CommitRef) and not (ref.sha.isdigit() and len(ref.sha) < 10):
             if history.graph.starting_with(ref.sha):
                 return self._required_arrival(resolver.revision(ref.sha))
@@ -186,9 +186,6 @@ class BaseSelector:
                 resolver.is_on_branch(ObjectId(ref.sha))
             return self._on_a_branch(self._commit(ref.sha), ref.sha)
         return self._required_arrival(self._landed(ref)[-1])
-
-    def _has(self, name: str) -> bool:
-        return bool(self._session.releases.names.find(name))
 
     def _commit(self, sha: str) -> ObjectId:
         """A commit of the base's repository or of upstream's, on whichever branch."""
@@ -239,9 +236,7 @@ class BaseSelector:
         return [target.commit for target in answer]
 
     def _including(self, bump_target: BumpTarget) -> ObjectId | None:
-        chains = self._chains(
-            parse_refs(bump_target.include, self._session.fork.config.upstream.repo)
-        )
+        chains = self._chains(bump_target.include)
         states = {chain: self._presence(chain) for chain in chains}
         # A pin's picks do as well as its base, until it moves and leaves them behind.
         picks_suffice = self._session.fork.layout.prefers_bumps
@@ -266,7 +261,8 @@ class BaseSelector:
                 )
         return target
 
-    def _chains(self, refs: Sequence[Ref]) -> list[Chain]:
+    def _chains(self, words: Sequence[str]) -> list[Chain]:
+        refs = parse_refs(words, self._session.fork.config.upstream.repo)
         self._state.resolver.expect(refs, ration=False)
         named = [commit for ref in refs for commit in self._landed(ref)]
         chains = self._state.follow(named)
@@ -299,9 +295,7 @@ class BaseSelector:
     def _added_and_reverted(self, target: ObjectId) -> list[LaterRevert]:
         """The later reverts of what the bump adds. No target avoids what the base has already."""
         in_base, upstream = self._state.ancestry.descends_from, self._session.upstream
-        return [
-            one for one in self.later_reverts(target) if not in_base(upstream.graph[one.commit])
-        ]
+        return [r for r in self.later_reverts(target) if not in_base(upstream.graph[r.commit])]
 
     def _newest_clean(self, bound: ObjectId) -> ObjectId | None:
         target = bound

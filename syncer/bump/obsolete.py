@@ -1,10 +1,10 @@
 """Whether a new base still needs the upstream commits in a patch."""
 
-import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from syncer.fork import trailers
 from syncer.fork.advice import advised
 from syncer.fork.ancestry import BaseAncestry, Presence
 from syncer.fork.base import Base
@@ -78,11 +78,8 @@ def _named_by_bumps(state: ForkState) -> dict[ObjectId, Commit]:
     repo, base = state.session.fork.repo, state.base
     ends = [state.tip, *([f"^{base.commit}"] if base.source is repo else [])]
     since = f"--max-age={max(0, base.time - _REMEMBERED_FOR)}"
-    named = {
-        source: bump
-        for bump in repo.commits(f"--grep=^{ALSO_REVERTED}: ", since, *ends)
-        for source in re.findall(rf"^{ALSO_REVERTED}: ([0-9a-f]{{40}})", bump.message, re.MULTILINE)
-    }
+    bumps = repo.commits(f"--grep=^{ALSO_REVERTED}: ", since, *ends)
+    named = {c: bump for bump in bumps for c in trailers.commits_under(ALSO_REVERTED, bump.message)}
     state.ancestry.reach(named)
     return named
 
@@ -126,11 +123,8 @@ class ObsoleteCommits:
         what = f"it reverts {short(source)}" + (f" (#{pr})" if pr else "")
         later = chain.after(source)
         reached = list(filter(self._is_reached, later))
-        if (
-            reached
-            and reached[-1] in chain.versions
-            and self._state.chains.is_same_code(source, reached[-1])
-        ):
+        is_relanded = reached and reached[-1] in chain.versions
+        if is_relanded and self._state.chains.is_same_code(source, reached[-1]):
             what += f", which upstream relanded unchanged as {short(reached[-1])}"
             later = chain.after(reached[-1])
         elif reached:

@@ -45,18 +45,10 @@ from syncer.sequencer.continuing import resume
 from syncer.sequencer.pause import Pause, Pauses
 from syncer.sequencer.run import Outcome, carry_out, in_the_way, waiting_worktree
 from syncer.sequencer.steps import Action, BumpOptions, Plan, Step
+from syncer.upstream.citations import Mention
 from syncer.upstream.refs import parse_refs
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class RevertedCommit:
-    """A commit of the base that a carried patch undoes."""
-
-    commit: ObjectId
-    pr: int | None
-    subject: str
 
 
 @dataclass(frozen=True)
@@ -75,7 +67,8 @@ class PatchForecast:
     pr: int | None
     paths: list[str]
     conflicts: list[str]
-    reverts: list[RevertedCommit]
+    reverts: list[Mention]
+    """The base's commits that it undoes."""
 
 
 @dataclass(frozen=True)
@@ -128,10 +121,7 @@ def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
         pr=next(iter(numbers), None),
         paths=sorted(under(fork.prefix, path) for path in action.paths),
         conflicts=sorted(under(fork.prefix, path) for path in action.conflicts),
-        reverts=[
-            RevertedCommit(c, state.chains.citations.pr(c), state.session.upstream.graph[c].subject)
-            for c in action.reverts
-        ],
+        reverts=list(map(state.chains.citations.mention, action.reverts)),
     )
 
 
@@ -276,27 +266,19 @@ def bump(fork: Fork, request: BumpRequest) -> BumpResult:
             warn_of_lost_backports(rebase)
         if request.dry_run or not target:
             return BumpResult(branch, found, None, exists)
-        return BumpResult(
-            branch, found, carry_out(session, plan_bump(rebase, branch, exists), None)
-        )
+        plan = plan_bump(rebase, branch, exists)
+        return BumpResult(branch, found, carry_out(session, plan, None))
 
 
 def _default_name(session: Session, request: BumpRequest) -> str:
     """A name for a bump's branch. With no REF it has the old base's, which is new each time."""
-    fork, bump_target = session.fork, request.bump_target
-    if bump_target.include:
-        return name_for(parse_refs(bump_target.include, fork.config.upstream.repo), "bump-for")
-    if bump_target.ref and bump_target.ref not in (
-        session.base_history.branch,
-        fork.config.base.branch,
-    ):
-        is_relative = "^" in bump_target.ref or "~" in bump_target.ref
-        refs = (
-            [bump_target.ref]
-            if is_relative
-            else parse_refs([bump_target.ref], fork.config.upstream.repo)
-        )
-        return name_for(refs, "bump")
+    fork, ref, include = session.fork, request.bump_target.ref, request.bump_target.include
+    repo = fork.config.upstream.repo
+    if include:
+        return name_for(parse_refs(include, repo), "bump-for")
+    if ref and ref not in (session.base_history.branch, fork.config.base.branch):
+        is_relative = "^" in ref or "~" in ref
+        return name_for([ref] if is_relative else parse_refs([ref], repo), "bump")
     base = find_base(session, fork.commit(request.onto or fork.target))
     return f"bump-from-{short(base.commit)}"
 

@@ -194,18 +194,15 @@ class RebasePlan:
         scratch = self._session.scratch
         patches = [self.state.stack.unexplained, *(one.patch for one in self.series)]
         paths = {path for patch in patches for path in patch.paths}
-        scratch.need(
-            {blob for patch in patches for blob in patch.blobs}, self.state.vendored_tree.source
-        )
+        blobs = {blob for patch in patches for blob in patch.blobs}
+        scratch.need(blobs, self.state.vendored_tree.source)
         scratch.need(blobs_of([self.tree.file(path) for path in paths]), self.target.source)
 
     @cached_property
     def _settled(self) -> set[str]:
         """The files in which the new base has all the patches together, as after a squash."""
-        state, base = self.state, self._bare
-        net = self._session.scratch.diff(
-            state.base.tree, state.vendored_tree.write(), state.vendored_tree.source
-        )
+        vendored, base = self.state.vendored_tree, self._bare
+        net = self._session.scratch.diff(self.state.base.tree, vendored.write(), vendored.source)
         same = {path for path, _, new in net.changes if new and base.file(path) == new}
         edited = filter(None, (file_merge_of(c, base.file(c.path)) for c in net.changes))
         merged = self._merger.merge_files(list(edited), net.source, base)
@@ -269,7 +266,8 @@ class RebasePlan:
         """Whether upstream has reverted a commit, and the fork has no pick of that revert."""
         if self._obsolete.of_commit(source).cause != "reverted":
             return False
-        return not self._provenance.picks_of(self.state.chains.holding(source)[0].after(source)[0])
+        revert = self.state.chains.holding(source)[0].revert_of(source)
+        return not (revert and self._provenance.picks_of(revert))
 
     def _sources(self, commit: Commit) -> list[ObjectId]:
         return [*self._provenance.sources(commit), *self._provenance.base_sources(commit)]
@@ -347,12 +345,9 @@ class RebasePlan:
     def _message_without(self, commit: Commit, gone: Collection[ObjectId], is_all: bool) -> str:
         text = trailers.without_provenance(commit.message) if is_all else commit.message
         repo, pr_of = self._session.fork.config.upstream.repo, self.state.chains.citations.pr
-        forms = (
-            trailers.picked_from_line(ObjectId("{}")),
-            trailers.REVERT + ": {}",
-            "This reverts commit {}.",
-        )
-        stale = {form.format(source) for form in forms for source in gone}
+        stale = set(map(trailers.picked_from_line, gone))
+        stale |= {f"{trailers.REVERT}: {source}" for source in gone}
+        stale |= {f"This reverts commit {source}." for source in gone}
         stale |= {f"{trailers.PR}: {repo}#{pr_of(source)}".lower() for source in gone}
         rows = text.splitlines(keepends=True)
         text = "".join(row for row in rows if stale.isdisjoint((row.strip(), row.strip().lower())))
@@ -472,9 +467,8 @@ def patches_in_pin(state: ForkState, commits: Sequence[Commit], tree: TreeBuilde
     copies = {identity(commit, tag) for commit in commits}
     for one in state.patches_in_play:
         if revert := state.timeline.revert_of(one.commit.id):
-            has, has_revert = (
-                identity(c, tag) in copies for c in (one.commit, state.history.commit(revert))
-            )
+            has = identity(one.commit, tag) in copies
+            has_revert = identity(state.history.commit(revert), tag) in copies
             if has and (not has_revert or state.trials.is_in(one.patch, tree)):
                 found |= {one.commit.id, revert}
     return found

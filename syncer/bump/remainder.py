@@ -14,7 +14,7 @@ from typing import NamedTuple
 from syncer.files import digest
 from syncer.fork.state import ForkState
 from syncer.git.merge import Series
-from syncer.git.objects import Entry, FileChange, Patch, blobs_of
+from syncer.git.objects import Entry, FileChange, Patch, blobs_of, entry_from_json
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
 from syncer.patches.lines import changed_lines
@@ -84,16 +84,14 @@ class Remainders:
         if not (answer := self._scratch.cache.get(self._question(subtraction))):
             return None
         rows, tangled = json.loads(answer)
-        changes = [
-            FileChange(path, old and Entry(*old), new and Entry(*new)) for path, old, new in rows
-        ]
+        changes = [FileChange(path, *map(entry_from_json, sides)) for path, *sides in rows]
         made = blobs_of([side for _, *sides in changes for side in sides]) - subtraction.patch.blobs
         return None if self._scratch.missing(made) else (changes, frozenset(tangled))
 
     def _question(self, subtraction: Subtraction) -> str:
         patch, theirs, is_all_it_names, _, regenerated = subtraction
         facts = [
-            [(one.before, one.after) for one in (patch, *theirs)],
+            [one.trees() for one in (patch, *theirs)],
             [is_all_it_names, subtraction.files_left_to_merge, sorted(regenerated)],
             self._state.merger.settings,
         ]
@@ -118,9 +116,9 @@ def _subtract(
     for change in changes:
         path, old, new = change
         middle = picked.file(path)
-        if middle == new or (
-            path in regenerated and not _has_own_code(scratch, patch, theirs, path)
-        ):
+        if middle == new:
+            continue
+        if path in regenerated and not _has_own_code(scratch, patch, theirs, path):
             continue
         is_touched = path in stuck or middle != old
         if is_touched and is_all_it_names and _adds_nothing(scratch, patch, theirs, change, middle):
@@ -156,7 +154,6 @@ def _pick_again(scratch: ScratchRepository, subtraction: Subtraction) -> Series:
 
 def _unlike(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> list[FileChange]:
     """A patch's changes, but for those that are line for line the one edit of `theirs` there."""
-
     if set(patch.changes) <= {change for one in theirs for change in one.changes}:
         return []
 
@@ -179,8 +176,7 @@ def _rows(
     for patch in patches:
         for _, *sides in (change for change in patch.changes if change.path == path):
             scratch.need(blobs_of(sides), patch.source)
-            texts = (b"".join(map(scratch.read, blobs_of([side]))) for side in sides)
-            old, new = (Counter(text.splitlines()) for text in texts)
+            old, new = (Counter(scratch.content(side).splitlines()) for side in sides)
             for row in filter(_WORD.search, {row for row, _ in old.items() ^ new.items()}):
                 (added if new[row] > old[row] else removed)[row] += abs(new[row] - old[row])
     return removed, added
@@ -220,6 +216,7 @@ def _adds_nothing(
 
 
 def _resolves(marked: bytes, text: bytes) -> bool:
+    """Whether a text differs from a file with conflict markers only inside the conflicts."""
     first, *rest = _CONFLICT.split(marked)
     if not (rest and text.startswith(first) and text.endswith(rest[-1])):
         return False

@@ -135,9 +135,7 @@ def _merge_into(
     return later
 
 
-def _message(
-    rebase: RebasePlan, follow: Sequence[PatchAction] = (), marks: Sequence[str] = ()
-) -> str:
+def _message(rebase: RebasePlan, follow: Sequence[PatchAction], marks: Sequence[str]) -> str:
     fork, old, new = rebase.state.session.fork, rebase.state.base.commit, rebase.target.commit
     config = fork.config
     subject = f"Bump {fork.base_repo} to {short(new)}"
@@ -217,16 +215,13 @@ def replay_steps(
     rebase: RebasePlan, actions: Iterable[PatchAction], onto: ObjectId
 ) -> Iterator[Step]:
     session = rebase.state.session
-    tree, tests = (
-        session.vendored_tree(onto),
-        session.fork.tests,
-    )
+    tree = session.vendored_tree(onto)
     for action in actions:
         original, merge = _original(session, action), rebase.merge(action, tree)
         if action.cause == "reverted":  # since the pause began
             yield Step(original, Action.SKIP, action.reason)
         elif merge.conflicts:
-            reason = describe_conflicts(merge.conflicts, tests)
+            reason = describe_conflicts(merge.conflicts, session.fork.tests)
             yield Step(original, Action.CONFLICT, reason, merge.edits, merge.conflicts)
         elif merge.edits:
             tree.apply(merge.edits)

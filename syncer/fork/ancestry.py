@@ -83,13 +83,9 @@ class Backports:
             for copy in self._by_name.get(name, ())
         }
         self.patches.load(claims)
-        return [
-            copy
-            for copy in self.graph.ordered(claims)
-            if self._matcher.match(
-                self.patches.patch(copy), self._session.patches.patch(source), claims[copy]
-            )
-        ]
+        original, match = self._session.patches.patch, self._matcher.match
+        copies = self.graph.ordered(claims)
+        return [c for c in copies if match(self.patches.patch(c), original(source), claims[c])]
 
     @property
     def reverts(self) -> list[Commit]:
@@ -107,7 +103,7 @@ class Backports:
         upstream = self._session.upstream.graph
         own = (self.graph[c] for c in self.graph.ancestors(self._tip) if c not in upstream)
         ids = [commit.id for commit in own if len(commit.parents) < 2]
-        return list(self._session.scratch.commits(ids).values()) if ids else []
+        return list(self._session.scratch.commits(ids).values())
 
     def _sources(self, commit: Commit) -> list[ObjectId]:
         graph = self._session.upstream.graph
@@ -147,7 +143,7 @@ class BaseAncestry:
         return self._presence[commit]
 
     def _judge(self, commit: ObjectId) -> Presence:
-        session, upstream = self._session, self._session.upstream
+        session, upstream, scratch = self._session, self._session.upstream, self._session.scratch
         if commit not in upstream.graph:
             return Presence.ABSENT
         if not self.descends_from(upstream.graph[commit]):
@@ -156,7 +152,7 @@ class BaseAncestry:
         later = [c for c in chain.after(commit) if self.descends_from(upstream.graph[c])]
         if self._history is upstream:
             return Presence.REVERTED if len(later) % 2 else Presence.BASE
-        patch, base = session.patches.patch(commit), self._base.tree_builder(session.scratch)
+        patch, base = session.patches.patch(commit), self._base.tree_builder(scratch)
         if self._trials.is_in(patch, base):
             return Presence.BASE
         if len(later) % 2 or self._was_reverted(patch, commit):
@@ -164,9 +160,7 @@ class BaseAncestry:
         if not self._trials.is_missing_from(patch, base):
             return Presence.BASE
         # It is gone without a word. Upstream's state at the last merge shows who removed it.
-        then = TreeBuilder(
-            session.scratch, session.scratch.tree_of(self.last_merged), upstream.mirror
-        )
+        then = TreeBuilder(scratch, scratch.tree_of(self.last_merged), upstream.mirror)
         return Presence.BASE if self._trials.is_missing_from(patch, then) else Presence.REVERTED
 
     def has_taken(self, commit: Commit | Summary) -> bool:

@@ -96,11 +96,11 @@ class Sources(ABC):
     scratch: ScratchRepository
     upstream: History
     base_mirror: Mirror
-    """The same as upstream's, unless [base] names another repository."""
+    """Upstream's mirror, unless [base] names another repository."""
     base_history: History
     """The branch that the base moves along. A pin moves along upstream's."""
     releases: Releases
-    """Those of the repository that the base moves along."""
+    """The release branches of the repository that the base moves along."""
     seeks_releases: bool
     """Whether to ask if commits that look like the fork's own are a release branch's."""
     _mirror_with: dict[ObjectId, Mirror] = field(default_factory=dict)
@@ -162,6 +162,10 @@ class Base:
     is_fetched: bool = True
     """False when its repository cannot be reached, so that only its content is known."""
 
+    @classmethod
+    def at(cls, commit: Commit, found_by: FoundBy, source: Source) -> Base:
+        return cls(commit.id, found_by, commit.id, commit.tree, source, commit.committed)
+
     def tree_builder(self, scratch: ScratchRepository) -> TreeBuilder:
         return TreeBuilder(scratch, self.tree, self.source)
 
@@ -184,18 +188,13 @@ def new_base(session: Sources, commit: ObjectId) -> Base:
     """A commit that the fork may move to."""
     upstream = session.upstream
     mirror = upstream.mirror if commit in upstream.graph else session.mirror_with(commit)
-    found = session.scratch.commit(commit)
-    return Base(found.id, "a bump", found.id, found.tree, mirror, found.committed)
+    return Base.at(session.scratch.commit(commit), "a bump", mirror)
 
 
-def fetched_base(
-    session: Sources, commit: ObjectId, found_by: FoundBy, arrival: ObjectId | None = None
-) -> Base:
+def fetched_base(session: Sources, commit: ObjectId, found_by: FoundBy) -> Base:
     """Fetch a base from its repository."""
     session.base_mirror.fetch_commits([commit])
-    found = session.scratch.commit(commit)
-    mirror = session.base_mirror
-    return Base(found.id, found_by, arrival or found.id, found.tree, mirror, found.committed)
+    return Base.at(session.scratch.commit(commit), found_by, session.base_mirror)
 
 
 def configured_base(session: Sources, tip: ObjectId) -> Base | None:
@@ -227,8 +226,7 @@ def fork_point(session: Sources, pinned: ObjectId, mirror: Mirror) -> Base:
         # Without a repository of its own, a pin that is off the branch is likely on a release.
         may_ask = session.seeks_releases or session.base_mirror is upstream.mirror
         shared = along_releases(session, shared, own.graph.between(shared, commit.id), may_ask)
-    found = session.scratch.commit(shared or commit.id)
-    return Base(found.id, "the pin", found.id, found.tree, upstream.mirror, found.committed)
+    return Base.at(session.scratch.commit(shared or commit.id), "the pin", upstream.mirror)
 
 
 def along_releases(

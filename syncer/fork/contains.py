@@ -6,7 +6,7 @@ from syncer.fork import trailers
 from syncer.fork.ancestry import ChangeStatus, Presence
 from syncer.fork.patch_stack import Divergence, ForkPatch
 from syncer.fork.provenance import HeldBy, LocalReverts, Provenance
-from syncer.git.objects import FileChange, ObjectId, Patch, blobs_of, short
+from syncer.git.objects import ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder
 from syncer.git.trials import Effect
 from syncer.patches.compare import Claim, source_paths
@@ -92,12 +92,10 @@ class Contains:
 
     def _old_version(self, chain: Chain, version: ObjectId) -> ChangeStatus:
         """A reverted version. A pick of upstream's revert ends it, whatever lines that leaves."""
-        status, revert = self.commit(version), chain.after(version)[0]
-        if (
-            status.is_held
-            and self._is_picked_later(revert, version)
-            and self.commit(revert).is_held
-        ):
+        status, revert = self.commit(version), chain.revert_of(version)
+        if not (revert and status.is_held):
+            return status
+        if self._is_picked_later(revert, version) and self.commit(revert).is_held:
             pick = self._provenance.picks_of(revert)[0].pick
             undone = f"it picked upstream's revert as {short(pick.commit.id)}"
             return ChangeStatus(Presence.REVERTED, undone)
@@ -139,9 +137,8 @@ class Contains:
     def is_equivalent(self, picks: Sequence[ForkPatch], commits: Sequence[ObjectId]) -> bool:
         """Whether putting these upstream commits in place of these picks would change nothing."""
         undo = [pick.patch.reversed() for pick in reversed(picks)]
-        return (
-            self._state.effect([*undo, *map(self._session.patches.patch, commits)]) is Effect.NONE
-        )
+        redo = map(self._session.patches.patch, commits)
+        return self._state.effect([*undo, *redo]) is Effect.NONE
 
     def _judge(self, commit: ObjectId, patch: Patch) -> ChangeStatus:
         state = self._state
@@ -187,7 +184,7 @@ class Contains:
                 partly = f"its pick {name} is without {listing(lacking, 2)}"
                 return ChangeStatus(Presence.PARTIAL, partly)
             declared = self._provenance.matcher.differences(pick.patch, patch)
-        if all(self._tip.file(path) == self._base.file(path) for path in pick.patch.paths):
+        if all(map(self._is_as_in_base, pick.patch.paths)):
             declared = [*declared, "its files are as in the base"]
         note = f" ({listing(declared, 3)})" if declared else ""
         return ChangeStatus(Presence.PICKED, f"already picked as {name}{note}")
@@ -199,10 +196,8 @@ class Contains:
         named = self._local_reverts.named_revert_of(commit)
         if named and not trials.is_in(patch, self._tip):
             return ChangeStatus(Presence.REVERTED, f"the fork undid it in {short(named.id)}")
-        if all(self._tip.file(path) == self._base.file(path) for path in patch.paths):
-            if patch.changes and all(
-                self._base.file(path) == old for path, old, _ in patch.changes
-            ):
+        if all(map(self._is_as_in_base, patch.paths)):
+            if patch.changes and all(self._base.file(p) == old for p, old, _ in patch.changes):
                 removed = "in the base, where upstream has since removed what it added"
                 return ChangeStatus(Presence.BASE, removed)
             return _IN_BASE
@@ -256,10 +251,9 @@ class Contains:
             and not one.patch.paths.isdisjoint(untouched)
         ]
         # A pick of a later upstream commit may have made them so again, in the same squash too.
-        picked = {
-            p for one in later if self._provenance.sources(one.commit) for p in one.patch.paths
-        }
-        sources = self._provenance.sources(pick.commit)
+        sources_of = self._provenance.sources
+        picked = {path for one in later if sources_of(one.commit) for path in one.patch.paths}
+        sources = sources_of(pick.commit)
         for source in sources[sources.index(commit) + 1 :] if commit in sources else ():
             picked |= self._session.patches.patch(source).paths
         return [path for path in untouched if path not in picked]
@@ -272,11 +266,8 @@ class Contains:
 
     def _squashed_with(self, commit: ObjectId, patch: Patch) -> ObjectId | None:
         """A later upstream commit that rewrote this one, and that the fork took along with it."""
-        scratch, upstream, patches = (
-            self._session.scratch,
-            self._session.upstream,
-            self._session.patches,
-        )
+        session = self._session
+        scratch, upstream, patches = session.scratch, session.upstream, session.patches
         if commit not in upstream.graph or not self._may_be_squashed(patch):
             return None
         edits = upstream.mirror.edits_since(upstream.tip, commit, sorted(patch.paths))
@@ -287,18 +278,17 @@ class Contains:
             if reverts(scratch, patches.patch(version.id), patch, says_revert(version.message)):
                 return None
             tree = TreeBuilder(scratch, version.tree, upstream.mirror)
-            changes = [FileChange(path, old, tree.file(path)) for path, old, _ in patch.changes]
-            if any(old == new for _, old, new in changes):
+            if any(tree.file(path) == old for path, old, _ in patch.changes):
                 continue
-            before = TreeBuilder.before(scratch, patch)
-            together = before.patch_to({path: new for path, _, new in changes})
+            edits_so_far = {path: tree.file(path) for path in patch.paths}
+            together = TreeBuilder.before(scratch, patch).patch_to(edits_so_far)
             if self._state.trials.is_in(together, self._tip):
                 return version.id
         return None
 
     def _may_be_squashed(self, patch: Patch) -> bool:
         """Whether one patch edits all of a commit's files, and removes half of the same lines."""
-        if any(self._tip.file(path) == self._base.file(path) for path in patch.paths):
+        if any(map(self._is_as_in_base, patch.paths)):
             return False
         scratch, sources = self._session.scratch, self._provenance.trailer_sources
         for one in self._state.stack.patches:
@@ -308,6 +298,9 @@ class Contains:
                 if shared >= HALF * sum(len(lines.removed) for lines in theirs.values()):
                     return True
         return False
+
+    def _is_as_in_base(self, path: str) -> bool:
+        return self._tip.file(path) == self._base.file(path)
 
     def _files_there(self, commit: ObjectId) -> list[str]:
         changes = self._session.patches.patch(commit).changes

@@ -31,7 +31,7 @@ class Fork(ConfiguredRepository):
     """The revision that a command looks at or starts from, if that is not the target."""
     # Advice rests on these two. They are settled early, so that a page can give it without git.
     existing_branch: str | None = None
-    """The same as `branch`, unless that was yet to be made when the fork was aimed at it."""
+    """`branch`, if that existed already when the fork was aimed at it."""
     has_usual_config: bool = True
     """Whether its config is the one that a command finds without --config."""
 
@@ -93,9 +93,8 @@ class Fork(ConfiguredRepository):
     def github_repo(self) -> str:
         """The fork's own `owner/name`."""
         with suppress(ValueError):
-            return self.config.fork.repo or repo_name(
-                self.repo.remotes.get(self.repo.home_remote or "", "")
-            )
+            url = self.repo.remotes.get(self.repo.home_remote or "", "")
+            return self.config.fork.repo or repo_name(url)
         raise UsageError(
             f"Cannot tell where the fork is on GitHub. Set fork.repo in {self.config_path}."
         )

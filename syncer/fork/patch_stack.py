@@ -209,17 +209,14 @@ class Divergence:
 
     @cached_property
     def stack(self) -> PatchStack:
-        return PatchStack(
-            self.session.scratch, self.trials, self.base, self.history, self.vendored_tree
-        )
+        scratch = self.session.scratch
+        return PatchStack(scratch, self.trials, self.base, self.history, self.vendored_tree)
 
     @cached_property
     def patches_in_play(self) -> list[ForkPatch]:
         """The carried patches, and those since the base that left no trace. Oldest first."""
         found = {one.commit.id: one for one in (*self.history.since_base, *self.stack.patches)}
-        return [
-            found[c] for c in sorted(found, key=self.history.position.__getitem__, reverse=True)
-        ]
+        return sorted(found.values(), key=lambda one: -self.history.position[one.commit.id])
 
     @cached_property
     def timeline(self) -> Timeline:

@@ -99,8 +99,7 @@ class Provenance:
         others = [one for one in self.trailer_sources(commit) if one not in session.upstream.graph]
         if not others or history is session.upstream or not history.is_cached:
             return []
-        if history.mirror.can_fetch:
-            history.reach(self._earliest_source(commit))
+        history.try_to_reach(self._earliest_source(commit))
         return [source for source in others if source in history.graph]
 
     def trailer_picks(self, pr: int) -> list[ForkPatch]:
@@ -126,8 +125,7 @@ class Provenance:
         """Work out all the sources of these commits in one batch."""
         if not (commits := [commit for commit in commits if commit not in self._matched]):
             return
-        if self._session.upstream.mirror.can_fetch:
-            self._session.upstream.reach(min(map(self._earliest_source, commits)))
+        self._session.upstream.try_to_reach(min(map(self._earliest_source, commits)))
         self._compare(self.suspects(commits))
         for commit in commits:
             matches = self._matches[commit]
@@ -177,17 +175,13 @@ class Provenance:
         if not (wanted := sorted(set[str]().union(*paths.values()))):
             return {}
         since = min(map(self._earliest_source, commits))
-        start = next(
-            (c for c in reversed(graph.mainline) if c.committed < since), graph.mainline[0]
-        )
+        older = (commit for commit in reversed(graph.mainline) if commit.committed < since)
+        start = next(older, graph.mainline[0])
         is_long = len(graph.commits) - graph.position[start.id] > _LONG_HISTORY
         limit = wanted if is_long and len(wanted) < _MANY_PATHS else ()
+        listed = upstream.mirror.edits_since(upstream.tip, start.id, limit)
         # The oldest commit of a shallow history seems to add every file.
-        edits = [
-            c
-            for c in upstream.mirror.edits_since(upstream.tip, start.id, limit)
-            if graph[c].parents
-        ]
+        edits = [commit for commit in listed if graph[commit].parents]
         by_path = defaultdict(list)
         for source, edited in self._session.patches.paths_of(edits).items():
             if required := frozenset(self._tests.others(edited) or edited):
@@ -234,11 +228,8 @@ class Provenance:
         chain = self._session.chains.holding(source)[0]
         if source not in chain.versions and self._came_first(commit, source):
             return match.claim < Claim.NAMES_IT
-        if (
-            match.claim is Claim.NONE
-            and source in chain.versions
-            and wording.subject_kind(commit.subject) == "revert"
-        ):
+        kind = wording.subject_kind(commit.subject)
+        if match.claim is Claim.NONE and source in chain.versions and kind == "revert":
             return True  # upstream made the same revert without a word
         if not (later := chain.after(source)):
             return False
@@ -250,12 +241,9 @@ class Provenance:
             # A patch file may give no date. Only a base that has the revert shows that it is meant.
             return state.ancestry.descends_from(revert)
         if match.claim is Claim.NONE:
-            return (
-                not self._session.patches.commit(source).author.time <= written <= revert.committed
-            )
-        says_reland = (
-            wording.subject_kind(commit.subject) == "reland" and source == chain.commits[0]
-        )
+            authored = self._session.patches.commit(source).author.time
+            return not authored <= written <= revert.committed
+        says_reland = kind == "reland" and source == chain.commits[0]
         return written > revert.committed and (says_reland or state.ancestry.descends_from(revert))
 
     def _came_first(self, commit: Commit, revert: ObjectId) -> bool:
@@ -273,17 +261,14 @@ class Provenance:
     def _compare(self, suspects: Mapping[Commit, Collection[ObjectId]]) -> None:
         """Find how much of each of its suspects each of these commits holds."""
         claims = {commit: self._claims(commit, sources) for commit, sources in suspects.items()}
-        # A pick that says how it differs from its one source is taken at its word.
-        declared = {
-            commit: {
-                source: (Claim.DECLARES, 1, 0)
-                for source in named
-                if claims[commit].pop(source, None)
-            }
-            for commit in claims
-            if len(named := self.trailer_sources(commit)) == 1
-            and trailers.differences(commit.message)
-        }
+        declared = {}
+        for commit in claims:
+            # A pick that says how it differs from its one source is taken at its word.
+            named = self.trailer_sources(commit)
+            is_explained = len(named) == 1 and trailers.differences(commit.message)
+            if is_explained and named[0] in claims[commit]:
+                del claims[commit][named[0]]
+                declared[commit] = {named[0]: (Claim.DECLARES, 1, 0)}
         found = self.judged("holds", claims, self.matcher.match)
         for commit, sources in suspects.items():
             held = found.get(commit, {}) | declared.get(commit, {})
@@ -315,9 +300,8 @@ class Provenance:
 
     def _landed_since(self, commit: Commit) -> list[ObjectId]:
         """What has landed of a PR that was picked while it was open."""
-        numbers = (
-            trailers.pulls(commit.message, self._repo) if trailers.head(commit.message) else []
-        )
+        message = commit.message
+        numbers = trailers.pulls(message, self._repo) if trailers.head(message) else []
         return [c for number in numbers for c in self._session.chains.citations.commits_of(number)]
 
     def _earliest_source(self, commit: Commit) -> int:
@@ -413,14 +397,10 @@ class LocalReverts:
         provenance.search(commits)
         graph, suspects = self._session.upstream.graph, provenance.suspects(own)
         is_in_base = cache(lambda s: s in graph and self._state.ancestry.descends_from(graph[s]))
-        claims = {
-            commit: {
-                s: claim
-                for s, claim in self._claims(commit, suspects[commit]).items()
-                if is_in_base(s)
-            }
-            for commit in own
-        }
+        claims = {}
+        for commit in own:
+            made = self._claims(commit, suspects[commit])
+            claims[commit] = {source: claim for source, claim in made.items() if is_in_base(source)}
         undone: dict[ObjectId, list[ObjectId]] = {commit.id: [] for commit in commits}
         for commit, sources in provenance.judged("undoes", claims, self._undoes).items():
             # To undo upstream's revert without a word is to want that code: the fork's own work.

@@ -135,7 +135,8 @@ def open_session(fork: Fork, is_quick: bool = False) -> Iterator[Session]:
     cache = mirrors[fork.upstream_url].cache
     if fork.base_url not in mirrors:
         mirrors[fork.base_url] = open_mirror(repo, fork.base_url, cache)
-    upstream = History(mirrors[fork.upstream_url], f"refs/heads/{fork.config.upstream.branch}")
+    base_mirror = mirrors[fork.base_url]
+    upstream = History(mirrors[fork.upstream_url], f"refs/heads/{config.upstream.branch}")
     lenders = [repo.common_dir / "objects", *(mirror.objects for mirror in mirrors.values())]
     with tempfile.TemporaryDirectory(prefix="syncer-") as directory:
         scratch = ScratchRepository(Path(directory), lenders, repo.merge_settings, cache)
@@ -144,17 +145,9 @@ def open_session(fork: Fork, is_quick: bool = False) -> Iterator[Session]:
         is_upstreams = (url, branch) == (fork.upstream_url, config.upstream.branch)
         base_history = upstream if is_upstreams else releases.history(branch)
         expects_releases = bool(config.fork.branches) or (config.base.branch or "") in releases
-        seeks_releases = expects_releases or not is_quick
+        seeks = expects_releases or not is_quick
         try:
-            yield Session(
-                fork,
-                scratch,
-                upstream,
-                mirrors[fork.base_url],
-                base_history,
-                releases,
-                seeks_releases,
-            )
+            yield Session(fork, scratch, upstream, base_mirror, base_history, releases, seeks)
         except Exception as error:
             if _may_come_from_damage(error):
                 for mirror in mirrors.values():

@@ -31,8 +31,7 @@ class BaseBranch:
         self._state, session, base = state, state.session, state.base
         self.history = history = session.base_history
         history.update(since=base.time)
-        if history.mirror.can_fetch:
-            history.reach(base.time)
+        history.try_to_reach(base.time)
         if base.is_fetched and base.commit not in history.graph:
             self.history = branch_holding(session, session.scratch.commit(base.commit)) or history
 

@@ -174,14 +174,17 @@ def head(message: str) -> ObjectId | None:
 
 def bumped_to(message: str) -> ObjectId | None:
     """The base that a commit of `syncer bump` says it moves to."""
-    found = re.findall(rf"^{BASE}: ([0-9a-f]{{40}})", message, re.MULTILINE)
-    return ObjectId(found[-1]) if found else None
+    return next(reversed(commits_under(BASE, message)), None)
 
 
 def bumped_from(message: str) -> ObjectId | None:
     """The base that a commit of `syncer bump` says it leaves."""
-    found = re.findall(rf"^{PREVIOUS_BASE}: ([0-9a-f]{{40}})", message, re.MULTILINE)
-    return ObjectId(found[-1]) if found else None
+    return next(reversed(commits_under(PREVIOUS_BASE, message)), None)
+
+
+def commits_under(key: str, message: str) -> list[ObjectId]:
+    """The commits that a message names in the trailers with one key."""
+    return list(map(ObjectId, re.findall(rf"^{key}: ([0-9a-f]{{40}})", message, re.MULTILINE)))
 
 
 def has_tag(subject: str, tag: str) -> bool:
@@ -197,8 +200,6 @@ def subtree_splits(message: str) -> dict[str, ObjectId]:
 
 def without_provenance(message: str) -> str:
     """The message without the lines that make it a pick or a local revert."""
-    keys = "|".join(
-        (PR, HEAD, DIFFERS, CURES, NEEDED_BY, FOLLOWS, REVERT, ADAPTED_FROM, RESOLVED_BY)
-    )
-    lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{keys}): .*)\n?"
+    keys = (PR, HEAD, DIFFERS, CURES, NEEDED_BY, FOLLOWS, REVERT, ADAPTED_FROM, RESOLVED_BY)
+    lines = rf"^(?:\(cherry picked from commit \w+\)|(?:{'|'.join(keys)}): .*)\n?"
     return re.sub(lines, "", message, flags=re.MULTILINE).rstrip() + "\n"

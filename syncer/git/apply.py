@@ -85,9 +85,6 @@ class FileDiff:
     is_binary: bool = False
     is_gits: bool = False
 
-    def with_lead(self, lead: bytes) -> "FileDiff":
-        return replace(self, lead=lead)
-
     def paths(self, strip: int) -> list[str]:
         """The paths that the diff may mean, once `strip` leading directories are taken off."""
         stripped = (re.split("/+", name)[strip:] for name in self.names)
@@ -328,9 +325,8 @@ class _Application:
         if source != path and not diff.is_copy:
             self.edits[source] = None
         mode = diff.mode or (old.mode if old else _FILE_MODE)
-        self.edits[path] = (
-            None if diff.deletes else Entry(mode, self._scratch.write("blob", content))
-        )
+        entry = None if diff.deletes else Entry(mode, self._scratch.write("blob", content))
+        self.edits[path] = entry
 
     def _file(self, path: str) -> Entry | None:
         return self.edits[path] if path in self.edits else self._tree.file(path)

@@ -4,24 +4,17 @@ git rewrites only the files that differ and leaves untracked ones, so builds sta
 caller keeps other runs of syncer away from these directories.
 """
 
-import logging
-import os
-import time
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from syncer.errors import RefusedError
-from syncer.git.command import Git, fields
+from syncer.git.command import Git, fields, nul_ended, remove_stale_locks
 from syncer.git.objects import ObjectId, short
 from syncer.git.repository import Repository, relink
 from syncer.git.worktree import DISCARDED, Worktree
 
-log = logging.getLogger(__name__)
-
 _FETCHED = "refs/syncer/fetched/"
 _LOCKS = ("index.lock", "HEAD.lock", "shallow.lock", f"{_FETCHED}*.lock")
-_LOCK_POLL_SECONDS = 0.2
 
 
 def check_out(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:
@@ -50,7 +43,7 @@ def check_out_pinned(
         Git(path).run("init", "--quiet", "--template=", "--object-format=sha1", shielded=True)
     repo, ref = Repository(path, pinning.offline), _FETCHED + commit
     if not repo.resolve(ref):
-        _remove_stale_locks(repo.common_dir)
+        remove_stale_locks(repo.common_dir, *_LOCKS)
         git = Git(path, pinning.env, ["protocol.version=2"])
         problem = f"Could not fetch the pinned commit {short(commit)} from {url}."
         git.fetch(url, [f"+{commit}:{ref}"], "--depth=1", "--no-auto-gc", problem=problem)
@@ -63,9 +56,8 @@ def check_out_pinned(
 
 def restore_files(repo: Repository, path: Path, files: Collection[str]) -> None:
     """Put files of the checkout at `path` back as its commit has them."""
-    request = os.fsencode("".join(f"{file}\0" for file in files))
-    options = ("--force", "--index", "-z", "--stdin")
-    _whole_checkout(repo, path).run("checkout-index", *options, stdin=request, shielded=True)
+    command = ("checkout-index", "--force", "--index", "-z", "--stdin")
+    _whole_checkout(repo, path).run(*command, stdin=nul_ended(files), shielded=True)
 
 
 def matching_lines(path: Path, pattern: str, globs: Collection[str]) -> list[tuple[str, str]]:
@@ -79,7 +71,7 @@ def matching_lines(path: Path, pattern: str, globs: Collection[str]) -> list[tup
 def _replace_files(repo: Repository, path: Path, commit: ObjectId) -> ObjectId | None:
     git, worktree, note = _whole_checkout(repo, path), Worktree(repo, path), _note_of(path)
     git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
-    _remove_stale_locks(git_dir)
+    remove_stale_locks(git_dir, *_LOCKS)
     head, work = worktree.head, None
     if head:
         # With a damaged note, HEAD is kept in case it is a commit of the user's.
@@ -100,26 +92,6 @@ def _replace_files(repo: Repository, path: Path, commit: ObjectId) -> ObjectId |
 def _note_of(path: Path) -> Path:
     """The file that shows that a checkout is syncer's, and which commits syncer has put there."""
     return path.with_name(f"{path.name}.commits")
-
-
-def _remove_stale_locks(git_dir: Path) -> None:
-    """Remove the lock files of a git that was killed. One that outlived its syncer may finish."""
-    for lock in (found for pattern in _LOCKS for found in git_dir.glob(pattern)):
-        if _is_held(lock):
-            log.info("Waiting for the git that holds %s", lock)
-            while _is_held(lock):
-                time.sleep(_LOCK_POLL_SECONDS)
-        lock.unlink(missing_ok=True)
-
-
-def _is_held(lock: Path) -> bool:
-    import psutil
-
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.name() == "git" and any(f.path == str(lock) for f in process.open_files()):
-                return True
-    return False
 
 
 def _whole_checkout(repo: Repository, path: Path) -> Git:

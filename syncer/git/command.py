@@ -6,7 +6,8 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,6 +30,7 @@ T = TypeVar("T")
 Settings = Sequence[tuple[str, str]]
 
 _WORTH_A_PROCESS = 3
+_LOCK_POLL_SECONDS = 0.2
 _SETTINGS = (
     "color.ui=never",
     "core.fsmonitor=false",
@@ -124,6 +126,14 @@ class Git:
             raise GitError(args[0], finished.stderr)
         return None if finished.status else os.fsdecode(finished.stdout).removesuffix("\n")
 
+    def optional_id(self, *args: str) -> ObjectId | None:
+        """The object that a command names, or None if its exit status says that there is none."""
+        return ObjectId(self.optional(*args) or "") or None
+
+    def ids(self, *args: str, **options: Any) -> list[ObjectId]:
+        """The objects that a command lists."""
+        return list(map(ObjectId, self.text(*args, **options).split()))
+
     def fetch(self, remote: str, wanted: Iterable[str], *options: str, problem: str) -> None:
         """Fetch refspecs or object ids in one request, and report git's progress.
 
@@ -153,6 +163,13 @@ class Git:
                 is_offline = "GIT_ALLOW_PROTOCOL" in self._git.environment()
                 advice = " Drop --offline." if is_offline and "not allowed" in said else ""
                 raise FetchError(f"{problem}{advice}\n{said}")
+
+    def commits_named(self, names: Collection[str]) -> dict[str, ObjectId]:
+        """The commit of each whole SHA, tag or ref that the repository has."""
+        request = lines(f"{name}^{{commit}}" for name in names)
+        rows = self.text("cat-file", "--batch-check", stdin=request) if names else ""
+        found = zip(names, map(str.split, rows.splitlines()), strict=True)
+        return {name: ObjectId(row[0]) for name, row in found if row[1] == "commit"}
 
     def settings(self, *options: str) -> list[tuple[str, str]]:
         """The keys and values that `git config --list` gives. A key with no value is true."""
@@ -193,6 +210,32 @@ def _version_on(path: str | None) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", words)[:3])
 
 
+def shallow_commits(git_dir: Path) -> set[ObjectId]:
+    """The commits of a repository whose parents have not been fetched."""
+    shallow = git_dir / "shallow"
+    return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
+
+
+def remove_stale_locks(git_dir: Path, *patterns: str) -> None:
+    """Remove the lock files of a git that was killed. One that outlived its syncer may finish."""
+    for lock in [found for pattern in patterns for found in git_dir.glob(pattern)]:
+        if _is_held(lock):
+            log.info("Waiting for the git that holds %s", lock)
+            while _is_held(lock):
+                time.sleep(_LOCK_POLL_SECONDS)
+        lock.unlink(missing_ok=True)
+
+
+def _is_held(lock: Path) -> bool:
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() == "git" and any(f.path == str(lock) for f in process.open_files()):
+                return True
+    return False
+
+
 def for_each_core(items: Sequence[T]) -> list[Sequence[T]]:
     """Cut some work into a run for each core, if it is enough to pay for more processes."""
     runs = max(1, min(os.cpu_count() or 1, len(items) // _WORTH_A_PROCESS))
@@ -201,6 +244,11 @@ def for_each_core(items: Sequence[T]) -> list[Sequence[T]]:
 
 def lines(items: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{item}\n" for item in items))
+
+
+def nul_ended(items: Iterable[str]) -> bytes:
+    """Join the input of a `-z` command."""
+    return os.fsencode("".join(f"{item}\0" for item in items))
 
 
 def fields(output: bytes) -> list[str]:
@@ -251,10 +299,11 @@ def read_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> list[Co
 
 
 def list_commits(git: Git, *args: str, revisions: Iterable[str] = ()) -> bytes:
-    return _list(git, ("%H", "%T", "%P", "%an", "%ae", "%ad", "%ct", "%s", "%B"), args, revisions)
+    return _list(git, "%H %T %P %an %ae %ad %ct %s %B", args, revisions)
 
 
 def parse_commits(output: bytes) -> list[Commit]:
+    records = _records(output)
     return [
         Commit(
             ObjectId(commit),
@@ -266,14 +315,12 @@ def parse_commits(output: bytes) -> list[Commit]:
             # GitHub's editor ends lines in CRLF, which `git cherry-pick -x` does not keep either.
             message.replace("\r\n", "\n"),
         )
-        for commit, tree, parents, name, email, date, committed, subject, message in _records(
-            output
-        )
+        for commit, tree, parents, name, email, date, committed, subject, message in records
     ]
 
 
 def list_summaries(git: Git, *args: str) -> bytes:
-    return _list(git, ("%H", "%P", "%ct", "%ce", "%s"), args, ())
+    return _list(git, "%H %P %ct %ce %s", args, ())
 
 
 def parse_summaries(output: bytes) -> list[Summary]:
@@ -285,12 +332,10 @@ def parse_summaries(output: bytes) -> list[Summary]:
     ]
 
 
-def _list(
-    git: Git, layout: tuple[str, ...], args: tuple[str, ...], revisions: Iterable[str]
-) -> bytes:
+def _list(git: Git, layout: str, args: tuple[str, ...], revisions: Iterable[str]) -> bytes:
     return git.run(
         *("rev-list", "--stdin", "--no-commit-header", "--date=raw"),
-        f"--format={'%x00'.join(layout)}%x00%x00%x01",
+        f"--format={'%x00'.join(layout.split())}%x00%x00%x01",
         *args,
         stdin=lines(revisions),
     )

@@ -45,7 +45,7 @@ def blobs_added(
 def unlike_any(
     scratch: ScratchRepository, blobs: Collection[ObjectId], others: Collection[ObjectId]
 ) -> set[ObjectId]:
-    """Those of some blobs that git would take for a rename of none of the others."""
+    """The `blobs` that git would not take for a rename of any of `others`."""
 
     def tree(prefix: str, files: Collection[ObjectId]) -> ObjectId:
         rows = (tree_row(f"{prefix}{blob}".encode(), Entry("100644", blob)) for blob in files)
@@ -53,8 +53,7 @@ def unlike_any(
 
     # As copies, several of the blobs may be like the same one of the others.
     trees, options = (tree("_", others), tree("", blobs)), ("-C", "-l0", "--diff-filter=A")
-    names = scratch.git_reading(*trees).text("diff-tree", "--name-only", *options, *trees)
-    return set(map(ObjectId, names.split()))
+    return set(scratch.git_reading(*trees).ids("diff-tree", "--name-only", *options, *trees))
 
 
 def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from syncer.files import digest
-from syncer.git.command import GitError, fields, for_each_core, git_version
+from syncer.git.command import GitError, fields, for_each_core, git_version, nul_ended
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -32,6 +32,7 @@ from syncer.git.objects import (
     Source,
     blobs_of,
     directories_of,
+    entry_from_json,
     under,
 )
 from syncer.git.scratch import ScratchRepository, merge_tree_options, user_attributes
@@ -124,6 +125,7 @@ class Merger:
         self._labels = labels
         self._prefix = prefix
         self._outer = outer
+        self._above_prefix = ["", *directories_of(prefix)] if prefix else []
         self._attributes: dict[str, Entry | None] = {}
         self._merged_files: dict[FileMerge, tuple[Entry | None, Conflict | None]] = {}
         self._is_plain: dict[str, bool] = {}
@@ -135,8 +137,7 @@ class Merger:
     def settings(self) -> str:
         """A name for all that decides a merge, apart from the three trees."""
         scratch = self._scratch
-        above = ["", *directories_of(self._prefix)] if self._prefix else []
-        outer = [self._outer.file(under(directory, ".gitattributes")) for directory in above]
+        outer = [self._outer.file(under(one, ".gitattributes")) for one in self._above_prefix]
         files = scratch.git_dir / "info/attributes", user_attributes(scratch.settings)
         texts = [file.read_bytes() if file.is_file() else b"" for file in files]
         return digest([git_version(), scratch.settings, self._prefix, outer, texts])[:16]
@@ -162,9 +163,9 @@ class Merger:
         first patch that edits the file holds for the later patches too.
         """
         missing = [c for c in patch.changes if c.old and c.new and not onto.file(c.path)]
-        added_or_deleted = (c for c in patch.changes if not (c.old and c.new))
+        is_safe = (_no_rename_can_reach(change, patch, onto) for change in patch.added_or_deleted)
         # git tells a directory's move from the moves of its files, so it may have to see those.
-        if not missing or not all(_no_rename_can_reach(c, patch, onto) for c in added_or_deleted):
+        if not missing or not all(is_safe):
             return self.merge(patch, onto)
         start, edits = TreeBuilder.before(self._scratch, patch), dict(patch.edits)
         deleted = []
@@ -239,12 +240,8 @@ class Merger:
         self._lay_out_attributes(paths, onto)
         if unknown := [path for path in paths if path not in self._is_plain]:
             places = {under(self._prefix, path): path for path in (*unknown, _alias(0))}
-            request = b"".join(os.fsencode(place) + b"\0" for place in places)
-            rows = fields(
-                self._scratch.git_reading().run(
-                    "check-attr", "-z", "--stdin", *_ATTRIBUTES, stdin=request
-                )
-            )
+            git, command = self._scratch.git_reading(), ("check-attr", "-z", "--stdin")
+            rows = fields(git.run(*command, *_ATTRIBUTES, stdin=nul_ended(places)))
             values = zip(rows[::3], rows[2::3], strict=True)
             special = {places[place] for place, value in values if value != "unspecified"}
             self._is_plain |= {path: special.isdisjoint((path, _alias(0))) for path in unknown}
@@ -268,9 +265,8 @@ class Merger:
             self._merge_in_small_trees(todo, plain)
             for one in todo & questions.keys():
                 entry, conflict = self._merged_files[one]
-                self._remember(
-                    questions[one], Merge({one.path: entry}, (conflict,) if conflict else ())
-                )
+                conflicts = (conflict,) if conflict else ()
+                self._remember(questions[one], Merge({one.path: entry}, conflicts))
         return {file_merge: self._merged_files[file_merge] for file_merge in file_merges}
 
     def _recall(self, questions: Mapping[T, str]) -> dict[T, Merge]:
@@ -281,16 +277,9 @@ class Merger:
         for item, key in keys.items():
             if answer := scratch.cache.get(key):
                 edits, conflicts, made = json.loads(answer)
-                found[item] = (
-                    made,
-                    Merge(
-                        {path: entry and Entry(*entry) for path, entry in edits.items()},
-                        tuple(
-                            Conflict(p, kind, *(e and Entry(*e) for e in sides))
-                            for p, kind, *sides in conflicts
-                        ),
-                    ),
-                )
+                entries = {path: entry_from_json(entry) for path, entry in edits.items()}
+                stuck = (Conflict(p, k, *map(entry_from_json, sides)) for p, k, *sides in conflicts)
+                found[item] = made, Merge(entries, tuple(stuck))
         gone = set(scratch.missing(blob for made, _ in found.values() for blob in made))
         return {item: merge for item, (made, merge) in found.items() if gone.isdisjoint(made)}
 
@@ -366,10 +355,10 @@ class Merger:
 
     def _lay_out_attributes(self, paths: Iterable[str], onto: TreeBuilder) -> bool:
         """Put the `.gitattributes` above `paths` where git reads them. True if any changed."""
-        outer = ["", *directories_of(self._prefix)] if self._prefix else []
         inner = {"", *(directory for path in paths for directory in directories_of(path))}
         changed = False
-        for tree, prefix, directories in ((self._outer, "", outer), (onto, self._prefix, inner)):
+        sides = (self._outer, "", self._above_prefix), (onto, self._prefix, inner)
+        for tree, prefix, directories in sides:
             for directory in directories:
                 name = under(directory, ".gitattributes")
                 entry, place = tree.file(name), under(prefix, name)
@@ -378,9 +367,8 @@ class Merger:
                     self._scratch.need(blobs_of([entry]), tree.source)
                     file = self._scratch.work_tree / place
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(
-                        self._scratch.read(entry.id) if entry and entry.is_regular_file else b""
-                    )
+                    text = self._scratch.read(entry.id) if entry and entry.is_regular_file else b""
+                    file.write_bytes(text)
         if changed:
             self._merged_files.clear()
             self._is_plain.clear()
@@ -454,8 +442,7 @@ def _alias(number: int) -> str:
 def routes_of(patch: Patch, onto: TreeBuilder) -> MergeRoutes:
     """Sort a patch's files by the route that each takes onto a tree."""
     routes = MergeRoutes({}, [], [])
-    added_or_deleted = [change for change in patch.changes if not (change.old and change.new)]
-    may_rename = len({change.old is None for change in added_or_deleted}) == 2
+    may_rename = len({change.old is None for change in patch.added_or_deleted}) == 2
     for change in patch.changes:
         path, old, new = change
         ours = onto.file(path)
@@ -473,7 +460,7 @@ def routes_of(patch: Patch, onto: TreeBuilder) -> MergeRoutes:
     if not routes.in_whole_trees:
         return routes
     # Any added or deleted file may be the other end of a rename, or be in its way.
-    together = {*routes.in_whole_trees, *(change.path for change in added_or_deleted)}
+    together = {*routes.in_whole_trees, *(change.path for change in patch.added_or_deleted)}
     return MergeRoutes(
         {path: new for path, new in routes.spliced.items() if path not in together},
         [one for one in routes.file_merges if one.path not in together],

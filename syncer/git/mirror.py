@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from syncer.cache import Cache
@@ -21,6 +22,8 @@ from syncer.git.command import (
     list_summaries,
     parse_summaries,
     read_commits,
+    remove_stale_locks,
+    shallow_commits,
 )
 from syncer.git.objects import Commit, ObjectId, Summary
 from syncer.phrases import count
@@ -90,38 +93,30 @@ class Mirror:
 
     def without_trees(self) -> "Mirror":
         """A second cache of the remote, for questions that commits alone answer."""
-        return Mirror(
-            self.path.parent / "commits", self._url, not self.can_fetch, self.cache, "tree:0"
-        )
+        parent, offline = self.path.parent / "commits", not self.can_fetch
+        return Mirror(parent, self._url, offline, self.cache, "tree:0")
 
     @property
     def objects(self) -> Path:
         return self.path / "objects"
 
     def tip(self, ref: str) -> ObjectId | None:
-        found = self._git.optional("rev-parse", "--verify", "--quiet", ref)
-        return ObjectId(found) if found else None
+        return self._git.optional_id("rev-parse", "--verify", "--quiet", ref)
 
     def merge_base(self, *commits: ObjectId) -> ObjectId | None:
         """The newest ancestor of all these commits, if the cached history reaches one."""
-        found = self._git.optional("merge-base", "--octopus", *commits)
-        return ObjectId(found) if found else None
+        return self._git.optional_id("merge-base", "--octopus", *commits)
 
     def boundary(self) -> set[ObjectId]:
         """The commits whose parents have not been fetched."""
-        shallow = self.path / "shallow"
-        return set(map(ObjectId, shallow.read_text().split())) if shallow.exists() else set()
+        return shallow_commits(self.path)
 
     @stage("Reading upstream's history")
     def summaries(self, ref: str) -> list[Summary]:
         """History, with each commit after its parents."""
         tip = self._git.text("rev-parse", "--verify", ref)
-        order = ("--topo-order", "--reverse")
-        return parse_summaries(
-            self.growing(
-                f"history {ref}", tip, lambda span: list_summaries(self._git, *order, *span)
-            )
-        )
+        walk = partial(list_summaries, self._git, "--topo-order", "--reverse")
+        return parse_summaries(self.growing(f"history {ref}", tip, lambda span: walk(*span)))
 
     def growing(self, name: str, tip: str, compute: Callable[[Sequence[str]], bytes]) -> bytes:
         """A cached text about the history of `tip`, to which new commits only append.
@@ -144,7 +139,7 @@ class Mirror:
     def by_authors(self, revisions: Sequence[str], authors: Iterable[str]) -> list[ObjectId]:
         """The commits whose `name <email>` holds any of these, in any case."""
         options = ("--no-merges", "--fixed-strings", "-i", *(f"--author={a}" for a in authors))
-        return list(map(ObjectId, self._git.text("rev-list", *options, *revisions).split()))
+        return self._git.ids("rev-list", *options, *revisions)
 
     def touching(
         self,
@@ -154,12 +149,11 @@ class Mirror:
         wildcards: bool = False,
     ) -> list[ObjectId]:
         """The commits that touch any of `paths`, oldest first."""
-        found = self._git.text(
+        return self._git.ids(
             *("rev-list", "--stdin", "--no-merges", "--full-history", f"--max-count={newest}"),
             stdin=lines([*revisions, "--", *(path for path in paths if "\n" not in path)]),
             env={"GIT_LITERAL_PATHSPECS": "0"} if wildcards else None,
-        )
-        return list(map(ObjectId, found.split()))[::-1]
+        )[::-1]
 
     def last_edits(self, tip: ObjectId, paths: Sequence[str], count: int) -> list[ObjectId]:
         """The newest commits up to `tip` that touch any of `paths`. The answer is cached."""
@@ -180,19 +174,15 @@ class Mirror:
 
     def missing(self, commits: Iterable[ObjectId]) -> list[ObjectId]:
         """The given commits that the mirror lacks. An annotated tag's id stands for its commit."""
-        if not (commits := list(commits)):
-            return []
-        peeled = lines(f"{commit}^{{commit}}" for commit in commits)
-        rows = self._git.text("cat-file", "--batch-check", stdin=peeled).splitlines()
-        return [c for c, row in zip(commits, rows, strict=True) if row.split()[1] != "commit"]
+        present = self._git.commits_named(commits := list(commits))
+        return [commit for commit in commits if commit not in present]
 
     def remote_refs(self) -> dict[str, ObjectId]:
         """The remote's branches and tags as `git ls-remote` lists them. Offline, as last seen."""
+        question = f"refs {self.name}"
         if self.can_fetch:
-            self.cache.put(
-                f"refs {self.name}", os.fsencode(self._ask("--heads", "--tags", "origin"))
-            )
-        if (listed := self.cache.get(f"refs {self.name}")) is None:
+            self.cache.put(question, os.fsencode(self._ask("--heads", "--tags", "origin")))
+        if (listed := self.cache.get(question)) is None:
             raise FetchError(
                 f"The cache lacks the tags and branches of {self.name}. "
                 "Run the command once without --offline."
@@ -243,7 +233,8 @@ class Mirror:
                 "Run the command once without --offline."
             )
         with exclusive(self._mutex, "the cache"):
-            self._remove_stale_locks()
+            # Only we write here, and we hold the mutex, so any lock file is a killed run's.
+            remove_stale_locks(self.path, "*.lock", "ref*/**/*.lock")
             old_boundary, was_empty = self.boundary(), not any(self.objects.glob("pack/*"))
             if depth:
                 # Killed between its pack and its `shallow` file, git leaves a broken history.
@@ -275,11 +266,6 @@ class Mirror:
                 write_atomically(self.path / "shallow", lines(sorted(rest)))
             else:
                 (self.path / "shallow").unlink()
-
-    def _remove_stale_locks(self) -> None:
-        # Only we write here, and we hold the mutex, so any lock file is a killed run's.
-        for stale in (*self.path.glob("*.lock"), *self.path.glob("ref*/**/*.lock")):
-            stale.unlink(missing_ok=True)
 
     def _clear_damage(self) -> bool:
         """Start afresh if the mirror is damaged. False if it is sound."""

@@ -74,6 +74,10 @@ class Patch:
         return {change.path: change.new for change in self.changes}
 
     @property
+    def added_or_deleted(self) -> list[FileChange]:
+        return [change for change in self.changes if not (change.old and change.new)]
+
+    @property
     def blobs(self) -> set[ObjectId]:
         return blobs_of([side for _, old, new in self.changes for side in (old, new)])
 
@@ -139,6 +143,10 @@ def object_id(kind: str, data: bytes) -> ObjectId:
     digest = hashlib.sha1(object_header(kind, data), usedforsecurity=False)
     digest.update(data)
     return ObjectId(digest.hexdigest())
+
+
+def entry_from_json(value: list[str] | None) -> Entry | None:
+    return Entry(value[0], ObjectId(value[1])) if value else None
 
 
 def blobs_of(entries: Collection[Entry | None]) -> set[ObjectId]:

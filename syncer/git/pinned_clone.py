@@ -14,7 +14,7 @@ from pathlib import Path
 from syncer.errors import ExternalError
 from syncer.files import exclusive
 from syncer.git.branches import Remote
-from syncer.git.command import FetchError, Git, lines, with_settings
+from syncer.git.command import FetchError, Git, lines, remove_stale_locks, with_settings
 from syncer.git.objects import Commit, ObjectId, short
 from syncer.git.repository import Repository
 
@@ -98,21 +98,16 @@ class PinnedClone(Repository):
 
         def old(namespace: str, *filters: str) -> list[str]:
             layout = "--format=%(committerdate:unix) %(objectname)"
-            rows = map(
-                str.split, self.git.text("for-each-ref", layout, *filters, namespace).splitlines()
-            )
+            listed = self.git.text("for-each-ref", layout, *filters, namespace)
+            rows = map(str.split, listed.splitlines())
             return [commit for date, commit in rows if int(date) < time.time() - _KEPT_SECONDS]
 
         if spare := old(_SPARE):
-            made = self.git.text("for-each-ref", "--format=%(objectname)", MADE).split()
+            made = self.git.ids("for-each-ref", "--format=%(objectname)", MADE)
             unused = old(_FETCHED, *(f"--no-merged={c}" for c in made if c not in spare))
-            refs = [
-                *(place + c for c in spare for place in (MADE, _SPARE)),
-                *(_FETCHED + c for c in unused),
-            ]
-            self.git.run(
-                "update-ref", "--stdin", stdin=lines(f"delete {ref}" for ref in refs), shielded=True
-            )
+            updates = [f"delete {place}{commit}" for commit in spare for place in (MADE, _SPARE)]
+            updates += (f"delete {_FETCHED}{commit}" for commit in unused)
+            self.git.run("update-ref", "--stdin", stdin=lines(updates), shielded=True)
             self._refs.clear()
 
     def take(self, commit: ObjectId, url: str) -> None:
@@ -159,8 +154,6 @@ class PinnedClone(Repository):
     def _fetch_into_ref(self, commit: ObjectId, url: str, depth: str) -> None:
         with exclusive(self._mutex, "the LLVM fork's clone"):
             # Only a fetch takes these locks, so any that is here now is a killed run's.
-            for pattern in ("shallow.lock", f"{_FETCHED}*.lock"):
-                for stale in self.common_dir.glob(pattern):
-                    stale.unlink(missing_ok=True)
+            remove_stale_locks(self.common_dir, "shallow.lock", f"{_FETCHED}*.lock")
             problem = f"Could not fetch {short(commit)} from {url}."
             self.git.fetch(url, [f"+{commit}:{_FETCHED}{commit}"], depth, problem=problem)

@@ -18,10 +18,10 @@ from syncer.git.command import (
     fields,
     git_version,
     has_token,
-    lines,
     list_commits,
     parse_commits,
     read_commits,
+    shallow_commits,
     token_environment,
 )
 from syncer.git.objects import Author, Commit, Entry, ObjectId
@@ -140,10 +140,7 @@ class Repository:
 
     def resolve_all(self, names: Collection[str]) -> dict[str, ObjectId]:
         """The commits of whole SHAs or refs' names, for those that the repository has."""
-        request = lines(f"{name}^{{commit}}" for name in names)
-        rows = self.git.text("cat-file", "--batch-check", stdin=request) if names else ""
-        found = zip(names, map(str.split, rows.splitlines()), strict=True)
-        return {name: ObjectId(row[0]) for name, row in found if row[1] == "commit"}
+        return self.git.commits_named(names)
 
     def has_branch(self, name: str) -> bool:
         """Whether a name is one of `branch_names`."""
@@ -167,24 +164,23 @@ class Repository:
         return self.git.optional("merge-base", "--is-ancestor", older, newer) is not None
 
     def merge_base(self, *commits: ObjectId) -> ObjectId | None:
-        found = self.git.optional("merge-base", "--octopus", *commits)
-        return ObjectId(found) if found else None
+        return self.git.optional_id("merge-base", "--octopus", *commits)
 
     def commits(self, *args: str) -> list[Commit]:
         return read_commits(self.git, *args)
 
     def cached_commits(self, cache: Cache, *args: str) -> list[Commit]:
-        """The same as `commits`, for a slow walk whose arguments name commits by SHA alone."""
-        question = f"commits {digest([args, self.boundary()])}"
+        """The commits of a slow walk, from the cache. `args` must name commits by SHA alone."""
+        question = f"commits {digest([args, sorted(self.boundary())])}"
         return parse_commits(cache.recall(question, lambda: list_commits(self.git, *args)))
 
     def commit_ids(self, *args: str) -> list[ObjectId]:
-        return list(map(ObjectId, self.git.text("rev-list", *args).split()))
+        return self.git.ids("rev-list", *args)
 
     def committers(self, span: str) -> set[str]:
-        return set(
-            self.git.text("rev-list", "--no-commit-header", "--format=%ce", span).split("\n")
-        )
+        """The email addresses of those who committed a range."""
+        emails = self.git.text("rev-list", "--no-commit-header", "--format=%ce", span)
+        return set(emails.split("\n"))
 
     def directories(self, commit: ObjectId, path: str = "") -> list[str]:
         return fields(self.git.run("ls-tree", "-dz", "--name-only", f"{commit}:{path}"))
@@ -205,8 +201,13 @@ class Repository:
         return fields(self.git.run("diff-tree", *options, old, new))
 
     def entry(self, commit: ObjectId, path: str) -> Entry | None:
-        row = self.git.text("ls-tree", "-z", "--full-tree", commit, "--", path).split()
-        return Entry(row[0].lstrip("0"), ObjectId(row[2])) if row else None
+        return next(iter(self.entries(commit, "--", path).values()), None)
+
+    def entries(self, commit: ObjectId, *args: str) -> dict[str, Entry]:
+        """What `git ls-tree` lists of a commit with these arguments, by path."""
+        rows = fields(self.git.run("ls-tree", "-z", "--full-tree", commit, *args))
+        split = ((path, about.split()) for about, _, path in (row.partition("\t") for row in rows))
+        return {path: Entry(mode.lstrip("0"), ObjectId(name)) for path, (mode, _, name) in split}
 
     def blob(self, name: ObjectId) -> bytes:
         return self.git.run("cat-file", "blob", name)
@@ -219,8 +220,7 @@ class Repository:
 
     def merged_tree(self, one: ObjectId, other: ObjectId) -> ObjectId | None:
         """What `git merge` would give. None if it conflicts."""
-        found = self.git.optional("merge-tree", "--write-tree", "--no-messages", one, other)
-        return ObjectId(found) if found else None
+        return self.git.optional_id("merge-tree", "--write-tree", "--no-messages", one, other)
 
     def modified_files(self) -> list[str]:
         """Tracked files that differ from HEAD. The index is not refreshed on disk."""
@@ -230,11 +230,9 @@ class Repository:
             if row.startswith("u "):
                 modified.append(row.split(" ", 10)[-1])
             elif row.startswith("1 "):
-                _, state, _, _, mode, mode_now, _, blob, path = row.split(" ", 8)
+                _, state, _, _, mode, now, _, blob, path = row.split(" ", 8)
                 entry = Entry(mode, ObjectId(blob))
-                if not (
-                    state == ".M" and only_looks_edited(self.git, self.root, path, entry, mode_now)
-                ):
+                if state != ".M" or not only_looks_edited(self.git, self.root, path, entry, now):
                     modified.append(path)
         return modified
 
@@ -263,9 +261,8 @@ class Repository:
         return found
 
     def checkout_of(self, branch: str) -> Path | None:
-        return next(
-            (c.path for c in self.checkouts() if c.branch == branch and c.path.is_dir()), None
-        )
+        paths = (checkout.path for checkout in self.checkouts() if checkout.branch == branch)
+        return next(filter(Path.is_dir, paths), None)
 
     def keep(self, ref: str, commit: ObjectId, reason: str) -> None:
         """Point `ref` at a commit, leaving its earlier values in a reflog."""
@@ -289,10 +286,9 @@ class Repository:
         how = ("unpack-objects", "-q") if size < _UNPACK_LIMIT else ("index-pack", "--stdin")
         self.git.run(*how, stdin=pack, shielded=True)
 
-    def boundary(self) -> list[ObjectId]:
+    def boundary(self) -> set[ObjectId]:
         """The commits at which a shallow clone's history is cut."""
-        shallow = self.common_dir / "shallow"
-        return list(map(ObjectId, shallow.read_text().split())) if shallow.exists() else []
+        return shallow_commits(self.common_dir)
 
     def deepen(self, commits: int) -> bool:
         """Fetch more history into a shallow clone. False if there was none to get."""
@@ -300,7 +296,7 @@ class Repository:
         if before:
             log.info("The fork is a shallow clone: fetching %d more commits", commits)
             advice = "This clone is too shallow to show its base. Run `git fetch --unshallow`."
-            self._fetch(self.git, before, advice, f"--deepen={commits}")
+            self._fetch(self.git, sorted(before), advice, f"--deepen={commits}")
         return before != self.boundary()
 
     def searching_deeper(self, search: Callable[[], T | None]) -> T | None:

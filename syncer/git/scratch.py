@@ -120,16 +120,19 @@ class ScratchRepository:
     def missing(self, names: Iterable[ObjectId]) -> list[ObjectId]:
         unknown = sorted(set(names) - self._present)
         if len(unknown) > _FEW:
-            found = self._git.text(
-                "cat-file", "--batch-check=%(objectname)", "--buffer", stdin=lines(unknown)
-            )
+            command = ("cat-file", "--batch-check=%(objectname)", "--buffer")
+            found = self._git.text(*command, stdin=lines(unknown))
             self._present.update(map(ObjectId, found.split("\n")))
         else:
             self._present.update(name for name in unknown if self._git.object_id(name))
         return [name for name in unknown if name not in self._present]
 
+    def content(self, entry: Entry | None) -> bytes:
+        """The bytes of a file whose blob is here. Empty for a submodule, or for no file."""
+        return b"".join(map(self.read, blobs_of([entry])))
+
     def need(self, blobs: Iterable[ObjectId], source: Source) -> list[ObjectId]:
-        """Fetch those of these blobs that no lender has, and return them."""
+        """Fetch the given blobs if no lender has them, and return the ones that were missing."""
         if missing := self.missing(blobs):
             if self._batch is not None:
                 self._batch[source].update(missing)
@@ -190,9 +193,8 @@ class ScratchRepository:
                     continue
                 kind, data = found
                 if kind == "tree":
-                    waiting += (
-                        entry_of(row).id for row, _ in _TREE_ROW.findall(data) if row[:1] == b"4"
-                    )
+                    rows = _TREE_ROW.findall(data)
+                    waiting += (entry_of(row).id for row, _ in rows if row[:1] == b"4")
                 elif kind == "commit":
                     waiting.append(ObjectId(data[5:45].decode()))
                 # GitPython's writer takes twice as long, and a bump writes thousands of trees.
@@ -233,9 +235,10 @@ class ScratchRepository:
                 if not file.with_suffix(".idx").exists():
                     file.unlink(missing_ok=True)
 
-    def commits(self, ids: Iterable[ObjectId]) -> dict[ObjectId, Commit]:
+    def commits(self, ids: Collection[ObjectId]) -> dict[ObjectId, Commit]:
         """Commits with their true parents, also where a shallow cache hides them."""
-        return {c.id: c for c in read_commits(self._git, "--no-walk=unsorted", revisions=ids)}
+        found = read_commits(self._git, "--no-walk=unsorted", revisions=ids) if ids else []
+        return {commit.id: commit for commit in found}
 
     def remembered_commit(self, commit: ObjectId) -> Commit:
         """Read one commit through the cache, which spares a process the next time."""
@@ -291,9 +294,8 @@ class ScratchRepository:
         """What `git diff-tree` prints for each pair of trees."""
         request = lines(f"{before} {after}" for before, after in pairs)
         options = ("-r", "-t", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-        compared = self.git_reading(*chain(*pairs)).attempt(
-            "diff-tree", "--stdin", *options, stdin=request
-        )
+        git = self.git_reading(*chain(*pairs))
+        compared = git.attempt("diff-tree", "--stdin", *options, stdin=request)
         # It exits with 0 after a tree that it cannot find.
         if compared.status or "error: " in compared.stderr:
             raise GitError("diff-tree", compared.stderr)
@@ -311,9 +313,8 @@ class ScratchRepository:
     def pack(self, objects: Collection[ObjectId]) -> Path:
         """Write a pack of exactly these objects, and return its path."""
         stem = self.git_dir / "export"
-        name = self.git.text(
-            "pack-objects", "--window=0", "--compression=1", "-q", str(stem), stdin=lines(objects)
-        )
+        options = ("--window=0", "--compression=1", "-q")
+        name = self.git.text("pack-objects", *options, str(stem), stdin=lines(objects))
         return stem.with_name(f"export-{name}.pack")
 
 
@@ -348,13 +349,8 @@ def _patch(before: ObjectId, after: ObjectId, output: bytes, source: Source) -> 
             new_directories.add(row.path)
         elif row.new is None:
             gone_directories.add(row.path)
-    return Patch(
-        lambda: (before, after),
-        tuple(changes),
-        frozenset(new_directories),
-        frozenset(gone_directories),
-        source,
-    )
+    directories = frozenset(new_directories), frozenset(gone_directories)
+    return Patch(lambda: (before, after), tuple(changes), *directories, source)
 
 
 _AS_THEY_ARE = ("merge.", "diff.renames", "diff.renamelimit")

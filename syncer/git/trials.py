@@ -57,9 +57,8 @@ class Trials:
     def is_missing_from(self, patch: Patch, tree: TreeBuilder) -> bool:
         """Whether reverting the patch would change nothing. After later edits, neither holds."""
         untouched = all(tree.file(path) == old for path, old, _ in patch.changes)
-        return (untouched and any(c.old for c in patch.changes)) or self.is_in(
-            patch.reversed(), tree
-        )
+        had_files = any(change.old for change in patch.changes)
+        return (untouched and had_files) or self.is_in(patch.reversed(), tree)
 
     def prepare(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
         """Get ready, with one fetch and one merge, to try each of these patches alone."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from syncer.git.command import Git, fields, lines
+from syncer.git.command import Git, fields, lines, nul_ended
 from syncer.git.objects import Entry, FileChange, ObjectId, directories_of
 from syncer.git.repository import Repository, make_link_relative, only_looks_edited, relink
 
@@ -48,8 +48,7 @@ class Worktree:
 
     @property
     def head(self) -> ObjectId | None:
-        found = self._git.optional("rev-parse", "--verify", "--quiet", "HEAD")
-        return ObjectId(found) if found else None
+        return self._git.optional_id("rev-parse", "--verify", "--quiet", "HEAD")
 
     def create(self, head: ObjectId) -> None:
         self.remove()
@@ -82,9 +81,9 @@ class Worktree:
         self._run("read-tree", "--reset", "-u", content)
         rows = []
         for path, stages in unmerged.items():
-            rows.append(f"0 {_NO_OBJECT} 0\t{path}\0")
-            rows += [f"{e.mode} {e.id} {stage}\t{path}\0" for stage, e in stages.items()]
-        self._run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+            rows.append(f"0 {_NO_OBJECT} 0\t{path}")
+            rows += [f"{e.mode} {e.id} {stage}\t{path}" for stage, e in stages.items()]
+        self._run("update-index", "-z", "--index-info", stdin=nul_ended(rows))
 
     def propose(self, content: ObjectId, paths: Iterable[str], marked: ObjectId) -> None:
         """Write these files as `content` has them, and leave them unmerged in the index.
@@ -167,12 +166,12 @@ class Worktree:
     def unstage_line_ends(self, staged: Iterable[FileChange]) -> bool:
         """Undo what `git add -u` makes of files that only look edited. False if there are none."""
         rows = [
-            f"{old.mode} {old.id} 0\t{path}\0"
+            f"{old.mode} {old.id} 0\t{path}"
             for path, old, new in staged
             if old and new and only_looks_edited(self._git, self.path, path, old, new.mode)
         ]
         if rows:
-            self._run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+            self._run("update-index", "-z", "--index-info", stdin=nul_ended(rows))
         return bool(rows)
 
     def untracked(self, ignored_too: bool) -> list[str]:
@@ -182,8 +181,7 @@ class Worktree:
         return fields(self._git.run("ls-files", *options))
 
     def stage(self, paths: Iterable[str], env: Mapping[str, str] | None = None) -> None:
-        request = os.fsencode("".join(f"{path}\0" for path in paths))
-        if request:
+        if request := nul_ended(paths):
             options = ("--add", "--remove", "--replace", "-z", "--stdin")
             self._git.run("update-index", *options, stdin=request, env=env, shielded=True)
 

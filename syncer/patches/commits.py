@@ -1,10 +1,9 @@
 """Commits with their patches, each read once and in batches."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from syncer.git.command import fields
+from syncer.git.command import fields, nul_ended
 from syncer.git.mirror import Mirror
 from syncer.git.objects import EMPTY_TREE, Commit, ObjectId, Patch
 from syncer.git.scratch import ScratchRepository
@@ -61,13 +60,13 @@ class Patches:
 
         def work_out(unknown: Sequence[ObjectId]) -> Iterable[bytes]:
             self.load(unknown)
-            return (os.fsencode("".join(f"{p}\0" for p in self.patch(c).paths)) for c in unknown)
+            return (nul_ended(self.patch(commit).paths) for commit in unknown)
 
         answers = self.scratch.cache.recall_all({c: f"paths {c}" for c in ids}, work_out)
         return {commit: fields(answer) for commit, answer in answers.items()}
 
     def by_path(self, ids: Iterable[ObjectId]) -> dict[str, list[ObjectId]]:
-        """For each file, those of these commits that edit it."""
+        """The given commits, listed under each file that they edit."""
         found = defaultdict(list)
         for commit, paths in self.paths_of(ids).items():
             for path in paths:

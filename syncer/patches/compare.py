@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from syncer.git.objects import FileChange, Patch
@@ -207,10 +207,8 @@ class Matcher:
         share = max(whole.share, overlap.in_source.count(ChangedLines.repeated_in).share)
         match = Match(claim, share if size else 1, 2 * found - size)
         if claim is Claim.DECLARES:
-            is_false = not found and self._trials.is_missing_from(
-                original, TreeBuilder.after(scratch, copy)
-            )
-            return None if is_false else match
+            after = TreeBuilder.after(scratch, copy)
+            return None if not found and self._trials.is_missing_from(original, after) else match
         if not size:
             return match if original.changes and original.paths == copy.paths else None
         # A message may name the commit that it fixes or undoes, and those add other lines.
@@ -226,14 +224,12 @@ class Matcher:
             return []
         our_lines, their_lines = (changed_lines(self._scratch, patch) for patch in (copy, original))
         edits = {lines.patch_id for lines in our_lines.values()}
-        differing = sorted(
-            path for path in original.paths if their_lines[path].patch_id not in edits
-        )
+        differing = sorted(p for p, lines in their_lines.items() if lines.patch_id not in edits)
         overlap = Overlap(self._scratch, original, copy, self._tests, across_files=True)
         found, size = overlap.count(ChangedLines.repeated_in)
-        words = (
-            [f"it has {found} of upstream's {count(size, 'changed line')}"] if found < size else []
-        )
+        words = []
+        if found < size:
+            words.append(f"it has {found} of upstream's {count(size, 'changed line')}")
         if adapted := [path for path in differing if path in copy.paths]:
             words.append(f"adapted in {listing(adapted, 2)}")
         if left_out := [path for path in differing if path not in copy.paths]:
@@ -252,10 +248,9 @@ class Matcher:
             return None
         # An edit to a neighbouring line hides a pick from a merge.
         if found < size or size < _MANY_LINES:
-            is_in = partial(self._trials.is_in, part_of(scratch, original, shared))
-            if not is_in(TreeBuilder.after(scratch, copy)) or is_in(
-                TreeBuilder.before(scratch, copy)
-            ):
+            part, is_in = part_of(scratch, original, shared), self._trials.is_in
+            before, after = TreeBuilder.before(scratch, copy), TreeBuilder.after(scratch, copy)
+            if not is_in(part, after) or is_in(part, before):
                 return None
         return Match(Claim.NONE, 1, 2 * found - size_of(scratch, original))
 

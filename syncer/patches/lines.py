@@ -71,9 +71,9 @@ class ChangedLines(NamedTuple):
     removed: frozenset[int]
     added: frozenset[int]
     deleted: frozenset[int]
-    """Those of `removed` that no other line takes the place of."""
+    """The removed lines that no other line takes the place of."""
     patch_id: bytes
-    """The same for exactly the same edits, wherever in a file they are made."""
+    """A hash of the edits, which does not depend on where in the file they are made."""
     bounds: Sequence[int] = ()
     """The numbers of all `hunks`, in a row."""
 
@@ -242,10 +242,8 @@ def edited_lines_in(
         load_lines(scratch, chain(*changes.values(), *drift.values()), source)
     counts = {}
     for fix, paths in fixes.items():
-        edited, lines = (
-            _edited_lines(scratch, fix, paths),
-            lines_of(scratch, drift[fix], fix.source),
-        )
+        edited = _edited_lines(scratch, fix, paths)
+        lines = lines_of(scratch, drift[fix], fix.source)
         found = sum(len(lines[path].traced_back(numbers)) for path, numbers in edited.items())
         counts[fix] = LineCount(found, sum(map(len, edited.values())))
     return counts
@@ -290,8 +288,7 @@ def _hashed_rows(scratch: ScratchRepository, entry: Entry | None) -> Counter[int
 @lru_cache(32)
 def _rows(scratch: ScratchRepository, entry: Entry | None) -> Counter[bytes]:
     """How often a file has each line, whatever its indentation."""
-    text = b"".join(map(scratch.read, blobs_of([entry])))
-    return Counter(map(bytes.strip, text.splitlines()))
+    return Counter(map(bytes.strip, scratch.content(entry).splitlines()))
 
 
 def _question(change: FileChange) -> str:
@@ -311,9 +308,8 @@ def _records(scratch: ScratchRepository, changes: Sequence[FileChange]) -> list[
         return scratch.write("tree", b"".join(rows))
 
     trees = tree(change.old for change in changes), tree(change.new for change in changes)
-    output = scratch.git_reading(*trees).run(
-        "diff-tree", "-p", "-U0", "--text", "--no-renames", *trees
-    )
+    options = ("-p", "-U0", "--text", "--no-renames")
+    output = scratch.git_reading(*trees).run("diff-tree", *options, *trees)
     _, *parts = _FILE_HEADER.split(b"\n" + output.removesuffix(b"\n"))
     by_number = dict(zip(map(int, parts[::2]), parts[1::2], strict=True))
     return [_encode(by_number.get(number, b"")) for number in range(len(changes))]

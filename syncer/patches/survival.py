@@ -186,9 +186,8 @@ def reverts(scratch: ScratchRepository, later: Patch, patch: Patch, says_revert:
         return False
     if set(patch.reversed().changes) <= set(later.changes):
         return True
-    return bool(
-        Timeline(scratch, {later.after: later}, lambda _: says_revert).survival(patch).revert
-    )
+    timeline = Timeline(scratch, {later.after: later}, lambda _: says_revert)
+    return bool(timeline.survival(patch).revert)
 
 
 def merge_has_edits(

@@ -169,9 +169,8 @@ class Overview:
         fork = self._fork
         if fork.config.schedule.mode not in ("draft", "pr"):
             return []
-        notices = [
-            n for n in read_notices(fork, self.observed.listing.notices) if n.branch not in listed
-        ]
+        issues = self.observed.listing.notices
+        notices = [notice for notice in read_notices(fork, issues) if notice.branch not in listed]
         # A notice stays open until the next run, even if a person has dealt with it.
         unasked = wants.among_left_out([notice.branch for notice in notices])
         standing = {name for name, commits in unasked.items() if not self._holder(commits)}
@@ -180,15 +179,13 @@ class Overview:
     def _upstreams_news(self, status: StatusReport) -> Iterator[tuple[list[ObjectId], Attention]]:
         """Yield upstream's reverts and fixes of what the fork has, each with its commits."""
         told: set[ObjectId] = set()
+        kind: AttentionKind
         for alert in status.alerts:
             told.update(alert.by)
             if alert.next:
-                is_fix = alert.kind == "fixed" or alert.local_revert
+                kind = "fix" if alert.kind == "fixed" or alert.local_revert else "reverted"
                 summary = f"{alert.subject}: {alert.news}"
-                yield (
-                    alert.by,
-                    self._about_target("fix" if is_fix else "reverted", summary, alert.next),
-                )
+                yield alert.by, self._about_target(kind, summary, alert.next)
         # Alerts are about the fork's patches. A tracked change may be in the base instead.
         for change in status.changes:
             fixes = [fix.commit for fix in change.fixes] if change.fork.is_held else []
@@ -196,7 +193,7 @@ class Overview:
             if change.next and not told.issuperset(commits):
                 verb = "reverted it" if change.reverts else "followed it up"
                 summary = f"{change.subject}: Upstream has {verb} in {listing(map(short, commits))}"
-                kind: AttentionKind = "reverted" if change.reverts else "fix"
+                kind = "reverted" if change.reverts else "fix"
                 yield commits, self._about_target(kind, summary, change.next)
             if change.fork.is_held:
                 yield from self._possible_news(change)

@@ -49,10 +49,8 @@ def desired_cures(observed: ObservedState) -> tuple[list[DesiredBranch], list[Sk
     ]
     if not found.plan:
         return [], uncured
-    refs, commits = (
-        [str(c.pr or short(c.commit)) for c in found.cures],
-        [c.commit for c in found.cures],
-    )
+    refs = [str(cure.pr or short(cure.commit)) for cure in found.cures]
+    commits = [cure.commit for cure in found.cures]
     change = DesiredChange(refs, commits, subject=found.cures[-1].subject)
     branch = prefix + name_for(refs, CURES.removesuffix("-"))
     return [DesiredBranch(branch, [change], plan=found.plan)], uncured
@@ -62,9 +60,8 @@ def _why_not(finding: Finding, found: FixSearch) -> str:
     if finding.caused_by:
         return f"it fails from the fork's own {short(finding.caused_by[-1].id)} on"
     if finding.unpicked:
-        return (
-            f"upstream cures it in {short(finding.unpicked[-1].commit)}, which a person must pick"
-        )
+        cure = short(finding.unpicked[-1].commit)
+        return f"upstream cures it in {cure}, which a person must pick"
     if found.is_cut_short:
         return "no cure was found within schedule.max_fix_builds"
     return "it fails on the target, and no cure was found upstream"

@@ -228,9 +228,8 @@ class DesiredState:
                 self._add_branch(bump_branch(self._state), part.commits)
         elif not part.commits or not self._seen.issuperset(part.commits):
             branch = self._prefix + (self._together or name)
-            self._branches.setdefault(
-                branch, DesiredBranch(branch, is_revert=is_revert)
-            ).parts.append(part)
+            desired = self._branches.setdefault(branch, DesiredBranch(branch, is_revert=is_revert))
+            desired.parts.append(part)
             self._seen.update(part.commits)
 
 

@@ -109,9 +109,8 @@ class BranchJudge:
         is_broken = any(result.status is Status.ERROR for result in validation.results)
         if validation.verdict is not Verdict.FAILED and not is_broken:
             return None
-        bad = [
-            r for r in (*evidence.here, *followed) if r.is_new_failure or r.status is Status.ERROR
-        ]
+        results = (*evidence.here, *followed)
+        bad = [r for r in results if r.is_new_failure or r.status is Status.ERROR]
         failures = {r.key: r for r in sorted(bad, key=lambda r: not r.is_new_failure)}
         return Blocker(
             "failed",

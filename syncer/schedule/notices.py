@@ -47,18 +47,14 @@ def blocker_markdown(blocker: Blocker) -> str:
         ("It applies after these earlier commits, which `--with-deps` takes:", needs),
     ):
         more = [f"and {len(items) - _LISTED} more"] if items[_LISTED:] else []
-        parts += (
-            [heading, "\n".join(f"- {item}" for item in (*items[:_LISTED], *more))] if items else []
-        )
+        if items:
+            parts += [heading, "\n".join(f"- {item}" for item in (*items[:_LISTED], *more))]
     for result in blocker.failures[:_WITH_LOGS]:
         place = " on ".join(filter(None, (result.validator, result.arch)))
         name = markup.link(markup.prose(place), result.url or "")
-        parts.append(
-            f"{name}, {markup.code(result.case[:600])}: {markup.prose(result.detail[:600])}"
-        )
-        parts += [
-            markup.block(text) for text in (result.log[-_LOG_CHARACTERS:], result.reproduce) if text
-        ]
+        case, detail = markup.code(result.case[:600]), markup.prose(result.detail[:600])
+        parts.append(f"{name}, {case}: {detail}")
+        parts += map(markup.block, filter(None, (result.log[-_LOG_CHARACTERS:], result.reproduce)))
     parts += [_TAKE_OVER, markup.block(blocker.command)]
     if blocker.afterwards:
         parts.append(

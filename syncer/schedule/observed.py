@@ -138,10 +138,9 @@ class ObservedState:
         from syncer.validate.recall import Recall
 
         fork, commit = self._fork, commit_range.commits[-1].commit
-        start = commit_range.session.scratch.commit(commit_range.start)
-        changes = changes_of_patch(
-            commit_range.session, start, commit_range.tip, commit_range.whole_patch
-        )
+        session = commit_range.session
+        start = session.scratch.commit(commit_range.start)
+        changes = changes_of_patch(session, start, commit_range.tip, commit_range.whole_patch)
         if self.github and is_pushed:
             return self.github.evidence(commit, changes)
         return ValidationEvidence(fork, Recall(fork, commit, changes), commit, ())
@@ -163,26 +162,22 @@ class ObservedState:
                 marker = marker_in(pull.body)
                 if marker and desired.commits:
                     # If it was closed over a pick that upstream reverted, the rest may go on.
-                    if _holds(marker.picks, desired.commits) and not self._is_outdated(
-                        marker.picks
-                    ):
+                    picks = marker.picks
+                    if _holds(picks, desired.commits) and not self._is_outdated(picks):
                         return pull
-                elif name == desired.branch and kind_of(self.target, name).repeats(
-                    desired, self.commit_range(ObjectId(pull.head))
-                ):
-                    return pull
+                elif name == desired.branch:
+                    closed = self.commit_range(ObjectId(pull.head))
+                    if kind_of(self.target, name).repeats(desired, closed):
+                        return pull
         return None
 
     def holds_a_persons_work(self, branch: str) -> bool:
         """Whether replacing the branch of a closed PR would take away what was never merged."""
         pull = self._ended_at_tip(branch)
-        return bool(
-            pull
-            and not pull.is_merged
-            and not kind_of(self.target, branch).is_bot_authored(
-                self.commit_range(self.tips[branch])
-            )
-        )
+        if not pull or pull.is_merged:
+            return False
+        commit_range = self.commit_range(self.tips[branch])
+        return not kind_of(self.target, branch).is_bot_authored(commit_range)
 
     @cached_property
     def _holders(self) -> dict[str, tuple[str, tuple[str, ...]]]:
@@ -198,11 +193,8 @@ class ObservedState:
 
     def _is_outdated(self, picks: Sequence[str]) -> bool:
         graph = self.target.state.session.upstream.graph
-        return bool(
-            superseded_by(
-                self.target.state, [c for pick in picks for c in graph.starting_with(pick)]
-            )
-        )
+        sources = [commit for pick in picks for commit in graph.starting_with(pick)]
+        return bool(superseded_by(self.target.state, sources))
 
 
 def _holds(picks: tuple[str, ...], commits: Sequence[ObjectId]) -> bool:

@@ -123,10 +123,8 @@ class Reconciler:
             f"proposed only once it passes. {verdict_words(evidence)}"
         )
         words = ("pick", *names) if self.pull else ("validate", outcome.branch)
-        afterwards = advised(fork, "propose", outcome.branch)
-        blocker = Blocker(
-            "conflict", summary, advised(fork, *words), guesses, afterwards=afterwards
-        )
+        command, afterwards = advised(fork, *words), advised(fork, "propose", outcome.branch)
+        blocker = Blocker("conflict", summary, command, guesses, afterwards=afterwards)
         outcome.state, outcome.blocker = "attention", outcome.blocker or blocker
 
     def _is_sound(self, evidence: ValidationEvidence) -> bool:
@@ -140,9 +138,8 @@ class Reconciler:
         """Record the verdict. A failed build names the commits that may cure it."""
         self._judge.conclude(evidence, self.pull, followed)
         if failed_build and (blocker := self.outcome.blocker):
-            summary = (
-                f"{blocker.summary} It likely needs {'; and '.join(failed_build.likely_needs)}"
-            )
+            needs = "; and ".join(failed_build.likely_needs)
+            summary = f"{blocker.summary} It likely needs {needs}"
             command = failed_build.remedy or blocker.command
             self.outcome.blocker = replace(blocker, summary=summary, command=command)
 
@@ -157,10 +154,8 @@ class Reconciler:
         config, validators = self.github.fork.config, evidence.recall.validators
         if not validators or any(r.status is Status.FAILED for r in evidence.local.values()):
             return False
-        if all(
-            gpu in evidence.local and evidence.local[gpu].status is Status.PASSED
-            for gpu in evidence.gpus
-        ):
+        passed = {gpu for gpu, record in evidence.local.items() if record.status is Status.PASSED}
+        if passed.issuperset(evidence.gpus):
             left = evidence.left_for_elsewhere
             return any(can_be_built(self._judge.fork, v) for v in validators if v.name in left)
         # Without a build, the tools would not be this tree's, and their results would not count.
@@ -189,25 +184,18 @@ class Reconciler:
         if not names:
             return evidence, []
         evidence, results = self.github.follow(evidence, names)
-        self.outcome.writes += (
-            f"started {r.validator}" for r in results if r.validator in started and r.url
-        )
-        if unset := [
-            r
-            for r in results
-            if r.status is Status.NOT_RUN and r.validator in started and not (r.pending or r.url)
-        ]:
-            self.outcome.error = ExternalError(
-                f"{unset[0].validator} cannot start: {unset[0].detail}."
-            )
+        begun = [result for result in results if result.validator in started]
+        self.outcome.writes += (f"started {result.validator}" for result in begun if result.url)
+        unset = (r for r in begun if r.status is Status.NOT_RUN and not (r.pending or r.url))
+        if first := next(unset, None):
+            self.outcome.error = ExternalError(f"{first.validator} cannot start: {first.detail}.")
         return evidence, results
 
     def _open_pull(self, commit_range: CommitRange, evidence: ValidationEvidence) -> None:
         title, body = self._texts(commit_range, evidence, self._digest(commit_range, evidence))
         pulls, target = self.github.pulls, self.github.fork.target
-        self.pull = pulls.create(
-            pulls.source(self.outcome.branch), target, title, body, self.mode == "draft"
-        )
+        source = pulls.source(self.outcome.branch)
+        self.pull = pulls.create(source, target, title, body, self.mode == "draft")
         self.outcome.pr, self.outcome.url = self.pull.number, self.pull.url
         self.outcome.writes.append(f"opened PR {self.pull.number}")
 
@@ -228,9 +216,8 @@ class Reconciler:
     def _digest(self, commit_range: CommitRange, evidence: ValidationEvidence) -> str:
         """Digest what the PR's body is made from, with upstream's later news of its picks."""
         state, sources = self.kind.state, self.kind.new_sources(commit_range)
-        return self.writer.state(
-            evidence, superseded_by(state, sources), *lacking_fixes(state, sources)
-        )
+        superseded = superseded_by(state, sources)
+        return self.writer.state(evidence, superseded, *lacking_fixes(state, sources))
 
     def _texts(
         self, commit_range: CommitRange, evidence: ValidationEvidence, digest: str

@@ -237,17 +237,12 @@ class Scheduler:
         elif self._mode == "report":
             evidence = observed.evidence(commit_range, is_pushed=True)
             is_known = observed.github or evidence.local
-            BranchJudge(kind, outcome).look(
-                commit_range,
-                desired and self._unclaimed(desired),
-                evidence if is_known else None,
-                observed.open.get(outcome.branch),
-            )
+            wanted, pull = desired and self._unclaimed(desired), observed.open.get(outcome.branch)
+            judge = BranchJudge(kind, outcome)
+            judge.look(commit_range, wanted, evidence if is_known else None, pull)
         else:
-            reconciler = self._reconciler(outcome)
-            self._finish(
-                reconciler, reconciler.update(commit_range, desired and self._unclaimed(desired))
-            )
+            reconciler, wanted = self._reconciler(outcome), desired and self._unclaimed(desired)
+            self._finish(reconciler, reconciler.update(commit_range, wanted))
 
     def _begin(self, outcome: BranchOutcome, whole: DesiredBranch) -> None:
         """Start a wanted branch, unless something stands in its place or it must wait."""
@@ -320,11 +315,8 @@ class Scheduler:
 
     def _unclaimed(self, desired: DesiredBranch) -> DesiredBranch:
         """Return a wanted branch without the changes that are on their way in another."""
-        parts = [
-            part
-            for part in desired.parts
-            if not self._observed.holder(desired.branch, part.commits)
-        ]
+        holder = self._observed.holder
+        parts = [part for part in desired.parts if not holder(desired.branch, part.commits)]
         return replace(desired, parts=parts)
 
     def _finish(self, reconciler: "Reconciler", commit_range: CommitRange) -> None:

@@ -15,6 +15,7 @@ from syncer.pick.plan import Fix
 from syncer.pick.selection import drop_command, missing_fixes
 from syncer.track.lists import Workaround
 from syncer.upstream.chains import Chain, Role
+from syncer.upstream.citations import Mention
 from syncer.upstream.resolve import Unmerged
 
 UpstreamState = Literal["open", "closed", "landed", "reverted", "relanded", "unknown"]
@@ -29,15 +30,6 @@ class Event:
     pr: int | None
     subject: str
     time: int
-
-
-@dataclass(frozen=True)
-class Mention:
-    """A later upstream commit that has to do with a change, and is not in its chain."""
-
-    commit: ObjectId
-    pr: int | None
-    subject: str
 
 
 @dataclass(frozen=True)
@@ -83,16 +75,8 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
     """A change on upstream's branch. It has one chain for each of its commits."""
     graph, citations = state.chains.citations.graph, state.chains.citations
     roles = {commit: role for chain in chains for commit, role in chain.links}
-    events = [
-        Event(
-            commit,
-            roles[commit],
-            citations.pr(commit),
-            graph[commit].subject,
-            graph[commit].committed,
-        )
-        for commit in graph.ordered(roles)
-    ]
+    landed = (graph[commit] for commit in graph.ordered(roles))
+    events = [Event(c.id, roles[c.id], citations.pr(c.id), c.subject, c.committed) for c in landed]
     live = graph.ordered({chain.live for chain in chains if chain.live})
     upstream_state, evidence = _upstream_state(chains, events, live)
     statuses = {chain: state.contains.chain(chain) for chain in chains}
@@ -109,9 +93,8 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
         # No bump brings back a change that the base has, and that the fork undid.
         is_passed = all(state.ancestry.descends_from(graph[commit]) for commit in live)
         is_undone = is_passed and not status.is_held
-        command = pick_command(
-            state, live, applies, [fix.commit for fix in fixes], names, is_undone
-        )
+        follow_ups = [fix.commit for fix in fixes]
+        command = pick_command(state, live, applies, follow_ups, names, is_undone)
     return Change(
         ref,
         pr,
@@ -134,9 +117,7 @@ def landed_change(state: ForkState, ref: str, pr: int | None, chains: Sequence[C
 
 
 def _described(state: ForkState, commits: Iterable[ObjectId | None]) -> list[Mention]:
-    citations = state.chains.citations
-    found = dict.fromkeys(filter(None, commits))
-    return [Mention(c, citations.pr(c), citations.graph[c].subject) for c in found]
+    return list(map(state.chains.citations.mention, dict.fromkeys(filter(None, commits))))
 
 
 def _updates(statuses: Mapping[Chain, ChangeStatus]) -> set[ObjectId]:

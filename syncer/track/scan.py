@@ -38,7 +38,7 @@ class Since:
 
     time: float
     commits: frozenset[ObjectId]
-    """Those that reached upstream's branch after it."""
+    """The commits that reached upstream's branch after it."""
 
 
 def read_since(state: ForkState, text: str) -> Since:
@@ -192,9 +192,8 @@ class _Scanner:
         wanted = {key: group for key, group in new.items() if not self._is_declined(key, group)}
         landings = [chain.commits[0] for group in wanted.values() for chain in group]
         state.prepare_trials(chains.surroundings(landings))
-        judged = state.session.scratch.fetching_together(
-            wanted, lambda k: self._judge(k, wanted[k])
-        )
+        scratch = state.session.scratch
+        judged = scratch.fetching_together(wanted, lambda key: self._judge(key, wanted[key]))
         found = self._by_need([change for key in wanted if (change := judged[key])])
         return Scan(
             state.base.commit,
@@ -249,7 +248,7 @@ class _Scanner:
         return found
 
     def _repairs(self, commits: Iterable[ObjectId]) -> dict[ObjectId, str]:
-        """Those of some commits that fix or revert what the fork has, each with the evidence."""
+        """The given commits that fix or revert what the fork has, each with the evidence."""
         bugs = bugs_repaired_by(self._state, sorted(commits))
         return {commit: bug.evidence for commit, bug in bugs.items() if bug.is_in_fork}
 
@@ -309,12 +308,9 @@ class _Scanner:
         rules = dict(rule for rules in group.values() for rule in rules)
         ready = change.chain[-1].time + _wait(group)
         # A revert of something that the fork holds is never kept waiting.
-        waits = (
-            ready if change.live and ready > time.time() and ready > change.chain[-1].time else None
-        )
-        return ScannedChange(
-            change, list(rules), waits, next((r.group for r in rules.values() if r.group), None)
-        )
+        is_waiting = change.live and ready > max(time.time(), change.chain[-1].time)
+        name = next((rule.group for rule in rules.values() if rule.group), None)
+        return ScannedChange(change, list(rules), ready if is_waiting else None, name)
 
 
 def _wait(group: _Group) -> int:

@@ -79,19 +79,12 @@ def _carried_picks(state: ForkState) -> dict[ObjectId, Commit]:
     }
 
 
-def find_alerts(state: ForkState) -> list[Alert]:
-    return [*_about_picks(state), *_about_local_reverts(state)]
-
-
 def _about_picks(state: ForkState) -> list[Alert]:
     picks = _carried_picks(state)
     on_branch = [source for source in picks if source in state.chains.citations.graph]
     state.prepare_trials(state.chains.surroundings(on_branch))
-    held: dict[Chain, ObjectId] = {}
-    for source in picks:
-        held |= {
-            chain: source for chain in state.chains.holding(source) if source in chain.versions
-        }
+    holding = state.chains.holding
+    held = {chain: pick for pick in picks for chain in holding(pick) if pick in chain.versions}
     found = state.session.scratch.fetching_together(
         held, lambda chain: _alert(state, chain, held[chain], picks)
     )
@@ -193,7 +186,8 @@ def refs_to_show(fork: Fork, words: Sequence[str]) -> list[Ref]:
 def status_of(state: ForkState, refs: Sequence[Ref], tolerant: bool, branch: str) -> StatusReport:
     """Judge each REF against one commit of the fork, and warn of its outdated patches."""
     changes = changes_of(state, refs, tolerant)
-    return StatusReport(branch, state.base.commit, changes, find_alerts(state))
+    alerts = [*_about_picks(state), *_about_local_reverts(state)]
+    return StatusReport(branch, state.base.commit, changes, alerts)
 
 
 def changes_of(state: ForkState, refs: Sequence[Ref], tolerant: bool) -> list[Change]:
@@ -231,9 +225,8 @@ def _workarounds(
     for ref, sha in shas.items():
         if ref in changes:
             awaited = (other for other, its in shas.items() if its[:7] == sha[:7])
-            found[ref] = workaround_state(
-                state.session, state.tip, sha, all(map(is_in_fork, awaited))
-            )
+            is_due = all(map(is_in_fork, awaited))
+            found[ref] = workaround_state(state.session, state.tip, sha, is_due)
     return found
 
 
@@ -275,13 +268,11 @@ def _changes(state: ForkState, ref: Ref, answer: Answer) -> list[Change]:
         for chain in state.chains.holding(target.commit):
             landing = chain.commits[0]
             own = target.pr if landing == target.commit else None
-            groups.setdefault(own or state.chains.citations.pr(landing) or landing, {})[chain] = (
-                None
-            )
+            key = own or state.chains.citations.pr(landing) or landing
+            groups.setdefault(key, {})[chain] = None
     changes = []
     for key, chains in groups.items():
         name = str(key)[:12] if isinstance(ref, RangeRef) else str(ref)
-        changes.append(
-            landed_change(state, name, key if isinstance(key, int) else None, list(chains))
-        )
+        number = key if isinstance(key, int) else None
+        changes.append(landed_change(state, name, number, list(chains)))
     return changes

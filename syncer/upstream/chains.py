@@ -71,6 +71,10 @@ class Chain:
     def after(self, commit: ObjectId) -> list[ObjectId]:
         return self.commits[self.commits.index(commit) + 1 :]
 
+    def revert_of(self, commit: ObjectId) -> ObjectId | None:
+        """The commit that reverted a version. None for the live version, and for a revert."""
+        return dict(zip(self.versions, self.commits[1::2], strict=False)).get(commit)
+
 
 class Chains:
     """Finds the chain of any commit of one history."""
@@ -182,10 +186,8 @@ class Chains:
         if commit not in self._position:
             return set()
         graph, found = self.citations.graph, set[ObjectId]()
-        start, end = (
-            self._position[commit],
-            self._position[graph.last_within(commit, _FIXED_WITHIN)],
-        )
+        start = self._position[commit]
+        end = self._position[graph.last_within(commit, _FIXED_WITHIN)]
         for block in range(start // _BLOCK, end // _BLOCK + 1):
             if block not in self._fixes:
                 commits = graph.commits[block * _BLOCK : (block + 1) * _BLOCK]
@@ -205,7 +207,7 @@ class Chains:
             return None
         *_, version, revert = chain.commits
         alike = self._judge.reworked(version, revert)
-        return next(filter(None, (self._live_version_of(commit) for commit in alike)), None)
+        return next(filter(None, map(self._live_version_of, alike)), None)
 
     def _live_version_of(self, commit: ObjectId) -> ObjectId | None:
         chain = self.holding(commit)[0]
@@ -225,9 +227,8 @@ class Chains:
             if self._position[other] < self._position[commit] and self._may_be_reverted(other)
         )
         if citations.is_unresolved(commit) and (paths := self.patches.patch(commit).paths):
-            suspects += self._history.mirror.last_edits(commit, sorted(paths), _RECENT_EDITS + 1)[
-                :-1
-            ]
+            edits = self._history.mirror.last_edits(commit, sorted(paths), _RECENT_EDITS + 1)
+            suspects += edits[:-1]
         return suspects
 
     def _may_be_reverted(self, commit: ObjectId) -> bool:
@@ -270,9 +271,7 @@ class Chains:
 
     def _later_suspects(self, links: Sequence[Link]) -> list[ObjectId]:
         newest = links[-1].commit
-        suspects = {
-            citation.source for link in links for citation in self.citations.of(link.commit)
-        }
+        suspects = {cited.source for link in links for cited in self.citations.of(link.commit)}
         if self.citations.unresolved:
             for path in self.patches.patch(newest).paths:
                 suspects.update(self._unresolved_by_path.get(path, ()))

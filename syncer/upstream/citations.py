@@ -4,6 +4,7 @@ import json
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -32,13 +33,21 @@ class Citation(NamedTuple):
     """Whether it names a whole PR, of which the target is one commit."""
 
 
+@dataclass(frozen=True)
+class Mention:
+    """An upstream commit, as a report names it."""
+
+    commit: ObjectId
+    pr: int | None
+    subject: str
+
+
 class Citations:
     """An index of which commits name which. `pulls` adds the PRs that history does not show."""
 
     def __init__(
         self, history: History, repo: str, pulls: Mapping[int, Sequence[ObjectId]]
     ) -> None:
-        self._history = history
         self.graph = history.graph
         self._index = pull_index(self.graph)
         self._pulls = pulls
@@ -84,6 +93,9 @@ class Citations:
 
     def pr(self, commit: ObjectId) -> int | None:
         return (commit in self.graph and self._index.number_of(commit)) or self._asked.get(commit)
+
+    def mention(self, commit: ObjectId) -> Mention:
+        return Mention(commit, self.pr(commit), self.graph[commit].subject)
 
     def commits_of(self, number: int) -> list[ObjectId]:
         if number in self._pulls:
@@ -138,15 +150,9 @@ class Citations:
                 claims = self._index.claims_in_merged_branches(int(name[1:]))
                 found += [Citation(source, claim, "mentions") for claim in claims]
         if parsed.title:
-            uses = (
-                self._cut_title(parsed.title)
-                if parsed.title[-1] == "…"
-                else self.titled(parsed.title)
-            )
+            uses = self._uses_of(parsed.title)
             before = bisect_left(uses, position[source], key=position.__getitem__)
-            found += [
-                Citation(source, use, None) for use in uses[max(0, before - _RECENT_USES) : before]
-            ]
+            found += [Citation(source, use, None) for use in uses[:before][-_RECENT_USES:]]
         return [citation for citation in found if position[citation.target] < position[source]]
 
     def _named(self, target: str) -> list[ObjectId]:
@@ -181,20 +187,16 @@ class Citations:
         parents = self.graph[commit].parents
         if len(parents) < 2:
             return [commit]
-        merged = self.graph.commits[
-            self.graph.position[parents[0]] + 1 : self.graph.position[commit]
-        ]
+        position = self.graph.position
+        merged = self.graph.commits[position[parents[0]] + 1 : position[commit]]
         return [other.id for other in merged if len(other.parents) == 1]
 
-    def _cut_title(self, title: str) -> list[ObjectId]:
-        start = title.removesuffix("…")
-        uses = [
-            c
-            for whole, commits in self._by_title.items()
-            if whole.startswith(start)
-            for c in commits
-        ]
-        return self.graph.ordered(uses) if start else []
+    def _uses_of(self, title: str) -> list[ObjectId]:
+        """The commits with a quoted title, oldest first. A final `…` stands for any ending."""
+        if (start := title.removesuffix("…")) == title:
+            return self.titled(title)
+        titles = (whole for whole in self._by_title if start and whole.startswith(start))
+        return self.graph.ordered(commit for whole in titles for commit in self.titled(whole))
 
     @cached_property
     def _titles(self) -> dict[ObjectId, str]:

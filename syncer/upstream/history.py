@@ -138,8 +138,8 @@ class History:
     def holds(self, commit: Commit | Summary) -> bool:
         """Whether a commit is on the branch, which is fetched as far back as that."""
         self.update(since=commit.committed - 1)
-        if commit.id not in self.graph and self.mirror.can_fetch:
-            self.reach(commit.committed - 1)
+        if commit.id not in self.graph:
+            self.try_to_reach(commit.committed - 1)
         return commit.id in self.graph
 
     def last_shared(self, other: "History") -> ObjectId | None:
@@ -199,6 +199,11 @@ class History:
         while time < self._reached and any(c.committed > time for c in self.cut) and self.deepen():
             pass
         self._reached = min(self._reached, time)
+
+    def try_to_reach(self, time: int) -> None:
+        """Hold every commit made after `time`. Offline, make do with those that are cached."""
+        if self.mirror.can_fetch:
+            self.reach(time)
 
     def between(self, old: ObjectId, new: ObjectId) -> list[Summary]:
         """git's `old..new`, with as much history as it takes to be sure of that."""

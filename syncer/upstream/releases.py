@@ -101,9 +101,7 @@ class Releases:
             if self.mirror.can_fetch:
                 raise
             return []
-        return [
-            history for history in map(self.history, json.loads(names)) if history.holds(commit)
-        ]
+        return [branch for branch in map(self.history, json.loads(names)) if branch.holds(commit)]
 
     def moved_since(self, time: int) -> list[str]:
         """The branches that have gained a commit since a time."""

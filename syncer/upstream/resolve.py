@@ -144,9 +144,11 @@ class Resolver:
                 return self._single(self._commit(sha))
 
     def _single(self, commit: ObjectId) -> list[ResolvedCommit]:
-        return self._landed(commit) if commit in self._history.graph else [self._elsewhere(commit)]
+        return self._landed(commit) if commit in self._history.graph else [self._resolved(commit)]
 
-    def _elsewhere(self, commit: ObjectId) -> ResolvedCommit:
+    def _resolved(self, commit: ObjectId) -> ResolvedCommit:
+        if commit in self._history.graph:
+            return ResolvedCommit(commit, self._pulls.number_of(commit))
         return ResolvedCommit(commit, unmerged=f"it is not on upstream's {self._branch}")
 
     def _any_range(self, start: ObjectId, end: ObjectId, ref: RangeRef) -> list[ResolvedCommit]:
@@ -160,14 +162,12 @@ class Resolver:
         if start not in newer.graph or not (commits := newer.between(start, end)):
             raise UsageError(f"{ref} holds no commits. A range is written OLDER..NEWER.")
         history.reach(min(commit.committed for commit in commits) - 1)
+        return self._without_merges(commits)
+
+    def _without_merges(self, commits: Sequence[Summary]) -> list[ResolvedCommit]:
+        """Resolve the commits of a range, and note its merges for `resolve` to check."""
         self._merges += (commit.id for commit in commits if len(commit.parents) > 1)
-        singles = (commit.id for commit in commits if len(commit.parents) < 2)
-        return [
-            ResolvedCommit(c, self._pulls.number_of(c))
-            if c in history.graph
-            else self._elsewhere(c)
-            for c in singles
-        ]
+        return [self._resolved(commit.id) for commit in commits if len(commit.parents) < 2]
 
     def _history_of(self, commit: ObjectId) -> History:
         history = History(self._history.mirror, commit)
@@ -209,12 +209,9 @@ class Resolver:
                 return landings
             if not self._pulls.may_predate_cache(number):
                 return landings
-            if not self._look_further(thorough):
+            if not self._history.look_before(self._base_time, thorough):
                 unsure = self._history.cut and self._github and not thorough
                 return [] if unsure else landings
-
-    def _look_further(self, thorough: bool) -> bool:
-        return self._history.look_before(self._base_time, thorough)
 
     def _ask_about(self, number: int, github: GitHub) -> list[ResolvedCommit] | Unmerged:
         pull = github.pull_request(number)
@@ -233,9 +230,7 @@ class Resolver:
             why = f"PR {number} was merged into {pull.target}, not {self._branch}"
             return Unmerged(pull, why)
         if pull.commit_count > 1 and len(self._scratch.commit(landing).parents) == 1:
-            return [
-                ResolvedCommit(commit, number) for commit in self._rebased(pull, landing, github)
-            ]
+            return [ResolvedCommit(one, number) for one in self._rebased(pull, landing, github)]
         return self._landed(landing, number)
 
     def _rebased(self, pull: PullRequest, last: ObjectId, github: GitHub) -> list[ObjectId]:
@@ -296,10 +291,7 @@ class Resolver:
         commits = self._history.between(start, end)
         if not commits:
             raise UsageError(f"{name} holds no commits. A range is written OLDER..NEWER.")
-        self._merges += (commit.id for commit in commits if len(commit.parents) > 1)
-        return [
-            ResolvedCommit(c.id, self._pulls.number_of(c.id)) for c in commits if len(c.parents) < 2
-        ]
+        return self._without_merges(commits)
 
     def revision(self, text: str) -> ObjectId:
         """The commit of a SHA, a tag or a branch, perhaps with `^` or `~N`."""
@@ -347,7 +339,7 @@ class Resolver:
 
     def _search(self, abbreviation: str) -> list[ObjectId]:
         while not (found := self._history.graph.starting_with(abbreviation)):
-            if not self._look_further(thorough=is_local(self._history.mirror.name)):
+            if not self._history.look_before(self._base_time, is_local(self._history.mirror.name)):
                 break
         return found
 

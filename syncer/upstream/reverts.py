@@ -95,7 +95,7 @@ class Judge:
     def _find_taker(
         self, change: ObjectId, paths: Collection[str], looks: Sequence[ObjectId]
     ) -> str:
-        patch, ends = self._patches.patch(change), []
+        patch, position, ends = self._patches.patch(change), self._graph.position, []
         for end in looks:
             tree = TreeBuilder(self._scratch, self._scratch.tree_of(end), patch.source)
             left = lines_left(self._scratch, patch, tree, paths)
@@ -105,11 +105,7 @@ class Judge:
         for end in dict.fromkeys(reversed(ends)):
             edits = partial(self._patches.editing, change, end)
             gone, taken_by = survival(self._scratch, patch, paths, edits, says_revert)
-            if (
-                taken_by
-                and gone > HALF
-                and self._graph.position[taken_by] > self._graph.position[change]
-            ):
+            if taken_by and gone > HALF and position[taken_by] > position[change]:
                 return taken_by
         return ""
 
@@ -127,11 +123,8 @@ class Judge:
         if kind or "may revert" in verbs:
             return Claim.HINTS
         is_recent = self._graph.seconds_between(live, commit) < ESTABLISHED_AGE
-        return (
-            Claim.HINTS
-            if is_recent and says_revert(self._patches.commit(commit).message)
-            else Claim.NONE
-        )
+        is_hint = is_recent and says_revert(self._patches.commit(commit).message)
+        return Claim.HINTS if is_hint else Claim.NONE
 
     def _names_another_by_content(self, commit: ObjectId) -> bool:
         """Whether a revert's title fits its content, so that the SHA beside it is a slip."""
@@ -182,20 +175,17 @@ class Judge:
         naming = {c.source for c in self._citations.naming(version)}.intersection(later)
         alike = self._alike(version, later)
         rivals = self._graph.ordered({*covering, *naming, *alike})
-        changes = (
-            c for rival in rivals for c in patch(rival).changes if c.path in patch(version).paths
-        )
+        paths = patch(version).paths
+        changes = (change for c in rivals for change in patch(c).changes if change.path in paths)
         load_lines(self._scratch, changes, self._patches.mirror)
         for commit in rivals:
             again = self.compare(version, commit)
-            is_telling = (
-                self._is_soon(revert, commit) or size_of(self._scratch, again.earlier) > _FEW_LINES
-            )
+            is_soon = self._is_soon(revert, commit)
+            is_telling = is_soon or size_of(self._scratch, again.earlier) > _FEW_LINES
             # A large commit may happen to hold a small one. A squash may undo a revert of several.
             is_repeat = again.repeated >= NEARLY_ALL and again.inverse.repeated >= A_FIFTH
-            is_squash = again.earlier.paths <= patch(revert).paths and self.compare(
-                revert, commit
-            ).undoes(Claim.HINTS)
+            back = self.compare(revert, commit)
+            is_squash = paths <= back.earlier.paths and back.undoes(Claim.HINTS)
             if is_telling and (is_repeat or is_squash):
                 return commit
             if commit in alike and self._citations.subject_kind(commit) == "reland":
@@ -227,12 +217,9 @@ class Judge:
         graph = self._graph
         soon = graph.commits[min(graph.position[revert] + _SOON, len(graph.commits) - 1)]
         paths = source_paths(self._patches.patch(version), self._tests)
-        edits = self._patches.mirror.edits_since(
-            graph.landing_of(soon.id).id, revert, sorted(paths)
-        )
-        return graph.ordered(
-            c for c in edits if paths and graph.position[c] > graph.position[revert]
-        )
+        end, position = graph.landing_of(soon.id).id, graph.position
+        edits = self._patches.mirror.edits_since(end, revert, sorted(paths)) if paths else []
+        return graph.ordered(commit for commit in edits if position[commit] > position[revert])
 
     def _alike(self, version: ObjectId, commits: Sequence[ObjectId]) -> list[ObjectId]:
         """The given commits that have a change's author, half its title and half its files."""

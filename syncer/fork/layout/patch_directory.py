@@ -14,7 +14,6 @@ from io import BytesIO
 
 from syncer.errors import RefusedError, UsageError
 from syncer.fork.base import Sources
-from syncer.git.command import fields
 from syncer.git.objects import Entry, ObjectId, blobs_of, directories_of, short
 
 SERIES = "series"
@@ -58,7 +57,7 @@ class PatchDirectory:
     def __init__(self, session: Sources, commit: ObjectId) -> None:
         self._session, self._repo, self.commit = session, session.fork.repo, commit
         self.path = session.fork.config.fork.patches
-        self.entries = _entries(session, commit, "-r", "--", self.path)
+        self.entries = self._repo.entries(commit, "-r", "--", self.path)
         """All that is in it, by the path from the fork's root."""
         if self.path in self.entries:
             raise UsageError(
@@ -112,12 +111,6 @@ class PatchDirectory:
             self.line_of[name] = index
             strip = next((int(option[2:]) for option in options if option != "-R"), 1)
             yield PatchFile(name, entry, strip, "-R" in options)
-
-
-def _entries(session: Sources, commit: ObjectId, *args: str) -> dict[str, Entry]:
-    rows = fields(session.fork.repo.git.run("ls-tree", "-z", "--full-tree", commit, *args))
-    split = ((path, about.split()) for about, _, path in (row.partition("\t") for row in rows))
-    return {path: Entry(mode.lstrip("0"), ObjectId(name)) for path, (mode, _, name) in split}
 
 
 def _words(line: bytes) -> list[str]:
@@ -236,7 +229,7 @@ def build_files_naming(
         # A search of all would fetch every file of a blobless clone, one at a time.
         places = (directory.place(SERIES), fork.config.fork.pin_file)
         near = {f"{parent}/" for place in places for parent in directories_of(place)}
-        found = _entries(session, commit) | _entries(session, commit, "--", *near)
+        found = fork.repo.entries(commit) | fork.repo.entries(commit, "--", *near)
         paths = files = {path: entry for path, entry in found.items() if entry.is_regular_file}
         scratch.need(blobs_of(files.values()), fork.repo)
     listed = fork.repo.git.optional("grep", "-lIFz", *patterns, commit, "--", *paths) or ""

@@ -147,7 +147,7 @@ class PatchFilesLayout(PinLayout):
             _, patch = self._made_from.get(commit.id, (None, None))
             return (patch.file.name, patch.text) if patch else commit.id
 
-        had, has = (self.own_commits(session, self.find_base(session, c), c) for c in (start, tip))
+        had, has = self._patches_at(session, start), self._patches_at(session, tip)
         known = set(map(name_of, had))
         return [commit for commit in has if name_of(commit) not in known]
 
@@ -335,6 +335,5 @@ def _series_edit(
     session: Sources, directory: PatchDirectory, lines: Iterable[bytes]
 ) -> dict[str, Entry]:
     path = directory.place(SERIES)
-    return {
-        path: directory.entries[path]._replace(id=session.scratch.write("blob", b"".join(lines)))
-    }
+    blob = session.scratch.write("blob", b"".join(lines))
+    return {path: directory.entries[path]._replace(id=blob)}

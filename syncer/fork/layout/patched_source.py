@@ -8,7 +8,7 @@ bump stores those ids. A change to what goes into the commits therefore needs a 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from syncer.fork import trailers
@@ -73,8 +73,7 @@ class PatchedSource:
         scratch.need(blobs_of([tree.file(path) for path in paths]), tree.source)
         for file, diffs, ending in found:
             self._apply(file, diffs, ending)
-        ids = [patch.id for patch in self.patches]
-        self.commits = scratch.commits(ids) if ids else {}
+        self.commits = scratch.commits([patch.id for patch in self.patches])
 
     @property
     def tip(self) -> ObjectId:
@@ -92,7 +91,7 @@ class PatchedSource:
         for diff in diffs:
             if mail and (start := MAIL_START.search(diff.lead)):
                 yield file, mail, diff.lead[: start.start()]
-                mail = [diff.with_lead(diff.lead[start.start() :])]
+                mail = [replace(diff, lead=diff.lead[start.start() :])]
             else:
                 mail.append(diff)
         if mail:

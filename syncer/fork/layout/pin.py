@@ -40,7 +40,7 @@ class PinLayout(Layout):
     publishes_patches = True
 
     def __init__(self, fork: ConfiguredRepository) -> None:
-        self.fork = fork
+        super().__init__(fork)
         self._pin_in = cache(lambda commit: read_pin(fork, commit))
         self._llvm = LlvmFork(fork)
 
@@ -89,7 +89,7 @@ class PinLayout(Layout):
         return [commit for commit in reversed(made) if commit.id not in before]
 
     def added_patches(self, session: Sources, start: ObjectId, tip: ObjectId) -> list[Commit]:
-        had, has = (self.own_commits(session, self.find_base(session, c), c) for c in (start, tip))
+        had, has = self._patches_at(session, start), self._patches_at(session, tip)
         return [commit for commit in has if commit not in had]
 
     def commits_to_fold(
@@ -118,7 +118,7 @@ class PinLayout(Layout):
     def content_of(self, session: Sources, commit: Commit) -> object:
         # The LLVM fork's commits get new ids each time that they are made.
         bare = TreeBuilder(session.scratch, commit.tree, self.fork.repo)
-        patches = self.own_commits(session, self.find_base(session, commit.id), commit.id)
+        patches = self._patches_at(session, commit.id)
         return (
             bare.apply({self.fork.config.fork.pin_file: None}).write(),
             self._pin_in(commit.id).around,
@@ -237,6 +237,10 @@ class PinLayout(Layout):
     def _pinned(self, commit: ObjectId) -> ObjectId:
         """The id that one of the fork's commits pins, which may be an annotated tag's."""
         return self._pin_in(commit).commit
+
+    def _patches_at(self, session: Sources, commit: ObjectId) -> list[Commit]:
+        """The patches that one of the fork's commits has on top of its base, newest first."""
+        return self.own_commits(session, self.find_base(session, commit), commit)
 
     def _is_step(self, session: Sources, commit: Commit) -> bool:
         """Whether a commit is as `write_patches` makes it, and so holds no work of a person's."""

@@ -86,10 +86,8 @@ def _in_json(text: str, key: str) -> tuple[re.Match[str], Iterable[str]]:
     if path not in values:
         raise ValueError(f"it has no key {key}")
     for found in _SHA.finditer(text):
-        if (
-            found[0] == values[path]
-            and not _values(text[: found.start()] + text[found.end() :])[path]
-        ):
+        without = text[: found.start()] + text[found.end() :]
+        if found[0] == values[path] and not _values(without)[path]:
             return found, [v for keys, v in values.items() if _goes_stale(keys, v, path, found[0])]
     raise ValueError(f"{key} is not a whole SHA of 40 digits")
 
@@ -111,7 +109,6 @@ def _goes_stale(keys: tuple[str, ...], value: str, pin_keys: tuple[str, ...], pi
         return False
     names = " ".join(keys)
     is_ours = keys[: len(pin_keys) - 1] == pin_keys[:-1] or pin_keys[0] in names
-    is_checksum = _CHECKSUM_KEY.search(names) or (
-        _CHECKSUM.search(value) and not _SHA.search(value)
-    )
+    is_digest = _CHECKSUM.search(value) and not _SHA.search(value)
+    is_checksum = is_digest or _CHECKSUM_KEY.search(names)
     return pinned[:_SHORT].lower() in value.lower() or bool(is_ours and is_checksum)

@@ -112,8 +112,7 @@ class PlainLayout(Layout):
                     "Run the command once without --offline."
                 )
         shared = along_releases(session, shared, later, session.seeks_releases)
-        found = scratch.commit(shared)
-        return Base(shared, "merge base", shared, found.tree, repo, found.committed)
+        return Base.at(scratch.commit(shared), "merge base", repo)
 
     def _walk(self, session: Sources, *ends: str) -> list[Commit]:
         return self.fork.repo.cached_commits(session.scratch.cache, "--topo-order", *ends)

@@ -211,9 +211,8 @@ class Layout(Protocol):
     def base_origin(self) -> BaseOrigin:
         """Where a bump takes the new base from."""
         base, upstream = self.fork.config.base, self.fork.config.upstream
-        return BaseOrigin(
-            base.repo or upstream.repo, self.fork.base_url, base.branch or upstream.branch
-        )
+        repo, branch = base.repo or upstream.repo, base.branch or upstream.branch
+        return BaseOrigin(repo, self.fork.base_url, branch)
 
     def patches_branch(self) -> str | None:
         """The branch of the other repository that holds the patches, if the config names one."""

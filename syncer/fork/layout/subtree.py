@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from syncer.errors import UsageError
 from syncer.fork import trailers
@@ -89,10 +90,8 @@ class SubtreeLayout(Layout):
         self, session: Sources, outer: ObjectId, base: Base, patched: Callable[[], TreeBuilder]
     ) -> ObjectId:
         writer, me, message = session.writer, self.fork.repo.identity(), stand_in_message(base)
-        bare, tree = (
-            writer.replace_vendored_tree(outer, base.tree_builder(session.scratch)),
-            patched(),
-        )
+        bare = writer.replace_vendored_tree(outer, base.tree_builder(session.scratch))
+        tree = patched()
         edits = session.scratch.diff(base.tree, tree.write(), tree.source).edits
         parent = writer.commit(bare, [], message, me)
         return writer.write_unsigned(parent, [NewCommit(me, message, edits)])[0]
@@ -131,7 +130,7 @@ class SubtreeLayout(Layout):
         named = self.synced_to(sync) or sync.id
         try:
             commit = self._whole_id(session, named, sync.committed)
-            return fetched_base(session, commit, "subtree trailers", sync.id)
+            return replace(fetched_base(session, commit, "subtree trailers"), arrival=sync.id)
         except FetchError as error:
             log.debug("%s", error)
         tree, time = self._upstream_tree(session, sync), sync.committed - ASSUMED_LAG
@@ -148,8 +147,7 @@ class SubtreeLayout(Layout):
             return None
         history, oldest = session.base_history, min(commit.committed for commit in merged)
         history.update(since=oldest - 1)
-        if history.mirror.can_fetch:
-            history.reach(oldest - 1)
+        history.try_to_reach(oldest - 1)
         newest = max(merged, key=lambda commit: commit.committed)
         history = branch_holding(session, newest) or history
         pulled = history.graph.ordered(commit.id for commit in merged if commit.id in history.graph)
@@ -160,7 +158,7 @@ class SubtreeLayout(Layout):
         merges = self.fork.repo.commits("--merges", *revisions)
         sides = (merge.parents[1] for merge in merges if self._has_prefix(session, merge.id))
         bare = [side for side in sides if not self._has_prefix(session, side)]
-        commits = session.scratch.commits(bare).values() if bare else ()
+        commits = session.scratch.commits(bare).values()
         return [commit for commit in commits if not trailers.subtree_splits(commit.message)]
 
     def _whole_id(self, session: Sources, sha: ObjectId, time: int) -> ObjectId:

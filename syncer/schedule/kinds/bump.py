@@ -29,7 +29,7 @@ class BumpBranch(BranchKind):
     def start(self, desired: DesiredBranch) -> Work:
         state = self._state_at(self.state.tip)
         try:
-            if not (target := BaseSelector(state).choose(self._bump_target(desired))):
+            if not (target := self._new_base(state, desired)):
                 return None
             check_sync(rebase := plan_rebase(state, target))
         except RefusedError as error:
@@ -39,9 +39,8 @@ class BumpBranch(BranchKind):
         may_regenerate = regenerating.is_enabled(state.session)
         for action in rebase.actions:
             if not all(may_regenerate and path in is_test for path in action.conflicts):
-                return self._conflict(
-                    target, action.commit.id, action.commit.subject, action.conflicts
-                )
+                patch = action.commit
+                return self._conflict(target, patch.id, patch.subject, action.conflicts)
         return ReadyCommits(f"the base would move to {short(target)}", lambda: self._write(rebase))
 
     def _conflict(
@@ -57,10 +56,7 @@ class BumpBranch(BranchKind):
 
     def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
         # That upstream has moved on is no reason to start a sweep again.
-        return bool(
-            desired.refs
-            and BaseSelector(self._state_at(commit_range.tip)).choose(self._bump_target(desired))
-        )
+        return bool(desired.refs and self._new_base(self._state_at(commit_range.tip), desired))
 
     def repeats(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
         # A bump that a person closed comes back after another period.
@@ -92,9 +88,10 @@ class BumpBranch(BranchKind):
         again = self._write(rebase, partial(_as_regenerated_in, commit_range))
         return None if isinstance(again, Blocker) else again
 
-    def _bump_target(self, desired: DesiredBranch) -> BumpTarget:
+    def _new_base(self, state: ForkState, desired: DesiredBranch) -> ObjectId | None:
         table = self.state.session.fork.config.bump
-        return BumpTarget(None, desired.refs, table.avoid_reverted, table.wait_days)
+        wanted = BumpTarget(None, desired.refs, table.avoid_reverted, table.wait_days)
+        return BaseSelector(state).choose(wanted)
 
     def _state_at(self, commit: ObjectId) -> ForkState:
         session = self.state.session.for_bump

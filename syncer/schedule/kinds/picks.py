@@ -123,9 +123,8 @@ class PickBranch(BranchKind):
 
     def lacks(self, desired: DesiredBranch, commit_range: CommitRange) -> bool:
         heads = {trailers.head(one.commit.message) for one in commit_range.commits}
-        return not (
-            set(desired.commits) <= set(commit_range.sources) and set(desired.pinned_heads) <= heads
-        )
+        has_commits = set(desired.commits) <= set(commit_range.sources)
+        return not (has_commits and set(desired.pinned_heads) <= heads)
 
     def effect(self, commit_range: CommitRange) -> Effect:
         return self.state.effect([commit_range.vendored_patch])
@@ -179,23 +178,12 @@ class PickBranch(BranchKind):
         """Plan the picks on one commit. `place` has the arguments that start a person there."""
         fork = state.session.fork
         options = replace(self._options, allow_open=bool(desired.pinned_heads))
-        plan = planner(
-            state, parse_refs(desired.refs, fork.config.upstream.repo), desired.branch, options
-        )
-        command = self._command(desired, place)
-        for step in plan.steps:
-            todo = step.todo
-            if (
-                isinstance(todo, Pick)
-                and todo.unmerged
-                and not self._is_pinned(state, todo, desired)
-            ):
-                return Blocker(
-                    "refused",
-                    f"{todo.unmerged}, and its head is not pinned",
-                    command,
-                    desired.refs,
-                )
+        refs = parse_refs(desired.refs, fork.config.upstream.repo)
+        plan, command = planner(state, refs, desired.branch, options), self._command(desired, place)
+        for pick in (step.todo for step in plan.steps if isinstance(step.todo, Pick)):
+            if pick.unmerged and not self._is_pinned(state, pick, desired):
+                summary = f"{pick.unmerged}, and its head is not pinned"
+                return Blocker("refused", summary, command, desired.refs)
         session = state.session
         stop = plan.first(Action.REFUSE) or plan.first(Action.CONFLICT)
         if stop and (why := regenerating.obstacle(session, stop, plan.start)) is not None:
@@ -214,9 +202,8 @@ class PickBranch(BranchKind):
         picks = sum(step.action in (Action.PICK, Action.CONFLICT) for step in plan.steps)
 
         def replan(tip: ObjectId, rest: Sequence[Step]) -> Plan:
-            return plan_remaining_picks(
-                session, desired.branch, tip, [s.todo for s in rest], options
-            )
+            todos = [step.todo for step in rest]
+            return plan_remaining_picks(session, desired.branch, tip, todos, options)
 
         def write() -> ObjectId | Blocker:
             tip = regenerating.commit_all(session, plan, replan)

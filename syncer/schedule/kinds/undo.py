@@ -19,9 +19,7 @@ class UndoBranch(BranchKind):
         name, files = short(found.commit), found.conflicts
         if files:
             fork = self.state.session.fork
-            switch = shlex.join(
-                ["git", "switch", "--no-track", "-C", self.branch, self.start_point]
-            )
+            switch = f"git switch --no-track -C {shlex.join([self.branch, self.start_point])}"
             command = f"{switch} && git revert {shlex.join(found.revert_arguments)}"
             summary = f"The workaround {name} can go, but undoing it conflicts"
             afterwards = f"git revert --continue && {advised(fork, 'propose', self.branch)}"
