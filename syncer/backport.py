@@ -275,7 +275,7 @@ def todos_for(
         for source in (one for one in picked if state(start).resolver.is_on_branch(one)):
             chain = state(start).follow([source]).holding(source)[0]
             if source in chain.versions and source != chain.live:
-                reverts["upstream"] = chain.after(source)[0]
+                reverts["upstream"] = chain.revert_of(source)
         for who, revert in reverts.items():
             if revert and revert not in taken:
                 why = (

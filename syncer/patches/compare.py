@@ -41,10 +41,12 @@ class Claim(IntEnum):
     NONE = 0
     HINTS = 1
     """It speaks of reverting, but not plainly of reverting that commit."""
-    QUOTES_TITLE = 2
-    NAMES_IT = 3
+    AIMS = 2
+    """It names that commit near talk of reverting, or it is a revert that names no other."""
+    QUOTES_TITLE = 3
+    NAMES_IT = 4
     """It gives the SHA or the PR."""
-    DECLARES = 4
+    DECLARES = 5
     """It has a trailer, or the subject and the SHA as `git revert` writes them."""
 
 
@@ -52,6 +54,7 @@ _NEEDED_TO_UNDO = {
     Claim.NONE: (NEARLY_ALL, NEARLY_ALL),
     # A large commit may rewrite a small one in passing, while it reverts something else.
     Claim.HINTS: (NEARLY_ALL, A_FIFTH),
+    Claim.AIMS: (NEARLY_ALL, 0),
     Claim.QUOTES_TITLE: (HALF, 0),
 }
 """The share of a change that a revert must take back, and the share of itself that this must be."""

@@ -120,11 +120,12 @@ class Judge:
             return Claim.NAMES_IT
         if kind == "revert" and verbs - {"may revert"}:
             return Claim.QUOTES_TITLE
-        if kind or "may revert" in verbs:
-            return Claim.HINTS
         is_recent = self._graph.seconds_between(live, commit) < ESTABLISHED_AGE
-        is_hint = is_recent and says_revert(self._patches.commit(commit).message)
-        return Claim.HINTS if is_hint else Claim.NONE
+        is_said_in_passing = is_recent and says_revert(self._patches.commit(commit).message)
+        if not (kind or "may revert" in verbs or is_said_in_passing):
+            return Claim.NONE
+        names_no_other = kind == "revert" and not self._citations.made_by(commit)
+        return Claim.AIMS if verbs or names_no_other else Claim.HINTS
 
     def _names_another_by_content(self, commit: ObjectId) -> bool:
         """Whether a revert's title fits its content, so that the SHA beside it is a slip."""

@@ -354,6 +354,22 @@ def test_a_large_commit_with_a_stray_undo_reverts_nothing_that_it_rewrites(world
     assert world.status(7)["upstream"] == "landed"
 
 
+@pytest.mark.parametrize(
+    ("title", "body"),
+    [
+        ("Revert the work on copies", ""),
+        ("Revert the work on copies", "Fully or partially revert the following PRs:\n\n - #7"),
+        ("Track variables in extents", "* Track them\n\n* Revert #7\n\n* Fix the lint"),
+    ],
+    ids=["naming nothing", "in a list", "in a squash"],
+)
+def test_a_large_revert_takes_back_a_small_change_that_it_aims_at(world, title, body):
+    land = world.land(7, FIX, TITLE)
+    revert = world.land(8, {**UNDO, C: numbered("other")}, title, body)
+
+    assert chain(world.status(7)) == [(land, "land"), (revert, "revert")]
+
+
 def test_reverting_one_files_changes_is_partial_however_small_the_rest(world):
     world.land(7, {A: numbered("rewritten"), B: FIX[B]}, TITLE)
     partial = world.land(8, {A: FILES[A]}, "Revert the parser's changes from #7")
