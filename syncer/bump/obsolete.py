@@ -78,7 +78,8 @@ def _named_by_bumps(state: ForkState) -> dict[ObjectId, Commit]:
     repo, base = state.session.fork.repo, state.base
     ends = [state.tip, *([f"^{base.commit}"] if base.source is repo else [])]
     since = f"--max-age={max(0, base.time - _REMEMBERED_FOR)}"
-    bumps = repo.commits(f"--grep=^{ALSO_REVERTED}: ", since, *ends)
+    search = (f"--grep=^{ALSO_REVERTED}: ", since, *ends)
+    bumps = repo.cached_commits(state.session.scratch.cache, *search)
     named = {c: bump for bump in bumps for c in trailers.commits_under(ALSO_REVERTED, bump.message)}
     state.ancestry.reach(named)
     return named

@@ -184,7 +184,8 @@ def bumped_from(message: str) -> ObjectId | None:
 
 def commits_under(key: str, message: str) -> list[ObjectId]:
     """The commits that a message names in the trailers with one key."""
-    return list(map(ObjectId, re.findall(rf"^{key}: ([0-9a-f]{{40}})", message, re.MULTILINE)))
+    # A pattern that starts with plain text is found many times quicker than one with `^`.
+    return list(map(ObjectId, re.findall(rf"\n{key}: ([0-9a-f]{{40}})", f"\n{message}")))
 
 
 def has_tag(subject: str, tag: str) -> bool:

@@ -31,7 +31,8 @@ class Patches:
         commits = [self._commits[commit] for commit in wanted]
         parents = [commit.parents[0] for commit in commits if commit.parents]
         self.mirror.fetch_commits(self.scratch.missing(parents))
-        trees = self.scratch.trees_of(parents)
+        trees = {c: self._commits[c].tree for c in parents if c in self._commits}
+        trees |= self.scratch.trees_of(set(parents) - trees.keys())
         pairs = [(trees[c.parents[0]] if c.parents else EMPTY_TREE, c.tree) for c in commits]
         self._patches |= zip(wanted, self.scratch.diffs(pairs, self.mirror), strict=True)
 
