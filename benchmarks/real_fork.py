@@ -145,7 +145,7 @@ def main() -> None:
         isolate(Path(directory))
         fork, branch, cache = args.fork, args.branch, Path(directory, "cache")
         named, choice = agreement(fork, args.upstream, branch), random.Random(1)
-        base = git(fork, "merge-base", branch, git(args.upstream, "rev-parse", "HEAD"))
+        base = measured(fork, "status", "--branch", branch)[0]["base"]
         later = sorted(landed_pulls(args.upstream, f"{base}..HEAD~{GAINED}"))
         picked = map(str, choice.sample(named, min(SAMPLE, len(named))))
         absent = str(choice.choice([number for number in later if number not in named]))

@@ -602,6 +602,9 @@ class RealFork:
         yield "--dry-run", ["run", "--dry-run"]
         yield "", ["plan", *clean]
         yield "", ["pick", *clean, "--branch", "picks"]
+        # Each applied alone before the fork moved, so a few of many may conflict now.
+        while syncer(fork, "skip", "--branch", "picks").get("error", {}).get("code") == "conflict":
+            pass
         # Another target's version, or a rule, settles some of those that git cannot merge.
         plans = ((ref, syncer(fork, "plan", ref)) for ref in prs["conflicting"])
         conflicting = next(
