@@ -1,7 +1,6 @@
 """Tries patches on a tree, where only the verdict matters and can be kept for the next run."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
@@ -9,7 +8,7 @@ from functools import lru_cache
 from syncer.files import digest
 from syncer.git.diffs import blobs_added, unlike_any
 from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of, routes_of
-from syncer.git.objects import Edits, Patch, Source, blobs_of, directories_of
+from syncer.git.objects import ObjectId, Patch, Source, blobs_of, directories_of
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder
 
@@ -86,28 +85,44 @@ class Trials:
         }
         questions = {patch: self._series_question([patch], tree) for patch in missing}
         self._cache.load(questions.values())
-        if len(unknown := [patch for patch in missing if not self._known(questions[patch])]) < 2:
-            return
-        scratch, blobs = self._scratch, {blob for patch in unknown for blob in missing[patch]}
-        new_files = blobs_added(scratch, [patch.before for patch in unknown], tree.write())
-        scratch.need(blobs, unknown[0].source)
-        scratch.need(new_files, tree.source)
-        lost = unlike_any(scratch, blobs, new_files)
+        unknown = {patch: missing[patch] for patch in missing if not self._known(questions[patch])}
+        lost = self._without_lookalikes(unknown, tree)
         for patch in (patch for patch in unknown if missing[patch] & lost):
             self._cache.put(questions[patch], Effect.CONFLICT.encode())
 
     def _learn_directories(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
-        """Merge one small patch for each directory that several add to, and that the tree lacks."""
-        adding = defaultdict(list)
-        for patch in patches:
-            for directory in _lacking_directories(patch, tree):
-                adding[directory].append(patch)
-        probes = [
-            min(group, key=lambda patch: len(patch.changes))
-            for directory, group in adding.items()
-            if len(group) > 1 and not self._known(self._directory_question(directory, tree))
-        ]
-        self._scratch.fetching_together(probes, lambda patch: self._merged([patch], tree))
+        """Note the patches that add files to directories which the tree lacks, and has not moved.
+
+        git takes a directory for moved only if the tree has something like one of its files.
+        """
+        scratch, lacking = self._scratch, {p: _lacking_directories(p, tree) for p in patches}
+        questions = {p: self._directory_question(p, tree) for p in patches if lacking[p]}
+        self._cache.load(questions.values())
+        files = {
+            patch: set[ObjectId]().union(
+                *(scratch.blobs_under(scratch.tree_of(patch.before, one)) for one in lacking[patch])
+            )
+            for patch, question in questions.items()
+            # A directory also moves with one above it, which only a merge can show.
+            if not self._known(question)
+            and all(tree.has_directory(up) for one in lacking[patch] for up in directories_of(one))
+        }
+        lost = self._without_lookalikes(files, tree)
+        for patch in (patch for patch in files if lost and files[patch] <= lost):
+            self._cache.put(questions[patch], Effect.CHANGE.encode())
+
+    def _without_lookalikes(
+        self, files: Mapping[Patch, set[ObjectId]], tree: TreeBuilder
+    ) -> set[ObjectId]:
+        """Those of some patches' old files that a tree surely does not have under another name."""
+        if len(files) < 2:
+            return set()  # one patch's own merge costs no more than this search
+        scratch, blobs = self._scratch, set[ObjectId]().union(*files.values())
+        if not (new_files := blobs_added(scratch, [patch.before for patch in files], tree.write())):
+            return blobs
+        scratch.need(blobs, next(iter(files)).source)
+        scratch.need(new_files, tree.source)
+        return unlike_any(scratch, blobs, new_files)
 
     def _merged(self, patches: Sequence[Patch], before: TreeBuilder) -> Effect:
         """Merge whole patches, or recall that."""
@@ -122,8 +137,6 @@ class Trials:
             merge = self.merger.merge(patch, tree)
             if merge.conflicts:
                 break
-            if patch is patches[0]:
-                self._note_unmoved_directories(patch, merge.edits, before)
             tree.apply(merge.edits)
             edited.update(merge.edits)
         else:
@@ -133,18 +146,10 @@ class Trials:
             self._cache.put(question, effect.encode())
         return effect
 
-    def _note_unmoved_directories(self, patch: Patch, edits: Edits, tree: TreeBuilder) -> None:
-        """Remember the directories that a tree lacks, and that a clean merge put files in."""
-        # git does not follow a directory to a place that the patch itself moves away.
-        if not patch.gone_directories:
-            filled = {path.rpartition("/")[0] for path in edits}
-            for directory in _lacking_directories(patch, tree) & filled:
-                self._cache.put(self._directory_question(directory, tree), Effect.CHANGE.encode())
-
     def _routes(self, patch: Patch, tree: TreeBuilder) -> MergeRoutes:
-        """A patch's routes. A new file is spliced in if git has found its directory not renamed."""
+        """A patch's routes. A new file is spliced in if its directory is known not to be moved."""
         lacking = _lacking_directories(patch, tree)
-        if lacking and all(self._known(self._directory_question(one, tree)) for one in lacking):
+        if lacking and self._known(self._directory_question(patch, tree)):
             new = {above for one in lacking for above in (one, *directories_of(one))}
             patch = replace(patch, new_directories=patch.new_directories | new)
         return routes_of(patch, tree)
@@ -185,8 +190,8 @@ class Trials:
     def _series_question(self, patches: Sequence[Patch], tree: TreeBuilder) -> str:
         return f"series {self._settings} {digest([tree.write(), [p.trees() for p in patches]])}"
 
-    def _directory_question(self, directory: str, tree: TreeBuilder) -> str:
-        return f"directory {self._settings} {tree.write()} {digest(directory)}"
+    def _directory_question(self, patch: Patch, tree: TreeBuilder) -> str:
+        return f"directories {tree.write()} {patch.before} {patch.after}"
 
 
 def _lacking_directories(patch: Patch, tree: TreeBuilder) -> set[str]:

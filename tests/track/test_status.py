@@ -212,7 +212,7 @@ def test_the_next_command_works_when_a_change_and_its_fix_are_both_reverted(worl
     assert world.read(A) == FILES[A]
 
 
-def test_new_files_in_a_directory_that_the_fork_lacks_take_one_merge_in_all(world):
+def test_new_files_in_a_directory_that_the_fork_lacks_take_no_merge(world):
     numbers = range(1, 13)
     for number in numbers:
         world.land(number, {f"llvm/lib/New/{number}.cpp": f"file {number}\n"})
@@ -220,7 +220,7 @@ def test_new_files_in_a_directory_that_the_fork_lacks_take_one_merge_in_all(worl
     ran = world.json("status", *numbers, "-v")
 
     assert [change["applies"] for change in ran.json["changes"]] == [True] * len(numbers)
-    assert ran.err.count(" merge-tree ") == 1
+    assert ran.err.count(" merge-tree ") == 0
     assert ran.err.count(" ls-tree ") <= 3
 
 
@@ -235,3 +235,17 @@ def test_files_that_the_fork_lacks_are_sought_in_one_search(world):
 
     assert [change["applies"] for change in ran.json["changes"]] == [True, False, False, False]
     assert ran.err.count("git merge-tree") == 1
+
+
+def test_a_new_file_conflicts_once_its_directory_has_taken_in_a_file_of_the_forks(bare_world):
+    bare_world.upstream.commit("Base", {"llvm/old/x": numbered("x")})
+    world = bare_world.vendor()
+    world.land(1, {"llvm/new/a": numbered("first")})
+    world.land(2, {"llvm/new/b": numbered("second")})
+    world.land(3, {"llvm/old/x": None, "llvm/new/x": numbered("x")})
+    world.land(4, {"llvm/new/c": numbered("third")})
+
+    changes = world.json("status", 2, 4).json["changes"]
+
+    assert [change["applies"] for change in changes] == [True, False]
+    assert world.plan(4, status=3).actions == ["conflict"]
