@@ -122,6 +122,7 @@ class RebasePlan:
         judged[:0] = self._new_reverts(_handled(judged))
         kept = [action.rest.patch for action in judged if action.next != "drop"]
         self._merger.prepare([Series(kept, self.tree)], past_conflicts=True)
+        self._merger.find_deleted_files(kept, self.tree)
         self.actions = list(map(self._try, judged))
         """In the order of application."""
 

@@ -1,12 +1,13 @@
 """What git's diffs tell: a patch as text, which files are alike, and what a merge adds."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
+from syncer.files import digest
 from syncer.git.command import Git, lines
 from syncer.git.objects import Entry, ObjectId, Patch, Source, blobs_of, under
 from syncer.git.scratch import ScratchRepository
-from syncer.git.tree_builder import tree_row
+from syncer.git.tree_builder import TreeBuilder, tree_row
 
 
 def diff_text(
@@ -31,29 +32,38 @@ def diff_text(
     return git.run("diff-tree", *options, patch.before, patch.after)
 
 
-def blobs_added(
-    scratch: ScratchRepository, starts: Iterable[ObjectId], tree: ObjectId
+def without_lookalikes(
+    scratch: ScratchRepository, files: Collection[tuple[Patch, ObjectId]], tree: TreeBuilder
 ) -> set[ObjectId]:
-    """The blobs of a tree's files at paths that one or more of the other trees lack."""
-    starts = set(starts)
-    options = ("--stdin", "-r", "--raw", "--no-renames", "--diff-filter=A")
-    request = lines(f"{start} {tree}" for start in starts)
-    rows = scratch.git_reading(tree, *starts).text("diff-tree", *options, stdin=request)
-    return set(map(ObjectId, re.findall(r"(?m)^:0+ 1[02]\d+ 0+ (\w+) A", rows)))
+    """Those of some patches' old files that a tree surely does not have under another name.
 
+    git would look for each in a merge of whole trees. This is one search for them all.
+    """
+    patches, blobs = {patch for patch, _ in files}, {blob for _, blob in files}
+    if len(patches) < 2:
+        return set()  # one patch's own merge costs no more than this search
+    starts, end = sorted({patch.before for patch in patches}), tree.write()
 
-def unlike_any(
-    scratch: ScratchRepository, blobs: Collection[ObjectId], others: Collection[ObjectId]
-) -> set[ObjectId]:
-    """The `blobs` that git would not take for a rename of any of `others`."""
-
-    def tree(prefix: str, files: Collection[ObjectId]) -> ObjectId:
+    def as_tree(prefix: str, files: Collection[ObjectId]) -> ObjectId:
         rows = (tree_row(f"{prefix}{blob}".encode(), Entry("100644", blob)) for blob in files)
         return scratch.write("tree", b"".join(sorted(rows)))
 
-    # As copies, several of the blobs may be like the same one of the others.
-    trees, options = (tree("_", others), tree("", blobs)), ("-C", "-l0", "--diff-filter=A")
-    return set(scratch.git_reading(*trees).ids("diff-tree", "--name-only", *options, *trees))
+    def work_out() -> bytes:
+        options = ("--stdin", "-r", "--raw", "--no-renames", "--diff-filter=A")
+        request = lines(f"{start} {end}" for start in starts)
+        rows = scratch.git_reading(end, *starts).text("diff-tree", *options, stdin=request)
+        new_files = set(re.findall(r"(?m)^:0+ 1[02]\d+ 0+ (\w+) A", rows))
+        if not (new_files and (sought := blobs - new_files)):
+            return lines(blobs - new_files)
+        scratch.need(sought, next(iter(patches)).source)
+        scratch.need(new_files, tree.source)
+        # As copies, several of the blobs may be like the same new file.
+        trees, search = (as_tree("_", new_files), as_tree("", sought)), ("-C", "-l0")
+        git = scratch.git_reading(*trees)
+        return git.run("diff-tree", "--name-only", "--diff-filter=A", *search, *trees)
+
+    found = scratch.cache.recall(f"lost {digest([starts, end, sorted(blobs)])}", work_out)
+    return set(map(ObjectId, found.decode().split()))
 
 
 def has_own_edits(scratch: ScratchRepository, commit: ObjectId, source: Source) -> bool:

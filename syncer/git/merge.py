@@ -21,6 +21,7 @@ from typing import NamedTuple, TypeVar
 
 from syncer.files import digest
 from syncer.git.command import GitError, fields, for_each_core, git_version, nul_ended
+from syncer.git.diffs import without_lookalikes
 from syncer.git.objects import (
     EMPTY_TREE,
     TREE_MODE,
@@ -163,9 +164,8 @@ class Merger:
         first patch that edits the file holds for the later patches too.
         """
         missing = [c for c in patch.changes if c.old and c.new and not onto.file(c.path)]
-        is_safe = (_no_rename_can_reach(change, patch, onto) for change in patch.added_or_deleted)
         # git tells a directory's move from the moves of its files, so it may have to see those.
-        if not missing or not all(is_safe):
+        if not missing or _within_reach_of_renames(patch, onto):
             return self.merge(patch, onto)
         start, edits = TreeBuilder.before(self._scratch, patch), dict(patch.edits)
         deleted = []
@@ -173,7 +173,7 @@ class Merger:
             if path not in self._moves:
                 self._find_move(path, patch, onto)
             place = self._moves.get(path, path)
-            if place is None and not onto.has_directory(path):
+            if place is None and onto.has_room_for(path):
                 deleted.append(Conflict(path, _DELETED, old, None, edits.pop(path)))
             elif place and onto.file(place) and place not in edits and start.has_room_for(place):
                 start.apply({place: old, path: None})
@@ -181,6 +181,19 @@ class Merger:
         merge = self.merge(start.patch_to(edits), onto)
         kept = {conflict.path: conflict.theirs for conflict in deleted}
         return Merge({**merge.edits, **kept}, _in_order([*merge.conflicts, *deleted]))
+
+    def find_deleted_files(self, patches: Sequence[Patch], onto: TreeBuilder) -> None:
+        """Spare `merge_in_series` its search for each file that a tree has under no name."""
+        first = {
+            change.path: (change, patch) for patch in patches[::-1] for change in patch.changes
+        }
+        missing = {
+            path: (patch, old.id)
+            for (path, old, new), patch in first.values()
+            if old and old.is_regular_file and new and not onto.file(path)
+        }
+        lost = without_lookalikes(self._scratch, missing.values(), onto)
+        self._moves |= {path: None for path, (_, blob) in missing.items() if blob in lost}
 
     def _find_move(self, path: str, patch: Patch, onto: TreeBuilder) -> None:
         """Note where a tree has moved a file, or that it has deleted it, if a merge shows that."""
@@ -443,11 +456,11 @@ def routes_of(patch: Patch, onto: TreeBuilder) -> MergeRoutes:
     """Sort a patch's files by the route that each takes onto a tree."""
     routes = MergeRoutes({}, [], [])
     may_rename = len({change.old is None for change in patch.added_or_deleted}) == 2
-    for change in patch.changes:
-        path, old, new = change
+    in_reach = _within_reach_of_renames(patch, onto)
+    for path, old, new in patch.changes:
         ours = onto.file(path)
         is_in_place = new is not None and (old is not None or not may_rename)
-        if ours == old and _no_rename_can_reach(change, patch, onto):
+        if ours == old and path not in in_reach:
             routes.spliced[path] = new
         elif not (is_in_place and ours and new):
             routes.in_whole_trees.append(path)
@@ -477,19 +490,23 @@ def file_merge_of(change: FileChange, ours: Entry | None) -> FileMerge | None:
     return FileMerge(path, old, ours, new) if regular else None
 
 
-def _no_rename_can_reach(change: FileChange, patch: Patch, onto: TreeBuilder) -> bool:
-    """Whether a change to a path that the tree has left alone is sure to apply as it is.
+def _within_reach_of_renames(patch: Patch, onto: TreeBuilder) -> set[str]:
+    """The added and deleted paths that a rename may reach, even if a tree has left them alone.
 
     git pairs only deleted paths with added ones, and takes a directory for renamed only when it is
-    gone from one side.
+    gone from one side. Such a rename takes along what the other side has added there.
     """
-    path, old, new = change
-    if old and new:
-        return True
-    if old:
-        return path.rpartition("/")[0] not in patch.gone_directories
-    return not onto.has_directory(path) and all(
-        onto.has_directory(directory)
-        or (directory in patch.new_directories and onto.file(directory) is None)
-        for directory in directories_of(path)
-    )
+    gone = patch.gone_directories
+    inside = (under(directory, name) for directory in gone for name in onto.names_in(directory))
+    has_strays = any(path not in patch.paths and path not in gone for path in inside)
+
+    def is_safe(path: str, old: Entry | None) -> bool:
+        if old:
+            return not (has_strays and path.rpartition("/")[0] in gone)
+        return not onto.has_directory(path) and all(
+            onto.has_directory(directory)
+            or (directory in patch.new_directories and onto.file(directory) is None)
+            for directory in directories_of(path)
+        )
+
+    return {path for path, old, _ in patch.added_or_deleted if not is_safe(path, old)}

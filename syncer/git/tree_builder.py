@@ -2,7 +2,7 @@
 
 import os
 from bisect import insort
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from functools import cache, lru_cache
 
 from syncer.git.objects import (
@@ -22,7 +22,10 @@ from syncer.git.scratch import Listing, ScratchRepository, entry_of
 class TreeBuilder:
     """An editable tree. It reads directories as needed, and writes nothing until `write`."""
 
-    def __init__(self, scratch: ScratchRepository, tree: ObjectId, source: Source) -> None:
+    def __init__(
+        self, scratch: ScratchRepository, tree: ObjectId | Callable[[], ObjectId], source: Source
+    ) -> None:
+        """`tree` may be a function, which is called only when a directory has to be read."""
         self.source = source
         self._scratch = scratch
         self._tree = tree
@@ -36,14 +39,14 @@ class TreeBuilder:
     @classmethod
     def before(cls, scratch: ScratchRepository, patch: Patch) -> "TreeBuilder":
         """The tree that a patch starts from. It knows the patch's files without reading."""
-        tree = cls(scratch, patch.before, patch.source)
+        tree = cls(scratch, lambda: patch.before, patch.source)
         tree._files = {path: old for path, old, _ in patch.changes}
         return tree
 
     @classmethod
     def after(cls, scratch: ScratchRepository, patch: Patch) -> "TreeBuilder":
         """The tree that a patch gives. It knows the patch's files without reading."""
-        tree = cls(scratch, patch.after, patch.source)
+        tree = cls(scratch, lambda: patch.after, patch.source)
         tree._files = {path: new for path, _, new in patch.changes}
         return tree
 
@@ -69,6 +72,9 @@ class TreeBuilder:
     def has_directory(self, path: str) -> bool:
         entry = self._entry(path)
         return entry is not None and entry.is_tree
+
+    def names_in(self, directory: str) -> Iterator[str]:
+        return map(os.fsdecode, self._listing(directory))
 
     def apply(self, edits: Edits) -> "TreeBuilder":
         # Deletes go first, so that a file can take a directory's place.
@@ -100,17 +106,21 @@ class TreeBuilder:
             else:
                 self._tree = tree
         self._unwritten.clear()
-        return self._tree
+        return self._root()
 
     def patch_to(self, edits: Edits) -> Patch:
         """The patch that makes these edits to this tree, which itself stays as it is."""
-        before, after = self.copy(), self.copy().apply(edits)
+        edits, twin = dict(edits), self.copy()
         paths = sorted((path for path in edits if self.file(path) != edits[path]), key=os.fsencode)
         changes = tuple(FileChange(path, self.file(path), edits[path]) for path in paths)
         above = {d for path, old, new in changes if not (old and new) for d in directories_of(path)}
+        after = self.copy().apply(edits) if above else self
         had, has = (frozenset(filter(tree.has_directory, above)) for tree in (self, after))
-        trees = cache(lambda: (before.write(), after.write()))
+        trees = cache(lambda: (twin.write(), twin.apply(edits).write()))
         return Patch(trees, changes, has - had, had - has, self.source)
+
+    def _root(self) -> ObjectId:
+        return self._tree() if callable(self._tree) else self._tree
 
     def _set(self, path: str, entry: Entry) -> None:
         if entry != self._entry(path):
@@ -137,7 +147,7 @@ class TreeBuilder:
         if directory in self._edited:
             return self._edited[directory]
         if directory not in self._read:
-            entry = self._entry(directory) if directory else Entry(TREE_MODE, self._tree)
+            entry = self._entry(directory) if directory else Entry(TREE_MODE, self._root())
             self._read[directory] = (
                 self._scratch.listing(entry.id) if entry and entry.is_tree else {}
             )

@@ -1,12 +1,12 @@
 """Tries patches on a tree, where only the verdict matters and can be kept for the next run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
 
 from syncer.files import digest
-from syncer.git.diffs import blobs_added, unlike_any
+from syncer.git.diffs import without_lookalikes
 from syncer.git.merge import FileMerge, Merger, MergeRoutes, file_merge_of, routes_of
 from syncer.git.objects import ObjectId, Patch, Source, blobs_of, directories_of
 from syncer.git.scratch import ScratchRepository
@@ -73,11 +73,7 @@ class Trials:
         self._learn_lost_files(patches, tree)
 
     def _learn_lost_files(self, patches: Sequence[Patch], tree: TreeBuilder) -> None:
-        """Note as conflicts the patches that edit a file which the tree has under no name.
-
-        A fork that is far behind lacks many files, and git would look for each in a merge of whole
-        trees. One search for all of them shows which have nothing like them in the tree.
-        """
+        """Note as conflicts the patches that edit a file which the tree has under no name."""
         missing = {
             patch: blobs
             for patch in patches
@@ -85,8 +81,9 @@ class Trials:
         }
         questions = {patch: self._series_question([patch], tree) for patch in missing}
         self._cache.load(questions.values())
-        unknown = {patch: missing[patch] for patch in missing if not self._known(questions[patch])}
-        lost = self._without_lookalikes(unknown, tree)
+        unknown = [patch for patch in missing if not self._known(questions[patch])]
+        sought = [(patch, blob) for patch in unknown for blob in missing[patch]]
+        lost = without_lookalikes(self._scratch, sought, tree)
         for patch in (patch for patch in unknown if missing[patch] & lost):
             self._cache.put(questions[patch], Effect.CONFLICT.encode())
 
@@ -107,22 +104,9 @@ class Trials:
             if not self._known(question)
             and all(tree.has_directory(up) for one in lacking[patch] for up in directories_of(one))
         }
-        lost = self._without_lookalikes(files, tree)
+        lost = without_lookalikes(scratch, [(p, blob) for p in files for blob in files[p]], tree)
         for patch in (patch for patch in files if lost and files[patch] <= lost):
             self._cache.put(questions[patch], Effect.CHANGE.encode())
-
-    def _without_lookalikes(
-        self, files: Mapping[Patch, set[ObjectId]], tree: TreeBuilder
-    ) -> set[ObjectId]:
-        """Those of some patches' old files that a tree surely does not have under another name."""
-        if len(files) < 2:
-            return set()  # one patch's own merge costs no more than this search
-        scratch, blobs = self._scratch, set[ObjectId]().union(*files.values())
-        if not (new_files := blobs_added(scratch, [patch.before for patch in files], tree.write())):
-            return blobs
-        scratch.need(blobs, next(iter(files)).source)
-        scratch.need(new_files, tree.source)
-        return unlike_any(scratch, blobs, new_files)
 
     def _merged(self, patches: Sequence[Patch], before: TreeBuilder) -> Effect:
         """Merge whole patches, or recall that."""

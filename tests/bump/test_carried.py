@@ -243,7 +243,7 @@ def test_git_is_asked_once_where_a_file_of_many_patches_has_gone(world, monkeypa
     paused = bump(world, status=3)
 
     assert conflicts == [[], [], [world.place(B)], [world.place(B)]]
-    assert sought == [A, B]
+    assert sought == [A]
     assert world.read(moved) == numbered("a", l5="one", l10="theirs", l15="two")
     assert (paused.worktree.path / world.place(B)).read_text() == numbered("b", l5="three")
 

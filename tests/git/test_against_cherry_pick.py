@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -136,6 +137,9 @@ def test_many_more_edits(prefix, ours, earlier, picked):
 @example("", [("add", "e/new", "x")], [], [("move directory", "e", "n")])
 @example("", [("rename", 0, "n/one")], [], [("delete", 0)])
 @example("", [("add", "n/one", "x")], [], [("add", "n", "x")])
+# The patch moves a directory in which the fork has only edited, or has added one level down.
+@example("", [("edit", 3, 0, "x")], [], [("move directory", "d", "n")])
+@example("", [("add", "d/s/new", "x")], [], [("move directory", "d", "n")])
 def test_the_verdict_and_the_tree_are_gits(prefix, ours, earlier, picked):
     compare(prefix, ours, earlier, picked)
 
@@ -146,8 +150,17 @@ def test_the_verdict_and_the_tree_are_gits(prefix, ours, earlier, picked):
 @example([("move directory", "e", "n")], [], [("edit", 3, 0, "x"), ("add", "e/new", "x")])
 # It edits a file that has taken its own directory's place, and deletes one that moved out of there.
 @example([("rename", 1, "n/one"), ("rename", 0, "d")], [], [("edit", 0, 0, "x"), ("delete", 1)])
+# It edits two files, of which one is deleted and one has moved.
+@example([("delete", 0), ("rename", 0, "n/one")], [], [("edit", 0, 0, "x"), ("edit", 1, 0, "x")])
+# It edits two files of a directory whose place a file has taken.
+@example([("add", "d", "x")], [], [("edit", 0, 0, "x"), ("edit", 1, 0, "x")])
 def test_a_bump_that_remembers_moves_merges_as_git_does(ours, earlier, picked):
-    compare("", ours, earlier, picked, Merger.merge_in_series)
+    def merge(merger, patch, tree):
+        # One search serves several patches, so here each file is a patch.
+        merger.find_deleted_files([replace(patch, changes=(c,)) for c in patch.changes], tree)
+        return merger.merge_in_series(patch, tree)
+
+    compare("", ours, earlier, picked, merge)
 
 
 @settings(max_examples=15)
