@@ -6,10 +6,10 @@ into picks. Dropping those with the pick would lose work.
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple
+from zlib import crc32
 
 from syncer.files import digest
 from syncer.fork.state import ForkState
@@ -17,10 +17,9 @@ from syncer.git.merge import Series
 from syncer.git.objects import Entry, FileChange, Patch, blobs_of, entry_from_json
 from syncer.git.scratch import ScratchRepository
 from syncer.git.tree_builder import TreeBuilder, part_of
-from syncer.patches.lines import changed_lines
+from syncer.patches.lines import changed_lines, counted_rows
 
 _CONFLICT = re.compile(rb"^<+ fork\b.*?^>+ upstream\b[^\n]*\n", re.MULTILINE | re.DOTALL)
-_WORD = re.compile(rb"\w")
 
 
 class Remainder(NamedTuple):
@@ -132,7 +131,8 @@ def _subtract(
     if not to_undo:
         return left, frozenset()
     after = TreeBuilder.after(scratch, patch)
-    tangled = merger.apply([one.reversed() for one in reversed(theirs)], after) & to_undo
+    undoing = _bearing_on(scratch, to_undo, [one.reversed() for one in reversed(theirs)], after)
+    tangled = merger.apply(undoing, after) & to_undo
     undone = (FileChange(path, before.file(path), after.file(path)) for path in to_undo)
     return [*left, *undone], frozenset(tangled)
 
@@ -142,14 +142,24 @@ def _pick_again(scratch: ScratchRepository, subtraction: Subtraction) -> Series:
     patch, theirs = subtraction.patch, subtraction.theirs
     before = TreeBuilder.before(scratch, patch)
     paths = {change.path for change in _unlike(scratch, patch, theirs)}
-    relevant = [tuple(change for change in one.changes if change.path in paths) for one in theirs]
-    changes = [change for some in relevant for change in some]
-    # The other files have a say only through a rename, which an edit in place rules out.
-    if paths == {change.path for change in changes} and all(
-        side and side.is_regular_file for p, *sides in changes for side in (*sides, before.file(p))
-    ):
-        theirs = [replace(one, changes=some) for one, some in zip(theirs, relevant, strict=True)]
-    return Series(theirs, before)
+    return Series(_bearing_on(scratch, paths, theirs, before), before)
+
+
+def _bearing_on(
+    scratch: ScratchRepository, paths: set[str], patches: Sequence[Patch], onto: TreeBuilder
+) -> list[Patch]:
+    """Some patches, without the files that have no say in what they make of these paths."""
+    changes = [change for patch in patches for change in patch.changes]
+    edited = {change.path for change in changes}
+
+    def may_move(change: FileChange) -> bool:
+        path, old, new = change
+        return not all(side and side.is_regular_file for side in (old, new, onto.file(path)))
+
+    # One file has a say in another only through a rename, which an edit in place rules out.
+    if not paths <= edited or any(may_move(c) for c in changes if c.path in paths):
+        paths = paths | {change.path for change in changes if may_move(change)}
+    return [part_of(scratch, patch, paths) for patch in patches if paths & patch.paths]
 
 
 def _unlike(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -> list[FileChange]:
@@ -168,25 +178,14 @@ def _unlike(scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch]) -
     return [change for change in patch.changes if edits[change.path] != [edit(patch, change)]]
 
 
-def _rows(
-    scratch: ScratchRepository, patches: Sequence[Patch], path: str
-) -> tuple[Counter[bytes], Counter[bytes]]:
-    """The lines with a word in them that some patches remove from a file, and those they add."""
-    removed, added = Counter[bytes](), Counter[bytes]()
-    for patch in patches:
-        for _, *sides in (change for change in patch.changes if change.path == path):
-            scratch.need(blobs_of(sides), patch.source)
-            old, new = (Counter(scratch.content(side).splitlines()) for side in sides)
-            for row in filter(_WORD.search, {row for row, _ in old.items() ^ new.items()}):
-                (added if new[row] > old[row] else removed)[row] += abs(new[row] - old[row])
-    return removed, added
-
-
 def _has_own_code(
     scratch: ScratchRepository, patch: Patch, theirs: Sequence[Patch], path: str
 ) -> bool:
     """Whether a patch adds to a test any line, other than a check, that upstream's do not."""
-    own = _rows(scratch, [patch], path)[1].keys() - _rows(scratch, theirs, path)[1].keys()
+    ours, upstreams = (counted_rows(scratch, some, path)[1] for some in ([patch], theirs))
+    scratch.need(blobs_of([patch.edits[path]]), patch.source)
+    hashes, rows = ours.keys() - upstreams.keys(), scratch.content(patch.edits[path]).splitlines()
+    own = (row for row in rows if crc32(row) in hashes)
     return any(b"RUN:" in row or not row.lstrip().startswith((b";", b"#", b"//")) for row in own)
 
 
@@ -203,8 +202,8 @@ def _adds_nothing(
         return True
     if not (new and picked and new.mode in (picked.mode, old and old.mode)):
         return False
-    removed, added = _rows(scratch, [patch], path)
-    their_removed, their_added = _rows(scratch, theirs, path)
+    removed, added = counted_rows(scratch, [patch], path)
+    their_removed, their_added = counted_rows(scratch, theirs, path)
     novel = added - their_added
     if (removed or added) and not (novel or removed - their_removed):
         edits = (changed_lines(scratch, one, [path]).values() for one in (patch, *theirs))

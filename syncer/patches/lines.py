@@ -203,7 +203,7 @@ def lines_left(
         scratch.need(current, tree.source)
         for change in unknown:
             there, left, size = _hashed_rows(scratch, now[change]), 0, 0
-            for row, old, new in _changed_rows(scratch, change):
+            for row, old, new in _changed_rows(scratch, change, patch.source):
                 size += abs(new - old)
                 left += min(abs(new - old), max(0, (there[row] - old) * (1 if new > old else -1)))
             yield b"%d %d" % (0 if change.new and not now[change] else left, size)
@@ -264,31 +264,46 @@ def _edited_lines(
     }
 
 
-def _changed_rows(scratch: ScratchRepository, change: FileChange) -> Iterable[tuple[int, ...]]:
+def counted_rows(
+    scratch: ScratchRepository, patches: Sequence[Patch], path: str
+) -> tuple[Counter[int], Counter[int]]:
+    """The CRCs of the lines that some patches remove from a file, and of those that they add."""
+    removed, added = Counter[int](), Counter[int]()
+    for patch in (patch for patch in patches if path in patch.paths):
+        [change] = (change for change in patch.changes if change.path == path)
+        for row, old, new in _changed_rows(scratch, change, patch.source, indented=True):
+            (added if new > old else removed)[row] += abs(new - old)
+    return removed, added
+
+
+def _changed_rows(
+    scratch: ScratchRepository, change: FileChange, source: Source, indented: bool = False
+) -> Iterable[tuple[int, ...]]:
     """Each line with a word that a change adds or removes: its hash, its old and its new count.
 
     This is cached, because every later version of the file is held against it.
     """
 
     def work_out() -> bytes:
-        old, new = _rows(scratch, change.old), _rows(scratch, change.new)
+        scratch.need(blobs_of(change[1:]), source)
+        old, new = (_rows(scratch, side, indented) for side in change[1:])
         rows = filter(_WORD.search, {row for row, _ in old.items() ^ new.items()})
         return array("I", [n for row in rows for n in (crc32(row), old[row], new[row])]).tobytes()
 
-    numbers = array("I", scratch.cache.recall(f"rows {_question(change)}", work_out))
+    numbers = array("I", scratch.cache.recall(f"rows {indented} {_question(change)}", work_out))
     return zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
 
 
 @lru_cache(128)
 def _hashed_rows(scratch: ScratchRepository, entry: Entry | None) -> Counter[int]:
-    rows = _rows(scratch, entry)
-    return Counter(dict(zip(map(crc32, rows), rows.values(), strict=True)))
+    return Counter(map(crc32, map(bytes.strip, scratch.content(entry).splitlines())))
 
 
 @lru_cache(32)
-def _rows(scratch: ScratchRepository, entry: Entry | None) -> Counter[bytes]:
-    """How often a file has each line, whatever its indentation."""
-    return Counter(map(bytes.strip, scratch.content(entry).splitlines()))
+def _rows(scratch: ScratchRepository, entry: Entry | None, indented: bool) -> Counter[bytes]:
+    """How often a file has each line, with its indentation or whatever that is."""
+    rows = scratch.content(entry).splitlines()
+    return Counter(rows if indented else map(bytes.strip, rows))
 
 
 def _question(change: FileChange) -> str:
