@@ -29,7 +29,9 @@ _KEPT_FILES = 2
 # Under SQLite's limit on the parameters of one statement.
 _BATCH = 900
 _PASSING_FAULTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL)
+# Each row has a checksum, so no write need wait for the disk.
 _SCHEMA = """
+    PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS answers (question PRIMARY KEY, day, crc, answer);
     CREATE INDEX IF NOT EXISTS by_day ON answers (day);
 """
@@ -76,7 +78,7 @@ class Cache:
         """Read many answers at once, for `get` to find."""
         unread = sorted({question for question in questions if question not in self._known})
         self._known |= dict.fromkeys(unread)
-        if not (unread and self._path and self._path.exists()):
+        if not (unread and self._path and (self._connection or self._path.exists())):
             return
         with self._database(self._path) as database:
             for start in range(0, len(unread), _BATCH):

@@ -7,7 +7,7 @@ today.
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 from syncer.fork.ancestry import BaseAncestry
@@ -154,8 +154,9 @@ class PatchStack:
         if not candidate.follows_base and self._trials.is_in(patch, self._base):
             return None
         is_intact = all(tree.file(path) == new for path, _, new in patch.changes)
+        edits: Edits
         if is_intact:
-            edits, stuck = patch.reversed().edits, set[str]()
+            edits, stuck = {path: old for path, old, _ in patch.changes}, set[str]()
         else:
             undo = self._trials.merger.merge(patch.reversed(), tree)
             stuck = {conflict.path for conflict in undo.conflicts}
@@ -168,9 +169,9 @@ class PatchStack:
         if not is_intact or len(edits) < len(patch.changes):
             patch = tree.patch_to(edits).reversed()
         tree.apply(edits)
-        self._differing -= edits.keys()
+        self._differing.difference_update(edits)
         self._differing |= {path for path, entry in edits.items() if entry != self._base.file(path)}
-        return replace(candidate, patch=patch)
+        return ForkPatch(candidate.commit, patch, candidate.follows_base)
 
     def _may_have_moved(self, patch: Patch) -> bool:
         """Whether a sync could have carried a patch along to a file's new name."""

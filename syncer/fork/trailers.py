@@ -161,8 +161,8 @@ def credits(message: str) -> list[str]:
 
 def pulls(message: str, repo: str) -> list[int]:
     """The PRs of a repository that a pick says it comes from."""
-    trailer = rf"^\s*{PR}: {re.escape(repo)}#(\d{{1,9}})(?!\d)"
-    found = re.findall(trailer, message, re.MULTILINE | re.IGNORECASE)
+    trailer = rf"\n\s*{PR}: {re.escape(repo)}#(\d{{1,9}})(?!\d)"
+    found = re.findall(trailer, f"\n{message}", re.IGNORECASE)
     return list(dict.fromkeys(map(int, found)))
 
 

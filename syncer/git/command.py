@@ -25,6 +25,8 @@ import git
 log = logging.getLogger(__name__)
 
 OLDEST_GIT = (2, 39)
+END_OF_RECORD = b"\0\0\x01\n"
+"""What follows each commit in a listing."""
 
 T = TypeVar("T")
 Settings = Sequence[tuple[str, str]]
@@ -342,5 +344,5 @@ def _list(git: Git, layout: str, args: tuple[str, ...], revisions: Iterable[str]
 
 
 def _records(output: bytes) -> Iterable[list[str]]:
-    records = output.decode(errors="surrogateescape").split("\0\0\x01\n")
+    records = output.decode(errors="surrogateescape").split(END_OF_RECORD.decode())
     return (record.split("\0") for record in records[:-1])

@@ -54,6 +54,7 @@ class Repository:
         self.offline = offline
         self.signoff = False
         """Whether --signoff is given, or was when a pause began."""
+        self._walks: dict[str, list[Commit]] = {}
         self.started_in = inside.resolve()
         self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
         found = Git(usable_directory(inside)).attempt(
@@ -172,7 +173,10 @@ class Repository:
     def cached_commits(self, cache: Cache, *args: str) -> list[Commit]:
         """The commits of a slow walk, from the cache. `args` must name commits by SHA alone."""
         question = f"commits {digest([args, sorted(self.boundary())])}"
-        return parse_commits(cache.recall(question, lambda: list_commits(self.git, *args)))
+        if question not in self._walks:
+            listed = cache.recall(question, lambda: list_commits(self.git, *args))
+            self._walks = {question: parse_commits(listed)}
+        return list(self._walks[question])
 
     def commit_ids(self, *args: str) -> list[ObjectId]:
         return self.git.ids("rev-list", *args)

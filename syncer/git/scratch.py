@@ -13,7 +13,7 @@ import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +22,7 @@ from syncer.cache import Cache
 from syncer.errors import ExternalError, RefusedError
 from syncer.files import expand_home, keep_newest
 from syncer.git.command import (
+    END_OF_RECORD,
     Git,
     GitError,
     git_version,
@@ -49,7 +50,9 @@ Listing = dict[bytes, bytes]
 """One directory: each name's row of the tree object, in git's order."""
 
 _TREE_ROW = re.compile(rb"([0-7]+ ([^\0]+)\0.{20})", re.DOTALL)
-_DIFF_RECORD = re.compile(rb":(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
+# This may find more than a tree's directories, among the bytes of ids, but never fewer.
+_SUBTREE_ID = re.compile(rb"40000 (?=[^\0]+\0(.{20}))", re.DOTALL)
+_DIFF_RECORD = re.compile(r":(.{6}) (.{6}) (.{40}) (.{40}) .\0([^\0]+)\0")
 _DIFF_OF_A_PAIR = re.compile(rb"\w{40} \w{40}\n((?::[^\0]+\0[^\0]+\0)*)")
 _EDITED_DIRECTORY = re.compile(rb":040000 040000 \w{40} \w{40} M\0[^\0]+\0")
 _UNSAFE_PATH = re.compile(r"(^|/)(\.\.?|\.git)(/|$)", re.IGNORECASE)
@@ -95,6 +98,7 @@ class ScratchRepository:
         self._present: set[ObjectId] = set()
         self._unwritten: dict[ObjectId, tuple[str, bytes]] = {}
         self._writing = threading.Lock()
+        self._loose_directory = lru_cache(256)(self._make_loose_directory)
         self.merges_directory: Path | None = None
         self.merged_files: dict[ObjectId, str] = {}
         """The blobs of the merges that are new to the cache, with their paths."""
@@ -186,24 +190,25 @@ class ScratchRepository:
 
     def git_reading(self, *roots: ObjectId) -> Git:
         """git in this repository, for a command that reads only what these objects lead to."""
-        waiting, objects = list(roots), f"{self.git_dir}/objects"
+        waiting = list(roots)
         with self._writing:
             while waiting:
                 if not (found := self._unwritten.pop(name := waiting.pop(), None)):
                     continue
                 kind, data = found
                 if kind == "tree":
-                    rows = _TREE_ROW.findall(data)
-                    waiting += (entry_of(row).id for row, _ in rows if row[:1] == b"4")
+                    waiting += (ObjectId(raw.hex()) for raw in _SUBTREE_ID.findall(data))
                 elif kind == "commit":
                     waiting.append(ObjectId(data[5:45].decode()))
                 # GitPython's writer takes twice as long, and a bump writes thousands of trees.
-                file = Path(f"{objects}/{name[:2]}/{name[2:]}")
-                content = zlib.compress(object_header(kind, data) + data, level=0)
-                file.parent.mkdir(exist_ok=True)
-                if not file.exists():  # git may have written it, and read-only
-                    file.write_bytes(content)
+                path = self._loose_directory(name[:2]) / name[2:]
+                with suppress(FileExistsError), path.open("xb") as file:  # git may have written it
+                    file.write(zlib.compress(object_header(kind, data) + data, level=0))
         return self._git
+
+    def _make_loose_directory(self, name: str) -> Path:
+        (directory := self.git_dir / "objects" / name).mkdir(exist_ok=True)
+        return directory
 
     def with_branches(self, view: int, tips: Iterable[tuple[str, ObjectId]]) -> dict[str, str]:
         """The environment in which git sees these branches. Each `view` has branches of its own."""
@@ -223,6 +228,8 @@ class ScratchRepository:
         """Cache merges from now on. The files that they make go to this object directory."""
         (directory / "pack").mkdir(parents=True, exist_ok=True)
         self.borrow(directory)
+        listing = ("cat-file", "--batch-all-objects", "--batch-check=%(objectname)", "--buffer")
+        self._present.update(self._git.ids(*listing, env={"GIT_OBJECT_DIRECTORY": str(directory)}))
         self.merges_directory = directory
 
     def _pack_merged_files(self, directory: Path) -> None:
@@ -240,13 +247,17 @@ class ScratchRepository:
         found = read_commits(self._git, "--no-walk=unsorted", revisions=ids) if ids else []
         return {commit.id: commit for commit in found}
 
-    def remembered_commit(self, commit: ObjectId) -> Commit:
-        """Read one commit through the cache, which spares a process the next time."""
-        if self.missing([commit]):
-            return self.commit(commit)
-        read = partial(list_commits, self._git, "--no-walk=unsorted", revisions=[commit])
-        [found] = parse_commits(self.cache.recall(f"commit {commit}", read))
-        return found
+    def remembered_commits(self, ids: Collection[ObjectId]) -> dict[ObjectId, Commit]:
+        """Read commits through the cache, which spares a process the next time."""
+
+        def work_out(unknown: Sequence[ObjectId]) -> list[bytes]:
+            listed = list_commits(self._git, "--no-walk=unsorted", revisions=unknown)
+            return [record + END_OF_RECORD for record in listed.split(END_OF_RECORD)[:-1]]
+
+        if self.missing(ids):
+            return self.commits(ids)
+        records = self.cache.recall_all({commit: f"commit {commit}" for commit in ids}, work_out)
+        return dict(zip(records, parse_commits(b"".join(records.values())), strict=True))
 
     def commit(self, commit: ObjectId) -> Commit:
         """One commit. An annotated tag's id stands for the commit that it tags."""
@@ -263,7 +274,7 @@ class ScratchRepository:
 
     def trees_of(self, commits: Collection[ObjectId]) -> dict[ObjectId, ObjectId]:
         if len(commits) > _FEW:
-            return {name: commit.tree for name, commit in self.commits(commits).items()}
+            return {name: commit.tree for name, commit in self.remembered_commits(commits).items()}
         return {commit: self.tree_of(commit) for commit in commits}
 
     def listing(self, tree: ObjectId) -> Listing:
@@ -306,7 +317,7 @@ class ScratchRepository:
 
     def added_objects(self, before: ObjectId, after: ObjectId) -> list[Entry]:
         """The trees and blobs of `after` that `before` does not have in the same place."""
-        rows = self.git.run("diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", before, after)
+        rows = self.git.text("diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", before, after)
         found = (_entry(mode, new) for _, mode, _, new, _ in _DIFF_RECORD.findall(rows))
         return [Entry(TREE_MODE, after), *(e for e in found if e and e.mode != SUBMODULE_MODE)]
 
@@ -332,23 +343,22 @@ def _missing(name: ObjectId) -> ExternalError:
 
 
 # Of two commits that edit a file, the second starts from the entry that the first made.
-@lru_cache(1 << 12)
-def _entry(mode: bytes, name: bytes) -> Entry | None:
-    return Entry(mode.decode().lstrip("0"), ObjectId(name.decode())) if int(mode) else None
+@lru_cache(1 << 14)
+def _entry(mode: str, name: ObjectId) -> Entry | None:
+    return Entry(mode.lstrip("0"), name) if int(mode) else None
 
 
 def _patch(before: ObjectId, after: ObjectId, output: bytes, source: Source) -> Patch:
     changes, new_directories, gone_directories = [], set(), set()
-    for old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(output):
-        row = FileChange(os.fsdecode(path), _entry(old_mode, old), _entry(new_mode, new))
-        if ("/." in row.path or row.path[0] == ".") and _UNSAFE_PATH.search(row.path):
-            raise RefusedError(f"A commit touches the path {row.path}, which git cannot check out.")
-        if b"040000" not in (old_mode, new_mode):
-            changes.append(row)
-        elif row.old is None:
-            new_directories.add(row.path)
-        elif row.new is None:
-            gone_directories.add(row.path)
+    for old_mode, new_mode, old, new, path in _DIFF_RECORD.findall(os.fsdecode(output)):
+        if ("/." in path or path[0] == ".") and _UNSAFE_PATH.search(path):
+            raise RefusedError(f"A commit touches the path {path}, which git cannot check out.")
+        if "040000" not in (old_mode, new_mode):
+            changes.append(FileChange(path, _entry(old_mode, old), _entry(new_mode, new)))
+        elif not int(old_mode):
+            new_directories.add(path)
+        elif not int(new_mode):
+            gone_directories.add(path)
     directories = frozenset(new_directories), frozenset(gone_directories)
     return Patch(lambda: (before, after), tuple(changes), *directories, source)
 

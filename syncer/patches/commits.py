@@ -23,11 +23,7 @@ class Patches:
         wanted = [commit for commit in dict.fromkeys(ids) if commit not in self._patches]
         if not wanted:
             return
-        if wanted[1:]:
-            self._commits |= self.scratch.commits(wanted)
-        else:
-            # Following a chain asks for hundreds of commits, one at a time.
-            self._commits[wanted[0]] = self.scratch.remembered_commit(wanted[0])
+        self._commits |= self.scratch.remembered_commits(wanted)
         commits = [self._commits[commit] for commit in wanted]
         parents = [commit.parents[0] for commit in commits if commit.parents]
         self.mirror.fetch_commits(self.scratch.missing(parents))

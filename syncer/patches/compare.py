@@ -167,14 +167,11 @@ class Overlap:
         patch, later = self.earlier, self.later
         if self.across_files or patch.paths <= later.paths:
             return patch
-        by_trait = defaultdict[object, set[str]](set)
-        for change in (change for change in later.changes if change.path not in patch.paths):
-            for trait in _traits(change):
-                by_trait[trait].add(change.path)
-        tree, changes, taken = TreeBuilder.after(self.scratch, later), [], set[str]()
+        by_trait, changes, taken = _by_trait(later), [], set[str]()
         for change in patch.changes:
-            places = set[str]().union(*(by_trait[trait] for trait in _traits(change))) - taken
-            if len(places) == 1 and change.path not in later.paths and not tree.file(change.path):
+            alike = {path for trait in _traits(change) for path in by_trait.get(trait, ())}
+            places = alike - patch.paths - taken if change.path not in later.paths else set()
+            if len(places) == 1 and not TreeBuilder.after(self.scratch, later).file(change.path):
                 taken |= places
                 changes.append(change._replace(path=places.pop()))
             else:
@@ -261,6 +258,16 @@ class Matcher:
 @lru_cache(256)
 def _net_lines(scratch: ScratchRepository, patch: Patch) -> ChangedLines:
     return in_any_file(changed_lines(scratch, patch).values())
+
+
+@lru_cache(256)
+def _by_trait(patch: Patch) -> dict[object, set[str]]:
+    """A patch's files, listed under each of their `_traits`."""
+    found = defaultdict[object, set[str]](set)
+    for change in patch.changes:
+        for trait in _traits(change):
+            found[trait].add(change.path)
+    return found
 
 
 def _traits(change: FileChange) -> list[object]:

@@ -102,6 +102,7 @@ class Chains:
                 waiting += (end for c in cited if c.verb != "mentions" for end in c[:2])
                 waiting += (c.source for c in self.citations.naming(commit) if c.verb in FOLLOWING)
         self.patches.load(sorted(near))
+        self._judge.load_takers(near & self._position.keys())
         self.patches.scratch.fetching_together(near, self.holding)
 
     def holding(self, commit: ObjectId) -> list[Chain]:

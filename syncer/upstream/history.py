@@ -64,8 +64,11 @@ class Graph:
 
     def landing_of(self, commit: ObjectId) -> Summary:
         """The commit itself if it is on the mainline, or else the merge that brought it there."""
-        index = bisect_left(self.mainline, self.position[commit], key=lambda c: self.position[c.id])
-        return self.mainline[index]
+        return self.mainline[bisect_left(self._mainline_positions, self.position[commit])]
+
+    @cached_property
+    def _mainline_positions(self) -> list[int]:
+        return [self.position[commit.id] for commit in self.mainline]
 
     def seconds_between(self, earlier: ObjectId, later: ObjectId) -> int:
         return self[later].committed - self[earlier].committed

@@ -5,7 +5,7 @@ This module reads what a message claims, and `patches` says whether the content 
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 from syncer.git.objects import ObjectId
@@ -42,6 +42,9 @@ class Judge:
         self._citations, self._graph = citations, citations.graph
         self._patches, self._scratch, self._tests = patches, patches.scratch, tests
         self.compare = lru_cache(1024)(self._compare)
+        self._taker_question = cache(self._word_taker_question)
+        # Every recent change is looked for at the tip.
+        self._tree_at = lru_cache(8)(self._read_tree)
 
     def extent(
         self, commit: ObjectId, cited: Sequence[Citation], live: ObjectId
@@ -84,21 +87,31 @@ class Judge:
         One look at the tip, or for an older change at its 90th day, shows that most changes are
         still there. Only for the others are the commits in between read.
         """
-        paths = source_paths(self._patches.patch(change), self._tests)
-        looks = [self._graph.last_within(change, age) for age in (ESTABLISHED_AGE, _AT_ONCE)]
-        question = f"taker {change} {looks} {sorted(paths)!a}"
         found = self._scratch.cache.recall(
-            question, lambda: self._find_taker(change, paths, looks).encode()
+            self._taker_question(change), lambda: self._find_taker(change).encode()
         )
         return ObjectId(found.decode()) or None
 
-    def _find_taker(
-        self, change: ObjectId, paths: Collection[str], looks: Sequence[ObjectId]
-    ) -> str:
+    def load_takers(self, changes: Collection[ObjectId]) -> None:
+        """Read the cached `taker` of each of these changes, in one batch."""
+        self._scratch.cache.load(map(self._taker_question, changes))
+
+    def _looks(self, change: ObjectId) -> list[ObjectId]:
+        """The commits at which to look for what is left of a change, the latest first."""
+        return [self._graph.last_within(change, age) for age in (ESTABLISHED_AGE, _AT_ONCE)]
+
+    def _word_taker_question(self, change: ObjectId) -> str:
+        paths = source_paths(self._patches.patch(change), self._tests)
+        return f"taker {change} {self._looks(change)} {sorted(paths)!a}"
+
+    def _read_tree(self, commit: ObjectId) -> TreeBuilder:
+        return TreeBuilder(self._scratch, self._scratch.tree_of(commit), self._patches.mirror)
+
+    def _find_taker(self, change: ObjectId) -> str:
         patch, position, ends = self._patches.patch(change), self._graph.position, []
-        for end in looks:
-            tree = TreeBuilder(self._scratch, self._scratch.tree_of(end), patch.source)
-            left = lines_left(self._scratch, patch, tree, paths)
+        paths = source_paths(patch, self._tests)
+        for end in self._looks(change):
+            left = lines_left(self._scratch, patch, self._tree_at(end), paths)
             if not left.size or left.share > _LITTLE:
                 break
             ends.append(end)

@@ -67,7 +67,7 @@ _LEAD = re.compile(
 ANY_VERB = re.compile(rf"\b(?:{UNDO}|{REDO})\b", re.IGNORECASE)
 _ANY_UNDO = re.compile(rf"\b{UNDO}\b", re.IGNORECASE)
 _REPAIR = re.compile(r"\b(?:(?:bug|build|hot)?fix(?:e[sd]|ing|up)?|unbreak|repair|correct)\b")
-_START_OF_UNDO = re.compile("rever|back|undo|roll")
+_STARTS_OF_UNDO = list(map(re.compile, ("rever", "back", "undo", "roll")))
 # Apart, each begins with plain text, which makes the search many times quicker.
 _ANY_NUMBER = [re.compile(rf"{sign}(\d{{1,9}})\b") for sign in ("#", "/pull/", r"PR(?<!\wPR) ?")]
 _ANY_SHA = re.compile(r"[0-9a-f](?<!\w.)[0-9a-f]{6,39}\b")
@@ -108,7 +108,8 @@ def says_revert(message: str) -> bool:
     """Whether a message speaks of reverting anywhere, in any of the usual words."""
     # A pattern that starts with plain letters is found several times quicker.
     text = message.lower()
-    return any(_ANY_UNDO.match(text, found.start()) for found in _START_OF_UNDO.finditer(text))
+    starts = (found.start() for form in _STARTS_OF_UNDO for found in form.finditer(text))
+    return any(_ANY_UNDO.match(text, start) for start in starts)
 
 
 def says_fix(subject: str) -> bool:
