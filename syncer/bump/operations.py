@@ -106,7 +106,7 @@ def forecast(rebase: RebasePlan) -> Forecast:
 
 
 def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
-    fork, commit = state.session.fork, action.commit
+    fork, prefix, commit = state.session.fork, state.session.fork.prefix, action.commit
     numbers = trailers.pulls(commit.message, fork.config.upstream.repo)
     numbers += filter(None, map(state.chains.citations.pr, action.sources))
     return PatchForecast(
@@ -119,8 +119,8 @@ def _of_patch(state: ForkState, action: PatchAction) -> PatchForecast:
         reason=action.reason,
         picked_from=list(action.sources) or state.provenance.trailer_sources(commit),
         pr=next(iter(numbers), None),
-        paths=sorted(under(fork.prefix, path) for path in action.paths),
-        conflicts=sorted(under(fork.prefix, path) for path in action.conflicts),
+        paths=sorted(under(prefix, path) for path in action.paths),
+        conflicts=sorted(under(prefix, path) for path in action.conflicts),
         reverts=list(map(state.chains.citations.mention, action.reverts)),
     )
 

@@ -27,6 +27,7 @@ Verdicts = dict[ObjectId, Obsolescence]
 """Whether the new base still needs each upstream commit that a patch holds or undoes."""
 
 _NAMED = 3
+_WORTH_A_PACK = 100
 _TANGLED = "may hold a reverted change: take that out, then `git add`"
 _REVIVED = "new in a directory that the fork removed: `git rm` it, or `git add` it"
 
@@ -122,6 +123,7 @@ class RebasePlan:
         judged[:0] = self._new_reverts(_handled(judged))
         kept = [action.rest.patch for action in judged if action.next != "drop"]
         self._merger.prepare([Series(kept, self.tree)], past_conflicts=True)
+        self._session.scratch.save_merged_files(at_least=_WORTH_A_PACK)
         self._merger.find_deleted_files(kept, self.tree)
         self.actions = list(map(self._try, judged))
         """In the order of application."""

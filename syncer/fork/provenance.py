@@ -14,6 +14,7 @@ from syncer.files import digest
 from syncer.fork import trailers
 from syncer.fork.ancestry import Presence
 from syncer.fork.patch_stack import Divergence, ForkPatch
+from syncer.git.command import fields, nul_ended
 from syncer.git.objects import Commit, ObjectId, Patch, Summary
 from syncer.patches.compare import Claim, Match, Matcher, Overlap, source_paths
 from syncer.patches.lines import load_lines
@@ -52,8 +53,8 @@ class Provenance:
         self._matches = defaultdict[Commit, dict[ObjectId, Match | None]](dict)
         self._suspects: dict[Commit, set[ObjectId]] = {}
         self._matched: dict[Commit, list[ObjectId]] = {}
-        self._names_in = cache(wording.names_in)
         self._names_of = cache(lambda s: state.chains.citations.names_of(self._summary(s)))
+        self._committed = cache(lambda source: self._summary(source).committed)
         self._trailed = cache(
             lambda c: trailers.own_picked_from(c.message, state.session.upstream_message)
         )
@@ -82,7 +83,7 @@ class Provenance:
 
     def is_named(self, commit: Commit, source: ObjectId) -> bool:
         """Whether the message of one of the fork's commits names an upstream commit."""
-        return not self._names_in(commit).isdisjoint(self._names_of(source))
+        return not self._names_in[commit].isdisjoint(self._names_of(source))
 
     def own_copy_of(self, source: ObjectId) -> Commit | None:
         """A commit that makes the same edit as an upstream one, but is the fork's own work."""
@@ -228,8 +229,8 @@ class Provenance:
         chain = self._session.chains.holding(source)[0]
         if source not in chain.versions and self._came_first(commit, source):
             return match.claim < Claim.NAMES_IT
-        kind = wording.subject_kind(commit.subject)
-        if match.claim is Claim.NONE and source in chain.versions and kind == "revert":
+        kind = partial(wording.subject_kind, commit.subject)
+        if match.claim is Claim.NONE and source in chain.versions and kind() == "revert":
             return True  # upstream made the same revert without a word
         if not (later := chain.after(source)):
             return False
@@ -243,7 +244,7 @@ class Provenance:
         if match.claim is Claim.NONE:
             authored = self._session.patches.commit(source).author.time
             return not authored <= written <= revert.committed
-        says_reland = kind == "reland" and source == chain.commits[0]
+        says_reland = kind() == "reland" and source == chain.commits[0]
         return written > revert.committed and (says_reland or state.ancestry.descends_from(revert))
 
     def _came_first(self, commit: Commit, revert: ObjectId) -> bool:
@@ -280,13 +281,10 @@ class Provenance:
         claims = {s: Claim.DECLARES for s in self.trailer_sources(commit) if s in sources}
         if self._is_trailed(commit):
             return claims
-        names, earliest = self._names_in(commit), self._earliest_source(commit)
-        for source in (source for source in sources if source not in claims):
-            if shared := names & self._names_of(source):
-                claims[source] = claim_of(shared)
-            elif self._summary(source).committed >= earliest:
-                claims[source] = Claim.NONE
-        return claims
+        names, earliest = self._names_in[commit], self._earliest_source(commit)
+        claimed = {s: Claim.NONE for s in sources if self._committed(s) >= earliest}
+        named = (source for source in sources if not names.isdisjoint(self._names_of(source)))
+        return claimed | {s: claim_of(names & self._names_of(s)) for s in named} | claims
 
     def _summary(self, source: ObjectId) -> Summary | Commit:
         graph = self._session.upstream.graph
@@ -314,13 +312,22 @@ class Provenance:
     def _named_by(self, commit: Commit) -> Iterable[ObjectId]:
         if self._is_trailed(commit):
             return self.trailer_sources(commit)
-        return self._session.chains.citations.with_names(self._names_in(commit))
+        return self._session.chains.citations.with_names(self._names_in[commit])
+
+    @cached_property
+    def _names_in(self) -> dict[Commit, set[str]]:
+        """The `wording.names_in` each of the fork's commits."""
+        answers = self._session.scratch.cache.recall_all(
+            {commit: f"names {commit.id}" for commit in self._history.commits},
+            lambda unknown: map(nul_ended, map(wording.names_in, unknown)),
+        )
+        return {commit: set(fields(answer)) for commit, answer in answers.items()}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Commit]]:
         found = defaultdict(list)
-        for commit in self._history.commits:
-            for name in self._names_in(commit):
+        for commit, names in self._names_in.items():
+            for name in names:
                 found[name].append(commit)
         return found
 

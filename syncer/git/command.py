@@ -42,6 +42,7 @@ _SETTINGS = (
     "submodule.recurse=false",
 )
 _ENVIRONMENT = {"GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+_LISTING_COMMANDS = ("rev-list", "diff-tree", "check-attr")
 # Set inside hooks and aliases, these would point every command at the caller's repository.
 _CALLERS_VARIABLES = (
     "GIT_DIR",
@@ -103,6 +104,8 @@ class Git:
         that hold one of git's lock files in the user's repository.
         """
         source, data = (subprocess.PIPE, stdin) if isinstance(stdin, bytes) else (stdin, None)
+        # Into a pipe, these would otherwise write each record by itself.
+        env = {"GIT_FLUSH": "0", **(env or {})} if args[0] in _LISTING_COMMANDS else env
         running = self._start(args, istream=source, env=env, start_new_session=shielded)
         try:
             stdout, stderr = running.communicate(data)

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
@@ -36,6 +36,8 @@ FIRST_DEEPENING = 16
 T = TypeVar("T")
 
 _UNPACK_LIMIT = 100
+# The walk that finds the base is also the one that lists the fork's own commits.
+_parse_walk = lru_cache(1)(parse_commits)
 
 
 class Checkout(NamedTuple):
@@ -54,7 +56,6 @@ class Repository:
         self.offline = offline
         self.signoff = False
         """Whether --signoff is given, or was when a pause began."""
-        self._walks: dict[str, list[Commit]] = {}
         self.started_in = inside.resolve()
         self.env = {"GIT_ALLOW_PROTOCOL": "file"} if offline else {}
         found = Git(usable_directory(inside)).attempt(
@@ -173,10 +174,12 @@ class Repository:
     def cached_commits(self, cache: Cache, *args: str) -> list[Commit]:
         """The commits of a slow walk, from the cache. `args` must name commits by SHA alone."""
         question = f"commits {digest([args, sorted(self.boundary())])}"
-        if question not in self._walks:
-            listed = cache.recall(question, lambda: list_commits(self.git, *args))
-            self._walks = {question: parse_commits(listed)}
-        return list(self._walks[question])
+        return list(_parse_walk(cache.recall(question, lambda: list_commits(self.git, *args))))
+
+    def cached_ids(self, cache: Cache, *args: str) -> set[str]:
+        """The ids of the commits that `cached_commits` would give, which are far lighter."""
+        question = f"ids {digest([args, sorted(self.boundary())])}"
+        return set(cache.recall(question, lambda: self.git.run("rev-list", *args)).decode().split())
 
     def commit_ids(self, *args: str) -> list[ObjectId]:
         return self.git.ids("rev-list", *args)

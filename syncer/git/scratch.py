@@ -12,6 +12,7 @@ import threading
 import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -102,13 +103,14 @@ class ScratchRepository:
         self.merges_directory: Path | None = None
         self.merged_files: dict[ObjectId, str] = {}
         """The blobs of the merges that are new to the cache, with their paths."""
+        self._packer = ThreadPoolExecutor(1)
         self._batch: dict[Source, set[ObjectId]] | None = None
 
     def close(self) -> None:
         self._git.close()
-        if self.merges_directory and self.merged_files:
-            self._pack_merged_files(self.merges_directory)
+        self.save_merged_files()
         self.cache.close()
+        self._packer.shutdown()
 
     def borrow(self, objects: Path) -> None:
         """Read one more lender's objects from now on."""
@@ -232,9 +234,15 @@ class ScratchRepository:
         self._present.update(self._git.ids(*listing, env={"GIT_OBJECT_DIRECTORY": str(directory)}))
         self.merges_directory = directory
 
-    def _pack_merged_files(self, directory: Path) -> None:
+    def save_merged_files(self, at_least: int = 1) -> None:
+        """Pack the `merged_files` in the background, if there are so many."""
+        if self.merges_directory and len(self.merged_files) >= at_least:
+            self._packer.submit(self._pack, self.merged_files, self.merges_directory)
+            self.merged_files = {}
+
+    def _pack(self, files: Mapping[ObjectId, str], directory: Path) -> None:
         """Add one pack, and drop the oldest. A merge whose file is gone is simply made again."""
-        request = lines(f"{blob} {path!a}" for blob, path in self.merged_files.items())
+        request = lines(f"{blob} {path!a}" for blob, path in files.items())
         options = ("-q", "--local", "--window=2", "--compression=1", f"{directory}/pack/pack")
         if not self._git.attempt("pack-objects", *options, stdin=request).status:
             keep_newest(directory.glob("pack/*.idx"), _KEPT_PACKS)

@@ -159,10 +159,14 @@ class Trials:
         """Whether a file lacks a line that the merge adds, which is far cheaper than the merge."""
         if one.path in self._without_attributes and (known := self._known(self._question(one))):
             return known is not Effect.NONE
-        self._scratch.need(blobs_of([one.base, one.theirs]), theirs_from)
-        self._scratch.need([one.ours.id], ours_from)
-        base, ours, theirs = (self._lines(side.id) if side else frozenset() for side in one[1:])
-        return not theirs - base <= ours
+
+        def work_out() -> bytes:
+            self._scratch.need(blobs_of([one.base, one.theirs]), theirs_from)
+            self._scratch.need([one.ours.id], ours_from)
+            base, ours, theirs = (self._lines(side.id) if side else frozenset() for side in one[1:])
+            return b"" if theirs - base <= ours else b"yes"
+
+        return bool(self._cache.recall(f"lacks {one.sides}", work_out))
 
     def _known(self, question: str) -> Effect | None:
         answer = self._cache.get(question)

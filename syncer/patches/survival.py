@@ -7,6 +7,7 @@ that is rewritten, or moved to another file, has not been taken back.
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from syncer.files import digest
@@ -23,6 +24,8 @@ from syncer.patches.lines import (
     load_lines,
     with_renames,
 )
+
+_BLOCK = 200
 
 
 class Survival(NamedTuple):
@@ -86,23 +89,32 @@ class Timeline:
         return self._follow(lines, index).revert if _size(lines) else self.first_revert_of(commit)
 
     def first_reverts(self) -> dict[ObjectId, ObjectId]:
-        """The `first_revert_of` each of these patches that has one."""
+        """The `first_revert_of` each of these patches that has one, oldest first.
 
-        def work_out() -> bytes:
-            changes = (change for patch in self._patches for change in patch.changes)
+        The reverts are cached in blocks, since a new patch changes none that came before it.
+        """
+        found, name, places = dict[ObjectId, ObjectId](), "", range(len(self._commits))
+
+        def work_out(block: range) -> bytes:
+            changes = (change for patch in self._patches[block.start :] for change in patch.changes)
             load_lines(self._scratch, changes, self._patches[0].source)
-            found = {commit: self.first_revert_of(commit) for commit in self._commits}
-            return json.dumps({commit: by for commit, by in found.items() if by}).encode()
+            files = {file for index in block for file in self._changes[index]}
+            earlier = (self._commits[i] for i in range(block.stop) if self._changes[i].keys() <= files)
+            reverts = {c: self.first_revert_of(c, block) for c in earlier if c not in found}
+            return json.dumps({commit: by for commit, by in reverts.items() if by}).encode()
 
-        question = f"reverts {digest([self._commits, [patch.trees() for patch in self._patches]])}"
-        return json.loads(self._scratch.cache.recall(question, work_out)) if self._patches else {}
+        for block in (places[start : start + _BLOCK] for start in places[::_BLOCK]):
+            name = digest([name, [(self._commits[i], self._patches[i].trees()) for i in block]])
+            found |= json.loads(self._scratch.cache.recall(f"reverts {name}", partial(work_out, block)))
+        return {commit: found[commit] for commit in self._commits if commit in found}
 
-    def first_revert_of(self, commit: ObjectId) -> ObjectId | None:
+    def first_revert_of(self, commit: ObjectId, among: range | None = None) -> ObjectId | None:
         """The first commit that reverts one of these by itself, even if that was undone since."""
         index = self._index[commit]
         changes = self._changes[index]
         rarest = min((self._edits_of[file] for file in changes), key=len, default=[])
-        rivals = [i for i in rarest if i > index and changes.keys() <= self._changes[i].keys()]
+        after = (i for i in rarest if i > index and (among is None or i in among))
+        rivals = [i for i in after if changes.keys() <= self._changes[i].keys()]
         lines = None
         for later in rivals:
             undo = self._changes[later]

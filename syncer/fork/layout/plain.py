@@ -126,7 +126,7 @@ class PlainLayout(Layout):
             oldest = min((commit.committed for commit in history.cut), default=None)
             # Without a limit, each round would walk the whole of a fork that is as old as LLVM.
             limit = [f"--max-age={max(0, oldest - ASSUMED_LAG)}"] if oldest else []
-            ours = set(repo.commit_ids(*limit, tip))
+            ours = repo.cached_ids(history.mirror.cache, *limit, tip)
             shared = next((c for c in reversed(history.graph.commits) if c.id in ours), None)
             if shared:
                 return shared.id
