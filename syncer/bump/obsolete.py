@@ -64,9 +64,9 @@ def _undoing(state: ForkState, source: ObjectId) -> Commit | None:
     if not (picks := state.provenance.picks_of(source)):
         return None
     pick, theirs = picks[0].pick, [session.upstream.graph[c] for c in chain.after(source)[:1]]
-    for commit in reversed(history.commits[: history.commits.index(pick.commit)]):
+    versions, place = (pick.patch, session.patches.patch(source)), history.position[pick.commit.id]
+    for commit in [c for c in reversed(history.commits) if history.position[c.id] < place]:
         patch, is_said = history.patch(commit).patch, says_revert(commit.message)
-        versions = pick.patch, session.patches.patch(source)
         if any(reverts(session.scratch, patch, version, is_said) for version in versions):
             is_late = any(revert.committed < commit.author.time for revert in theirs)
             return None if is_late or state.provenance.sources(commit) else commit

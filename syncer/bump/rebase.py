@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from syncer.bump.obsolete import Cause, Obsolescence, ObsoleteCommits, taken_out
-from syncer.bump.remainder import Remainder, Remainders, Subtraction
+from syncer.bump.remainder import Remainder, Subtraction, remainders
 from syncer.fork import trailers
 from syncer.fork.base import Base, fork_point, new_base
 from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
@@ -204,8 +204,7 @@ class RebasePlan:
     @cached_property
     def _settled(self) -> set[str]:
         """The files in which the new base has all the patches together, as after a squash."""
-        vendored, base = self.state.vendored_tree, self._bare
-        net = self._session.scratch.diff(self.state.base.tree, vendored.write(), vendored.source)
+        net, base = self.state.stack.net, self._bare
         same = {path for path, _, new in net.changes if new and base.file(path) == new}
         edited = filter(None, (file_merge_of(c, base.file(c.path)) for c in net.changes))
         merged = self._merger.merge_files(list(edited), net.source, base)
@@ -218,8 +217,7 @@ class RebasePlan:
         verdicts = in_a_batch(self.series, self._verdicts)
         cut = [one for one in self.series if _gone(verdicts[one])]
         subtractions = in_a_batch(cut, lambda one: self._subtraction(one, verdicts[one]))
-        remainders = Remainders(self.state, list(subtractions.values()))
-        rests = in_a_batch(cut, lambda one: remainders.of(subtractions[one]))
+        rests = dict(zip(cut, remainders(self.state, [subtractions[c] for c in cut]), strict=True))
         for one in self.series:
             yield self._judge(one, verdicts[one], rests.get(one, Remainder(one.patch)))
 

@@ -49,52 +49,49 @@ class Subtraction(NamedTuple):
         return [path for path, old, _ in self.patch.changes if old or base.file(path)]
 
 
-class Remainders:
-    """Works out some subtractions in a batch, and caches what is left of each."""
+def remainders(state: ForkState, subtractions: Sequence[Subtraction]) -> list[Remainder]:
+    """What is left after each subtraction. Those that are not cached are worked out in a batch."""
+    scratch = state.session.scratch
+    questions = [_question(one, state.merger.settings) for one in subtractions]
+    scratch.cache.load(questions)
+    found = [_recall(scratch, *asked) for asked in zip(subtractions, questions, strict=True)]
+    unknown = [at for at, known in enumerate(found) if not known]
+    # The same merges would take a process each in `_subtract`.
+    series = scratch.fetching_together(unknown, lambda at: _pick_again(scratch, subtractions[at]))
+    state.merger.prepare(list(series.values()))
+    made = scratch.fetching_together(unknown, lambda at: _subtract(state, subtractions[at]))
+    for at, (changes, tangled) in made.items():
+        scratch.cache.put(questions[at], json.dumps([changes, sorted(tangled)]).encode())
+    patches = enumerate(one.patch for one in subtractions)
+    return [_as_remainder(scratch, patch, *(found[at] or made[at])) for at, patch in patches]
 
-    def __init__(self, state: ForkState, subtractions: Sequence[Subtraction]) -> None:
-        self._state, self._scratch = state, state.session.scratch
-        self._scratch.cache.load(map(self._question, subtractions))
-        unknown = [one for one in subtractions if self._known(one) is None]
-        # The same merges would take a process each in `_subtract`.
-        series = self._scratch.fetching_together(
-            range(len(unknown)), lambda at: _pick_again(self._scratch, unknown[at])
-        )
-        state.merger.prepare(list(series.values()))
 
-    def of(self, subtraction: Subtraction) -> Remainder:
-        patch, scratch = subtraction.patch, self._scratch
-        if not (known := self._known(subtraction)):
-            known = _subtract(self._state, subtraction)
-            answer = json.dumps([known[0], sorted(known[1])])
-            scratch.cache.put(self._question(subtraction), answer.encode())
-        changes, tangled = known
-        if not changes:
-            return Remainder(part_of(scratch, patch, ()))
-        if set(changes) == set(patch.changes):
-            return Remainder(patch, tangled)
-        # With the rest of the patch in place, git can follow a file that the patch renamed.
-        first = TreeBuilder.after(scratch, patch)
-        first.apply({path: old for path, old, _ in changes})
-        return Remainder(first.patch_to({path: new for path, _, new in changes}), tangled)
+def _as_remainder(
+    scratch: ScratchRepository, patch: Patch, changes: list[FileChange], tangled: frozenset[str]
+) -> Remainder:
+    if set(changes) == set(patch.changes):
+        return Remainder(patch, tangled)
+    # With the rest of the patch in place, git can follow a file that the patch renamed.
+    first = TreeBuilder.after(scratch, patch).apply({path: old for path, old, _ in changes})
+    return Remainder(first.patch_to({path: new for path, _, new in changes}), tangled)
 
-    def _known(self, subtraction: Subtraction) -> tuple[list[FileChange], frozenset[str]] | None:
-        """The cached result of `_subtract`, if the files that its merges made are still kept."""
-        if not (answer := self._scratch.cache.get(self._question(subtraction))):
-            return None
-        rows, tangled = json.loads(answer)
-        changes = [FileChange(path, *map(entry_from_json, sides)) for path, *sides in rows]
-        made = blobs_of([side for _, *sides in changes for side in sides]) - subtraction.patch.blobs
-        return None if self._scratch.missing(made) else (changes, frozenset(tangled))
 
-    def _question(self, subtraction: Subtraction) -> str:
-        patch, theirs, is_all_it_names, _, regenerated = subtraction
-        facts = [
-            [one.trees() for one in (patch, *theirs)],
-            [is_all_it_names, subtraction.files_left_to_merge, sorted(regenerated)],
-            self._state.merger.settings,
-        ]
-        return f"remainder {digest(facts)}"
+def _question(subtraction: Subtraction, settings: str) -> str:
+    patch, theirs, is_all_it_names, _, regenerated = subtraction
+    options = [is_all_it_names, subtraction.files_left_to_merge, sorted(regenerated), settings]
+    return f"remainder {digest([[one.trees() for one in (patch, *theirs)], options])}"
+
+
+def _recall(
+    scratch: ScratchRepository, subtraction: Subtraction, question: str
+) -> tuple[list[FileChange], frozenset[str]] | None:
+    """The cached result of `_subtract`, if the files that its merges made are still kept."""
+    if not (answer := scratch.cache.get(question)):
+        return None
+    rows, tangled = json.loads(answer)
+    changes = [FileChange(path, *map(entry_from_json, sides)) for path, *sides in rows]
+    needed = blobs_of([side for _, *sides in changes for side in sides])
+    return None if scratch.missing(needed) else (changes, frozenset(tangled))
 
 
 def _subtract(

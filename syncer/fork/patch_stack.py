@@ -130,7 +130,9 @@ class PatchStack:
     ) -> None:
         self._scratch, self._trials = scratch, trials
         self._base, self._tree = base.tree_builder(scratch), vendored_tree.copy()
-        self._differing = set(scratch.diff(base.tree, self._tree.write(), self._tree.source).paths)
+        [self.net] = scratch.diffs([(base.tree, self._tree.write())], self._tree.source)
+        """All that the vendored tree has changed since the base."""
+        self._differing, self._in_base = set(self.net.paths), TreeBuilder.before(scratch, self.net)
         taken_off = []
         for commit in history.commits:
             if not self._differing:
@@ -170,7 +172,7 @@ class PatchStack:
             patch = tree.patch_to(edits).reversed()
         tree.apply(edits)
         self._differing.difference_update(edits)
-        self._differing |= {path for path, entry in edits.items() if entry != self._base.file(path)}
+        self._differing |= {path for path, entry in edits.items() if entry != self._in_base.file(path)}
         return ForkPatch(candidate.commit, patch, candidate.follows_base)
 
     def _may_have_moved(self, patch: Patch) -> bool:

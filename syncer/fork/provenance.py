@@ -15,7 +15,7 @@ from syncer.fork import trailers
 from syncer.fork.ancestry import Presence
 from syncer.fork.patch_stack import Divergence, ForkPatch
 from syncer.git.command import fields, nul_ended
-from syncer.git.objects import Commit, ObjectId, Patch, Summary
+from syncer.git.objects import Commit, FileChange, ObjectId, Patch, Source, Summary
 from syncer.patches.compare import Claim, Match, Matcher, Overlap, source_paths
 from syncer.patches.lines import load_lines
 from syncer.upstream import wording
@@ -159,9 +159,14 @@ class Provenance:
         pairs = [(c, s) for c, had in known.items() for s, key in keys[c].items() if key not in had]
         patches.load(sorted({source for _, source in pairs}))
         both = {(c, s): (self._history.patch(c).patch, patches.patch(s)) for c, s in pairs}
-        for side in map(set, zip(*both.values(), strict=True)) if pairs[1:] else ():
-            changes = (change for patch in side for change in patch.changes)
-            load_lines(scratch, changes, next(iter(side)).source)
+        wanted = defaultdict[Source, set[FileChange]](set)
+        for (commit, source), (ours, theirs) in both.items() if pairs[1:] else ():
+            # Without a claim, only the files that both edit are compared.
+            paths = ours.paths if claims[commit][source] else theirs.paths
+            wanted[ours.source].update(change for change in ours.changes if change.path in paths)
+            wanted[theirs.source].update(theirs.changes)
+        for holder, changes in wanted.items():
+            load_lines(scratch, changes, holder)
         found = scratch.fetching_together(pairs, lambda p: judge(*both[p], claims[p[0]][p[1]]))
         for commit, source in pairs:
             known[commit][keys[commit][source]] = found[commit, source]
