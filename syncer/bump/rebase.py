@@ -13,7 +13,7 @@ from syncer.fork import trailers
 from syncer.fork.base import Base, fork_point, new_base
 from syncer.fork.patch_stack import UNEXPLAINED, ForkPatch, identity
 from syncer.fork.state import ForkState
-from syncer.git.command import FetchError
+from syncer.git.command import FetchError, lines
 from syncer.git.merge import FORK, UPSTREAM, Conflict, Merge, Series, file_merge_of
 from syncer.git.objects import EMPTY_TREE, Author, Commit, Entry, ObjectId, Patch, blobs_of, short
 from syncer.git.tree_builder import TreeBuilder, part_of
@@ -121,11 +121,7 @@ class RebasePlan:
         judged = list(self._actions())
         # The fork's patches were written for a tree without these changes, so they follow.
         judged[:0] = self._new_reverts(_handled(judged))
-        kept = [action.rest.patch for action in judged if action.next != "drop"]
-        self._merger.prepare([Series(kept, self.tree)], past_conflicts=True)
-        self._session.scratch.save_merged_files(at_least=_WORTH_A_PACK)
-        self._merger.find_deleted_files(kept, self.tree)
-        self.actions = list(map(self._try, judged))
+        self.actions = self._try_all(judged)
         """In the order of application."""
 
     @cached_property
@@ -181,7 +177,7 @@ class RebasePlan:
             doubts[path] = Conflict(path, _REVIVED, None, onto.file(path), None)
         conflicted = {conflict.path for conflict in merge.conflicts}
         others = (doubts[path] for path in sorted(doubts.keys() - conflicted))
-        return replace(merge, conflicts=(*merge.conflicts, *others))
+        return Merge(merge.edits, (*merge.conflicts, *others))
 
     def _in_removed_directories(self, patch: Patch, onto: TreeBuilder) -> set[str]:
         """The new base's files in the directories that a patch removes, and that the fork lacks."""
@@ -302,6 +298,21 @@ class RebasePlan:
         reason = f"{action.reason}; it also edits {listing(sorted(rest.patch.paths), 3)}"
         return replace(action, message=message, cause=cause, reason=reason)
 
+    def _try_all(self, judged: Sequence[PatchAction]) -> list[PatchAction]:
+        """Try the patches in turn, after merging in batches all that can be foreseen."""
+        scratch, kept = self._session.scratch, [a.rest.patch for a in judged if a.next != "drop"]
+        # What conflicted on the last new base mostly does so on the next.
+        question = f"conflicted {self.state.base.commit}"
+        doubtful = set((scratch.cache.get(question) or b"").decode().split())
+        self._merger.prepare([Series(kept, self.tree)], past_conflicts=True, doubtful=doubtful)
+        scratch.save_merged_files(at_least=_WORTH_A_PACK)
+        self._merger.find_deleted_files(kept, self.tree)
+        actions = list(map(self._try, judged))
+        stuck = [new for a in actions for p, _, new in a.rest.patch.changes if p in a.conflicts]
+        if blobs_of(stuck) != doubtful:
+            scratch.cache.put(question, lines(blobs_of(stuck)))
+        return actions
+
     def _try(self, action: PatchAction) -> PatchAction:
         if action.commit.id in self.overrides.drop:
             return replace(action, next="drop", cause="asked", reason="as --drop asks")
@@ -319,7 +330,7 @@ class RebasePlan:
         self.tree.apply({path: new for path, new in merge.edits.items() if path not in stuck})
         self._stuck.update(stuck)
         if not stuck:
-            return replace(action, cause=None)
+            return replace(action, cause=None) if action.cause else action
         reason = "; ".join(filter(None, [action.reason, f"it conflicts in {listing(stuck, 3)}"]))
         return replace(action, next="refresh", cause=None, reason=reason, conflicts=stuck)
 

@@ -172,7 +172,9 @@ class PatchStack:
             patch = tree.patch_to(edits).reversed()
         tree.apply(edits)
         self._differing.difference_update(edits)
-        self._differing |= {path for path, entry in edits.items() if entry != self._in_base.file(path)}
+        self._differing |= {
+            path for path, entry in edits.items() if entry != self._in_base.file(path)
+        }
         return ForkPatch(candidate.commit, patch, candidate.follows_base)
 
     def _may_have_moved(self, patch: Patch) -> bool:

@@ -12,10 +12,11 @@ import json
 import os
 import shutil
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -215,8 +216,17 @@ class Merger:
             onto.apply({path: new for path, new in merge.edits.items() if path not in stuck})
         return stuck
 
-    def prepare(self, all_series: Sequence[Series], past_conflicts: bool = False) -> None:
-        """Merge ahead, with one process for the next edit to every file of every series."""
+    def prepare(
+        self,
+        all_series: Sequence[Series],
+        past_conflicts: bool = False,
+        doubtful: Container[str] = (),
+    ) -> None:
+        """Merge ahead, with one process for the next edit to every file of every series.
+
+        A conflict leaves a file as it is. So an edit need not wait for one that is likely to
+        conflict, as those are that make the `doubtful` blobs. A wrong guess only costs time.
+        """
         queues = defaultdict[tuple[int, str], deque[FileChange]](deque)
         for index, (patches, _) in enumerate(all_series):
             for change in (change for patch in patches for change in patch.changes):
@@ -230,23 +240,26 @@ class Merger:
             plain = self.without_attributes(paths, onto)
             queues = defaultdict(deque, {key: q for key, q in queues.items() if key[1] in plain})
         while queues:
-            wave = {}
-            for key, queue in list(queues.items()):
-                while queue and key not in wave:
-                    _, old, new = change = queue.popleft()
+            wave = defaultdict[tuple[int, str], list[FileMerge]](list)
+            for key, queue in queues.items():
+                while queue and not file_merge_of(queue[0], ours[key]):
+                    _, old, new = queue.popleft()
+                    ours[key] = new if ours[key] == old else ours[key]
+                for change in queue:
                     if found := file_merge_of(change, ours[key]):
-                        wave[key] = found
-                    elif ours[key] == old:
-                        ours[key] = new
-                if not queue:
-                    del queues[key]
-            results = self.merge_files(list(wave.values()), patches[0].source, onto)
-            for key, one in wave.items():
-                entry, conflict = results[one]
-                if not conflict:
-                    ours[key] = entry
-                elif not past_conflicts:
-                    queues.pop(key, None)
+                        wave[key].append(found)
+                    if not (found and past_conflicts and found.theirs.id in doubtful):
+                        break
+            results = self.merge_files(list(chain(*wave.values())), patches[0].source, onto)
+            for key, tried in wave.items():
+                for entry, conflict in map(results.__getitem__, tried):
+                    queues[key].popleft()
+                    if not conflict:
+                        ours[key] = entry
+                        break
+                    if not past_conflicts:
+                        queues[key].clear()
+            queues = defaultdict(deque, {key: queue for key, queue in queues.items() if queue})
 
     def without_attributes(self, paths: Collection[str], onto: TreeBuilder) -> set[str]:
         """The given paths whose merge no attribute has a say in. These merge in batches."""

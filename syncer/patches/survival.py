@@ -99,13 +99,17 @@ class Timeline:
             changes = (change for patch in self._patches[block.start :] for change in patch.changes)
             load_lines(self._scratch, changes, self._patches[0].source)
             files = {file for index in block for file in self._changes[index]}
-            earlier = (self._commits[i] for i in range(block.stop) if self._changes[i].keys() <= files)
+            earlier = (
+                self._commits[i] for i in range(block.stop) if self._changes[i].keys() <= files
+            )
             reverts = {c: self.first_revert_of(c, block) for c in earlier if c not in found}
             return json.dumps({commit: by for commit, by in reverts.items() if by}).encode()
 
         for block in (places[start : start + _BLOCK] for start in places[::_BLOCK]):
             name = digest([name, [(self._commits[i], self._patches[i].trees()) for i in block]])
-            found |= json.loads(self._scratch.cache.recall(f"reverts {name}", partial(work_out, block)))
+            found |= json.loads(
+                self._scratch.cache.recall(f"reverts {name}", partial(work_out, block))
+            )
         return {commit: found[commit] for commit in self._commits if commit in found}
 
     def first_revert_of(self, commit: ObjectId, among: range | None = None) -> ObjectId | None:
