@@ -3,7 +3,7 @@
     python -m benchmarks.real_fork FORK UPSTREAM [--branch NAME]
 
 FORK has a `syncer.toml` with the plain layout, whose `upstream.url` is the local clone UPSTREAM.
-Use copies: both branches are moved back by ten commits for a while.
+Use copies: both branches are moved back by 50 commits for a while.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections import Counter
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -116,23 +117,31 @@ def agreement(fork: Path, upstream: Path, branch: str) -> list[int]:
 
 
 def speed(fork: Path, upstream: Path, branch: str, cache: Path, name: str, *args: str) -> None:
-    """Time a command cold, then as each side gains its last commits, then with nothing new."""
+    """Time a command cold, as each side in turn gains commits, and then with nothing new."""
     shutil.rmtree(cache, ignore_errors=True)
     sides = {"upstream": (upstream, "HEAD"), "the fork": (fork, f"refs/heads/{branch}")}
     tips = {side: git(where, "rev-parse", ref) for side, (where, ref) in sides.items()}
+    times: dict[str, list[float]] = {side: [] for side in sides}
+
+    def move(side: str, commits_behind: int) -> None:
+        where, ref = sides[side]
+        git(where, "update-ref", ref, f"{tips[side]}~{commits_behind}")
+
     try:
-        for side, (where, ref) in sides.items():
-            git(where, "update-ref", ref, f"{tips[side]}~{GAINED}")
+        for side in sides:
+            move(side, RUNS * GAINED)
         _, cold, memory, fetches = measured(fork, *args)
-        times = [f"{cold:.1f} s cold"]
-        for side, (where, ref) in sides.items():
-            git(where, "update-ref", ref, tips[side])
-            times.append(f"{measured(fork, *args)[1]:.1f} s after {side} moves")
+        for left, side in product(reversed(range(RUNS)), sides):
+            move(side, left * GAINED)
+            times[side].append(measured(fork, *args)[1])
     finally:
-        for side, (where, ref) in sides.items():
-            git(where, "update-ref", ref, tips[side])
-    warm = statistics.median(measured(fork, *args)[1] for _ in range(RUNS))
-    print(f"{name}: {', '.join(times)}, {warm:.1f} s warm, {fetches} fetches, {memory:.0f} MB")
+        for side in sides:
+            move(side, 0)
+    times["nothing"] = [measured(fork, *args)[1] for _ in range(RUNS)]
+    print(f"{name}: {cold:.1f} s cold, with {fetches} fetches and {memory:.0f} MB")
+    for side, seconds in times.items():
+        median = statistics.median(seconds)
+        print(f"  {side} moves: median {median:.1f} s, slowest {max(seconds):.1f} s")
 
 
 def main() -> None:
@@ -146,7 +155,7 @@ def main() -> None:
         fork, branch, cache = args.fork, args.branch, Path(directory, "cache")
         named, choice = agreement(fork, args.upstream, branch), random.Random(1)
         base = measured(fork, "status", "--branch", branch)[0]["base"]
-        later = sorted(landed_pulls(args.upstream, f"{base}..HEAD~{GAINED}"))
+        later = sorted(landed_pulls(args.upstream, f"{base}..HEAD~{RUNS * GAINED}"))
         picked = map(str, choice.sample(named, min(SAMPLE, len(named))))
         absent = str(choice.choice([number for number in later if number not in named]))
         timed = partial(speed, fork, args.upstream, branch, cache)
