@@ -14,7 +14,6 @@ from syncer.files import digest
 from syncer.fork import trailers
 from syncer.fork.ancestry import Presence
 from syncer.fork.patch_stack import Divergence, ForkPatch
-from syncer.git.command import fields, nul_ended
 from syncer.git.objects import Commit, FileChange, ObjectId, Patch, Source, Summary
 from syncer.patches.compare import Claim, Match, Matcher, Overlap, source_paths
 from syncer.patches.lines import load_lines
@@ -324,9 +323,9 @@ class Provenance:
         """The `wording.names_in` each of the fork's commits."""
         answers = self._session.scratch.cache.recall_all(
             {commit: f"names {commit.id}" for commit in self._history.commits},
-            lambda unknown: map(nul_ended, map(wording.names_in, unknown)),
+            lambda unknown: (json.dumps(list(wording.names_in(c))).encode() for c in unknown),
         )
-        return {commit: set(fields(answer)) for commit, answer in answers.items()}
+        return {commit: set(json.loads(answer)) for commit, answer in answers.items()}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Commit]]:

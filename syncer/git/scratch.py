@@ -111,6 +111,12 @@ class ScratchRepository:
         self.save_merged_files()
         self.cache.close()
         self._packer.shutdown()
+        if self.merges_directory:
+            # A merge whose file has gone with an old pack is simply made again.
+            keep_newest(self.merges_directory.glob("pack/*.idx"), _KEPT_PACKS)
+            for file in self.merges_directory.glob("pack/pack-*"):
+                if not file.with_suffix(".idx").exists():
+                    file.unlink(missing_ok=True)
 
     def borrow(self, objects: Path) -> None:
         """Read one more lender's objects from now on."""
@@ -237,18 +243,10 @@ class ScratchRepository:
     def save_merged_files(self, at_least: int = 1) -> None:
         """Pack the `merged_files` in the background, if there are so many."""
         if self.merges_directory and len(self.merged_files) >= at_least:
-            self._packer.submit(self._pack, self.merged_files, self.merges_directory)
-            self.merged_files = {}
-
-    def _pack(self, files: Mapping[ObjectId, str], directory: Path) -> None:
-        """Add one pack, and drop the oldest. A merge whose file is gone is simply made again."""
-        request = lines(f"{blob} {path!a}" for blob, path in files.items())
-        options = ("-q", "--local", "--window=2", "--compression=1", f"{directory}/pack/pack")
-        if not self._git.attempt("pack-objects", *options, stdin=request).status:
-            keep_newest(directory.glob("pack/*.idx"), _KEPT_PACKS)
-            for file in directory.glob("pack/pack-*"):
-                if not file.with_suffix(".idx").exists():
-                    file.unlink(missing_ok=True)
+            request = lines(f"{blob} {path!a}" for blob, path in self.merged_files.items())
+            packing = ("pack-objects", "-q", "--local", "--window=2", "--compression=1")
+            stem, self.merged_files = f"{self.merges_directory}/pack/pack", {}
+            self._packer.submit(self._git.attempt, *packing, stem, stdin=request)
 
     def commits(self, ids: Collection[ObjectId]) -> dict[ObjectId, Commit]:
         """Commits with their true parents, also where a shallow cache hides them."""

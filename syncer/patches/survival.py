@@ -96,20 +96,18 @@ class Timeline:
         found, name, places = dict[ObjectId, ObjectId](), "", range(len(self._commits))
 
         def work_out(block: range) -> bytes:
-            changes = (change for patch in self._patches[block.start :] for change in patch.changes)
+            changes = [change for index in block for change in self._patches[index].changes]
             load_lines(self._scratch, changes, self._patches[0].source)
             files = {file for index in block for file in self._changes[index]}
-            earlier = (
-                self._commits[i] for i in range(block.stop) if self._changes[i].keys() <= files
-            )
+            so_far = zip(self._commits[: block.stop], self._changes, strict=False)
+            earlier = (commit for commit, edited in so_far if edited.keys() <= files)
             reverts = {c: self.first_revert_of(c, block) for c in earlier if c not in found}
             return json.dumps({commit: by for commit, by in reverts.items() if by}).encode()
 
         for block in (places[start : start + _BLOCK] for start in places[::_BLOCK]):
             name = digest([name, [(self._commits[i], self._patches[i].trees()) for i in block]])
-            found |= json.loads(
-                self._scratch.cache.recall(f"reverts {name}", partial(work_out, block))
-            )
+            answer = self._scratch.cache.recall(f"reverts {name}", partial(work_out, block))
+            found |= json.loads(answer)
         return {commit: found[commit] for commit in self._commits if commit in found}
 
     def first_revert_of(self, commit: ObjectId, among: range | None = None) -> ObjectId | None:

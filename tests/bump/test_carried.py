@@ -452,3 +452,46 @@ def test_a_warm_forecast_follows_the_users_attributes_and_outlives_its_merged_fi
     [merged] = Path(os.environ["XDG_CACHE_HOME"]).glob("syncer/repositories/*/objects/merged")
     shutil.rmtree(merged)
     assert "ours" in bump(world, status=3).worktree.path.joinpath(world.place(A)).read_text()
+
+
+def test_what_conflicted_on_one_base_has_no_say_in_the_next(world):
+    world.patch("One", edit(A, l5="one"))
+    world.patch("Two", edit(A, l5="one and two"))
+    world.patch("Three", edit(A, l5="one and two", l15="three"))
+    clashing = world.land(1, edit(A, l5="theirs"))
+    clear = world.land(2, edit(A, l25="moved away"), title="Do it elsewhere")
+
+    forecasts = [carried(world, target) for target in (clashing, clear, clashing)]
+    bump(world, clear)
+
+    nexts = [[patch["next"] for patch in forecast["patches"]] for forecast in forecasts]
+    assert nexts == [["refresh", "refresh", "keep"], ["keep"] * 3, ["refresh", "refresh", "keep"]]
+    assert world.read(A) == numbered("a", l5="one and two", l15="three", l25="moved away")
+
+
+def test_a_patch_is_cancelled_by_a_revert_that_comes_after_its_block_was_cached(world, monkeypatch):
+    monkeypatch.setattr("syncer.patches.survival._BLOCK", 2)
+    first, second = world.patch("One", edit(A, l5="one")), world.patch("Two", edit(B, l5="two"))
+    third = world.patch("Three", edit(C, l5="three"))
+    listed = []
+
+    for undone in (first, third):
+        listed.append([patch["commit"] for patch in carried(world)["patches"]])
+        world.fork.git("revert", "--no-edit", undone)
+
+    assert listed == [[first, second, third], [second, third]]
+    assert [patch["commit"] for patch in carried(world)["patches"]] == [second]
+
+
+def test_a_bump_keeps_the_cached_merges_that_it_uses_until_it_ends(world, monkeypatch):
+    monkeypatch.setattr("syncer.git.scratch._KEPT_PACKS", 1)
+    monkeypatch.setattr("syncer.bump.rebase._WORTH_A_PACK", 1)
+    world.patch("Ours", edit(A, l5="ours") | edit(B, l5="ours"))
+    world.land(1, edit(A, l25="theirs"))
+    carried(world)
+    world.land(2, edit(B, l25="theirs"))
+
+    bump(world)
+
+    assert world.read(A) == numbered("a", l5="ours", l25="theirs")
+    assert len(list(Path(os.environ["XDG_CACHE_HOME"]).glob("**/merged/pack/*.pack"))) == 1
