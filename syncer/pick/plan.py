@@ -8,15 +8,13 @@ from syncer.fork.trailers import Purpose
 from syncer.git.objects import ObjectId, short
 from syncer.phrases import count
 from syncer.sequencer.steps import Cause, Plan
+from syncer.upstream.citations import Mention
 
 
 @dataclass(frozen=True)
-class Fix:
+class Fix(Mention):
     """A later upstream commit that says it fixes or follows another."""
 
-    commit: ObjectId
-    pr: int | None
-    subject: str
     follows: ObjectId
     partial_revert: bool
 
@@ -34,12 +32,9 @@ class AbsentBug:
 
 
 @dataclass(frozen=True)
-class Prerequisite:
+class Prerequisite(Mention):
     """An earlier upstream commit without which another does not apply, or does not compile."""
 
-    commit: ObjectId
-    pr: int | None
-    subject: str
     needed_by: ObjectId
     tests_only: bool
     name: str | None = None

@@ -45,8 +45,9 @@ def find_prerequisites(
 
 def pick_of(needed: Prerequisite) -> Pick:
     """The step that takes a prerequisite."""
-    note = f"{short(needed.needed_by)} needs it" + (" for tests" if needed.tests_only else "")
-    purpose = Purpose("prerequisite", needed.needed_by)
+    what = "tests" if needed.tests_only else needed.name
+    note = f"{short(needed.needed_by)} needs it" + (f" for {what}" if what else "")
+    purpose = Purpose("prerequisite", needed.needed_by, needed.name or "")
     return Pick(needed.commit, needed.pr, note=note, purpose=purpose)
 
 

@@ -16,9 +16,10 @@ from syncer.report.page import Line, Page, Span, WrappedLine, line
 from syncer.report.picks import outcome_page
 from syncer.report.validation import failure_lines
 from syncer.search.bisect import Bisection, BisectResult
-from syncer.search.findings import Finding, FixSearch, SideEffects, UpstreamCommit
+from syncer.search.findings import Finding, FixSearch, SideEffects
 from syncer.search.reduce import Reduction
 from syncer.sequencer.run import Outcome
+from syncer.upstream.citations import Mention
 from syncer.upstream.history import claimed_number
 from syncer.validate.record import result_data
 from syncer.validate.results import Verdict
@@ -172,7 +173,7 @@ def _cure_lines(found: FixSearch) -> list[Line]:
     for step in steps:
         is_in_long_run = step.purpose and step.purpose.commit in on_runs
         if step.todo.commit not in cures and step.fork_commit and not is_in_long_run:
-            named = UpstreamCommit(step.todo.commit, step.todo.pr, step.original.subject)
+            named = Mention(step.todo.commit, step.todo.pr, step.original.subject)
             lines += [_commit_line("with", named), *_more_lines("because", [step.reason])]
     left_out = dict.fromkeys(test for step in steps for test in step.excluded)
     if left_out:
@@ -180,12 +181,12 @@ def _cure_lines(found: FixSearch) -> list[Line]:
             line(f"These tests conflict, and are left out: {listing(left_out)}", "warning")
         )
     for fix in found.plan.fixes if found.plan else ():
-        follow_up = UpstreamCommit(fix.commit, fix.pr, f"{fix.subject} ({fix.relation})")
+        follow_up = Mention(fix.commit, fix.pr, f"{fix.subject} ({fix.relation})")
         lines.append(_commit_line("not taken", follow_up))
     return [*lines, line()] if lines else []
 
 
-def _commit_line(label: str, commit: UpstreamCommit) -> Line:
+def _commit_line(label: str, commit: Mention) -> Line:
     name = Span(f"{short(commit.commit)}  ", "quiet")
     return WrappedLine(
         [Span(f"{label:10}", "good" if label == "fix" else "plain"), name, Span(commit.subject)]

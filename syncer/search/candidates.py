@@ -188,12 +188,7 @@ class Candidates:
         picked, is_supplied = [pick.commit for pick in self._all(changes)], False
         for found in likely_suppliers(self._state, built, picked, build_log):
             change = (self._holders(changes, found.needed_by) or changes)[0]
-            pick = Pick(
-                found.commit,
-                found.pr,
-                note=f"{short(found.needed_by)} needs it for {found.name}",
-                purpose=Purpose("prerequisite", found.needed_by, found.name or ""),
-            )
+            pick = pick_of(found)
             self.suppliers.setdefault(change, []).append(pick)
             if self.picks(change):
                 is_supplied = True

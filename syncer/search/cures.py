@@ -32,10 +32,11 @@ from syncer.pick.selection import missing_fixes
 from syncer.progress import stage
 from syncer.search.candidates import Candidates, Change
 from syncer.search.crashes import crash_behind, try_new_tests
-from syncer.search.findings import Cure, Finding, FixSearch, UpstreamCommit
+from syncer.search.findings import Cure, Finding, FixSearch
 from syncer.search.ranking import Ranking, odds_by_rank
 from syncer.search.stand_ins import patched_tree
 from syncer.search.trials import BudgetSpentError, CaseTrials, Fate, Trial, turning_point
+from syncer.upstream.citations import Mention
 from syncer.validate.results import Key, Result
 
 log = logging.getLogger(__name__)
@@ -114,6 +115,9 @@ class CureSearch:
                 run = self._candidates.runs.get(change, ())
                 cures.append(Cure(**vars(self._named(change)), cases=cases, rests_on=len(run)))
         return cures
+
+    def _named(self, commit: ObjectId) -> Mention:
+        return self._state.chains.citations.mention(commit)
 
     # Trials of picks
 
@@ -484,10 +488,6 @@ class CureSearch:
 
         turning_point(0, _PARTS_OF_A_RUN, is_enough_with)
         return [change]
-
-    def _named(self, commit: ObjectId) -> UpstreamCommit:
-        subject = self._session.upstream.graph[commit].subject
-        return UpstreamCommit(commit, self._state.chains.citations.pr(commit), subject)
 
 
 def _kind(failure: Result) -> object:

@@ -5,20 +5,12 @@ from dataclasses import dataclass, field
 
 from syncer.git.objects import Commit, ObjectId
 from syncer.pick.plan import PickPlan
+from syncer.upstream.citations import Mention
 from syncer.validate.results import Result, Validation
 
 
 @dataclass(frozen=True)
-class UpstreamCommit:
-    """One of upstream's commits, as a report names it."""
-
-    commit: ObjectId
-    pr: int | None
-    subject: str
-
-
-@dataclass(frozen=True)
-class Cure(UpstreamCommit):
+class Cure(Mention):
     """A change, and the cases that fail without it."""
 
     cases: tuple[str, ...]
@@ -32,13 +24,13 @@ class Finding:
 
     failure: Result
     is_cured: bool = False
-    hidden_by: list[UpstreamCommit] = field(default_factory=list)
+    hidden_by: list[Mention] = field(default_factory=list)
     """The changes with which the case is not applicable or not checked."""
     caused_by: list[Commit] = field(default_factory=list)
     """The fork's patch with which the case starts to fail, or those among which it does."""
     fails_at_tip: bool | None = None
     """Whether it fails on upstream's tip too. None if that was not tried, or could not be told."""
-    unpicked: list[UpstreamCommit] = field(default_factory=list)
+    unpicked: list[Mention] = field(default_factory=list)
     """The commits with which it passes upstream, if they could not be made to cure the fork."""
 
 
