@@ -65,10 +65,10 @@ def propose(
 ) -> Page:
     """Push a branch, and open or refresh its pull request."""
     from syncer.report.review import proposal_page
-    from syncer.review.propose import ProposeRequest, propose
+    from syncer.review.propose import propose
 
-    request = ProposeRequest(branch, remote, draft, force, dry_run)
-    return proposal_page(propose(common.fork(branch or "HEAD"), request))
+    fork = common.fork(branch or "HEAD")
+    return proposal_page(propose(fork, branch, remote, draft, force, dry_run))
 
 
 def land(

@@ -7,18 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from syncer.cli.common import Committing, Targeted
-from syncer.cli.validate import (
-    Arches,
-    CaseFiles,
-    CaseLines,
-    Fresh,
-    Jobs,
-    Revision,
-    Toolchain,
-    Validators,
-    suite_for,
-    typed_flags,
-)
+from syncer.cli.validate import CaseChoice, Revision, Toolchain, suite_for
 from syncer.report.page import Page
 
 if TYPE_CHECKING:
@@ -26,41 +15,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class CaseChoice:
-    """The options with which a search chooses its cases, as `validate` does."""
-
-    arches: Arches = None
-    validators: Validators = None
-    case_files: CaseFiles = None
-    case_lines: CaseLines = None
-    fresh: Fresh = False
-    jobs: Jobs = None
-
-
-@dataclass(frozen=True)
 class Searching(Targeted, CaseChoice):
     """The options of a search. In this order of bases, --help lists those for the cases first."""
 
     def suite(self, revision: str, toolchain: str | None = None) -> "Suite":
-        return suite_for(
-            self,
-            revision,
-            toolchain,
-            self.case_files or (),
-            self.case_lines or (),
-            arches=self.arches or (),
-            validators=self.validators or (),
-            at_once=self.jobs,
-            local=True,
-            fresh=self.fresh,
-        )
-
-    @property
-    def selection(self) -> list[str]:
-        """The options that choose the cases, as they were typed."""
-        return typed_flags(
-            arch=self.arches, validator=self.validators, cases=self.case_files, case=self.case_lines
-        )
+        return suite_for(self, self, revision, toolchain, local=True)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """`validate`, `report` and `kernel`."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -47,6 +47,25 @@ MarkdownFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write M
 JunitFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")]
 
 
+@dataclass(frozen=True)
+class CaseChoice:
+    """The options with which `validate` and the searches choose their cases."""
+
+    arches: Arches = None
+    validators: Validators = None
+    case_files: CaseFiles = None
+    case_lines: CaseLines = None
+    fresh: Fresh = False
+    jobs: Jobs = None
+
+    @property
+    def selection(self) -> list[str]:
+        """The options that choose the cases, as they were typed."""
+        return typed_flags(
+            arch=self.arches, validator=self.validators, cases=self.case_files, case=self.case_lines
+        )
+
+
 def validate(
     common: Targeted,
     revision: Revision = "HEAD",
@@ -87,30 +106,25 @@ def validate(
     from syncer.validate.results import Level
     from syncer.validate.selection import parse_shard
 
+    choice = CaseChoice(arches, validators, case_files, case_lines, fresh, jobs)
     suite = suite_for(
         common,
+        choice,
         revision,
         toolchain,
-        case_files or (),
-        case_lines or (),
-        arches=arches or (),
-        validators=validators or (),
         required=Level(require) if require else None,
         shard=None if shard is None else parse_shard(shard),
-        at_once=jobs,
         local=local or against is not None,
-        fresh=fresh,
         wait=not no_wait,
         seed=seed,
         quick=quick,
     )
     files = _files(common, json_file, markdown, junit)
-    selection = typed_flags(arch=arches, validator=validators, cases=case_files, case=case_lines)
     others = typed_flags(
         toolchain=toolchain, require=require, shard=shard, seed=seed, against=against
     )
     others += ["--local"] * local + ["--quick"] * quick
-    call = Invocation(suite.fork, selection, others)
+    call = Invocation(suite.fork, choice.selection, others)
     if against is None:
         validation = suite.validate()
         files.write(page := validation_page(validation, call, waited=not no_wait), validation)
@@ -186,27 +200,27 @@ def typed_flags(**options: list[str] | str | int | None) -> list[str]:
 
 
 def suite_for(
-    common: Targeted,
-    revision: str,
-    toolchain: str | None,
-    case_files: Sequence[str],
-    case_lines: Sequence[str],
-    **options: Any,
+    common: Targeted, choice: CaseChoice, revision: str, toolchain: str | None, **options: Any
 ) -> "Suite":
     from syncer.conv.cases.files import parse_cases, read_cases
     from syncer.validate.run import Suite
     from syncer.validate.selection import ValidateRequest, typed_toolchain
 
     fork = common.fork(revision)
-    cases = read_cases(case_files, common.cwd)
-    cases += (case for text in case_lines for case in parse_cases(text, "--case"))
+    cases = read_cases(choice.case_files or (), common.cwd)
+    cases += (case for text in choice.case_lines or () for case in parse_cases(text, "--case"))
     named = None if toolchain is None else typed_toolchain(fork, toolchain, common.cwd)
-    return Suite(fork, ValidateRequest(toolchain=named, cases=cases, **options), revision)
+    arches, validators = choice.arches or (), choice.validators or ()
+    request = ValidateRequest(
+        named, arches, validators, cases, at_once=choice.jobs, fresh=choice.fresh, **options
+    )
+    return Suite(fork, request, revision)
 
 
 def _files(common: Common, *paths: Path | None) -> "ReportFiles":
+    from syncer.files import check_writable
     from syncer.report.files import ReportFiles
 
-    files = ReportFiles(*(path and common.cwd / path for path in paths))
-    files.prepare()
-    return files
+    places = [path and common.cwd / path for path in paths]
+    check_writable(places)
+    return ReportFiles(*places)

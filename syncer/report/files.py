@@ -9,7 +9,7 @@ from typing import IO
 from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
-from syncer.files import check_writable, opened
+from syncer.files import opened
 from syncer.git.objects import short
 from syncer.markup import block, code, escape_controls, link, prose, table
 from syncer.report.matrix import (
@@ -36,9 +36,6 @@ class ReportFiles:
     report: Path | None
     markdown: Path | None
     junit: Path | None
-
-    def prepare(self) -> None:
-        check_writable((self.report, self.markdown, self.junit))
 
     def write(
         self, page: Page, validation: Validation, comparison: Comparison | None = None

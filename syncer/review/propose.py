@@ -32,17 +32,6 @@ Change = Literal["opened", "refreshed", "unchanged", "dry-run"]
 
 
 @dataclass(frozen=True)
-class ProposeRequest:
-    """The options of `propose`."""
-
-    branch: str | None
-    remote: str | None
-    draft: bool
-    force: bool
-    dry_run: bool
-
-
-@dataclass(frozen=True)
 class Proposal:
     """What `propose` sent, or would send."""
 
@@ -59,17 +48,19 @@ class Proposal:
     """Whether it pins commits that were made here, which go to the fork of LLVM first."""
 
 
-def propose(fork: Fork, request: ProposeRequest) -> Proposal:
+def propose(
+    fork: Fork, named: str | None, remote_name: str | None, draft: bool, force: bool, dry_run: bool
+) -> Proposal:
     """Push a branch, and open or refresh its PR. A dry run only works out what would be sent."""
-    branch = current_branch(fork, request.branch)
+    branch = current_branch(fork, named)
     if pause := Pauses(fork.repo).of(branch):
         raise ConflictError(f"A pick or bump is paused on {branch}. Run {ways_to_end(pause)}.")
     # A dry run reads GitHub if it can, to show the body with what people have added to it.
-    is_online = not request.dry_run or (token() and not fork.repo.offline)
+    is_online = not dry_run or (token() and not fork.repo.offline)
     github = ForkOnGitHub(fork, ", or pass --dry-run") if is_online else None
-    remote = Remote(fork.repo, request.remote) if github else None
+    remote = Remote(fork.repo, remote_name) if github else None
     pushed_to = _repo_of(github, remote) if github and remote else None
-    is_to_fork = github and pushed_to == github.repo and not request.dry_run
+    is_to_fork = github and pushed_to == github.repo and not dry_run
     with open_session(fork) as session:
         commit_range = _commit_range(session, branch, remote if is_to_fork else None)
         findings = check(session, commit_range)
@@ -82,19 +73,19 @@ def propose(fork: Fork, request: ProposeRequest) -> Proposal:
         has_own_pin = commit_range.has_own_pin
         commit, writer = commit_range.commits[-1].commit, BodyWriter(fork)
         evidence = ValidationEvidence(fork, Recall(fork, commit), commit, ())
-        if remote and not request.dry_run:
+        if remote and not dry_run:
             # A mistake in the template is found before anything is sent.
             writer.write(description, commit_range, evidence, "", None)
-            _push(fork, remote, branch, commit_range, request.force)
+            _push(fork, remote, branch, commit_range, force)
     pull, source = None, ""
     if github:
         evidence = github.evidence(commit)
-        evidence = evidence if request.dry_run else github.collect(evidence)
+        evidence = evidence if dry_run else github.collect(evidence)
         pull = github.pulls.open_from(source := github.pulls.source(branch, pushed_to))
     title, body = writer.write(description, commit_range, evidence, "", pull)
     statuses = list(evidence.new_statuses())
     plan = Proposal(branch, title, body, "dry-run", pull, evidence, statuses, findings, has_own_pin)
-    return _send(github, plan, source, request.draft) if github and not request.dry_run else plan
+    return _send(github, plan, source, draft) if github and not dry_run else plan
 
 
 def _send(github: ForkOnGitHub, proposal: Proposal, source: str, draft: bool) -> Proposal:
