@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from syncer.conv.cases.case import Axis, ConvCase
-from syncer.conv.tensors import Element, Tensor, epilogue_tensors, steps_of, tensors
+from syncer.conv.tensors import Tensor, epilogue_tensors, steps_of, tensors
 
 Extent = tuple[int, int, int]
 
@@ -67,8 +67,6 @@ class Plan:
     """The size in bytes of each further buffer that the kernels may read and write."""
     starts_zeroed: bool = False
     """The kernels add to the result and the workspaces, so those must hold zeros at first."""
-    result_type: Element | None = None
-    """The type of the result's elements, if that is not the case's own."""
     must_hold: str | None = None
     """The start of a mnemonic that must be in the code, such as that of a matrix instruction."""
     is_ieee: bool = False
@@ -92,8 +90,7 @@ class Plan:
 
     @property
     def result(self) -> Tensor:
-        result = tensors(self.case)[2]
-        return replace(result, element=self.result_type or result.element)
+        return tensors(self.case)[2]
 
     @property
     def products(self) -> int:

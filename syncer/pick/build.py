@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -33,7 +33,8 @@ def build_series(state: ForkState, plan: PickPlan, builder: Builder, replan: Rep
     earlier = picks_between(state, builder.fork_point(plan.start), plan.start)
     if not (earlier or plan.first(Action.PICK)):
         return replace(plan, build=BuildSearch(Build("not-run", "there is nothing to pick")))
-    return _Search(state, plan, builder, replan, earlier).run()
+    bound = state.session.fork.config.pick.max_builds
+    return _Search(state, plan, builder, replan, earlier, bound).run()
 
 
 def picks_between(state: ForkState, start: ObjectId, tip: ObjectId) -> list[ObjectId]:
@@ -57,25 +58,21 @@ def likely_suppliers(
     return [_prerequisite(state, guess) for guess in guesses]
 
 
+@dataclass
 class _Search:
     """Adds guesses until the series builds, and then takes out those that may be of no use."""
 
-    def __init__(
-        self,
-        state: ForkState,
-        plan: PickPlan,
-        builder: Builder,
-        replan: Replan,
-        earlier: Sequence[ObjectId],
-    ) -> None:
-        self._state, self._plan, self._builder, self._replan = state, plan, builder, replan
-        self._earlier = earlier
-        self._bound = state.session.fork.config.pick.max_builds
-        self._builds = 0
-        self._tried: list[Guess] = []
+    state: ForkState
+    plan: PickPlan
+    builder: Builder
+    replan: Replan
+    earlier: Sequence[ObjectId]
+    bound: int
+    _builds: int = 0
+    _tried: list[Guess] = field(default_factory=list)
 
     def run(self) -> PickPlan:
-        plan, state = self._plan, self._state
+        plan, state = self.plan, self.state
         commit, first = self._build(plan)
         if first.status != "failed":
             return replace(plan, build=BuildSearch(first, self._builds))
@@ -85,7 +82,7 @@ class _Search:
         taken: dict[Guess, Diagnostic] = {}
         doubted: list[Guess] = []
         build = first
-        while build.status == "failed" and self._builds < self._bound:
+        while build.status == "failed" and self._builds < self.bound:
             errors = errors_in(Path(build.log))
             left = set(map(_identity, errors))
             doubted += (g for g, e in taken.items() if _identity(e) in left and g not in doubted)
@@ -94,10 +91,10 @@ class _Search:
             plan, taken = wider
             commit, build = self._build(plan)
         if build.status != "built":
-            return replace(self._plan, build=self._failure(first, build))
+            return replace(self.plan, build=self._failure(first, build))
         needed = list(taken)
         for guess in doubted:
-            if guess in needed and self._builds < self._bound:
+            if guess in needed and self._builds < self.bound:
                 fewer = _without(needed, guess)
                 if (smaller := self._with(fewer)) and self._build(smaller)[1].status == "built":
                     plan, needed = smaller, fewer
@@ -112,9 +109,9 @@ class _Search:
         taken: dict[Guess, Diagnostic],
     ) -> tuple[PickPlan, dict[Guess, Diagnostic]] | None:
         """The plan with the next guesses that apply. None when there are no more."""
-        for _ in range(self._bound):
+        for _ in range(self.bound):
             used = {guess.commit for guess in self._tried}
-            if not (more := _guesses(self._state, commit, self._picks(plan), errors, used)):
+            if not (more := _guesses(self.state, commit, self._picks(plan), errors, used)):
                 break
             self._tried += more
             accepted, wider = dict(taken), None
@@ -129,28 +126,28 @@ class _Search:
 
     def _with(self, guesses: Iterable[Guess]) -> PickPlan | None:
         """The plan with these guesses, unless it would stop at a conflict."""
-        picks = {pick.commit: pick for guess in guesses for pick in _picks_for(self._state, guess)}
-        plan = self._replan(list(picks.values()))
+        picks = {pick.commit: pick for guess in guesses for pick in _picks_for(self.state, guess)}
+        plan = self.replan(list(picks.values()))
         return None if plan.stop else plan
 
     def _picks(self, plan: PickPlan) -> list[ObjectId]:
         made = (step.todo for step in plan.steps if step.action is Action.PICK)
-        return [*self._earlier, *(todo.commit for todo in made if isinstance(todo, Pick))]
+        return [*self.earlier, *(todo.commit for todo in made if isinstance(todo, Pick))]
 
     def _build(self, plan: PickPlan) -> tuple[ObjectId, Build]:
         """Build commits that no ref points at, so that a kill leaves the branch as it was."""
-        tip = commit_draft(self._state.session, plan.start, plan.steps)
+        tip = commit_draft(self.state.session, plan.start, plan.steps)
         self._builds += 1
-        return tip, self._builder.build(tip, blame=self._builds == 1)
+        return tip, self.builder.build(tip, blame=self._builds == 1)
 
     def _failure(self, first: Build, last: Build) -> BuildSearch:
-        tried = tuple(_prerequisite(self._state, guess) for guess in self._tried)
+        tried = tuple(_prerequisite(self.state, guess) for guess in self._tried)
         return BuildSearch(
             last if last.status == "broken" else first,
             self._builds,
             tried=tried,
             last_error=last.detail if tried else "",
-            bound_hit=self._builds >= self._bound,
+            bound_hit=self._builds >= self.bound,
         )
 
 

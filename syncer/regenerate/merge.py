@@ -6,6 +6,7 @@ The script removes a probe along with the lines that it owns. One that is left s
 lines that people wrote, or a script that skipped the test.
 """
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -93,7 +94,7 @@ class Regeneration:
 
     def accept(self, path: str, output: bytes) -> None:
         try:
-            self.done[path] = encode(self.merged.pop(path).accept(_decode(output)))
+            self.done[path] = os.fsencode(self.merged.pop(path).accept(os.fsdecode(output)))
         except NotRegeneratedError as error:
             self.left[path] = str(error)
 
@@ -128,11 +129,11 @@ def merge_tests(
 
     def text(entry: Entry | None) -> str:
         scratch.need([entry.id] if entry else [], session.fork.repo)
-        return _decode(scratch.read(entry.id)) if entry else ""
+        return os.fsdecode(scratch.read(entry.id)) if entry else ""
 
     def merge(conflict: Conflict) -> MergedTest:
         def merge_text(*texts: str) -> str | None:
-            blobs = (Entry("100644", scratch.write("blob", encode(side))) for side in texts)
+            blobs = (Entry("100644", scratch.write("blob", os.fsencode(side))) for side in texts)
             contest = FileMerge(conflict.path, *blobs)
             entry, clash = merger.merge_files([contest], session.fork.repo, onto)[contest]
             return None if clash else text(entry)
@@ -142,7 +143,7 @@ def merge_tests(
         if not all(entry.is_regular_file for entry in conflict.stages.values()):
             raise NotRegeneratedError("it is a link or a submodule")
         if edited and conflict.path in edited:
-            ours, theirs = sides_of(_decode(edited[conflict.path]))
+            ours, theirs = sides_of(os.fsdecode(edited[conflict.path]))
         else:
             ours, theirs = text(conflict.ours), text(conflict.theirs)
         # In a bump, upstream's side is the one that the patch is applied to.
@@ -197,14 +198,6 @@ def merge_test(base: str, fork: str, upstream: str, merge_text: MergeText) -> Me
 def sides_of(marked: str) -> tuple[str, str]:
     """The two files that a file with conflict markers stands for."""
     return _CONFLICT.sub(r"\1", marked), _CONFLICT.sub(r"\2", marked)
-
-
-def _decode(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
-
-
-def encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 def _one_sided(base: str, fork: str, upstream: str) -> str | None:

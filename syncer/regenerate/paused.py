@@ -12,7 +12,7 @@ from syncer.git.objects import ObjectId, under
 from syncer.git.tree_builder import TreeBuilder
 from syncer.phrases import count, listing
 from syncer.process import Processes
-from syncer.regenerate.merge import WRITTEN_CONFLICT, Regeneration, encode, merge_tests
+from syncer.regenerate.merge import WRITTEN_CONFLICT, Regeneration, merge_tests
 from syncer.regenerate.scripts import run_scripts
 from syncer.sequencer.pause import Conflicted, Pause, Pauses
 from syncer.sequencer.steps import Replay
@@ -143,7 +143,7 @@ def _run_configured(
     saved = {path: worktree.file(path).read_bytes() for path in paths}
     # LLVM's scripts do not substitute %t, so a RUN line may write a file of that name.
     scratch_files = set(worktree.file("").glob("%t*"))
-    given = {path: encode(test.text) for path, test in regeneration.merged.items()}
+    given = {path: os.fsencode(test.text) for path, test in regeneration.merged.items()}
     try:
         for path, content in given.items():
             worktree.file(path).write_bytes(content)

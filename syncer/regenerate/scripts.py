@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from syncer.config.validators import LitTable
@@ -16,7 +17,7 @@ from syncer.fork.layout.protocol import PinnedSource
 from syncer.git.objects import ObjectId, directories_of, under
 from syncer.phrases import count
 from syncer.process import Processes
-from syncer.regenerate.merge import Regeneration, encode
+from syncer.regenerate.merge import Regeneration
 from syncer.validate.build import BuildWorktree, Recipe, Wanted, unmet_need
 from syncer.validate.executor import BrokenError, Call, Executor, headline
 from syncer.validate.results import Result, Status
@@ -76,7 +77,9 @@ def run_scripts(
             if built.failure:
                 raise BuildError(built.failure, built.log)
             toolchain = toolchain_in(built.output)
-            run = _ScriptRun(fork, worktree.upstream_root, toolchain, executor, regeneration)
+            tables, source = fork.config.all_validators.values(), worktree.upstream_root
+            limit = next((t for t in tables if isinstance(t, LitTable)), LitTable()).timeout
+            run = _ScriptRun(fork.prefix, source, toolchain, executor, regeneration, limit)
             log.info("Regenerating %s", count(len(scripts), "test"))
             try:
                 list(threads.map(run.regenerate, scripts, scripts.values()))
@@ -100,37 +103,32 @@ def _find_scripts(fork: Fork, source: Path, regeneration: Regeneration) -> dict[
     return scripts
 
 
+@dataclass
 class _ScriptRun:
     """Runs the update scripts, and then the tests, in the build worktree."""
 
-    def __init__(
-        self,
-        fork: Fork,
-        source: Path,
-        toolchain: Toolchain,
-        executor: Executor,
-        regeneration: Regeneration,
-    ) -> None:
-        self._prefix, self._source, self._toolchain = fork.prefix, source, toolchain
-        self._executor, self._regeneration = executor, regeneration
-        tables = fork.config.all_validators.values()
-        self._limit = next((t for t in tables if isinstance(t, LitTable)), LitTable()).timeout
+    prefix: str
+    source: Path
+    toolchain: Toolchain
+    executor: Executor
+    regeneration: Regeneration
+    limit: float
 
     def regenerate(self, path: str, script: Path) -> None:
-        regeneration, file = self._regeneration, self._source / self._prefix / path
+        regeneration, file = self.regeneration, self.source / self.prefix / path
         text = regeneration.merged[path].text
         # The script would take the machine's own tool from PATH instead.
-        if absent := missing_tools(self._toolchain, text):
+        if absent := missing_tools(self.toolchain, text):
             regeneration.leave(path, f"the build has no {absent[0]}")
             return
-        file.write_bytes(encode(text))
-        tools = os.pathsep.join([*map(str, self._toolchain.directories), *os.get_exec_path()])
+        file.write_bytes(os.fsencode(text))
+        tools = os.pathsep.join([*map(str, self.toolchain.directories), *os.get_exec_path()])
         argv = [sys.executable, "-B", str(script), glob.escape(str(file))]
         try:
             # The scripts do not substitute %t, so a RUN line may write a file of that name.
             with tempfile.TemporaryDirectory(prefix="syncer-") as scratch:
-                ended = self._executor.run(
-                    Call(argv, Path(scratch), self._limit, env={"PATH": tools})
+                ended = self.executor.run(
+                    Call(argv, Path(scratch), self.limit, env={"PATH": tools})
                 )
         except BrokenError as error:
             regeneration.leave(path, str(error))
@@ -145,12 +143,12 @@ class _ScriptRun:
 
     def test(self, at_once: int) -> None:
         """Run the regenerated tests. One that fails stays in conflict."""
-        paths = {under(self._prefix, path): path for path in sorted(self._regeneration.done)}
+        paths = {under(self.prefix, path): path for path in sorted(self.regeneration.done)}
         if not paths:
             return
         log.info("Running %s", count(len(paths), "regenerated test"))
         try:
-            lit = Lit(self._toolchain, self._source, self._executor, at_once, self._limit)
+            lit = Lit(self.toolchain, self.source, self.executor, at_once, self.limit)
             results = lit.run(Job("lit", None, place) for place in paths)
         except BrokenError as error:
             log.warning("The regenerated tests were not run: %s.", error)
@@ -158,6 +156,6 @@ class _ScriptRun:
         for result in results:
             if result.status is Status.FAILED:
                 reason = f"it fails once regenerated: {result.detail}"
-                self._regeneration.leave(paths[result.case], reason)
+                self.regeneration.leave(paths[result.case], reason)
             elif result.status is not Status.PASSED:
                 log.warning("%s was regenerated, but not tested: %s.", result.case, result.detail)

@@ -14,7 +14,7 @@ from syncer.phrases import count
 from syncer.pick.operations import name_for
 from syncer.pick.plan import PickPlan
 from syncer.track.changes import Change
-from syncer.track.scan import scan_of
+from syncer.track.scan import Scanner, ScanRequest
 from syncer.track.status import StatusReport, changes_of, refs_to_show, status_of
 from syncer.upstream.history import DAY
 from syncer.upstream.refs import parse_refs
@@ -153,7 +153,7 @@ class DesiredState:
                 self._note(name, part, is_revert=alert.kind == "reverted")
 
     def _add_watched(self) -> None:
-        scan = scan_of(self._state)
+        scan = Scanner(self._state, ScanRequest()).run()
         self.is_partial |= bool(scan.unchecked)
         for found in scan.found:
             if found.is_offered:

@@ -147,14 +147,12 @@ def scan(fork: Fork, branch: str | None, request: ScanRequest) -> Scan:
         )
     with open_session(fork) as session:
         state = ForkState(session, fork.commit(branch or fork.target))
-        return _Scanner(state, request).run()
+        return Scanner(state, request).run()
 
 
-def scan_of(state: ForkState) -> Scan:
-    return _Scanner(state, ScanRequest()).run()
+class Scanner:
+    """One scan of the changes that a commit of the fork lacks."""
 
-
-class _Scanner:
     def __init__(self, state: ForkState, request: ScanRequest) -> None:
         self._state, self._request, self._paths = state, request, request.paths
         self._new = None if request.since is None else read_since(state, request.since)

@@ -48,7 +48,7 @@ class Recall:
         self._fork, self._commit, self._config_dir = fork, commit, fork.config_path.parent
         self._gpus = tuple(dict.fromkeys(fork.config.validation.gpus))
         self._executor = Executor(Processes(), fork.config.launcher, 0)
-        tables = {name: fork.config.all_validators[name] for name in fork.config.default_validators}
+        tables = fork.config.default_tables
         self.tables = {name: t for name, t in tables.items() if not isinstance(t, RemoteTable)}
         """The table of each local validator that runs by default."""
         self._changes = changes

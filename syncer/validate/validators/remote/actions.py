@@ -96,9 +96,10 @@ class ActionsService:
                     results.append(self._job.result(Status.NOT_RUN, detail=NOTHING_CHECKED))
         except UsageError as error:
             problems.append(str(error))
+        all_pass = all(report.verdict is Verdict.PASSED for report in reports)
         if not results and not problems:
             problems.append(f"the run ended as {run.conclusion}, and left no report")
-        elif run.conclusion != "success" and not problems and all(map(_passes, reports)):
+        elif run.conclusion != "success" and not problems and all_pass:
             problems.append(f"the run ended as {run.conclusion}, with no report of why")
         if problems:
             jobs = "\n".join(self._workflow.unsuccessful_jobs(run.id))
@@ -142,7 +143,3 @@ class ActionsService:
         ):
             raise UsageError("its toolchain was not built from the commit. Commit a [build] table")
         return report
-
-
-def _passes(report: Validation) -> bool:
-    return report.verdict is Verdict.PASSED

@@ -117,16 +117,10 @@ class RunStatuses:
     """Reads and writes one run's record. `known` statuses spare the first request."""
 
     def __init__(
-        self,
-        commits: Commits,
-        commit: str,
-        name: str,
-        table: RemoteTable,
-        gpus: Sequence[str],
-        known: Sequence[CommitStatus] | None,
+        self, run: RunRequest, name: str, table: RemoteTable, known: Sequence[CommitStatus] | None
     ) -> None:
-        self._commits, self._commit, self._known = commits, commit, known
-        self._context, self._table, self._gpus = name, table, gpus
+        self._commits, self._commit, self._known = run.commits, run.context.commit, known
+        self._context, self._table, self._gpus = name, table, run.gpus
         self._shown: CommitStatus | None = None
 
     def read(self) -> RunRecord | None:
@@ -154,25 +148,20 @@ Judge = Callable[[RunRecord, list[Result]], RunRecord]
 """Gives a run's record its verdict."""
 
 
+@dataclass
 class Follower:
     """Takes one remote run from its claim to its results, a step at a time."""
 
-    def __init__(
-        self,
-        job: Job,
-        service: Service,
-        statuses: RunStatuses,
-        journal: Journal,
-        judge: Judge,
-        fresh: bool,
-    ) -> None:
-        self._job, self._service, self._statuses = job, service, statuses
-        self._journal, self._judge = journal, judge
-        self._fresh = fresh
-        self._record: RunRecord | None = None
-        self._ticket: str | None = None
-        self._has_triggered = False
-        self._trigger_error: ServerError | None = None
+    job: Job
+    service: Service
+    statuses: RunStatuses
+    journal: Journal
+    judge: Judge
+    fresh: bool
+    _record: RunRecord | None = None
+    _ticket: str | None = None
+    _has_triggered: bool = False
+    _trigger_error: ServerError | None = None
 
     def step(self) -> list[Result]:
         """Do what can be done now. After a ServerError, it is safe to call again."""
@@ -182,35 +171,35 @@ class Follower:
             record = self._record
             return self._observe(record, record.url) if record.url else self._unlocated(record)
         except WaitingError as reason:
-            return [self._job.result(Status.NOT_RUN, detail=str(reason), pending="waiting")]
+            return [self.job.result(Status.NOT_RUN, detail=str(reason), pending="waiting")]
         except LostError as reason:
             assert self._record
             # Servers discard old runs, which takes nothing from a verdict that was recorded.
             if self._record.state == "pending":
-                self._statuses.write(replace(self._record, phase="lost", words=str(reason)))
+                self.statuses.write(replace(self._record, phase="lost", words=str(reason)))
             elif collected := self._collected(self._record.url):
                 return collected
             detail = f"{reason}. --fresh starts another"
-            return [self._job.result(Status.ERROR, detail=detail, url=self._record.url)]
+            return [self.job.result(Status.ERROR, detail=detail, url=self._record.url)]
 
     def _collected(self, url: str | None) -> list[Result]:
         """The results that were last collected from a run."""
-        entries = reversed(self._journal.read().values())
+        entries = reversed(self.journal.read().values())
         return next((list(entry.results) for entry in entries if entry.results[0].url == url), [])
 
     def _locate(self) -> RunRecord:
-        record = self._statuses.read()
+        record = self.statuses.read()
         if record and record.state == "pending" and not record.url:
-            record = replace(record, url=self._service.find(record.ticket, record.claimed_at))
+            record = replace(record, url=self.service.find(record.ticket, record.claimed_at))
         if not self._has_triggered and self._needs_another(record):
-            self._ticket = self._service.new_ticket()
+            self._ticket = self.service.new_ticket()
             attempt = record.attempt + 1 if record else 1
-            claim = self._statuses.write(RunRecord(attempt, self._ticket))
-            record = self._statuses.read()
+            claim = self.statuses.write(RunRecord(attempt, self._ticket))
+            record = self.statuses.read()
             if record is None or record.attempt < claim.attempt:
                 raise ServerError("GitHub does not show the status that it was just sent.")
         assert record
-        self._fresh = False
+        self.fresh = False
         if record.ticket == self._ticket and record.phase == "claimed" and not self._has_triggered:
             return self._trigger(record)
         return record
@@ -221,28 +210,28 @@ class Follower:
         if record.state == "pending":
             if record.url:
                 # It may have ended since anybody looked.
-                return self._fresh and self._has_ended(record.url)
+                return self.fresh and self._has_ended(record.url)
             return record.phase == "claimed" and _is_stale(record) and record.ticket != self._ticket
-        return self._fresh or record.phase == "refused"
+        return self.fresh or record.phase == "refused"
 
     def _has_ended(self, url: str) -> bool:
         try:
-            return self._service.look(url).ending is not None
+            return self.service.look(url).ending is not None
         except LostError:
             return True
 
     def _trigger(self, claim: RunRecord) -> RunRecord:
         self._has_triggered = True
         try:
-            url = self._service.start(claim.ticket)
+            url = self.service.start(claim.ticket)
         except ServerError as error:
             self._trigger_error = error
             if error.is_refusal:
-                self._statuses.write(replace(claim, phase="refused", words=f"Not started: {error}"))
+                self.statuses.write(replace(claim, phase="refused", words=f"Not started: {error}"))
             raise
         self._record = _started(replace(claim, url=url))
-        log.info("Started %s%s", self._job.validator, f": {url}" if url else "")
-        return self._statuses.write(self._record)
+        log.info("Started %s%s", self.job.validator, f": {url}" if url else "")
+        return self.statuses.write(self._record)
 
     def _unlocated(self, record: RunRecord) -> list[Result]:
         if self._trigger_error:
@@ -256,29 +245,27 @@ class Follower:
                 "another call is starting it. If no run appears, a call "
                 f"{CLAIM_SECONDS // 60} minutes later starts one"
             )
-            return [self._job.result(Status.NOT_RUN, detail=detail, pending="starting")]
+            return [self.job.result(Status.NOT_RUN, detail=detail, pending="starting")]
         if _is_stale(record):
             raise LostError("It was accepted, but its run cannot be found")
-        return [self._job.result(Status.NOT_RUN, detail="it has been started", pending="running")]
+        return [self.job.result(Status.NOT_RUN, detail="it has been started", pending="running")]
 
     def _observe(self, record: RunRecord, url: str) -> list[Result]:
-        seen = self._service.look(url)
+        seen = self.service.look(url)
         self._record = record = replace(record, url=seen.url)
         if seen.ending is None:
-            self._statuses.write(_started(record))
+            self.statuses.write(_started(record))
             detail = "it is running"
-            return [
-                self._job.result(Status.NOT_RUN, detail=detail, url=seen.url, pending="running")
-            ]
+            return [self.job.result(Status.NOT_RUN, detail=detail, url=seen.url, pending="running")]
         key = f"{seen.url} {seen.ending}"
-        if entry := self._journal.read().get(key):
+        if entry := self.journal.read().get(key):
             results = list(entry.results)
         else:
-            results = [replace(result, url=seen.url) for result in self._service.collect(seen.url)]
-            self._journal.write(key, CacheEntry(tuple(results)))
+            results = [replace(result, url=seen.url) for result in self.service.collect(seen.url)]
+            self.journal.write(key, CacheEntry(tuple(results)))
         # This comes first, because nobody looks at a run again once its verdict is recorded.
-        self._service.clean_up(seen.url)
-        self._statuses.write(self._judge(_started(record), results))
+        self.service.clean_up(seen.url)
+        self.statuses.write(self.judge(_started(record), results))
         return results
 
 

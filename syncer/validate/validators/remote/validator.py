@@ -112,9 +112,7 @@ class RemoteValidator(Validator):
         # A run on some GPUs has a status of its own, which cannot pass for that of the whole.
         is_whole = self._gpus == table.covered(fork.config.validation.gpus)
         status_context = codec.context(self.name, () if is_whole else self._gpus)
-        statuses = RunStatuses(
-            commits, context.commit, status_context, table, self._gpus, self._known
-        )
+        statuses = RunStatuses(request, status_context, table, self._known)
         journal = ResultCache(fork.state_directory, context.tree).journal(
             context.commit, self.name, settings, table.model_dump(exclude={"poll"})
         )
