@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ from syncer.track.status import Alert
 
 if TYPE_CHECKING:  # `track` and `scan` should not wait for the schedule's modules to load
     from syncer.schedule.outcome import Attention
-    from syncer.schedule.status import ForkStatus, ShownChange, TargetStatus
+    from syncer.schedule.status import ShownChange, TargetStatus
 
 WAITING = "Waiting for a person"
 
@@ -57,8 +57,10 @@ def attention_lines(items: Sequence[Attention]) -> list[Line]:
     return [*lines, line()] if items else []
 
 
-def status_page(status: ForkStatus) -> Page:
-    targets, attention = status.targets, status.attention
+def status_page(targets: Sequence[TargetStatus]) -> Page:
+    from syncer.schedule.attention import by_urgency
+
+    attention = by_urgency(item for target in targets for item in target.attention or ())
     data = {
         **_status_data(targets[0]),
         "attention": list(map(asdict, attention)),
@@ -163,13 +165,8 @@ def scan_page(fork: Fork, scan: Scan) -> Page:
 
 
 def _change_data(change: Change) -> dict[str, object]:
-    data = {**vars(change), "subject": change.subject, "chain": list(map(vars, change.chain))}
-    data["follow_ups"] = list(map(vars, change.fixes))
-    data["mentions"] = list(map(vars, change.mentions))
-    data["possible_relands"] = list(map(vars, change.possible_relands))
-    data["possible_fixes"] = list(map(vars, change.possible_fixes))
-    data["possible_revert"] = change.possible_revert and vars(change.possible_revert)
-    data["workaround"] = change.workaround and asdict(change.workaround)
+    data = asdict(replace(change, entry=None))
+    data |= {"subject": change.subject, "follow_ups": data["fixes"]}
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
 

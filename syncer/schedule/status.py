@@ -14,7 +14,7 @@ from syncer.fork.state import ForkState
 from syncer.git.branches import Remote
 from syncer.git.objects import ObjectId
 from syncer.review.fork_on_github import ForkOnGitHub
-from syncer.schedule.attention import Overview, by_urgency
+from syncer.schedule.attention import Overview
 from syncer.schedule.desired import DesiredState, scheduled_prefix
 from syncer.schedule.kinds.protocol import RemoteTarget
 from syncer.schedule.observed import Listing, ObservedState
@@ -65,18 +65,7 @@ class TargetStatus:
         return [alert for alert in self.report.alerts if self.attention is None or not alert.next]
 
 
-@dataclass(frozen=True)
-class ForkStatus:
-    """The result of `status`."""
-
-    targets: list[TargetStatus]
-
-    @property
-    def attention(self) -> list[Attention]:
-        return by_urgency(item for target in self.targets for item in target.attention or ())
-
-
-def status(forks: Sequence[Fork], words: Sequence[str], branch: str | None) -> ForkStatus:
+def status(forks: Sequence[Fork], words: Sequence[str], branch: str | None) -> list[TargetStatus]:
     """Report on each target, or on `branch` in its place."""
     with open_session(forks[0]) as session:
         states, reports = [], []
@@ -87,15 +76,15 @@ def status(forks: Sequence[Fork], words: Sequence[str], branch: str | None) -> F
         reports = without_early_untracking(forks, reports)
         has_work = any(change.next for report in reports for change in report.changes)
         if branch or (words and not has_work):
-            return ForkStatus([TargetStatus(r, _shown(r, None, {})) for r in reports])
+            return [TargetStatus(r, _shown(r, None, {})) for r in reports]
 
-        def complete(github: ForkOnGitHub | None) -> ForkStatus:
+        def complete(github: ForkOnGitHub | None) -> list[TargetStatus]:
             repo = forks[0].repo
             if github:
                 Remote(repo).fetch_all([fork.target for fork in forks])
             listing = Listing(repo, github, list(map(scheduled_prefix, forks)))
             pairs = zip(states, reports, strict=True)
-            return ForkStatus([_with_branches(*pair, listing, not words) for pair in pairs])
+            return [_with_branches(*pair, listing, not words) for pair in pairs]
 
         try:
             return complete(_github(forks[0]))

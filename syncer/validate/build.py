@@ -57,10 +57,6 @@ class Recipe:
     validator: str | None = None
     """The validator whose own build it is. None for [build]."""
 
-    @property
-    def directory_name(self) -> str:
-        return f"build-{self.validator}" if self.validator else "build"
-
 
 @dataclass(frozen=True)
 class Wanted:
@@ -193,7 +189,7 @@ class BuildWorktree:
         not wait for the rest. With `only_files`, it ends there if the build has any of them.
         """
         self.check_out_upstream()
-        output = self.source / recipe.directory_name
+        output = self.source / (f"build-{recipe.validator}" if recipe.validator else "build")
         output.mkdir(exist_ok=True)
         commands = self._commands(recipe, output)
         is_whole = self._remove_stale_tools(output, commands, wanted)

@@ -118,10 +118,7 @@ class StoredRun:
         """`users_tools` identifies a toolchain that stands in for the config's builds."""
         self._fork, self._executor, self._scope = fork, executor, scope
         self._users_tools = users_tools
-
-    @property
-    def has_users_tools(self) -> bool:
-        return self._users_tools is not None
+        self.has_users_tools = users_tools is not None
 
     def results(
         self, commit: Commit, work: Work, changes: BranchChanges, part: str = ""

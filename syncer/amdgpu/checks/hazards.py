@@ -38,10 +38,6 @@ NEVER = 99
 Registers = Callable[[Instruction], RegisterSet]
 
 
-def _wait_states(instruction: Instruction) -> int:
-    return instruction.wait_states
-
-
 @dataclass(frozen=True)
 class Hazard:
     """A rule for two instructions, which applies if `first` and `second` pick a common register."""
@@ -52,7 +48,7 @@ class Hazard:
     states: int
     """The wait states that must lie between the two, or the most that `states_for` gives."""
     states_for: Callable[[Instruction, Instruction], int] | None = None
-    counts: Callable[[Instruction], int] = _wait_states
+    counts: Callable[[Instruction], int] = lambda instruction: instruction.wait_states
     """The wait states that an instruction between the two is worth."""
 
 

@@ -109,7 +109,7 @@ def _make_repositories(root: Path) -> Path:
             "mlir/CMakeLists.txt": "add_subdirectory(lib)\n",
             # The bug behind the failing sweep: 6 is even, and no power of two.
             **divisions('gpu == "gfx950" and int(m[2]) % 2 == 0'),
-            **barriers(f"({_BARRIER})+", "m[1]"),
+            **rewrite("Barriers", f"({_BARRIER})+", "m[1]"),
             **test("xor i32 %index, 1", "v_lshl_add_u32 v0, v0, 3, v1", "v_xor_b32_e32 v0, 1, v0"),
         },
     )
@@ -139,7 +139,9 @@ def _make_repositories(root: Path) -> Path:
     )
     staging.take(upstream)
     _land_twice_reverted(upstream)
-    upstream.commit("[AMDGPU] Drop barriers that seem redundant (#105)", barriers(_BARRIER, '""'))
+    upstream.commit(
+        "[AMDGPU] Drop barriers that seem redundant (#105)", rewrite("Barriers", _BARRIER, '""')
+    )
     upstream.commit(
         "[AMDGPU] Test a masked index (#106)",
         test("and i32 %index, 255", "v_lshl_add_u32 v0, v0, 3, v1", "v_and_b32_e32 v0, 0xff, v0"),
@@ -202,10 +204,6 @@ def remainders(when: str) -> dict[str, str]:
 
 def products(when: str) -> dict[str, str]:
     return rewrite("Products", r"mul i32 (\S+), (\d+)", 'f"add i32 {m[1]}, {m[1]}"', when)
-
-
-def barriers(pattern: str, replacement: str) -> dict[str, str]:
-    return rewrite("Barriers", pattern, replacement)
 
 
 def test(body: str, *checks: str, width: int = 8) -> dict[str, str]:

@@ -55,8 +55,10 @@ def _signed_multiply_add(a: Array, b: Array, addend: Array) -> tuple[Array, Arra
     return wide(a) * b + addend, a.astype("<f8") * b + addend < 0
 
 
-def _byte_products(a: Array, b: Array, addend: Array) -> Array:
-    return sum(((a << shift >> 24) * (b << shift >> 24) for shift in (0, 8, 16, 24)), addend)
+def _dot_product(bits: int) -> Function:
+    """A function that multiplies two words part by part, and adds the products to a third."""
+    shifts, down = range(0, 32, bits), 32 - bits
+    return lambda a, b, c: sum(((a << up >> down) * (b << up >> down) for up in shifts), c)
 
 
 def _permute(high: Array, low: Array, selectors: Array) -> Array:
@@ -100,11 +102,7 @@ def _clamping(kind: str, function: Function, statement: Statement) -> Step:
 def _mixed_byte_products(statement: Statement) -> Step:
     """v_dot4_i32_iu8, in which neg_lo marks the sources whose bytes are signed."""
     a, b = ("i32" if is_signed else "u32" for is_signed in statement.take_bits("neg_lo", 3)[:2])
-    return Formula(f"i32 = {a} {b} i32", _byte_products)(statement)
-
-
-def _half_products(a: Array, b: Array, addend: Array) -> Array:
-    return sum(((a << shift >> 16) * (b << shift >> 16) for shift in (0, 16)), addend)
+    return Formula(f"i32 = {a} {b} i32", _dot_product(8))(statement)
 
 
 def _narrowed_pair(kind: str) -> Function:
@@ -164,13 +162,13 @@ FORMULAS = formulas(
             f"{_CARRYING} mask",
             lambda a, b, borrow: subtract_with_borrow(b, a, borrow),
         ),
-        ("v_dot4_i32_i8", "i32 = i32 i32 i32", _byte_products),
-        ("v_dot4c_i32_i8", "i32 = i32 i32 old:i32", _byte_products),
+        ("v_dot4_i32_i8", "i32 = i32 i32 i32", _dot_product(8)),
+        ("v_dot4c_i32_i8", "i32 = i32 i32 old:i32", _dot_product(8)),
         ("v_cvt_u32_u16", "u32 = u16", same),
         ("v_cvt_i32_i16", "i32 = i16", same),
-        ("v_dot4_u32_u8", _TERNARY, _byte_products),
-        ("v_dot2_i32_i16", "i32 = i32 i32 i32", _half_products),
-        ("v_dot2c_i32_i16", "i32 = i32 i32 old:i32", _half_products),
+        ("v_dot4_u32_u8", _TERNARY, _dot_product(8)),
+        ("v_dot2_i32_i16", "i32 = i32 i32 i32", _dot_product(16)),
+        ("v_dot2c_i32_i16", "i32 = i32 i32 old:i32", _dot_product(16)),
         ("v_cvt_pk_i16_i32", "u32 = i32 i32", _narrowed_pair("i16")),
         ("v_cvt_pk_u16_u32", "u32 = u32 u32", _narrowed_pair("u16")),
         ("v_ashr_pk_i8_i32", "u16 = i32 i32 u32", _shifted_pair("i8")),

@@ -74,6 +74,8 @@ def _of_both_widths(bits: int) -> Iterator[Row]:
     yield f"s_lshl_{b}", f"{u} scc = {u} u32", _tested(shift_left)
     yield f"s_lshr_{b}", f"{u} scc = {u} u32", _tested(shift_right)
     yield f"s_ashr_i{bits}", f"i{bits} scc = i{bits} u32", _tested(shift_right)
+    for kind in (u, f"i{bits}"):
+        yield f"s_bfe_{kind}", f"{kind} scc = {kind} u32", _tested(_bit_field)
     for names, function in _LOGIC.items():
         for name in names.split():
             yield f"s_{name}_{b}", f"{u} scc = {u} {u}", _tested(function)
@@ -104,8 +106,6 @@ _ARITHMETIC = formulas(
         ("s_sub_nc_u64", "u64 = u64 u64", np.subtract),
         ("s_mul_u64", "u64 = u64 u64", np.multiply),
         ("s_absdiff_i32", "i32 scc = i32 i32", _tested(lambda a, b: abs(a - b))),
-        ("s_bfe_u64", "u64 scc = u64 u32", _tested(_bit_field)),
-        ("s_bfe_i64", "i64 scc = i64 u32", _tested(_bit_field)),
         ("s_pack_lh_b32_b16", "u32 = u32 u32", lambda low, high: low & 0xFFFF | high >> 16 << 16),
         ("s_pack_hl_b32_b16", "u32 = u32 u32", lambda low, high: low >> 16 | high << 16),
         ("s_pack_hh_b32_b16", "u32 = u32 u32", lambda low, high: low >> 16 | high >> 16 << 16),
@@ -118,8 +118,6 @@ _ARITHMETIC = formulas(
         ("s_abs_i32", "i32 scc = i32", _tested(np.abs)),
         ("s_mul_i32", "i32 = i32 i32", np.multiply),
         ("s_mulk_i32", "i32 = old:i32 simm16", np.multiply),
-        ("s_bfe_u32", "u32 scc = u32 u32", _tested(_bit_field)),
-        ("s_bfe_i32", "i32 scc = i32 u32", _tested(_bit_field)),
         ("s_sext_i32_i8", "i32 = i32", lambda a: a.astype("i1")),
         ("s_sext_i32_i16", "i32 = i16", same),
         ("s_pack_ll_b32_b16", "u32 = u32 u32", lambda low, high: low & 0xFFFF | high << 16),
