@@ -58,9 +58,10 @@ class Exit:
 class Excerpt:
     """The end of a stream, and its start: LLVM's message comes before a long stack trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: bytes = b"") -> None:
         self._head = self._tail = b""
         self._size = 0
+        self.feed(start)
 
     def feed(self, chunk: bytes) -> None:
         room = _HEAD_BYTES - len(self._head)

@@ -344,14 +344,13 @@ class _Limited(Executor):
     def run(self, call: Call) -> Exit:
         if list(call.argv[: len(self._program)]) != self._program:
             return super().run(call)
-        said, rest = bytearray(), Excerpt()
+        said = bytearray()
         ended = super().run(replace(call, argv=[*call.argv, self._flag], watch=said.extend))
         # The kernel's list is longer than that of any probe of the compiler.
         self.passes = max(
             self.passes, [name.decode() for name in _BISECT_LINE.findall(said)], key=len
         )
-        rest.feed(_BISECT_LINE.sub(b"", said))
-        return Exit(ended.status, str(rest))
+        return Exit(ended.status, str(Excerpt(_BISECT_LINE.sub(b"", said))))
 
 
 def _asked_by(

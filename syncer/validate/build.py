@@ -200,7 +200,7 @@ class BuildWorktree:
         is_early = False
         with path.open("ab", buffering=0) as file:
             env = compiler_cache_settings(commands, self.source)
-            run = _Steps(self._executor, file, recipe.table.timeout, env).run
+            run = _runner(self._executor, file, recipe.table.timeout, env)
             try:
                 if not has_run:
                     rest = self._configure(output, commands, run, is_whole and not fresh)
@@ -308,18 +308,13 @@ class BuildWorktree:
         return True
 
 
-class _Steps:
-    """Runs the commands of one build, within one time limit and into one log."""
+def _runner(executor: Executor, file: IO[bytes], limit: float, env: dict[str, str]) -> RunStep:
+    """A function that runs the commands of one build, within one time limit and into one log."""
+    deadline = time.monotonic() + limit
 
-    def __init__(
-        self, executor: Executor, file: IO[bytes], limit: float, env: dict[str, str]
-    ) -> None:
-        self._executor, self._file, self._env = executor, file, env
-        self._deadline = time.monotonic() + limit
-
-    def run(self, argv: Sequence[str], directory: Path) -> None:
+    def run(argv: Sequence[str], directory: Path) -> None:
         """Run one command. Raises _StepError unless it succeeds."""
-        file, program = self._file, Path(argv[0]).name
+        program = Path(argv[0]).name
 
         def record(chunk: bytes) -> None:
             if file.tell() < _MAX_LOG_BYTES:
@@ -329,12 +324,10 @@ class _Steps:
 
         command = without_credentials(f"cd {shlex.quote(str(directory))} && {shlex.join(argv)}")
         file.write(f"$ {command}\n".encode(errors="replace"))
-        limit = max(self._deadline - time.monotonic(), 0.001)
+        left = max(deadline - time.monotonic(), 0.001)
         try:
             with stage(f"Building with {program}") as building:
-                ended = self._executor.run(
-                    Call(argv, directory, limit, watch=record, env=self._env)
-                )
+                ended = executor.run(Call(argv, directory, left, watch=record, env=env))
             if ended.status == 0:
                 return
             check_machine(ended.log)
@@ -346,6 +339,8 @@ class _Steps:
         raise _StepError(
             Result(BUILD, None, BUILD, status, detail=detail, log=excerpt, command=command)
         )
+
+    return run
 
 
 def build_directory(fork: Fork) -> Path:

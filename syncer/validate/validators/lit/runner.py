@@ -221,6 +221,4 @@ def _cause(output: str, code: str) -> str:
 
 def _excerpt(output: str) -> str:
     # FileCheck's dump of its input would push the error out of a log's last lines.
-    excerpt = Excerpt()
-    excerpt.feed(_INPUT_DUMP.sub("", output).rstrip("-\n").encode(errors="replace"))
-    return str(excerpt)
+    return str(Excerpt(_INPUT_DUMP.sub("", output).rstrip("-\n").encode(errors="replace")))
