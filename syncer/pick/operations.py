@@ -228,8 +228,7 @@ class _Steps:
         actions = {step.action for step in steps}
         if Action.CONFLICT not in actions or Action.REFUSE in actions or self._options.is_revert:
             return None
-        options = self._options
-        return find_prerequisites(self._state, series, options, self._tools, options.search_bound)
+        return find_prerequisites(self._state, series, self._options, self._tools)
 
 
 def _warn_of_reverted(state: ForkState, steps: Sequence[Step]) -> None:

@@ -28,19 +28,11 @@ log = logging.getLogger(__name__)
 
 @stage("Looking for prerequisites")
 def find_prerequisites(
-    state: ForkState,
-    series: Sequence[Todo],
-    options: PickOptions,
-    tools: ConflictTools,
-    bound: int | None = None,
+    state: ForkState, series: Sequence[Todo], options: PickOptions, tools: ConflictTools
 ) -> Needs:
-    """Search for the earlier commits that make a series apply with no guess at a conflict.
-
-    `bound` is the most commits to try, in place of the config's.
-    """
+    """Search for the earlier commits that make a series apply with no guess at a conflict."""
     log.info("Looking for the commits that would make this apply")
-    bound = bound or state.session.fork.config.pick.max_prerequisites
-    return _Search(state, series, options, tools, bound).run()
+    return _Search(state, series, options, tools).run()
 
 
 def pick_of(needed: Prerequisite) -> Pick:
@@ -66,19 +58,14 @@ class _Search:
     """Adds candidates until the series applies, and then takes out those that are of no use."""
 
     def __init__(
-        self,
-        state: ForkState,
-        series: Sequence[Todo],
-        options: PickOptions,
-        tools: ConflictTools,
-        bound: int,
+        self, state: ForkState, series: Sequence[Todo], options: PickOptions, tools: ConflictTools
     ) -> None:
         self._state, self._session, self._tools = state, state.session, tools
         self._series = list(series)
         self._options = replace(options, allow_open=True, resolve=False)
         self._merger = SeriesMerger(state, self._options, tools)
         self._histories = tools.blame.histories
-        self._bound = bound
+        self._bound = options.search_bound or state.session.fork.config.pick.max_prerequisites
         self._tests = state.session.fork.tests
         self._needed_by: dict[ObjectId, ObjectId] = {}
         """For each candidate, the commit of the series on whose account it was taken."""

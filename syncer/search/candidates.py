@@ -37,7 +37,6 @@ class Candidates:
         self._state, self._fork = state, state.session.fork
         self._tools = ConflictTools(state, _OPTIONS)
         self._sources_only = replace(_OPTIONS, exclude=self._fork.config.pick.tests)
-        self._bound: int | None = None
         self._series: dict[tuple[Change, ...], list[Pick] | None] = {}
         self.suppliers: dict[Change, list[Pick]] = {}
         """The commits that a change was given because it did not compile without them."""
@@ -72,11 +71,7 @@ class Candidates:
             if not self._applies(picks):
                 with _without_notices("syncer.pick"):
                     needs = find_prerequisites(
-                        self._state,
-                        in_order(self._state, picks),
-                        self._sources_only,
-                        self._tools,
-                        self._bound,
+                        self._state, in_order(self._state, picks), self._sources_only, self._tools
                     )
                 picks = [*picks, *map(pick_of, needs.prerequisites)]
             self._series[key] = picks if self._applies(picks) else None
@@ -130,7 +125,7 @@ class Candidates:
 
     def seek_prerequisites(self, most: int | None) -> None:
         """Limit the prerequisites that are tried for a change. None is the config's limit."""
-        self._bound = most
+        self._sources_only = replace(self._sources_only, search_bound=most)
         if most is None:
             self._series = {key: picks for key, picks in self._series.items() if picks}
 
