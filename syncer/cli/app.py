@@ -167,10 +167,6 @@ def _app(first_word: str) -> typer.Typer:
     return app
 
 
-def _as_sentence(text: str) -> str:
-    return text if text.endswith((".", "?")) else f"{text}."
-
-
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status. Every failure becomes a message here."""
     error: SyncerError
@@ -193,7 +189,9 @@ def run(arguments: Sequence[str]) -> int:
     except SyncerError as raised:
         error = raised
     except typer.TyperException as raised:
-        error = UsageError(f"{_as_sentence(raised.format_message())} See --help.")
+        message = raised.format_message()
+        stop = "" if message.endswith((".", "?")) else "."
+        error = UsageError(f"{message}{stop} See --help.")
     except KeyboardInterrupt:
         error = InterruptError("Interrupted. Nothing is lost: run the command again.")
     except BrokenPipeError:

@@ -66,7 +66,8 @@ def with_fixes(
 ) -> tuple[list[Todo], list[Fix]]:
     """Add follow-ups to a series if --with-fixes asks. Also returns the follow-ups left out."""
     chosen = {todo.commit: todo for todo in todos}
-    fixes = missing_fixes(state, [c for c in chosen if _is_version(state, c)], chosen)
+    versions = [c for c in chosen if any(c in chain.versions for chain in state.chains.holding(c))]
+    fixes = missing_fixes(state, versions, chosen)
     if not options.with_fixes:
         return list(todos), fixes
     for fix in fixes:
@@ -96,10 +97,6 @@ def missing_fixes(
             pr, subject = chains.citations.pr(item.commit), patches.commit(item.commit).subject
             fixes.append(Fix(item.commit, pr, subject, item.follows, item.is_partial_revert))
     return fixes
-
-
-def _is_version(state: ForkState, commit: ObjectId) -> bool:
-    return any(commit in chain.versions for chain in state.chains.holding(commit))
 
 
 def _members(

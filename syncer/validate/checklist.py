@@ -96,7 +96,8 @@ class Checklist:
             found.missing |= on_target.missing
             results = held_against(results, on_target.results)
             if doubtful:
-                results += (r for r in on_target.results if _is_broken_machine(r))
+                errors = (r for r in on_target.results if r.status is Status.ERROR)
+                results += (r for r in errors if r.validator == BUILD)
         kernels = [Job(r.validator, r.arch, r.case, r.operation) for r in results if r.code]
         return with_changed_code(results, run.stored(start, self._work_of(kernels)))
 
@@ -119,10 +120,6 @@ class Checklist:
         is_certain = bool(changes.files) and not any(v.is_opaque for v in validators)
         paths = {item.path for item in found.unchecked}
         found.change_is_unchecked = is_certain and paths >= set(changes.files)
-
-
-def _is_broken_machine(result: Result) -> bool:
-    return result.validator == BUILD and result.status is Status.ERROR
 
 
 def _unchecked(
