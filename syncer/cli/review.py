@@ -68,7 +68,8 @@ def propose(
     from syncer.review.propose import propose
 
     fork = common.fork(branch or "HEAD")
-    return proposal_page(propose(fork, branch, remote, draft, force, dry_run))
+    proposal = propose(fork, branch, to=remote, draft=draft, force=force, dry_run=dry_run)
+    return proposal_page(proposal)
 
 
 def land(

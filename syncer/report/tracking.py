@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -165,8 +165,12 @@ def scan_page(fork: Fork, scan: Scan) -> Page:
 
 
 def _change_data(change: Change) -> dict[str, object]:
-    data = asdict(replace(change, entry=None))
-    data |= {"subject": change.subject, "follow_ups": data["fixes"]}
+    # asdict copies every value, which takes too long for a scan of thousands of changes.
+    data = {**vars(change), "subject": change.subject, "follow_ups": list(map(vars, change.fixes))}
+    for key in ("chain", "mentions", "possible_relands", "possible_fixes"):
+        data[key] = list(map(vars, data[key]))
+    data["possible_revert"] = change.possible_revert and vars(change.possible_revert)
+    data["workaround"] = change.workaround and asdict(change.workaround)
     return {key: data[key] for key in data if key not in ("fixes", "names", "reverts", "entry")}
 
 

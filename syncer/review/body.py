@@ -139,12 +139,18 @@ class BodyWriter:
         rows = [[getattr(pick, name.lower()) for name in shown] for pick in picks]
         try:
             text = _compiled(self._texts[bool(description.bump)]).render(
-                # The headline is plain text, which is not safe in a body.
-                **vars(replace(description, headline="")),
+                bump=description.bump,
                 may_squash=commit_range.may_be_squashed,
                 is_pin=self._fork.config.fork.layout == "pin",
+                pin=description.pin,
                 upstream=markup.code(config.upstream.repo),
+                motivation=description.motivation,
+                picks=picks,
                 table=markup.table([shown, *rows]) if rows else "",
+                differences=description.differences,
+                missing_fixes=description.missing_fixes,
+                regenerated=description.regenerated,
+                adapted=description.adapted,
                 commit=markup.code(short(commit_range.tip)),
                 validators=", ".join(map(markup.code, config.default_validators)),
                 required=config.validation.require,

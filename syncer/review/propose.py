@@ -49,16 +49,16 @@ class Proposal:
 
 
 def propose(
-    fork: Fork, named: str | None, remote_name: str | None, draft: bool, force: bool, dry_run: bool
+    fork: Fork, named: str | None, *, to: str | None, draft: bool, force: bool, dry_run: bool
 ) -> Proposal:
-    """Push a branch, and open or refresh its PR. A dry run only works out what would be sent."""
+    """Push a branch to a remote, and open or refresh its PR. A dry run sends nothing."""
     branch = current_branch(fork, named)
     if pause := Pauses(fork.repo).of(branch):
         raise ConflictError(f"A pick or bump is paused on {branch}. Run {ways_to_end(pause)}.")
     # A dry run reads GitHub if it can, to show the body with what people have added to it.
     is_online = not dry_run or (token() and not fork.repo.offline)
     github = ForkOnGitHub(fork, ", or pass --dry-run") if is_online else None
-    remote = Remote(fork.repo, remote_name) if github else None
+    remote = Remote(fork.repo, to) if github else None
     pushed_to = _repo_of(github, remote) if github and remote else None
     is_to_fork = github and pushed_to == github.repo and not dry_run
     with open_session(fork) as session:

@@ -9,7 +9,7 @@ import shlex
 import sys
 import tempfile
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,6 +62,19 @@ class Compiled:
 
 class CompilerValidator(KernelValidator):
     """Writes each case as source for a project's own compiler."""
+
+    def __init__(
+        self,
+        name: str,
+        table: CompilerTable,
+        cases: Sequence[ConvCase],
+        limit: float,
+        at_once: int,
+        built_in: Collection[ConvCase] = (),
+    ) -> None:
+        super().__init__(name, table, cases, limit, at_once, built_in)
+        self.own_build = table.build
+        self.may_have_no_jobs = not cases
 
     def variants(self, case: ConvCase, gpu: str) -> list[ConvCase]:
         # Tuning that is known is for rocMLIR alone. Any other may change the convolution.

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 
-from syncer.config.validators import CompilerTable, LocalTable
+from syncer.config.validators import LocalTable
 from syncer.conv.cases.case import ConvCase
 from syncer.conv.cases.line import parse_line
 from syncer.conv.kernel import ceiling
@@ -39,8 +39,6 @@ class KernelValidator(Validator):
         self.most_at_once = self.at_once = min(table.jobs or at_once, at_once)
         self._gpus, self._built_in = table.gpus, set(built_in)
         self._inheritable: dict[str, set[str]] = {}
-        if isinstance(table, CompilerTable):
-            self.own_build, self.may_have_no_jobs = table.build, not cases
 
     @abstractmethod
     def variants(self, case: ConvCase, gpu: str) -> list[ConvCase]:
