@@ -26,6 +26,7 @@ from syncer.git.command import (
     END_OF_RECORD,
     Git,
     GitError,
+    for_each_core,
     git_version,
     lines,
     list_commits,
@@ -302,9 +303,14 @@ class ScratchRepository:
         return _patch(before, after, output, source)
 
     def diffs(self, pairs: Sequence[tuple[ObjectId, ObjectId]], source: Source) -> list[Patch]:
-        """Compare many pairs of trees, in one process for those that are not in the cache."""
+        """Compare many pairs of trees, on every core for those that are not in the cache."""
+
+        def compare(unknown: Sequence[tuple[ObjectId, ObjectId]]) -> Iterable[bytes]:
+            with ThreadPoolExecutor() as pool:
+                return chain.from_iterable(pool.map(self._compare, for_each_core(unknown)))
+
         questions = {pair: f"diff {pair[0]} {pair[1]}" for pair in pairs}
-        outputs = self.cache.recall_all(questions, self._compare)
+        outputs = self.cache.recall_all(questions, compare)
         return [_patch(*pair, outputs[pair], source) for pair in pairs]
 
     def _compare(self, pairs: Sequence[tuple[ObjectId, ObjectId]]) -> list[bytes]:
