@@ -167,6 +167,8 @@ class Scheduler:
         listing = self._listing
         self._notices = Notices(github, lambda: listing.notices) if github and may_tell else None
         self._outcomes: list[BranchOutcome] = []
+        self._begun: list[BranchOutcome] = []
+        """The outcomes without those that are only queued, of which there may be thousands."""
         self._not_regenerated = self._handed_over = 0
         self._explains_all = True
         self.target_outcome: BranchOutcome | None = None
@@ -221,6 +223,8 @@ class Scheduler:
             yield outcome
         if outcome.state != "done":
             self._outcomes.append(outcome)
+            if outcome.pr or outcome.state != "queued":
+                self._begun.append(outcome)
 
     def _carry_on(self, outcome: BranchOutcome, desired: DesiredBranch | None) -> None:
         """Look after a branch that an earlier run, or a person, has pushed."""
@@ -341,12 +345,12 @@ class Scheduler:
         """Whether another branch may start. Failed ones cost a build, so they count apart."""
         places = {
             outcome.branch
-            for outcome in self._outcomes
+            for outcome in self._begun
             if outcome.pr
             or outcome.state in ("ready", "pushed")
             or (outcome.error and outcome.commit)
         }
-        costly = (o for o in self._outcomes if o.broken_build or "pushed" in o.writes)
+        costly = (o for o in self._begun if o.broken_build or "pushed" in o.writes)
         failed = [outcome for outcome in costly if outcome.branch not in places]
         is_full = max(len(places | self._observed.open.keys()), len(failed)) >= self._cap
         return not (is_full and self._is_whole)
