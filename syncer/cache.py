@@ -2,6 +2,7 @@
 
 Each answer lies under the whole of its question, in a file that is named for the code that gave it.
 So nothing is ever invalidated, and a warm answer equals a cold one. Unused answers are dropped.
+The one exception is a bump's note of what conflicted last, which only orders its work.
 """
 
 import hashlib
