@@ -306,7 +306,7 @@ class _Reducer:
             return
         symptom_of = cache(lambda text: check(text, executor))
         with stage("Reducing the IR") as reducing:
-            for text, tell in _asked_by(program, self._best.file, executor, self._deadline):
+            for text, tell in _asked_by(program, self._best.file, self._deadline):
                 symptom = symptom_of(text) if self._has_time() else None
                 if symptom and len(text) < len(best):
                     best, self._best.symptom = text, symptom
@@ -354,10 +354,10 @@ class _Limited(Executor):
 
 
 def _asked_by(
-    reducer: Path, file: Path, executor: Executor, deadline: float
+    reducer: Path, file: Path, deadline: float
 ) -> Iterator[tuple[str, Callable[[bool], object]]]:
     """Each input that `llvm-reduce` tries, with a function to tell it whether that still fails."""
-    with tempfile.TemporaryDirectory(prefix="syncer-") as name, ThreadPoolExecutor(1) as aside:
+    with tempfile.TemporaryDirectory(prefix="syncer-") as name:
         scratch = Path(name)
         script = scratch / "test"
         script.write_text(_ASKING_SCRIPT)
@@ -365,13 +365,21 @@ def _asked_by(
         for pipe in ("asked", "told"):
             os.mkfifo(scratch / pipe)
         argv = [str(reducer), f"--test={script}", str(shutil.copy(file, scratch)), "-o", "last"]
-        call = Call(argv, scratch, max(deadline - time.monotonic(), 0.001), env={"TMPDIR": name})
-        # Opened for both reading and writing, a pipe never waits for its other end.
-        with (scratch / "asked").open("r+b", 0) as asked, (scratch / "told").open("r+b", 0) as told:
-            running = aside.submit(executor.run, call)
+        limit = max(deadline - time.monotonic(), 0.001)
+        with (
+            # Opened for both reading and writing, a pipe never waits for its other end.
+            (scratch / "asked").open("r+b", 0) as asked,
+            (scratch / "told").open("r+b", 0) as told,
+            ThreadPoolExecutor(1) as aside,
+            Processes() as processes,
+        ):
+            running = aside.submit(processes.run, argv, scratch, limit, env={"TMPDIR": name})
             running.add_done_callback(lambda _: asked.write(b"\n"))
             while path := os.fsdecode(asked.readline().strip()):
-                text = _SCRATCH_NAME.sub("", Path(path).read_text(errors="replace"))
+                try:
+                    text = _SCRATCH_NAME.sub("", Path(path).read_text(errors="replace"))
+                except FileNotFoundError:  # llvm-reduce deletes its last try when it is ended
+                    continue
                 yield text, lambda fails: told.write(b"0\n" if fails else b"1\n")
         if (ended := running.result()).status:
             log.warning("%s, so the IR may not be the smallest.", headline(_REDUCER, ended))

@@ -1,5 +1,7 @@
 """`reduce`, and the runs of upstream's new tests, with real LLVM."""
 
+import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -72,6 +74,38 @@ def test_the_best_so_far_is_kept_when_the_time_is_up(world):
     assert not found["finished"]
     assert Path(found["file"]).stat().st_size <= CRASH.stat().st_size
     assert "Cannot scavenge register" in typed(found)
+
+
+def reducer_that(world, command):
+    """A toolchain of LLVM 19's `llc`, with a shell command for its `llvm-reduce`."""
+    scripts = {"llc": f'exec {tools(19)}/llc "$@"', "llvm-reduce-19": command}
+    world.fork.write({f"tools/{n}": Script(f"#!/bin/sh\n{c}\n") for n, c in scripts.items()})
+    listing_ir(world, CRASH, "-O0")
+    return "tools"
+
+
+def test_a_try_that_llvm_reduce_deletes_as_it_is_ended_is_passed_over(world):
+    toolchain = reducer_that(world, 'echo "$TMPDIR/deleted.ll" > asked; kill -TERM $$')
+
+    found = reduce(world, toolchain=toolchain)
+
+    assert Path(found["file"]).read_text() == CRASH.read_text()
+    assert "Cannot scavenge register" in typed(found)
+
+
+def test_ctrl_c_ends_llvm_reduce_and_keeps_the_best_so_far(world):
+    pipe, out = world.root / "pipe", world.root / "out"
+    os.mkfifo(pipe)
+    toolchain = reducer_that(world, f"sleep 600 > {pipe}")
+    process = world.start("reduce", "--output", out, "--toolchain", toolchain)
+
+    with pipe.open() as held_by_the_reducer:
+        process.send_signal(signal.SIGINT)
+        _, said = process.communicate(timeout=60)
+        assert held_by_the_reducer.read() == ""
+
+    assert (process.returncode, b"Traceback" in said) == (130, False)
+    assert (out / "reduced.ll").read_text() == CRASH.read_text()
 
 
 @pytest.mark.exhaustive
