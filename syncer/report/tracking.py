@@ -109,12 +109,14 @@ def _by_target(targets: Sequence[TargetStatus], attention: Sequence[Attention]) 
             rows.setdefault((shown.change.ref, shown.change.pr), {})[target.report.branch] = shown
     names = [target.report.branch for target in targets]
     table = [[Span(name, "strong") for name in ("change", "upstream", *names, "subject")]]
+    doubts: list[Line] = []
     for cells in rows.values():
         first = next(iter(cells.values())).change
         states = (_cell(cells[name]) if name in cells else "-" for name in names)
         words = (Span(word, _TONES.get(word, "plain")) for word in (first.upstream, *states))
         table.append([Span(_name(first)), *words, Span(first.subject)])
-    lines: list[Block] = [line(), TextTable(table)]
+        doubts += _possibly_lines([shown.change for shown in cells.values()], f"{_name(first)}  ")
+    lines: list[Block] = [line(), TextTable(table), *([line(), *doubts] if doubts else [])]
     commands = dict.fromkeys(s.change.next for cells in rows.values() for s in cells.values())
     given = {None, *(item.next for item in attention)}
     if advice := [line(f"  {command}") for command in commands if command not in given]:
@@ -193,14 +195,7 @@ def _change_lines(shown: ShownChange, timeline: bool) -> list[Line]:
     for fix in change.fixes:
         lacks = Span(f"  {'lacks':10}{short(fix.commit)}  ")
         lines.append(WrappedLine([lacks, Span(f"{fix.subject}  ({fix.relation})")]))
-    for words, commits in (
-        ("reverted in", filter(None, [change.possible_revert])),
-        ("relanded as", change.possible_relands),
-        ("fixed in", change.possible_fixes),
-    ):
-        for later in commits:
-            possibly = Span(f"  {'possibly':10}{words} {short(later.commit)}  ", "warning")
-            lines.append(WrappedLine([possibly, Span(later.subject)]))
+    lines += _possibly_lines([change], "  ")
     for mention in change.mentions[:_MENTIONS]:
         named = Span(f"  {'named in':10}{short(mention.commit)}  ", "quiet")
         lines.append(WrappedLine([named, Span(mention.subject, "quiet")]))
@@ -218,6 +213,21 @@ def _change_lines(shown: ShownChange, timeline: bool) -> list[Line]:
     elif change.live and not change.fork.is_held:
         idle = "wait until the base's branch has it"
     return [*lines, line(f"  {'next':10}{change.next or idle}")]
+
+
+def _possibly_lines(views: Sequence[Change], lead: str) -> list[Line]:
+    """The commits that may revert, reland or fix one change, as any of the targets sees it."""
+    subjects = {
+        f"{lead}{'possibly':10}{words} {short(later.commit)}  ": later.subject
+        for change in views
+        for words, commits in (
+            ("reverted in", filter(None, [change.possible_revert])),
+            ("relanded as", change.possible_relands),
+            ("fixed in", change.possible_fixes),
+        )
+        for later in commits
+    }
+    return [WrappedLine([Span(said, "warning"), Span(text)]) for said, text in subjects.items()]
 
 
 def _timeline(change: Change) -> list[Line]:

@@ -63,6 +63,18 @@ def test_a_conflict_on_one_target_does_not_hold_up_the_others(world):
     assert world.read(A, "syncer/onto/release/2/pick-2") == numbered("a", l5="two")
 
 
+def test_status_of_several_targets_names_each_possible_revert_and_fix_once(world):
+    fix = world.land(3, {B: numbered("b", l5="mended")}, "Fix a crash")
+    world.land(4, {C: numbered("c", l5="four")})
+    taker = world.land(5, {C: numbered("c"), "llvm/new.cpp": numbered("new")}, "Rework the pass")
+
+    out = " ".join(world.syncer("status", 1, 2, 4).out.split())
+
+    assert out.count(f"#1 possibly fixed in {fix[:12]} Fix a crash (#3)") == 1
+    assert out.count(f"#4 possibly reverted in {taker[:12]} Rework the pass (#5)") == 1
+    assert "#2 possibly" not in out
+
+
 def test_status_has_a_column_for_each_target_and_its_advice_works(world):
     world.json("track", 1, "--target", "develop", "--target", "release/*")
     world.json("track", 2, "--target", RELEASE)
