@@ -2,7 +2,8 @@
 
 Each answer lies under the whole of its question, in a file that is named for the code that gave it.
 So nothing is ever invalidated, and a warm answer equals a cold one. Unused answers are dropped.
-The one exception is a bump's note of what conflicted last, which only orders its work.
+Three entries are notes, which get rewritten: a remote's refs as last seen, for `--offline`, and two
+that only save work, namely what conflicted in the last bump and the id of `find-fix`'s last draft.
 """
 
 import hashlib
@@ -131,8 +132,8 @@ class Cache:
 @cache
 def _code_digest() -> str:
     """A name for the code of the packages that keep answers here."""
-    root, packages = Path(__file__).parent, (".", "git", "patches", "upstream", "fork", "bump")
-    files = sorted(file for package in packages for file in (root / package).glob("*.py"))
+    packages = (".", "git", "patches", "upstream", "fork", "fork/layout", "bump")
+    files = sorted(f for name in packages for f in (Path(__file__).parent / name).glob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 

@@ -145,7 +145,7 @@ def _pick_again(scratch: ScratchRepository, subtraction: Subtraction) -> Series:
 def _bearing_on(
     scratch: ScratchRepository, paths: set[str], patches: Sequence[Patch], onto: TreeBuilder
 ) -> list[Patch]:
-    """Some patches, without the files that have no say in what they make of these paths."""
+    """Trim patches to the files that can affect their result at the given paths."""
     changes = [change for patch in patches for change in patch.changes]
     edited = {change.path for change in changes}
 

@@ -320,7 +320,7 @@ class Provenance:
 
     @cached_property
     def _names_in(self) -> dict[Commit, set[str]]:
-        """The `wording.names_in` each of the fork's commits."""
+        """For each of the fork's commits, what `wording.names_in` finds in its message."""
         answers = self._session.scratch.cache.recall_all(
             {commit: f"names {commit.id}" for commit in self._history.commits},
             lambda unknown: (json.dumps(list(wording.names_in(c))).encode() for c in unknown),

@@ -35,7 +35,7 @@ def diff_text(
 def without_lookalikes(
     scratch: ScratchRepository, files: Collection[tuple[Patch, ObjectId]], tree: TreeBuilder
 ) -> set[ObjectId]:
-    """Those of some patches' old files that a tree surely does not have under another name.
+    """Find the files that some patches edit and that a tree surely lacks under any name.
 
     git would look for each in a merge of whole trees. This is one search for them all.
     """

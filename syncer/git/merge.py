@@ -184,7 +184,7 @@ class Merger:
         return Merge({**merge.edits, **kept}, _in_order([*merge.conflicts, *deleted]))
 
     def find_deleted_files(self, patches: Sequence[Patch], onto: TreeBuilder) -> None:
-        """Spare `merge_in_series` its search for each file that a tree has under no name."""
+        """Find in one search the patches' files that a tree has deleted, for `merge_in_series`."""
         first = {
             change.path: (change, patch) for patch in patches[::-1] for change in patch.changes
         }

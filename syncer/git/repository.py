@@ -177,7 +177,7 @@ class Repository:
         return list(_parse_walk(cache.recall(question, lambda: list_commits(self.git, *args))))
 
     def cached_ids(self, cache: Cache, *args: str) -> set[str]:
-        """The ids of the commits that `cached_commits` would give, which are far lighter."""
+        """The ids that `git rev-list` gives, through the cache. No commit is parsed."""
         question = f"ids {digest([args, sorted(self.boundary())])}"
         return set(cache.recall(question, lambda: self.git.run("rev-list", *args)).decode().split())
 

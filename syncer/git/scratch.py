@@ -242,7 +242,7 @@ class ScratchRepository:
         self.merges_directory = directory
 
     def save_merged_files(self, at_least: int = 1) -> None:
-        """Pack the `merged_files` in the background, if there are so many."""
+        """Pack the `merged_files` in the background, once there are `at_least` of them."""
         if self.merges_directory and len(self.merged_files) >= at_least:
             request = lines(f"{blob} {path!a}" for blob, path in self.merged_files.items())
             packing = ("pack-objects", "-q", "--local", "--window=2", "--compression=1")

@@ -89,7 +89,7 @@ class Timeline:
         return self._follow(lines, index).revert if _size(lines) else self.first_revert_of(commit)
 
     def first_reverts(self) -> dict[ObjectId, ObjectId]:
-        """The `first_revert_of` each of these patches that has one, oldest first.
+        """Map each reverted patch to the first commit that reverts it, oldest patch first.
 
         The reverts are cached in blocks, since a new patch changes none that came before it.
         """

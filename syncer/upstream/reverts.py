@@ -42,7 +42,7 @@ class Judge:
         self._citations, self._graph = citations, citations.graph
         self._patches, self._scratch, self._tests = patches, patches.scratch, tests
         self.compare = lru_cache(1024)(self._compare)
-        self._taker_question = cache(self._word_taker_question)
+        self._taker_question = cache(self._make_taker_question)
         # Every recent change is looked for at the tip.
         self._tree_at = lru_cache(8)(self._read_tree)
 
@@ -96,13 +96,13 @@ class Judge:
         """Read the cached `taker` of each of these changes, in one batch."""
         self._scratch.cache.load(map(self._taker_question, changes))
 
-    def _looks(self, change: ObjectId) -> list[ObjectId]:
+    def _checkpoints(self, change: ObjectId) -> list[ObjectId]:
         """The commits at which to look for what is left of a change, the latest first."""
         return [self._graph.last_within(change, age) for age in (ESTABLISHED_AGE, _AT_ONCE)]
 
-    def _word_taker_question(self, change: ObjectId) -> str:
+    def _make_taker_question(self, change: ObjectId) -> str:
         paths = source_paths(self._patches.patch(change), self._tests)
-        return f"taker {change} {self._looks(change)} {sorted(paths)!a}"
+        return f"taker {change} {self._checkpoints(change)} {sorted(paths)!a}"
 
     def _read_tree(self, commit: ObjectId) -> TreeBuilder:
         return TreeBuilder(self._scratch, self._scratch.tree_of(commit), self._patches.mirror)
@@ -110,7 +110,7 @@ class Judge:
     def _find_taker(self, change: ObjectId) -> str:
         patch, position, ends = self._patches.patch(change), self._graph.position, []
         paths = source_paths(patch, self._tests)
-        for end in self._looks(change):
+        for end in self._checkpoints(change):
             left = lines_left(self._scratch, patch, self._tree_at(end), paths)
             if not left.size or left.share > _LITTLE:
                 break
