@@ -134,7 +134,10 @@ def test_an_interrupted_run_leaves_nothing_behind_and_resumes(rocmlir, pipe, end
     rocmlir.break_with(fault("runner", f"sleep 600 > {pipe}", "*batchsize\\ 2*"))
     cases = "\n".join(CASE.replace("-n 1", f"-n {n}") for n in (1, 2, 3))
     options = ("--toolchain", rocmlir.path, "--case", cases, "--arch", "gfx950")
-    process = rocmlir.world.start("validate", *options)
+    # Under nohup, syncer would inherit an ignored SIGHUP and rightly go on.
+    process = rocmlir.world.start(
+        "validate", *options, preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL)
+    )
 
     with ThreadPoolExecutor(1) as aside:
         # If syncer ends before it gets that far, this lets the test fail instead of waiting.
