@@ -104,7 +104,7 @@ def _holds_a_version(state: ForkState, commit: ObjectId) -> bool:
 
 
 def _by_lines(state: ForkState, commits: Sequence[ObjectId]) -> dict[ObjectId, Bug]:
-    """The bug of each of these fixes that edits lines, judged by whether the fork has those."""
+    """Judge whether the fork has each fix's bug, by how many of the edited lines the fork has."""
     session, bugs = state.session, {}
     fixes = {commit: session.patches.patch(commit) for commit in commits}
     paths = {fix: source_paths(fix, session.fork.tests) for fix in fixes.values()}

@@ -89,7 +89,7 @@ class FileMerge(NamedTuple):
 
     @property
     def sides(self) -> str:
-        """A name for the three versions."""
+        """The modes and blob ids of the file's three versions, joined for use in a cache key."""
         return "".join(side.mode[3] + side.id for side in self[1:] if side)
 
 
@@ -276,7 +276,7 @@ class Merger:
     def merge_files(
         self, file_merges: Sequence[FileMerge], source: Source, onto: TreeBuilder
     ) -> dict[FileMerge, tuple[Entry | None, Conflict | None]]:
-        """Merge files in a batch, or recall that. A path with attributes may occur once."""
+        """Merge files in a batch, reusing cached merges. A path with attributes may occur once."""
         if file_merges:
             self._lay_out_attributes({one.path for one in file_merges}, onto)
         if todo := {one for one in file_merges if one not in self._merged_files}:

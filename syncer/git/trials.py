@@ -139,7 +139,7 @@ class Trials:
         return routes_of(patch, tree)
 
     def _least_effect(self, routes: MergeRoutes, source: Source, tree: TreeBuilder) -> Effect:
-        """The effect on the files that need no whole trees, and that no attribute has a say in."""
+        """A lower bound on a patch's effect, from the files that can be merged one at a time."""
         plain = [one for one in routes.file_merges if one.path in self._without_attributes]
         self._merge_unknown(plain, source, tree)
         effects = filter(None, (self._known(self._question(one)) for one in plain))

@@ -328,7 +328,7 @@ def _name(step: Step) -> str:
 
 
 def _with_advice(plan: Plan) -> PickPlan:
-    """Any plan as a pick's. That of a bump or a backport has no advice."""
+    """Convert a plan to a `PickPlan`. For a bump or a backport, the advice is empty."""
     return plan if isinstance(plan, PickPlan) else PickPlan(**vars(plan))
 
 

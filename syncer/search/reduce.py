@@ -84,7 +84,7 @@ class Reduction:
 
     @property
     def command(self) -> str | None:
-        """What compiles the file, for someone who has it and their own tools."""
+        """The shell pipeline that compiles the reduced file with the reader's own LLVM tools."""
         return " | ".join(step.typed(self.file.name) for step in self.stages) or None
 
 

@@ -115,7 +115,7 @@ class Validator(ABC):
         return set()
 
     def extra_targets(self, jobs: Sequence[Job], source: Path) -> set[str]:
-        """What these jobs need besides their `tools`, which is built where the build can."""
+        """The build targets that these jobs need besides `tools`, built if the build has them."""
         return set()
 
     def needed(self, jobs: Sequence[Job], built: Collection[str]) -> list[Job]:

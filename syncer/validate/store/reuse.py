@@ -100,7 +100,7 @@ class ResultCache:
         return not any(self._directory.iterdir())
 
     def journal(self, *owners: object) -> Journal:
-        """The journal that these facts name, such as a build's and a validator's identities."""
+        """The journal of the results that belong to `owners`, such as a build and a validator."""
         return Journal(self._directory / f"{digest([_release(), *owners])}.jsonl")
 
     def builds(self) -> list[BuildRecord]:

@@ -1,4 +1,4 @@
-"""What the validators share that have syncer check and run the kernel of each case."""
+"""The base of the validators that compile a kernel for each case, which syncer checks and runs."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -84,6 +84,6 @@ class KernelValidator(Validator):
 def even_batches(
     jobs: Sequence[Job], key: Callable[[Job], object], most: int
 ) -> list[Sequence[Job]]:
-    """Deal the jobs that have one key into as few batches of up to `most` as can be."""
+    """Group jobs by key, and split each group evenly into the fewest batches of up to `most`."""
     counts = ((group, ceiling(len(group), most)) for group in grouped(jobs, key).values())
     return [group[i::count] for group, count in counts for i in range(count)]
